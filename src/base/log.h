@@ -1,0 +1,30 @@
+// One line to stderr for each thing worth telling.
+#pragma once
+
+#include <fmt/core.h>
+#include <polyrail/config.h>
+
+#include <string>
+#include <string_view>
+
+namespace polyrail {
+
+// Escapes control characters, so that text from a user or a peer stays one line of plain text.
+std::string printable(std::string_view text);
+
+class Log {
+ public:
+  explicit Log(LogLevel level) : level_(level) {}
+
+  template <typename... Args>
+  void write(LogLevel level, fmt::format_string<Args...> format, Args&&... args) const noexcept {
+    if (level <= level_) emit(level, format, fmt::make_format_args(args...));
+  }
+
+ private:
+  static void emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
+
+  LogLevel level_;
+};
+
+}  // namespace polyrail

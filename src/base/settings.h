@@ -1,0 +1,35 @@
+// The settings in effect: code over environment over defaults, all from one table.
+#pragma once
+
+#include <polyrail/config.h>
+#include <polyrail/context.h>
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "base/rail_selection.h"
+
+namespace polyrail {
+
+struct Settings {
+  RailSelection rails;
+  LogLevel log = LogLevel::warn;
+  std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
+  std::chrono::nanoseconds spin = std::chrono::microseconds(200);
+  std::uint64_t eager_credit = std::uint64_t{4} << 20U;
+  ShmCopy shm_copy = ShmCopy::automatic;
+  bool shm_ptracer = true;
+};
+
+struct LoadedSettings {
+  Settings values;
+  std::vector<SettingInfo> described;
+  std::vector<std::string> warnings;
+};
+
+// `environment` is laid out like environ. Throws Error, naming the variable and what it allows.
+LoadedSettings load_settings(const Config& config, const char* const* environment);
+
+}  // namespace polyrail
