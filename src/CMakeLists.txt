@@ -1,19 +1,45 @@
-# The shared library, and the same objects as polyrail_internals for tests that reach inside.
+# One set of objects, linked three ways:
+#   polyrail::polyrail  the shared library
+#   polyrail::static    for programs that must run when copied alone; the public API only
+#   polyrail_internals  for tests that reach inside
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+set(public_headers ${PROJECT_SOURCE_DIR}/include)
+
 add_library(polyrail_objects OBJECT ${sources})
 set_target_properties(polyrail_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
-target_include_directories(polyrail_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(polyrail_objects PUBLIC ${public_headers} ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(polyrail_objects PRIVATE POLYRAIL_VERSION="${PROJECT_VERSION}")
-# Header-only, so that the library needs nothing but libc and libstdc++ where it is copied to.
-target_link_libraries(polyrail_objects PUBLIC fmt::fmt-header-only Threads::Threads)
+target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
+target_link_libraries(polyrail_objects PUBLIC polyrail_fmt Threads::Threads)
 
-add_library(polyrail_internals STATIC)
+add_library(polyrail SHARED)
+add_library(polyrail::polyrail ALIAS polyrail)
+target_include_directories(polyrail PUBLIC $<BUILD_INTERFACE:${public_headers}>)
+target_compile_features(polyrail PUBLIC cxx_std_20)
+target_link_libraries(polyrail PRIVATE polyrail_objects)
+set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+target_link_options(polyrail PRIVATE LINKER:--version-script=${exports})
+set_target_properties(polyrail PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+if(NOT POLYRAIL_SANITIZE)
+  # Clang leaves a sanitizer's runtime to the program.
+  target_link_options(polyrail PRIVATE LINKER:--no-undefined)
+endif()
+
+add_library(polyrail_static STATIC EXCLUDE_FROM_ALL)
+add_library(polyrail::static ALIAS polyrail_static)
+target_include_directories(polyrail_static PUBLIC ${public_headers})
+target_link_libraries(polyrail_static PRIVATE polyrail_objects)
+
+add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)
 
-add_library(polyrail SHARED $<TARGET_OBJECTS:polyrail_objects>)
-add_library(polyrail::polyrail ALIAS polyrail)
-target_include_directories(polyrail PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_compile_features(polyrail PUBLIC cxx_std_20)
-target_link_libraries(polyrail PRIVATE Threads::Threads)
-set_target_properties(polyrail PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(POLYRAIL_LTO AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # With machine code in the objects as well, a test program need not optimise the library again.
+  target_compile_options(polyrail_objects PRIVATE
+    -flto=auto $<$<BOOL:${POLYRAIL_BUILD_TESTS}>:-ffat-lto-objects>)
+  target_link_options(polyrail PRIVATE -flto=auto)
+  target_link_options(polyrail_static INTERFACE -flto=auto)
+  target_link_options(polyrail_internals INTERFACE -fno-lto)
+endif()

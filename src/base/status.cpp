@@ -1,0 +1,57 @@
+// The names of statuses.
+#include <polyrail/status.h>
+
+namespace polyrail {
+
+const char* to_string(Status status) noexcept {
+  // No default, so that the compiler points here when a status is added.
+  switch (status) {
+    case Status::ok:
+      return "ok";
+    case Status::busy:
+      return "busy";
+    case Status::timed_out:
+      return "timed_out";
+    case Status::truncated:
+      return "truncated";
+    case Status::cancelled:
+      return "cancelled";
+    case Status::withdrawn:
+      return "withdrawn";
+    case Status::too_late:
+      return "too_late";
+    case Status::unfenced:
+      return "unfenced";
+    case Status::not_found:
+      return "not_found";
+    case Status::unknown_peer:
+      return "unknown_peer";
+    case Status::peer_dead:
+      return "peer_dead";
+    case Status::peer_closed:
+      return "peer_closed";
+    case Status::peer_unreachable:
+      return "peer_unreachable";
+    case Status::peer_reset:
+      return "peer_reset";
+    case Status::refused:
+      return "refused";
+    case Status::incompatible:
+      return "incompatible";
+    case Status::protocol_error:
+      return "protocol_error";
+    case Status::invalid_argument:
+      return "invalid_argument";
+    case Status::unsupported:
+      return "unsupported";
+    case Status::out_of_resources:
+      return "out_of_resources";
+    case Status::closed:
+      return "closed";
+    case Status::forked:
+      return "forked";
+  }
+  return "unknown";
+}
+
+}  // namespace polyrail

@@ -1,0 +1,48 @@
+# What all test programs share. docs/development.md says which folder tests what.
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# Tests spend their time in the library and the kernel, so optimising them only slows the build.
+set(test_optimisation $<IF:$<STREQUAL:$<CONFIG>,Release>,-Og,-O0>)
+
+# GoogleTest's headers take longer to parse than most test files do, so they are parsed once.
+file(CONFIGURE OUTPUT empty.cpp CONTENT "")
+add_library(polyrail_test_headers OBJECT ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
+target_compile_options(polyrail_test_headers PRIVATE ${test_optimisation})
+target_link_libraries(polyrail_test_headers PRIVATE GTest::gmock)
+target_precompile_headers(polyrail_test_headers PRIVATE
+  <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <random> <span> <thread>)
+
+# polyrail_add_test(name SOURCES ... [LIBRARIES ...] [TIMEOUT seconds] [OPTIMISE] [PROPERTIES ...])
+#
+# A GoogleTest program whose cases each become a CTest test. TIMEOUT is per case. OPTIMISE keeps the
+# build type's optimisation, for tests that do heavy work of their own.
+function(polyrail_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "OPTIMISE" "TIMEOUT" "SOURCES;LIBRARIES;PROPERTIES")
+  if(NOT test_TIMEOUT)
+    set(test_TIMEOUT 120)
+  endif()
+  if(POLYRAIL_SANITIZE)
+    math(EXPR test_TIMEOUT "${test_TIMEOUT} * 3")
+  endif()
+
+  add_executable(${name} ${test_SOURCES})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock_main)
+  if(NOT test_OPTIMISE)
+    target_compile_options(${name} PRIVATE ${test_optimisation})
+    target_precompile_headers(${name} REUSE_FROM polyrail_test_headers)
+  endif()
+
+  # A finding in a forked child must fail the test even where nobody reads that child's exit status.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT ${test_TIMEOUT}
+               FAIL_REGULAR_EXPRESSION "(ERROR|WARNING|FATAL):.[A-Za-z]+Sanitizer|runtime.error:"
+               ${test_PROPERTIES})
+endfunction()
+
+foreach(directory support unit rail_contract simulation system cli install)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${directory}/CMakeLists.txt)
+    add_subdirectory(${directory})
+  endif()
+endforeach()
