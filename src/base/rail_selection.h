@@ -11,7 +11,12 @@ struct RailSelection {
   bool excluding = true;           // with no names: every rail
   std::vector<std::string> names;  // kinds ("tcp") and whole names ("tcp:eth0")
 
+  // Throws Error, saying what is wrong with the text.
+  static RailSelection parse(std::string_view text);
+
   [[nodiscard]] bool allows(std::string_view rail) const;
+  // In a form that parse() takes.
+  [[nodiscard]] std::string text() const;
 };
 
 }  // namespace polyrail

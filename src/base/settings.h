@@ -32,4 +32,14 @@ struct LoadedSettings {
 // `environment` is laid out like environ. Throws Error, naming the variable and what it allows.
 LoadedSettings load_settings(const Config& config, const char* const* environment);
 
+// One row of the table in docs/settings.md.
+struct SettingReference {
+  std::string name;
+  std::string default_value;
+  std::string allowed;
+  std::string description;
+};
+
+std::vector<SettingReference> settings_reference();
+
 }  // namespace polyrail

@@ -1,0 +1,168 @@
+// The table of settings, and the order in which their sources count.
+#include "base/settings.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+
+#include <algorithm>
+#include <optional>
+#include <string_view>
+
+#include "base/setting_types.h"
+#include "base/words.h"
+
+namespace polyrail {
+namespace {
+
+constexpr std::string_view prefix = "POLYRAIL_";
+
+template <typename Type, typename InCode, typename Value>
+struct Setting {
+  std::string_view name;
+  Type type;
+  std::optional<InCode> Config::* in_code;
+  Value Settings::* in_effect;
+  std::string_view description;
+};
+
+template <typename Type, typename InCode, typename Value>
+Setting(const char*, Type, std::optional<InCode> Config::*, Value Settings::*, const char*)
+    -> Setting<Type, InCode, Value>;
+
+// The defaults are the initial values of Settings.
+void for_each_setting(const auto& visit) {
+  using namespace std::chrono_literals;
+  using namespace setting_types;
+
+  visit(Setting{"POLYRAIL_RAILS", Rails{}, &Config::rails, &Settings::rails,
+                "Which rails may carry messages"});
+  visit(Setting{
+      "POLYRAIL_LOG",
+      Choice<LogLevel, 5>{{Spellings{"off", "none", "no", "false", "0"}, Spellings{"error"},
+                           Spellings{"warn", "warning"}, Spellings{"info"}, Spellings{"debug"}}},
+      &Config::log, &Settings::log, "How much goes to stderr"});
+  visit(Setting{"POLYRAIL_PEER_TIMEOUT", Duration{100ms, 24h}, &Config::peer_timeout,
+                &Settings::peer_timeout,
+                "How long a peer may be out of reach before its operations fail"});
+  visit(Setting{"POLYRAIL_SPIN", Duration{0ns, 1h}, &Config::spin, &Settings::spin,
+                "How long a blocking wait polls before it sleeps"});
+  visit(Setting{"POLYRAIL_EAGER_CREDIT", Size{64U << 10U, 1U << 30U}, &Config::eager_credit,
+                &Settings::eager_credit,
+                "Bytes of unmatched messages that one peer may store here"});
+  visit(Setting{"POLYRAIL_SHM_COPY",
+                Choice<ShmCopy, 3>{
+                    {Spellings{"auto", "automatic"}, Spellings{"attach"}, Spellings{"bounce"}}},
+                &Config::shm_copy, &Settings::shm_copy, "How large messages cross shared memory"});
+  visit(Setting{"POLYRAIL_SHM_PTRACER", on_or_off, &Config::shm_ptracer, &Settings::shm_ptracer,
+                "Where Yama forbids cross-memory attach, allow it to the parent process and its "
+                "descendants"});
+}
+
+struct Variable {
+  std::string_view name;
+  std::string_view value;
+};
+
+// The prefix is matched in any case, so that a name typed in lower case gets its warning.
+std::vector<Variable> our_variables(const char* const* environment) {
+  std::vector<Variable> variables;
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    const std::string_view entry = *environment;
+    const std::size_t equals = entry.find('=');
+    if (equals == std::string_view::npos ||
+        words::lower_case(entry.substr(0, prefix.size())) != words::lower_case(prefix)) {
+      continue;
+    }
+    const std::string_view value = words::trimmed(entry.substr(equals + 1));
+    if (!value.empty()) variables.push_back({entry.substr(0, equals), value});
+  }
+  return variables;
+}
+
+struct Given {
+  std::string text;
+  std::string_view source;
+};
+
+// A value from code becomes text too, so that one parser checks both sources.
+std::optional<Given> find_value(const auto& setting, const Config& config,
+                                const std::vector<Variable>& variables) {
+  if (const auto& field = config.*setting.in_code) {
+    const std::string text = setting.type.format(*field);
+    if (!words::trimmed(text).empty()) return Given{text, "code"};
+  }
+  const auto variable = std::ranges::find(variables, setting.name, &Variable::name);
+  if (variable == variables.end()) return std::nullopt;
+  return Given{std::string(variable->value), "environment"};
+}
+
+auto parse_value(const auto& setting, const Given& given) {
+  try {
+    return setting.type.parse(given.text);
+  } catch (const Error& reason) {
+    throw Error(Status::invalid_argument,
+                fmt::format("{}={}{}: {}. Allowed: {}", setting.name, words::quoted(given.text),
+                            given.source == "code" ? " (set in code)" : "", reason.what(),
+                            setting.type.allowed()));
+  }
+}
+
+std::vector<std::string> warn_of_unknown_names(const std::vector<Variable>& variables) {
+  std::vector<std::string_view> suffixes;
+  for_each_setting(
+      [&](const auto& setting) { suffixes.push_back(setting.name.substr(prefix.size())); });
+
+  std::vector<std::string> warnings;
+  for (const Variable& variable : variables) {
+    const std::string_view suffix = variable.name.substr(prefix.size());
+    if (variable.name.starts_with(prefix) && std::ranges::count(suffixes, suffix) != 0) continue;
+    warnings.push_back(fmt::format("{} is not a setting, and is ignored. Did you mean {}{}?",
+                                   words::quoted(variable.name), prefix,
+                                   words::nearest(suffix, suffixes)));
+  }
+  return warnings;
+}
+
+void check_layout(const Config& config) {
+  const std::uint32_t known = Config{}.layout;
+  if (config.layout > known) {
+    throw Error(Status::unsupported,
+                fmt::format("this program has Config layout {}, but the library knows only up to "
+                            "{}: run it with the polyrail that it was built for, or a later one",
+                            config.layout, known));
+  }
+}
+
+}  // namespace
+
+LoadedSettings load_settings(const Config& config, const char* const* environment) {
+  check_layout(config);
+  const std::vector<Variable> variables = our_variables(environment);
+
+  LoadedSettings loaded;
+  for_each_setting([&](const auto& setting) {
+    auto& value = loaded.values.*setting.in_effect;
+    const std::optional<Given> given = find_value(setting, config, variables);
+    if (given) value = parse_value(setting, *given);
+    loaded.described.push_back({.name = std::string(setting.name),
+                                .value = setting.type.format(value),
+                                .source = std::string(given ? given->source : "default"),
+                                .description = std::string(setting.description)});
+  });
+  loaded.warnings = warn_of_unknown_names(variables);
+  return loaded;
+}
+
+std::vector<SettingReference> settings_reference() {
+  const Settings defaults;
+  std::vector<SettingReference> rows;
+  for_each_setting([&](const auto& setting) {
+    rows.push_back({.name = std::string(setting.name),
+                    .default_value = setting.type.format(defaults.*setting.in_effect),
+                    .allowed = setting.type.allowed(),
+                    .description = std::string(setting.description)});
+  });
+  return rows;
+}
+
+}  // namespace polyrail

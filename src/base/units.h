@@ -1,0 +1,19 @@
+// Sizes and durations as people write them.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace polyrail::units {
+
+// Both throw Error, saying what is wrong with the text. K, M, G and T are powers of 1024.
+std::uint64_t parse_size(std::string_view text);
+std::chrono::nanoseconds parse_duration(std::string_view text);
+
+// Exact, in the largest unit that leaves a whole number.
+std::string format_size(std::uint64_t bytes);
+std::string format_duration(std::chrono::nanoseconds duration);
+
+}  // namespace polyrail::units
