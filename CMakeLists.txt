@@ -14,6 +14,7 @@ include(cmake/fmt.cmake)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(POLYRAIL_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/frontends/cli/CMakeLists.txt)
   add_subdirectory(frontends/cli)
 endif()

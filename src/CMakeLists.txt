@@ -20,8 +20,8 @@ target_compile_features(polyrail PUBLIC cxx_std_20)
 target_link_libraries(polyrail PRIVATE polyrail_objects)
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 target_link_options(polyrail PRIVATE LINKER:--version-script=${exports})
-set_target_properties(polyrail PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+# No SOVERSION: libpolyrail.so must work when that one file is copied, and its ABI only grows.
+set_target_properties(polyrail PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH "")
 if(NOT POLYRAIL_SANITIZE)
   # Clang leaves a sanitizer's runtime to the program.
   target_link_options(polyrail PRIVATE LINKER:--no-undefined)
