@@ -1,0 +1,53 @@
+# shellcheck shell=bash
+# What the scripts share: they start in the project's root, and install only what is missing.
+set -euo pipefail
+cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
+
+# shellcheck disable=SC2034  # Each script takes the lists that it needs.
+{
+  build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev)
+  test_packages=(libgtest-dev libgmock-dev pkgconf iproute2 util-linux)
+}
+
+say() {
+  printf '\n== %s\n' "$*" >&2
+}
+
+fail() {
+  printf '%s: %s\n' "$0" "$*" >&2
+  exit 1
+}
+
+need_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    say "This system has no apt, so nothing is installed for you. If a step below fails," \
+      "install what Debian calls: $*"
+    return
+  fi
+
+  local package missing=()
+  for package in "$@"; do
+    if [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$package" 2>/dev/null) != \
+      installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local as_root=()
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "there is no sudo; as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  # One unreachable source fails the update, but the others may still have what we need.
+  "${as_root[@]}" apt-get update -qq || say "apt-get update failed; going on with the lists there are"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" ||
+    fail "could not install: ${missing[*]}"
+}
+
+# configure PRESET [CMAKE OPTION...]
+configure() {
+  cmake --log-level=WARNING --preset "$@"
+}
