@@ -1,0 +1,94 @@
+// The polyrail command: its options and help. The only file that includes CLI11.
+#include <polyrail/context.h>
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <exception>
+#include <iostream>
+#include <optional>
+#include <string>
+
+#include "fail.h"
+#include "info.h"
+#include "perf/options.h"
+#include "perf/perf.h"
+
+namespace polyrail::cli {
+namespace {
+
+constexpr const char* perf_examples = R"(Examples:
+  polyrail perf latency --size 8 --cpus 0,1
+  polyrail perf bandwidth --size 4K,1M --rails tcp --verify
+  polyrail perf --listen 0.0.0.0:7400                  (on one host)
+  polyrail perf bandwidth --connect first-host:7400    (on another)
+
+With neither --listen nor --connect, perf starts its own second process.)";
+
+void add_perf_options(CLI::App& perf, PerfArguments& typed) {
+  const auto add = [&perf](const char* name, const char* shape, std::optional<std::string>& value,
+                           const char* help) {
+    const auto store = [&value](const std::string& text) { value = text; };
+    return perf.add_option_function<std::string>(name, store, help)->type_name(shape);
+  };
+  add("test", "TEST", typed.test, "latency (ping-pong) or bandwidth (a one-way stream)");
+  add("--size", "LIST", typed.sizes, "Message sizes; K, M and G are powers of 1024 [8,4K,64K,1M]");
+  auto* seconds = add("--seconds", "S", typed.seconds, "Time per size; fractions too [1]");
+  add("--iterations", "N", typed.iterations, "Messages or round trips per size")->excludes(seconds);
+  add("--window", "N", typed.window, "Messages in flight, capped at 256 MiB [64]");
+  add("--rails", "LIST", typed.rails, "Rails to use, as in POLYRAIL_RAILS: shm, tcp:eth0, ^shm");
+  add("--memory", "KIND", typed.memory, "Where buffers come from [malloc]");
+  add("--cpus", "LIST", typed.cpus, "CPUs to pin to: 0,1 gives each process one");
+  perf.add_flag("--verify", typed.verify, "Give each message its own contents; check every byte");
+  perf.add_flag("--json", typed.json, "Print one JSON object per size");
+  auto* listen = add("--listen", "HOST:PORT", typed.listen, "Serve one client's run, then exit");
+  add("--connect", "HOST:PORT", typed.connect, "Run against a listener")->excludes(listen);
+  // Hidden: it is known only so that it can be refused with a reason.
+  add("--pages", "N", typed.pages, "")->group("");
+  perf.footer(perf_examples);
+}
+
+int run(int argc, const char* const* argv) {
+  CLI::App app{"Shows and measures the rails that polyrail can use on this machine.", "polyrail"};
+  app.get_formatter()->column_width(26);
+  app.set_version_flag("--version", std::string{"polyrail "} + version());
+  app.require_subcommand(0, 1);
+
+  bool info_json = false;
+  CLI::App* info = app.add_subcommand("info", "List rails found, rails absent, and settings");
+  info->add_flag("--json", info_json, "Print one JSON object");
+
+  PerfArguments typed;
+  CLI::App* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
+  add_perf_options(*perf, typed);
+  app.footer("Run 'polyrail SUBCOMMAND --help' for its options.");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    fail("{} (see --help)", error.what());
+  }
+
+  if (info->parsed()) {
+    run_info(info_json);
+  } else if (perf->parsed()) {
+    run_perf(interpret(typed));
+  } else {
+    fail("name a subcommand: info or perf (see --help)");
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace polyrail::cli
+
+int main(int argc, char** argv) {
+  try {
+    return polyrail::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "polyrail: " << error.what() << '\n';
+    return 1;
+  }
+}

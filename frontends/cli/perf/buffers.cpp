@@ -1,0 +1,50 @@
+// Sizes, allocates and first touches the buffers.
+#include "perf/buffers.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <fstream>
+#include <string>
+
+#include "fail.h"
+#include "text.h"
+
+namespace polyrail::cli {
+namespace {
+
+// Whole cache lines, so that every slot is aligned like the first.
+std::size_t stride(std::size_t size) { return (size + 63) / 64 * 64; }
+
+std::size_t slots(const Plan& plan, std::size_t size) {
+  if (plan.test == Test::latency) return 2;
+  return plan.verify ? plan.window_for(size) : 1;
+}
+
+std::uint64_t available_memory() {
+  std::ifstream meminfo{"/proc/meminfo"};
+  std::uint64_t kibibytes = 0;
+  for (std::string word; meminfo >> word;) {
+    if (word == "MemAvailable:" && meminfo >> kibibytes) return kibibytes * 1024;
+  }
+  return UINT64_MAX;
+}
+
+}  // namespace
+
+Buffers::Buffers(const Plan& plan) {
+  std::size_t bytes = 1;
+  for (const auto size : plan.sizes) bytes = std::max(bytes, slots(plan, size) * stride(size));
+  // malloc promises more than there is, and writing to that would summon the OOM killer.
+  if (bytes <= available_memory()) {
+    block_.reset(static_cast<std::byte*>(std::malloc(bytes)));  // NOLINT(*-no-malloc): --memory
+  }
+  if (!block_) fail("not enough memory for {} of buffers; lower --size", format_size(bytes));
+  std::memset(block_.get(), 0x5a, bytes);
+}
+
+Bytes Buffers::slot(std::size_t index, std::size_t size) const {
+  return {block_.get() + (index * stride(size)), size};
+}
+
+}  // namespace polyrail::cli

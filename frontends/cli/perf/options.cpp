@@ -1,0 +1,85 @@
+// Checks what the user typed, and fills in the defaults.
+#include "perf/options.h"
+
+#include <chrono>
+#include <string_view>
+#include <vector>
+
+#include "fail.h"
+#include "text.h"
+
+namespace polyrail::cli {
+namespace {
+
+constexpr double max_seconds = 1e6;
+
+Test interpret_test(std::string_view name) {
+  if (const auto test = test_named(name)) return *test;
+  if (name == "write" || name == "read" || name == "pages" || name == "atomic") {
+    fail("this version does not have the '{}' test; it has latency and bandwidth", name);
+  }
+  fail("'{}' is not a test; choose latency or bandwidth", name);
+}
+
+void check_memory(std::string_view kind) {
+  if (kind == "shared" || kind == "cuda") {
+    fail("--memory: this version does not have '{}' memory; use malloc", kind);
+  }
+  if (kind != "malloc") fail("--memory: '{}' is not a kind of memory; use malloc", kind);
+}
+
+std::vector<std::uint64_t> interpret_sizes(std::string_view list) {
+  std::vector<std::uint64_t> sizes;
+  for (const auto item : split(list, ',')) {
+    const auto size = parse_size(item);
+    if (!size) fail("--size: '{}' is not a whole number of bytes, such as 8, 4K or 1.5M", item);
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
+std::uint64_t interpret_count(std::string_view option, std::string_view text) {
+  const auto count = parse_count(text);
+  if (!count || *count == 0) fail("{}: '{}' is not a whole number above 0", option, text);
+  return *count;
+}
+
+Limit interpret_limit(const PerfArguments& typed) {
+  if (typed.iterations) return {.iterations = interpret_count("--iterations", *typed.iterations)};
+  const std::string text = typed.seconds.value_or("1");
+  const auto seconds = parse_decimal(text);
+  if (!seconds || *seconds == 0 || *seconds > max_seconds) {
+    fail("--seconds: '{}' is not a number above 0 and up to {:.0f}", text, max_seconds);
+  }
+  return {.time =
+              std::chrono::ceil<std::chrono::nanoseconds>(std::chrono::duration<double>{*seconds})};
+}
+
+}  // namespace
+
+PerfOptions interpret(const PerfArguments& typed) {
+  PerfOptions options;
+  if (typed.test) {
+    options.plan.test = interpret_test(*typed.test);
+  } else if (!typed.listen) {
+    fail("name a test: latency or bandwidth (see --help)");
+  }
+  if (typed.pages) fail("--pages: this version does not have the 'pages' test");
+  if (typed.memory) check_memory(*typed.memory);
+
+  options.plan.sizes = interpret_sizes(typed.sizes.value_or("8,4K,64K,1M"));
+  if (typed.window) options.plan.window = interpret_count("--window", *typed.window);
+  options.plan.verify = typed.verify;
+  options.plan.check();
+
+  options.limit = interpret_limit(typed);
+  options.config.rails = typed.rails;
+  options.json = typed.json;
+  if (typed.cpus) options.cpus = parse_cpus(*typed.cpus);
+  if (typed.listen) options.listen = HostPort::parse("--listen", *typed.listen);
+  if (typed.connect) options.connect = HostPort::parse("--connect", *typed.connect);
+  if (options.connect && options.connect->port == 0) fail("--connect: the port cannot be 0");
+  return options;
+}
+
+}  // namespace polyrail::cli

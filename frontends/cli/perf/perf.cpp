@@ -1,0 +1,92 @@
+// The three ways to find the other process: start it, wait for it, or connect to it.
+#include "perf/perf.h"
+
+#include <chrono>
+#include <exception>
+#include <iostream>
+#include <optional>
+#include <utility>
+
+#include "perf/listener.h"
+#include "perf/run.h"
+#include "perf/sockets.h"
+#include "second_process.h"
+
+namespace polyrail::cli {
+namespace {
+
+// Tells the other side of a failure while our endpoint is still open, so that it reports the cause
+// and not merely that we left.
+template <typename Body>
+void sharing_failure(Bootstrap& bootstrap, const Body& body) {
+  try {
+    body();
+  } catch (const std::exception& error) {
+    bootstrap.send_failure(error.what());
+    throw;
+  }
+}
+
+int serve_parent(Descriptor socket, const Config& config, const Cpus& cpus) {
+  Bootstrap bootstrap{std::move(socket), "the first process"};
+  std::optional<Side> side;
+  try {
+    // The parent speaks once it is ready, so a bad setting is reported once, by the parent.
+    const auto request = RunRequest::decode(bootstrap.receive("request", std::chrono::hours{1}));
+    pin(cpus);
+    serve_run(side.emplace(config), bootstrap, request);
+    return 0;
+  } catch (const std::exception& error) {
+    bootstrap.send_failure(error.what());  // the parent prints it
+    return 1;
+  }
+}
+
+void run_with_second_process(const PerfOptions& options) {
+  const auto cpus = share_out(options.cpus);
+  SecondProcess second{[&](Descriptor socket) {
+    return serve_parent(std::move(socket), options.config, cpus.second);
+  }};
+  Bootstrap bootstrap{second.take_socket(), "the second process"};
+  pin(cpus.first);
+  Side side{options.config};
+  side.prepare(options.plan);
+  lead_run(side, bootstrap, options);
+  second.join();
+}
+
+Client await_client_at(HostPort place) {
+  const Descriptor listening = listen_on(place);
+  place.port = port_of(listening);
+  std::cerr << "polyrail: listening on " + place.text() + '\n';
+  return await_client(listening);
+}
+
+void run_as_listener(const PerfOptions& options, const HostPort& place) {
+  pin(options.cpus);
+  Side side{options.config};
+  Client client = await_client_at(place);
+  sharing_failure(client.bootstrap, [&] { serve_run(side, client.bootstrap, client.request); });
+}
+
+void run_as_client(const PerfOptions& options, const HostPort& place) {
+  pin(options.cpus);
+  Side side{options.config};
+  side.prepare(options.plan);
+  Bootstrap bootstrap{connect_to(place), "the listener"};
+  sharing_failure(bootstrap, [&] { lead_run(side, bootstrap, options); });
+}
+
+}  // namespace
+
+void run_perf(const PerfOptions& options) {
+  if (options.listen) {
+    run_as_listener(options, *options.listen);
+  } else if (options.connect) {
+    run_as_client(options, *options.connect);
+  } else {
+    run_with_second_process(options);
+  }
+}
+
+}  // namespace polyrail::cli

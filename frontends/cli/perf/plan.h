@@ -1,0 +1,57 @@
+// What a run measures. The client decides it, and the other side is told.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace polyrail::cli {
+
+enum class Test : std::uint8_t { latency, bandwidth };
+
+const char* name_of(Test test);
+std::optional<Test> test_named(std::string_view name);
+
+// All that both sides must agree on. How long each size runs is the client's own business.
+struct Plan {
+  static constexpr std::size_t max_sizes = 1024;
+  static constexpr std::uint64_t max_size = std::uint64_t{1} << 40U;
+  static constexpr std::uint64_t max_window = 65536;
+  static constexpr std::uint64_t max_bytes_in_flight = std::uint64_t{256} << 20U;
+
+  Test test = Test::latency;
+  std::vector<std::uint64_t> sizes;
+  std::uint64_t window = 64;
+  bool verify = false;
+
+  // Throws if a field is out of bounds.
+  void check() const;
+  // How many messages of this size are in flight: at least one.
+  [[nodiscard]] std::size_t window_for(std::uint64_t size,
+                                       std::uint64_t bytes_in_flight = max_bytes_in_flight) const;
+
+  // One word.
+  [[nodiscard]] std::string encode() const;
+  // Throws unless `text` is a plan within bounds.
+  static Plan decode(std::string_view text);
+};
+
+// A round ends at whichever of these comes first, but never before one iteration.
+struct Limit {
+  std::uint64_t iterations = UINT64_MAX;
+  std::chrono::nanoseconds time = std::chrono::nanoseconds::max();
+};
+
+// One warm-up, or one timed pass, at one size.
+struct Round {
+  std::uint64_t number = 0;  // unique within the run
+  std::size_t size = 0;
+  std::size_t window = 1;
+  bool verify = false;
+};
+
+}  // namespace polyrail::cli

@@ -1,0 +1,102 @@
+// Takes both sides through the same rounds, and works out what each rail carried.
+#include "perf/run.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+#include "json.h"
+#include "perf/loops.h"
+#include "perf/report.h"
+#include "text.h"
+
+namespace polyrail::cli {
+namespace {
+
+constexpr std::chrono::seconds answer_patience{10};
+// Long enough for the server to write to the largest buffers.
+constexpr std::chrono::seconds prepare_patience{600};
+constexpr std::chrono::nanoseconds longest_warm_up = std::chrono::milliseconds{100};
+// A full window is posted before any time has passed, and would take seconds on a slow link.
+constexpr std::uint64_t warm_up_bytes_in_flight = std::uint64_t{16} << 20U;
+
+// Warm-ups have even numbers; each is followed by the timed round of the same size.
+Round round_of(const Plan& plan, std::uint64_t number) {
+  const auto size = plan.sizes[number / 2];
+  const auto in_flight = number % 2 == 0 ? warm_up_bytes_in_flight : Plan::max_bytes_in_flight;
+  return {.number = number,
+          .size = size,
+          .window = plan.window_for(size, in_flight),
+          .verify = plan.verify};
+}
+
+Limit warm_up_for(const Limit& timed) {
+  return {.iterations = timed.iterations, .time = std::min(timed.time / 4, longest_warm_up)};
+}
+
+std::vector<RailUse> rail_use(const std::vector<RailTraffic>& before,
+                              const std::vector<RailTraffic>& after) {
+  std::vector<RailUse> rails;
+  for (const RailTraffic& rail : after) {
+    std::uint64_t bytes = rail.bytes_sent + rail.bytes_received;
+    const auto earlier = std::ranges::find(before, rail.name, &RailTraffic::name);
+    if (earlier != before.end()) bytes -= earlier->bytes_sent + earlier->bytes_received;
+    rails.push_back({.name = rail.name, .bytes = bytes, .up = rail.links > 0});
+  }
+  return rails;
+}
+
+Result lead_round(Side& side, Test test, const Round& round, const Limit& limit,
+                  const char* stage) {
+  Progress progress{fmt::format("{} {}", stage, format_size(round.size)), limit};
+  // No payload is in flight at either snapshot: every round ends with the server's confirmation.
+  const auto before = side.endpoint().traffic();
+  side.await(Signal::ready);
+  const auto measure = test == Test::latency ? measure_latency : measure_bandwidth;
+  const Timing timing = measure(side, round, limit, progress);
+  return {.test = test,
+          .size = round.size,
+          .verified = round.verify,
+          .timing = timing,
+          .rails = rail_use(before, side.endpoint().traffic())};
+}
+
+}  // namespace
+
+void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
+  const Plan& plan = options.plan;
+  bootstrap.send("request",
+                 RunRequest{.plan = plan, .address = side.endpoint().address()}.encode());
+  bootstrap.receive("accepted", answer_patience);
+  side.meet(Address::from_text(bootstrap.receive("address", prepare_patience)), bootstrap);
+
+  if (!options.json) print(table_heading(plan));
+  for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); number += 2) {
+    lead_round(side, plan.test, round_of(plan, number), warm_up_for(options.limit), "warming up");
+    const Result result =
+        lead_round(side, plan.test, round_of(plan, number + 1), options.limit, "measuring");
+    print(options.json ? json_line(result) : table_row(result));
+  }
+  side.signal(Signal::finish);
+  side.close();
+}
+
+void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request) {
+  const Plan& plan = request.plan;
+  bootstrap.send("accepted");
+  side.prepare(plan);
+  side.meet(request.address, bootstrap);
+  bootstrap.send("address", side.endpoint().address().text());
+
+  const auto serve = plan.test == Test::latency ? serve_latency : serve_bandwidth;
+  for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); ++number) {
+    serve(side, round_of(plan, number));
+  }
+  side.await(Signal::finish);
+  side.close();
+}
+
+}  // namespace polyrail::cli

@@ -1,0 +1,16 @@
+// A whole run, from either side: the introduction, then a warm-up and a timed round at each size.
+#pragma once
+
+#include "perf/bootstrap.h"
+#include "perf/listener.h"
+#include "perf/options.h"
+#include "perf/side.h"
+
+namespace polyrail::cli {
+
+// Asks for the run and prints its results. `side` must be prepared for the plan.
+void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options);
+
+void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request);
+
+}  // namespace polyrail::cli

@@ -1,0 +1,122 @@
+// One process's half of a run: an endpoint and its one peer. Every failure becomes an exception.
+#pragma once
+
+#include <polyrail/polyrail.h>
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "perf/bootstrap.h"
+#include "perf/buffers.h"
+#include "perf/plan.h"
+
+namespace polyrail::cli {
+
+// Messages that steer a run. They have no payload, so the rails' byte counts never include them.
+enum class Signal : std::uint8_t {
+  ready = 1,  // the server has posted a round's receives
+  confirm,    // the server has all of a stream; the data is its longest stall in nanoseconds
+  finish,     // the client needs nothing more
+};
+
+class Side {
+ public:
+  explicit Side(const Config& config);
+  ~Side();
+  Side(const Side&) = delete;
+  Side& operator=(const Side&) = delete;
+  Side(Side&&) = delete;
+  Side& operator=(Side&&) = delete;
+
+  // Set-up, in this order. `bootstrap` must outlast every later call.
+  void prepare(const Plan& plan);
+  void meet(const Address& address, Bootstrap& bootstrap);
+
+  [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
+  [[nodiscard]] const Buffers& buffers() const { return buffers_; }
+
+  // Payload. Each of these polls until the library takes the operation.
+
+  void inject(ConstBytes buffer, const SendOptions& options) {
+    while (!taken(endpoint_.inject(peer_, payload_tag, buffer, options))) {
+    }
+  }
+  void send(ConstBytes buffer, const SendOptions& options) {
+    while (!taken(endpoint_.send(peer_, payload_tag, buffer, options).status)) {
+    }
+  }
+  Request receive(Bytes buffer, const ReceiveOptions& options) {
+    while (true) {
+      const Request request = endpoint_.receive(peer_, payload_tag, buffer, options);
+      if (taken(request.status)) return request;
+    }
+  }
+  // Ends a round with an empty message that takes the next payload receive. Only it has `data`.
+  void send_end(std::uint64_t messages) { inject({}, {.data = messages, .has_data = true}); }
+  // Takes back a receive that nothing will match.
+  void withdraw(Request request);
+
+  // From one to `most` completions, valid until the next call. Pass each to check().
+  Batch next(std::size_t most) {
+    if (held_count_ == 0) [[likely]] {
+      const Batch batch = endpoint_.wait({batch_.data(), most}, watch_interval);
+      if (!batch.empty()) [[likely]]
+        return batch;
+    }
+    return next_slowly(most);
+  }
+  void check(const Completion& completion) {
+    if (completion.status != Status::ok) [[unlikely]]
+      throw_failure(completion.status);
+  }
+
+  void signal(Signal signal, std::uint64_t data = 0);
+  // The signal's data. No payload operation may be pending.
+  std::uint64_t await(Signal signal);
+
+  // Waits until the peer has all that we sent.
+  void close();
+
+ private:
+  static constexpr Tag payload_tag{0};
+  // How often a wait looks whether the other process has given up.
+  static constexpr std::chrono::milliseconds watch_interval{100};
+
+  bool taken(Status status) {
+    if (status == Status::ok) [[likely]]
+      return true;
+    relieve(status);
+    return false;
+  }
+  void relieve(Status status);
+  Batch next_slowly(std::size_t most);
+  [[noreturn]] void throw_failure(Status status);
+
+  Buffers buffers_;  // before the endpoint, which may use them until it is destroyed
+  Endpoint endpoint_;
+  Peer peer_;
+  Bootstrap* bootstrap_ = nullptr;
+  std::vector<Completion> batch_;
+  // What relieve() polled, kept for next(). There is room for every operation that can be pending.
+  std::vector<Completion> held_;
+  std::size_t held_count_ = 0;
+  std::uint32_t refusals_ = 0;
+  bool closed_ = false;
+};
+
+[[noreturn]] void throw_wrong_length(std::size_t bytes, std::size_t expected);
+
+// Whether a receive got the end of the round, and not a message. Throws if it got neither.
+inline bool is_end(const Completion& received, const Round& round) {
+  if (received.has_data) return true;
+  if (received.bytes != round.size) [[unlikely]]
+    throw_wrong_length(received.bytes, round.size);
+  return false;
+}
+
+// Throws unless the count in a round's end is the number of messages that came before it.
+void check_count(std::uint64_t sent, std::uint64_t received);
+
+}  // namespace polyrail::cli

@@ -1,0 +1,14 @@
+// Lines up text in columns.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace polyrail::cli {
+
+using Row = std::vector<std::string>;
+
+// Indented lines whose columns are aligned on the left.
+std::string format_table(const std::vector<Row>& rows);
+
+}  // namespace polyrail::cli
