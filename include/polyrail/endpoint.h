@@ -64,7 +64,7 @@ struct CloseReport {
 /// A buffer belongs to the library from posting until its completion.
 class POLYRAIL_API Endpoint {
  public:
-  /// Opens the context's rails. Throws Error if none is available.
+  /// Opens the context's rails. With none available, the endpoint can only send to itself.
   explicit Endpoint(const Context& context, const EndpointOptions& options = {});
   /// Closes the endpoint, with the peer timeout as its timeout, unless close() was called.
   ~Endpoint();

@@ -16,7 +16,7 @@ enum class Status : std::uint16_t {
   timed_out,         ///< A wait ended first. The operation goes on.
   truncated,         ///< The receive buffer was too small, and holds the message's first bytes.
   cancelled,         ///< Ended by cancel(), remove_peer() or close().
-  withdrawn,         ///< The sender cancelled the message that this receive had matched.
+  withdrawn,         ///< The other side cancelled this message after it was matched.
   too_late,          ///< cancel() could not undo the operation, which goes on.
   unfenced,          ///< Ended, but the buffer is in use until an Operation::quiet completion.
   not_found,         ///< No such message, or the request's completion was already taken.

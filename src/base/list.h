@@ -1,0 +1,95 @@
+// An intrusive list: joining and leaving allocate nothing, and leaving needs no list at hand.
+#pragma once
+
+#include "base/pinned.h"
+
+namespace polyrail {
+
+// A node derives from one hook for each list that it can be in at the same time. `Role` tells
+// them apart.
+template <typename Role>
+class Hook : Pinned {
+ public:
+  Hook() = default;
+  ~Hook() { leave(); }
+
+  [[nodiscard]] bool listed() const noexcept { return next_ != nullptr; }
+
+  void leave() noexcept {
+    if (next_ == nullptr) return;
+    previous_->next_ = next_;
+    next_->previous_ = previous_;
+    next_ = nullptr;
+  }
+
+ private:
+  template <typename, typename>
+  friend class List;
+
+  Hook* next_ = nullptr;
+  Hook* previous_ = nullptr;
+};
+
+template <typename Node, typename Role>
+class List {
+ public:
+  List() noexcept { ends_.next_ = ends_.previous_ = &ends_; }
+
+  [[nodiscard]] bool empty() const noexcept { return ends_.next_ == &ends_; }
+  // Both give null at the end.
+  [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
+  [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return node(hook.next_); }
+
+  // The node must not be in a list of this role.
+  void push(Hook<Role>& hook) noexcept {
+    hook.previous_ = ends_.previous_;
+    hook.next_ = &ends_;
+    ends_.previous_->next_ = &hook;
+    ends_.previous_ = &hook;
+  }
+
+  // Adds the node unless it is listed already.
+  void include(Hook<Role>& hook) noexcept {
+    if (!hook.listed()) push(hook);
+  }
+
+  Node* pop() noexcept {
+    Node* const front = first();
+    if (front != nullptr) ends_.next_->leave();
+    return front;
+  }
+
+  // Moves all of `other` to the end of this list.
+  void take_all(List& other) noexcept {
+    if (other.empty()) return;
+    other.ends_.next_->previous_ = ends_.previous_;
+    other.ends_.previous_->next_ = &ends_;
+    ends_.previous_->next_ = other.ends_.next_;
+    ends_.previous_ = other.ends_.previous_;
+    other.ends_.next_ = other.ends_.previous_ = &other.ends_;
+  }
+
+  // `visit` may remove the node that it is given, and no other.
+  template <typename Visit>
+  void for_each(Visit visit) const {
+    for (Node* current = first(); current != nullptr;) {
+      Node* const following = next(*current);
+      visit(*current);
+      current = following;
+    }
+  }
+
+ private:
+  Node* node(Hook<Role>* hook) const noexcept {
+    return hook == &ends_ ? nullptr : static_cast<Node*>(hook);
+  }
+
+  Hook<Role> ends_;
+};
+
+template <typename Role>
+void leave(Hook<Role>& hook) noexcept {
+  hook.leave();
+}
+
+}  // namespace polyrail

@@ -1,0 +1,104 @@
+#include "engine/bulk.h"
+
+#include <algorithm>
+
+#include "engine/guard.h"
+#include "engine/rendezvous.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+constexpr int rounds_per_turn = 8;
+
+bool send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
+  const Op& send = *transfer.op;
+  const std::size_t length = std::min(transfer.end - transfer.cursor, link.traits.max_chunk);
+  send.slice(transfer.cursor, length, engine.scratch);
+  if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
+                       send.id())) {
+    return false;
+  }
+  link.traffic->sent += length;
+  transfer.cursor += length;
+  if (transfer.cursor == transfer.end) {
+    transfer.all_left = true;
+    leave<Working>(transfer);
+  }
+  return true;
+}
+
+}  // namespace
+
+void pull(Engine& engine, Channel& channel, Op& receive) {
+  Transfer& transfer = *receive.transfer;
+  transfer.pulled = true;
+  transfer.direct_traffic = nullptr;
+  notify(engine, channel,
+         wire::Pull{.send = receive.remote_id,
+                    .receive = receive.id(),
+                    .from = transfer.coverage.prefix(),
+                    .to = receive.result.bytes});
+}
+
+void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
+                 std::size_t length, rail::Landing& landing) {
+  const Op* const receive = find_transfer(engine, channel, chunk.receive, State::receiving);
+  if (receive == nullptr) return;
+  const std::size_t total = receive->result.bytes;
+  require(receive->transfer->pulled, "it sent a chunk that was not pulled");
+  require(length != 0 && chunk.offset < total && length <= total - chunk.offset,
+          "it sent a chunk that lies outside its message");
+  require(chunk.offset % wire::chunk_unit == 0 &&
+              (length % wire::chunk_unit == 0 || chunk.offset + length == total),
+          "it sent a misaligned chunk");
+  receive->slice(chunk.offset, length, landing.parts);
+  landing.owner = receive->id();
+}
+
+void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
+                 std::size_t length) {
+  Op* const receive = find_transfer(engine, channel, chunk.receive, State::receiving);
+  if (receive == nullptr) return;
+  Coverage& coverage = receive->transfer->coverage;
+  coverage.add(chunk.offset, chunk.offset + length);
+  if (coverage.prefix() == receive->result.bytes) {
+    end_receive(engine, *receive, status_when_whole(*receive));
+  }
+}
+
+void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
+  Op* const send = find_transfer(engine, channel, request.send, State::awaiting);
+  if (send == nullptr) return;  // withdrawn
+  require(send->envelope && request.from < request.to && request.to <= send->capacity &&
+              request.from % wire::chunk_unit == 0,
+          "it pulled bytes that lie outside the message");
+  Transfer& transfer = send->need_transfer();
+  send->remote_id = request.receive;
+  transfer.cursor = request.from;
+  transfer.end = request.to;
+  transfer.direct_traffic = nullptr;
+  leave<Working>(transfer);
+  channel.pulled.push(transfer);
+  engine.stir(channel);
+}
+
+bool send_chunks(Engine& engine, Channel& channel) {
+  for (int round = 0; round < rounds_per_turn; ++round) {
+    bool taken = false;
+    for (Port* port = channel.ports.first(); port != nullptr && !channel.pulled.empty();
+         port = channel.ports.next(*port)) {
+      const bool usable =
+          channel.lossless ? port->link == channel.primary : port->stage == Port::Stage::up;
+      if (usable) taken |= send_chunk(engine, *port->link, *channel.pulled.first());
+    }
+    if (!taken) return round != 0;
+  }
+  return true;
+}
+
+void withdraw_from_links(Channel& channel, const Op& op) noexcept {
+  channel.ports.for_each([&](Port& port) { port.link->withdraw(op.id()); });
+}
+
+}  // namespace polyrail::engine

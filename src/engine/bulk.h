@@ -1,0 +1,30 @@
+// A payload that travels as chunks. The receiver pulls it, and each link takes the next chunk when
+// it has room. Chunks are unnumbered and idempotent: what a lost link swallowed is pulled again.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// The op that a frame names, if it is in `state` on this channel. Late frames find nothing.
+inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint64_t id,
+                         State state) noexcept {
+  Op* const op = engine.ops.find(id);
+  return op != nullptr && op->state == state && op->channel == &channel ? op : nullptr;
+}
+
+// Asks for all that has not landed, from the first gap on.
+void pull(Engine& engine, Channel& channel, Op& receive);
+void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
+                 std::size_t length, rail::Landing& landing);
+void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
+                 std::size_t length);
+
+void on_pull(Engine& engine, Channel& channel, const wire::Pull& request);
+// Returns whether any link took a chunk.
+bool send_chunks(Engine& engine, Channel& channel);
+
+// Afterwards no link reads or writes the op's buffer.
+void withdraw_from_links(Channel& channel, const Op& op) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,73 @@
+#include "engine/cancelling.h"
+
+#include "engine/completions.h"
+#include "engine/guard.h"
+#include "engine/receiving.h"
+#include "engine/rendezvous.h"
+#include "engine/sending.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+// True if the peer can now never get the whole payload.
+bool hold_back(const Op& send) {
+  if (!send.envelope || send.capacity == 0) return false;
+  const Transfer* const transfer = send.transfer.get();
+  if (transfer == nullptr) return true;
+  return !transfer->all_left && (!transfer->offered || transfer->offered->stop());
+}
+
+Status cancel_awaiting(Engine& engine, Op& send, bool force) {
+  if (send.notice != Notice::none) return Status::too_late;
+  if (!hold_back(send)) {
+    if (!force) return Status::too_late;
+    complete_unfenced(engine, send);
+    return Status::ok;
+  }
+  Channel& channel = *send.channel;
+  guarded(engine, channel, [&] {
+    notify(engine, channel, wire::Withdraw{.send = send.id()});
+    auto& slot = channel.withdrawn[send.id()];
+    if (send.transfer) slot = std::move(send.transfer->offered);
+    end_send(engine, send, Status::cancelled);
+  });
+  return Status::ok;
+}
+
+bool is_matched(const Op& receive) {
+  return receive.state == State::receiving ||
+         (receive.state == State::fencing && receive.notice == Notice::none);
+}
+
+void cancel_children(Engine& engine, const Op& many) {
+  if (many.children == 0) return;
+  engine.ops.for_each_live([&](Op& op) {
+    if (op.parent == &many && is_matched(op)) end_receive(engine, op, Status::cancelled);
+  });
+}
+
+}  // namespace
+
+Status cancel(Engine& engine, Op& op, bool force) noexcept {
+  switch (op.state) {
+    case State::queued:
+      end_send(engine, op, Status::cancelled);
+      return Status::ok;
+    case State::awaiting:
+      return cancel_awaiting(engine, op, force);
+    case State::posted:
+      end_posted(engine, op, Status::cancelled);
+      if (force && op.state == State::retired) cancel_children(engine, op);
+      return Status::ok;
+    case State::retired:
+      if (force) cancel_children(engine, op);
+      return force ? Status::ok : Status::too_late;
+    default:
+      if (!force || !is_matched(op)) return Status::too_late;
+      end_receive(engine, op, Status::cancelled);
+      return Status::ok;
+  }
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,11 @@
+// Ends an operation early, without waiting for its peer.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// ok if a completion is now due, or will be once the buffer is quiet; else too_late.
+Status cancel(Engine& engine, Op& op, bool force) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,126 @@
+// All the protocol state shared with one peer. It outlives its links. This file holds only data.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <queue>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/list.h"
+#include "base/time.h"
+#include "engine/credits.h"
+#include "engine/op.h"
+#include "engine/retention.h"
+#include "rail/rail.h"
+
+namespace polyrail::engine {
+
+struct PeerRecord;
+
+// The engine's side of a link.
+struct Port final : rail::Attachment, Hook<Owned> {
+  enum class Stage : std::uint8_t {
+    stranger,  // accepted; awaits a hello
+    opening,   // dialled; awaits the rail
+    greeting,  // sent a hello; awaits the answer
+    welcomed,  // sent a welcome; awaits any frame, lest ours overtake the welcome
+    up,
+    closed,
+  };
+
+  rail::Link* link = nullptr;
+  Channel* channel = nullptr;
+  Stage stage = Stage::stranger;
+  std::uint32_t lane = 0;
+  std::uint64_t epoch = 0;
+  Time deadline = never;  // of a stranger, or of an opening link
+};
+
+inline Port& port_of(rail::Link& link) noexcept {
+  return static_cast<Port&>(*link.attachment);  // NOLINT(*-static-cast-downcast): only we attach
+}
+
+// What we know of one way to the peer.
+struct LaneState {
+  rail::Lane lane;
+  rail::Rail* rail = nullptr;  // null if only the peer can dial it
+  std::uint64_t epoch = 0;     // of its latest agreed link; 0 if it never had one
+  bool proven = false;         // a link was once up
+  std::uint64_t route = 0;     // of that link
+  unsigned failures = 0;       // dials in a row
+  bool only_absent = true;     // so far in the current dial
+  bool absent = false;         // the last dial found nobody listening
+  Time retry_at{};
+  std::string fate{};  // of its last link, for people
+};
+
+// A control frame that waits for its turn.
+struct Control {
+  wire::Type type{};
+  std::uint8_t length = 0;
+  std::array<std::byte, sizeof(wire::Pull)> body{};
+};
+
+struct EarlyFrame {
+  std::vector<std::byte> bytes;
+  rail::Traffic* traffic = nullptr;
+};
+
+enum class Leaving : std::uint8_t { no, removed, closing };
+
+struct Channel : Hook<Working> {
+  // What every message touches.
+  rail::Link* primary = nullptr;  // carries the numbered frames; null while no link is up
+  std::size_t eager_limit = 0;
+  bool lossless = false;  // as the primary is
+  Leaving leaving = Leaving::no;
+  bool ack_due = false;
+  bool ended = false;
+  Peer peer;
+  std::uint32_t next_out = 0;
+  std::uint32_t next_in = 0;
+  SendCredit send_credit;
+  ReceiveCredit receive_credit;
+  List<Op, Owned> backlog;  // sends that have not left, in order
+  List<Op, Owned> posted;   // directed receives
+  Retention retention;
+
+  // Sending.
+  std::size_t backlog_size = 0;
+  std::size_t injects = 0;  // not yet delivered, although the caller was told "done"
+  List<Op, Owned> awaiting;
+  std::uint32_t unanswered = 0;  // awaiting, and withdrawn
+  std::unordered_map<std::uint64_t, std::unique_ptr<rail::DirectSend>> withdrawn;
+  List<Transfer, Working> pulled;  // with chunks to hand out
+  std::queue<Control, std::list<Control>> control;
+
+  // Receiving.
+  std::unordered_map<std::uint64_t, Op*> envelopes;  // not yet answered, by the peer's id
+  std::uint32_t unconfirmed = 0;                     // unmatched eager messages owed a `done`
+  List<Op, Owned> receiving;
+  std::unordered_map<std::uint32_t, EarlyFrame> early;  // by sequence number
+  std::size_t early_bytes = 0;
+  std::size_t unacked_bytes = 0;
+  Time ack_at = never;
+
+  // Links.
+  PeerRecord* record = nullptr;
+  wire::Card card;
+  std::uint64_t incarnation = 0;
+  std::uint64_t peer_incarnation = 0;  // 0 until a handshake tells
+  std::uint64_t epoch = 0;             // the highest seen
+  List<Port, Owned> ports;
+  std::vector<LaneState> lanes;
+  bool needs_tending = true;
+  bool reachable = false;  // when last tended
+  Duration out_of_reach{};
+  Time tended_at{};
+  Time wake_at = never;
+  std::unique_ptr<Channel> next_ended;
+};
+
+}  // namespace polyrail::engine

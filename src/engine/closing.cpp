@@ -1,0 +1,98 @@
+#include "engine/closing.h"
+
+#include "engine/cancelling.h"
+#include "engine/ending.h"
+#include "engine/guard.h"
+#include "engine/receiving.h"
+#include "engine/strangers.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+// Cancelling can end the channel, and with it empty the list. Ops that stay keep their order.
+template <typename Wanted>
+void cancel_each(Engine& engine, const Channel& channel, List<Op, Owned>& list, Wanted wanted) {
+  for (Op* op = list.first(); op != nullptr && !channel.ended;) {
+    Op* const following = list.next(*op);
+    if (wanted(*op)) cancel(engine, *op, true);
+    op = following;
+  }
+}
+
+void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
+  if (Channel* const channel = record.channel.get()) {
+    if (channel->leaving == Leaving::no) channel->leaving = leaving;
+    channel->ack_due = !channel->retention.empty();
+    engine.stir(*channel);
+    for (List<Op, Owned>* const list : {&channel->posted, &channel->receiving}) {
+      cancel_each(engine, *channel, *list, [](const Op&) { return true; });
+    }
+  }
+  while (!record.messages.empty()) {
+    drop_message(engine, *record.messages.first(), wire::Outcome::closing);
+  }
+}
+
+bool all_delivered(const Channel& channel) {
+  const bool sends_ended = channel.leaving == Leaving::removed
+                               ? channel.injects == 0
+                               : channel.backlog.empty() && channel.awaiting.empty();
+  return sends_ended && channel.control.empty() && channel.retention.empty();
+}
+
+bool say_goodbye(Engine& engine, Channel& channel) {
+  return channel.primary == nullptr ||
+         send_unnumbered(engine, channel, *channel.primary, wire::Type::goodbye);
+}
+
+}  // namespace
+
+Status remove_peer(Engine& engine, Peer peer) noexcept {
+  PeerRecord* const record = engine.peers.find(peer);
+  if (record == nullptr || record->standing == Standing::vacant) return Status::unknown_peer;
+  record->standing = Standing::added;  // so that nothing below vacates it under us
+  record->departed = false;
+  stop_receiving(engine, *record, Leaving::removed);
+  if (Channel* const channel = record->channel.get()) {
+    for (List<Op, Owned>* const list : {&channel->backlog, &channel->awaiting}) {
+      cancel_each(engine, *channel, *list,
+                  [](const Op& op) { return op.report != Report::nothing; });
+    }
+  }
+  if (record->channel) {
+    PeerTable::revoke_handles(*record);
+    record->standing = Standing::removed;
+  } else {
+    engine.peers.vacate(*record);
+  }
+  return Status::ok;
+}
+
+void begin_close(Engine& engine) noexcept {
+  engine.closing = true;
+  while (!engine.undirected.empty()) cancel(engine, *engine.undirected.first(), true);
+  for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
+    stop_receiving(engine, engine.peers.at(index), Leaving::closing);
+  }
+}
+
+void abandon_channels(Engine& engine) noexcept {
+  for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
+    Channel* const channel = engine.peers.at(index).channel.get();
+    if (channel == nullptr) continue;
+    guarded(engine, *channel, [&] { say_goodbye(engine, *channel); });
+    end_channel(engine, *channel, Status::cancelled, "we closed before it had everything");
+  }
+  while (Port* const stranger = engine.strangers.first()) {
+    drop_stranger(engine, *stranger, "we are closing");
+  }
+}
+
+bool try_to_leave(Engine& engine, Channel& channel) {
+  if (!all_delivered(channel) || !say_goodbye(engine, channel)) return false;
+  end_channel(engine, channel, Status::cancelled, "we disconnected");
+  return true;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,18 @@
+// Leaving on purpose. A channel lingers until all that the application was promised has arrived.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+Status remove_peer(Engine& engine, Peer peer) noexcept;
+
+// Cancels receives and lets every channel finish its sends. Done once engine.channels is 0.
+void begin_close(Engine& engine) noexcept;
+// Gives up on the channels that are left.
+void abandon_channels(Engine& engine) noexcept;
+
+// For a channel that is leaving: says goodbye and ends it, if nothing is left to deliver.
+bool try_to_leave(Engine& engine, Channel& channel);
+
+}  // namespace polyrail::engine

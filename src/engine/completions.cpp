@@ -1,0 +1,51 @@
+#include "engine/completions.h"
+
+namespace polyrail::engine {
+namespace {
+
+void publish_quiet(Engine& engine, Op& op) noexcept {
+  op.notice = Notice::none;
+  op.report = Report::always;
+  op.result.operation = Operation::quiet;
+  op.result.status = Status::ok;
+  op.result.bytes = 0;
+  publish(engine, op);
+}
+
+}  // namespace
+
+void complete_rare(Engine& engine, Op& op) noexcept {
+  Op* const parent = op.parent;
+  op.drop_extras();
+  switch (op.notice) {
+    case Notice::none:
+      publish(engine, op);
+      break;
+    case Notice::queued:
+      op.state = State::completed;
+      break;
+    case Notice::taken:
+      publish_quiet(engine, op);
+      break;
+  }
+  if (parent != nullptr && --parent->children == 0 && parent->state == State::retired) {
+    publish(engine, *parent);
+  }
+}
+
+void complete_unfenced(Engine& engine, Op& op) noexcept {
+  if (op.notice != Notice::none) return;
+  op.notice = Notice::queued;
+  op.result.status = Status::unfenced;
+  engine.completions.push(op);
+}
+
+void taken_unfenced(Engine& engine, Op& op) noexcept {
+  if (op.state == State::completed) {
+    publish_quiet(engine, op);
+  } else {
+    op.notice = Notice::taken;
+  }
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,72 @@
+// How an op ends, and how the application takes its completion.
+#pragma once
+
+#include <span>
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+void complete_rare(Engine& engine, Op& op) noexcept;
+
+// Queues the completion, or frees the op if nobody wants to hear.
+inline void publish(Engine& engine, Op& op) noexcept {
+  if (op.report == Report::always ||
+      (op.report == Report::failure && op.result.status != Status::ok)) {
+    op.state = State::completed;
+    engine.completions.push(op);
+  } else {
+    engine.ops.release(op);
+  }
+}
+
+// The op must be in no list of ops, and nothing may touch its buffer again.
+inline void complete(Engine& engine, Op& op, Status status) noexcept {
+  if (op.notice == Notice::none) [[likely]]
+    op.result.status = status;
+  if (status != Status::ok && status != Status::truncated) [[unlikely]]
+    op.result.bytes = 0;
+  if (op.has_extras || op.notice != Notice::none) [[unlikely]] {
+    complete_rare(engine, op);
+  } else {
+    publish(engine, op);
+  }
+}
+
+// Reports `unfenced` now. The op goes on, and its real end is reported as Operation::quiet.
+void complete_unfenced(Engine& engine, Op& op) noexcept;
+
+void taken_unfenced(Engine& engine, Op& op) noexcept;
+
+// `op` is in the completion queue.
+inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
+  leave<InOrder>(op);
+  out = op.result;
+  if (op.notice == Notice::none) [[likely]] {
+    engine.ops.release(op);
+  } else {
+    taken_unfenced(engine, op);
+  }
+}
+
+inline std::uint32_t take_completions(Engine& engine, std::span<Completion> out) noexcept {
+  std::uint32_t count = 0;
+  for (; count < out.size() && !engine.completions.empty(); ++count) {
+    take_completion(engine, *engine.completions.first(), out[count]);
+  }
+  return count;
+}
+
+inline bool has_completion(const Op& op) noexcept {
+  return op.state == State::completed || op.notice == Notice::queued;
+}
+
+// The op that a Request names, if the application may still hear of it.
+inline Op* find_request(const Engine& engine, std::uint64_t id) noexcept {
+  Op* const op = engine.ops.find(id);
+  const bool message =
+      op != nullptr && (op->state == State::unmatched || op->state == State::claimed);
+  return message ? nullptr : op;
+}
+
+}  // namespace polyrail::engine

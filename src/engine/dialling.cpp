@@ -1,0 +1,190 @@
+#include "engine/dialling.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "engine/ending.h"
+#include "engine/guard.h"
+#include "engine/strangers.h"
+
+namespace polyrail::engine {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Duration opening_deadline = std::chrono::seconds(3);
+constexpr Duration longest_back_off = milliseconds(500);
+// A quicker lane gets this many tries before a slower one is dialled.
+constexpr unsigned tries_per_tier = 3;
+
+void find_lanes(const Engine& engine, Channel& channel) {
+  for (rail::Rail* const rail : engine.options.rails) {
+    for (const rail::Lane lane : rail->lanes(channel.card)) {
+      LaneState& state = lane_state(channel, lane.id);
+      state.lane = lane;
+      state.rail = rail;
+    }
+  }
+}
+
+bool any_proven(const Channel& channel) {
+  return std::ranges::any_of(channel.lanes, &LaneState::proven);
+}
+
+// A channel stays in the tier that it has links in, or had; otherwise it works its way up.
+bool may_dial(const Channel& channel, const LaneState& state) {
+  if (state.rail == nullptr || has_port(channel, state.lane.id)) return false;
+  const std::uint8_t tier = state.lane.tier;
+  const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.lanes, test); };
+  if (!channel.ports.empty()) {
+    return any_lane([&](const LaneState& other) {
+      return other.lane.tier == tier && has_port(channel, other.lane.id);
+    });
+  }
+  if (any_proven(channel)) {
+    return any_lane(
+        [&](const LaneState& other) { return other.lane.tier == tier && other.proven; });
+  }
+  return !any_lane([&](const LaneState& other) {
+    return other.rail != nullptr && other.lane.tier < tier && !other.absent &&
+           other.failures < tries_per_tier;
+  });
+}
+
+// The low bit tells the two sides apart, so that they never pick the same one.
+std::uint64_t next_epoch(const Engine& engine, Channel& channel) {
+  const bool greater = engine.options.card.identity > channel.card.identity;
+  return channel.epoch = (channel.epoch | 1U) + 1 + (greater ? 1 : 0);
+}
+
+void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
+  const std::uint64_t epoch = next_epoch(engine, channel);
+  state.only_absent = true;
+  const std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
+  try {
+    for (rail::Link* const link : links) {
+      Port& port = attach_port(*link);
+      port.channel = &channel;
+      port.stage = Port::Stage::opening;
+      port.lane = state.lane.id;
+      port.epoch = epoch;
+      port.deadline = engine.now + opening_deadline;
+      channel.ports.push(port);
+    }
+  } catch (const std::bad_alloc&) {
+    for (rail::Link* const link : links) link->close();
+    throw;
+  }
+}
+
+}  // namespace
+
+Peer add_peer(Engine& engine, ConstBytes address) {
+  const wire::Card card = wire::decode(address);
+  PeerRecord* record = engine.peers.find_identity(card.identity);
+  if (record == nullptr) {
+    record = engine.peers.admit(card.identity, address);
+    if (record == nullptr) {
+      throw Error(Status::out_of_resources,
+                  fmt::format("an endpoint takes {} peers; remove some first", max_peers));
+    }
+  } else if (!wire::same_secret(card.secret, wire::decode(record->address).secret)) {
+    // Only an address that has never worked can be the wrong one.
+    if (record->channel && record->channel->peer_incarnation != 0) {
+      throw Error(Status::invalid_argument,
+                  "the address names a connected peer, but holds another secret; get it afresh");
+    }
+    record->address.assign(address.begin(), address.end());
+    if (record->channel) record->channel->card = card;
+  }
+  record->standing = Standing::added;
+  record->status = Status::ok;
+  record->detail.reset();
+  if (Channel* const channel = record->channel.get()) {
+    channel->leaving = Leaving::no;
+    channel->peer = record->handle;
+  }
+  return record->handle;
+}
+
+Channel& need_channel(Engine& engine, PeerRecord& record) {
+  if (record.channel) return *record.channel;
+  auto channel = std::make_unique<Channel>();
+  channel->peer = record.handle;
+  channel->record = &record;
+  channel->card = wire::decode(record.address);
+  channel->incarnation = ++engine.incarnations;
+  channel->tended_at = engine.now;
+  channel->receive_credit.open(engine.granted_credit());
+  find_lanes(engine, *channel);
+  record.channel = std::move(channel);
+  ++engine.channels;
+  engine.stir(*record.channel);
+  return *record.channel;
+}
+
+void update_address(Engine& engine, Channel& channel, ConstBytes address, wire::Card card) {
+  channel.record->address.assign(address.begin(), address.end());
+  channel.card = std::move(card);
+  find_lanes(engine, channel);
+}
+
+LaneState& lane_state(Channel& channel, std::uint32_t id) {
+  const auto found = std::ranges::find(channel.lanes, id, [](const auto& s) { return s.lane.id; });
+  if (found != channel.lanes.end()) return *found;
+  require(channel.lanes.size() < wire::max_lanes, "it opened more lanes than the limit");
+  return channel.lanes.emplace_back(
+      LaneState{.lane = {.id = id, .tier = rail::lanes::network.tier}});
+}
+
+bool has_port(const Channel& channel, std::uint32_t lane) noexcept {
+  for (const Port* port = channel.ports.first(); port != nullptr;
+       port = channel.ports.next(*port)) {
+    if (port->lane == lane) return true;
+  }
+  return false;
+}
+
+Time dial(Engine& engine, Channel& channel) {
+  Time next = never;
+  // Slowest first: of two that are due, the quicker has had its tries.
+  for (auto state = channel.lanes.rbegin(); state != channel.lanes.rend(); ++state) {
+    if (!may_dial(channel, *state)) continue;
+    if (state->retry_at <= engine.now) {
+      dial_lane(engine, channel, *state);
+    } else {
+      next = std::min(next, state->retry_at);
+    }
+  }
+  return next;
+}
+
+void note_failed_dial(Engine& engine, Channel& channel, const Port& port, bool absent) {
+  LaneState& state = lane_state(channel, port.lane);
+  // The address that worked before speaks for its rivals, which may never answer.
+  const bool conclusive = absent && state.proven && state.route == port.link->route;
+  if (conclusive) {
+    channel.ports.for_each([&](Port& rival) {
+      if (rival.epoch == port.epoch && rival.stage == Port::Stage::opening) close_port(rival);
+    });
+  }
+  state.only_absent = conclusive || (state.only_absent && absent);
+  if (has_port(channel, port.lane)) return;
+  state.absent = state.only_absent;
+  const Duration back_off = milliseconds(1U << std::min(state.failures++, 10U));
+  state.retry_at = engine.now + std::min(back_off, longest_back_off);
+}
+
+bool is_absent(const Channel& channel) noexcept {
+  const bool proven = any_proven(channel);
+  bool asked = false;
+  for (const LaneState& state : channel.lanes) {
+    if (state.rail == nullptr || (proven && !state.proven)) continue;
+    if (!state.absent) return false;
+    asked = true;
+  }
+  return asked;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,27 @@
+// Making peers and channels, and choosing which lanes to dial and when.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Throws Error.
+Peer add_peer(Engine& engine, ConstBytes address);
+
+// The peer's channel. A new one dials when it is first pumped.
+Channel& need_channel(Engine& engine, PeerRecord& record);
+// Takes a fuller address from a handshake.
+void update_address(Engine& engine, Channel& channel, ConstBytes address, wire::Card card);
+
+// Adds the lane if we did not know it.
+LaneState& lane_state(Channel& channel, std::uint32_t id);
+[[nodiscard]] bool has_port(const Channel& channel, std::uint32_t lane) noexcept;
+
+// Dials the lanes that are due. Returns when the next one will be.
+Time dial(Engine& engine, Channel& channel);
+// Notes the fate of a dialled link that never came up, and has been closed.
+void note_failed_dial(Engine& engine, Channel& channel, const Port& port, bool absent);
+// Whether every way that could tell has said that nobody listens.
+[[nodiscard]] bool is_absent(const Channel& channel) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,196 @@
+// Takes what the rails deliver: puts numbered frames in order, once each, and hands every frame
+// to the file whose job it is.
+#include "engine/bulk.h"
+#include "engine/direct.h"
+#include "engine/ending.h"
+#include "engine/engine.h"
+#include "engine/guard.h"
+#include "engine/handshake.h"
+#include "engine/receiving.h"
+#include "engine/recovery.h"
+#include "engine/rendezvous.h"
+#include "engine/sending.h"
+#include "engine/strangers.h"
+#include "wire/reader.h"
+
+namespace polyrail::engine {
+namespace {
+
+using wire::Type;
+
+// An acknowledgement waits this long for another frame to ride on, unless much is owed.
+constexpr Duration ack_delay = std::chrono::milliseconds(10);
+constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
+
+template <typename Body>
+Body read_body(ConstBytes body) {
+  require(body.size() >= sizeof(Body), "it sent a frame that is too short for its type");
+  return load<Body>(body.data());
+}
+
+[[gnu::noinline]] void take_other(Engine& engine, Channel& channel, const wire::Header& header,
+                                  ConstBytes body) {
+  switch (header.type) {
+    case Type::envelope:
+      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body));
+    case Type::pull:
+      return on_pull(engine, channel, read_body<wire::Pull>(body));
+    case Type::share:
+      return on_share(engine, channel, read_body<wire::Share>(body));
+    case Type::done:
+      return on_done(engine, channel, read_body<wire::Done>(body));
+    case Type::withdraw:
+      return on_withdraw(engine, channel, read_body<wire::Withdraw>(body));
+    case Type::fence:
+      return on_fence(engine, channel, read_body<wire::Fence>(body));
+    default:
+      require(false, "it sent a frame of an unknown type");
+  }
+}
+
+void take(Engine& engine, Channel& channel, const wire::Header& header, ConstBytes frame,
+          rail::Traffic& traffic) {
+  ++channel.next_in;
+  const ConstBytes body = frame.subspan(sizeof header);
+  if (header.type == Type::eager) {
+    traffic.received += on_eager(engine, channel, header.flags, body);
+  } else {
+    take_other(engine, channel, header, body);
+  }
+}
+
+[[gnu::noinline]] void take_early_frames(Engine& engine, Channel& channel) {
+  while (!channel.ended) {
+    const auto node = channel.early.extract(channel.next_in);
+    if (node.empty()) return;
+    const EarlyFrame& early = node.mapped();
+    channel.early_bytes -= early.bytes.size();
+    take(engine, channel, load<wire::Header>(early.bytes.data()), early.bytes, *early.traffic);
+  }
+}
+
+// A frame that is behind, or held already, is a repeat.
+[[gnu::noinline]] void hold(Channel& channel, std::uint32_t sequence, ConstBytes frame,
+                            rail::Traffic& traffic) {
+  const auto ahead = static_cast<std::int32_t>(sequence - channel.next_in);
+  if (ahead < 0 || channel.early.contains(sequence)) return;
+  channel.early_bytes += frame.size();
+  require(ahead < std::int64_t{wire::window_frames} && channel.early_bytes <= wire::window_bytes,
+          "it sent beyond the window");
+  channel.early.emplace(sequence, EarlyFrame{{frame.begin(), frame.end()}, &traffic});
+}
+
+void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
+  channel.unacked_bytes += bytes;
+  if (channel.unacked_bytes >= ack_after_bytes) {
+    channel.ack_due = true;
+    engine.stir(channel);
+  } else if (channel.ack_at == never) {
+    channel.ack_at = engine.now + ack_delay;
+    engine.wake(channel, channel.ack_at);
+  }
+}
+
+[[gnu::noinline]] void take_unnumbered(Engine& engine, Channel& channel,
+                                       const wire::Header& header) {
+  if (header.type == Type::goodbye) {
+    end_channel(engine, channel, Status::peer_closed, "it closed its endpoint, or removed ours");
+    return;
+  }
+  require(header.type == Type::ack, "it sent a frame of an unexpected type");
+  if ((header.flags & wire::flag::ack_now) != 0) {
+    channel.ack_due = true;
+    engine.stir(channel);
+  }
+}
+
+void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
+  require(frame.size() >= sizeof(wire::Header), "it sent a frame that is shorter than a header");
+  const auto header = load<wire::Header>(frame.data());
+  Port& port = port_of(link);
+  if (port.stage != Port::Stage::up) [[unlikely]] {
+    if (port.stage != Port::Stage::welcomed) {
+      on_greeting(engine, port, header.type, frame.subspan(sizeof header));
+      return;
+    }
+    bring_up(engine, port);
+  }
+  Channel& channel = *port.channel;
+  channel.send_credit.restore(header.credit);
+  if (!channel.retention.empty()) channel.retention.acknowledge(header.ack);
+  if (header.type < Type::eager) [[unlikely]] {
+    take_unnumbered(engine, channel, header);
+    return;
+  }
+  if ((header.flags & wire::flag::retained) != 0) owe_ack(engine, channel, frame.size());
+  if (header.sequence != channel.next_in) [[unlikely]] {
+    hold(channel, header.sequence, frame, *link.traffic);
+    return;
+  }
+  take(engine, channel, header, frame, *link.traffic);
+  if (!channel.early.empty()) [[unlikely]]
+    take_early_frames(engine, channel);
+}
+
+// Only a link that has proved itself may take its peer down with it.
+[[gnu::noinline]] void fail_link(Engine& engine, rail::Link& link, Status status,
+                                 std::string_view why) noexcept {
+  if (!link.attachment) {
+    link.close();
+    return;
+  }
+  Port& port = port_of(link);
+  if (port.channel == nullptr) {
+    drop_stranger(engine, port, why);
+  } else if (port.stage == Port::Stage::opening || port.stage == Port::Stage::greeting) {
+    guarded(engine, *port.channel, [&] { lose_link(engine, port, rail::Loss::broken, why); });
+  } else {
+    end_channel(engine, *port.channel, status, why);
+  }
+}
+
+template <typename Work>
+void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
+  attempt(work, [&](Status status, const char* why) { fail_link(engine, link, status, why); });
+}
+
+}  // namespace
+
+void Engine::on_accepted(rail::Link& link) {
+  guarded(*this, link, [&] { admit_stranger(*this, link); });
+}
+
+void Engine::on_connected(rail::Link& link) {
+  guarded(*this, link, [&] { greet(*this, port_of(link)); });
+}
+
+bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
+  guarded(*this, link, [&] { take_frame(*this, link, frame); });
+  return matched < wanted;
+}
+
+void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                      rail::Landing& landing) {
+  guarded(*this, link, [&] {
+    Port& port = port_of(link);
+    if (port.stage == Port::Stage::welcomed) bring_up(*this, port);
+    require(port.stage == Port::Stage::up, "it sent payload before the handshake");
+    place_chunk(*this, *port.channel, chunk, length, landing);
+  });
+}
+
+void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
+  link.traffic->received += length;
+  guarded(*this, link, [&] { count_chunk(*this, *port_of(link).channel, chunk, length); });
+}
+
+void Engine::on_lost(rail::Link& link, rail::Loss loss, std::string_view why) {
+  Port& port = port_of(link);
+  if (loss == rail::Loss::malformed || port.channel == nullptr) {
+    fail_link(*this, link, Status::protocol_error, why);
+  } else {
+    engine::guarded(*this, *port.channel, [&] { lose_link(*this, port, loss, why); });
+  }
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,88 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+
+#include "engine/direct.h"
+#include "engine/guard.h"
+#include "engine/handshake.h"
+#include "engine/pump.h"
+#include "engine/rendezvous.h"
+#include "engine/strangers.h"
+
+namespace polyrail::engine {
+
+Engine::Engine(Options given, const Log& given_log) : options(std::move(given)), log(given_log) {}
+
+bool Engine::progress(std::size_t appetite) noexcept {
+  in_pass = true;
+  wanted = appetite;
+  matched = 0;
+  bool worked = false;
+  for (rail::Rail* const rail : options.rails) {
+    try {
+      worked |= rail->poll(*this);
+    } catch (const std::bad_alloc&) {
+      worked = true;  // the rail is as it was, and tries again in the next pass
+    }
+  }
+  if (!restless.empty()) worked |= pump_all();
+  // After the pump, so that the peer learns where to help before we start to copy.
+  if (!copying.empty()) {
+    worked |= copy_a_piece(*this);
+    settle();
+  }
+  if (holding) {
+    holding = false;
+    for (rail::Rail* const rail : options.rails) rail->flush();
+  }
+  if (ended) [[unlikely]]
+    bury();
+  in_pass = false;
+  deferred = false;
+  return worked;
+}
+
+bool Engine::pump_all() noexcept {
+  List<Channel, Working> turn;
+  turn.take_all(restless);
+  bool worked = false;
+  while (Channel* const channel = turn.pop()) {
+    guarded(*this, *channel, [&] { worked |= pump(*this, *channel); });
+    worked |= channel->ended;
+  }
+  deferred = true;
+  return worked;
+}
+
+// One at a time: destroying the chain from its head would recurse.
+void Engine::bury() noexcept {
+  while (ended) ended = std::move(ended->next_ended);
+}
+
+void Engine::wake(Channel& channel, Time at) {
+  if (at >= channel.wake_at || channel.ended) return;
+  timers.emplace(at, channel.peer.index);
+  timers.erase({channel.wake_at, channel.peer.index});
+  channel.wake_at = at;
+}
+
+void Engine::run_timers() noexcept {
+  while (!timers.empty() && timers.begin()->first <= now) {
+    Channel& channel = *peers.at(timers.begin()->second).channel;
+    timers.erase(timers.begin());
+    channel.wake_at = never;
+    channel.needs_tending = true;
+    stir(channel);
+  }
+  drop_silent_strangers(*this);
+  if (fence_check_at <= now) check_fences(*this);
+}
+
+Time Engine::next_deadline() const noexcept {
+  Time next = fence_check_at;
+  if (!timers.empty()) next = std::min(next, timers.begin()->first);
+  if (const Port* const oldest = strangers.first()) next = std::min(next, oldest->deadline);
+  return next;
+}
+
+}  // namespace polyrail::engine

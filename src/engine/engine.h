@@ -1,0 +1,116 @@
+// The protocol's state for one endpoint, and the pass that drives it.
+//
+// The engine makes no system call and reads no clock: rails move its frames, and its caller tells
+// it the time. Each job is a file of functions over this state. One thread at a time may call them.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/list.h"
+#include "base/log.h"
+#include "base/time.h"
+#include "engine/channel.h"
+#include "engine/matching.h"
+#include "engine/op_pool.h"
+#include "engine/peers.h"
+#include "rail/rail.h"
+
+namespace polyrail::engine {
+
+// Posted and not yet taken from the completion queue. Past this, posting gives `busy`.
+inline constexpr std::size_t max_operations = std::size_t{1} << 22U;
+
+struct Options {
+  wire::Card card;
+  std::vector<rail::Rail*> rails;
+  Duration peer_timeout{};
+  std::uint64_t eager_credit = 0;  // bytes
+  wire::Versions versions{};
+};
+
+struct Engine final : rail::Sink, Pinned {
+  Engine(Options given, const Log& given_log);
+  ~Engine() { bury(); }
+
+  // Polls the rails and does the work that results. `appetite` is how many matched messages the
+  // caller can use: the rest stay in the rails, which is cheaper than storing them unmatched.
+  // Returns whether anything happened.
+  bool progress(std::size_t appetite) noexcept;
+  // Sends what posting has queued.
+  void settle() noexcept {
+    if (!restless.empty()) pump_all();
+  }
+  // Does what is due at `now`. Call progress() first, so that what has arrived is not taken for
+  // silence, and again afterwards.
+  void run_timers() noexcept;
+  [[nodiscard]] Time next_deadline() const noexcept;
+
+  [[nodiscard]] bool has_room() const noexcept {
+    return ops.live() - unmatched.size() < max_operations;
+  }
+  // Whether there is room, and then the next ops.acquire() does not throw.
+  [[nodiscard]] bool reserve_op() {
+    ops.reserve();
+    return has_room();
+  }
+  [[nodiscard]] std::uint32_t granted_credit() const noexcept {
+    return static_cast<std::uint32_t>(options.eager_credit / wire::credit_unit);
+  }
+  // Gets the channel a turn in the current or next pass.
+  void stir(Channel& channel) noexcept {
+    if (!channel.ended) restless.include(channel);
+  }
+  void wake(Channel& channel, Time at);
+
+  Options options;
+  const Log& log;
+  Time now{};  // set by the caller; may be a few milliseconds old
+
+  OpPool ops;
+  List<Op, InOrder> completions;
+  PostedReceives posted;
+  UnmatchedMessages unmatched;
+  List<Op, Owned> undirected;  // posted receives from any peer
+  PeerTable peers;
+
+  List<Channel, Working> restless;
+  List<Transfer, Working> copying;
+  List<Transfer, Working> fencing;
+  Time fence_check_at = never;
+  List<Port, Owned> strangers;  // oldest first
+  std::size_t stranger_count = 0;
+  std::set<std::pair<Time, std::uint32_t>> timers;  // by peer index
+  std::unique_ptr<Channel> ended;                   // a chain, kept until the pass is over
+  std::vector<Bytes> scratch;
+
+  bool in_pass = false;
+  bool holding = false;   // a rail holds frames until it is flushed
+  bool deferred = false;  // posting left work that needs a pass soon
+  std::size_t wanted = 0;
+  std::size_t matched = 0;  // in this pass
+
+  std::uint64_t incarnations = 0;
+  std::size_t channels = 0;
+  bool told_of_fallback = false;
+  bool closing = false;
+  std::uint64_t undelivered = 0;  // since closing began
+  Status undelivered_because = Status::ok;
+
+ private:
+  bool pump_all() noexcept;
+  void bury() noexcept;
+
+  void on_accepted(rail::Link& link) override;
+  void on_connected(rail::Link& link) override;
+  bool on_frame(rail::Link& link, ConstBytes frame) override;
+  void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                rail::Landing& landing) override;
+  void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
+  void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
+};
+
+}  // namespace polyrail::engine

@@ -1,0 +1,37 @@
+// Confines a peer's impossible frame, or a failed allocation, to that peer.
+#pragma once
+
+#include <new>
+
+#include "engine/ending.h"
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+struct Violation {
+  const char* what;
+};
+
+inline void require(bool holds, const char* otherwise) {
+  if (!holds) [[unlikely]]
+    throw Violation{otherwise};  // NOLINT(*-exception-baseclass): private
+}
+
+// Runs `work`; if that throws, gives `fail` a status and a reason.
+template <typename Work, typename Fail>
+void attempt(Work work, Fail fail) noexcept {
+  try {
+    work();
+  } catch (const Violation& violation) {
+    fail(Status::protocol_error, violation.what);
+  } catch (const std::bad_alloc&) {
+    fail(Status::out_of_resources, "this process ran out of memory");
+  }
+}
+
+template <typename Work>
+void guarded(Engine& engine, Channel& channel, Work work) noexcept {
+  attempt(work, [&](Status status, const char* why) { end_channel(engine, channel, status, why); });
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,57 @@
+#include "engine/op.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace polyrail::engine {
+
+Transfer& Op::need_transfer() {
+  if (!transfer) transfer = std::make_unique<Transfer>();
+  transfer->op = this;
+  has_extras = true;
+  return *transfer;
+}
+
+void Op::keep(ConstBytes payload) {
+  has_extras = true;
+  stored = std::make_unique_for_overwrite<std::byte[]>(payload.size());
+  copy_bytes(stored.get(), payload.data(), payload.size());
+  base = stored.get();
+  capacity = payload.size();
+}
+
+void Op::set_parts(std::span<const Bytes> list) {
+  has_extras = true;
+  std::ranges::copy_if(list, std::back_inserter(parts), [](Bytes part) { return !part.empty(); });
+  capacity = total_bytes(parts);
+  base = parts.empty() ? nullptr : parts.front().data();
+  if (parts.size() == 1) parts.clear();
+}
+
+void Op::slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const {
+  out.clear();
+  if (parts.empty()) {
+    out.emplace_back(base + offset, length);
+    return;
+  }
+  for (auto part = parts.begin(); length != 0; ++part) {
+    const std::size_t skipped = std::min(offset, part->size());
+    const std::size_t taken = std::min(length, part->size() - skipped);
+    if (taken != 0) out.push_back(part->subspan(skipped, taken));
+    offset -= skipped;
+    length -= taken;
+  }
+}
+
+void Op::drop_extras() noexcept {
+  parts = std::vector<Bytes>();
+  stored.reset();
+  transfer.reset();
+  parent = nullptr;
+  min_free = 0;
+  children = 0;
+  has_extras = false;
+}
+
+}  // namespace polyrail::engine

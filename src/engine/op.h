@@ -1,0 +1,113 @@
+// The record of one send, one receive, or one message that no receive has matched yet.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/list.h"
+#include "base/time.h"
+#include "engine/coverage.h"
+#include "rail/rail.h"
+
+namespace polyrail::engine {
+
+struct Channel;
+struct Op;
+
+// The lists that things can be in at the same time.
+struct Owned;    // of the channel, peer or engine that has to end it
+struct InOrder;  // of completions, of unmatched messages, or of receives with an ignore mask
+struct Working;  // of whatever needs attention in every pass
+
+struct KeyHook {
+  Op* next = nullptr;  // with the same key, in a circle
+  Op* previous = nullptr;
+  Op* chain = nullptr;  // the next key in the bucket; valid in a key's first op only
+};
+
+// What a rendezvous needs beyond its Op. Made only once it is needed.
+struct Transfer : Hook<Working> {
+  Op* op = nullptr;
+  rail::Traffic* direct_traffic = nullptr;  // set while the payload is being copied directly
+  std::uint64_t direct_bytes = 0;
+
+  // Sending.
+  std::unique_ptr<rail::DirectSend> offered;
+  std::uint64_t cursor = 0;  // [cursor, end) is yet to be handed to links
+  std::uint64_t end = 0;
+  bool all_left = false;
+
+  // Receiving.
+  wire::Offer offer;
+  rail::Acceptance accepted;
+  bool pulled = false;
+  Coverage coverage;
+  Status outcome = Status::ok;  // while fencing
+  Time patience = never;        // while fencing: when to report `unfenced`
+};
+
+enum class State : std::uint8_t {
+  free,
+  queued,     // a send in its channel's backlog
+  awaiting,   // a send that has left, and awaits its `done`
+  posted,     // an unmatched receive
+  receiving,  // a receive whose payload is on its way
+  fencing,    // a receive that has ended, while its sender may still write
+  retired,    // a receive_many() that takes no more messages, while some are unfinished
+  unmatched,  // a message
+  claimed,    // a message that peek() set aside
+  completed,
+};
+
+// How far an early `unfenced` completion has come.
+enum class Notice : std::uint8_t { none, queued, taken };
+
+enum class Report : std::uint8_t { always, failure, nothing };
+
+struct Op : Hook<Owned>, Hook<InOrder> {
+  // While the op waits to match, `peer`, `tag` and `tagged` are its key.
+  Completion result;
+
+  std::uint32_t index = 0;
+  std::uint32_t generation = 1;
+  State state = State::free;
+  Notice notice = Notice::none;
+  Report report = Report::always;
+  std::uint8_t flags = 0;  // wire::flag
+  bool envelope = false;
+  bool has_extras = false;  // some field below `channel` may be set
+
+  std::byte* base = nullptr;  // the buffer, unless there are parts
+  std::size_t capacity = 0;
+  std::uint64_t ignore = 0;
+  std::uint64_t order = 0;  // of posting
+  KeyHook by_source;
+  KeyHook by_tag;
+  std::uint64_t remote_id = 0;  // the peer's name for its half
+  Channel* channel = nullptr;   // null once the channel has ended
+
+  std::vector<Bytes> parts;
+  std::unique_ptr<std::byte[]> stored;  // the library's own copy of a payload
+  std::unique_ptr<Transfer> transfer;
+  Op* parent = nullptr;        // the receive_many() whose buffer this one lies in
+  std::size_t min_free = 0;    // not 0 in a receive_many()
+  std::uint32_t children = 0;  // its unfinished messages
+
+  // Never 0, and never the same for two ops that could be confused.
+  [[nodiscard]] std::uint64_t id() const noexcept {
+    return (std::uint64_t{generation} << 32U) | index;
+  }
+
+  Transfer& need_transfer();
+  // Makes the buffer a copy of `payload` that the op owns.
+  void keep(ConstBytes payload);
+  void set_parts(std::span<const Bytes> list);
+  // Replaces `out` with the stretch of the buffer from `offset` on.
+  void slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const;
+  void drop_extras() noexcept;
+};
+
+}  // namespace polyrail::engine

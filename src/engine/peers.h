@@ -1,0 +1,70 @@
+// The endpoint's peers, by handle and by identity. An unused peer is only its record and address.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "base/list.h"
+#include "engine/channel.h"
+
+namespace polyrail::engine {
+
+inline constexpr std::size_t max_peers = std::size_t{1} << 24U;
+// How many departed guests keep their handles, so that a late peer_info() still knows them.
+inline constexpr std::size_t max_departed_guests = 1024;
+
+enum class Standing : std::uint8_t {
+  vacant,
+  guest,    // it contacted us, and the application has not added it
+  added,    // by the application
+  removed,  // its channel is still delivering
+};
+
+struct PeerRecord {
+  Peer handle;
+  Status status = Status::ok;
+  Standing standing = Standing::vacant;
+  bool departed = false;  // it is in the queue of departed guests
+  std::unique_ptr<Channel> channel;
+  List<Op, Owned> messages;  // unmatched or claimed, in order; they outlive the channel
+  std::uint64_t identity = 0;
+  std::vector<std::byte> address;
+  std::unique_ptr<std::string> detail;  // why it failed
+};
+
+class PeerTable {
+ public:
+  [[nodiscard]] PeerRecord* find(Peer handle) const noexcept {
+    if (handle.index >= records_.size()) return nullptr;
+    PeerRecord* const record = records_[handle.index].get();
+    return record->handle.generation == handle.generation ? record : nullptr;
+  }
+  [[nodiscard]] PeerRecord* find_identity(std::uint64_t identity) const noexcept;
+  [[nodiscard]] PeerRecord& at(std::uint32_t index) const noexcept { return *records_[index]; }
+  [[nodiscard]] std::uint32_t slots() const noexcept {
+    return static_cast<std::uint32_t>(records_.size());
+  }
+
+  // A new guest, or null if there are max_peers.
+  PeerRecord* admit(std::uint64_t identity, ConstBytes address);
+  // Makes the handles given out so far invalid.
+  static void revoke_handles(PeerRecord& record) noexcept { ++record.handle.generation; }
+  // Frees the index of a peer that has no channel and no messages.
+  void vacate(PeerRecord& record) noexcept;
+  // Notes that a guest's channel has ended, and forgets the guests that left longest ago.
+  void note_departure(PeerRecord& record);
+
+ private:
+  std::vector<std::unique_ptr<PeerRecord>> records_;
+  std::unordered_map<std::uint64_t, std::uint32_t> by_identity_;
+  std::uint32_t first_vacant_ = UINT32_MAX;  // a vacant record's `identity` is the next one
+  std::deque<Peer> departed_;
+};
+
+}  // namespace polyrail::engine

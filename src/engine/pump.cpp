@@ -1,0 +1,77 @@
+#include "engine/pump.h"
+
+#include "engine/bulk.h"
+#include "engine/closing.h"
+#include "engine/recovery.h"
+#include "engine/sending.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+// So that one channel cannot keep a pass from the others, or from the application.
+constexpr int frames_per_turn = 1024;
+
+bool resend_one(Engine& engine, Channel& channel) {
+  if (!channel.retention.resending()) return false;
+  const ConstBytes frame = channel.retention.next_to_resend();
+  std::byte* const room = channel.primary->reserve(frame.size());
+  if (room == nullptr) return false;
+  copy_bytes(room, frame.data(), frame.size());
+  commit(engine, *channel.primary, frame.size(), false);
+  channel.retention.resent();
+  return true;
+}
+
+bool send_control(Engine& engine, Channel& channel) {
+  if (channel.control.empty()) return false;
+  const Control& control = channel.control.front();
+  const std::size_t length = sizeof(wire::Header) + control.length;
+  std::byte* const frame = begin_frame(channel, length);
+  if (frame == nullptr) return false;
+  copy_bytes(frame + sizeof(wire::Header), control.body.data(), control.length);
+  end_frame(engine, channel, {frame, length}, control.type, 0, false);
+  channel.control.pop();
+  return true;
+}
+
+bool send_ack(Engine& engine, Channel& channel) {
+  if (!channel.ack_due) return false;
+  const bool waiting = channel.leaving != Leaving::no && !channel.retention.empty();
+  channel.ack_due = !send_unnumbered(engine, channel, *channel.primary, wire::Type::ack,
+                                     waiting ? wire::flag::ack_now : 0);
+  return !channel.ack_due;
+}
+
+bool has_more(const Channel& channel) {
+  return channel.ack_due || channel.retention.resending() || !channel.control.empty() ||
+         !channel.backlog.empty() || !channel.pulled.empty() || channel.leaving != Leaving::no;
+}
+
+bool send_what_waits(Engine& engine, Channel& channel) {
+  int frames = 0;
+  while (frames < frames_per_turn &&
+         (resend_one(engine, channel) || send_control(engine, channel))) {
+    ++frames;
+  }
+  // Chunks go first and take only one round, so that neither kind of traffic starves the other.
+  const bool chunked = send_chunks(engine, channel);
+  while (frames < frames_per_turn && send_from_backlog(engine, channel)) ++frames;
+  // A channel that is leaving asks at once for the acknowledgement of what it has just sent.
+  if (frames != 0 && channel.leaving != Leaving::no && must_retain(channel)) channel.ack_due = true;
+  return send_ack(engine, channel) || chunked || frames != 0;
+}
+
+}  // namespace
+
+bool pump(Engine& engine, Channel& channel) {
+  if (channel.leaving != Leaving::no && try_to_leave(engine, channel)) return true;
+  bool worked = channel.needs_tending;
+  if (channel.needs_tending) tend(engine, channel);
+  if (channel.primary == nullptr) return worked;
+  worked |= send_what_waits(engine, channel);
+  if (has_more(channel)) engine.stir(channel);
+  return worked;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,11 @@
+// A channel's turn: sends what waits, most urgent first, until its links are busy.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Returns whether anything left. A channel with more to send stays restless.
+bool pump(Engine& engine, Channel& channel);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,50 @@
+// A buffer that takes one message after another. Each gets a receive of its own, carved from the
+// buffer's free end, and the buffer is released after the last of them.
+#pragma once
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "engine/completions.h"
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Its `result.bytes` is how much of the buffer is used.
+inline void make_many(Op& receive, std::size_t min_free) noexcept {
+  receive.min_free = min_free;
+  receive.has_extras = true;
+  receive.result.operation = Operation::release;
+}
+
+inline bool is_used_up(const Op& many) noexcept {
+  return many.capacity - many.result.bytes < many.min_free;
+}
+
+// Null if the message is better off in a fresh buffer. It is truncated only in an unused one.
+inline Op* carve(Engine& engine, Op& many, std::size_t length) {
+  const std::size_t used = many.result.bytes;
+  if (used != 0 && length > many.capacity - used) return nullptr;
+  Op& part = engine.ops.acquire();
+  part.base = many.base + used;
+  part.capacity = std::min(length, many.capacity - used);
+  part.result = {
+      .operation = Operation::receive, .context = many.result.context, .buffer = part.base};
+  part.report = many.report;
+  part.state = State::receiving;
+  part.parent = &many;
+  part.has_extras = true;
+  ++many.children;
+  many.result.bytes = std::min(round_up(used + part.capacity, 8), many.capacity);
+  return &part;
+}
+
+// `many` is in no list.
+inline void retire(Engine& engine, Op& many, Status status) noexcept {
+  many.result.status = status;
+  many.report = Report::always;
+  many.state = State::retired;
+  if (many.children == 0) publish(engine, many);
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,33 @@
+// Where messages and receives meet, whichever comes first.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Where a receive puts its message: `buffer`, unless there are `parts`.
+struct Target {
+  Bytes buffer;
+  std::span<const Bytes> parts{};
+  std::size_t min_free = 0;  // not 0: many messages
+};
+
+// The application's calls. Each may leave work for Engine::settle().
+Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
+                     const ReceiveOptions& options);
+Request receive_claimed(Engine& engine, Claim claim, const Target& target,
+                        const ReceiveOptions& options);
+Message peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options);
+Status discard(Engine& engine, Claim claim) noexcept;
+
+// Returns the payload's length.
+std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body);
+void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
+                 const wire::Envelope& envelope);
+
+// Ends a receive that is still posted.
+void end_posted(Engine& engine, Op& receive, Status status) noexcept;
+// Forgets an unmatched or claimed message, and tells its sender if that waits to hear.
+void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,111 @@
+#include "engine/rendezvous.h"
+
+#include <algorithm>
+
+#include "engine/bulk.h"
+#include "engine/completions.h"
+#include "engine/direct.h"
+#include "engine/guard.h"
+#include "engine/receiving.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+constexpr Duration quick_check = std::chrono::milliseconds(1);
+constexpr Duration slow_check = std::chrono::milliseconds(50);
+
+bool is_whole(Status status) { return status == Status::ok || status == Status::truncated; }
+
+void conclude(Engine& engine, Op& receive, Status status) noexcept {
+  leave<Owned>(receive);
+  Channel* const channel = receive.channel;
+  const std::uint64_t send = receive.remote_id;
+  complete(engine, receive, status);
+  if (channel == nullptr) return;
+  const wire::Outcome failure =
+      channel->leaving == Leaving::no ? wire::Outcome::cancelled : wire::Outcome::closing;
+  answer_envelope(engine, *channel, send, is_whole(status) ? wire::Outcome::received : failure);
+}
+
+}  // namespace
+
+void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer) {
+  // First, so that the channel's end finds the receive if what follows throws.
+  receive.state = State::receiving;
+  receive.channel = &channel;
+  channel.receiving.push(receive);
+  if (receive.result.bytes == 0) {
+    conclude(engine, receive, status_when_whole(receive));
+    return;
+  }
+  channel.envelopes.insert_or_assign(receive.remote_id, &receive);
+  receive.need_transfer();
+  if (!accept_direct(engine, channel, receive, offer)) pull(engine, channel, receive);
+}
+
+void end_receive(Engine& engine, Op& receive, Status status) noexcept {
+  Transfer* const transfer = receive.transfer.get();
+  if (transfer == nullptr) {
+    conclude(engine, receive, status);
+    return;
+  }
+  leave<Working>(*transfer);
+  if (receive.channel != nullptr && transfer->pulled)
+    withdraw_from_links(*receive.channel, receive);
+  rail::DirectReceive* const copy = transfer->accepted.copy.get();
+  if (copy != nullptr) copy->stop();
+  if (copy == nullptr || copy->quiet()) {
+    conclude(engine, receive, status);
+    return;
+  }
+  receive.state = State::fencing;
+  transfer->outcome = status;
+  // A whole payload is worth waiting for; only a failure is reported early.
+  transfer->patience =
+      std::min(transfer->patience, is_whole(status) ? never : engine.now + fence_patience);
+  engine.fencing.push(*transfer);
+  engine.fence_check_at = std::min(engine.fence_check_at, engine.now + quick_check);
+  engine.deferred = true;
+}
+
+void check_fences(Engine& engine) noexcept {
+  engine.fence_check_at = never;
+  List<Transfer, Working> turn;
+  turn.take_all(engine.fencing);
+  while (Transfer* const transfer = turn.pop()) {
+    Op& receive = *transfer->op;
+    if (transfer->accepted.copy->quiet()) {
+      conclude(engine, receive, transfer->outcome);
+      continue;
+    }
+    if (transfer->patience <= engine.now) complete_unfenced(engine, receive);
+    engine.fencing.push(*transfer);
+    const Duration wait = receive.notice == Notice::none ? quick_check : slow_check;
+    engine.fence_check_at = std::min(engine.fence_check_at, engine.now + wait);
+  }
+}
+
+void answer_envelope(Engine& engine, Channel& channel, std::uint64_t send,
+                     wire::Outcome outcome) noexcept {
+  channel.envelopes.erase(send);
+  guarded(engine, channel,
+          [&] { notify(engine, channel, wire::Done{.send = send, .outcome = outcome}); });
+}
+
+void on_withdraw(Engine& engine, Channel& channel, const wire::Withdraw& withdraw) {
+  const auto found = channel.envelopes.find(withdraw.send);
+  if (found == channel.envelopes.end()) return;  // our answer crossed it
+  Op& op = *found->second;
+  if (op.state == State::unmatched) {
+    drop_message(engine, op, wire::Outcome::cancelled);
+  } else if (op.state == State::claimed) {
+    op.result.status = Status::withdrawn;
+    op.channel = nullptr;
+    answer_envelope(engine, channel, withdraw.send, wire::Outcome::cancelled);
+  } else if (op.state == State::receiving) {
+    end_receive(engine, op, Status::withdrawn);
+  }
+}
+
+}  // namespace polyrail::engine

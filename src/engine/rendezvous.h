@@ -1,0 +1,27 @@
+// A receive that has matched an envelope, from then until its buffer is quiet.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// How long a failed receive waits for its sender to finish a claimed piece, before it is reported
+// as `unfenced`. A running sender needs well under a millisecond.
+inline constexpr Duration fence_patience = std::chrono::milliseconds(100);
+
+inline Status status_when_whole(const Op& receive) noexcept {
+  return receive.result.bytes < receive.result.message_bytes ? Status::truncated : Status::ok;
+}
+
+// `receive` describes the message, and is in no list.
+void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer);
+// Stops every path into the buffer, and completes the receive once none can write.
+void end_receive(Engine& engine, Op& receive, Status status) noexcept;
+void check_fences(Engine& engine) noexcept;
+
+// Every envelope gets exactly one answer.
+void answer_envelope(Engine& engine, Channel& channel, std::uint64_t send,
+                     wire::Outcome outcome) noexcept;
+void on_withdraw(Engine& engine, Channel& channel, const wire::Withdraw& withdraw);
+
+}  // namespace polyrail::engine

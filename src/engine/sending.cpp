@@ -1,0 +1,155 @@
+#include "engine/sending.h"
+
+#include "engine/bulk.h"
+#include "engine/dialling.h"
+#include "engine/direct.h"
+
+namespace polyrail::engine {
+namespace {
+
+// Injects that wait for a link to open. Past this, inject() gives `busy`.
+constexpr std::size_t max_backlog_for_inject = 1024;
+
+std::uint8_t confirmation_for(Level level) {
+  if (level == Level::delivered) return wire::flag::confirm_delivery;
+  return level == Level::matched ? wire::flag::confirm_match : 0;
+}
+
+// `prepare` gives the op its buffer.
+template <typename Prepare>
+Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, std::size_t limit,
+                Prepare prepare) {
+  PeerRecord* const record = engine.peers.find(to);
+  if (record == nullptr) return {.status = Status::unknown_peer};
+  if (record->status != Status::ok) return {.status = record->status};
+  Channel& channel = need_channel(engine, *record);
+  if (channel.backlog_size >= limit || !engine.has_room()) return {.status = Status::busy};
+  Op& op = engine.ops.acquire();
+  try {
+    prepare(op, channel);
+  } catch (const std::bad_alloc&) {
+    engine.ops.release(op);
+    throw;
+  }
+  op.flags = label_of(tag, options).flags | confirmation_for(options.level);
+  op.envelope = false;
+  op.state = State::queued;
+  op.channel = &channel;
+  channel.backlog.push(op);
+  ++channel.backlog_size;
+  engine.stir(channel);
+  return {.id = op.id(), .status = Status::ok};
+}
+
+Obstacle send_whole(Engine& engine, Channel& channel, const Op& op) {
+  const Label label{.tag = op.result.tag, .data = op.result.data, .flags = op.flags};
+  const bool more = channel.backlog_size > 1;
+  return send_eager(engine, channel, label, op.id(), op.capacity, more, [&](std::byte* at) {
+    if (op.parts.empty()) {
+      copy_bytes(at, op.base, op.capacity);
+    } else {
+      gather(at, op.parts);
+    }
+  });
+}
+
+bool send_envelope(Engine& engine, Channel& channel, Op& op) {
+  constexpr std::size_t length = sizeof(wire::Header) + sizeof(wire::Envelope);
+  std::byte* const frame = begin_frame(channel, length);
+  if (frame == nullptr) return false;
+  store(frame + sizeof(wire::Header), wire::Envelope{.tag = op.result.tag,
+                                                     .data = op.result.data,
+                                                     .send = op.id(),
+                                                     .length = op.capacity,
+                                                     .offer = offer_direct(channel, op)});
+  end_frame(engine, channel, {frame, length}, wire::Type::envelope, op.flags, false);
+  op.envelope = true;
+  return true;
+}
+
+void await_done(Channel& channel, Op& op) noexcept {
+  leave<Owned>(op);
+  --channel.backlog_size;
+  op.state = State::awaiting;
+  channel.awaiting.push(op);
+  ++channel.unanswered;
+}
+
+Status status_of(wire::Outcome outcome) {
+  if (outcome == wire::Outcome::received) return Status::ok;
+  return outcome == wire::Outcome::closing ? Status::peer_closed : Status::withdrawn;
+}
+
+}  // namespace
+
+Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> parts,
+                   const SendOptions& options) {
+  return enqueue(engine, to, tag, options, max_backlog, [&](Op& op, Channel&) {
+    if (parts.size() == 1) {
+      op.base = parts[0].data();
+      op.capacity = parts[0].size();
+    } else {
+      op.set_parts(parts);
+    }
+    describe_send(op, to, tag, op.capacity, options);
+  });
+}
+
+Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
+                    const SendOptions& options) {
+  const auto prepare = [&](Op& op, Channel& channel) {
+    op.keep(payload);
+    describe_send(op, to, tag, payload.size(), options);
+    op.report = Report::nothing;
+    ++channel.injects;
+  };
+  return enqueue(engine, to, tag, options, max_backlog_for_inject, prepare).status;
+}
+
+bool send_from_backlog(Engine& engine, Channel& channel) {
+  Op* const op = channel.backlog.first();
+  if (op == nullptr) return false;
+  const bool may_await = channel.unanswered < wire::max_unanswered;
+  const bool confirm = (op->flags & wire::flag::confirm) != 0;
+  if (confirm && !may_await) return false;
+  const Obstacle obstacle = send_whole(engine, channel, *op);
+  if (obstacle == Obstacle::no_room) return false;
+  if (obstacle != Obstacle::none && !(may_await && send_envelope(engine, channel, *op))) {
+    return false;
+  }
+  if (op->envelope || confirm) {
+    await_done(channel, *op);
+  } else {
+    end_send(engine, *op, Status::ok);
+  }
+  return true;
+}
+
+void end_send(Engine& engine, Op& op, Status status) noexcept {
+  Channel& channel = *op.channel;
+  leave<Owned>(op);
+  if (op.state == State::queued) --channel.backlog_size;
+  if (op.report == Report::nothing) --channel.injects;
+  if (op.transfer) {
+    if (op.transfer->offered && status != Status::ok) op.transfer->offered->stop();
+    withdraw_from_links(channel, op);
+  }
+  complete(engine, op, status);
+}
+
+void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
+  Op* const op = find_transfer(engine, channel, done.send, State::awaiting);
+  require(op != nullptr || channel.withdrawn.erase(done.send) == 1,
+          "it answered a message that was not sent");
+  --channel.unanswered;
+  if (op == nullptr) return;
+  const Status status = status_of(done.outcome);
+  if (status != Status::ok) {
+    note_undelivered(engine, 1, status);
+  } else if (op->transfer) {
+    count_direct(*op->transfer, &rail::Traffic::sent);
+  }
+  end_send(engine, *op, status);
+}
+
+}  // namespace polyrail::engine

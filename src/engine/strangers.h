@@ -1,0 +1,23 @@
+// Links that were accepted, and have not yet shown the secret. They get little time and room.
+#pragma once
+
+#include <string_view>
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+inline constexpr Duration stranger_deadline = std::chrono::seconds(5);
+// Past this the oldest is dropped. A real peer among them dials again.
+inline constexpr std::size_t max_strangers = 1024;
+
+void admit_stranger(Engine& engine, rail::Link& link);
+void drop_stranger(Engine& engine, Port& port, std::string_view why) noexcept;
+void drop_silent_strangers(Engine& engine) noexcept;
+// Moves the port to the channel that its hello named.
+void adopt_stranger(Engine& engine, Port& port, Channel& channel) noexcept;
+
+// Makes the engine's side of a link, in no list yet.
+Port& attach_port(rail::Link& link);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,75 @@
+// Puts frames on links: numbers them, retains them, and lets acknowledgements and credit ride.
+#pragma once
+
+#include "base/bytes.h"
+#include "engine/engine.h"
+#include "engine/guard.h"
+
+namespace polyrail::engine {
+
+// More than a peer within its limits can make us owe.
+inline constexpr std::size_t max_control = std::size_t{4} * wire::max_unanswered;
+
+// Frames after a retained one are retained too, so that what is kept has no gaps.
+inline bool must_retain(const Channel& channel) noexcept {
+  return !channel.lossless || !channel.retention.empty();
+}
+
+// Room for a numbered frame, or null if it has to wait. The channel has a primary link.
+inline std::byte* begin_frame(Channel& channel, std::size_t length) {
+  if (must_retain(channel) &&
+      (channel.retention.resending() || !channel.retention.has_room(length))) {
+    return nullptr;
+  }
+  return channel.primary->reserve(length);
+}
+
+inline wire::Header make_header(Channel& channel, wire::Type type, std::uint8_t flags) noexcept {
+  return {.type = type,
+          .flags = flags,
+          .sequence = channel.next_out,
+          .ack = channel.next_in,
+          .credit = channel.receive_credit.report()};
+}
+
+// Within a pass everything is held, and leaves together at its end.
+inline void commit(Engine& engine, rail::Link& link, std::size_t length, bool more) {
+  if (link.commit(length, more || engine.in_pass)) engine.holding = engine.deferred = true;
+}
+
+// The caller has written everything after the header.
+inline void end_frame(Engine& engine, Channel& channel, Bytes frame, wire::Type type,
+                      std::uint8_t flags, bool more) {
+  if (must_retain(channel)) {
+    store(frame.data(), make_header(channel, type, flags | wire::flag::retained));
+    channel.retention.keep(channel.next_out, frame);
+    channel.unacked_bytes = 0;
+  } else {
+    store(frame.data(), make_header(channel, type, flags));
+  }
+  ++channel.next_out;
+  commit(engine, *channel.primary, frame.size(), more);
+}
+
+// An ack or a goodbye. False if the link is busy.
+inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, wire::Type type,
+                            std::uint8_t flags = 0) {
+  std::byte* const frame = link.reserve(sizeof(wire::Header));
+  if (frame == nullptr) return false;
+  store(frame, make_header(channel, type, flags));
+  channel.unacked_bytes = 0;
+  commit(engine, link, sizeof(wire::Header), false);
+  return true;
+}
+
+// Queues a control frame. It overtakes sends that wait, and needs no credit.
+template <typename Body>
+void notify(Engine& engine, Channel& channel, const Body& body) {
+  static_assert(sizeof body <= sizeof Control::body);
+  require(channel.control.size() < max_control, "it asks for answers that it does not read");
+  Control& control = channel.control.emplace(Control{.type = Body::type, .length = sizeof body});
+  store(control.body.data(), body);
+  engine.stir(channel);
+}
+
+}  // namespace polyrail::engine

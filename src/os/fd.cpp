@@ -1,0 +1,25 @@
+#include "os/fd.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+#include <sys/resource.h>
+
+#include <system_error>
+
+namespace polyrail::os {
+
+std::string describe_error(std::string_view what, int error) {
+  std::string text = fmt::format("{}: {}", what, std::generic_category().message(error));
+  rlimit limit{};
+  if (error == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    text += fmt::format(" (the open-file limit is {}; raise it with ulimit -n)", limit.rlim_cur);
+  }
+  return text;
+}
+
+void throw_error(std::string_view what) {
+  const int error = errno;
+  throw Error(Status::out_of_resources, describe_error(what, error));
+}
+
+}  // namespace polyrail::os

@@ -1,0 +1,73 @@
+#include "os/fork.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <new>
+#include <vector>
+
+namespace polyrail::os {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<bool> ours;  // by descriptor
+};
+
+// Never destroyed: an endpoint with static storage may close its descriptors after we would be.
+union Lasting {
+  Lasting() : registry() {}
+  ~Lasting() {}  // NOLINT(*-use-equals-default): a defaulted one would be deleted
+  Registry registry;
+};
+
+Registry& registry() {
+  static Lasting lasting;
+  return lasting.registry;
+}
+
+void enter_child() {
+  std::vector<bool>& ours = registry().ours;
+  for (std::size_t fd = 0; fd < ours.size(); ++fd) {
+    if (ours[fd]) ::close(static_cast<int>(fd));
+    ours[fd] = false;
+  }
+  fork_depth.fetch_add(1, std::memory_order_relaxed);
+  registry().mutex.unlock();
+}
+
+}  // namespace
+
+std::mutex& fork_mutex() noexcept {
+  static std::mutex& mutex = []() -> std::mutex& {
+    std::mutex& made = registry().mutex;
+    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, enter_child);
+    return made;
+  }();
+  return mutex;
+}
+
+int close_in_children(int fd) noexcept {
+  if (fd < 0) return fd;
+  std::vector<bool>& ours = registry().ours;
+  try {
+    if (ours.size() <= static_cast<std::size_t>(fd)) ours.resize(fd + 1);
+  } catch (const std::bad_alloc&) {
+    ::close(fd);
+    errno = ENOMEM;
+    return -1;
+  }
+  ours[fd] = true;
+  return fd;
+}
+
+void close_noted(int fd) noexcept {
+  const int error = errno;
+  const std::lock_guard lock(fork_mutex());
+  registry().ours[fd] = false;
+  ::close(fd);
+  errno = error;
+}
+
+}  // namespace polyrail::os

@@ -1,0 +1,52 @@
+#include "os/poller.h"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "os/system.h"
+
+namespace polyrail::os {
+
+Poller::Poller() : epoll_(Fd::open([] { return epoll_create1(EPOLL_CLOEXEC); })) {
+  if (!epoll_) throw_error("cannot make an epoll set");
+}
+
+bool Poller::add(int fd, std::uint32_t events, Watcher* watcher) const noexcept {
+  epoll_event event{.events = events, .data = {.ptr = watcher}};
+  return epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+void Poller::remove(int fd) const noexcept {
+  if (fd >= 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+}
+
+void Poller::dispatch() const noexcept {
+  std::array<epoll_event, 256> events;  // NOLINT(*-member-init): the kernel fills it
+  const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
+  for (int i = 0; i < count; ++i) {
+    static_cast<Watcher*>(events[i].data.ptr)->on_ready(events[i].events);
+  }
+}
+
+Bell::Bell() : event_(Fd::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
+  if (!event_) throw_error("cannot make an eventfd");
+}
+
+void Bell::ring() const noexcept { eventfd_write(event_.get(), 1); }
+
+void Bell::clear() const noexcept {
+  eventfd_t rings = 0;
+  eventfd_read(event_.get(), &rings);
+}
+
+void sleep_until(std::span<pollfd> fds, Time deadline) noexcept {
+  constexpr std::int64_t second = 1'000'000'000;
+  const std::int64_t left = std::max(deadline - now(), Duration::zero()).count();
+  const timespec timeout{.tv_sec = left / second, .tv_nsec = left % second};
+  ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
+}
+
+}  // namespace polyrail::os

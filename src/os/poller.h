@@ -1,0 +1,57 @@
+// One epoll set for all of an endpoint's sockets, and the other things that a thread sleeps on.
+#pragma once
+
+#include <poll.h>
+
+#include <cstdint>
+#include <span>
+
+#include "base/time.h"
+#include "os/fd.h"
+
+namespace polyrail::os {
+
+class Watcher {
+ public:
+  // Only takes note: it must not add or remove descriptors, nor destroy a watcher.
+  virtual void on_ready(std::uint32_t events) noexcept = 0;
+
+ protected:
+  ~Watcher() = default;
+};
+
+class Poller {
+ public:
+  Poller();  // throws Error
+
+  // `watcher` may be null in a set that is never dispatched. False and errno on failure.
+  [[nodiscard]] bool add(int fd, std::uint32_t events, Watcher* watcher) const noexcept;
+  // Closing is not enough: a child between fork and exec keeps the registration alive.
+  void remove(int fd) const noexcept;
+  // Tells the watchers of whatever is ready now.
+  void dispatch() const noexcept;
+
+  // Readable while dispatch() has something to tell.
+  [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
+
+ private:
+  Fd epoll_;
+};
+
+// Wakes a thread of this process. It is readable from ring() until clear().
+class Bell {
+ public:
+  Bell();  // throws Error
+
+  void ring() const noexcept;
+  void clear() const noexcept;
+  [[nodiscard]] int descriptor() const noexcept { return event_.get(); }
+
+ private:
+  Fd event_;
+};
+
+// Until one of `fds` is ready, `deadline` passes or a signal is handled.
+void sleep_until(std::span<pollfd> fds, Time deadline) noexcept;
+
+}  // namespace polyrail::os

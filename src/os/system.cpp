@@ -1,0 +1,67 @@
+#include "os/system.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/hash.h"
+#include "os/fd.h"
+
+namespace polyrail::os {
+
+void fill_random(Bytes bytes) {
+  while (!bytes.empty()) {
+    const ssize_t got = getrandom(bytes.data(), bytes.size(), 0);
+    if (got < 0 && errno != EINTR) throw_error("cannot get random bytes");
+    if (got > 0) bytes = bytes.subspan(got);
+  }
+}
+
+std::string read_line(const char* path) {
+  const Fd file = Fd::open([&] { return ::open(path, O_RDONLY | O_CLOEXEC); });
+  std::array<char, 128> buffer{};
+  const ssize_t got = file ? ::read(file.get(), buffer.data(), buffer.size()) : 0;
+  const std::string_view text(buffer.data(), got > 0 ? got : 0);
+  return std::string(text.substr(0, text.find('\n')));
+}
+
+std::uint64_t host_hash() {
+  struct stat network{};
+  ::stat("/proc/thread-self/ns/net", &network);
+  const std::string name =
+      fmt::format("{} {}", read_line("/proc/sys/kernel/random/boot_id"), network.st_ino);
+  return hash64(std::as_bytes(std::span(name)));
+}
+
+bool can_fence_all_threads() noexcept {
+  return syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+bool fence_all_threads() noexcept {
+  return syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+// From Linux 6.12 a thread of the normal class may ask for a shorter slice, which lets it preempt
+// on waking and gives it no more time overall. Earlier kernels ignore the field.
+void prefer_short_turns() noexcept {
+  struct Attributes {  // sched_attr, whose kernel header clashes with libc's
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace polyrail::os

@@ -1,0 +1,42 @@
+// Small facts and favours from the kernel: time, randomness, the host's name for itself, barriers.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include "base/time.h"
+
+namespace polyrail::os {
+
+inline Time now() noexcept { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+// Tells the core that this is a spin loop.
+inline void relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// Throws Error.
+void fill_random(Bytes bytes);
+
+// The first line of a small file, or nothing.
+std::string read_line(const char* path);
+
+// A hash of this boot and this network namespace. Cloned machines share it, so it is a hint.
+std::uint64_t host_hash();
+
+// Registers the process for fence_all_threads(). False if the kernel does not allow it.
+bool can_fence_all_threads() noexcept;
+// A full memory barrier on every running thread of this process.
+[[nodiscard]] bool fence_all_threads() noexcept;
+
+// Asks that this thread may run soon after it wakes, on a core that another thread keeps busy.
+void prefer_short_turns() noexcept;
+
+}  // namespace polyrail::os

@@ -1,0 +1,50 @@
+#include "rail/listener.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "os/system.h"
+
+namespace polyrail::rail {
+namespace {
+
+constexpr Duration rest_time = std::chrono::milliseconds(100);
+
+}  // namespace
+
+Listener::Listener(const Services& services, os::Fd socket, bool& ready)
+    : services_(services), socket_(std::move(socket)), ready_(ready) {
+  if (::listen(socket_.get(), SOMAXCONN) != 0 ||
+      !services_.poller.add(socket_.get(), EPOLLIN, this)) {
+    os::throw_error("cannot listen for peers");
+  }
+}
+
+// The shutdown refuses callers at once, even while a child has yet to exec and close its copy.
+Listener::~Listener() {
+  services_.poller.remove(socket_.get());
+  ::shutdown(socket_.get(), SHUT_RDWR);
+}
+
+os::Fd Listener::accept() noexcept {
+  if (resting_until_ != never) return {};
+  os::Fd accepted = os::Fd::open(
+      [&] { return ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  if (!accepted && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) rest(errno);
+  return accepted;
+}
+
+void Listener::rest(int error) noexcept {
+  services_.poller.remove(socket_.get());
+  resting_until_ = os::now() + rest_time;
+  if (warned_ || error == ENOMEM) return;  // the message would need memory too
+  warned_ = true;
+  services_.log.write(LogLevel::warn, "{}", os::describe_error("new peers have to wait", error));
+}
+
+void Listener::attend(Time now) noexcept {
+  if (resting_until_ > now) return;
+  resting_until_ = services_.poller.add(socket_.get(), EPOLLIN, this) ? never : now + rest_time;
+}
+
+}  // namespace polyrail::rail

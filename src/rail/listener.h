@@ -1,0 +1,34 @@
+// A listening socket. When it cannot accept, as at the open-file limit, it rests instead of
+// spinning.
+#pragma once
+
+#include "base/pinned.h"
+#include "os/poller.h"
+#include "rail/services.h"
+
+namespace polyrail::rail {
+
+class Listener final : os::Watcher, Pinned {
+ public:
+  // `socket` is bound. Sets `ready` whenever accept() has something. Throws Error.
+  Listener(const Services& services, os::Fd socket, bool& ready);
+  ~Listener();
+
+  // The next connection, not blocking; or nothing.
+  os::Fd accept() noexcept;
+  // Ends a rest that is over.
+  void attend(Time now) noexcept;
+  [[nodiscard]] Time resting_until() const noexcept { return resting_until_; }
+
+ private:
+  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = true; }
+  void rest(int error) noexcept;
+
+  const Services& services_;
+  os::Fd socket_;
+  bool& ready_;
+  bool warned_ = false;
+  Time resting_until_ = never;
+};
+
+}  // namespace polyrail::rail

@@ -1,0 +1,158 @@
+// The one interface between the engine and a rail. A rail only moves frames and bytes.
+//
+// A frame arrives whole and at most once, in any order. Once a link is lost, nobody knows what
+// became of the frames in flight. A rail calls its Sink only from poll(), and the sink may call
+// any link from there. Nothing here blocks, and only std::bad_alloc is thrown.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/pinned.h"
+#include "base/time.h"
+#include "rail/direct.h"
+#include "wire/card.h"
+#include "wire/frame.h"
+
+namespace polyrail::rail {
+
+// Counted by the engine, which alone can tell payload from protocol.
+struct Traffic {
+  std::string name;
+  std::uint64_t links = 0;
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
+  std::uint64_t direct = 0;
+};
+
+struct Traits {
+  std::size_t max_frame = 0;  // the most that reserve() takes
+  std::size_t max_chunk = 0;  // the most that send_chunk() takes; a multiple of wire::chunk_unit
+  bool lossless = false;      // keeps order, and cannot fail apart from its peer
+};
+
+// What the engine keeps with a link.
+class Attachment : Pinned {
+ public:
+  virtual ~Attachment() = default;
+};
+
+// Owned by its rail. After close() or Sink::on_lost it touches no buffer of the engine's, and
+// stays valid only until the rail's poll() is next entered.
+class Link : Pinned {
+ public:
+  virtual ~Link() = default;
+
+  // Room for one frame, or null if the link is busy. A busy link wakes a sleeper once it has room.
+  virtual std::byte* reserve(std::size_t length) = 0;
+  // Sends the frame just reserved. Returns true if it is held back until Rail::flush().
+  virtual bool commit(std::size_t length, bool more) = 0;
+
+  // Sends bulk payload; false if the link is busy. It may go on reading the parts until the
+  // peer has them all, or until withdraw(owner).
+  virtual bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                          std::uint64_t owner) = 0;
+  // Stops touching the owner's memory. A chunk on its way out still arrives whole; one on its way
+  // in is dropped.
+  virtual void withdraw(std::uint64_t owner) noexcept = 0;
+
+  // False while the transport waits in vain for its own acknowledgements. A peer that is stopped
+  // or does not read is healthy.
+  [[nodiscard]] virtual bool healthy() { return true; }
+  // Null unless the two processes might reach each other's memory.
+  [[nodiscard]] virtual DirectPath* direct() { return nullptr; }
+
+  // What was committed is still sent, as far as that needs no waiting.
+  virtual void close() noexcept = 0;
+
+  Traits traits;
+  Traffic* traffic = nullptr;  // set by the time that the link is accepted or connected
+  std::uint64_t route = 0;     // names the far end, among the links of one lane
+  std::unique_ptr<Attachment> attachment;
+};
+
+enum class Loss : std::uint8_t {
+  broken,     // it ended, or never opened
+  absent,     // the far host answered that nobody listens there
+  malformed,  // the far end broke the rail's framing
+};
+
+// Where the payload of a chunk goes.
+struct Landing {
+  std::vector<Bytes> parts;  // exactly the chunk's length; left empty to drop it
+  std::uint64_t owner = 0;
+};
+
+class Sink {
+ public:
+  virtual void on_accepted(Link& link) = 0;
+  virtual void on_connected(Link& link) = 0;
+  // The frame is valid during the call, and the peer may still be able to change it. Returning
+  // false asks the rail to leave this link's further frames for the next poll.
+  virtual bool on_frame(Link& link, ConstBytes frame) = 0;
+  virtual void on_chunk(Link& link, const wire::Chunk& chunk, std::size_t length,
+                        Landing& landing) = 0;
+  // Follows on_chunk, unless the chunk was dropped or the link was lost first.
+  virtual void on_landed(Link& link, const wire::Chunk& chunk, std::size_t length) = 0;
+  // Comes after everything that had arrived. Never comes after close().
+  virtual void on_lost(Link& link, Loss loss, std::string_view why) = 0;
+
+ protected:
+  ~Sink() = default;
+};
+
+// Both steps of a chunk's arrival, for a rail that has all of its payload at hand.
+inline void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBytes payload,
+                       Landing& landing) {
+  landing.parts.clear();
+  sink.on_chunk(link, chunk, payload.size(), landing);
+  if (landing.parts.empty()) return;
+  scatter(landing.parts, payload.data());
+  sink.on_landed(link, chunk, payload.size());
+}
+
+// A way to a peer that carries at most one link at a time. Both ends know it by the same id.
+// A lane is tried only once those of lower tiers have failed.
+struct Lane {
+  std::uint32_t id = 0;
+  std::uint8_t tier = 0;
+};
+
+namespace lanes {
+inline constexpr Lane self{.id = 0, .tier = 0};
+inline constexpr Lane shm{.id = 1, .tier = 1};
+inline constexpr Lane loopback{.id = 2, .tier = 2};
+inline constexpr Lane network{.id = 3, .tier = 3};
+}  // namespace lanes
+
+// All of one endpoint's rails of one kind, which share a listener.
+class Rail : Pinned {
+ public:
+  virtual ~Rail() = default;
+
+  // Of every link of this rail.
+  [[nodiscard]] virtual Traits traits() const = 0;
+  // Adds what a peer needs to connect.
+  virtual void describe(wire::Card& own) const = 0;
+  [[nodiscard]] virtual std::vector<Lane> lanes(const wire::Card& peer) const = 0;
+  // Starts one link or several rivals. Each later gets on_connected or on_lost.
+  virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;
+
+  // Returns whether anything happened.
+  virtual bool poll(Sink& sink) = 0;
+  virtual void flush() {}
+  // Housekeeping, called every few milliseconds at most while the endpoint is awake.
+  virtual void attend(Time /*now*/) {}
+  // Asks to be woken through the poller. The caller then polls once more, and if nothing happened
+  // may sleep, but no later than the time returned.
+  virtual Time arm(Time /*now*/) { return never; }
+  virtual void disarm() {}
+};
+
+}  // namespace polyrail::rail

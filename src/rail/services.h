@@ -1,0 +1,27 @@
+// What the runtime lends to the rails of one endpoint. All of it outlives them.
+#pragma once
+
+#include <deque>
+#include <string>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "os/poller.h"
+#include "rail/rail.h"
+
+namespace polyrail::rail {
+
+struct Services {
+  const Settings& settings;
+  const Log& log;
+  os::Poller& poller;
+  std::deque<Traffic>& traffic;
+  std::uint64_t identity = 0;
+  wire::HostId host{};
+
+  [[nodiscard]] Traffic& add_traffic(std::string name) const {
+    return traffic.emplace_back(Traffic{.name = std::move(name)});
+  }
+};
+
+}  // namespace polyrail::rail

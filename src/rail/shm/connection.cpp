@@ -1,0 +1,195 @@
+#include "rail/shm/connection.h"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "os/system.h"
+
+namespace polyrail::rail::shm {
+namespace {
+
+class Name {
+ public:
+  explicit Name(std::uint64_t identity) {
+    const std::string text = fmt::format("polyrail-{:016x}", identity);
+    std::ranges::copy(text, &address_.sun_path[1]);
+    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
+  }
+
+  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  [[nodiscard]] socklen_t size() const { return size_; }
+
+ private:
+  sockaddr_un address_{.sun_family = AF_UNIX, .sun_path = {}};
+  socklen_t size_ = 0;
+};
+
+// A preface with room for exactly one descriptor. The kernel closes any further ones.
+struct Parcel : Pinned {
+  Parcel() {
+    message.msg_iov = &data;
+    message.msg_iovlen = 1;
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_LEN(sizeof(int));
+  }
+
+  void attach(int fd) {
+    cmsghdr* const header = CMSG_FIRSTHDR(&message);
+    header->cmsg_len = CMSG_LEN(sizeof fd);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  }
+
+  [[nodiscard]] int attached() const {
+    const cmsghdr* const header = CMSG_FIRSTHDR(&message);
+    int fd = -1;
+    if (header != nullptr && header->cmsg_type == SCM_RIGHTS &&
+        header->cmsg_len == CMSG_LEN(sizeof fd)) {
+      std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    }
+    return fd;
+  }
+
+  Preface preface;
+  iovec data{.iov_base = &preface, .iov_len = sizeof preface};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{};
+};
+
+os::Fd open_socket() {
+  return os::Fd::open(
+      [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+Failure failure(std::string_view what, Loss loss = Loss::broken) {
+  const int error = errno;
+  return {.loss = loss, .why = "shm: " + os::describe_error(what, error)};
+}
+
+bool is_valid(const Preface& preface) {
+  return preface.magic == Preface{}.magic && preface.layout == Preface{}.layout &&
+         std::has_single_bit(preface.ring_bytes) && preface.ring_bytes >= min_ring_bytes &&
+         preface.ring_bytes <= max_ring_bytes;
+}
+
+}  // namespace
+
+os::Fd bind_socket(std::uint64_t identity) {
+  const Name name(identity);
+  os::Fd socket = open_socket();
+  if (!socket || ::bind(socket.get(), name.get(), name.size()) != 0) {
+    os::throw_error("cannot open a Unix socket for the shm rail");
+  }
+  return socket;
+}
+
+Failure Connection::dial(std::uint64_t identity, std::size_t ring_bytes) {
+  const Name name(identity);
+  socket_ = open_socket();
+  if (!socket_) return failure("cannot open a socket");
+  if (::connect(socket_.get(), name.get(), name.size()) != 0) {
+    return failure("cannot connect", errno == ECONNREFUSED ? Loss::absent : Loss::broken);
+  }
+  const os::Fd memory = os::make_shared_memory(segment_bytes(ring_bytes));
+  if (!memory || !map(memory, ring_bytes, 0)) return failure("cannot make shared memory");
+  Parcel parcel;
+  parcel.preface.ring_bytes = ring_bytes;
+  parcel.attach(memory.get());
+  if (::sendmsg(socket_.get(), &parcel.message, MSG_NOSIGNAL) != sizeof(Preface)) {
+    return failure("cannot pass shared memory");
+  }
+  identify_peer();
+  return {};
+}
+
+void Connection::adopt(os::Fd accepted) noexcept { socket_ = std::move(accepted); }
+
+Failure Connection::receive_segment() {
+  Parcel parcel;
+  ssize_t got = 0;
+  const os::Fd memory = os::Fd::open([&] {
+    got = ::recvmsg(socket_.get(), &parcel.message, MSG_CMSG_CLOEXEC);
+    return got > 0 ? parcel.attached() : -1;
+  });
+  if (got < 0 && errno == EAGAIN) return {};
+  if (got != sizeof(Preface) || !is_valid(parcel.preface) || !memory ||
+      !os::is_safe_to_map(memory, segment_bytes(parcel.preface.ring_bytes))) {
+    return {.loss = Loss::malformed, .why = "shm: it passed no usable shared memory"};
+  }
+  if (!map(memory, parcel.preface.ring_bytes, 1)) return failure("cannot map shared memory");
+  identify_peer();
+  return {};
+}
+
+Failure Connection::drain_doorbell() const {
+  std::array<char, 64> rings{};
+  const ssize_t got = ::recv(socket_.get(), rings.data(), rings.size(), 0);
+  // With no ring to explain it, the wake-up may have come from the process's descriptor.
+  const bool open = got > 0 || (got < 0 && errno == EAGAIN && peer_present());
+  return open ? Failure{} : Failure{.why = "shm: its process has gone"};
+}
+
+bool Connection::peer_present() const noexcept {
+  std::array<pollfd, 2> fds{{{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0},
+                             {.fd = process_.get(), .events = POLLIN, .revents = 0}}};
+  while (::poll(fds.data(), fds.size(), 0) < 0 && errno == EINTR) {
+  }
+  return fds[0].revents == 0 && fds[1].revents == 0;
+}
+
+Slot& Connection::own_slot(std::size_t index) const noexcept {
+  return segment().slots[side_][index];
+}
+
+Slot& Connection::peer_slot(std::size_t index) const noexcept {
+  return segment().slots[1 - side_][index];
+}
+
+Segment& Connection::segment() const noexcept {
+  return *reinterpret_cast<Segment*>(mapping_.data());
+}
+
+RingView Connection::ring(std::size_t writer, Side& reader) const noexcept {
+  return {{mapping_.data() + sizeof(Segment) + (writer * ring_bytes_), ring_bytes_}, reader.head};
+}
+
+bool Connection::map(const os::Fd& memory, std::size_t ring_bytes, std::size_t side) {
+  if (!mapping_.map(memory, segment_bytes(ring_bytes))) return false;
+  side_ = side;
+  ring_bytes_ = ring_bytes;
+  own_ = &segment().sides[side];
+  peer_ = &segment().sides[1 - side];
+  // It need not be secret, only unlike what any other process holds at this address.
+  probe_word_ = static_cast<std::uint64_t>(os::now().count()) * 0x9e3779b97f4a7c15U + getpid();
+  // Relaxed: the peer looks only after it has a frame from us.
+  own_->probe_value.store(probe_word_, std::memory_order_relaxed);
+  own_->probe_address.store(reinterpret_cast<std::uintptr_t>(&probe_word_),
+                            std::memory_order_relaxed);
+  return true;
+}
+
+// The kernel gives the pid as our namespace sees it. A pid that the peer named would not be.
+void Connection::identify_peer() noexcept {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return;
+  if (credentials.pid <= 0) return;
+  process_ = os::Fd::open([&] { return syscall(SYS_pidfd_open, credentials.pid, 0); });
+  if (credentials.uid == geteuid()) pid_ = credentials.pid;
+}
+
+// A socket too full for one more byte is readable already.
+void Connection::ring_doorbell() const noexcept {
+  if (peer_->wake.exchange(0, std::memory_order_seq_cst) == 0) return;  // after what we published
+  ::send(socket_.get(), "", 1, MSG_NOSIGNAL);
+}
+
+}  // namespace polyrail::rail::shm

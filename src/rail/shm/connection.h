@@ -1,0 +1,84 @@
+// What joins two processes on one host: a Unix socket, a handle on the peer's process, and the
+// shared segment. Direct copies keep it alive after its link has closed.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <string>
+
+#include "base/pinned.h"
+#include "os/fd.h"
+#include "os/mapping.h"
+#include "rail/rail.h"
+#include "rail/shm/ring.h"
+#include "rail/shm/segment.h"
+
+namespace polyrail::rail::shm {
+
+// A socket bound to the endpoint's name, which is abstract and so leaves no file. Throws Error.
+os::Fd bind_socket(std::uint64_t identity);
+
+struct Failure {
+  Loss loss = Loss::broken;
+  std::string why;  // empty: no failure
+
+  explicit operator bool() const noexcept { return !why.empty(); }
+};
+
+class Connection : Pinned {
+ public:
+  // Connects, makes the segment and sends it.
+  Failure dial(std::uint64_t identity, std::size_t ring_bytes);
+  void adopt(os::Fd accepted) noexcept;
+  // For an adopted socket: maps the segment if it has arrived.
+  Failure receive_segment();
+  // Reads the doorbell's rings. Fails once the peer has closed or exited.
+  [[nodiscard]] Failure drain_doorbell() const;
+
+  [[nodiscard]] bool mapped() const noexcept { return own_ != nullptr; }
+  [[nodiscard]] int socket() const noexcept { return socket_.get(); }
+  // Readable once the peer has exited, whoever else holds its socket. -1 if there is none.
+  [[nodiscard]] int process() const noexcept { return process_.get(); }
+  // 0 if the peer is another user's, or in a pid namespace that we cannot see.
+  [[nodiscard]] pid_t pid() const noexcept { return pid_; }
+  // A system call. Once false, the peer writes no more, and its pid may be another's.
+  [[nodiscard]] bool peer_present() const noexcept;
+
+  [[nodiscard]] Side& own() const noexcept { return *own_; }
+  [[nodiscard]] Side& peer() const noexcept { return *peer_; }
+  [[nodiscard]] Slot& own_slot(std::size_t index) const noexcept;
+  [[nodiscard]] Slot& peer_slot(std::size_t index) const noexcept;
+  [[nodiscard]] RingView outgoing() const noexcept { return ring(side_, *peer_); }
+  [[nodiscard]] RingView incoming() const noexcept { return ring(1 - side_, *own_); }
+
+  // Call after publishing whatever `reason` stands for.
+  //
+  // A fence here would cost every message a round trip between cores. Without it, this load can
+  // pass the store before it, for as long as a store takes to leave the core. So a sleeper looks
+  // once more, long after that, before it trusts its doorbell: see settling_time.
+  void wake_peer(std::uint32_t reason) const noexcept {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    if ((peer_->wake.load(std::memory_order_relaxed) & reason) != 0) [[unlikely]]
+      ring_doorbell();
+  }
+
+ private:
+  [[nodiscard]] Segment& segment() const noexcept;
+  [[nodiscard]] RingView ring(std::size_t writer, Side& reader) const noexcept;
+  bool map(const os::Fd& memory, std::size_t ring_bytes, std::size_t side);
+  void identify_peer() noexcept;
+  void ring_doorbell() const noexcept;
+
+  Side* own_ = nullptr;
+  Side* peer_ = nullptr;
+  std::size_t side_ = 0;
+  std::size_t ring_bytes_ = 0;
+  os::Mapping mapping_;
+  os::Fd socket_;
+  os::Fd process_;
+  pid_t pid_ = 0;
+  std::uint64_t probe_word_ = 0;
+};
+
+}  // namespace polyrail::rail::shm

@@ -1,0 +1,211 @@
+#include "rail/shm/direct_copy.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace polyrail::rail::shm {
+namespace {
+
+// A slot's word. Every access is sequentially consistent: each orders a copy against a decision of
+// the other side's, and costs nothing beside the system call.
+constexpr std::uint64_t max_pieces = (1U << 28U) - 1;
+constexpr std::uint64_t one_from_front = 1;                       // bits 0-27: the receiver's count
+constexpr std::uint64_t one_from_back = std::uint64_t{1} << 28U;  // bits 28-55: the sender's
+constexpr std::uint64_t writing = std::uint64_t{1} << 56U;        // the sender's last claim is open
+constexpr std::uint64_t withdrawn = std::uint64_t{1} << 57U;      // by the sender
+constexpr std::uint64_t halted = std::uint64_t{1} << 58U;         // by the receiver
+constexpr std::uint64_t whole = std::uint64_t{1} << 59U;          // set by the receiver
+
+constexpr std::uint64_t from_front(std::uint64_t state) { return state & max_pieces; }
+constexpr std::uint64_t from_back(std::uint64_t state) { return (state >> 28U) & max_pieces; }
+
+// Large enough to hide a system call, small enough that neither side waits long for the other.
+constexpr std::size_t largest_piece = std::size_t{512} << 10U;
+
+// A lone transfer is halved, so that both cores work on it. Among several, each core takes its own.
+std::size_t piece_bytes_for(std::size_t length, bool alone) {
+  return std::min(round_up(alone ? (length + 1) / 2 : length, 4096), largest_piece);
+}
+
+// Each side works out its pieces from its own count, so a scribbled slot moves no copy out of
+// bounds.
+struct Pieces {
+  std::size_t length = 0;
+  std::size_t piece_bytes = 1;
+
+  [[nodiscard]] std::uint64_t count() const { return (length + piece_bytes - 1) / piece_bytes; }
+  [[nodiscard]] std::size_t offset(std::uint64_t index) const { return index * piece_bytes; }
+  [[nodiscard]] std::size_t size(std::uint64_t index) const {
+    return std::min(piece_bytes, length - offset(index));
+  }
+};
+
+class Sender final : public DirectSend {
+ public:
+  Sender(std::shared_ptr<Shared> shared, ConstBytes source)
+      : shared_(std::move(shared)),
+        source_(source),
+        slot_(shared_->free_slots.back()),
+        state_(shared_->connection.own_slot(slot_).state) {
+    shared_->free_slots.pop_back();
+    state_.store(0, std::memory_order_relaxed);  // the envelope publishes it
+  }
+
+  ~Sender() override { shared_->free_slots.push_back(slot_); }
+
+  [[nodiscard]] std::uint16_t slot() const { return slot_; }
+
+  bool join(const wire::Destination& destination) override {
+    if (pieces_.length != 0 || destination.length == 0 || destination.length > source_.size() ||
+        destination.piece_bytes == 0 || destination.piece_bytes > wire::max_chunk_bytes) {
+      return false;
+    }
+    pieces_ = {.length = destination.length, .piece_bytes = destination.piece_bytes};
+    address_ = destination.address;
+    return pieces_.count() <= max_pieces;
+  }
+
+  Step advance() override {
+    if (!shared_->attach.can_write() || !claim()) return Step::finished;
+    const std::uint64_t index = pieces_.count() - 1 - claimed_;
+    const std::size_t offset = pieces_.offset(index);
+    // The check comes last of all, since after an exit or an exec the pid means other memory.
+    const bool written =
+        shared_->connection.peer_present() &&
+        shared_->attach.write(source_.subspan(offset, pieces_.size(index)), address_ + offset);
+    state_.fetch_sub(written ? writing : writing + one_from_back);  // a failed piece goes back
+    shared_->connection.wake_peer(wake::on_news);
+    ++claimed_;
+    return written ? Step::copied : Step::finished;
+  }
+
+  // The receiver looks at the slot after it has read, so its open claim need not be waited for.
+  bool stop() noexcept override {
+    std::uint64_t state = state_.load();
+    while ((state & whole) == 0 && !state_.compare_exchange_weak(state, state | withdrawn)) {
+    }
+    return (state & whole) == 0;
+  }
+
+ private:
+  bool claim() {
+    std::uint64_t state = state_.load();
+    do {
+      if (state >= writing || from_front(state) + claimed_ >= pieces_.count()) return false;
+    } while (!state_.compare_exchange_weak(state, state + one_from_back + writing));
+    return true;
+  }
+
+  std::shared_ptr<Shared> shared_;
+  ConstBytes source_;
+  std::uint16_t slot_;
+  std::atomic<std::uint64_t>& state_;
+  Pieces pieces_;
+  std::uint64_t address_ = 0;
+  std::uint64_t claimed_ = 0;
+};
+
+class Receiver final : public DirectReceive {
+ public:
+  Receiver(std::shared_ptr<Shared> shared, const wire::Offer& offer, Bytes destination)
+      : shared_(std::move(shared)),
+        destination_(destination),
+        address_(offer.address),
+        state_(shared_->connection.peer_slot(offer.slot).state),
+        pieces_{.length = destination.size(),
+                .piece_bytes = piece_bytes_for(destination.size(), shared_->receives == 0)} {
+    ++shared_->receives;
+  }
+
+  ~Receiver() override { --shared_->receives; }
+
+  [[nodiscard]] wire::Destination destination() const override {
+    return {.address = reinterpret_cast<std::uintptr_t>(destination_.data()),
+            .length = pieces_.length,
+            .piece_bytes = pieces_.piece_bytes};
+  }
+
+  Step advance() override {
+    if (!claim()) return conclude();
+    const std::size_t offset = pieces_.offset(claimed_);
+    if (!shared_->attach.can_read() ||
+        !shared_->attach.read(destination_.subspan(offset, pieces_.size(claimed_)),
+                              address_ + offset)) {
+      return (state_.load() & withdrawn) != 0 ? Step::withdrawn : Step::refused;
+    }
+    ++claimed_;
+    const Step step = conclude();
+    return step == Step::waiting ? Step::copied : step;
+  }
+
+  bool stop() noexcept override {
+    if (!whole_) state_.fetch_or(halted);
+    return !whole_;
+  }
+
+  bool quiet() noexcept override {
+    return whole_ || (state_.load() & writing) == 0 || !shared_->connection.peer_present();
+  }
+
+ private:
+  [[nodiscard]] bool all_claimed(std::uint64_t state) const {
+    return claimed_ + from_back(state) >= pieces_.count();
+  }
+
+  bool claim() {
+    std::uint64_t state = state_.load();
+    do {
+      if ((state & withdrawn) != 0 || all_claimed(state)) return false;
+    } while (!state_.compare_exchange_weak(state, state + one_from_front));
+    return true;
+  }
+
+  // What we read counts only if the sender was still there afterwards, and had not withdrawn.
+  Step conclude() {
+    std::uint64_t state = state_.load();
+    if (all_claimed(state) && claimed_ != verified_) {
+      if (!shared_->connection.peer_present()) return Step::refused;
+      verified_ = claimed_;
+    }
+    do {
+      if ((state & withdrawn) != 0) return Step::withdrawn;
+      if (!all_claimed(state) || claimed_ != verified_ || (state & writing) != 0) {
+        return Step::waiting;
+      }
+    } while (!state_.compare_exchange_weak(state, state | whole));
+    whole_ = true;
+    return Step::finished;
+  }
+
+  std::shared_ptr<Shared> shared_;
+  Bytes destination_;
+  std::uint64_t address_;
+  std::atomic<std::uint64_t>& state_;
+  Pieces pieces_;
+  std::uint64_t claimed_ = 0;
+  std::uint64_t verified_ = 0;
+  bool whole_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<DirectSend> make_direct_send(const std::shared_ptr<Shared>& shared,
+                                             ConstBytes source, wire::Offer& offer) {
+  if (shared->free_slots.empty()) {
+    if (shared->slots_made == slots_per_side) return nullptr;
+    shared->free_slots.reserve(slots_per_side);
+    shared->free_slots.push_back(static_cast<std::uint16_t>(shared->slots_made++));
+  }
+  auto sender = std::make_unique<Sender>(shared, source);
+  offer = {.address = reinterpret_cast<std::uintptr_t>(source.data()), .slot = sender->slot()};
+  return sender;
+}
+
+std::unique_ptr<DirectReceive> make_direct_receive(const std::shared_ptr<Shared>& shared,
+                                                   const wire::Offer& offer, Bytes destination) {
+  if (offer.slot >= slots_per_side) return nullptr;
+  return std::make_unique<Receiver>(shared, offer, destination);
+}
+
+}  // namespace polyrail::rail::shm

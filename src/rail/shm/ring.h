@@ -1,0 +1,159 @@
+// A ring in shared memory with one writer and one reader.
+//
+// A record starts on a cache line with one word, which holds its stamp, kind and length, so a small
+// frame crosses in one line. The reader polls that word; the stamp says that it belongs to this
+// lap. The other side can write anything at any time, so each word is read once and checked.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.h"
+
+namespace polyrail::rail::shm {
+
+inline constexpr std::size_t line_bytes = 64;
+inline constexpr std::size_t word_bytes = 8;
+
+enum class Kind : std::uint8_t { frame = 0, chunk = 1, padding = 2 };
+
+// Never 0, so that fresh memory holds no record.
+constexpr std::uint32_t stamp_of(std::uint64_t position) {
+  return static_cast<std::uint32_t>(position / line_bytes) | 0x8000'0000U;
+}
+
+constexpr std::size_t record_bytes(std::size_t length) {
+  return round_up(word_bytes + length, line_bytes);
+}
+
+class RingView {
+ public:
+  RingView() = default;
+  // The size is a power of two. `head` is how far the reader has come, in bytes since the start.
+  RingView(Bytes memory, std::atomic<std::uint64_t>& head) noexcept
+      : memory_(memory.data()), size_(memory.size()), head_(&head) {}
+
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t offset(std::uint64_t position) const noexcept {
+    return position & (size_ - 1);
+  }
+  [[nodiscard]] std::byte* at(std::uint64_t position) const noexcept {
+    return memory_ + offset(position);
+  }
+  [[nodiscard]] std::atomic_ref<std::uint64_t> word(std::uint64_t position) const noexcept {
+    return std::atomic_ref(*reinterpret_cast<std::uint64_t*>(at(position)));
+  }
+  [[nodiscard]] std::atomic<std::uint64_t>& head() const noexcept { return *head_; }
+
+ private:
+  std::byte* memory_ = nullptr;
+  std::size_t size_ = 0;
+  std::atomic<std::uint64_t>* head_ = nullptr;
+};
+
+class RingWriter {
+ public:
+  RingWriter() = default;  // has no room
+  explicit RingWriter(RingView ring) noexcept : ring_(ring), limit_(ring.size() - line_bytes) {}
+
+  // Null if there is no room yet. A record may fill at most a third of the ring.
+  std::byte* reserve(std::size_t length) noexcept {
+    const std::size_t size = record_bytes(length);
+    if (tail_ + size > limit_ || ring_.offset(tail_) + size > ring_.size()) [[unlikely]] {
+      if (!make_room(size)) return nullptr;
+    }
+    return ring_.at(tail_) + word_bytes;
+  }
+
+  void publish(Kind kind, std::size_t length) noexcept {
+    const std::size_t size = record_bytes(length);
+    const std::uint64_t next = tail_ + size;
+    if (size > line_bytes) tainted_until_ = next + ring_.size();
+    if (next < tainted_until_) scrub(next);
+    const std::uint64_t word =
+        stamp_of(tail_) | (length << 32U) | (static_cast<std::uint64_t>(kind) << 62U);
+    ring_.word(tail_).store(word, std::memory_order_release);  // the body comes first
+    tail_ = next;
+  }
+
+  // The reader claimed to have read what was never written.
+  [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
+
+ private:
+  [[gnu::noinline]] bool make_room(std::size_t size) noexcept {
+    if (ring_.size() == 0) return false;
+    const std::size_t to_end = ring_.size() - ring_.offset(tail_);
+    const std::size_t padding = size > to_end ? to_end : 0;
+    if (tail_ + padding + size > limit_) {
+      // Acquire: the reader is done with what we are about to overwrite.
+      const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
+      corrupt_ |= tail_ - head > ring_.size();
+      if (corrupt_) return false;
+      limit_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
+      if (tail_ + padding + size > limit_) return false;
+    }
+    if (padding != 0) publish(Kind::padding, padding - word_bytes);
+    return true;
+  }
+
+  // Where the next record will start, an earlier lap may have left payload that looks like one.
+  // Relaxed: the release that follows orders this before the reader gets there.
+  void scrub(std::uint64_t next) const noexcept {
+    const std::atomic_ref word = ring_.word(next);
+    if (static_cast<std::uint32_t>(word.load(std::memory_order_relaxed)) == stamp_of(next)) {
+      word.store(0, std::memory_order_relaxed);
+    }
+  }
+
+  RingView ring_;
+  std::uint64_t tail_ = 0;
+  std::uint64_t limit_ = 0;
+  std::uint64_t tainted_until_ = 0;  // beyond this, every line starts with a stamp of the last lap
+  bool corrupt_ = false;
+};
+
+class RingReader {
+ public:
+  struct Record {
+    Kind kind{};
+    std::size_t length = 0;
+    const std::byte* body = nullptr;  // null if the record runs past the ring's end
+  };
+
+  RingReader() = default;
+  explicit RingReader(RingView ring) noexcept : ring_(ring) {}
+
+  // The first word of the next record, or 0 if there is none yet.
+  [[nodiscard]] std::uint64_t look() const noexcept {
+    const std::uint64_t word = ring_.word(head_).load(std::memory_order_acquire);  // then the body
+    return static_cast<std::uint32_t>(word) == stamp_of(head_) ? word : 0;
+  }
+
+  // The body stays in place until give_back().
+  Record take(std::uint64_t word) noexcept {
+    const std::size_t length = (word >> 32U) & 0x3fff'ffffU;
+    const bool inside = ring_.offset(head_) + record_bytes(length) <= ring_.size();
+    const Record record{.kind = static_cast<Kind>(word >> 62U),
+                        .length = length,
+                        .body = inside ? ring_.at(head_) + word_bytes : nullptr};
+    head_ += record_bytes(length);
+    return record;
+  }
+
+  // Frees what was taken, an eighth of the ring at a time, so that a writer who waits for room
+  // does not pull this line away after every record. Returns whether it did.
+  bool give_back() noexcept {
+    if (head_ - given_back_ < ring_.size() / 8) return false;
+    given_back_ = head_;
+    ring_.head().store(head_, std::memory_order_release);  // our reads of the bodies come first
+    return true;
+  }
+
+ private:
+  RingView ring_;
+  std::uint64_t head_ = 0;
+  std::uint64_t given_back_ = 0;
+};
+
+}  // namespace polyrail::rail::shm

@@ -1,0 +1,222 @@
+#include "rail/shm/shm_link.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+namespace polyrail::rail::shm {
+namespace {
+
+// A chunk's payload starts on a line of its own, where it copies fastest.
+constexpr std::size_t chunk_head_bytes = line_bytes - word_bytes;
+constexpr int records_per_poll = 256;
+constexpr int records_per_chunk = 32;
+
+static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
+              record_bytes(chunk_head_bytes + link_traits.max_chunk) <= min_ring_bytes / 3);
+
+Failure damaged_ring() { return {.loss = Loss::malformed, .why = "shm: its ring is damaged"}; }
+
+}  // namespace
+
+ShmLink::ShmLink(Commons& commons) : commons_(commons) {
+  traits = link_traits;
+  traffic = &commons.traffic;
+}
+
+ShmLink::~ShmLink() {
+  commons_.services.poller.remove(connection().socket());
+  commons_.services.poller.remove(connection().process());
+}
+
+void ShmLink::dial(std::uint64_t identity) {
+  fail(connection().dial(identity, ring_bytes));
+  if (failure_) return;
+  dialled_ = true;
+  watch(connection().socket());
+  start();
+}
+
+void ShmLink::adopt(os::Fd socket) {
+  connection().adopt(std::move(socket));
+  socket_ready_ = true;
+  watch(connection().socket());
+}
+
+void ShmLink::start() {
+  reader_ = RingReader(connection().incoming());
+  writer_ = RingWriter(connection().outgoing());
+  if (connection().process() >= 0) watch(connection().process());
+}
+
+void ShmLink::watch(int fd) {
+  if (commons_.services.poller.add(fd, EPOLLIN, this)) return;
+  fail({.why = os::describe_error("shm: cannot watch the link")});
+}
+
+void ShmLink::fail(Failure failure) noexcept {
+  if (!failure) return;
+  if (!failure_ || failure.loss == Loss::malformed) failure_ = std::move(failure);
+  eventful_ = true;
+  commons_.links.activate(*this);
+}
+
+// Only our half, so that a receive which is still fencing can see the peer close its own.
+void ShmLink::close() noexcept {
+  if (std::exchange(closed_, true)) return;
+  eventful_ = true;
+  if (connection().socket() >= 0) ::shutdown(connection().socket(), SHUT_WR);
+  commons_.links.retire(*this);
+}
+
+std::byte* ShmLink::reserve(std::size_t length) {
+  std::byte* const room = writer_.reserve(length);
+  return room != nullptr ? room : found_full();
+}
+
+[[gnu::noinline]] std::byte* ShmLink::found_full() noexcept {
+  wants_room_ = true;
+  eventful_ |= writer_.corrupt();
+  commons_.links.activate(*this);  // so that arm() finds it
+  return nullptr;
+}
+
+bool ShmLink::commit(std::size_t length, bool /*more*/) {
+  writer_.publish(Kind::frame, length);
+  connection().wake_peer(wake::on_news);
+  return false;
+}
+
+bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                         std::uint64_t /*owner*/) {
+  const std::size_t length = chunk_head_bytes + total_bytes(parts);
+  std::byte* const room = reserve(length);
+  if (room == nullptr) return false;
+  gather(room + chunk_head_bytes, parts);
+  store(room, chunk);  // last, as the reader is polling this line
+  writer_.publish(Kind::chunk, length);
+  connection().wake_peer(wake::on_news);
+  return true;
+}
+
+void ShmLink::on_ready(std::uint32_t /*events*/) noexcept {
+  socket_ready_ = eventful_ = true;
+  commons_.links.activate(*this);
+}
+
+void ShmLink::read_socket() {
+  if (connection().mapped()) {
+    fail(connection().drain_doorbell());
+    return;
+  }
+  fail(connection().receive_segment());
+  if (connection().mapped()) start();
+}
+
+bool ShmLink::poll_events(Sink& sink) {
+  if (closed_) return false;
+  bool worked = false;
+  if (std::exchange(socket_ready_, false) && !failure_) {
+    read_socket();
+    worked = used_ = true;
+  }
+  if (writer_.corrupt()) fail(damaged_ring());
+  if (!failure_ && std::exchange(dialled_, false)) {
+    sink.on_connected(*this);
+    return true;
+  }
+  const bool readable = connection().mapped() && !dialled_ && failure_.loss != Loss::malformed;
+  if (const std::uint64_t word = readable ? reader_.look() : 0) {
+    if (!std::exchange(probed_, true) && direct() != nullptr) shared_->attach.probe();
+    eventful_ = static_cast<bool>(failure_);
+    return read_ring(sink, word);
+  }
+  if (failure_) {  // and the ring is empty, so a dead peer's last words have been heard
+    sink.on_lost(*this, failure_.loss, failure_.why);
+    close();
+    return true;
+  }
+  eventful_ = !probed_;
+  return worked;
+}
+
+bool ShmLink::read_ring(Sink& sink, std::uint64_t word) {
+  used_ = true;
+  for (int budget = records_per_poll; word != 0; word = reader_.look()) {
+    const RingReader::Record record = reader_.take(word);
+    bool go_on = false;
+    if (record.kind == Kind::frame && record.body != nullptr &&
+        record.length <= wire::max_frame_bytes) [[likely]] {
+      go_on = sink.on_frame(*this, {record.body, record.length});
+    } else {
+      go_on = take_rare(sink, record);
+      budget -= records_per_chunk;
+    }
+    if (reader_.give_back()) connection().wake_peer(wake::on_room);
+    if (!go_on || closed_ || --budget <= 0) break;
+  }
+  return true;
+}
+
+[[gnu::noinline]] bool ShmLink::take_rare(Sink& sink, const RingReader::Record& record) {
+  if (record.body != nullptr && record.kind == Kind::padding) return true;
+  if (record.body == nullptr || record.kind != Kind::chunk || record.length <= chunk_head_bytes) {
+    fail(damaged_ring());
+    return false;
+  }
+  land_whole(sink, *this, load<wire::Chunk>(record.body),
+             {record.body + chunk_head_bytes, record.length - chunk_head_bytes}, landing_);
+  return true;
+}
+
+bool ShmLink::arm() noexcept {
+  if (closed_ || !connection().mapped()) return false;
+  const std::uint32_t reasons = wake::on_news | (wants_room_ ? wake::on_room : 0);
+  // Sequentially consistent: the poll that follows must not look at the ring before this is seen.
+  return (connection().own().wake.fetch_or(reasons) & reasons) != reasons;
+}
+
+void ShmLink::disarm() noexcept {
+  if (closed_ || !connection().mapped()) return;
+  drowsy_ = false;
+  connection().own().wake.store(0, std::memory_order_relaxed);  // a needless ring does no harm
+}
+
+void ShmLink::park_if_idle() noexcept {
+  const bool blocked = std::exchange(wants_room_, false);  // a blocked sender asks again each pass
+  if (std::exchange(used_, false) || blocked || failure_ || socket_ready_ || dialled_) {
+    drowsy_ = false;
+  } else if (!arm() && drowsy_ && (!connection().mapped() || reader_.look() == 0)) {
+    leave<Active>(*this);
+  } else {
+    drowsy_ = true;
+  }
+}
+
+DirectPath* ShmLink::direct() {
+  return commons_.services.settings.shm_copy == ShmCopy::bounce ? nullptr : this;
+}
+
+std::unique_ptr<DirectSend> ShmLink::offer(ConstBytes source, wire::Offer& offer) {
+  shared_->attach.overcome_yama(commons_.services.settings.shm_ptracer);
+  return make_direct_send(shared_, source, offer);
+}
+
+Acceptance ShmLink::accept(const wire::Offer& offer, Bytes destination) {
+  shared_->attach.overcome_yama(commons_.services.settings.shm_ptracer);
+  if (!shared_->attach.can_read()) {
+    tell_of_bounce();
+    return {};
+  }
+  return {.copy = make_direct_receive(shared_, offer, destination), .stopwatch = nullptr};
+}
+
+void ShmLink::tell_of_bounce() {
+  if (commons_.told_of_bounce || !connection().peer_present()) return;
+  commons_.told_of_bounce = true;
+  commons_.services.log.write(LogLevel::warn,
+                              "shm: large messages go through the bounce ring, as cross-memory "
+                              "attach is refused: {}",
+                              shared_->attach.why_not());
+}
+
+}  // namespace polyrail::rail::shm

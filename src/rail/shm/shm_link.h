@@ -1,0 +1,95 @@
+// A link over shared memory: a ring each way, a doorbell for sleepers, and direct copies.
+#pragma once
+
+#include <memory>
+
+#include "os/poller.h"
+#include "rail/link_store.h"
+#include "rail/services.h"
+#include "rail/shm/direct_copy.h"
+#include "rail/shm/ring.h"
+
+namespace polyrail::rail::shm {
+
+inline constexpr std::size_t ring_bytes = std::size_t{256} << 10U;
+inline constexpr Traits link_traits{
+    .max_frame = (std::size_t{16} << 10U) + wire::max_eager_overhead,
+    .max_chunk = std::size_t{32} << 10U,
+    .lossless = true};
+
+class ShmLink;
+
+// What the links of one rail have in common.
+struct Commons {
+  const Services& services;
+  Traffic& traffic;
+  LinkStore<ShmLink> links{};
+  bool told_of_bounce = false;
+};
+
+class ShmLink final : public Link,
+                      public Hook<Active>,
+                      public Hook<Retired>,
+                      DirectPath,
+                      os::Watcher {
+ public:
+  explicit ShmLink(Commons& commons);
+  ~ShmLink() override;
+
+  void dial(std::uint64_t identity);
+  void adopt(os::Fd socket);
+
+  std::byte* reserve(std::size_t length) override;
+  bool commit(std::size_t length, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                  std::uint64_t owner) override;
+  void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
+  [[nodiscard]] DirectPath* direct() override;
+  void close() noexcept override;
+
+  bool poll(Sink& sink) {
+    if (eventful_) [[unlikely]]
+      return poll_events(sink);
+    const std::uint64_t word = reader_.look();
+    return word != 0 && read_ring(sink, word);
+  }
+
+  // Asks the peer to ring the doorbell. Returns whether that is news.
+  bool arm() noexcept;
+  void disarm() noexcept;
+  // Called at long intervals. A link that was silent for two leaves the active list.
+  void park_if_idle() noexcept;
+
+ private:
+  std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) override;
+  Acceptance accept(const wire::Offer& offer, Bytes destination) override;
+  void on_ready(std::uint32_t events) noexcept override;
+
+  [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
+  void start();
+  void watch(int fd);
+  void fail(Failure failure) noexcept;
+  std::byte* found_full() noexcept;
+  bool poll_events(Sink& sink);
+  void read_socket();
+  bool read_ring(Sink& sink, std::uint64_t word);
+  bool take_rare(Sink& sink, const RingReader::Record& record);
+  void tell_of_bounce();
+
+  RingReader reader_;
+  RingWriter writer_;
+  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  bool eventful_ = true;  // poll() has more to do than read the ring
+  bool closed_ = false;
+  bool used_ = true;  // since park_if_idle()
+  bool wants_room_ = false;
+  bool drowsy_ = false;   // armed by park_if_idle()
+  bool dialled_ = false;  // and the sink has yet to hear
+  bool socket_ready_ = false;
+  bool probed_ = false;
+  Failure failure_;
+  Landing landing_;
+  Commons& commons_;
+};
+
+}  // namespace polyrail::rail::shm

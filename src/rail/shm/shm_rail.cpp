@@ -1,0 +1,114 @@
+#include "rail/shm/shm_rail.h"
+
+#include <fmt/core.h>
+
+#include "os/mapping.h"
+#include "os/system.h"
+#include "rail/listener.h"
+#include "rail/shm/shm_link.h"
+
+namespace polyrail::rail {
+namespace {
+
+using shm::ShmLink;
+
+// After arming, a record may be on its way whose writer did not see the request to ring. One more
+// look after this long finds it: a store leaves its core in under a microsecond.
+constexpr Duration settling_time = std::chrono::milliseconds(1);
+constexpr Duration parking_interval = std::chrono::milliseconds(50);
+// Polling so few rings costs less than one doorbell would.
+constexpr int always_polled = 4;
+constexpr int accepts_per_poll = 64;
+
+class ShmRail final : public Rail {
+ public:
+  explicit ShmRail(const Services& services)
+      : commons_{.services = services, .traffic = services.add_traffic("shm")},
+        listener_(services, shm::bind_socket(services.identity), callers_) {}
+
+  [[nodiscard]] Traits traits() const override { return shm::link_traits; }
+  void describe(wire::Card& own) const override { own.shm = true; }
+
+  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+    if (!peer.shm || peer.host != commons_.services.host) return {};
+    return {lanes::shm};
+  }
+
+  std::vector<Link*> connect(const wire::Card& peer, Lane /*lane*/) override {
+    std::vector<Link*> links(1);
+    links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(peer.identity); });
+    return links;
+  }
+
+  bool poll(Sink& sink) override {
+    commons_.links.reap();
+    const bool accepted = callers_ && accept_links(sink);
+    return commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); }) || accepted;
+  }
+
+  void attend(Time now) override {
+    listener_.attend(now);
+    if (now < park_at_) return;
+    park_at_ = now + parking_interval;
+    int active = 0;
+    commons_.links.active().for_each([&](ShmLink&) { ++active; });
+    if (active <= always_polled) return;
+    commons_.links.active().for_each([](ShmLink& link) { link.park_if_idle(); });
+  }
+
+  Time arm(Time now) override {
+    commons_.links.active().for_each([&](ShmLink& link) {
+      if (link.arm()) settled_at_ = now + settling_time;
+    });
+    return std::min(settled_at_ > now ? settled_at_ : never, listener_.resting_until());
+  }
+
+  void disarm() override {
+    commons_.links.active().for_each([](ShmLink& link) { link.disarm(); });
+  }
+
+ private:
+  [[gnu::noinline]] bool accept_links(Sink& sink) {
+    callers_ = false;
+    for (int count = 0; count < accepts_per_poll; ++count) {
+      os::Fd socket = listener_.accept();
+      if (!socket) return count != 0;
+      sink.on_accepted(
+          commons_.links.add(commons_, [&](ShmLink& link) { link.adopt(std::move(socket)); }));
+    }
+    return true;
+  }
+
+  shm::Commons commons_;
+  bool callers_ = false;
+  Listener listener_;
+  Time park_at_{};
+  Time settled_at_{};
+};
+
+std::string describe_copies(const Settings& settings) {
+  if (settings.shm_copy == ShmCopy::bounce) return "through the bounce ring, as set";
+  const std::string scope = os::read_line("/proc/sys/kernel/yama/ptrace_scope");
+  if (scope == "2" || scope == "3") {
+    return fmt::format("through the bounce ring if Yama's scope {} refuses attach", scope);
+  }
+  return settings.shm_copy == ShmCopy::attach
+             ? "by cross-memory attach where a probe allows it"
+             : "by cross-memory attach or the bounce ring, as measured";
+}
+
+}  // namespace
+
+RailInfo inspect_shm(const Settings& settings) {
+  if (!os::make_shared_memory(1) && errno != EMFILE && errno != ENFILE) {
+    return {.name = "shm", .detail = os::describe_error("memfd_create")};
+  }
+  return {
+      .name = "shm", .available = true, .detail = "large messages " + describe_copies(settings)};
+}
+
+std::unique_ptr<Rail> make_shm_rail(const Services& services) {
+  return std::make_unique<ShmRail>(services);
+}
+
+}  // namespace polyrail::rail

@@ -1,0 +1,18 @@
+// The rail between processes on one host. It accepts and dials links, and polls the active ones.
+#pragma once
+
+#include <polyrail/context.h>
+
+#include <memory>
+
+#include "rail/rail.h"
+#include "rail/services.h"
+
+namespace polyrail::rail {
+
+// Whether this process can have shared memory at all, and what to expect of it.
+RailInfo inspect_shm(const Settings& settings);
+// Throws Error.
+std::unique_ptr<Rail> make_shm_rail(const Services& services);
+
+}  // namespace polyrail::rail

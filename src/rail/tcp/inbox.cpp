@@ -1,0 +1,96 @@
+#include "rail/tcp/inbox.h"
+
+#include <sys/socket.h>
+
+#include <array>
+
+namespace polyrail::rail::tcp {
+namespace {
+
+constexpr std::size_t most_read = std::size_t{128} << 10U;
+// Enough for the next chunk's head and a few control frames, and little of its payload.
+constexpr std::size_t read_past_payload = 512;
+
+}  // namespace
+
+Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
+  if (in_chunk_) return continue_chunk(sink, link);
+  const Bytes bytes = bytes_.bytes();
+  if (bytes.size() < sizeof(Prefix)) return Step::starved;
+  const auto prefix = load<Prefix>(bytes.data());
+  if ((prefix & chunk_bit) != 0) return begin_chunk(sink, link, prefix & ~chunk_bit);
+  if (prefix == 0 || prefix > wire::max_frame_bytes) return Step::malformed;
+  if (bytes.size() < sizeof prefix + prefix) {
+    missing_ = sizeof prefix + prefix - bytes.size();
+    return Step::starved;
+  }
+  bytes_.pop(sizeof prefix + prefix);  // it stays where it is until the next read
+  return sink.on_frame(link, bytes.subspan(sizeof prefix, prefix)) ? Step::delivered : Step::paused;
+}
+
+Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, std::size_t length) {
+  if (length == 0 || length > wire::max_chunk_bytes) return Step::malformed;
+  if (bytes_.size() < chunk_head_bytes) return Step::starved;
+  chunk_ = load<wire::Chunk>(bytes_.bytes().data() + sizeof(Prefix));
+  bytes_.pop(chunk_head_bytes);
+  chunk_length_ = chunk_left_ = length;
+  in_chunk_ = true;
+  read_size_ = least_read;  // more chunks are likely, and should not pass through our buffer
+  landing_.parts.clear();
+  sink.on_chunk(link, chunk_, length, landing_);
+  dropping_ = landing_.parts.empty();
+  payload_.reset().swap(landing_.parts);
+  return Step::delivered;
+}
+
+Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
+  const std::size_t buffered = std::min(bytes_.size(), chunk_left_);
+  payload_.advance(buffered, [&](Bytes part, std::size_t offset) {
+    copy_bytes(part.data(), bytes_.bytes().data() + offset, part.size());
+  });
+  bytes_.pop(buffered);
+  chunk_left_ -= buffered;
+  if (chunk_left_ != 0) return Step::starved;
+  in_chunk_ = false;
+  if (!dropping_) sink.on_landed(link, chunk_, chunk_length_);
+  return Step::delivered;
+}
+
+ssize_t Inbox::read_payload(int socket) {
+  std::array<iovec, parts_per_call + 1> list;  // NOLINT(*-member-init): filled as far as it is used
+  const std::size_t parts = payload_.list(std::span(list).first(parts_per_call));
+  list[parts] = {.iov_base = bytes_.room(read_past_payload), .iov_len = read_past_payload};
+  msghdr message{};
+  message.msg_iov = list.data();
+  message.msg_iovlen = parts + (parts == payload_.rest().size() ? 1 : 0);
+  const ssize_t got = ::recvmsg(socket, &message, 0);
+  if (got <= 0) return got;
+  const std::size_t landed = payload_.advance(got);
+  chunk_left_ -= landed;
+  bytes_.grow(got - landed);
+  return got;
+}
+
+ssize_t Inbox::read(int socket) {
+  if (!payload_.empty()) return read_payload(socket);
+  const std::size_t size = std::max(read_size_, missing_ + read_past_payload);
+  const ssize_t got = ::recv(socket, bytes_.room(size), size, 0);
+  if (got <= 0) return got;
+  bytes_.grow(got);
+  missing_ = 0;
+  if (static_cast<std::size_t>(got) >= read_size_) read_size_ = std::min(4 * read_size_, most_read);
+  return got;
+}
+
+void Inbox::withdraw(std::uint64_t owner) noexcept {
+  if (!in_chunk_ || owner != landing_.owner) return;
+  dropping_ = true;
+  payload_.reset();
+}
+
+void Inbox::trim() noexcept {
+  bytes_.trim();
+  read_size_ = least_read;
+}
+
+}  // namespace polyrail::rail::tcp

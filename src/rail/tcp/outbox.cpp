@@ -1,0 +1,67 @@
+#include "rail/tcp/outbox.h"
+
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+
+namespace polyrail::rail::tcp {
+
+void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                       std::uint64_t owner) {
+  std::byte* const head = bytes_.room(chunk_head_bytes);
+  payload_.reset().assign(parts.begin(), parts.end());
+  store(store(head, static_cast<Prefix>(total_bytes(parts)) | chunk_bit), chunk);
+  bytes_.grow(chunk_head_bytes);
+  payload_at_ = bytes_.size();
+  owner_ = owner;
+}
+
+void Outbox::withdraw(std::uint64_t owner) {
+  if (payload_.empty() || owner != owner_) return;
+  ByteQueue whole;
+  whole.room(bytes_.size() + total_bytes(payload_.rest()));
+  whole.append(bytes_.bytes().first(payload_at_));
+  for (const Bytes part : payload_.rest()) whole.append(part);
+  whole.append(bytes_.bytes().subspan(payload_at_));
+  bytes_ = std::move(whole);
+  payload_.reset();
+}
+
+ssize_t Outbox::write_with_chunk(int socket) noexcept {
+  std::array<iovec, parts_per_call + 2> list;  // NOLINT(*-member-init): filled as far as it is used
+  const Bytes bytes = bytes_.bytes();
+  list[0] = {.iov_base = bytes.data(), .iov_len = payload_at_};
+  const std::size_t parts = payload_.list(std::span(list).subspan(1, parts_per_call));
+  list[1 + parts] = {.iov_base = bytes.data() + payload_at_, .iov_len = bytes.size() - payload_at_};
+  msghdr message{};
+  message.msg_iov = list.data();
+  message.msg_iovlen = parts + (parts == payload_.rest().size() ? 2 : 1);
+  const ssize_t written = ::sendmsg(socket, &message, MSG_NOSIGNAL);
+  if (written <= 0) return written;
+  const std::size_t before = std::min<std::size_t>(written, payload_at_);
+  payload_at_ -= before;
+  bytes_.pop(written - payload_.advance(written - before));
+  return written;
+}
+
+int Outbox::write(int socket) noexcept {
+  while (!empty()) {
+    ssize_t written = 0;
+    if (has_chunk()) {
+      written = write_with_chunk(socket);
+    } else {
+      written = ::send(socket, bytes_.bytes().data(), bytes_.size(), MSG_NOSIGNAL);
+      if (written > 0) bytes_.pop(written);
+    }
+    if (written < 0 && errno != EINTR) return errno;
+  }
+  return 0;
+}
+
+void Outbox::discard() noexcept {
+  bytes_.pop(bytes_.size());
+  payload_.reset();
+}
+
+}  // namespace polyrail::rail::tcp

@@ -1,0 +1,43 @@
+// What a TCP link has yet to write: frames in a buffer of its own, and among them at most one
+// chunk, whose payload goes straight from the caller's memory.
+#pragma once
+
+#include "base/byte_queue.h"
+#include "rail/tcp/framing.h"
+
+namespace polyrail::rail::tcp {
+
+class Outbox {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return bytes_.empty() && payload_.empty(); }
+  [[nodiscard]] std::size_t buffered() const noexcept { return bytes_.size(); }
+  [[nodiscard]] bool has_chunk() const noexcept { return !payload_.empty(); }
+
+  std::byte* reserve(std::size_t length) {
+    return bytes_.room(sizeof(Prefix) + length) + sizeof(Prefix);
+  }
+  void commit(std::size_t length) {
+    store(bytes_.room(sizeof(Prefix) + length), static_cast<Prefix>(length));
+    bytes_.grow(sizeof(Prefix) + length);
+  }
+
+  // Not while has_chunk().
+  void add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner);
+  // Copies what is left of the owner's chunk, since the stream cannot skip it.
+  void withdraw(std::uint64_t owner);
+
+  // Writes until all is gone, which gives 0, or until errno says why not.
+  int write(int socket) noexcept;
+  void discard() noexcept;
+  void trim() noexcept { bytes_.trim(); }
+
+ private:
+  ssize_t write_with_chunk(int socket) noexcept;
+
+  ByteQueue bytes_;
+  PartCursor payload_;
+  std::size_t payload_at_ = 0;  // how many of bytes_ come before it
+  std::uint64_t owner_ = 0;
+};
+
+}  // namespace polyrail::rail::tcp

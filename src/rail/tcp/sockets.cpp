@@ -1,0 +1,106 @@
+#include "rail/tcp/sockets.h"
+
+#include <netinet/tcp.h>
+
+#include <algorithm>
+
+#include "os/interfaces.h"
+
+namespace polyrail::rail::tcp {
+namespace {
+
+constexpr int tcp_rto_max_ms = 44;  // Linux 6.15
+constexpr int port_attempts = 64;
+
+bool set(int socket, int level, int option, int value) {
+  return setsockopt(socket, level, option, &value, sizeof value) == 0;
+}
+
+os::Fd open_socket(bool v6) {
+  return os::Fd::open([&] {
+    return ::socket(v6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  });
+}
+
+bool bind_to(const os::Fd& socket, const wire::Ip& ip, std::uint16_t port) {
+  const os::SocketAddress address(ip, port);
+  return ::bind(socket.get(), address.get(), address.size()) == 0;
+}
+
+// With port 0, takes the one that the kernel picks.
+bool add_socket(Bound& bound, const wire::Ip& ip) {
+  os::Fd socket = open_socket(ip.v6);
+  if (!socket) return false;
+  if (ip.v6) set(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  set(socket.get(), IPPROTO_IP, IP_FREEBIND, 1);  // an IPv6 address may still be on trial
+  if (!bind_to(socket, ip, bound.port)) return false;
+  bound.port = os::SocketAddress::local(socket.get()).port();
+  bound.sockets.push_back(std::move(socket));
+  return true;
+}
+
+}  // namespace
+
+Bound bind_everywhere() {
+  Bound bound;
+  if (!add_socket(bound, {.v6 = true}) && !add_socket(bound, {.v6 = false})) {
+    os::throw_error("cannot open a port for the TCP rail");
+  }
+  return bound;
+}
+
+// An address holds one port, and the first socket's may be taken on a later one's IP address.
+Bound bind_only(const std::vector<wire::Ip>& ips) {
+  for (int attempt = 1;; ++attempt) {
+    Bound bound;
+    if (std::ranges::all_of(ips, [&](const wire::Ip& ip) { return add_socket(bound, ip); })) {
+      return bound;
+    }
+    if (errno != EADDRINUSE || attempt == port_attempts) {
+      os::throw_error("cannot open a port for the TCP rail");
+    }
+  }
+}
+
+os::Fd start_connecting(const wire::Ip& to, std::uint16_t port,
+                        const std::optional<wire::Ip>& from) {
+  os::Fd socket = open_socket(to.v6);
+  if (!socket) return socket;
+  if (from) set(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  const os::SocketAddress address(to, port);
+  if ((from && !bind_to(socket, *from, 0)) ||
+      (::connect(socket.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS)) {
+    socket.reset();
+  }
+  return socket;
+}
+
+int connection_error(int socket) noexcept {
+  int error = 0;
+  socklen_t size = sizeof error;
+  return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
+}
+
+// Keepalives give an idle link something to acknowledge. The engine decides when silence is too
+// long, so the kernel gets all the patience it can have. TCP_USER_TIMEOUT would not do: it also
+// ends a healthy link whose receiver has stopped reading.
+void tune(int socket, Duration peer_timeout) noexcept {
+  const auto idle = std::chrono::duration_cast<std::chrono::seconds>(peer_timeout / 5).count();
+  set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  set(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(socket, IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(std::clamp<long>(idle, 1, 60)));
+  set(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set(socket, IPPROTO_TCP, TCP_KEEPCNT, 127);
+  // Without this, retries and window probes back off to two minutes apart.
+  set(socket, IPPROTO_TCP, tcp_rto_max_ms, 1000);
+}
+
+// Both counts return to 0 with an answer. One probe may simply be on its way.
+bool is_answering(int socket) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return true;
+  return info.tcpi_retransmits == 0 && info.tcpi_probes < 2;
+}
+
+}  // namespace polyrail::rail::tcp

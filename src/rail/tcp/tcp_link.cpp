@@ -1,0 +1,228 @@
+#include "rail/tcp/tcp_link.h"
+
+#include <fmt/core.h>
+#include <sys/epoll.h>
+
+#include <system_error>
+
+#include "base/hash.h"
+#include "os/interfaces.h"
+#include "os/system.h"
+#include "rail/tcp/sockets.h"
+
+namespace polyrail::rail::tcp {
+namespace {
+
+// A frame that follows a write this closely, with no poll between them, is part of a burst.
+constexpr Duration burst_gap = std::chrono::microseconds(20);
+// A batch leaves at this size. The link is busy while the socket does not take that much.
+constexpr std::size_t batch_bytes = std::size_t{60} << 10U;
+constexpr int max_hot_links = 2;
+constexpr int reads_per_poll = 4;
+
+}  // namespace
+
+TcpLink::TcpLink(Commons& commons) : commons_(commons) { traits = link_traits; }
+
+void TcpLink::dial(const wire::Ip& to, std::uint16_t port, const std::optional<wire::Ip>& from) {
+  connecting_ = true;
+  socket_ = start_connecting(to, port, from);
+  if (!socket_) error_ = errno;
+  start(to);
+}
+
+void TcpLink::adopt(os::Fd socket) {
+  socket_ = std::move(socket);
+  readable_ = writable_ = true;
+  start(os::SocketAddress::remote(socket_.get()).ip());
+}
+
+void TcpLink::start(const wire::Ip& far_ip) {
+  far_ip_ = far_ip;
+  route = hash64(far_ip.bytes);
+  if (!socket_) return;
+  tune(socket_.get(), commons_.services.settings.peer_timeout);
+  if (!commons_.services.poller.add(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLET, this)) {
+    stop_writing(errno);
+  }
+}
+
+wire::Ip TcpLink::local_ip() const noexcept { return os::SocketAddress::local(socket_.get()).ip(); }
+
+std::byte* TcpLink::reserve(std::size_t length) {
+  if (error_ != 0 || outbox_.buffered() >= batch_bytes) return nullptr;
+  return outbox_.reserve(length);
+}
+
+bool TcpLink::commit(std::size_t length, bool more) {
+  outbox_.commit(length);
+  const bool holding = Hook<Holding>::listed();
+  if (outbox_.buffered() < batch_bytes && writable_ &&
+      (holding || more ||
+       (wrote_in_poll_ == commons_.polls && os::now() - wrote_at_ < burst_gap))) {
+    commons_.holding.include(*this);
+    return true;
+  }
+  flush();
+  wrote_in_poll_ = commons_.polls;
+  wrote_at_ = os::now();
+  return !outbox_.empty();
+}
+
+bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                         std::uint64_t owner) {
+  if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
+  outbox_.add_chunk(chunk, parts, owner);
+  flush();
+  return true;
+}
+
+void TcpLink::flush() noexcept {
+  leave<Holding>(*this);
+  if (!writable_) return;
+  const int error = outbox_.write(socket_.get());
+  if (error == EAGAIN) {
+    writable_ = false;
+    commons_.needs_epoll = true;
+  } else if (error != 0) {
+    stop_writing(error);
+  }
+}
+
+// Reading goes on until all that had arrived is delivered. The shutdown makes sure that it ends.
+void TcpLink::stop_writing(int error) noexcept {
+  error_ = error;
+  outbox_.discard();
+  ::shutdown(socket_.get(), SHUT_RDWR);
+  readable_ = true;
+  commons_.links.activate(*this);
+}
+
+void TcpLink::withdraw(std::uint64_t owner) noexcept {
+  inbox_.withdraw(owner);
+  try {
+    outbox_.withdraw(owner);
+  } catch (const std::bad_alloc&) {
+    stop_writing(ENOMEM);
+  }
+}
+
+bool TcpLink::healthy() {
+  if (!hot_) {
+    inbox_.trim();
+    outbox_.trim();
+  }
+  return is_answering(socket_.get());
+}
+
+void TcpLink::on_ready(std::uint32_t events) noexcept {
+  readable_ |= (events & (EPOLLIN | EPOLLERR | EPOLLHUP)) != 0;
+  writable_ |= (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0;
+  commons_.links.activate(*this);
+}
+
+bool TcpLink::poll(Sink& sink) {
+  if (closed_) return false;
+  if (connecting_) [[unlikely]]
+    return finish_connecting(sink);
+  const bool flushing = writable_ && !outbox_.empty();
+  if (flushing) flush();
+  const bool received = (hot_ || readable_ || unparsed_) && receive(sink);
+  if (!hot_ && !readable_ && !unparsed_) leave<Active>(*this);
+  return flushing || received;
+}
+
+bool TcpLink::finish_connecting(Sink& sink) {
+  if (error_ == 0 && !writable_) {
+    leave<Active>(*this);
+    return false;
+  }
+  if (error_ == 0) error_ = connection_error(socket_.get());
+  if (error_ != 0) {
+    lose(sink, error_ == ECONNREFUSED ? Loss::absent : Loss::broken,
+         os::describe_error("cannot connect", error_));
+    return true;
+  }
+  connecting_ = false;
+  sink.on_connected(*this);
+  return true;
+}
+
+// Frames get one read, so that their receiver is not kept waiting for a second that finds nothing.
+bool TcpLink::receive(Sink& sink) {
+  bool worked = false;
+  for (int reads = 0; !closed_;) {
+    const Inbox::Step step = unparsed_ ? inbox_.deliver(sink, *this) : Inbox::Step::starved;
+    if (step == Inbox::Step::malformed) {
+      lose(sink, Loss::malformed, "it sent a frame of an impossible length");
+      return true;
+    }
+    if (step == Inbox::Step::paused) return true;
+    if (step == Inbox::Step::starved) {
+      unparsed_ = false;
+      if (reads++ >= (inbox_.in_chunk() ? reads_per_poll : 1) || !read_socket(sink)) break;
+    }
+    worked = true;
+  }
+  return worked;
+}
+
+bool TcpLink::read_socket(Sink& sink) {
+  const ssize_t got = inbox_.read(socket_.get());
+  if (got > 0) {
+    readable_ = unparsed_ = true;
+    note_traffic();
+  } else if (got < 0 && errno == EAGAIN) {
+    readable_ = false;
+    return false;
+  } else if (got == 0 || errno != EINTR) {
+    const int error = got < 0 ? errno : error_;
+    lose(sink, Loss::broken,
+         error != 0 ? std::generic_category().message(error) : "the connection was closed");
+  }
+  return true;
+}
+
+void TcpLink::note_traffic() noexcept {
+  used_ = true;
+  if (hot_) return;
+  hot_ = commons_.hot_links < max_hot_links;
+  commons_.hot_links += hot_ ? 1 : 0;
+  commons_.needs_epoll |= !hot_;
+}
+
+void TcpLink::cool_if_idle() noexcept {
+  if (!std::exchange(used_, false)) cool();
+}
+
+void TcpLink::cool() noexcept {
+  if (std::exchange(hot_, false)) --commons_.hot_links;
+}
+
+void TcpLink::lose(Sink& sink, Loss loss, std::string_view why) {
+  outbox_.discard();
+  sink.on_lost(*this, loss, fmt::format("tcp to {}: {}", os::to_string(far_ip_), why));
+  close();
+}
+
+void TcpLink::close() noexcept {
+  if (std::exchange(closed_, true)) return;
+  // A chunk's memory may be the caller's again already, and what follows it cannot go without it.
+  if (!outbox_.has_chunk()) flush();
+  outbox_.discard();
+  leave<Holding>(*this);
+  cool();
+  close_socket();
+  commons_.links.retire(*this);
+}
+
+// Closing with bytes unread would reset the connection, and drop what we have just written.
+void TcpLink::close_socket() noexcept {
+  if (!socket_) return;
+  commons_.services.poller.remove(socket_.get());
+  ::shutdown(socket_.get(), SHUT_WR);
+  ::recv(socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC);
+  socket_.reset();
+}
+
+}  // namespace polyrail::rail::tcp

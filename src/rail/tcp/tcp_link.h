@@ -1,0 +1,93 @@
+// One TCP connection: when to write, when to read, and how it ends.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "os/poller.h"
+#include "rail/link_store.h"
+#include "rail/services.h"
+#include "rail/tcp/inbox.h"
+#include "rail/tcp/outbox.h"
+
+namespace polyrail::rail::tcp {
+
+inline constexpr Traits link_traits{
+    .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
+    .max_chunk = std::size_t{1} << 20U,
+    .lossless = false};
+
+class TcpLink;
+struct Holding;  // links with frames that wait for a flush
+
+// What the links of one rail have in common.
+struct Commons {
+  const Services& services;
+  List<TcpLink, Holding> holding{};
+  std::uint64_t polls = 0;
+  // A hot link is read without asking epoll first, which saves a system call for each message.
+  int hot_links = 0;
+  // Of late, some link that is not hot had traffic, or some socket was full.
+  bool needs_epoll = false;
+  LinkStore<TcpLink> links{};
+};
+
+class TcpLink final : public Link,
+                      public Hook<Active>,
+                      public Hook<Retired>,
+                      public Hook<Holding>,
+                      os::Watcher {
+ public:
+  explicit TcpLink(Commons& commons);
+  ~TcpLink() override { close_socket(); }
+
+  void dial(const wire::Ip& to, std::uint16_t port, const std::optional<wire::Ip>& from);
+  void adopt(os::Fd socket);
+  // Empty if there is no socket.
+  [[nodiscard]] wire::Ip local_ip() const noexcept;
+
+  std::byte* reserve(std::size_t length) override;
+  bool commit(std::size_t length, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                  std::uint64_t owner) override;
+  void withdraw(std::uint64_t owner) noexcept override;
+  [[nodiscard]] bool healthy() override;
+  void close() noexcept override;
+
+  bool poll(Sink& sink);
+  void flush() noexcept;
+  // Called at intervals. A hot link that was silent for one goes back to epoll.
+  void cool_if_idle() noexcept;
+
+ private:
+  void on_ready(std::uint32_t events) noexcept override;
+
+  void start(const wire::Ip& far_ip);
+  bool finish_connecting(Sink& sink);
+  bool receive(Sink& sink);
+  bool read_socket(Sink& sink);
+  void note_traffic() noexcept;
+  void stop_writing(int error) noexcept;
+  void lose(Sink& sink, Loss loss, std::string_view why);
+  void cool() noexcept;
+  void close_socket() noexcept;
+
+  Commons& commons_;
+  os::Fd socket_;
+  Inbox inbox_;
+  Outbox outbox_;
+  bool connecting_ = false;
+  bool closed_ = false;
+  // Events are edges: each of these holds until the socket answers EAGAIN.
+  bool readable_ = false;
+  bool writable_ = false;
+  bool unparsed_ = false;  // the inbox may hold a whole frame
+  bool hot_ = false;
+  bool used_ = false;  // since cool_if_idle()
+  int error_ = 0;      // of connecting or writing
+  std::uint64_t wrote_in_poll_ = UINT64_MAX;
+  Time wrote_at_{};
+  wire::Ip far_ip_;
+};
+
+}  // namespace polyrail::rail::tcp

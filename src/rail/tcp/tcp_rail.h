@@ -1,0 +1,21 @@
+// The TCP rails of an endpoint, one for each interface, behind one port.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "os/interfaces.h"
+#include "rail/rail.h"
+#include "rail/services.h"
+
+namespace polyrail::rail {
+
+struct TcpInterfaces {
+  std::vector<os::Interface> selected;
+  bool restricted = false;  // some were left out, so we must not listen or dial there
+};
+
+// There is at least one interface. Throws Error.
+std::unique_ptr<Rail> make_tcp_rail(const Services& services, const TcpInterfaces& interfaces);
+
+}  // namespace polyrail::rail

@@ -1,0 +1,20 @@
+#include <polyrail/address.h>
+
+#include "wire/card.h"
+
+namespace polyrail {
+
+Address Address::from_bytes(std::span<const std::byte> bytes) {
+  wire::decode(bytes);
+  return Address(bytes);
+}
+
+Address Address::from_text(std::string_view text) { return from_bytes(wire::from_text(text)); }
+
+std::string Address::text() const { return wire::to_text(bytes_); }
+
+std::array<std::byte, Address::compact_bytes> Address::compact() const {
+  return wire::encode_compact(wire::decode(bytes_));
+}
+
+}  // namespace polyrail

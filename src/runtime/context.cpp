@@ -1,0 +1,43 @@
+#include <polyrail/context.h>
+#include <polyrail/status.h>
+#include <unistd.h>
+
+#include "runtime/host.h"
+
+namespace polyrail {
+namespace runtime {
+
+Host::Host(const Config& config)
+    : settings(load_settings(config, environ)),
+      log(settings.values.log),
+      rails(settings.values, log) {
+  for (const std::string& warning : settings.warnings) log.write(LogLevel::warn, "{}", warning);
+}
+
+void require_own(const os::Birth& birth) {
+  if (!birth.inherited()) return;
+  throw Error(Status::forked,
+              "this object belongs to the parent process; make a new context after fork");
+}
+
+}  // namespace runtime
+
+const char* version() noexcept { return POLYRAIL_VERSION; }
+
+// A child has no service thread to join, and its descriptors are closed already.
+Context::Context(const Config& config)
+    : host_(new runtime::Host(config), [](const runtime::Host* host) {
+        if (!host->birth.inherited()) delete host;
+      }) {}
+
+std::vector<RailInfo> Context::rails() const {
+  runtime::require_own(host_->birth);
+  return host_->rails.described();
+}
+
+std::vector<SettingInfo> Context::settings() const {
+  runtime::require_own(host_->birth);
+  return host_->settings.described;
+}
+
+}  // namespace polyrail

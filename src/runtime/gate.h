@@ -1,0 +1,65 @@
+// Lets an endpoint's owner in without a mutex or an atomic read-modify-write.
+//
+// The owner says that it is inside, then looks whether the gate is open. Whoever shuts the gate
+// then looks whether the owner is inside. Each needs a fence between its two steps, and the one who
+// shuts pays for both, with membarrier. While the gate is shut, everybody takes the mutex.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "os/fork.h"
+#include "os/system.h"
+
+namespace polyrail::runtime {
+
+class Gate {
+ public:
+  // In a forked child the gate is shut, at no cost to this path.
+  [[nodiscard]] bool try_enter() noexcept {
+    inside_.store(true, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes this a real fence
+    // Relaxed: only the owner opens the gate, and it does so under the mutex.
+    if (open_at_depth_.load(std::memory_order_relaxed) ==
+        os::fork_depth.load(std::memory_order_relaxed)) [[likely]] {
+      return true;
+    }
+    leave();
+    return false;
+  }
+
+  // Release: what the owner did inside comes before a shut() that finds it outside.
+  void leave() noexcept { inside_.store(false, std::memory_order_release); }
+
+  // The rest is called with the mutex held.
+
+  void open(const os::Birth& birth) noexcept {
+    if (usable_) open_at_depth_.store(birth.depth(), std::memory_order_relaxed);
+  }
+
+  // For the owner, who knows that it is outside.
+  void shut_own() noexcept {
+    open_at_depth_.store(shut_depth, std::memory_order_relaxed);
+    unfenced_ = false;
+  }
+
+  // For any other thread. Returns whether the owner is outside, and will stay there.
+  [[nodiscard]] bool shut() noexcept {
+    if (open_at_depth_.exchange(shut_depth) != shut_depth && !os::fence_all_threads()) {
+      // A filter installed since set-up forbids the fence. The owner's next call shuts it for good.
+      usable_ = false;
+      unfenced_ = true;
+    }
+    return !unfenced_ && !inside_.load(std::memory_order_acquire);  // pairs with leave()
+  }
+
+ private:
+  static constexpr std::uint32_t shut_depth = UINT32_MAX;
+
+  std::atomic<bool> inside_{false};
+  std::atomic<std::uint32_t> open_at_depth_{shut_depth};
+  bool usable_ = os::can_fence_all_threads();
+  bool unfenced_ = false;
+};
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,29 @@
+// What a Context is: all that its endpoints share. Only the service changes after construction.
+#pragma once
+
+#include <polyrail/config.h>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "os/fork.h"
+#include "runtime/rails.h"
+#include "runtime/service.h"
+
+namespace polyrail::runtime {
+
+class Host {
+ public:
+  // Throws Error.
+  explicit Host(const Config& config);
+
+  const os::Birth birth;
+  const LoadedSettings settings;
+  const Log log;
+  const RailInventory rails;
+  Service service;
+};
+
+// Throws Error(forked) if `birth` was in another process.
+void require_own(const os::Birth& birth);
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,83 @@
+#include "runtime/rails.h"
+
+#include <polyrail/status.h>
+
+#include <algorithm>
+
+#include "rail/self/self_rail.h"
+#include "rail/shm/shm_rail.h"
+
+namespace polyrail::runtime {
+namespace {
+
+RailInfo inspect(const os::Interface& interface) {
+  RailInfo info{.name = "tcp:" + interface.name, .detail = {}};
+  if (!interface.up) {
+    info.detail = "the interface is down";
+  } else if (interface.ips.empty()) {
+    info.detail = "the interface has no IP address beyond its link";
+  } else {
+    info.available = true;
+    for (const wire::Ip& ip : interface.ips) {
+      info.detail +=
+          fmt::format("{}{}/{}", info.detail.empty() ? "" : ", ", os::to_string(ip), ip.prefix);
+    }
+  }
+  return info;
+}
+
+}  // namespace
+
+RailInventory::RailInventory(const Settings& settings, const Log& log) {
+  const RailSelection& selection = settings.rails;
+  shm_ = note(rail::inspect_shm(settings), selection);
+  find_tcp(selection);
+  for (const char* const kind : {"verbs", "efa", "cuda_ipc"}) {
+    note({.name = kind, .detail = "not in this version of polyrail"}, selection);
+  }
+  if (selection.excluding) return;
+  for (const std::string& name : selection.names) {
+    const RailSelection one{.excluding = false, .names = {name}};
+    const auto serves = [&](const RailInfo& info) {
+      return info.available && one.allows(info.name);
+    };
+    if (std::ranges::none_of(described_, serves)) {
+      log.write(LogLevel::warn,
+                "POLYRAIL_RAILS names {}, which is not available; see `polyrail info`", name);
+    }
+  }
+}
+
+bool RailInventory::note(RailInfo info, const RailSelection& selection) {
+  if (info.available && !selection.allows(info.name)) {
+    info.available = false;
+    info.detail = "left out by POLYRAIL_RAILS";
+  }
+  return described_.emplace_back(std::move(info)).available;
+}
+
+void RailInventory::find_tcp(const RailSelection& selection) {
+  std::vector<os::Interface> interfaces;
+  try {
+    interfaces = os::find_interfaces();
+  } catch (const Error& error) {
+    note({.name = "tcp", .detail = error.what()}, selection);
+  }
+  // Even one that is down now must not carry traffic if it comes up later.
+  tcp_.restricted = !selection.allows("tcp:");
+  for (os::Interface& interface : interfaces) {
+    RailInfo info = inspect(interface);
+    tcp_.restricted |= !selection.allows(info.name);
+    if (note(std::move(info), selection)) tcp_.selected.push_back(std::move(interface));
+  }
+}
+
+std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services) const {
+  std::vector<std::unique_ptr<rail::Rail>> rails;
+  rails.push_back(rail::make_self_rail(services));
+  if (shm_) rails.push_back(rail::make_shm_rail(services));
+  if (!tcp_.selected.empty()) rails.push_back(rail::make_tcp_rail(services, tcp_));
+  return rails;
+}
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,36 @@
+// The one place that names the rails: which exist on this machine, and how an endpoint opens them.
+#pragma once
+
+#include <polyrail/context.h>
+
+#include <memory>
+#include <vector>
+
+#include "base/log.h"
+#include "base/settings.h"
+#include "rail/rail.h"
+#include "rail/services.h"
+#include "rail/tcp/tcp_rail.h"
+
+namespace polyrail::runtime {
+
+class RailInventory {
+ public:
+  // Warns of a selected name that matches nothing.
+  RailInventory(const Settings& settings, const Log& log);
+
+  [[nodiscard]] const std::vector<RailInfo>& described() const noexcept { return described_; }
+  // Quickest first. Throws Error.
+  [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services) const;
+
+ private:
+  // Returns whether the rail is to be used.
+  bool note(RailInfo info, const RailSelection& selection);
+  void find_tcp(const RailSelection& selection);
+
+  std::vector<RailInfo> described_;
+  bool shm_ = false;
+  rail::TcpInterfaces tcp_;
+};
+
+}  // namespace polyrail::runtime

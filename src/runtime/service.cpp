@@ -1,0 +1,101 @@
+#include "runtime/service.h"
+
+#include <polyrail/status.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+
+#include "os/system.h"
+
+namespace polyrail::runtime {
+namespace {
+
+// A new thread inherits its mask, so it is never open to signals, even for a moment.
+class SignalsBlocked : Pinned {
+ public:
+  SignalsBlocked() {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+Service::~Service() {
+  if (!thread_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  summon();
+  thread_.join();
+}
+
+void Service::add(Client& client) {
+  const std::lock_guard lock(mutex_);
+  if (!thread_.joinable()) {
+    try {
+      const SignalsBlocked blocked;
+      thread_ = std::thread([this] { run(); });
+    } catch (const std::system_error& error) {
+      throw Error(Status::out_of_resources,
+                  os::describe_error("cannot start the service thread", error.code().value()));
+    }
+  }
+  spare_fds_.reserve(entries_.size() + 2);
+  entries_.push_back({.client = &client, .appointment = {}});
+  summon();
+}
+
+void Service::remove(Client& client) noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.client == &client; });
+  summon();
+}
+
+Time Service::visit_clients(bool all) noexcept {
+  const Time now = os::now();
+  Time next = never;
+  for (Entry& entry : entries_) {
+    if (all || entry.ready || entry.appointment.at <= now)
+      entry.appointment = entry.client->visit();
+    entry.ready = false;
+    next = std::min(next, entry.appointment.at);
+  }
+  return next;
+}
+
+void Service::run() noexcept {
+  pthread_setname_np(pthread_self(), "polyrail");
+  os::prefer_short_turns();
+  std::vector<pollfd> fds;
+  bool summoned = true;
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    if (summoned) bell_.clear();
+    const Time next = visit_clients(summoned);
+    if (spare_fds_.capacity() > fds.capacity()) fds.swap(spare_fds_);
+    fds.clear();
+    for (const Entry& entry : entries_) {
+      fds.push_back({.fd = entry.appointment.descriptor, .events = POLLIN, .revents = 0});
+    }
+    fds.push_back({.fd = bell_.descriptor(), .events = POLLIN, .revents = 0});
+    lock.unlock();
+    os::sleep_until(fds, next);
+    lock.lock();
+    // If the entries have changed meanwhile, the bell has rung and all get a visit anyway.
+    summoned = fds.back().revents != 0;
+    for (std::size_t i = 0; i < std::min(entries_.size(), fds.size() - 1); ++i) {
+      entries_[i].ready = fds[i].revents != 0;
+    }
+  }
+}
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,60 @@
+// The service thread: one for a context. It visits each endpoint when that one asks, and sleeps
+// in between. It blocks all signals and runs no code of the application's.
+#pragma once
+
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/pinned.h"
+#include "base/time.h"
+#include "os/poller.h"
+
+namespace polyrail::runtime {
+
+// When an endpoint wants the next visit: at a time, or once a descriptor is readable.
+struct Appointment {
+  Time at = never;
+  int descriptor = -1;
+};
+
+class Client {
+ public:
+  // Runs on the service thread. May come earlier than asked.
+  virtual Appointment visit() noexcept = 0;
+
+ protected:
+  ~Client() = default;
+};
+
+class Service : Pinned {
+ public:
+  Service() = default;
+  ~Service();
+
+  // Starts the thread if need be. Throws Error.
+  void add(Client& client);
+  // No visit is running when this returns, and none follows.
+  void remove(Client& client) noexcept;
+  // Asks for a visit to every client now. Any thread may call it, under any lock.
+  void summon() const noexcept { bell_.ring(); }
+
+ private:
+  struct Entry {
+    Client* client = nullptr;
+    Appointment appointment;
+    bool ready = false;
+  };
+
+  void run() noexcept;
+  Time visit_clients(bool all) noexcept;
+
+  os::Bell bell_;
+  std::mutex mutex_;  // guards what follows, and is held during visits
+  std::vector<Entry> entries_;
+  std::vector<pollfd> spare_fds_;  // room made by add(), since the thread must not fail to grow
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,112 @@
+// How the application waits: it spins, then yields, then sleeps; or it sleeps on our descriptor.
+#include <sys/epoll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "os/system.h"
+#include "runtime/driver.h"
+
+namespace polyrail::runtime {
+namespace {
+
+// Longer than this, and the one we wait for may need our core.
+constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
+
+}  // namespace
+
+// After passes that did not end the wait. Gives ok if it is to go on.
+[[gnu::noinline]] Status Driver::rest(Turn& turn, Patience& patience, bool worked) noexcept {
+  if (!worked) turn.was_idle();
+  if (turn.locked() && is_over()) return Status::closed;
+  if (patience.timeout <= Duration::zero()) return Status::timed_out;
+  const Time now = os::now();
+  const bool first = patience.deadline == Time{};
+  if (first) patience.deadline = after(now, patience.timeout);
+  if (first || worked) patience.idle_since = now;
+  if (now >= patience.deadline) return Status::timed_out;
+  if (patience.sleepy && !worked) {
+    sleep(patience.deadline);
+    return Status::ok;
+  }
+  const Duration idle = now - patience.idle_since;
+  patience.sleepy = idle >= services_.settings.spin;
+  patience.yielding = !patience.sleepy && idle >= spin_before_yielding;
+  return Status::ok;
+}
+
+// The caller holds the mutex, and has just found nothing to do.
+void Driver::sleep(Time deadline) noexcept {
+  std::unique_lock lock(mutex_, std::adopt_lock);
+  if (sleeper_) {
+    using Steady = std::chrono::steady_clock::time_point;
+    sleeper_woke_.wait_until(lock, Steady(std::min(deadline, os::now() + std::chrono::hours(1))));
+  } else if (const std::optional<Time> until = arm_rails()) {
+    std::array<pollfd, 2> fds{{{.fd = poller_.descriptor(), .events = POLLIN, .revents = 0},
+                               {.fd = sleeper_bell_.descriptor(), .events = POLLIN, .revents = 0}}};
+    ring_alarm();
+    sleeper_ = true;
+    lock.unlock();
+    os::sleep_until(fds, std::min(*until, deadline));
+    lock.lock();
+    sleeper_ = false;
+    if (std::exchange(sleeper_rung_, false)) sleeper_bell_.clear();
+    sleeper_woke_.notify_all();
+    // A sleep that only timed out stays armed, or the rails would never settle.
+    if (fds[0].revents != 0) disarm_rails();
+    watch_.request_chores();
+  }
+  lock.release();
+}
+
+// Returns how long the caller may sleep on the poller, or nothing if work has turned up.
+std::optional<Time> Driver::arm_rails() noexcept {
+  engine.now = os::now();
+  Time until = never;
+  for (const auto& rail : rails_) until = std::min(until, rail->arm(engine.now));
+  if (engine.progress(1)) return std::nullopt;
+  return std::min(until, engine.next_deadline());
+}
+
+void Driver::disarm_rails() noexcept {
+  if (alarm_armed()) return;
+  for (const auto& rail : rails_) rail->disarm();
+}
+
+int Driver::descriptor() {
+  require_own(birth());
+  const Turn turn(*this, true);
+  if (!alarm_) {
+    auto alarm = std::make_unique<Alarm>();
+    if (!alarm->poller.add(poller_.descriptor(), EPOLLIN, nullptr) ||
+        !alarm->poller.add(alarm->bell.descriptor(), EPOLLIN, nullptr)) {
+      os::throw_error("cannot make the endpoint's descriptor");
+    }
+    alarm_ = std::move(alarm);
+  }
+  return alarm_->poller.descriptor();
+}
+
+// Traffic wakes the application directly. Timers, and the look after the rails have settled, are
+// left to the service thread, which takes over soon and rings the alarm for what it completes.
+Status Driver::arm() noexcept {
+  const Turn turn(*this, true);
+  if (turn.status() == Status::forked) return Status::forked;
+  if (!alarm_) return Status::invalid_argument;
+  if (std::exchange(alarm_->rung, false)) alarm_->bell.clear();
+  pass_with_chores(1);
+  const bool may_sleep = engine.completions.empty() && arm_rails();
+  if (!may_sleep) return Status::busy;
+  if (is_over()) return Status::closed;
+  alarm_->armed = true;
+  return Status::ok;
+}
+
+void Driver::ring_alarm() noexcept {
+  if (!alarm_armed() || (engine.completions.empty() && !is_over())) return;
+  alarm_->armed = false;
+  alarm_->rung = true;
+  alarm_->bell.ring();
+}
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,73 @@
+// How the service thread notices that an endpoint's owner has stopped making progress: it looks at
+// a count of passes now and then. It looks often only while work waits that was promised soon.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/time.h"
+
+namespace polyrail::runtime {
+
+class Watch {
+ public:
+  // The owner's side. Relaxed: these are hints, and one that is late is seen at the next look.
+
+  // Returns whether the pass should also do the chores: the clock, idle sockets and timers.
+  [[nodiscard]] bool count_pass() noexcept {
+    const std::uint32_t passes = passes_.load(std::memory_order_relaxed) + 1;
+    passes_.store(passes, std::memory_order_relaxed);
+    return passes % passes_per_chores == 0 || chores_due_.load(std::memory_order_relaxed);
+  }
+  void request_chores() noexcept { chores_due_.store(true, std::memory_order_relaxed); }
+  void chores_done() noexcept { chores_due_.store(false, std::memory_order_relaxed); }
+
+  // Returns whether the service thread has to be summoned. Sequentially consistent, with look():
+  // either we see that it has stopped being brisk, or it sees our request.
+  [[nodiscard]] bool hurry() noexcept {
+    if (hurried_.load(std::memory_order_relaxed)) return false;
+    hurried_.store(true);
+    return !brisk_.load();
+  }
+
+  // The service thread's side.
+
+  // Returns whether a whole period has gone by without a pass.
+  [[nodiscard]] bool look(Time now) noexcept {
+    if (now >= brisk_until_) brisk_.store(false);
+    if (hurried_.exchange(false)) {
+      brisk_until_ = now + relaxed_period;
+      brisk_.store(true);
+      if (look_at_ > now + brisk_period) restart(now);
+    }
+    if (now < look_at_) return false;
+    const std::uint32_t seen = seen_;
+    restart(now);
+    return seen == seen_;
+  }
+
+  void restart(Time now) noexcept {
+    seen_ = passes_.load(std::memory_order_relaxed);
+    look_at_ = now + (now < brisk_until_ ? brisk_period : relaxed_period);
+    request_chores();  // for an owner that polls only rarely
+  }
+
+  [[nodiscard]] Time next_look() const noexcept { return look_at_; }
+
+ private:
+  static constexpr std::uint32_t passes_per_chores = 1024;
+  // It can take two periods to notice, and a held frame has to leave within about 1 ms.
+  static constexpr Duration brisk_period = std::chrono::microseconds(400);
+  static constexpr Duration relaxed_period = std::chrono::milliseconds(5);
+
+  std::atomic<std::uint32_t> passes_{0};
+  std::atomic<bool> chores_due_{true};
+  std::atomic<bool> hurried_{false};
+  std::atomic<bool> brisk_{false};
+
+  std::uint32_t seen_ = 0;
+  Time look_at_{};
+  Time brisk_until_{};
+};
+
+}  // namespace polyrail::runtime

@@ -1,0 +1,197 @@
+#include "wire/card.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/bytes.h"
+#include "base/hash.h"
+#include "wire/reader.h"
+
+namespace polyrail::wire {
+namespace {
+
+constexpr std::uint8_t address_version = 1;
+constexpr std::string_view text_prefix = "polyrail:";
+
+constexpr unsigned flag_shm = 0x01;
+constexpr unsigned flag_loopback4 = 0x02;
+constexpr unsigned flag_loopback6 = 0x04;
+constexpr unsigned v6_count_shift = 3;  // two bits, in the compact form only
+constexpr unsigned flag_compact = 0x80;
+
+constexpr std::uint8_t entry_ipv4 = 1;
+constexpr std::uint8_t entry_ipv6 = 2;
+
+constexpr std::size_t head_bytes = 28;
+constexpr std::size_t checksum_bytes = 4;
+constexpr std::size_t compact_ip_bytes = Address::compact_bytes - head_bytes - checksum_bytes;
+
+[[noreturn]] void damaged(std::string_view why) {
+  throw Error(Status::invalid_argument,
+              fmt::format("the address is damaged: {}; pass it on whole and unchanged", why));
+}
+
+std::byte* store_head(std::byte* to, const Card& card, unsigned flags) {
+  flags |= (card.shm ? flag_shm : 0) | (card.loopback4 ? flag_loopback4 : 0) |
+           (card.loopback6 ? flag_loopback6 : 0);
+  to = store(to, address_version);
+  to = store(to, static_cast<std::uint8_t>(flags));
+  to = store(to, card.port);
+  to = store(to, card.identity);
+  to = store(to, card.secret);
+  return store(to, card.host);
+}
+
+void seal(Bytes address) {
+  const Bytes body = address.first(address.size() - checksum_bytes);
+  store(body.data() + body.size(), hash32(body));
+}
+
+Ip read_ip(Reader& reader, bool v6) {
+  Ip ip{.v6 = v6};
+  std::ranges::copy(reader.take(ip.size()), ip.bytes.begin());
+  return ip;
+}
+
+void read_compact_ips(Reader& reader, unsigned v6_count, Card& card) {
+  if (reader.rest().size() != compact_ip_bytes) damaged("its length is wrong");
+  for (unsigned i = 0; i < v6_count; ++i) card.ips.push_back(read_ip(reader, true));
+  while (!reader.rest().empty()) {
+    const Ip ip = read_ip(reader, false);
+    if (ip != Ip{}) card.ips.push_back(ip);
+  }
+}
+
+// Entries of unknown kinds, and bytes after the known fields of an entry, are for later releases.
+void read_entries(Reader& reader, Card& card) {
+  while (!reader.rest().empty()) {
+    const auto kind = reader.read<std::uint8_t>();
+    Reader entry(reader.take(reader.read<std::uint8_t>()));
+    if (kind != entry_ipv4 && kind != entry_ipv6) continue;
+    Ip ip = read_ip(entry, kind == entry_ipv6);
+    ip.prefix = entry.read<std::uint8_t>();
+    if (!entry.complete()) damaged("an IP address in it is cut short");
+    if (card.ips.size() == max_ips) damaged(fmt::format("it has over {} IP addresses", max_ips));
+    card.ips.push_back(ip);
+  }
+}
+
+// The first address of each family, then further ones in order while they fit.
+std::vector<Ip> choose_compact_ips(const std::vector<Ip>& all) {
+  std::vector<Ip> chosen;
+  std::size_t room = compact_ip_bytes;
+  const auto choose = [&](const Ip& ip) {
+    if (ip.size() > room || std::ranges::find(chosen, ip) != chosen.end()) return;
+    room -= ip.size();
+    chosen.push_back(ip);
+  };
+  for (const bool v6 : {false, true}) {
+    const auto first = std::ranges::find(all, v6, &Ip::v6);
+    if (first != all.end()) choose(*first);
+  }
+  std::ranges::for_each(all, choose);
+  return chosen;
+}
+
+}  // namespace
+
+std::vector<std::byte> encode(const Card& card) {
+  std::size_t size = head_bytes + checksum_bytes;
+  for (const Ip& ip : card.ips) size += 3 + ip.size();
+  std::vector<std::byte> address(size);
+  std::byte* to = store_head(address.data(), card, 0);
+  for (const Ip& ip : card.ips) {
+    to = store(to, ip.v6 ? entry_ipv6 : entry_ipv4);
+    to = store(to, static_cast<std::uint8_t>(ip.size() + 1));
+    to = std::copy_n(ip.bytes.begin(), ip.size(), to);
+    to = store(to, ip.prefix);
+  }
+  seal(address);
+  return address;
+}
+
+std::array<std::byte, Address::compact_bytes> encode_compact(const Card& card) {
+  const std::vector<Ip> ips = choose_compact_ips(card.ips);
+  const auto v6_count = static_cast<unsigned>(std::ranges::count(ips, true, &Ip::v6));
+  std::array<std::byte, Address::compact_bytes> address{};
+  std::byte* to = store_head(address.data(), card, flag_compact | (v6_count << v6_count_shift));
+  for (const bool v6 : {true, false}) {
+    for (const Ip& ip : ips) {
+      if (ip.v6 == v6) to = std::copy_n(ip.bytes.begin(), ip.size(), to);
+    }
+  }
+  seal(address);
+  return address;
+}
+
+Card decode(ConstBytes bytes) {
+  if (bytes.size() < head_bytes + checksum_bytes || bytes.size() > max_address_bytes) {
+    damaged(fmt::format("it has {} bytes, not {} to {}", bytes.size(), head_bytes + checksum_bytes,
+                        max_address_bytes));
+  }
+  const ConstBytes body = bytes.first(bytes.size() - checksum_bytes);
+  if (load<std::uint32_t>(body.data() + body.size()) != hash32(body)) {
+    damaged("its checksum is wrong");
+  }
+  Reader reader(body);
+  if (const auto version = reader.read<std::uint8_t>(); version != address_version) {
+    throw Error(Status::incompatible,
+                fmt::format("the address has format version {}, and this polyrail reads version "
+                            "{}; upgrade it",
+                            version, address_version));
+  }
+  const unsigned flags = reader.read<std::uint8_t>();
+  Card card;
+  card.shm = (flags & flag_shm) != 0;
+  card.loopback4 = (flags & flag_loopback4) != 0;
+  card.loopback6 = (flags & flag_loopback6) != 0;
+  card.port = reader.read<std::uint16_t>();
+  card.identity = reader.read<std::uint64_t>();
+  card.secret = reader.read<Secret>();
+  card.host = reader.read<HostId>();
+  if ((flags & flag_compact) != 0) {
+    read_compact_ips(reader, (flags >> v6_count_shift) & 3U, card);
+  } else {
+    read_entries(reader, card);
+  }
+  if (!reader.complete()) damaged("it is cut short");
+  return card;
+}
+
+std::string to_text(ConstBytes bytes) {
+  std::string text(text_prefix);
+  for (const std::byte byte : bytes) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
+  return text;
+}
+
+std::vector<std::byte> from_text(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  text = text.substr(0, text.find_last_not_of(blanks) + 1);
+  if (!text.starts_with(text_prefix)) {
+    damaged(fmt::format("it does not start with \"{}\"", text_prefix));
+  }
+  text.remove_prefix(text_prefix.size());
+  if (text.size() % 2 != 0 || text.size() > 2 * max_address_bytes) damaged("its length is wrong");
+  std::vector<std::byte> bytes;
+  for (std::size_t at = 0; at < text.size(); at += 2) {
+    std::uint8_t value = 0;
+    const char* const digits = &text[at];
+    if (std::from_chars(digits, digits + 2, value, 16).ptr != digits + 2) {
+      damaged("it has a character that is not a hexadecimal digit");
+    }
+    bytes.push_back(std::byte{value});
+  }
+  return bytes;
+}
+
+bool same_secret(const Secret& one, const Secret& other) {
+  std::byte difference{};
+  for (std::size_t i = 0; i < one.size(); ++i) difference |= one[i] ^ other[i];
+  return difference == std::byte{};
+}
+
+}  // namespace polyrail::wire

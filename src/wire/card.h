@@ -1,0 +1,55 @@
+// What an address says, and its two binary forms and its text form. See docs/protocol.md.
+#pragma once
+
+#include <polyrail/address.h>
+#include <polyrail/operation.h>
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace polyrail::wire {
+
+inline constexpr std::size_t max_address_bytes = 4096;
+inline constexpr std::size_t max_ips = 128;
+
+using Secret = std::array<std::byte, 10>;
+using HostId = std::array<std::byte, 6>;
+
+struct Ip {
+  bool v6 = false;
+  std::array<std::byte, 16> bytes{};  // network order; IPv4 uses the first four
+  std::uint8_t prefix = 0;            // of its subnet, in bits; 0 if unknown
+
+  [[nodiscard]] std::size_t size() const { return v6 ? 16 : 4; }
+  friend bool operator==(const Ip&, const Ip&) = default;
+};
+
+struct Card {
+  std::uint64_t identity = 0;  // random, so a restarted process has a new one
+  Secret secret{};
+  HostId host{};  // equal where two endpoints probably share a kernel and a network namespace
+  bool shm = false;
+  bool loopback4 = false;
+  bool loopback6 = false;
+  std::uint16_t port = 0;
+  std::vector<Ip> ips;  // without loopback
+
+  friend bool operator==(const Card&, const Card&) = default;
+};
+
+std::vector<std::byte> encode(const Card& card);
+std::array<std::byte, Address::compact_bytes> encode_compact(const Card& card);
+// Takes either form. Throws Error.
+Card decode(ConstBytes bytes);
+
+std::string to_text(ConstBytes bytes);
+// Throws Error. The result is yet to be decoded.
+std::vector<std::byte> from_text(std::string_view text);
+
+// Takes as long for a near miss as for a far one.
+bool same_secret(const Secret& one, const Secret& other);
+
+}  // namespace polyrail::wire

@@ -1,0 +1,166 @@
+// The frames of wire version 1, as they lie on a link. docs/protocol.md gives their meaning.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "wire/card.h"
+
+namespace polyrail::wire {
+
+struct Versions {
+  std::uint16_t oldest = 1;
+  std::uint16_t newest = 1;
+};
+
+// Limits that a sender must keep and a receiver enforces.
+inline constexpr std::size_t max_frame_bytes = std::size_t{128} << 10U;
+inline constexpr std::size_t max_chunk_bytes = std::size_t{4} << 20U;
+inline constexpr std::size_t chunk_unit = 256;  // chunks start, and all but the last end, on one
+inline constexpr std::uint32_t window_frames = 1U << 15U;
+inline constexpr std::size_t window_bytes = std::size_t{4} << 20U;
+inline constexpr std::uint32_t max_unanswered = 1U << 20U;  // messages that await their `done`
+inline constexpr std::size_t max_lanes = 64;
+
+// Credit is counted in units, so that its 32-bit total takes long to wrap.
+inline constexpr std::size_t credit_unit = 64;
+inline constexpr std::uint32_t max_credit = 1U << 24U;
+
+// Four units stand for the receiver's record of the message.
+constexpr std::uint32_t credit_cost(std::size_t payload) {
+  return static_cast<std::uint32_t>(4 + ((payload + credit_unit - 1) / credit_unit));
+}
+
+enum class Type : std::uint8_t {
+  // The handshake.
+  hello = 1,
+  welcome = 2,
+  refusal = 3,
+  // Unnumbered.
+  ack = 4,
+  goodbye = 5,
+  // Numbered: taken exactly once, in order.
+  eager = 6,
+  envelope = 7,
+  pull = 8,
+  share = 9,
+  done = 10,
+  withdraw = 11,
+  fence = 12,
+};
+
+namespace flag {
+inline constexpr std::uint8_t tagged = 0x01;
+inline constexpr std::uint8_t has_data = 0x02;
+inline constexpr std::uint8_t confirm_delivery = 0x04;
+inline constexpr std::uint8_t confirm_match = 0x08;
+inline constexpr std::uint8_t confirm = confirm_delivery | confirm_match;
+inline constexpr std::uint8_t retained = 0x40;  // the sender keeps this frame until it is acked
+inline constexpr std::uint8_t ack_now = 0x80;
+}  // namespace flag
+
+// Starts every frame. In the handshake, all but `type` are zero.
+struct Header {
+  Type type{};
+  std::uint8_t flags = 0;
+  std::uint16_t reserved = 0;
+  std::uint32_t sequence = 0;
+  std::uint32_t ack = 0;     // the next sequence number that the sender expects
+  std::uint32_t credit = 0;  // all the units that the sender has given back
+};
+
+// The most that precedes an eager payload: the header, the tag, the data and the send id.
+inline constexpr std::size_t max_eager_overhead = sizeof(Header) + (3 * sizeof(std::uint64_t));
+
+// Where a peer on the same host may copy a payload from.
+struct Offer {
+  std::uint64_t address = 0;  // 0: no offer
+  std::uint64_t slot = 0;
+};
+
+struct Envelope {
+  std::uint64_t tag = 0;
+  std::uint64_t data = 0;
+  std::uint64_t send = 0;
+  std::uint64_t length = 0;
+  Offer offer;
+};
+
+struct Pull {
+  static constexpr Type type = Type::pull;
+  std::uint64_t send = 0;
+  std::uint64_t receive = 0;
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+};
+
+// Where the sender may help to copy its payload to.
+struct Destination {
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::uint64_t piece_bytes = 0;
+};
+
+struct Share {
+  static constexpr Type type = Type::share;
+  std::uint64_t send = 0;
+  Destination destination;
+};
+
+enum class Outcome : std::uint64_t { received = 0, closing = 1, cancelled = 2 };
+
+struct Done {
+  static constexpr Type type = Type::done;
+  std::uint64_t send = 0;
+  Outcome outcome{};
+};
+
+struct Withdraw {
+  static constexpr Type type = Type::withdraw;
+  std::uint64_t send = 0;
+};
+
+struct Fence {
+  static constexpr Type type = Type::fence;
+  std::uint64_t epoch = 0;
+};
+
+// Precedes a run of bulk payload. The rail carries the length.
+struct Chunk {
+  std::uint64_t receive = 0;
+  std::uint64_t offset = 0;
+};
+
+inline constexpr std::uint32_t magic = 0x4c49'5250;  // "PRIL"
+
+// The body of all three handshake frames, which no later version may rearrange. In a hello or a
+// welcome the sender's address follows; bytes after that are for later versions.
+struct Greeting {
+  std::uint32_t magic = 0;
+  Versions versions;  // in a welcome, both are the version chosen
+  std::uint64_t features = 0;
+  std::uint64_t target = 0;  // the identity that the frame is meant for
+  Secret secret{};           // the target's; in a hello only
+  std::uint16_t address_bytes = 0;
+  std::uint32_t reason = 0;  // in a refusal only
+  std::uint64_t incarnation = 0;
+  std::uint64_t known_incarnation = 0;  // the target's, or 0
+  std::uint64_t epoch = 0;
+  std::uint32_t lane = 0;
+  std::uint32_t credit = 0;  // units that the target may use
+};
+
+enum class Reason : std::uint32_t {
+  not_here = 1,
+  wrong_secret = 2,
+  no_common_version = 3,
+  superseded = 4,
+  forgotten = 5,
+  closing = 6,
+  full = 7,
+};
+
+static_assert(sizeof(Header) == 16 && sizeof(Envelope) == 48 && sizeof(Greeting) == 72);
+
+}  // namespace polyrail::wire
