@@ -147,8 +147,7 @@ PeerInfo Endpoint::peer_info(Peer peer) const {
           .detail = record->detail ? *record->detail : std::string()};
 }
 
-[[gnu::flatten]] Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer,
-                                        const SendOptions& options) noexcept {
+Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
   if (!is_valid(buffer) || !is_valid(options)) return {.status = Status::invalid_argument};
   return in_turn(*driver_, [&](Engine& engine) -> Request {
     // The op for the completion is made ready first, but filled in once the message is on its way.
@@ -171,8 +170,7 @@ Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts
   });
 }
 
-[[gnu::flatten]] Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer,
-                                         const SendOptions& options) noexcept {
+Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
   if (!is_valid(buffer) || buffer.size() > max_inject_bytes || !is_valid(options) ||
       options.level != Level::reusable) {
     return Status::invalid_argument;
@@ -186,8 +184,8 @@ Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts
   });
 }
 
-[[gnu::flatten]] Request Endpoint::receive(Peer from, Tag tag, Bytes buffer,
-                                           const ReceiveOptions& options) noexcept {
+Request Endpoint::receive(Peer from, Tag tag, Bytes buffer,
+                          const ReceiveOptions& options) noexcept {
   return post(*driver_, is_valid(buffer), options, [&](Engine& engine) {
     return engine::post_receive(engine, from, tag, {.buffer = buffer}, options);
   });
