@@ -1,0 +1,147 @@
+// The command as a process: its second process, its CPUs, its terminal, and copies of it.
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <poll.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "perf/sockets.h"
+
+namespace polyrail::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+// Once the run is under way.
+pid_t second_process_of(const Command& command) {
+  EXPECT_THAT(command.await_out_line(), HasSubstr("size"));
+  const std::string pid = std::to_string(command.pid());
+  pid_t child = 0;
+  std::ifstream{"/proc/" + pid + "/task/" + pid + "/children"} >> child;
+  return child;
+}
+
+std::vector<int> cpus_of(pid_t pid) {
+  cpu_set_t set{};
+  EXPECT_EQ(sched_getaffinity(pid, sizeof set, &set), 0);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+TEST(CliSecondProcess, ItsDeathIsAnError) {
+  for (const std::string options : {"latency --rails shm", "bandwidth --rails shm",
+                                    "latency --rails tcp:lo", "bandwidth --rails tcp:lo"}) {
+    SCOPED_TRACE(options);
+    Command command{"perf " + options + endless_run()};
+    const pid_t second = second_process_of(command);
+    ASSERT_GT(second, 0);
+    ASSERT_EQ(kill(second, SIGKILL), 0);
+    const Outcome outcome = command.finish();
+    EXPECT_EQ(outcome.status, 1);
+    EXPECT_THAT(outcome.err, HasSubstr("the second process"));
+  }
+}
+
+TEST(CliSecondProcess, DiesWithTheFirstEvenWhileStopped) {
+  Command command{"perf bandwidth" + endless_run()};
+  const pid_t second = second_process_of(command);
+  ASSERT_GT(second, 0);
+  const Descriptor exit_watch{static_cast<int>(syscall(SYS_pidfd_open, second, 0))};
+  ASSERT_TRUE(exit_watch);
+  ASSERT_EQ(kill(second, SIGSTOP), 0);
+  ASSERT_EQ(kill(command.pid(), SIGKILL), 0);
+  if (!await_events(exit_watch, POLLIN,
+                    std::chrono::steady_clock::now() + std::chrono::minutes{1})) {
+    kill(second, SIGKILL);
+    FAIL() << "the second process outlived the first";
+  }
+}
+
+TEST(CliSecondProcess, EachProcessTakesItsOwnCpu) {
+  const auto allowed = cpus_of(0);
+  const Command command{"perf latency --cpus " + std::to_string(allowed.back()) + "," +
+                        std::to_string(allowed.front()) + endless_run()};
+  const pid_t second = second_process_of(command);
+  ASSERT_GT(second, 0);
+  EXPECT_THAT(cpus_of(command.pid()), testing::ElementsAre(allowed.back()));
+  EXPECT_THAT(cpus_of(second), testing::ElementsAre(allowed.front()));
+}
+
+TEST(CliSecondProcess, ItsOwnErrorReachesTheUser) {
+  const Outcome outcome = run("perf latency --cpus " + std::to_string(sched_getcpu()) + ",1023");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("the second process failed: --cpus: cannot run on CPU 1023"));
+}
+
+TEST(CliProgress, GoesToATerminalAndNotToStdout) {
+  const Descriptor screen{posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)};
+  ASSERT_EQ(unlockpt(screen.get()), 0);
+  const Descriptor terminal{open(ptsname(screen.get()), O_WRONLY | O_NOCTTY | O_CLOEXEC)};
+  ASSERT_TRUE(terminal);
+
+  const Outcome outcome =
+      run("perf latency --size 8 --iterations 10 --json", {.err = terminal.get()});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out, testing::MatchesRegex("\\{[^\n\r]*\\}\n"));
+
+  std::string shown;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{30};
+  while (shown.find("measuring") == std::string::npos || !shown.ends_with("\r\033[K")) {
+    ASSERT_TRUE(await_events(screen, POLLIN, deadline))
+        << "no line was drawn and erased: " << shown;
+    std::array<char, 256> chunk{};
+    const ssize_t got = read(screen.get(), chunk.data(), chunk.size());
+    ASSERT_GT(got, 0);
+    shown.append(chunk.data(), got);
+  }
+  EXPECT_THAT(shown, HasSubstr("measuring 8 B: 0%"));
+}
+
+class CliCopy : public testing::Test {
+ protected:
+  void SetUp() override {
+    std::string name = fs::temp_directory_path() / "polyrail-copy-XXXXXX";
+    ASSERT_NE(mkdtemp(name.data()), nullptr);
+    root_ = fs::canonical(name);
+  }
+  void TearDown() override { fs::remove_all(root_); }
+
+  void expect_runs_with_library_in(const fs::path& folder) const {
+    const fs::path program = root_ / "bin" / "polyrail";
+    const fs::path library = root_ / folder / fs::path{LIBRARY_FILE}.filename();
+    fs::create_directories(program.parent_path());
+    fs::create_directories(library.parent_path());
+    fs::copy_file(COMMAND_FILE, program);
+    fs::copy_file(LIBRARY_FILE, library);
+
+    const Command command{"perf latency" + endless_run(), {.program = program}};
+    EXPECT_THAT(command.await_out_line(), HasSubstr("latency_ns"));
+    std::string maps;
+    std::getline(std::ifstream{"/proc/" + std::to_string(command.pid()) + "/maps"}, maps, '\0');
+    EXPECT_THAT(maps, HasSubstr(library.string()));
+  }
+
+ private:
+  fs::path root_;
+};
+
+TEST_F(CliCopy, RunsWithTheLibraryInLib) { expect_runs_with_library_in("lib"); }
+TEST_F(CliCopy, RunsWithTheLibraryBesideIt) { expect_runs_with_library_in("bin"); }
+
+}  // namespace
+}  // namespace polyrail::cli
