@@ -1,0 +1,14 @@
+# The benchmark programs. bench/run compares them with `polyrail perf` and UCX.
+if(NOT TARGET polyrail_cli_parts)
+  return()
+endif()
+
+add_executable(bare bare/attach.cpp bare/flag.cpp bare/main.cpp bare/tcp.cpp)
+target_link_libraries(bare PRIVATE polyrail_cli_parts)
+
+foreach(program footprint matching)
+  add_executable(${program} ${program}.cpp)
+  target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
+endforeach()
+
+add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching)

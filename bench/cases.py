@@ -1,0 +1,115 @@
+"""What is compared, and the targets that polyrail is held to."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import median
+from typing import Literal
+
+Rail = Literal["shm", "tcp"]
+Test = Literal["latency", "bandwidth"]
+Tool = Literal["polyrail", "ucx", "bare"]
+
+MIB = 1 << 20
+SWEEP_SIZES = [1 << power for power in range(3, 27)]
+# A cliff: doubling the size leaves less than this share of the bytes per second.
+CLIFF = 0.8
+
+
+@dataclass(frozen=True)
+class Case:
+    """One workload. A target bounds polyrail's latency from above, or its rate from below."""
+
+    name: str
+    rail: Rail
+    test: Test
+    size: int
+    ucx_target: float | None = None
+    bare_target: float | None = None
+    mechanism: str | None = None  # the name that the `bare` program knows it by
+    either: bool = False  # meeting one of the two targets is enough
+
+    @property
+    def window(self) -> int:
+        """The messages in flight: the default of `polyrail perf`, with its cap."""
+        return 1 if self.test == "latency" else max(1, min(64, 256 * MIB // self.size))
+
+    @property
+    def rivals(self) -> dict[Tool, float | None]:
+        """The tools that polyrail is compared with, and the target against each."""
+        if self.mechanism is None:
+            return {"ucx": self.ucx_target}
+        return {"ucx": self.ucx_target, "bare": self.bare_target}
+
+
+CASES = [
+    Case("shm-latency", "shm", "latency", 8, 0.9, 1.15, "flag", either=True),
+    Case("shm-rate", "shm", "bandwidth", 8, ucx_target=2),
+    Case("shm-1m", "shm", "bandwidth", MIB, ucx_target=1.6, mechanism="attach"),
+    Case("shm-64m", "shm", "bandwidth", 64 * MIB, ucx_target=1.6, mechanism="attach"),
+    Case("tcp-latency", "tcp", "latency", 8, 1.05, 1.1, "tcp-ping-pong"),
+    Case("tcp-rate", "tcp", "bandwidth", 8, ucx_target=10),
+    Case("tcp-1m", "tcp", "bandwidth", MIB, bare_target=0.9, mechanism="tcp-stream"),
+]
+
+SWEEPS: dict[str, Test] = {"sweep-bandwidth": "bandwidth", "sweep-latency": "latency"}
+
+# The most that each figure of the `footprint` program may be.
+FOOTPRINT_TARGETS = {
+    "first_endpoint_bytes": 8 * MIB,
+    "further_endpoint_bytes": 8 * MIB,
+    "shm_connected_endpoint_bytes": 8 * MIB,
+    "tcp_connected_endpoint_bytes": 8 * MIB,
+    "unused_peer_bytes": 256,
+    "shm_wait_percent": 1,
+    "tcp_wait_percent": 1,
+}
+
+
+def sweep(name: str, sizes: list[int]) -> list[Case]:
+    """Shared memory at each size, where polyrail must never be behind UCX."""
+    return [Case(name, "shm", SWEEPS[name], size, ucx_target=1) for size in sizes]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Each tool's messages per second, round by round. A round trip is two messages."""
+
+    case: Case
+    rates: dict[Tool, list[float]]
+
+    def rate(self, tool: Tool) -> float:
+        return median(self.rates[tool])
+
+    def ratios(self, rival: Tool) -> list[float]:
+        """Polyrail's latency, or rate, over the rival's in the same round."""
+        pairs = zip(self.rates["polyrail"], self.rates[rival], strict=True)
+        if self.case.test == "latency":
+            return [theirs / ours for ours, theirs in pairs]
+        return [ours / theirs for ours, theirs in pairs]
+
+    def ratio(self, rival: Tool) -> float:
+        return median(self.ratios(rival))
+
+    @property
+    def met(self) -> bool:
+        verdicts = [
+            self.ratio(rival) <= target
+            if self.case.test == "latency"
+            else self.ratio(rival) >= target
+            for rival, target in self.case.rivals.items()
+            if target is not None
+        ]
+        return any(verdicts) if self.case.either else all(verdicts)
+
+
+def cliffs(outcomes: list[Outcome]) -> list[int]:
+    """The sizes in a sweep where only polyrail falls off. Where both do, a cache has run out."""
+
+    def falls(tool: Tool, before: Outcome, after: Outcome) -> bool:
+        return after.rate(tool) * after.case.size < CLIFF * before.rate(tool) * before.case.size
+
+    return [
+        after.case.size
+        for before, after in pairwise(outcomes)
+        if falls("polyrail", before, after) and not falls("ucx", before, after)
+    ]

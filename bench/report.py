@@ -1,0 +1,90 @@
+"""Outcomes as tables, and as JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from cases import FOOTPRINT_TARGETS, Outcome, Tool, cliffs
+
+
+def table(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def verdict(*, met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def size_text(size: int) -> str:
+    for shift, unit in ((20, "MiB"), (10, "KiB")):
+        if size % (1 << shift) == 0:
+            return f"{size >> shift} {unit}"
+    return f"{size} B"
+
+
+def figure(outcome: Outcome, tool: Tool) -> str:
+    rate = outcome.rate(tool)
+    if outcome.case.test == "latency":
+        return f"{1e9 / rate:.0f} ns" if rate > 1e5 else f"{1e6 / rate:.1f} us"
+    if outcome.case.size < 1024:
+        return f"{rate / 1e6:.2f} M/s"
+    return f"{rate * outcome.case.size / 1e9:.2f} GB/s"
+
+
+def comparison_table(outcomes: list[Outcome]) -> str:
+    """A row per case and rival. Figures are medians; the ratio is the median of each round's."""
+    rows = [["case", "size", "polyrail", "against", "", "ratio", "range", "target", "verdict"]]
+    for outcome in outcomes:
+        case = outcome.case
+        for index, (rival, target) in enumerate(case.rivals.items()):
+            ratios = outcome.ratios(rival)
+            bound = f"{'<=' if case.test == 'latency' else '>='} {target}" if target else ""
+            first = index == 0
+            ours = [case.name, size_text(case.size), figure(outcome, "polyrail")]
+            rows.append(
+                [
+                    *(ours if first else [""] * len(ours)),
+                    rival,
+                    figure(outcome, rival),
+                    f"{outcome.ratio(rival):.2f}",
+                    f"{min(ratios):.2f}-{max(ratios):.2f}",
+                    f"or {bound}" if case.either and not first else bound,
+                    verdict(met=outcome.met) if first else "",
+                ]
+            )
+    return table(rows)
+
+
+def sweep_summary(outcomes: list[Outcome]) -> str:
+    def line(claim: str, sizes: list[int]) -> str:
+        where = f" at {', '.join(map(size_text, sizes))}" if sizes else ""
+        return f"{claim}: {verdict(met=not sizes)}{where}"
+
+    behind = [outcome.case.size for outcome in outcomes if not outcome.met]
+    return f"{line('never behind UCX', behind)}\n{line('no cliff', cliffs(outcomes))}"
+
+
+def footprint_table(figures: dict[str, float]) -> str:
+    rows = [["footprint", "value", "target", "verdict"]]
+    for name, most in FOOTPRINT_TARGETS.items():
+        value = f"{figures[name]:,.{2 if name.endswith('percent') else 0}f}"
+        rows.append([name, value, f"<= {most:,}", verdict(met=figures[name] <= most)])
+    return table(rows)
+
+
+def matching_table(lines: list[dict[str, Any]]) -> str:
+    rows = [["others waiting", "match a posted receive", "match an unexpected message"]]
+    rows += [
+        [f"{line['depth']:,}", f"{line['posted_ns']:.0f} ns", f"{line['unexpected_ns']:.0f} ns"]
+        for line in lines
+    ]
+    return table(rows)
+
+
+def as_json(outcome: Outcome) -> dict[str, Any]:
+    return asdict(outcome.case) | {
+        "window": outcome.case.window,
+        "messages_per_s": outcome.rates,
+        "median_ratios": {rival: outcome.ratio(rival) for rival in outcome.case.rivals},
+        "met": outcome.met,
+    }
