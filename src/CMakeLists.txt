@@ -1,7 +1,4 @@
-# One set of objects, linked three ways:
-#   polyrail::polyrail  the shared library
-#   polyrail::static    for programs that must run when copied alone; the public API only
-#   polyrail_internals  for tests that reach inside
+# The shared library, and the same objects as polyrail_internals for tests that reach inside.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(public_headers ${PROJECT_SOURCE_DIR}/include)
 
@@ -27,11 +24,6 @@ if(NOT POLYRAIL_SANITIZE)
   target_link_options(polyrail PRIVATE LINKER:--no-undefined)
 endif()
 
-add_library(polyrail_static STATIC EXCLUDE_FROM_ALL)
-add_library(polyrail::static ALIAS polyrail_static)
-target_include_directories(polyrail_static PUBLIC ${public_headers})
-target_link_libraries(polyrail_static PRIVATE polyrail_objects)
-
 add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)
 
@@ -40,6 +32,5 @@ if(POLYRAIL_LTO AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   target_compile_options(polyrail_objects PRIVATE
     -flto=auto $<$<BOOL:${POLYRAIL_BUILD_TESTS}>:-ffat-lto-objects>)
   target_link_options(polyrail PRIVATE -flto=auto)
-  target_link_options(polyrail_static INTERFACE -flto=auto)
   target_link_options(polyrail_internals INTERFACE -fno-lto)
 endif()
