@@ -19,7 +19,8 @@ target_link_libraries(polyrail_cli PRIVATE
 # Neither is ever hot, and optimising their templates would double the time to build the command.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-# The library may lie in ../lib, beside the command, or where it was installed.
-set_target_properties(polyrail_cli PROPERTIES OUTPUT_NAME polyrail BUILD_RPATH "$ORIGIN/../lib;$ORIGIN")
+# The library may lie in ../lib, beside the command, or where it was installed. One path serves both
+# trees: CMake pads a separate build path with an empty entry, which means the current directory.
+set_target_properties(polyrail_cli PROPERTIES OUTPUT_NAME polyrail BUILD_WITH_INSTALL_RPATH ON)
 set_property(TARGET polyrail_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib" "$ORIGIN")
 install(TARGETS polyrail_cli)
