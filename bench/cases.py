@@ -90,15 +90,14 @@ class Outcome:
     def ratio(self, rival: Tool) -> float:
         return median(self.ratios(rival))
 
+    def meets(self, rival: Tool, target: float) -> bool:
+        ratio = self.ratio(rival)
+        return ratio <= target if self.case.test == "latency" else ratio >= target
+
     @property
     def met(self) -> bool:
-        verdicts = [
-            self.ratio(rival) <= target
-            if self.case.test == "latency"
-            else self.ratio(rival) >= target
-            for rival, target in self.case.rivals.items()
-            if target is not None
-        ]
+        targets = self.case.rivals.items()
+        verdicts = [self.meets(rival, target) for rival, target in targets if target is not None]
         return any(verdicts) if self.case.either else all(verdicts)
 
 

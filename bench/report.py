@@ -15,6 +15,14 @@ def verdict(*, met: bool) -> str:
     return "met" if met else "MISSED"
 
 
+def target_verdict(outcome: Outcome, rival: Tool) -> str:
+    target = outcome.case.rivals[rival]
+    if target is None:
+        return ""
+    met = outcome.meets(rival, target)
+    return "not needed" if outcome.met and not met else verdict(met=met)
+
+
 def size_text(size: int) -> str:
     for shift, unit in ((20, "MiB"), (10, "KiB")):
         if size % (1 << shift) == 0:
@@ -49,7 +57,7 @@ def comparison_table(outcomes: list[Outcome]) -> str:
                     f"{outcome.ratio(rival):.2f}",
                     f"{min(ratios):.2f}-{max(ratios):.2f}",
                     f"or {bound}" if case.either and not first else bound,
-                    verdict(met=outcome.met) if first else "",
+                    target_verdict(outcome, rival),
                 ]
             )
     return table(rows)

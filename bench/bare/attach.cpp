@@ -1,5 +1,5 @@
 // Cross-memory attach on two cores: the sender writes one half while the receiver reads the other.
-// Neither waits for the other between messages, so this is a ceiling for any protocol.
+// Neither waits for the other between messages, so this is a ceiling for any protocol built on it.
 #include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
