@@ -1,0 +1,72 @@
+// Two ends of one link on any rail, each with a sink that records what it is given.
+// A new rail joins the contract suite by getting a name in bench.cpp.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "models/sim_rail.h"
+#include "rail/rail.h"
+#include "rail/services.h"
+
+namespace polyrail::contract {
+
+using Buffer = std::vector<std::byte>;
+
+struct Recorder final : rail::Sink {
+  void on_accepted(rail::Link& accepted) override { link = &accepted; }
+  void on_connected(rail::Link& connected) override { link = &connected; }
+  bool on_frame(rail::Link& on, ConstBytes frame) override;
+  void on_chunk(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
+                rail::Landing& landing) override;
+  void on_landed(rail::Link& on, const wire::Chunk& chunk, std::size_t length) override;
+  void on_lost(rail::Link& on, rail::Loss how, std::string_view why) override;
+
+  rail::Link* link = nullptr;
+  bool hungry = true;
+  std::vector<Buffer> frames;
+  // By wire::Chunk::receive, which is also the owner. A chunk without a place is dropped.
+  std::map<std::uint64_t, std::vector<Bytes>> places;
+  std::vector<wire::Chunk> begun;
+  std::vector<wire::Chunk> landed;
+  std::optional<rail::Loss> loss;
+  std::size_t frames_before_loss = 0;
+};
+
+struct End : Pinned {
+  End(const std::string& kind, sim::Network& network, std::uint64_t identity);
+
+  Settings settings;
+  Log log{LogLevel::off};
+  os::Poller poller;
+  std::deque<rail::Traffic> traffic;
+  rail::Services services;
+  std::unique_ptr<rail::Rail> rail;
+  wire::Card card;
+  Recorder got;
+};
+
+class Bench {
+ public:
+  explicit Bench(const std::string& kind);
+
+  // A link to ourselves has one end, which is both of these.
+  End& near() { return *near_; }
+  End& far() { return far_ ? *far_ : *near_; }
+
+  void dial();
+  bool poll(End& end);
+  // Polls the given ends, or both. False if that takes unreasonably long.
+  bool poll_until(const std::function<bool()>& done, End* only = nullptr);
+
+ private:
+  sim::Network network_{1, 1};
+  std::unique_ptr<End> near_;
+  std::unique_ptr<End> far_;
+};
+
+}  // namespace polyrail::contract

@@ -1,0 +1,3 @@
+polyrail_add_test(simulation_tests
+  SOURCES world.cpp workload.cpp delivery_test.cpp peers_test.cpp
+  LIBRARIES polyrail_models)

@@ -1,0 +1,186 @@
+// Incarnations, versions and the peer timeout, in virtual time.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "engine/closing.h"
+#include "engine/dialling.h"
+#include "simulation/world.h"
+
+namespace polyrail::sim {
+namespace {
+
+using namespace std::chrono_literals;
+using Cable = Network::Cable;
+using testing::HasSubstr;
+
+class Peers : public testing::TestWithParam<int> {
+ protected:
+  // One message that the receiver has taken, and the status of the first step that failed.
+  Status exchange(Node& from, Node& to) {
+    std::array<std::byte, 1> out{static_cast<std::byte>(++count)};
+    std::array<std::byte, 1> in{};
+    if (!to.receive(any_peer, count, in)) return Status::busy;
+    const Request request = from.send(from.add(to), count, out, {.level = Level::matched});
+    const Status status = request ? world.next_completion(from).status : request.status;
+    if (status != Status::ok) return status;
+    const Status received = world.next_completion(to).status;
+    EXPECT_EQ(in, out);
+    return received;
+  }
+
+  void set_both(Cable state) {
+    for (const std::size_t cable : {0, 1}) world.network.set(cable, state);
+  }
+
+  std::vector<std::byte> buffer = std::vector<std::byte>(50'000);
+  std::uint64_t count = 0;
+  World world{static_cast<std::uint64_t>(GetParam())};
+};
+
+TEST_P(Peers, AgreeOnAVersionThatBothSpeak) {
+  Node& old = world.add_node({.versions = {1, 2}});
+  Node& recent = world.add_node({.versions = {2, 5}});
+  EXPECT_EQ(GetParam() % 2 == 0 ? exchange(old, recent) : exchange(recent, old), Status::ok);
+}
+
+TEST_P(Peers, WithNoVersionInCommonTheErrorNamesBoth) {
+  Node& old = world.add_node({.versions = {1, 2}});
+  Node& recent = world.add_node({.versions = {3, 4}});
+  const Peer peer = old.add(recent);
+  ASSERT_TRUE(old.send(peer, 1, buffer));
+  EXPECT_EQ(world.next_completion(old).status, Status::incompatible);
+  EXPECT_THAT(old.detail(peer), testing::AllOf(HasSubstr("3 to 4"), HasSubstr("1 to 2")));
+  EXPECT_EQ(recent.engine.channels, 0U);
+}
+
+TEST_P(Peers, AWrongSecretIsRefusedAndTheRightOneThenWorks) {
+  Node& a = world.add_node();
+  Node& b = world.add_node();
+  wire::Card forged = b.engine.options.card;
+  forged.secret.back() ^= std::byte{1};
+  ASSERT_TRUE(a.send(engine::add_peer(a.engine, wire::encode(forged)), 1, buffer));
+  EXPECT_EQ(world.next_completion(a).status, Status::refused);
+  EXPECT_EQ(b.engine.peers.slots(), 0U);
+  EXPECT_EQ(exchange(a, b), Status::ok);
+}
+
+TEST_P(Peers, ACrashFailsOnlyThatPeerAndARestartIsANewOne) {
+  Node& a = world.add_node();
+  Node& doomed = world.add_node();
+  Node& bystander = world.add_node();
+  ASSERT_EQ(exchange(a, doomed), Status::ok);
+  const Peer dead = a.add(doomed);
+  ASSERT_TRUE(a.send(dead, 1, buffer));
+  world.crash(doomed);
+  EXPECT_EQ(world.next_completion(a, 100ms).status, Status::peer_dead);
+  EXPECT_EQ(a.send(dead, 1, buffer).status, Status::peer_dead);
+  EXPECT_EQ(exchange(a, bystander), Status::ok);
+  Node& restarted = world.add_node();
+  EXPECT_NE(a.add(restarted), dead);
+  EXPECT_EQ(exchange(restarted, a), Status::ok);
+}
+
+TEST_P(Peers, AnEnvelopeOfADeadPeerFailsItsReceiveAndKeepsLaterMessagesInTheirPlace) {
+  Node& a = world.add_node();
+  Node& doomed = world.add_node();
+  const Peer source = a.add(doomed);
+  std::array<std::byte, 3> small{};
+  ASSERT_TRUE(doomed.send(doomed.add(a), 7, buffer));
+  ASSERT_TRUE(doomed.send(doomed.add(a), 7, small));
+  world.run_for(50ms);
+  world.crash(doomed);
+  ASSERT_TRUE(world.run_until([&] { return a.status(source) == Status::peer_dead; }));
+  ASSERT_TRUE(a.receive(source, 7, buffer));
+  ASSERT_TRUE(a.receive(source, 7, buffer));
+  EXPECT_EQ(world.next_completion(a).status, Status::peer_dead);
+  EXPECT_EQ(world.next_completion(a).bytes, small.size());
+}
+
+TEST_P(Peers, AStoppedPeerIsNeverTimedOut) {
+  Node& a = world.add_node({.peer_timeout = 200ms});
+  Node& b = world.add_node({.peer_timeout = 200ms});
+  if (GetParam() % 2 == 0) {
+    ASSERT_EQ(exchange(a, b), Status::ok);
+  }
+  b.stopped = true;
+  ASSERT_TRUE(a.send(a.add(b), 0, buffer));
+  EXPECT_EQ(world.next_completion(a, 8s).status, Status::timed_out);
+  b.stopped = false;
+  std::vector<std::byte> in(buffer.size());
+  ASSERT_TRUE(b.receive(any_peer, 0, in));
+  EXPECT_EQ(world.next_completion(b).status, Status::ok);
+  EXPECT_EQ(world.next_completion(a).status, Status::ok);
+}
+
+TEST_P(Peers, AnOutageShorterThanTheTimeoutCostsNothing) {
+  Node& a = world.add_node({.peer_timeout = 3s});
+  Node& b = world.add_node({.peer_timeout = 3s});
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  set_both(GetParam() % 2 == 0 ? Cable::severed : Cable::silent);
+  std::vector<std::byte> in(buffer.size());
+  ASSERT_TRUE(a.send(a.add(b), 0, buffer));
+  ASSERT_TRUE(b.receive(b.add(a), 0, in));
+  EXPECT_EQ(world.next_completion(a, 2s).status, Status::timed_out);
+  set_both(Cable::whole);
+  EXPECT_EQ(world.next_completion(a).status, Status::ok);
+  EXPECT_EQ(world.next_completion(b).status, Status::ok);
+}
+
+TEST_P(Peers, OutOfReachForTheTimeoutFailsAndNotSooner) {
+  Node& a = world.add_node({.peer_timeout = 1s});
+  Node& b = world.add_node();
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  set_both(GetParam() % 2 == 0 ? Cable::severed : Cable::silent);
+  ASSERT_TRUE(a.receive(a.add(b), 0, buffer));
+  EXPECT_EQ(world.next_completion(a, 990ms).status, Status::timed_out);
+  EXPECT_EQ(world.next_completion(a, 400ms).status, Status::peer_unreachable);
+}
+
+TEST_P(Peers, OneThatWasGivenUpOnLearnsSoAndBothStartAfresh) {
+  Node& a = world.add_node({.peer_timeout = 200ms});
+  Node& b = world.add_node({.peer_timeout = 1h});
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  ASSERT_TRUE(a.receive(a.add(b), 0, buffer));
+  ASSERT_TRUE(b.receive(b.add(a), 0, buffer));
+  set_both(Cable::severed);
+  ASSERT_EQ(world.next_completion(a).status, Status::peer_unreachable);
+  set_both(Cable::whole);
+  EXPECT_EQ(world.next_completion(b).status, Status::peer_reset);
+  EXPECT_EQ(GetParam() % 2 == 0 ? exchange(a, b) : exchange(b, a), Status::ok);
+  EXPECT_EQ(GetParam() % 2 == 0 ? exchange(b, a) : exchange(a, b), Status::ok);
+}
+
+TEST_P(Peers, ClosingWaitsUntilCompletedSendsHaveArrivedThoughALinkIsCut) {
+  Node& a = world.add_node();
+  Node& b = world.add_node();
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  constexpr std::size_t sends = 20;
+  for (std::size_t i = 0; i < sends; ++i) ASSERT_TRUE(a.send(a.add(b), 0, Bytes(buffer).first(i)));
+  world.network.set(GetParam() % 2, Cable::severed);
+  engine::begin_close(a.engine);
+  ASSERT_TRUE(world.run_until([&] { return a.engine.channels == 0; }));
+  EXPECT_EQ(a.engine.undelivered, 0U);
+  world.crash(a);
+  for (std::size_t i = 0; i < sends; ++i) {
+    ASSERT_TRUE(b.receive(any_peer, 0, buffer));
+    EXPECT_EQ(world.next_completion(b).bytes, i);
+  }
+}
+
+TEST_P(Peers, DepartedGuestsAreForgottenInTheEnd) {
+  Node& server = world.add_node();
+  for (std::size_t i = 0; i < engine::max_departed_guests + 100; ++i) {
+    Node& client = world.add_node();
+    ASSERT_EQ(exchange(client, server), Status::ok);
+    world.crash(client);
+    ASSERT_TRUE(world.run_until([&] { return server.engine.channels == 0; }));
+  }
+  EXPECT_EQ(server.engine.peers.slots(), engine::max_departed_guests + 1);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, Peers, testing::Range(1, 7));
+
+}  // namespace
+}  // namespace polyrail::sim

@@ -1,0 +1,91 @@
+#include "rail/shm/ring.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+#include <random>
+#include <vector>
+
+namespace polyrail::rail::shm {
+namespace {
+
+class Ring : public testing::Test {
+ protected:
+  static constexpr std::size_t size = 4096;
+
+  // The next frame, if there is one.
+  std::optional<std::vector<std::byte>> read() {
+    while (const std::uint64_t word = reader.look()) {
+      const RingReader::Record record = reader.take(word);
+      std::vector<std::byte> body(record.body, record.body + record.length);
+      reader.give_back();
+      if (record.kind != Kind::padding) return body;
+    }
+    return std::nullopt;
+  }
+
+  bool write(ConstBytes body) {
+    std::byte* const room = writer.reserve(body.size());
+    if (room == nullptr) return false;
+    std::ranges::copy(body, room);
+    writer.publish(Kind::frame, body.size());
+    return true;
+  }
+
+  std::vector<std::uint64_t> memory = std::vector<std::uint64_t>(size / 8);
+  std::atomic<std::uint64_t> head{0};
+  RingView view{std::as_writable_bytes(std::span(memory)), head};
+  RingWriter writer{view};
+  RingReader reader{view};
+};
+
+TEST_F(Ring, BehavesAsAQueueOverManyLapsAndNeverJams) {
+  std::mt19937 random(1);
+  std::deque<std::vector<std::byte>> model;
+  for (int step = 0; step < 30'000; ++step) {
+    std::vector<std::byte> body(random() % (step % 1000 < 500 ? 56 : size / 3 - 64),
+                                std::byte(step));
+    if (random() % 2 == 0) {
+      const bool written = write(body);
+      ASSERT_TRUE(written || !model.empty() || (!read() && write(body)));
+      if (written || model.empty()) model.push_back(body);
+    } else if (model.empty()) {
+      ASSERT_FALSE(read());
+    } else {
+      ASSERT_EQ(read(), model.front());
+      model.pop_front();
+    }
+  }
+}
+
+TEST_F(Ring, PayloadThatLooksLikeTheNextLapsRecordIsNotTakenForOne) {
+  std::vector<std::byte> forged(1000);
+  for (std::size_t line = 1; line * line_bytes < forged.size(); ++line) {
+    store(&forged[(line * line_bytes) - word_bytes],
+          std::uint64_t{stamp_of(size + (line * line_bytes))});
+  }
+  ASSERT_TRUE(write(forged));
+  ASSERT_EQ(read(), forged);
+  const std::vector<std::byte> small(8, std::byte{1});
+  for (std::size_t i = 0; i < 2 * size / line_bytes; ++i) {
+    ASSERT_TRUE(write(small));
+    ASSERT_EQ(read(), small);
+    ASSERT_FALSE(read());
+  }
+}
+
+TEST_F(Ring, ALengthPastTheEndGivesNoBody) {
+  memory[0] = stamp_of(0) | (std::uint64_t{size} << 32U);
+  EXPECT_EQ(reader.take(reader.look()).body, nullptr);
+}
+
+TEST_F(Ring, AHeadBeyondTheTailIsCorruption) {
+  head = 100 * size;
+  const std::vector<std::byte> body(500);
+  while (write(body)) {
+  }
+  EXPECT_TRUE(writer.corrupt());
+}
+
+}  // namespace
+}  // namespace polyrail::rail::shm

@@ -1,0 +1,80 @@
+// The counters of a channel, above all where they wrap, which no other test runs long enough to
+// see.
+#include <gtest/gtest.h>
+
+#include <array>
+
+#include "engine/coverage.h"
+#include "engine/credits.h"
+#include "engine/retention.h"
+
+namespace polyrail::engine {
+namespace {
+
+std::vector<std::size_t> lengths_to_resend(Retention& retention) {
+  std::vector<std::size_t> lengths;
+  for (; retention.resending(); retention.resent())
+    lengths.push_back(retention.next_to_resend().size());
+  return lengths;
+}
+
+TEST(Retention, ResendsWhatIsUnacknowledgedAcrossTheWrap) {
+  Retention retention;
+  const std::array<std::byte, 8> frame{};
+  for (std::uint32_t i = 0; i < 5; ++i)
+    retention.keep(UINT32_MAX - 2 + i, std::span(frame).first(i + 1));
+  retention.acknowledge(UINT32_MAX - 9);  // stale
+  retention.acknowledge(9);               // of frames never sent
+  retention.acknowledge(UINT32_MAX);
+  retention.resend_all();
+  retention.acknowledge(0);  // while resending
+  EXPECT_EQ(lengths_to_resend(retention), (std::vector<std::size_t>{4, 5}));
+  retention.acknowledge(2);
+  EXPECT_TRUE(retention.empty());
+}
+
+TEST(Retention, HasNoRoomPastTheWindow) {
+  Retention retention;
+  const std::array<std::byte, 16> frame{};
+  std::uint32_t kept = 0;
+  while (retention.has_room(frame.size())) retention.keep(kept++, frame);
+  EXPECT_EQ(kept, wire::window_frames);
+  retention.acknowledge(1);
+  EXPECT_TRUE(retention.has_room(frame.size()));
+  EXPECT_FALSE(retention.has_room(wire::window_bytes));
+}
+
+TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
+  constexpr std::uint32_t granted = wire::max_credit;
+  SendCredit sender;
+  ReceiveCredit receiver;
+  sender.open(granted);
+  receiver.open(granted);
+  std::uint32_t stale = 0;
+  for (int lap = 0; lap < 600; ++lap) {
+    ASSERT_TRUE(sender.covers(granted));
+    sender.spend(granted);
+    ASSERT_TRUE(receiver.admit(granted));
+    ASSERT_FALSE(sender.covers(1));
+    ASSERT_TRUE(receiver.free(granted));
+    sender.restore(receiver.report());
+    sender.restore(std::exchange(stale, receiver.report()));
+  }
+  EXPECT_FALSE(receiver.admit(granted + 1));
+}
+
+TEST(Coverage, IsWholeOnlyOnceEveryGapIsFilled) {
+  Coverage coverage;
+  coverage.add(30, 40);
+  coverage.add(10, 25);
+  coverage.add(10, 20);
+  EXPECT_EQ(coverage.prefix(), 0U);
+  coverage.add(0, 10);
+  coverage.add(0, 10);
+  EXPECT_EQ(coverage.prefix(), 25U);
+  coverage.add(20, 35);
+  EXPECT_EQ(coverage.prefix(), 40U);
+}
+
+}  // namespace
+}  // namespace polyrail::engine
