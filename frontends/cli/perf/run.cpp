@@ -80,6 +80,8 @@ void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
         lead_round(side, plan.test, round_of(plan, number + 1), options.limit, "measuring");
     print(options.json ? json_line(result) : table_row(result));
   }
+  // Leaving any sooner would fail the receives that the server is still taking back.
+  side.await(Signal::ready);
   side.signal(Signal::finish);
   side.close();
 }
@@ -95,6 +97,7 @@ void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request) {
   for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); ++number) {
     serve(side, round_of(plan, number));
   }
+  side.signal(Signal::ready);
   side.await(Signal::finish);
   side.close();
 }

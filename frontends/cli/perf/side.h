@@ -16,7 +16,7 @@ namespace polyrail::cli {
 
 // Messages that steer a run. They have no payload, so the rails' byte counts never include them.
 enum class Signal : std::uint8_t {
-  ready = 1,  // the server has posted a round's receives
+  ready = 1,  // the server has posted a round's receives, or is through with the last round
   confirm,    // the server has all of a stream; the data is its longest stall in nanoseconds
   finish,     // the client needs nothing more
 };
