@@ -6,7 +6,9 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
+#include <thread>
 
 #include "os/fork.h"
 #include "os/system.h"
@@ -38,19 +40,17 @@ class Gate {
   }
 
   // For the owner, who knows that it is outside.
-  void shut_own() noexcept {
-    open_at_depth_.store(shut_depth, std::memory_order_relaxed);
-    unfenced_ = false;
-  }
+  void shut_own() noexcept { open_at_depth_.store(shut_depth, std::memory_order_relaxed); }
 
   // For any other thread. Returns whether the owner is outside, and will stay there.
   [[nodiscard]] bool shut() noexcept {
     if (open_at_depth_.exchange(shut_depth) != shut_depth && !os::fence_all_threads()) {
-      // A filter installed since set-up forbids the fence. The owner's next call shuts it for good.
+      // A filter installed since set-up forbids the fence, so the gate stays shut for good. This
+      // once, time stands in for it: the owner's store leaves its core in under a microsecond.
       usable_ = false;
-      unfenced_ = true;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
-    return !unfenced_ && !inside_.load(std::memory_order_acquire);  // pairs with leave()
+    return !inside_.load(std::memory_order_acquire);  // pairs with leave()
   }
 
  private:
@@ -59,7 +59,6 @@ class Gate {
   std::atomic<bool> inside_{false};
   std::atomic<std::uint32_t> open_at_depth_{shut_depth};
   bool usable_ = os::can_fence_all_threads();
-  bool unfenced_ = false;
 };
 
 }  // namespace polyrail::runtime
