@@ -1,0 +1,17 @@
+# Tests of the promises, with real processes, the public API and the shared library.
+
+# For the tests that speak the wire format themselves, and so have to read an address.
+add_library(polyrail_test_wire STATIC ${PROJECT_SOURCE_DIR}/src/wire/card.cpp)
+target_include_directories(polyrail_test_wire
+  PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(polyrail_test_wire PRIVATE ${test_optimisation})
+target_link_libraries(polyrail_test_wire PRIVATE polyrail_fmt)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+polyrail_add_test(system_tests SOURCES ${sources}
+  LIBRARIES polyrail_test_support polyrail_test_wire)
+
+# A program of its own, because it replaces functions of the C library.
+polyrail_add_test(attach_tests
+  SOURCES attach/attach_test.cpp attach/kernel_model.cpp
+  LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})
