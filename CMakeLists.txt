@@ -4,7 +4,7 @@ project(polyrail VERSION 0.1.0 LANGUAGES CXX
 
 option(POLYRAIL_BUILD_CLI "Build the polyrail command" ON)
 option(POLYRAIL_BUILD_TESTS "Build the tests, examples and benchmarks" OFF)
-option(POLYRAIL_LTO "Optimise the library at link time (GCC)" OFF)
+option(POLYRAIL_UNITY "Compile the library as a few large units" ON)
 option(POLYRAIL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(POLYRAIL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 

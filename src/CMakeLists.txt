@@ -8,6 +8,14 @@ set_target_properties(polyrail_objects PROPERTIES
 target_include_directories(polyrail_objects PUBLIC ${public_headers} ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(polyrail_objects PRIVATE POLYRAIL_VERSION="${PROJECT_VERSION}")
 target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # Packing neighbouring fields into vectors makes loads wait for the narrower stores before them.
+  target_compile_options(polyrail_objects PRIVATE -fno-tree-slp-vectorize)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    # GCC would copy a payload whose size it can bound with `rep movs`, which is slow to start.
+    target_compile_options(polyrail_objects PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
+  endif()
+endif()
 target_link_libraries(polyrail_objects PUBLIC polyrail_fmt Threads::Threads)
 
 add_library(polyrail SHARED)
@@ -27,10 +35,17 @@ endif()
 add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)
 
-if(POLYRAIL_LTO AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # With machine code in the objects as well, a test program need not optimise the library again.
-  target_compile_options(polyrail_objects PRIVATE
-    -flto=auto $<$<BOOL:${POLYRAIL_BUILD_TESTS}>:-ffat-lto-objects>)
-  target_link_options(polyrail PRIVATE -flto=auto)
-  target_link_options(polyrail_internals INTERFACE -fno-lto)
+# Compiled as three units: that inlines across files as link-time optimisation would, and takes a
+# fraction of the time.
+if(POLYRAIL_UNITY)
+  set_target_properties(polyrail_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS sources)
+    set(group support)
+    if(source MATCHES "/src/(engine|runtime)/[^/]*$")
+      set(group core)
+    elseif(source MATCHES "/src/rail/")
+      set(group rails)
+    endif()
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endif()

@@ -51,7 +51,8 @@ struct RailTraffic {
 struct CloseReport {
   /// ok if both counts are zero. Else unfenced, timed_out, or the failure of a peer.
   Status status = Status::ok;
-  /// Messages that are not known to have reached their peer.
+  /// Messages that are not known to have reached their peer: those that close() gave up on, and
+  /// earlier ones that were lost after they had counted as sent.
   std::uint64_t undelivered = 0;
   /// Buffers that a stopped peer may still write to. Each gets an Operation::quiet completion.
   std::uint64_t unfenced = 0;
@@ -132,8 +133,9 @@ class POLYRAIL_API Endpoint {
   Completion wait(Request request, std::chrono::nanoseconds timeout = forever) noexcept;
   /// A descriptor for epoll, poll or select, owned by the endpoint. See arm().
   [[nodiscard]] int descriptor();
-  /// Call before each sleep on descriptor(). If it gives ok, the descriptor is readable by the time
-  /// the next completion is ready, and at times with none. If it gives busy, poll and arm again.
+  /// Call after descriptor(), before each sleep on it. If it gives ok, the descriptor is readable
+  /// by the time the next completion is ready, and at times with none. If it gives busy, poll and
+  /// arm again.
   [[nodiscard]] Status arm() noexcept;
 
   [[nodiscard]] std::vector<RailTraffic> traffic() const;

@@ -29,16 +29,48 @@ std::byte* store(std::byte* to, const T& value) noexcept {
   return to + sizeof value;
 }
 
-// memcpy that takes null with a zero length, and spares the smallest messages the call.
-inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t length) noexcept {
-  if (length >= 8 && length <= 16) {
-    const auto head = load<std::uint64_t>(from);
-    const auto tail = load<std::uint64_t>(from + length - 8);
-    store(to, head);
-    store(to + length - 8, tail);
+// Copies from `Width` to twice as many bytes, as two stretches that may overlap.
+template <std::size_t Width>
+[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
+                                             std::size_t length) noexcept {
+  std::memcpy(to, from, Width);
+  std::memcpy(to + length - Width, from + length - Width, Width);
+}
+
+inline constexpr std::size_t short_copy_bytes = 32;
+
+// Up to short_copy_bytes, with no call.
+[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
+                                              std::size_t length) noexcept {
+  if (length - 8 <= 8) [[likely]] {
+    copy_ends<8>(to, from, length);
+  } else if (length > 16) {
+    copy_ends<16>(to, from, length);
+  } else if (length >= 4) {
+    copy_ends<4>(to, from, length);
   } else if (length != 0) {
+    copy_ends<1>(to, from, length);
+    to[length / 2] = from[length / 2];
+  }
+}
+
+// memcpy that takes null with a zero length, and spares the smallest messages the call.
+[[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
+                                              std::size_t length) noexcept {
+  if (length <= short_copy_bytes) [[likely]] {
+    copy_short(to, from, length);
+  } else {
     std::memcpy(to, from, length);
   }
+}
+
+inline void prefetch_to_write(const std::byte* address) noexcept {
+#if defined(__x86_64__)
+  // The builtin needs a -march for this. A CPU without the instruction takes it as a no-op.
+  asm volatile("prefetchw %0" : : "m"(*address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
 }
 
 // Copies the parts end to end, and returns the first byte after them.

@@ -1,6 +1,8 @@
 // An intrusive list: joining and leaving allocate nothing, and leaving needs no list at hand.
 #pragma once
 
+#include <utility>
+
 #include "base/pinned.h"
 
 namespace polyrail {
@@ -16,9 +18,11 @@ class Hook : Pinned {
   [[nodiscard]] bool listed() const noexcept { return next_ != nullptr; }
 
   void leave() noexcept {
-    if (next_ == nullptr) return;
-    previous_->next_ = next_;
-    next_->previous_ = previous_;
+    if (!listed()) return;
+    Hook* const next = next_;
+    Hook* const previous = previous_;
+    previous->next_ = next;
+    next->previous_ = previous;
     next_ = nullptr;
   }
 
@@ -42,9 +46,10 @@ class List {
 
   // The node must not be in a list of this role.
   void push(Hook<Role>& hook) noexcept {
-    hook.previous_ = ends_.previous_;
+    Hook<Role>* const last = ends_.previous_;
     hook.next_ = &ends_;
-    ends_.previous_->next_ = &hook;
+    hook.previous_ = last;
+    last->next_ = &hook;
     ends_.previous_ = &hook;
   }
 
@@ -55,8 +60,15 @@ class List {
 
   Node* pop() noexcept {
     Node* const front = first();
-    if (front != nullptr) ends_.next_->leave();
+    if (front != nullptr) drop_first();
     return front;
+  }
+
+  // The list must not be empty.
+  void drop_first() noexcept {
+    Hook<Role>* const second = std::exchange(ends_.next_->next_, nullptr);
+    ends_.next_ = second;
+    second->previous_ = &ends_;
   }
 
   // Moves all of `other` to the end of this list.

@@ -9,23 +9,27 @@
 namespace polyrail::engine {
 namespace {
 
-constexpr int rounds_per_turn = 8;
+// A turn ends after this much payload, with each chunk counted as at least the least.
+constexpr std::size_t bytes_per_turn = std::size_t{256} << 10U;
+constexpr std::size_t least_counted = 1024;
 
-bool send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
+// Returns the chunk's length, or 0 if the link is busy.
+std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
   const std::size_t length = std::min(transfer.end - transfer.cursor, link.traits.max_chunk);
   send.slice(transfer.cursor, length, engine.scratch);
   if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
                        send.id())) {
-    return false;
+    return 0;
   }
+  engine.holding = true;
   link.traffic->sent += length;
   transfer.cursor += length;
   if (transfer.cursor == transfer.end) {
     transfer.all_left = true;
     leave<Working>(transfer);
   }
-  return true;
+  return length;
 }
 
 }  // namespace
@@ -84,15 +88,17 @@ void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
 }
 
 bool send_chunks(Engine& engine, Channel& channel) {
-  for (int round = 0; round < rounds_per_turn; ++round) {
-    bool taken = false;
+  for (std::size_t sent = 0; sent < bytes_per_turn;) {
+    const std::size_t before = sent;
     for (Port* port = channel.ports.first(); port != nullptr && !channel.pulled.empty();
          port = channel.ports.next(*port)) {
       const bool usable =
           channel.lossless ? port->link == channel.primary : port->stage == Port::Stage::up;
-      if (usable) taken |= send_chunk(engine, *port->link, *channel.pulled.first());
+      const std::size_t length =
+          usable ? send_chunk(engine, *port->link, *channel.pulled.first()) : 0;
+      if (length != 0) sent += std::max(length, least_counted);
     }
-    if (!taken) return round != 0;
+    if (sent == before) return sent != 0;
   }
   return true;
 }

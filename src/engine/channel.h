@@ -52,6 +52,7 @@ struct LaneState {
   bool proven = false;         // a link was once up
   std::uint64_t route = 0;     // of that link
   unsigned failures = 0;       // dials in a row
+  bool worn_out = false;       // it has had its tries, so a slower lane may be dialled
   bool only_absent = true;     // so far in the current dial
   bool absent = false;         // the last dial found nobody listening
   Time retry_at{};
@@ -74,7 +75,9 @@ enum class Leaving : std::uint8_t { no, removed, closing };
 
 struct Channel : Hook<Working> {
   // What every message touches.
-  rail::Link* primary = nullptr;  // carries the numbered frames; null while no link is up
+  rail::Link* primary = nullptr;     // carries the numbered frames; null while no link is up
+  rail::Rings* rings = nullptr;      // the primary's
+  rail::Traffic* traffic = nullptr;  // the primary's
   std::size_t eager_limit = 0;
   bool lossless = false;  // as the primary is
   Leaving leaving = Leaving::no;
@@ -86,7 +89,7 @@ struct Channel : Hook<Working> {
   SendCredit send_credit;
   ReceiveCredit receive_credit;
   List<Op, Owned> backlog;  // sends that have not left, in order
-  List<Op, Owned> posted;   // directed receives
+  List<Op, Owned> posted;   // directed receives that have been passed over
   Retention retention;
 
   // Sending.

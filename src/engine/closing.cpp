@@ -21,6 +21,7 @@ void cancel_each(Engine& engine, const Channel& channel, List<Op, Owned>& list, 
 }
 
 void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
+  engine.posted.pass_over_all();
   if (Channel* const channel = record.channel.get()) {
     if (channel->leaving == Leaving::no) channel->leaving = leaving;
     channel->ack_due = !channel->retention.empty();
@@ -42,8 +43,13 @@ bool all_delivered(const Channel& channel) {
 }
 
 bool say_goodbye(Engine& engine, Channel& channel) {
-  return channel.primary == nullptr ||
-         send_unnumbered(engine, channel, *channel.primary, wire::Type::goodbye);
+  rail::Link* link = channel.primary;
+  // The other end of a link that we have welcomed is up already, and would take its end for ours.
+  channel.ports.for_each([&](const Port& port) {
+    if (link == nullptr && port.stage == Port::Stage::welcomed && port.link->traits.lossless)
+      link = port.link;
+  });
+  return link == nullptr || send_unnumbered(engine, channel, *link, wire::Type::goodbye);
 }
 
 }  // namespace
@@ -61,7 +67,7 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
     }
   }
   if (record->channel) {
-    PeerTable::revoke_handles(*record);
+    engine.peers.revoke_handles(*record);
     record->standing = Standing::removed;
   } else {
     engine.peers.vacate(*record);
@@ -71,6 +77,7 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
 
 void begin_close(Engine& engine) noexcept {
   engine.closing = true;
+  engine.posted.pass_over_all();
   while (!engine.undirected.empty()) cancel(engine, *engine.undirected.first(), true);
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
     stop_receiving(engine, engine.peers.at(index), Leaving::closing);

@@ -49,11 +49,20 @@ inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
   }
 }
 
-inline std::uint32_t take_completions(Engine& engine, std::span<Completion> out) noexcept {
-  std::uint32_t count = 0;
-  for (; count < out.size() && !engine.completions.empty(); ++count) {
-    take_completion(engine, *engine.completions.first(), out[count]);
+// Lets the passes that follow put completions straight into `out`, until close_tray().
+inline void open_tray(Engine& engine, std::span<Completion> out) noexcept {
+  engine.tray = engine.tray_next = out.data();
+  engine.tray_end = out.data() + out.size();
+}
+
+// Fills the tray up from the queue, and returns how many it holds.
+[[gnu::always_inline]] inline std::uint32_t close_tray(Engine& engine) noexcept {
+  Completion* next = engine.tray_next;
+  for (; !engine.completions.empty() && next != engine.tray_end; ++next) {
+    take_completion(engine, *engine.completions.first(), *next);
   }
+  const auto count = static_cast<std::uint32_t>(next - engine.tray);
+  engine.tray = engine.tray_next = engine.tray_end = nullptr;
   return count;
 }
 

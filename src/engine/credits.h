@@ -30,24 +30,22 @@ class ReceiveCredit {
  public:
   void open(std::uint32_t granted) noexcept { granted_ = granted; }
 
-  // False if the peer has overspent.
-  [[nodiscard]] bool admit(std::uint32_t cost) noexcept {
-    admitted_ += cost;
-    return admitted_ - freed_ <= granted_;
-  }
+  [[nodiscard]] bool covers(std::uint32_t cost) const noexcept { return held_ + cost <= granted_; }
+  // For a message that covers() allows, and that has to be stored.
+  void hold(std::uint32_t cost) noexcept { held_ += cost; }
+  void unhold(std::uint32_t cost) noexcept { held_ -= cost; }
 
-  // True if so much is free that the peer should be told without waiting for another frame.
-  [[nodiscard]] bool free(std::uint32_t cost) noexcept {
-    freed_ += cost;
-    return freed_ - reported_ >= granted_ / 8;
-  }
+  void free(std::uint32_t cost) noexcept { freed_ += cost; }
+
+  // Whether so much is free that the peer should be told without waiting for another frame.
+  [[nodiscard]] bool worth_reporting() const noexcept { return freed_ - reported_ >= granted_ / 8; }
 
   // The total for a frame that is leaving.
   [[nodiscard]] std::uint32_t report() noexcept { return reported_ = freed_; }
 
  private:
   std::uint32_t granted_ = 0;
-  std::uint32_t admitted_ = 0;
+  std::uint32_t held_ = 0;
   std::uint32_t freed_ = 0;
   std::uint32_t reported_ = 0;
 };

@@ -17,6 +17,7 @@ constexpr Duration opening_deadline = std::chrono::seconds(3);
 constexpr Duration longest_back_off = milliseconds(500);
 // A quicker lane gets this many tries before a slower one is dialled.
 constexpr unsigned tries_per_tier = 3;
+constexpr unsigned tries_when_crowded = 20;  // about six seconds
 
 void find_lanes(const Engine& engine, Channel& channel) {
   for (rail::Rail* const rail : engine.options.rails) {
@@ -47,8 +48,7 @@ bool may_dial(const Channel& channel, const LaneState& state) {
         [&](const LaneState& other) { return other.lane.tier == tier && other.proven; });
   }
   return !any_lane([&](const LaneState& other) {
-    return other.rail != nullptr && other.lane.tier < tier && !other.absent &&
-           other.failures < tries_per_tier;
+    return other.rail != nullptr && other.lane.tier < tier && !other.worn_out;
   });
 }
 
@@ -78,6 +78,26 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
   }
 }
 
+// Until a handshake has proved the address that we hold, another secret or more IP addresses
+// replace it.
+void revise_address(Engine& engine, PeerRecord& record, ConstBytes address,
+                    const wire::Card& card) {
+  const wire::Card known = wire::decode(record.address);
+  const bool same = wire::same_secret(card.secret, known.secret);
+  Channel* const channel = record.channel.get();
+  if (channel != nullptr && channel->peer_incarnation != 0) {
+    if (same) return;
+    throw Error(Status::invalid_argument,
+                "the address names a connected peer, but holds another secret; get it afresh");
+  }
+  if (same && card.ips.size() <= known.ips.size()) return;
+  if (channel != nullptr) {
+    update_address(engine, *channel, address, card);
+  } else {
+    record.address.assign(address.begin(), address.end());
+  }
+}
+
 }  // namespace
 
 Peer add_peer(Engine& engine, ConstBytes address) {
@@ -89,14 +109,8 @@ Peer add_peer(Engine& engine, ConstBytes address) {
       throw Error(Status::out_of_resources,
                   fmt::format("an endpoint takes {} peers; remove some first", max_peers));
     }
-  } else if (!wire::same_secret(card.secret, wire::decode(record->address).secret)) {
-    // Only an address that has never worked can be the wrong one.
-    if (record->channel && record->channel->peer_incarnation != 0) {
-      throw Error(Status::invalid_argument,
-                  "the address names a connected peer, but holds another secret; get it afresh");
-    }
-    record->address.assign(address.begin(), address.end());
-    if (record->channel) record->channel->card = card;
+  } else {
+    revise_address(engine, *record, address, card);
   }
   record->standing = Standing::added;
   record->status = Status::ok;
@@ -160,7 +174,9 @@ Time dial(Engine& engine, Channel& channel) {
   return next;
 }
 
-void note_failed_dial(Engine& engine, Channel& channel, const Port& port, bool absent) {
+void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss) {
+  const bool absent = loss == rail::Loss::absent;
+  const bool crowded = loss == rail::Loss::crowded;
   LaneState& state = lane_state(channel, port.lane);
   // The address that worked before speaks for its rivals, which may never answer.
   const bool conclusive = absent && state.proven && state.route == port.link->route;
@@ -174,6 +190,9 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, bool a
   state.absent = state.only_absent;
   const Duration back_off = milliseconds(1U << std::min(state.failures++, 10U));
   state.retry_at = engine.now + std::min(back_off, longest_back_off);
+  state.worn_out =
+      state.absent || state.failures >= (crowded ? tries_when_crowded : tries_per_tier);
+  if (crowded && !state.worn_out) channel.out_of_reach = {};
 }
 
 bool is_absent(const Channel& channel) noexcept {

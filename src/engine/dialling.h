@@ -20,7 +20,7 @@ LaneState& lane_state(Channel& channel, std::uint32_t id);
 // Dials the lanes that are due. Returns when the next one will be.
 Time dial(Engine& engine, Channel& channel);
 // Notes the fate of a dialled link that never came up, and has been closed.
-void note_failed_dial(Engine& engine, Channel& channel, const Port& port, bool absent);
+void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss);
 // Whether every way that could tell has said that nobody listens.
 [[nodiscard]] bool is_absent(const Channel& channel) noexcept;
 

@@ -28,6 +28,7 @@ Step advance_receive(Engine& engine, Op& receive) {
   } else if (step == Step::refused) {
     leave<Working>(transfer);
     transfer.accepted.copy->stop();
+    receive.channel->primary->direct()->tell_of_fallback();
     pull(engine, *receive.channel, receive);
   }
   return step;
@@ -57,7 +58,7 @@ bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Of
   Transfer& transfer = *receive.transfer;
   transfer.accepted = path->accept(offer, {receive.base, receive.result.bytes});
   if (!transfer.accepted.copy) return false;
-  transfer.direct_traffic = channel.primary->traffic;
+  transfer.direct_traffic = channel.traffic;
   transfer.direct_bytes = receive.result.bytes;
   notify(
       engine, channel,
@@ -72,7 +73,7 @@ void on_share(Engine& engine, Channel& channel, const wire::Share& share) {
   Transfer* const transfer = send->transfer.get();
   require(transfer != nullptr && transfer->offered && transfer->offered->join(share.destination),
           "it asked for a direct copy that was not offered");
-  transfer->direct_traffic = channel.primary->traffic;
+  transfer->direct_traffic = channel.traffic;
   transfer->direct_bytes = share.destination.length;
   engine.copying.include(*transfer);
 }

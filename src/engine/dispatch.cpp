@@ -4,6 +4,7 @@
 #include "engine/direct.h"
 #include "engine/ending.h"
 #include "engine/engine.h"
+#include "engine/express.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
 #include "engine/receiving.h"
@@ -154,6 +155,11 @@ void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
   attempt(work, [&](Status status, const char* why) { fail_link(engine, link, status, why); });
 }
 
+[[gnu::noinline]] bool arrive_at_length(Engine& engine, Channel& channel,
+                                        rail::RingReader& reader) noexcept {
+  return !express::arrive<express::Frames::any>(engine, channel, reader) || engine.appetite > 0;
+}
+
 }  // namespace
 
 void Engine::on_accepted(rail::Link& link) {
@@ -166,7 +172,16 @@ void Engine::on_connected(rail::Link& link) {
 
 bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
   guarded(*this, link, [&] { take_frame(*this, link, frame); });
-  return matched < wanted;
+  return appetite > 0;
+}
+
+bool Engine::on_ring(rail::Link& link, rail::RingReader& reader) noexcept {
+  Channel* const channel = express::open_channel(*this, link);
+  if (channel == nullptr) return true;
+  if (!express::arrive<express::Frames::short_only>(*this, *channel, reader)) {
+    return arrive_at_length(*this, *channel, reader);
+  }
+  return appetite > 0;
 }
 
 void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,

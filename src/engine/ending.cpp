@@ -63,14 +63,15 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
   channel.primary = nullptr;
   leave<Working>(channel);
   engine.timers.erase({channel.wake_at, channel.peer.index});
+  engine.posted.pass_over_all();
   const bool in_use = !channel.posted.empty() || !channel.receiving.empty();
 
   // Sends first: their direct copies have to be stopped before the peer sees the link close.
-  const std::uint64_t undelivered =
-      count_retained_messages(channel) + end_sends(engine, channel, status);
+  const std::uint64_t retained = count_retained_messages(channel);
+  const std::uint64_t undelivered = retained + end_sends(engine, channel, status);
   while (!channel.ports.empty()) close_port(*channel.ports.first());
   end_receives(engine, channel, status);
-  note_undelivered(engine, undelivered, status);
+  note_undelivered(engine, retained, status);
 
   const bool orderly = status == Status::peer_closed || status == Status::cancelled;
   const bool harmless = status == Status::peer_dead && undelivered == 0 && !in_use;
@@ -79,7 +80,7 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
 
   PeerRecord& record = *channel.record;
   channel.next_ended = std::move(engine.ended);
-  engine.ended = std::move(record.channel);
+  engine.ended = engine.peers.take_channel(record);
   --engine.channels;
   record_failure(engine, record, status, why);
 }

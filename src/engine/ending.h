@@ -14,9 +14,9 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
 // Closes a link without recovering anything.
 void close_port(Port& port) noexcept;
 
-// For the report of a close() that is under way.
+// For the report of close().
 inline void note_undelivered(Engine& engine, std::uint64_t messages, Status why) noexcept {
-  if (!engine.closing || messages == 0) return;
+  if (messages == 0) return;
   engine.undelivered += messages;
   engine.undelivered_because = why;
 }

@@ -13,19 +13,8 @@ namespace polyrail::engine {
 
 Engine::Engine(Options given, const Log& given_log) : options(std::move(given)), log(given_log) {}
 
-bool Engine::progress(std::size_t appetite) noexcept {
-  in_pass = true;
-  wanted = appetite;
-  matched = 0;
-  bool worked = false;
-  for (rail::Rail* const rail : options.rails) {
-    try {
-      worked |= rail->poll(*this);
-    } catch (const std::bad_alloc&) {
-      worked = true;  // the rail is as it was, and tries again in the next pass
-    }
-  }
-  if (!restless.empty()) worked |= pump_all();
+[[gnu::noinline]] bool Engine::finish_pass() noexcept {
+  bool worked = !restless.empty() && pump_all();
   // After the pump, so that the peer learns where to help before we start to copy.
   if (!copying.empty()) {
     worked |= copy_a_piece(*this);
@@ -37,12 +26,10 @@ bool Engine::progress(std::size_t appetite) noexcept {
   }
   if (ended) [[unlikely]]
     bury();
-  in_pass = false;
-  deferred = false;
   return worked;
 }
 
-bool Engine::pump_all() noexcept {
+[[gnu::noinline]] bool Engine::pump_all() noexcept {
   List<Channel, Working> turn;
   turn.take_all(restless);
   bool worked = false;

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <new>
 #include <set>
 #include <utility>
 #include <vector>
@@ -28,7 +29,8 @@ struct Options {
   wire::Card card;
   std::vector<rail::Rail*> rails;
   Duration peer_timeout{};
-  std::uint64_t eager_credit = 0;  // bytes
+  std::uint64_t eager_credit = 0;    // bytes
+  std::size_t max_strangers = 1024;  // past this the oldest is dropped; a real peer dials again
   wire::Versions versions{};
 };
 
@@ -36,10 +38,10 @@ struct Engine final : rail::Sink, Pinned {
   Engine(Options given, const Log& given_log);
   ~Engine() { bury(); }
 
-  // Polls the rails and does the work that results. `appetite` is how many matched messages the
-  // caller can use: the rest stay in the rails, which is cheaper than storing them unmatched.
+  // Polls the rails and does the work that results. `messages` is how many matched ones the caller
+  // can use: the rest stay in the rails, which is cheaper than storing them unmatched.
   // Returns whether anything happened.
-  bool progress(std::size_t appetite) noexcept;
+  bool progress(std::size_t messages) noexcept;
   // Sends what posting has queued.
   void settle() noexcept {
     if (!restless.empty()) pump_all();
@@ -49,6 +51,7 @@ struct Engine final : rail::Sink, Pinned {
   void run_timers() noexcept;
   [[nodiscard]] Time next_deadline() const noexcept;
 
+  [[nodiscard]] bool has_news() const noexcept { return tray_next != tray || !completions.empty(); }
   [[nodiscard]] bool has_room() const noexcept {
     return ops.live() - unmatched.size() < max_operations;
   }
@@ -74,7 +77,7 @@ struct Engine final : rail::Sink, Pinned {
   List<Op, InOrder> completions;
   PostedReceives posted;
   UnmatchedMessages unmatched;
-  List<Op, Owned> undirected;  // posted receives from any peer
+  List<Op, Owned> undirected;  // receives from any peer that have been passed over
   PeerTable peers;
 
   List<Channel, Working> restless;
@@ -88,29 +91,55 @@ struct Engine final : rail::Sink, Pinned {
   std::vector<Bytes> scratch;
 
   bool in_pass = false;
-  bool holding = false;   // a rail holds frames until it is flushed
-  bool deferred = false;  // posting left work that needs a pass soon
-  std::size_t wanted = 0;
-  std::size_t matched = 0;  // in this pass
+  bool holding = false;         // a rail holds frames until it is flushed
+  bool deferred = false;        // posting left work that needs a pass soon
+  std::ptrdiff_t appetite = 0;  // what is left of it in this pass
+  // The caller's own array, while it polls. A completion that nothing is queued before may be
+  // written straight there.
+  Completion* tray = nullptr;
+  Completion* tray_next = nullptr;
+  Completion* tray_end = nullptr;
 
   std::uint64_t incarnations = 0;
   std::size_t channels = 0;
   bool told_of_fallback = false;
   bool closing = false;
-  std::uint64_t undelivered = 0;  // since closing began
+  std::uint64_t undelivered = 0;  // with no completion to say so, or while closing
   Status undelivered_because = Status::ok;
 
  private:
+  bool finish_pass() noexcept;
   bool pump_all() noexcept;
   void bury() noexcept;
 
   void on_accepted(rail::Link& link) override;
   void on_connected(rail::Link& link) override;
   bool on_frame(rail::Link& link, ConstBytes frame) override;
+  bool on_ring(rail::Link& link, rail::RingReader& reader) noexcept override;
   void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                 rail::Landing& landing) override;
   void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
   void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
 };
+
+inline constexpr std::size_t any_number = PTRDIFF_MAX;  // of messages
+
+[[gnu::always_inline]] inline bool Engine::progress(std::size_t messages) noexcept {
+  in_pass = true;
+  appetite = static_cast<std::ptrdiff_t>(messages);
+  bool worked = false;
+  for (rail::Rail* const rail : options.rails) {
+    if (!rail->needs_poll) continue;
+    try {
+      worked |= rail->poll(*this);
+    } catch (const std::bad_alloc&) {
+      worked = true;  // the rail is as it was, and tries again in the next pass
+    }
+  }
+  if (!restless.empty() || !copying.empty() || holding || ended) worked |= finish_pass();
+  in_pass = false;
+  deferred = false;
+  return worked;
+}
 
 }  // namespace polyrail::engine

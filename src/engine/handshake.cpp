@@ -212,6 +212,9 @@ void on_refusal(Engine& engine, Port& port, const Greeting& refusal) {
                          "it had given up on us; add it again to start afresh");
     case Reason::closing:
       return end_channel(engine, channel, Status::peer_closed, "it is closing its endpoint");
+    case Reason::no_common_rail:
+      return end_channel(engine, channel, Status::peer_unreachable,
+                         "it sends messages over none of our rails; see its POLYRAIL_RAILS");
     case Reason::superseded:
       close_port(port);
       channel.epoch = std::max(channel.epoch, refusal.epoch);

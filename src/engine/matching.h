@@ -10,38 +10,46 @@
 
 namespace polyrail::engine {
 
-inline bool fits(const Key& wanted, std::uint64_t ignore, const Key& message) noexcept {
+[[gnu::always_inline]] inline bool fits(const Key& wanted, std::uint64_t ignore,
+                                        const Key& message) noexcept {
   return wanted.tagged == message.tagged && ((wanted.tag ^ message.tag) & ~ignore) == 0 &&
          (wanted.source == any_source || wanted.source == message.source);
 }
 
+// Messages mostly come in the order of their receives. So a receive goes into the hash table, and
+// into its owner's list, only once a message has passed it over, which happens to it at most once.
 class PostedReceives {
  public:
-  void add(Op& receive) noexcept {
-    receive.order = ++posted_;
-    if (receive.ignore != 0) {
-      masked_.push(receive);
-    } else {
-      exact_.push(receive);
-      ++count_of(receive);
-    }
+  void add(Op& receive, List<Op, Owned>& owner) noexcept {
+    receive.owner = &owner;
+    receive.order = 0;
+    fresh_.push(receive);
   }
 
   void remove(Op& receive) noexcept {
-    if (receive.ignore != 0) {
-      leave<InOrder>(receive);
-    } else {
+    leave<Owned>(receive);
+    if (receive.order != 0) --passed_over_;
+    if (receive.order != 0 && receive.ignore == 0) {
       exact_.remove(receive);
-      --count_of(receive);
+    } else {
+      leave<InOrder>(receive);
     }
   }
 
-  [[nodiscard]] Op* find(const Key& message) noexcept {
-    Op* best = directed_ != 0 ? exact_.front(message) : nullptr;
-    if (undirected_ != 0) {
-      Op* const any = exact_.front({.tag = message.tag, .tagged = message.tagged});
-      if (best == nullptr || (any != nullptr && any->order < best->order)) best = any;
-    }
+  // The earliest that was not passed over.
+  [[nodiscard]] Op* first_fresh() const noexcept { return fresh_.first(); }
+  void remove_first_fresh() noexcept { fresh_.drop_first(); }
+  [[nodiscard]] bool any_passed_over() const noexcept { return passed_over_ != 0; }
+
+  // Afterwards the owners' lists are complete.
+  void pass_over_all() noexcept {
+    while (Op* const receive = fresh_.first()) pass_over(*receive);
+  }
+
+  [[nodiscard]] Op* find_passed_over(const Key& message) noexcept {
+    Op* best = exact_.front(message);
+    Op* const any = exact_.front({.tag = message.tag, .tagged = message.tagged});
+    if (best == nullptr || (any != nullptr && any->order < best->order)) best = any;
     for (Op* op = masked_.first(); op != nullptr; op = masked_.next(*op)) {
       if (best != nullptr && best->order < op->order) break;
       if (fits(key_of(*op), op->ignore, message)) return op;
@@ -49,16 +57,33 @@ class PostedReceives {
     return best;
   }
 
- private:
-  std::size_t& count_of(const Op& receive) noexcept {
-    return receive.result.peer.index == any_source ? undirected_ : directed_;
+  [[nodiscard]] Op* find(const Key& message) noexcept {
+    if (Op* const earlier = passed_over_ != 0 ? find_passed_over(message) : nullptr) return earlier;
+    while (Op* const receive = fresh_.first()) {
+      if (fits(key_of(*receive), receive->ignore, message)) return receive;
+      pass_over(*receive);
+    }
+    return nullptr;
   }
 
+ private:
+  void pass_over(Op& receive) noexcept {
+    leave<InOrder>(receive);
+    receive.order = ++last_order_;
+    ++passed_over_;
+    receive.owner->push(receive);
+    if (receive.ignore != 0) {
+      masked_.push(receive);
+    } else {
+      exact_.push(receive);
+    }
+  }
+
+  List<Op, InOrder> fresh_;  // all posted later than any that was passed over
+  std::size_t passed_over_ = 0;
+  std::uint64_t last_order_ = 0;
   KeyedQueues<&Op::by_source, key_of> exact_;
   List<Op, InOrder> masked_;
-  std::size_t directed_ = 0;  // of those in exact_
-  std::size_t undirected_ = 0;
-  std::uint64_t posted_ = 0;
 };
 
 class UnmatchedMessages {

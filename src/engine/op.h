@@ -19,7 +19,7 @@ struct Op;
 
 // The lists that things can be in at the same time.
 struct Owned;    // of the channel, peer or engine that has to end it
-struct InOrder;  // of completions, of unmatched messages, or of receives with an ignore mask
+struct InOrder;  // of completions, of unmatched messages, or of posted receives
 struct Working;  // of whatever needs attention in every pass
 
 struct KeyHook {
@@ -67,6 +67,22 @@ enum class Notice : std::uint8_t { none, queued, taken };
 
 enum class Report : std::uint8_t { always, failure, nothing };
 
+// `to = from`, but for `reserved`. Given a temporary, GCC would first clear all of `to` with `rep
+// stos`, which takes as long as the rest of a small message.
+[[gnu::always_inline]] inline void assign(Completion& to, const Completion& from) noexcept {
+  to.status = from.status;
+  to.operation = from.operation;
+  to.tagged = from.tagged;
+  to.has_data = from.has_data;
+  to.peer = from.peer;
+  to.context = from.context;
+  to.tag = from.tag;
+  to.data = from.data;
+  to.bytes = from.bytes;
+  to.message_bytes = from.message_bytes;
+  to.buffer = from.buffer;
+}
+
 struct Op : Hook<Owned>, Hook<InOrder> {
   // While the op waits to match, `peer`, `tag` and `tagged` are its key.
   Completion result;
@@ -83,7 +99,8 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   std::byte* base = nullptr;  // the buffer, unless there are parts
   std::size_t capacity = 0;
   std::uint64_t ignore = 0;
-  std::uint64_t order = 0;  // of posting
+  std::uint64_t order = 0;           // among the receives that a message has passed over; else 0
+  List<Op, Owned>* owner = nullptr;  // the list that a posted receive joins once it is passed over
   KeyHook by_source;
   KeyHook by_tag;
   std::uint64_t remote_id = 0;  // the peer's name for its half

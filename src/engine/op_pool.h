@@ -12,6 +12,8 @@ namespace polyrail::engine {
 
 class OpPool {
  public:
+  // Whether acquire() can do without an allocation.
+  [[nodiscard]] bool has_spare() const noexcept { return free_ != nullptr; }
   void reserve() {
     if (free_ == nullptr) [[unlikely]]
       grow();
@@ -28,9 +30,15 @@ class OpPool {
 
   // The op must be in no list.
   void release(Op& op) noexcept {
-    if (op.has_extras) op.drop_extras();
+    if (op.has_extras) [[unlikely]]
+      op.drop_extras();
+    release_plain(op);
+  }
+
+  // For one that has no extras.
+  void release_plain(Op& op) noexcept {
     op.state = State::free;
-    if (++op.generation == 0) op.generation = 1;
+    op.generation += 2;  // odd, so never 0
     op.by_source.next = free_;
     free_ = &op;
     --live_;

@@ -11,9 +11,9 @@ PeerRecord* PeerTable::find_identity(std::uint64_t identity) const noexcept {
 
 PeerRecord* PeerTable::admit(std::uint64_t identity, ConstBytes address) {
   if (first_vacant_ == UINT32_MAX) {
-    if (records_.size() == max_peers) return nullptr;
+    if (slots_ == max_peers) return nullptr;
     PeerRecord& fresh = *records_.emplace_back(std::make_unique<PeerRecord>());
-    fresh.handle.index = first_vacant_ = slots() - 1;
+    fresh.handle.index = first_vacant_ = slots_++;
     fresh.identity = UINT32_MAX;
   }
   PeerRecord& record = *records_[first_vacant_];

@@ -3,6 +3,7 @@
 
 #include <polyrail/operation.h>
 
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -40,28 +41,51 @@ struct PeerRecord {
 
 class PeerTable {
  public:
-  [[nodiscard]] PeerRecord* find(Peer handle) const noexcept {
-    if (handle.index >= records_.size()) return nullptr;
+  [[gnu::always_inline]] [[nodiscard]] PeerRecord* find(Peer handle) const noexcept {
+    if (handle.index >= slots_) return nullptr;
     PeerRecord* const record = records_[handle.index].get();
     return record->handle.generation == handle.generation ? record : nullptr;
   }
+  // The one asked for last is found without following any pointer.
+  [[gnu::always_inline]] [[nodiscard]] Channel* find_channel(Peer handle) noexcept {
+    const auto bits = std::bit_cast<std::uint64_t>(handle);
+    if (bits == recent_handle_) [[likely]]
+      return recent_channel_;
+    const PeerRecord* const record = find(handle);
+    if (record == nullptr || !record->channel) return nullptr;
+    recent_handle_ = bits;
+    return recent_channel_ = record->channel.get();
+  }
+  std::unique_ptr<Channel> take_channel(PeerRecord& record) noexcept {
+    forget_recent();
+    return std::move(record.channel);
+  }
   [[nodiscard]] PeerRecord* find_identity(std::uint64_t identity) const noexcept;
   [[nodiscard]] PeerRecord& at(std::uint32_t index) const noexcept { return *records_[index]; }
-  [[nodiscard]] std::uint32_t slots() const noexcept {
-    return static_cast<std::uint32_t>(records_.size());
-  }
+  [[nodiscard]] std::uint32_t slots() const noexcept { return slots_; }
 
   // A new guest, or null if there are max_peers.
   PeerRecord* admit(std::uint64_t identity, ConstBytes address);
   // Makes the handles given out so far invalid.
-  static void revoke_handles(PeerRecord& record) noexcept { ++record.handle.generation; }
+  void revoke_handles(PeerRecord& record) noexcept {
+    forget_recent();
+    ++record.handle.generation;
+  }
   // Frees the index of a peer that has no channel and no messages.
   void vacate(PeerRecord& record) noexcept;
   // Notes that a guest's channel has ended, and forgets the guests that left longest ago.
   void note_departure(PeerRecord& record);
 
  private:
+  void forget_recent() noexcept {
+    recent_handle_ = UINT64_MAX;
+    recent_channel_ = nullptr;
+  }
+
+  std::uint64_t recent_handle_ = UINT64_MAX;
+  Channel* recent_channel_ = nullptr;
   std::vector<std::unique_ptr<PeerRecord>> records_;
+  std::uint32_t slots_ = 0;
   std::unordered_map<std::uint64_t, std::uint32_t> by_identity_;
   std::uint32_t first_vacant_ = UINT32_MAX;  // a vacant record's `identity` is the next one
   std::deque<Peer> departed_;

@@ -54,7 +54,7 @@ bool send_what_waits(Engine& engine, Channel& channel) {
          (resend_one(engine, channel) || send_control(engine, channel))) {
     ++frames;
   }
-  // Chunks go first and take only one round, so that neither kind of traffic starves the other.
+  // Chunks go first and take only so much, so that neither kind of traffic starves the other.
   const bool chunked = send_chunks(engine, channel);
   while (frames < frames_per_turn && send_from_backlog(engine, channel)) ++frames;
   // A channel that is leaving asks at once for the acknowledgement of what it has just sent.

@@ -35,7 +35,9 @@ inline Op* carve(Engine& engine, Op& many, std::size_t length) {
   part.parent = &many;
   part.has_extras = true;
   ++many.children;
-  many.result.bytes = std::min(round_up(used + part.capacity, 8), many.capacity);
+  // An empty message takes room too, or one buffer would take completions without limit.
+  many.result.bytes =
+      std::min(round_up(used + std::max<std::size_t>(part.capacity, 1), 8), many.capacity);
   return &part;
 }
 

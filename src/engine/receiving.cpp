@@ -45,20 +45,23 @@ void describe(Op& op, const Heading& heading) {
   op.result.data = heading.data;
   op.result.message_bytes = heading.length;
   op.result.bytes = std::min(heading.length, op.capacity);
+  op.result.buffer = op.base;
   op.remote_id = heading.send;
 }
 
-void unpost(Engine& engine, Op& receive) noexcept {
-  engine.posted.remove(receive);
-  leave<Owned>(receive);
+// For a receive that has no message.
+void describe_nothing(Op& receive) {
+  receive.result.has_data = false;
+  receive.result.data = receive.result.bytes = receive.result.message_bytes = 0;
+  receive.result.buffer = receive.base;
 }
 
 // The receive for a message that has just arrived, now in no list; or null.
 Op* take_receive(Engine& engine, const Heading& heading) {
   while (Op* const receive = engine.posted.find(heading.key())) {
-    ++engine.matched;
+    --engine.appetite;
     if (receive->min_free == 0) [[likely]] {
-      unpost(engine, *receive);
+      engine.posted.remove(*receive);
       return receive;
     }
     Op* const part = carve(engine, *receive, heading.length);
@@ -66,7 +69,7 @@ Op* take_receive(Engine& engine, const Heading& heading) {
     if (part != nullptr) return part;
   }
   // The application is about to post again. What follows is cheaper left where it is.
-  if (engine.matched != 0) engine.wanted = 0;
+  if (engine.has_news()) engine.appetite = 0;
   return nullptr;
 }
 
@@ -90,10 +93,8 @@ void fill(Engine& engine, Op& receive, const std::byte* payload) noexcept {
 }
 
 void free_credit(Engine& engine, Channel& channel, std::size_t length) noexcept {
-  if (channel.receive_credit.free(wire::credit_cost(length))) [[unlikely]] {
-    channel.ack_due = true;
-    engine.stir(channel);
-  }
+  channel.receive_credit.free(wire::credit_cost(length));
+  report_credit(engine, channel);
 }
 
 // `prepare` gives the op its payload, or its way to it.
@@ -130,6 +131,7 @@ void keep_unmatched(Engine& engine, Channel& channel, const Heading& heading, Pr
     message.keep(payload);
     message.envelope = false;
   });
+  channel.receive_credit.hold(wire::credit_cost(heading.length));
   if (heading.has(wire::flag::confirm_match)) {
     ++channel.unconfirmed;
   } else if (heading.has(wire::flag::confirm_delivery)) {
@@ -163,9 +165,8 @@ void deliver(Engine& engine, Op& message, Op& receive) noexcept {
 Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                 const ReceiveOptions& options) {
   Op& receive = engine.ops.acquire();
-  receive.base = target.buffer.data();
-  receive.capacity = target.buffer.size();
-  if (!target.parts.empty()) [[unlikely]] {
+  describe_receive(receive, from, tag, target.buffer, options);
+  if (!target.parts.empty()) {
     try {
       receive.set_parts(target.parts);
     } catch (const std::bad_alloc&) {
@@ -173,15 +174,7 @@ Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
       throw;
     }
   }
-  receive.result = {.operation = Operation::receive,
-                    .tagged = tag.tagged(),
-                    .peer = from,
-                    .context = options.context,
-                    .tag = tag.value(),
-                    .buffer = receive.base};
-  receive.report = options.silent ? Report::failure : Report::always;
-  receive.ignore = tag.tagged() ? options.ignore : 0;
-  receive.state = State::posted;
+  describe_nothing(receive);
   if (target.min_free != 0) [[unlikely]]
     make_many(receive, target.min_free);
   return receive;
@@ -216,7 +209,7 @@ Op* find_claimed(const Engine& engine, Claim claim) {
 
 // Finds the peer of a directed receive or peek, and starts its link so that its death is seen.
 Status find_source(Engine& engine, Peer from, PeerRecord*& source) {
-  if (from == any_peer) return Status::ok;
+  if (from.index == any_source) return Status::ok;
   source = engine.peers.find(from);
   if (source == nullptr) return Status::unknown_peer;
   if (!source->channel && source->status == Status::ok) [[unlikely]]
@@ -245,8 +238,7 @@ Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
     engine.ops.release(receive);
     return {.status = source->status};
   }
-  engine.posted.add(receive);
-  (source != nullptr ? source->channel->posted : engine.undirected).push(receive);
+  engine.posted.add(receive, source != nullptr ? source->channel->posted : engine.undirected);
   return request;
 }
 
@@ -299,7 +291,7 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
   require(reader.complete(), "it sent a frame that is too short for its type");
   const ConstBytes payload = reader.rest();
   heading.length = payload.size();
-  require(channel.receive_credit.admit(wire::credit_cost(heading.length)),
+  require(channel.receive_credit.covers(wire::credit_cost(heading.length)),
           "it sent more than its credit");
   Op* const receive = channel.leaving == Leaving::no ? take_receive(engine, heading) : nullptr;
   if (receive == nullptr) [[unlikely]] {
@@ -339,10 +331,11 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
 }
 
 void end_posted(Engine& engine, Op& receive, Status status) noexcept {
-  unpost(engine, receive);
+  engine.posted.remove(receive);
   if (receive.min_free != 0) {
     retire(engine, receive, status);
   } else {
+    describe_nothing(receive);
     complete(engine, receive, status);
   }
 }
@@ -357,6 +350,7 @@ void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept {
     answer_envelope(engine, *channel, heading.send, outcome);
     return;
   }
+  channel->receive_credit.unhold(wire::credit_cost(heading.length));
   free_credit(engine, *channel, heading.length);
   if (!heading.has(wire::flag::confirm_match)) return;
   --channel->unconfirmed;

@@ -12,6 +12,28 @@ struct Target {
   std::size_t min_free = 0;  // not 0: many messages
 };
 
+// Fills in what matching needs of a receive. The rest of its completion waits for its end.
+[[gnu::always_inline]] inline void describe_receive(Op& receive, Peer from, Tag tag, Bytes buffer,
+                                                    const ReceiveOptions& options) noexcept {
+  receive.result.operation = Operation::receive;
+  receive.result.tagged = tag.tagged();
+  receive.result.peer = from;
+  receive.result.context = options.context;
+  receive.result.tag = tag.value();
+  receive.base = buffer.data();
+  receive.capacity = buffer.size();
+  receive.report = options.silent ? Report::failure : Report::always;
+  receive.ignore = tag.tagged() ? options.ignore : 0;
+  receive.state = State::posted;
+}
+
+inline void report_credit(Engine& engine, Channel& channel) noexcept {
+  if (channel.receive_credit.worth_reporting()) [[unlikely]] {
+    channel.ack_due = true;
+    engine.stir(channel);
+  }
+}
+
 // The application's calls. Each may leave work for Engine::settle().
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                      const ReceiveOptions& options);

@@ -33,6 +33,8 @@ void choose_primary(const Engine& engine, Channel& channel) {
     if (port.stage != Stage::up) return;
     if (channel.primary == nullptr || (port.link->traits.lossless && !channel.lossless)) {
       channel.primary = port.link;
+      channel.rings = port.link->rings;
+      channel.traffic = port.link->traffic;
       channel.lossless = port.link->traits.lossless;
       channel.eager_limit = eager_limit_of(engine, *port.link);
       channel.retention.resend_all();
@@ -145,6 +147,7 @@ void bring_up(Engine& engine, Port& port) {
   state.proven = true;
   state.route = port.link->route;
   state.failures = 0;
+  state.worn_out = false;
   state.absent = false;
   state.fate.clear();
   channel.out_of_reach = {};
@@ -166,7 +169,7 @@ void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why
   lane_state(channel, port.lane).fate = why;
   request_tending(engine, channel);
   if (stage == Stage::opening || stage == Stage::greeting) {
-    note_failed_dial(engine, channel, port, loss == rail::Loss::absent);
+    note_failed_dial(engine, channel, port, loss);
   } else if (stage == Stage::up) {
     if (channel.primary == port.link) channel.primary = nullptr;
     choose_primary(engine, channel);
@@ -205,6 +208,7 @@ void tend(Engine& engine, Channel& channel) {
     channel.needs_tending = false;
     return;
   }
+  engine.posted.pass_over_all();  // so that has_work() sees this channel's receives
   const Reach reach = check_links(engine, channel);
   channel.needs_tending = false;
   channel.reachable = reach.alive;

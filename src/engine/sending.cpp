@@ -129,7 +129,9 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
   leave<Owned>(op);
   if (op.state == State::queued) --channel.backlog_size;
-  if (op.report == Report::nothing) --channel.injects;
+  const bool inject = op.report == Report::nothing;
+  if (inject) --channel.injects;
+  if (status != Status::ok && (inject || engine.closing)) note_undelivered(engine, 1, status);
   if (op.transfer) {
     if (op.transfer->offered && status != Status::ok) op.transfer->offered->stop();
     withdraw_from_links(channel, op);
@@ -144,11 +146,7 @@ void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
   --channel.unanswered;
   if (op == nullptr) return;
   const Status status = status_of(done.outcome);
-  if (status != Status::ok) {
-    note_undelivered(engine, 1, status);
-  } else if (op->transfer) {
-    count_direct(*op->transfer, &rail::Traffic::sent);
-  }
+  if (status == Status::ok && op->transfer) count_direct(*op->transfer, &rail::Traffic::sent);
   end_send(engine, *op, status);
 }
 

@@ -50,16 +50,15 @@ Obstacle send_eager(Engine& engine, Channel& channel, const Label& label, std::u
   if (confirm) at = store(at, id);
   fill(at);
   channel.send_credit.spend(cost);
-  channel.primary->traffic->sent += size;
+  channel.traffic->sent += size;
   end_frame(engine, channel, {frame, length}, wire::Type::eager, label.flags, more);
   return Obstacle::none;
 }
 
-// The common case, which needs no op: nothing waits, and the whole message fits.
+// Needs no op: nothing waits, and the whole message fits.
 inline Obstacle send_at_once(Engine& engine, Peer to, Tag tag, ConstBytes payload,
                              const SendOptions& options) {
-  const PeerRecord* const record = engine.peers.find(to);
-  Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
+  Channel* const channel = engine.peers.find_channel(to);
   if (channel == nullptr || channel->primary == nullptr || !channel->backlog.empty()) {
     return Obstacle::other;
   }
@@ -68,23 +67,23 @@ inline Obstacle send_at_once(Engine& engine, Peer to, Tag tag, ConstBytes payloa
 }
 
 // Fills in what the application sees of a send.
-inline void describe_send(Op& op, Peer to, Tag tag, std::size_t size,
-                          const SendOptions& options) noexcept {
-  op.result = {.operation = Operation::send,
-               .tagged = tag.tagged(),
-               .has_data = options.has_data,
-               .peer = to,
-               .context = options.context,
-               .tag = tag.value(),
-               .data = options.has_data ? options.data : 0,
-               .bytes = size,
-               .message_bytes = size};
+[[gnu::always_inline]] inline void describe_send(Op& op, Peer to, Tag tag, std::size_t size,
+                                                 const SendOptions& options) noexcept {
+  assign(op.result, {.operation = Operation::send,
+                     .tagged = tag.tagged(),
+                     .has_data = options.has_data,
+                     .peer = to,
+                     .context = options.context,
+                     .tag = tag.value(),
+                     .data = options.has_data ? options.data : 0,
+                     .bytes = size,
+                     .message_bytes = size});
   op.report = options.silent ? Report::failure : Report::always;
 }
 
 // For a send that left at once.
-inline Request complete_sent(Engine& engine, Peer to, Tag tag, std::size_t size,
-                             const SendOptions& options) {
+[[gnu::always_inline]] inline Request complete_sent(Engine& engine, Peer to, Tag tag,
+                                                    std::size_t size, const SendOptions& options) {
   if (options.silent) return {.status = Status::ok};
   Op& op = engine.ops.acquire();
   describe_send(op, to, tag, size, options);

@@ -15,7 +15,7 @@ void admit_stranger(Engine& engine, rail::Link& link) {
   Port& port = attach_port(link);
   port.deadline = engine.now + stranger_deadline;
   engine.strangers.push(port);
-  if (++engine.stranger_count > max_strangers) {
+  if (++engine.stranger_count > engine.options.max_strangers) {
     drop_stranger(engine, *engine.strangers.first(), "too many links await a hello");
   }
 }

@@ -8,8 +8,6 @@
 namespace polyrail::engine {
 
 inline constexpr Duration stranger_deadline = std::chrono::seconds(5);
-// Past this the oldest is dropped. A real peer among them dials again.
-inline constexpr std::size_t max_strangers = 1024;
 
 void admit_stranger(Engine& engine, rail::Link& link);
 void drop_stranger(Engine& engine, Port& port, std::string_view why) noexcept;

@@ -24,12 +24,11 @@ inline std::byte* begin_frame(Channel& channel, std::size_t length) {
   return channel.primary->reserve(length);
 }
 
-inline wire::Header make_header(Channel& channel, wire::Type type, std::uint8_t flags) noexcept {
-  return {.type = type,
-          .flags = flags,
-          .sequence = channel.next_out,
-          .ack = channel.next_in,
-          .credit = channel.receive_credit.report()};
+[[gnu::always_inline]] inline void store_header(std::byte* frame, Channel& channel, wire::Type type,
+                                                std::uint8_t flags) noexcept {
+  const std::uint64_t first = wire::first_word(type, flags, channel.next_out);
+  const std::uint64_t second = wire::second_word(channel.next_in, channel.receive_credit.report());
+  store(store(frame, first), second);
 }
 
 // Within a pass everything is held, and leaves together at its end.
@@ -41,11 +40,11 @@ inline void commit(Engine& engine, rail::Link& link, std::size_t length, bool mo
 inline void end_frame(Engine& engine, Channel& channel, Bytes frame, wire::Type type,
                       std::uint8_t flags, bool more) {
   if (must_retain(channel)) {
-    store(frame.data(), make_header(channel, type, flags | wire::flag::retained));
+    store_header(frame.data(), channel, type, flags | wire::flag::retained);
     channel.retention.keep(channel.next_out, frame);
     channel.unacked_bytes = 0;
   } else {
-    store(frame.data(), make_header(channel, type, flags));
+    store_header(frame.data(), channel, type, flags);
   }
   ++channel.next_out;
   commit(engine, *channel.primary, frame.size(), more);
@@ -56,7 +55,7 @@ inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, 
                             std::uint8_t flags = 0) {
   std::byte* const frame = link.reserve(sizeof(wire::Header));
   if (frame == nullptr) return false;
-  store(frame, make_header(channel, type, flags));
+  store_header(frame, channel, type, flags);
   channel.unacked_bytes = 0;
   commit(engine, link, sizeof(wire::Header), false);
   return true;

@@ -8,11 +8,15 @@
 
 namespace polyrail::os {
 
+std::size_t open_file_limit() noexcept {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
 std::string describe_error(std::string_view what, int error) {
   std::string text = fmt::format("{}: {}", what, std::generic_category().message(error));
-  rlimit limit{};
-  if (error == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    text += fmt::format(" (the open-file limit is {}; raise it with ulimit -n)", limit.rlim_cur);
+  if (error == EMFILE) {
+    text += fmt::format(" (the open-file limit is {}; raise it with ulimit -n)", open_file_limit());
   }
   return text;
 }

@@ -45,6 +45,8 @@ class Fd {
   int fd_ = -1;
 };
 
+std::size_t open_file_limit() noexcept;
+
 // "what: reason", with the remedy where the reason is a limit.
 std::string describe_error(std::string_view what, int error = errno);
 // Throws Error(out_of_resources) for errno.

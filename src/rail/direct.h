@@ -62,6 +62,8 @@ class DirectPath {
   // Null, with `offer` untouched, if this payload has to travel as chunks.
   virtual std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) = 0;
   virtual Acceptance accept(const wire::Offer& offer, Bytes destination) = 0;
+  // A receive that gave Step::refused is being pulled instead.
+  virtual void tell_of_fallback() = 0;
 
  protected:
   ~DirectPath() = default;

@@ -15,6 +15,8 @@ struct Retired;  // links that are closed
 template <typename LinkType>
 class LinkStore {
  public:
+  explicit LinkStore(bool& needs_poll) : needs_poll_(needs_poll) {}
+
   // The link is active. If `prepare` throws, there is no link.
   template <typename Commons, typename Prepare>
   LinkType& add(Commons& commons, Prepare prepare) {
@@ -25,8 +27,20 @@ class LinkStore {
     return *links_.emplace(key, std::move(link)).first->second;
   }
 
-  void activate(LinkType& link) noexcept { active_.include(link); }
-  void retire(LinkType& link) noexcept { retired_.include(link); }
+  void activate(LinkType& link) noexcept {
+    active_.include(link);
+    needs_poll_ = true;
+  }
+  void retire(LinkType& link) noexcept {
+    retired_.include(link);
+    needs_poll_ = true;
+  }
+  // The active link, if there is just one and nothing to reap.
+  [[nodiscard]] LinkType* only_link() const noexcept {
+    LinkType* const first = active_.first();
+    return first != nullptr && active_.next(*first) == nullptr && retired_.empty() ? first
+                                                                                   : nullptr;
+  }
   [[nodiscard]] List<LinkType, Active>& active() noexcept { return active_; }
 
   void reap() noexcept {
@@ -42,6 +56,7 @@ class LinkStore {
     if (worked && !active_.empty() && active_.next(*active_.first()) != nullptr) {
       active_.push(*active_.pop());
     }
+    needs_poll_ = !active_.empty() || !retired_.empty();
     return worked;
   }
 
@@ -50,6 +65,7 @@ class LinkStore {
     while (LinkType* const link = retired_.pop()) links_.erase(link);
   }
 
+  bool& needs_poll_;
   List<LinkType, Active> active_;
   List<LinkType, Retired> retired_;
   std::unordered_map<const LinkType*, std::unique_ptr<LinkType>> links_;

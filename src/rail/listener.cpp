@@ -12,8 +12,8 @@ constexpr Duration rest_time = std::chrono::milliseconds(100);
 
 }  // namespace
 
-Listener::Listener(const Services& services, os::Fd socket, bool& ready)
-    : services_(services), socket_(std::move(socket)), ready_(ready) {
+Listener::Listener(const Services& services, os::Fd socket, bool& needs_poll)
+    : services_(services), socket_(std::move(socket)), needs_poll_(needs_poll) {
   if (::listen(socket_.get(), SOMAXCONN) != 0 ||
       !services_.poller.add(socket_.get(), EPOLLIN, this)) {
     os::throw_error("cannot listen for peers");
@@ -27,7 +27,7 @@ Listener::~Listener() {
 }
 
 os::Fd Listener::accept() noexcept {
-  if (resting_until_ != never) return {};
+  ready_ = false;  // epoll says so again while callers are left
   os::Fd accepted = os::Fd::open(
       [&] { return ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
   if (!accepted && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) rest(errno);

@@ -8,12 +8,16 @@
 
 namespace polyrail::rail {
 
+// So that a flood of callers cannot hold up the peers that are connected.
+inline constexpr int accepts_per_poll = 64;
+
 class Listener final : os::Watcher, Pinned {
  public:
-  // `socket` is bound. Sets `ready` whenever accept() has something. Throws Error.
-  Listener(const Services& services, os::Fd socket, bool& ready);
+  // `socket` is bound. Sets `needs_poll` whenever it becomes ready. Throws Error.
+  Listener(const Services& services, os::Fd socket, bool& needs_poll);
   ~Listener();
 
+  [[nodiscard]] bool ready() const noexcept { return ready_; }
   // The next connection, not blocking; or nothing.
   os::Fd accept() noexcept;
   // Ends a rest that is over.
@@ -21,12 +25,13 @@ class Listener final : os::Watcher, Pinned {
   [[nodiscard]] Time resting_until() const noexcept { return resting_until_; }
 
  private:
-  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = true; }
+  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = needs_poll_ = true; }
   void rest(int error) noexcept;
 
   const Services& services_;
   os::Fd socket_;
-  bool& ready_;
+  bool& needs_poll_;
+  bool ready_ = false;
   bool warned_ = false;
   Time resting_until_ = never;
 };

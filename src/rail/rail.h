@@ -17,6 +17,7 @@
 #include "base/pinned.h"
 #include "base/time.h"
 #include "rail/direct.h"
+#include "rail/ring.h"
 #include "wire/card.h"
 #include "wire/frame.h"
 
@@ -54,8 +55,8 @@ class Link : Pinned {
   // Sends the frame just reserved. Returns true if it is held back until Rail::flush().
   virtual bool commit(std::size_t length, bool more) = 0;
 
-  // Sends bulk payload; false if the link is busy. It may go on reading the parts until the
-  // peer has them all, or until withdraw(owner).
+  // Sends bulk payload, perhaps only with Rail::flush(); false if the link is busy. It may go on
+  // reading the parts until the peer has them all, or until withdraw(owner).
   virtual bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                           std::uint64_t owner) = 0;
   // Stops touching the owner's memory. A chunk on its way out still arrives whole; one on its way
@@ -68,10 +69,14 @@ class Link : Pinned {
   // Null unless the two processes might reach each other's memory.
   [[nodiscard]] virtual DirectPath* direct() { return nullptr; }
 
+  // For a link with rings, after a frame was published there for a peer that wants waking.
+  virtual void ring_doorbell() noexcept {}
+
   // What was committed is still sent, as far as that needs no waiting.
   virtual void close() noexcept = 0;
 
   Traits traits;
+  Rings* rings = nullptr;      // if its frames lie in memory that the peer reads
   Traffic* traffic = nullptr;  // set by the time that the link is accepted or connected
   std::uint64_t route = 0;     // names the far end, among the links of one lane
   std::unique_ptr<Attachment> attachment;
@@ -80,6 +85,7 @@ class Link : Pinned {
 enum class Loss : std::uint8_t {
   broken,     // it ended, or never opened
   absent,     // the far host answered that nobody listens there
+  crowded,    // it could not open just now, for a limit that passes by itself
   malformed,  // the far end broke the rail's framing
 };
 
@@ -96,6 +102,9 @@ class Sink {
   // The frame is valid during the call, and the peer may still be able to change it. Returning
   // false asks the rail to leave this link's further frames for the next poll.
   virtual bool on_frame(Link& link, ConstBytes frame) = 0;
+  // A link with rings offers its reader before each on_frame, and the sink may pass frames that it
+  // has taken from there. The result is as on_frame's.
+  virtual bool on_ring(Link& /*link*/, RingReader& /*reader*/) noexcept { return true; }
   virtual void on_chunk(Link& link, const wire::Chunk& chunk, std::size_t length,
                         Landing& landing) = 0;
   // Follows on_chunk, unless the chunk was dropped or the link was lost first.
@@ -153,6 +162,9 @@ class Rail : Pinned {
   // may sleep, but no later than the time returned.
   virtual Time arm(Time /*now*/) { return never; }
   virtual void disarm() {}
+
+  // While this is false, poll() has nothing to do and need not be called.
+  bool needs_poll = true;
 };
 
 }  // namespace polyrail::rail

@@ -45,6 +45,8 @@ engine::Options Driver::open_rails() {
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit};
+  // Silent callers must not use up the descriptors of the whole process.
+  options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.card.secret);
   for (const auto& rail : rails_) {
     rail->describe(options.card);

@@ -4,6 +4,7 @@
 
 #include <polyrail/endpoint.h>
 
+#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -11,6 +12,7 @@
 #include <mutex>
 #include <optional>
 
+#include "engine/completions.h"
 #include "engine/engine.h"
 #include "os/poller.h"
 #include "runtime/gate.h"
@@ -19,24 +21,26 @@
 
 namespace polyrail::runtime {
 
+inline constexpr int passes_between_clock_reads = 64;
+
 class Driver final : Client, Pinned {
  public:
   // The application's right to use the engine, for the length of one call.
   class Turn : Pinned {
    public:
-    explicit Turn(Driver& driver, bool locked = false) noexcept
+    [[gnu::always_inline]] explicit Turn(Driver& driver, bool locked = false) noexcept
         : driver_(driver), through_gate_(!locked && driver.gate_.try_enter()) {
       if (!through_gate_) [[unlikely]]
         status_ = driver.lock();
     }
-    ~Turn() {
+    [[gnu::always_inline]] ~Turn() {
       if (!through_gate_) [[unlikely]] {
         if (status_ != Status::forked) driver_.unlock(idle_);
         return;
       }
       if (driver_.engine.deferred) [[unlikely]]
         driver_.hurry();
-      driver_.gate_.leave();
+      driver_.leave_gate();
     }
 
     // ok; or closed, which still gives the right; or forked, which does not.
@@ -57,8 +61,12 @@ class Driver final : Client, Pinned {
 
   [[nodiscard]] const os::Birth& birth() const noexcept { return host_->birth; }
 
+  // A turn for the paths that count instructions, and defer no work. False: take a Turn instead.
+  [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept { return gate_.try_enter(); }
+  void leave_gate() noexcept { gate_.leave(); }
+
   // These need a turn.
-  bool pass(std::size_t appetite) noexcept {
+  [[gnu::always_inline]] bool pass(std::size_t appetite) noexcept {
     if (watch_.count_pass()) [[unlikely]]
       return pass_with_chores(appetite);
     return engine.progress(appetite);
@@ -68,13 +76,10 @@ class Driver final : Client, Pinned {
   [[nodiscard]] const std::deque<rail::Traffic>& traffic() const noexcept { return traffic_; }
 
   // These take their own.
-  // Makes passes until `ready`, which runs in a turn. Gives ok, timed_out, closed or forked.
-  template <typename Ready, typename Appetite>
-  Status wait_until(Ready ready, Appetite appetite, Duration timeout) noexcept;
+  // Makes passes until `ready`, which runs in a turn with the tray open. Gives ok, timed_out,
+  // closed or forked.
   template <typename Ready>
-  Status wait_until(Ready ready, Duration timeout) noexcept {
-    return wait_until(ready, [] { return std::size_t{1}; }, timeout);
-  }
+  Status wait_until(Ready ready, Duration timeout, std::span<Completion> tray = {}) noexcept;
   int descriptor();
   Status arm() noexcept;
   CloseReport close(Duration timeout) noexcept;
@@ -140,9 +145,8 @@ class Driver final : Client, Pinned {
   engine::Engine engine;  // needs a turn
 };
 
-template <typename Ready, typename Appetite>
-Status Driver::wait_until(Ready ready, Appetite appetite, Duration timeout) noexcept {
-  constexpr int passes_between_clock_reads = 64;
+template <typename Ready>
+Status Driver::wait_until(Ready ready, Duration timeout, std::span<Completion> tray) noexcept {
   Patience patience{.timeout = timeout};
   for (;;) {
     if (patience.yielding) std::this_thread::yield();
@@ -150,10 +154,12 @@ Status Driver::wait_until(Ready ready, Appetite appetite, Duration timeout) noex
     if (turn.status() == Status::forked) return Status::forked;
     const bool once = turn.locked() || patience.yielding || timeout <= Duration::zero();
     bool worked = false;
+    engine::open_tray(engine, tray);
     for (int i = once ? 1 : passes_between_clock_reads; i > 0 && !worked; --i) {
-      worked = pass(appetite());
+      worked = pass(std::max<std::size_t>(tray.size(), 1));
       if (ready()) return Status::ok;
     }
+    engine::open_tray(engine, {});
     if (const Status status = rest(turn, patience, worked); status != Status::ok) return status;
   }
 }

@@ -8,6 +8,7 @@
 #include "engine/closing.h"
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/express.h"
 #include "engine/receiving.h"
 #include "engine/sending.h"
 #include "runtime/driver.h"
@@ -15,8 +16,10 @@
 namespace polyrail {
 namespace {
 
+namespace express = engine::express;
 using engine::Engine;
 using engine::Obstacle;
+using express::Frames;
 using runtime::Driver;
 
 template <typename Result>
@@ -62,6 +65,10 @@ bool is_valid(const SendOptions& options) noexcept {
   return options.level <= Level::matched && options.memory <= MemoryKind::host;
 }
 
+bool is_plain(ConstBytes buffer, const SendOptions& options) noexcept {
+  return is_valid(buffer) && options.level == Level::reusable && options.memory <= MemoryKind::host;
+}
+
 // The engine keeps one kind of buffer, and never writes to a send's.
 Bytes unconst(ConstBytes buffer) noexcept {
   return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
@@ -89,13 +96,108 @@ Request post(Driver& driver, bool valid, const ReceiveOptions& options, Source s
   return in_turn(driver, source);
 }
 
-Batch take_batch(Engine& engine, std::span<Completion> completions) noexcept {
-  return {.first = completions.data(), .count = engine::take_completions(engine, completions)};
+// The four calls that follow are what their namesakes do when the express path does not apply.
+
+[[gnu::noinline]] Request send_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                   const SendOptions& options) noexcept {
+  if (!is_valid(buffer) || !is_valid(options)) return {.status = Status::invalid_argument};
+  return in_turn(driver, [&](Engine& engine) -> Request {
+    // The op for the completion is made ready first, but filled in once the message is on its way.
+    if (options.level == Level::reusable && (options.silent || engine.reserve_op()) &&
+        send_at_once(driver, to, tag, buffer, options) == Obstacle::none) {
+      return engine::complete_sent(engine, to, tag, buffer.size(), options);
+    }
+    const Bytes part = unconst(buffer);
+    return engine::queue_send(engine, to, tag, {&part, 1}, options);
+  });
 }
 
-// With completions waiting already, a pass only has to keep things moving.
-std::size_t appetite(const Engine& engine, std::span<Completion> completions) noexcept {
-  return engine.completions.empty() ? completions.size() : 1;
+[[gnu::noinline]] Status inject_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                    const SendOptions& options) noexcept {
+  if (!is_plain(buffer, options) || buffer.size() > max_inject_bytes)
+    return Status::invalid_argument;
+  return in_turn(driver, [&](Engine& engine) {
+    const Obstacle obstacle = send_at_once(driver, to, tag, buffer, options);
+    if (obstacle == Obstacle::none) return Status::ok;
+    if (obstacle == Obstacle::no_room) return Status::busy;
+    return engine::queue_inject(engine, to, tag, buffer, options);
+  });
+}
+
+[[gnu::noinline]] Request receive_any(Driver& driver, Peer from, Tag tag, Bytes buffer,
+                                      const ReceiveOptions& options) noexcept {
+  return post(driver, is_valid(buffer), options, [&](Engine& engine) {
+    return engine::post_receive(engine, from, tag, {.buffer = buffer}, options);
+  });
+}
+
+[[gnu::noinline]] Batch wait_any(Driver& driver, std::span<Completion> completions,
+                                 Duration timeout) noexcept {
+  if (completions.empty()) return {.status = Status::invalid_argument};
+  std::uint32_t count = 0;
+  const auto ready = [&] {
+    if (driver.engine.has_news()) count = engine::close_tray(driver.engine);
+    return count != 0;
+  };
+  const Status status = driver.wait_until(ready, timeout, completions);
+  return {.first = completions.data(), .count = count, .status = status};
+}
+
+// Ends a turn in which a message has left by an express path.
+template <typename Result>
+[[gnu::noinline]] Result wake_and_leave(Driver& driver, engine::Channel& channel,
+                                        Result result) noexcept {
+  channel.primary->ring_doorbell();
+  driver.leave_gate();
+  return result;
+}
+
+template <Frames Kind, auto Otherwise>
+[[gnu::always_inline]] inline Request express_send(Driver& driver, Peer to, Tag tag,
+                                                   ConstBytes buffer,
+                                                   const SendOptions& options) noexcept {
+  if (is_plain(buffer, options) && driver.enter_gate()) [[likely]] {
+    Engine& engine = driver.engine;
+    if (auto* const channel = express::has_op(engine)
+                                  ? express::send<Kind>(engine, to, tag, buffer, options)
+                                  : nullptr) [[likely]] {
+      const Request request = engine::complete_sent(engine, to, tag, buffer.size(), options);
+      if (express::peer_sleeps(*channel)) [[unlikely]]
+        return wake_and_leave(driver, *channel, request);
+      driver.leave_gate();
+      return request;
+    }
+    driver.leave_gate();
+  }
+  return Otherwise(driver, to, tag, buffer, options);
+}
+
+template <Frames Kind, auto Otherwise>
+[[gnu::always_inline]] inline Status express_inject(Driver& driver, Peer to, Tag tag,
+                                                    ConstBytes buffer,
+                                                    const SendOptions& options) noexcept {
+  if (buffer.size() <= max_inject_bytes && is_plain(buffer, options) && driver.enter_gate())
+      [[likely]] {
+    if (auto* const channel = express::send<Kind>(driver.engine, to, tag, buffer, options))
+        [[likely]] {
+      if (express::peer_sleeps(*channel)) [[unlikely]]
+        return wake_and_leave(driver, *channel, Status::ok);
+      driver.leave_gate();
+      return Status::ok;
+    }
+    driver.leave_gate();
+  }
+  return Otherwise(driver, to, tag, buffer, options);
+}
+
+[[gnu::noinline]] Request send_at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                         const SendOptions& options) noexcept {
+  return express_send<Frames::any, send_any>(driver, to, tag, buffer, options);
+}
+
+[[gnu::noinline]] Status inject_at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                          const SendOptions& options) noexcept {
+  return express_inject<Frames::any, inject_any>(driver, to, tag, buffer, options);
 }
 
 }  // namespace
@@ -148,16 +250,7 @@ PeerInfo Endpoint::peer_info(Peer peer) const {
 }
 
 Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
-  if (!is_valid(buffer) || !is_valid(options)) return {.status = Status::invalid_argument};
-  return in_turn(*driver_, [&](Engine& engine) -> Request {
-    // The op for the completion is made ready first, but filled in once the message is on its way.
-    if (options.level == Level::reusable && (options.silent || engine.reserve_op()) &&
-        send_at_once(*driver_, to, tag, buffer, options) == Obstacle::none) [[likely]] {
-      return engine::complete_sent(engine, to, tag, buffer.size(), options);
-    }
-    const Bytes part = unconst(buffer);
-    return engine::queue_send(engine, to, tag, {&part, 1}, options);
-  });
+  return express_send<Frames::short_only, send_at_length>(*driver_, to, tag, buffer, options);
 }
 
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
@@ -171,24 +264,19 @@ Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts
 }
 
 Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
-  if (!is_valid(buffer) || buffer.size() > max_inject_bytes || !is_valid(options) ||
-      options.level != Level::reusable) {
-    return Status::invalid_argument;
-  }
-  return in_turn(*driver_, [&](Engine& engine) {
-    const Obstacle obstacle = send_at_once(*driver_, to, tag, buffer, options);
-    if (obstacle == Obstacle::none) [[likely]]
-      return Status::ok;
-    if (obstacle == Obstacle::no_room) return Status::busy;
-    return engine::queue_inject(engine, to, tag, buffer, options);
-  });
+  return express_inject<Frames::short_only, inject_at_length>(*driver_, to, tag, buffer, options);
 }
 
 Request Endpoint::receive(Peer from, Tag tag, Bytes buffer,
                           const ReceiveOptions& options) noexcept {
-  return post(*driver_, is_valid(buffer), options, [&](Engine& engine) {
-    return engine::post_receive(engine, from, tag, {.buffer = buffer}, options);
-  });
+  Driver& driver = *driver_;
+  if (is_valid(buffer) && options.memory <= MemoryKind::host && driver.enter_gate()) [[likely]] {
+    const std::uint64_t id = express::receive(driver.engine, from, tag, buffer, options);
+    driver.leave_gate();
+    if (id != 0) [[likely]]
+      return {.id = id, .status = Status::ok};
+  }
+  return receive_any(driver, from, tag, buffer, options);
 }
 
 Request Endpoint::receive_parts(Peer from, Tag tag, std::span<const Bytes> parts,
@@ -209,7 +297,7 @@ Request Endpoint::receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min
 Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
   return in_turn(*driver_, [&](Engine& engine) {
     const Message message = engine::peek(engine, from, tag, options);
-    if (message.status != Status::not_found || !driver_->pass(SIZE_MAX)) return message;
+    if (message.status != Status::not_found || !driver_->pass(engine::any_number)) return message;
     return engine::peek(engine, from, tag, options);
   });
 }
@@ -242,25 +330,27 @@ Batch Endpoint::poll(std::span<Completion> completions) noexcept {
   const Driver::Turn turn(*driver_);
   if (turn.status() == Status::forked) [[unlikely]]
     return {.status = Status::forked};
-  driver_->pass(appetite(driver_->engine, completions));
-  Batch batch = take_batch(driver_->engine, completions);
+  engine::open_tray(driver_->engine, completions);
+  driver_->pass(completions.size());
+  Batch batch{.first = completions.data(), .count = engine::close_tray(driver_->engine)};
   if (turn.locked() && driver_->is_over() && batch.empty()) batch.status = Status::closed;
   return batch;
 }
 
 Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) noexcept {
-  if (completions.empty()) return {.status = Status::invalid_argument};
-  Engine& engine = driver_->engine;
-  Batch batch;
-  const auto ready = [&] {
-    if (engine.completions.empty()) return false;
-    batch = take_batch(engine, completions);
-    return true;
-  };
-  const auto hunger = [&] { return appetite(engine, completions); };
-  const Status status = driver_->wait_until(ready, hunger, timeout);
-  batch.status = status;
-  return batch;
+  Driver& driver = *driver_;
+  // The first microsecond or two need no clock, whatever the timeout.
+  if (timeout > Duration::zero() && driver.enter_gate()) [[likely]] {
+    engine::open_tray(driver.engine, completions);
+    for (int i = 0; i < runtime::passes_between_clock_reads; ++i) {
+      if (driver.pass(completions.size()) || driver.engine.has_news()) break;
+    }
+    const std::uint32_t count = engine::close_tray(driver.engine);
+    driver.leave_gate();
+    if (count != 0) [[likely]]
+      return {.first = completions.data(), .count = count};
+  }
+  return wait_any(driver, completions, timeout);
 }
 
 Completion Endpoint::wait(Request request, std::chrono::nanoseconds timeout) noexcept {

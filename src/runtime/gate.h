@@ -18,7 +18,7 @@ namespace polyrail::runtime {
 class Gate {
  public:
   // In a forked child the gate is shut, at no cost to this path.
-  [[nodiscard]] bool try_enter() noexcept {
+  [[gnu::always_inline]] [[nodiscard]] bool try_enter() noexcept {
     inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes this a real fence
     // Relaxed: only the owner opens the gate, and it does so under the mutex.

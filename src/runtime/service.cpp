@@ -12,6 +12,8 @@
 namespace polyrail::runtime {
 namespace {
 
+constexpr Duration giving_way = std::chrono::microseconds(50);
+
 // A new thread inherits its mask, so it is never open to signals, even for a moment.
 class SignalsBlocked : Pinned {
  public:
@@ -31,15 +33,23 @@ class SignalsBlocked : Pinned {
 Service::~Service() {
   if (!thread_.joinable()) return;
   {
-    const std::lock_guard lock(mutex_);
+    const auto lock = knock();
     stopping_ = true;
   }
   summon();
   thread_.join();
 }
 
+// A busy service thread lets go of the mutex too briefly for a sleeping thread to get it.
+std::unique_lock<std::mutex> Service::knock() noexcept {
+  knocking_.fetch_add(1, std::memory_order_relaxed);
+  std::unique_lock lock(mutex_);
+  knocking_.fetch_sub(1, std::memory_order_relaxed);
+  return lock;
+}
+
 void Service::add(Client& client) {
-  const std::lock_guard lock(mutex_);
+  const auto lock = knock();
   if (!thread_.joinable()) {
     try {
       const SignalsBlocked blocked;
@@ -55,7 +65,7 @@ void Service::add(Client& client) {
 }
 
 void Service::remove(Client& client) noexcept {
-  const std::lock_guard lock(mutex_);
+  const auto lock = knock();
   std::erase_if(entries_, [&](const Entry& entry) { return entry.client == &client; });
   summon();
 }
@@ -89,6 +99,8 @@ void Service::run() noexcept {
     fds.push_back({.fd = bell_.descriptor(), .events = POLLIN, .revents = 0});
     lock.unlock();
     os::sleep_until(fds, next);
+    while (knocking_.load(std::memory_order_relaxed) != 0)
+      os::sleep_until({}, os::now() + giving_way);
     lock.lock();
     // If the entries have changed meanwhile, the bell has rung and all get a visit anyway.
     summoned = fds.back().revents != 0;

@@ -2,6 +2,7 @@
 // in between. It blocks all signals and runs no code of the application's.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -46,11 +47,13 @@ class Service : Pinned {
     bool ready = false;
   };
 
+  std::unique_lock<std::mutex> knock() noexcept;
   void run() noexcept;
   Time visit_clients(bool all) noexcept;
 
   os::Bell bell_;
-  std::mutex mutex_;  // guards what follows, and is held during visits
+  std::atomic<int> knocking_{0};  // relaxed: it only steers who takes the mutex
+  std::mutex mutex_;              // guards what follows, and is held during visits
   std::vector<Entry> entries_;
   std::vector<pollfd> spare_fds_;  // room made by add(), since the thread must not fail to grow
   bool stopping_ = false;

@@ -67,13 +67,13 @@ Appointment Driver::visit() noexcept {
 
 Appointment Driver::serve() noexcept {
   const Time start = os::now();
-  Time busy_until = pass_with_chores(SIZE_MAX) ? start + service_spin : start;
+  Time busy_until = pass_with_chores(engine::any_number) ? start + service_spin : start;
   for (Time now = start; now < busy_until; now = os::now()) {
     ring_alarm();
     if (knocking_.load(std::memory_order_relaxed) != 0 || now - start > longest_visit) {
       return {.at = now};
     }
-    if (engine.progress(SIZE_MAX)) busy_until = os::now() + service_spin;
+    if (engine.progress(engine::any_number)) busy_until = os::now() + service_spin;
   }
   const std::optional<Time> until = arm_rails();
   ring_alarm();

@@ -74,8 +74,7 @@ void read_entries(Reader& reader, Card& card) {
     Ip ip = read_ip(entry, kind == entry_ipv6);
     ip.prefix = entry.read<std::uint8_t>();
     if (!entry.complete()) damaged("an IP address in it is cut short");
-    if (card.ips.size() == max_ips) damaged(fmt::format("it has over {} IP addresses", max_ips));
-    card.ips.push_back(ip);
+    if (card.ips.size() < max_ips) card.ips.push_back(ip);
   }
 }
 

@@ -70,6 +70,15 @@ struct Header {
   std::uint32_t credit = 0;  // all the units that the sender has given back
 };
 
+// A header's two halves as numbers, for code that must not build one in memory piece by piece.
+constexpr std::uint64_t first_word(Type type, std::uint8_t flags, std::uint32_t sequence) {
+  return static_cast<std::uint64_t>(type) | (std::uint64_t{flags} << 8U) |
+         (std::uint64_t{sequence} << 32U);
+}
+constexpr std::uint64_t second_word(std::uint32_t ack, std::uint32_t credit) {
+  return ack | (std::uint64_t{credit} << 32U);
+}
+
 // The most that precedes an eager payload: the header, the tag, the data and the send id.
 inline constexpr std::size_t max_eager_overhead = sizeof(Header) + (3 * sizeof(std::uint64_t));
 
@@ -159,6 +168,7 @@ enum class Reason : std::uint32_t {
   forgotten = 5,
   closing = 6,
   full = 7,
+  no_common_rail = 8,
 };
 
 static_assert(sizeof(Header) == 16 && sizeof(Envelope) == 48 && sizeof(Greeting) == 72);

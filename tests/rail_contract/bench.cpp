@@ -76,7 +76,7 @@ bool Bench::poll(End& end) {
   if (!end.rail) return false;
   end.poller.dispatch();
   end.rail->attend(os::now());
-  return end.rail->poll(end.got);
+  return end.rail->needs_poll && end.rail->poll(end.got);
 }
 
 bool Bench::poll_until(const std::function<bool()>& done, End* only) {

@@ -59,6 +59,7 @@ class AnyRail : public testing::TestWithParam<std::string> {
     ASSERT_TRUE(bench.poll_until([&] {
       return near.got.link->send_chunk({.receive = id, .offset = 256 * id}, parts, ~id);
     }));
+    near.rail->flush();
   }
 
   // Sends with nobody reading, until the link has no room. Returns what it took.

@@ -70,8 +70,9 @@ void Node::step(Time now) {
     engine.run_timers();
     engine.progress(8);
   }
-  for (Completion taken; engine::take_completions(engine, {&taken, 1}) != 0;) {
-    completions.push_back(taken);
+  for (Completion taken;; completions.push_back(taken)) {
+    engine::open_tray(engine, {&taken, 1});
+    if (engine::close_tray(engine) == 0) return;
   }
 }
 

@@ -55,10 +55,11 @@ class Matching : public testing::TestWithParam<int> {
 
 TEST_P(Matching, AMessageTakesTheEarliestReceiveThatFits) {
   PostedReceives posted;
+  List<Op, Owned> owner;
   for (int step = 0; step < 3000; ++step) {
     Op& receive = make(random_key(true));
     receive.ignore = random_ignore(key_of(receive));
-    posted.add(receive);
+    posted.add(receive, owner);
     const Key message = random_key(false);
     Op* const expected =
         first_in_model([&](Op* op) { return fits(key_of(*op), op->ignore, message); });

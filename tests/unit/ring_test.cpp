@@ -1,4 +1,4 @@
-#include "rail/shm/ring.h"
+#include "rail/ring.h"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 #include <vector>
 
-namespace polyrail::rail::shm {
+namespace polyrail::rail {
 namespace {
 
 class Ring : public testing::Test {
@@ -16,7 +16,8 @@ class Ring : public testing::Test {
   // The next frame, if there is one.
   std::optional<std::vector<std::byte>> read() {
     while (const std::uint64_t word = reader.look()) {
-      const RingReader::Record record = reader.take(word);
+      const RingReader::Record record = reader.record(word);
+      reader.pass(record);
       std::vector<std::byte> body(record.body, record.body + record.length);
       reader.give_back();
       if (record.kind != Kind::padding) return body;
@@ -76,7 +77,7 @@ TEST_F(Ring, PayloadThatLooksLikeTheNextLapsRecordIsNotTakenForOne) {
 
 TEST_F(Ring, ALengthPastTheEndGivesNoBody) {
   memory[0] = stamp_of(0) | (std::uint64_t{size} << 32U);
-  EXPECT_EQ(reader.take(reader.look()).body, nullptr);
+  EXPECT_EQ(reader.record(reader.look()).body, nullptr);
 }
 
 TEST_F(Ring, AHeadBeyondTheTailIsCorruption) {
@@ -88,4 +89,4 @@ TEST_F(Ring, AHeadBeyondTheTailIsCorruption) {
 }
 
 }  // namespace
-}  // namespace polyrail::rail::shm
+}  // namespace polyrail::rail

@@ -54,13 +54,15 @@ TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
   for (int lap = 0; lap < 600; ++lap) {
     ASSERT_TRUE(sender.covers(granted));
     sender.spend(granted);
-    ASSERT_TRUE(receiver.admit(granted));
+    ASSERT_TRUE(receiver.covers(granted));
     ASSERT_FALSE(sender.covers(1));
-    ASSERT_TRUE(receiver.free(granted));
+    receiver.free(granted);
+    ASSERT_TRUE(receiver.worth_reporting());
     sender.restore(receiver.report());
     sender.restore(std::exchange(stale, receiver.report()));
   }
-  EXPECT_FALSE(receiver.admit(granted + 1));
+  receiver.hold(granted);
+  EXPECT_FALSE(receiver.covers(1));
 }
 
 TEST(Coverage, IsWholeOnlyOnceEveryGapIsFilled) {

@@ -56,7 +56,10 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
     }
     // The sink may send while it looks at a frame, which must not move under it.
     if (arriving_.empty()) std::swap(arriving_, queued_);
-    if (arriving_.empty()) return false;
+    if (arriving_.empty()) {
+      leave<Active>(*this);
+      return false;
+    }
     while (deliver(sink) && !closed_ && !arriving_.empty()) {
     }
     return true;
@@ -66,6 +69,7 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
   void add(const Record& record) {
     store(queued_.room(sizeof record + record.length), record);
     queued_.grow(sizeof record + record.length);
+    store_.activate(*this);
   }
 
   bool deliver(Sink& sink) {
@@ -112,7 +116,7 @@ class SelfRail final : public Rail {
  private:
   const Services& services_;
   Traffic* traffic_ = nullptr;
-  LinkStore<SelfLink> links_;
+  LinkStore<SelfLink> links_{needs_poll};
 };
 
 }  // namespace

@@ -65,6 +65,7 @@ void Attach::overcome_yama(bool may_name_ptracer) {
 }
 
 std::string Attach::why_not() const {
+  if (read_error_ == 0) return "the kernel could not pin a buffer";
   if (read_error_ == EACCES) return "the peer is another user's, or in another pid namespace";
   return os::describe_error("process_vm_readv", read_error_) +
          " (see kernel.yama.ptrace_scope and the seccomp profile)";

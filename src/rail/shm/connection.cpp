@@ -69,8 +69,12 @@ os::Fd open_socket() {
       [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
-Failure failure(std::string_view what, Loss loss = Loss::broken) {
+// A user may have only as many descriptors in flight as its open-file limit, over all its
+// processes.
+Failure failure(std::string_view what) {
   const int error = errno;
+  Loss loss = error == ECONNREFUSED ? Loss::absent : Loss::broken;
+  if (error == EAGAIN || error == ETOOMANYREFS) loss = Loss::crowded;
   return {.loss = loss, .why = "shm: " + os::describe_error(what, error)};
 }
 
@@ -96,7 +100,7 @@ Failure Connection::dial(std::uint64_t identity, std::size_t ring_bytes) {
   socket_ = open_socket();
   if (!socket_) return failure("cannot open a socket");
   if (::connect(socket_.get(), name.get(), name.size()) != 0) {
-    return failure("cannot connect", errno == ECONNREFUSED ? Loss::absent : Loss::broken);
+    return failure("cannot connect");
   }
   const os::Fd memory = os::make_shared_memory(segment_bytes(ring_bytes));
   if (!memory || !map(memory, ring_bytes, 0)) return failure("cannot make shared memory");

@@ -11,7 +11,7 @@
 #include "os/fd.h"
 #include "os/mapping.h"
 #include "rail/rail.h"
-#include "rail/shm/ring.h"
+#include "rail/ring.h"
 #include "rail/shm/segment.h"
 
 namespace polyrail::rail::shm {
@@ -53,22 +53,17 @@ class Connection : Pinned {
   [[nodiscard]] RingView incoming() const noexcept { return ring(1 - side_, *own_); }
 
   // Call after publishing whatever `reason` stands for.
-  //
-  // A fence here would cost every message a round trip between cores. Without it, this load can
-  // pass the store before it, for as long as a store takes to leave the core. So a sleeper looks
-  // once more, long after that, before it trusts its doorbell: see settling_time.
   void wake_peer(std::uint32_t reason) const noexcept {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if ((peer_->wake.load(std::memory_order_relaxed) & reason) != 0) [[unlikely]]
+    if (wants_waking(peer_->wake, reason)) [[unlikely]]
       ring_doorbell();
   }
+  void ring_doorbell() const noexcept;
 
  private:
   [[nodiscard]] Segment& segment() const noexcept;
   [[nodiscard]] RingView ring(std::size_t writer, Side& reader) const noexcept;
   bool map(const os::Fd& memory, std::size_t ring_bytes, std::size_t side);
   void identify_peer() noexcept;
-  void ring_doorbell() const noexcept;
 
   Side* own_ = nullptr;
   Side* peer_ = nullptr;

@@ -5,9 +5,11 @@
 #include <memory>
 #include <vector>
 
+#include "os/system.h"
 #include "rail/direct.h"
 #include "rail/shm/attach.h"
 #include "rail/shm/connection.h"
+#include "rail/shm/copy_chooser.h"
 
 namespace polyrail::rail::shm {
 
@@ -15,9 +17,25 @@ namespace polyrail::rail::shm {
 struct Shared {
   Connection connection;
   Attach attach{connection};
+  CopyChooser chooser;
   std::vector<std::uint16_t> free_slots;  // has room for all that were ever taken
   std::size_t slots_made = 0;
   std::size_t receives = 0;  // under way
+};
+
+// Asks the chooser which way to go, and tells it how long that took.
+class TimedChoice final : public Stopwatch {
+ public:
+  TimedChoice(std::shared_ptr<Shared> shared, std::size_t size) noexcept
+      : shared_(std::move(shared)), size_(size), way_(shared_->chooser.begin(size, os::now())) {}
+  ~TimedChoice() override { shared_->chooser.end(size_, way_, os::now()); }
+
+  [[nodiscard]] Way way() const noexcept { return way_; }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+  std::size_t size_;
+  Way way_;
 };
 
 // Null if all our slots are in use.

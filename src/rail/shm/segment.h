@@ -21,11 +21,6 @@ inline constexpr std::size_t min_ring_bytes = std::size_t{256} << 10U;
 inline constexpr std::size_t max_ring_bytes = std::size_t{16} << 20U;
 inline constexpr std::size_t slots_per_side = 1024;
 
-namespace wake {
-inline constexpr std::uint32_t on_news = 1;  // a record, or the end of a claim
-inline constexpr std::uint32_t on_room = 2;
-}  // namespace wake
-
 // Cores fetch lines in pairs, so what different moments write is 128 bytes apart.
 struct Side {
   // What this side wants its doorbell rung for. Whoever rings it clears this.

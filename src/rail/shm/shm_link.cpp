@@ -43,8 +43,10 @@ void ShmLink::adopt(os::Fd socket) {
 }
 
 void ShmLink::start() {
-  reader_ = RingReader(connection().incoming());
-  writer_ = RingWriter(connection().outgoing());
+  rings_.reader = RingReader(connection().incoming());
+  rings_.writer = RingWriter(connection().outgoing());
+  rings_.peer_wake = &connection().peer().wake;
+  rings = &rings_;
   if (connection().process() >= 0) watch(connection().process());
 }
 
@@ -69,19 +71,15 @@ void ShmLink::close() noexcept {
 }
 
 std::byte* ShmLink::reserve(std::size_t length) {
-  std::byte* const room = writer_.reserve(length);
-  return room != nullptr ? room : found_full();
-}
-
-[[gnu::noinline]] std::byte* ShmLink::found_full() noexcept {
+  if (std::byte* const room = rings_.writer.reserve(length)) return room;
   wants_room_ = true;
-  eventful_ |= writer_.corrupt();
+  eventful_ |= rings_.writer.corrupt();
   commons_.links.activate(*this);  // so that arm() finds it
   return nullptr;
 }
 
 bool ShmLink::commit(std::size_t length, bool /*more*/) {
-  writer_.publish(Kind::frame, length);
+  rings_.writer.publish(Kind::frame, length);
   connection().wake_peer(wake::on_news);
   return false;
 }
@@ -93,7 +91,7 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   if (room == nullptr) return false;
   gather(room + chunk_head_bytes, parts);
   store(room, chunk);  // last, as the reader is polling this line
-  writer_.publish(Kind::chunk, length);
+  rings_.writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);
   return true;
 }
@@ -112,23 +110,24 @@ void ShmLink::read_socket() {
   if (connection().mapped()) start();
 }
 
-bool ShmLink::poll_events(Sink& sink) {
+[[gnu::noinline]] bool ShmLink::poll_events(Sink& sink) {
   if (closed_) return false;
   bool worked = false;
   if (std::exchange(socket_ready_, false) && !failure_) {
     read_socket();
     worked = used_ = true;
   }
-  if (writer_.corrupt()) fail(damaged_ring());
+  if (rings_.writer.corrupt()) fail(damaged_ring());
   if (!failure_ && std::exchange(dialled_, false)) {
     sink.on_connected(*this);
     return true;
   }
   const bool readable = connection().mapped() && !dialled_ && failure_.loss != Loss::malformed;
-  if (const std::uint64_t word = readable ? reader_.look() : 0) {
+  if (readable && rings_.reader.look() != 0) {
     if (!std::exchange(probed_, true) && direct() != nullptr) shared_->attach.probe();
     eventful_ = static_cast<bool>(failure_);
-    return read_ring(sink, word);
+    read_ring(sink);
+    return used_ = true;
   }
   if (failure_) {  // and the ring is empty, so a dead peer's last words have been heard
     sink.on_lost(*this, failure_.loss, failure_.why);
@@ -139,22 +138,24 @@ bool ShmLink::poll_events(Sink& sink) {
   return worked;
 }
 
-bool ShmLink::read_ring(Sink& sink, std::uint64_t word) {
-  used_ = true;
-  for (int budget = records_per_poll; word != 0; word = reader_.look()) {
-    const RingReader::Record record = reader_.take(word);
-    bool go_on = false;
+[[gnu::noinline]] void ShmLink::read_ring(Sink& sink) {
+  for (int budget = records_per_poll; budget > 0; --budget) {
+    const std::uint64_t word = rings_.reader.look();
+    if (word == 0) return;
+    const RingReader::Record record = rings_.reader.record(word);
+    rings_.reader.pass(record);
+    bool hungry = false;
     if (record.kind == Kind::frame && record.body != nullptr &&
-        record.length <= wire::max_frame_bytes) [[likely]] {
-      go_on = sink.on_frame(*this, {record.body, record.length});
+        record.length <= wire::max_frame_bytes) {
+      hungry = sink.on_frame(*this, {record.body, record.length});
     } else {
-      go_on = take_rare(sink, record);
+      hungry = take_rare(sink, record);
       budget -= records_per_chunk;
     }
-    if (reader_.give_back()) connection().wake_peer(wake::on_room);
-    if (!go_on || closed_ || --budget <= 0) break;
+    hungry = hungry && !closed_ && sink.on_ring(*this, rings_.reader);
+    give_back();
+    if (!hungry) return;
   }
-  return true;
 }
 
 [[gnu::noinline]] bool ShmLink::take_rare(Sink& sink, const RingReader::Record& record) {
@@ -185,7 +186,7 @@ void ShmLink::park_if_idle() noexcept {
   const bool blocked = std::exchange(wants_room_, false);  // a blocked sender asks again each pass
   if (std::exchange(used_, false) || blocked || failure_ || socket_ready_ || dialled_) {
     drowsy_ = false;
-  } else if (!arm() && drowsy_ && (!connection().mapped() || reader_.look() == 0)) {
+  } else if (!arm() && drowsy_ && (!connection().mapped() || rings_.reader.look() == 0)) {
     leave<Active>(*this);
   } else {
     drowsy_ = true;
@@ -204,13 +205,21 @@ std::unique_ptr<DirectSend> ShmLink::offer(ConstBytes source, wire::Offer& offer
 Acceptance ShmLink::accept(const wire::Offer& offer, Bytes destination) {
   shared_->attach.overcome_yama(commons_.services.settings.shm_ptracer);
   if (!shared_->attach.can_read()) {
-    tell_of_bounce();
+    tell_of_fallback();
     return {};
   }
-  return {.copy = make_direct_receive(shared_, offer, destination), .stopwatch = nullptr};
+  Acceptance acceptance;
+  if (commons_.services.settings.shm_copy == ShmCopy::automatic) {
+    auto choice = std::make_unique<TimedChoice>(shared_, destination.size());
+    const Way way = choice->way();
+    acceptance.stopwatch = std::move(choice);
+    if (way == Way::bounce) return acceptance;
+  }
+  acceptance.copy = make_direct_receive(shared_, offer, destination);
+  return acceptance;
 }
 
-void ShmLink::tell_of_bounce() {
+void ShmLink::tell_of_fallback() {
   if (commons_.told_of_bounce || !connection().peer_present()) return;
   commons_.told_of_bounce = true;
   commons_.services.log.write(LogLevel::warn,

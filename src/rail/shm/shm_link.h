@@ -5,9 +5,9 @@
 
 #include "os/poller.h"
 #include "rail/link_store.h"
+#include "rail/ring.h"
 #include "rail/services.h"
 #include "rail/shm/direct_copy.h"
-#include "rail/shm/ring.h"
 
 namespace polyrail::rail::shm {
 
@@ -23,7 +23,7 @@ class ShmLink;
 struct Commons {
   const Services& services;
   Traffic& traffic;
-  LinkStore<ShmLink> links{};
+  LinkStore<ShmLink> links;
   bool told_of_bounce = false;
 };
 
@@ -45,13 +45,17 @@ class ShmLink final : public Link,
                   std::uint64_t owner) override;
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
   [[nodiscard]] DirectPath* direct() override;
+  void ring_doorbell() noexcept override { connection().ring_doorbell(); }
   void close() noexcept override;
 
   bool poll(Sink& sink) {
     if (eventful_) [[unlikely]]
       return poll_events(sink);
-    const std::uint64_t word = reader_.look();
-    return word != 0 && read_ring(sink, word);
+    if (rings_.reader.look() == 0) return false;
+    used_ = true;
+    if (sink.on_ring(*this, rings_.reader)) read_ring(sink);
+    give_back();
+    return true;
   }
 
   // Asks the peer to ring the doorbell. Returns whether that is news.
@@ -63,21 +67,23 @@ class ShmLink final : public Link,
  private:
   std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) override;
   Acceptance accept(const wire::Offer& offer, Bytes destination) override;
+  void tell_of_fallback() override;
   void on_ready(std::uint32_t events) noexcept override;
 
   [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
   void start();
   void watch(int fd);
   void fail(Failure failure) noexcept;
-  std::byte* found_full() noexcept;
+  void give_back() noexcept {
+    if (rings_.reader.give_back()) [[unlikely]]
+      connection().wake_peer(wake::on_room);
+  }
   bool poll_events(Sink& sink);
   void read_socket();
-  bool read_ring(Sink& sink, std::uint64_t word);
+  void read_ring(Sink& sink);
   bool take_rare(Sink& sink, const RingReader::Record& record);
-  void tell_of_bounce();
 
-  RingReader reader_;
-  RingWriter writer_;
+  Rings rings_;
   std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
   bool eventful_ = true;  // poll() has more to do than read the ring
   bool closed_ = false;

@@ -18,13 +18,14 @@ constexpr Duration settling_time = std::chrono::milliseconds(1);
 constexpr Duration parking_interval = std::chrono::milliseconds(50);
 // Polling so few rings costs less than one doorbell would.
 constexpr int always_polled = 4;
-constexpr int accepts_per_poll = 64;
 
 class ShmRail final : public Rail {
  public:
   explicit ShmRail(const Services& services)
-      : commons_{.services = services, .traffic = services.add_traffic("shm")},
-        listener_(services, shm::bind_socket(services.identity), callers_) {}
+      : commons_{.services = services,
+                 .traffic = services.add_traffic("shm"),
+                 .links = LinkStore<ShmLink>(needs_poll)},
+        listener_(services, shm::bind_socket(services.identity), needs_poll) {}
 
   [[nodiscard]] Traits traits() const override { return shm::link_traits; }
   void describe(wire::Card& own) const override { own.shm = true; }
@@ -41,9 +42,8 @@ class ShmRail final : public Rail {
   }
 
   bool poll(Sink& sink) override {
-    commons_.links.reap();
-    const bool accepted = callers_ && accept_links(sink);
-    return commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); }) || accepted;
+    ShmLink* const only = commons_.links.only_link();
+    return only != nullptr && !listener_.ready() ? only->poll(sink) : poll_all(sink);
   }
 
   void attend(Time now) override {
@@ -53,6 +53,7 @@ class ShmRail final : public Rail {
     int active = 0;
     commons_.links.active().for_each([&](ShmLink&) { ++active; });
     if (active <= always_polled) return;
+    settled_at_ = now + settling_time;  // parking arms links
     commons_.links.active().for_each([](ShmLink& link) { link.park_if_idle(); });
   }
 
@@ -68,8 +69,13 @@ class ShmRail final : public Rail {
   }
 
  private:
+  [[gnu::noinline]] bool poll_all(Sink& sink) {
+    commons_.links.reap();
+    const bool accepted = listener_.ready() && accept_links(sink);
+    return commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); }) || accepted;
+  }
+
   [[gnu::noinline]] bool accept_links(Sink& sink) {
-    callers_ = false;
     for (int count = 0; count < accepts_per_poll; ++count) {
       os::Fd socket = listener_.accept();
       if (!socket) return count != 0;
@@ -80,7 +86,6 @@ class ShmRail final : public Rail {
   }
 
   shm::Commons commons_;
-  bool callers_ = false;
   Listener listener_;
   Time park_at_{};
   Time settled_at_{};

@@ -19,12 +19,12 @@ void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
 
 void Outbox::withdraw(std::uint64_t owner) {
   if (payload_.empty() || owner != owner_) return;
-  ByteQueue whole;
-  whole.room(bytes_.size() + total_bytes(payload_.rest()));
-  whole.append(bytes_.bytes().first(payload_at_));
-  for (const Bytes part : payload_.rest()) whole.append(part);
-  whole.append(bytes_.bytes().subspan(payload_at_));
-  bytes_ = std::move(whole);
+  const std::size_t length = total_bytes(payload_.rest());
+  bytes_.room(length);
+  const Bytes later = bytes_.bytes().subspan(payload_at_);
+  std::memmove(later.data() + length, later.data(), later.size());
+  gather(later.data(), payload_.rest());
+  bytes_.grow(length);
   payload_.reset();
 }
 

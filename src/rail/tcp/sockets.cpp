@@ -103,4 +103,9 @@ bool is_answering(int socket) noexcept {
   return info.tcpi_retransmits == 0 && info.tcpi_probes < 2;
 }
 
+void drop_output_on_close(int socket) noexcept {
+  const linger none{.l_onoff = 1, .l_linger = 0};
+  setsockopt(socket, SOL_SOCKET, SO_LINGER, &none, sizeof none);
+}
+
 }  // namespace polyrail::rail::tcp

@@ -29,5 +29,7 @@ int connection_error(int socket) noexcept;
 void tune(int socket, Duration peer_timeout) noexcept;
 // Judged by the kernel's own acknowledgements, which go on while the peer's process is stopped.
 bool is_answering(int socket) noexcept;
+// Makes closing drop what is unacknowledged, which the kernel would go on sending for minutes.
+void drop_output_on_close(int socket) noexcept;
 
 }  // namespace polyrail::rail::tcp

@@ -17,6 +17,8 @@ namespace {
 constexpr Duration burst_gap = std::chrono::microseconds(20);
 // A batch leaves at this size. The link is busy while the socket does not take that much.
 constexpr std::size_t batch_bytes = std::size_t{60} << 10U;
+// Such a chunk is copied into the batch, which costs less than a system call of its own.
+constexpr std::size_t small_chunk_bytes = std::size_t{8} << 10U;
 constexpr int max_hot_links = 2;
 constexpr int reads_per_poll = 4;
 
@@ -65,6 +67,7 @@ bool TcpLink::commit(std::size_t length, bool more) {
   }
   flush();
   wrote_in_poll_ = commons_.polls;
+  commons_.links.activate(*this);  // so that the next poll is counted
   wrote_at_ = os::now();
   return !outbox_.empty();
 }
@@ -73,7 +76,12 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                          std::uint64_t owner) {
   if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
   outbox_.add_chunk(chunk, parts, owner);
-  flush();
+  if (total_bytes(parts) > small_chunk_bytes || outbox_.buffered() >= batch_bytes) {
+    flush();
+  } else {
+    outbox_.withdraw(owner);
+    commons_.holding.include(*this);
+  }
   return true;
 }
 
@@ -84,6 +92,7 @@ void TcpLink::flush() noexcept {
   if (error == EAGAIN) {
     writable_ = false;
     commons_.needs_epoll = true;
+    commons_.links.activate(*this);
   } else if (error != 0) {
     stop_writing(error);
   }
@@ -220,6 +229,8 @@ void TcpLink::close() noexcept {
 void TcpLink::close_socket() noexcept {
   if (!socket_) return;
   commons_.services.poller.remove(socket_.get());
+  // Otherwise a send that has been reported as failed would arrive once the path is back.
+  if (!is_answering(socket_.get())) drop_output_on_close(socket_.get());
   ::shutdown(socket_.get(), SHUT_WR);
   ::recv(socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC);
   socket_.reset();

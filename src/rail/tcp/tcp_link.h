@@ -23,13 +23,13 @@ struct Holding;  // links with frames that wait for a flush
 // What the links of one rail have in common.
 struct Commons {
   const Services& services;
+  LinkStore<TcpLink> links;
   List<TcpLink, Holding> holding{};
   std::uint64_t polls = 0;
   // A hot link is read without asking epoll first, which saves a system call for each message.
   int hot_links = 0;
   // Of late, some link that is not hot had traffic, or some socket was full.
   bool needs_epoll = false;
-  LinkStore<TcpLink> links{};
 };
 
 class TcpLink final : public Link,

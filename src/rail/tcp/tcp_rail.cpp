@@ -13,7 +13,6 @@ namespace {
 using tcp::TcpLink;
 
 constexpr Duration cooling_interval = std::chrono::milliseconds(20);
-constexpr int accepts_per_poll = 64;
 
 struct LocalIp {
   wire::Ip ip;
@@ -23,7 +22,8 @@ struct LocalIp {
 class TcpRail final : public Rail {
  public:
   TcpRail(const Services& services, const TcpInterfaces& interfaces)
-      : commons_{.services = services}, restricted_(interfaces.restricted) {
+      : commons_{.services = services, .links = LinkStore<TcpLink>(needs_poll)},
+        restricted_(interfaces.restricted) {
     std::vector<wire::Ip> ips;
     for (const os::Interface& interface : interfaces.selected) {
       Traffic& traffic = services.add_traffic("tcp:" + interface.name);
@@ -36,7 +36,7 @@ class TcpRail final : public Rail {
     tcp::Bound bound = restricted_ ? tcp::bind_only(ips) : tcp::bind_everywhere();
     port_ = bound.port;
     for (os::Fd& socket : bound.sockets)
-      listeners_.emplace_back(services, std::move(socket), callers_);
+      listeners_.emplace_back(services, std::move(socket), needs_poll);
   }
 
   [[nodiscard]] Traits traits() const override { return tcp::link_traits; }
@@ -78,8 +78,10 @@ class TcpRail final : public Rail {
     ++commons_.polls;
     commons_.links.reap();
     if (commons_.needs_epoll || needed_epoll_) commons_.services.poller.dispatch();
-    const bool accepted = callers_ && accept_links(sink);
-    return commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); }) || accepted;
+    bool worked = accept_links(sink);
+    worked |= commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); });
+    needs_poll |= commons_.needs_epoll || needed_epoll_;
+    return worked;
   }
 
   void flush() override {
@@ -147,10 +149,10 @@ class TcpRail final : public Rail {
     });
   }
 
-  [[gnu::noinline]] bool accept_links(Sink& sink) {
-    callers_ = false;
+  bool accept_links(Sink& sink) {
     bool accepted = false;
     for (Listener& listener : listeners_) {
+      if (!listener.ready()) continue;
       for (int count = 0; count < accepts_per_poll; ++count) {
         os::Fd socket = listener.accept();
         if (!socket) break;
@@ -162,7 +164,6 @@ class TcpRail final : public Rail {
   }
 
   tcp::Commons commons_;
-  bool callers_ = false;
   bool needed_epoll_ = false;  // in the interval before this one
   bool restricted_;
   std::uint16_t port_ = 0;

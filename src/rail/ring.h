@@ -1,4 +1,5 @@
-// A ring in shared memory with one writer and one reader.
+// A ring in shared memory with one writer and one reader. A link that has a pair of them lets the
+// engine read and write small frames in place, with no call for each.
 //
 // A record starts on a cache line with one word, which holds its stamp, kind and length, so a small
 // frame crosses in one line. The reader polls that word; the stamp says that it belongs to this
@@ -11,7 +12,7 @@
 
 #include "base/bytes.h"
 
-namespace polyrail::rail::shm {
+namespace polyrail::rail {
 
 inline constexpr std::size_t line_bytes = 64;
 inline constexpr std::size_t word_bytes = 8;
@@ -23,8 +24,11 @@ constexpr std::uint32_t stamp_of(std::uint64_t position) {
   return static_cast<std::uint32_t>(position / line_bytes) | 0x8000'0000U;
 }
 
+inline constexpr std::size_t short_frame_bytes = line_bytes - word_bytes;
+
+// The first case lets a caller that knows it do without the arithmetic.
 constexpr std::size_t record_bytes(std::size_t length) {
-  return round_up(word_bytes + length, line_bytes);
+  return length <= short_frame_bytes ? line_bytes : round_up(word_bytes + length, line_bytes);
 }
 
 class RingView {
@@ -32,11 +36,11 @@ class RingView {
   RingView() = default;
   // The size is a power of two. `head` is how far the reader has come, in bytes since the start.
   RingView(Bytes memory, std::atomic<std::uint64_t>& head) noexcept
-      : memory_(memory.data()), size_(memory.size()), head_(&head) {}
+      : memory_(memory.data()), mask_(memory.size() - 1), head_(&head) {}
 
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t size() const noexcept { return mask_ + 1; }
   [[nodiscard]] std::size_t offset(std::uint64_t position) const noexcept {
-    return position & (size_ - 1);
+    return position & mask_;
   }
   [[nodiscard]] std::byte* at(std::uint64_t position) const noexcept {
     return memory_ + offset(position);
@@ -48,7 +52,7 @@ class RingView {
 
  private:
   std::byte* memory_ = nullptr;
-  std::size_t size_ = 0;
+  std::size_t mask_ = SIZE_MAX;  // a size of 0
   std::atomic<std::uint64_t>* head_ = nullptr;
 };
 
@@ -59,23 +63,41 @@ class RingWriter {
 
   // Null if there is no room yet. A record may fill at most a third of the ring.
   std::byte* reserve(std::size_t length) noexcept {
+    std::byte* const room = try_reserve(length);
+    return room != nullptr || !make_room(record_bytes(length)) ? room : try_reserve(length);
+  }
+
+  // Also null where reserve() would have to wrap, or to ask how far the reader has come.
+  [[gnu::always_inline]] std::byte* try_reserve(std::size_t length) noexcept {
     const std::size_t size = record_bytes(length);
-    if (tail_ + size > limit_ || ring_.offset(tail_) + size > ring_.size()) [[unlikely]] {
-      if (!make_room(size)) return nullptr;
+    const std::uint64_t next = tail_ + size;
+    if (next > limit_) [[unlikely]]
+      return nullptr;
+    if (size > line_bytes) {
+      if (ring_.offset(tail_) + size > ring_.size()) return nullptr;
+      tainted_until_ = next + ring_.size();
     }
+    if (next < tainted_until_) [[unlikely]]
+      scrub(next);
     return ring_.at(tail_) + word_bytes;
   }
 
-  void publish(Kind kind, std::size_t length) noexcept {
-    const std::size_t size = record_bytes(length);
-    const std::uint64_t next = tail_ + size;
-    if (size > line_bytes) tainted_until_ = next + ring_.size();
-    if (next < tainted_until_) scrub(next);
+  // `body` is what was reserved. Nothing should come between writing its first line and this, or
+  // the polling reader has time to pull the line away.
+  [[gnu::always_inline]] void publish(std::byte* body, Kind kind, std::size_t length) noexcept {
+    const std::uint64_t start = tail_;
     const std::uint64_t word =
-        stamp_of(tail_) | (length << 32U) | (static_cast<std::uint64_t>(kind) << 62U);
-    ring_.word(tail_).store(word, std::memory_order_release);  // the body comes first
-    tail_ = next;
+        stamp_of(start) | (length << 32U) | (static_cast<std::uint64_t>(kind) << 62U);
+    std::atomic_ref(*reinterpret_cast<std::uint64_t*>(body - word_bytes))
+        .store(word, std::memory_order_release);  // the body comes first
+    tail_ = start + record_bytes(length);
   }
+  void publish(Kind kind, std::size_t length) noexcept {
+    publish(ring_.at(tail_) + word_bytes, kind, length);
+  }
+
+  // In a stream, takes a line from the reader's cache before it is needed.
+  void prefetch() const noexcept { prefetch_to_write(ring_.at(tail_ + (6 * line_bytes))); }
 
   // The reader claimed to have read what was never written.
   [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
@@ -93,7 +115,8 @@ class RingWriter {
       limit_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
       if (tail_ + padding + size > limit_) return false;
     }
-    if (padding != 0) publish(Kind::padding, padding - word_bytes);
+    if (padding != 0)
+      publish(try_reserve(padding - word_bytes), Kind::padding, padding - word_bytes);
     return true;
   }
 
@@ -130,18 +153,31 @@ class RingReader {
     return static_cast<std::uint32_t>(word) == stamp_of(head_) ? word : 0;
   }
 
-  // The body stays in place until give_back().
-  Record take(std::uint64_t word) noexcept {
+  // The record that look() found. It stays in place until it is passed and given back.
+  [[nodiscard]] Record record(std::uint64_t word) const noexcept {
     const std::size_t length = (word >> 32U) & 0x3fff'ffffU;
     const bool inside = ring_.offset(head_) + record_bytes(length) <= ring_.size();
-    const Record record{.kind = static_cast<Kind>(word >> 62U),
-                        .length = length,
-                        .body = inside ? ring_.at(head_) + word_bytes : nullptr};
-    head_ += record_bytes(length);
-    return record;
+    return {.kind = static_cast<Kind>(word >> 62U),
+            .length = length,
+            .body = inside ? ring_.at(head_) + word_bytes : nullptr};
   }
+  // The next record if it is a frame of one line, which needs no more checks. Else its body is
+  // null.
+  [[gnu::always_inline]] [[nodiscard]] Record short_frame() const noexcept {
+    const std::uint64_t word = ring_.word(head_).load(std::memory_order_acquire);  // then the body
+    if (static_cast<std::uint32_t>(word) != stamp_of(head_) || word >> 32U > short_frame_bytes)
+      return {};
+    return {.kind = Kind::frame, .length = word >> 32U, .body = ring_.at(head_) + word_bytes};
+  }
+  // The same for a frame of any length.
+  [[gnu::always_inline]] [[nodiscard]] Record frame() const noexcept {
+    const std::uint64_t word = look();
+    const Record next = record(word);
+    return word != 0 && next.kind == Kind::frame ? next : Record{};
+  }
+  void pass(const Record& record) noexcept { head_ += record_bytes(record.length); }
 
-  // Frees what was taken, an eighth of the ring at a time, so that a writer who waits for room
+  // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
   // does not pull this line away after every record. Returns whether it did.
   bool give_back() noexcept {
     if (head_ - given_back_ < ring_.size() / 8) return false;
@@ -156,4 +192,25 @@ class RingReader {
   std::uint64_t given_back_ = 0;
 };
 
-}  // namespace polyrail::rail::shm
+namespace wake {
+inline constexpr std::uint32_t on_news = 1;  // a record, or the end of a claim
+inline constexpr std::uint32_t on_room = 2;
+}  // namespace wake
+
+// Whether a doorbell has to be rung for `reason`, which has just been published.
+//
+// A fence here would cost every message a round trip between cores. Without it, this load can pass
+// the store before it, for as long as a store takes to leave the core. So a sleeper looks once
+// more, long after that, before it trusts its doorbell.
+inline bool wants_waking(const std::atomic<std::uint32_t>& reasons, std::uint32_t reason) noexcept {
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  return (reasons.load(std::memory_order_relaxed) & reason) != 0;
+}
+
+struct Rings {
+  RingWriter writer;
+  const std::atomic<std::uint32_t>* peer_wake = nullptr;
+  RingReader reader;
+};
+
+}  // namespace polyrail::rail

@@ -1,0 +1,50 @@
+#include "rail/shm/copy_chooser.h"
+
+#include <gtest/gtest.h>
+
+#include <deque>
+
+namespace polyrail::rail::shm {
+namespace {
+
+constexpr std::size_t mebibyte = 1 << 20;
+
+// A window of transfers that end in order, each after as long as its way takes.
+class Chooser : public testing::TestWithParam<std::size_t> {
+ protected:
+  // Returns the time taken over the least possible.
+  double run(int transfers, double attach_rate, double bounce_rate) {
+    const Time start = now;
+    for (int i = 0; i < transfers; ++i) {
+      while (window.size() < GetParam()) window.push_back(chooser.begin(mebibyte, now));
+      const Way way = window.front();
+      window.pop_front();
+      now +=
+          Duration(static_cast<long>(mebibyte / (way == Way::attach ? attach_rate : bounce_rate)));
+      chooser.end(mebibyte, way, now);
+      if (window.empty()) now += idle;
+    }
+    const double least = transfers * (mebibyte / std::max(attach_rate, bounce_rate));
+    const Duration idled = GetParam() == 1 ? transfers * idle : Duration{};
+    return static_cast<double>((now - start - idled).count()) / least;
+  }
+
+  static constexpr Duration idle = std::chrono::milliseconds(3);
+  CopyChooser chooser;
+  std::deque<Way> window;
+  Time now{};
+};
+
+TEST_P(Chooser, TrialsOfASlowerWayCostLittle) { EXPECT_LT(run(100'000, 20, 5), 1.02); }
+
+TEST_P(Chooser, FindsTheFasterWayAndFollowsAChange) {
+  run(10'000, 10, 15);
+  EXPECT_LT(run(50'000, 10, 15), 1.02);
+  run(10'000, 10, 3);
+  EXPECT_LT(run(50'000, 10, 3), 1.02);
+}
+
+INSTANTIATE_TEST_SUITE_P(Windows, Chooser, testing::Values(1, 64));
+
+}  // namespace
+}  // namespace polyrail::rail::shm
