@@ -35,17 +35,19 @@ bool unshare_network() {
   return true;
 }
 
-void raise_loopback() {
+// Gets or sets an interface's flags, and returns them.
+int control_flags(const std::string& interface, unsigned long call, short flags = 0) {
   const Descriptor any(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
   ifreq request{};
-  std::memcpy(request.ifr_name, "lo", 3);
-  request.ifr_flags = IFF_UP;
-  checked(ioctl(any.get(), SIOCSIFFLAGS, &request), "raising loopback");
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  request.ifr_flags = flags;
+  checked(ioctl(any.get(), call, &request), interface.c_str());
+  return request.ifr_flags;
 }
 
 bool enter_network() {
   if (!unshare_network()) return false;
-  raise_loopback();
+  control_flags("lo", SIOCSIFFLAGS, IFF_UP);
   in_own_network = true;
   return true;
 }
@@ -73,6 +75,10 @@ void ip(const std::string& commands) {
       waitpid(pid, &status, 0) != pid || status != 0) {
     throw std::runtime_error("ip failed on: " + commands);
   }
+}
+
+void await_running(const std::string& interface) {
+  await("a carrier", [&] { return (control_flags(interface, SIOCGIFFLAGS) & IFF_RUNNING) != 0; });
 }
 
 }  // namespace polyrail::test

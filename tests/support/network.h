@@ -14,5 +14,7 @@ void need_own_network();
 // Runs lines of ip(8) commands, each without the leading "ip". Throws if one fails, or if this
 // process is in a namespace that no test made.
 void ip(const std::string& commands);
+// An interface that has just got its carrier may drop packets for up to a second.
+void await_running(const std::string& interface);
 
 }  // namespace polyrail::test

@@ -1,5 +1,6 @@
 // The library is a good guest in its process.
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <csignal>
@@ -109,6 +110,24 @@ TEST_P(Guest, KeepsOutOfSignalsAndOutOfProgramsThatAreStarted) {
       }
     }
     side.line.hang_up();
+  });
+}
+
+TEST_P(Guest, ShortOfDescriptorsThrowsAndLeavesNothingBehind) {
+  on_path([&] {
+    rlimit usual{};
+    checked(getrlimit(RLIMIT_NOFILE, &usual), "getrlimit");
+    const Context context(config);
+    const std::vector<int> descriptors = open_descriptors();
+    Status status = Status::out_of_resources;
+    for (rlim_t limit = 3; status == Status::out_of_resources; ++limit) {
+      const rlimit scarce{.rlim_cur = limit, .rlim_max = usual.rlim_max};
+      checked(setrlimit(RLIMIT_NOFILE, &scarce), "setrlimit");
+      status = thrown_by([&] { Endpoint{context}; });
+      checked(setrlimit(RLIMIT_NOFILE, &usual), "setrlimit");
+      ASSERT_EQ(open_descriptors(), descriptors) << "with a limit of " << limit;
+    }
+    EXPECT_EQ(status, Status::ok);
   });
 }
 

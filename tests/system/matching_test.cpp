@@ -269,10 +269,10 @@ TEST_P(ReceiveMany, PacksMessagesUntilTooLittleIsLeft) {
           EXPECT_TRUE(holds({received.buffer, received.bytes}, received.tag));
           offsets[received.bytes] = received.buffer - buffer.data();
         }
-        constexpr std::ptrdiff_t after_large = 8 + ((large + 7) / 8 * 8);
+        constexpr std::ptrdiff_t after_large = 16 + ((large + 7) / 8 * 8);
         EXPECT_EQ(offsets,
                   (decltype(offsets){
-                      {3, 0}, {0, 8}, {large, 8}, {8, after_large}, {small, after_large + 8}}));
+                      {3, 0}, {0, 8}, {large, 16}, {8, after_large}, {small, after_large + 8}}));
         const Completion release = side.next();
         EXPECT_EQ(release.operation, Operation::release);
         EXPECT_EQ(release.status, Status::ok);

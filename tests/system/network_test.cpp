@@ -28,6 +28,7 @@ void between(const Host& near, const Host& far) {
       line.meet();
       line.meet();
       ip("link set wire up\n" + far.setup);
+      await_running("wire");
       Side side(far.config, line);
       far.script(side);
       line.hang_up();
@@ -36,6 +37,7 @@ void between(const Host& near, const Host& far) {
     ip("link add wire up type veth peer name wire netns " + std::to_string(child.pid()) + "\n" +
        near.setup);
     child.line().meet();
+    await_running("wire");
     Side side(near.config, child.line());
     side.other = &child;
     near.script(side);

@@ -93,8 +93,8 @@ void RawLink::start(const SegmentOffer& offer) {
   if (memory == MAP_FAILED) checked(-1, "mmap");
   memory_ = {static_cast<std::byte*>(memory), size};
   const Bytes rings = memory_.subspan(sizeof(shm::Segment));
-  writer_ = shm::RingWriter({rings.first(ring_bytes), segment().sides[1].head});
-  reader_ = shm::RingReader({rings.last(ring_bytes), segment().sides[0].head});
+  writer_ = rail::RingWriter({rings.first(ring_bytes), segment().sides[1].head});
+  reader_ = rail::RingReader({rings.last(ring_bytes), segment().sides[0].head});
   if (offer.attached) {
     send_with_descriptor(socket_.get(), offer.preface, file.get());
   } else {
@@ -120,7 +120,7 @@ void RawLink::send_frame(ConstBytes frame) {
 
 void RawLink::send_length(std::uint32_t length) {
   if (shm_) {
-    writer_.publish(shm::Kind::frame, length);
+    writer_.publish(rail::Kind::frame, length);
     ring_doorbell();
   } else {
     write(bytes_of(length));
@@ -130,7 +130,8 @@ void RawLink::send_length(std::uint32_t length) {
 Buffer RawLink::receive_frame() {
   if (shm_) {
     await("a frame", [&] { return reader_.look() != 0; });
-    const shm::RingReader::Record record = reader_.take(reader_.look());
+    const rail::RingReader::Record record = reader_.record(reader_.look());
+    reader_.pass(record);
     return {record.body, record.body + record.length};
   }
   Buffer bytes(sizeof(std::uint32_t));

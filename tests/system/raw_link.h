@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "rail/shm/ring.h"
+#include "rail/ring.h"
 #include "rail/shm/segment.h"
 #include "support/path.h"
 #include "wire/frame.h"
@@ -66,8 +66,8 @@ class RawLink {
   wire::Card own_;
   Descriptor socket_;
   Bytes memory_;
-  rail::shm::RingWriter writer_;
-  rail::shm::RingReader reader_;
+  rail::RingWriter writer_;
+  rail::RingReader reader_;
 };
 
 }  // namespace polyrail::test

@@ -237,9 +237,14 @@ TEST(StoppedReader, NeverTakesABufferThatWasCancelledAndReusedForTheMessage) {
   run(
       [](Side& side) {
         side.greet();
+        // The sender holds back, or it might leave the receiver nothing to claim.
+        static std::atomic<bool> stopped = false;
+        before_next(Copy::write,
+                    [] { await("the receiver to stop", [] { return stopped.load(); }); });
         Buffer buffer = pattern(large, 1);
         const Request request = side.endpoint.send(side.peer, 1, buffer);
         side.other->await_stop();
+        stopped = true;
         EXPECT_TRUE(side.pending(request));
         EXPECT_EQ(side.endpoint.cancel(request), Status::ok);
         EXPECT_EQ(side.outcome(request), Status::cancelled);
