@@ -38,14 +38,14 @@ class Tag {
  public:
   constexpr Tag() noexcept = default;
   constexpr Tag(std::uint64_t value) noexcept  // NOLINT(*-explicit-*): a number is a tag
-      : value_(value), tagged_(true) {}
+      : value_(value), tagged_(1) {}
 
   [[nodiscard]] constexpr std::uint64_t value() const noexcept { return value_; }
-  [[nodiscard]] constexpr bool tagged() const noexcept { return tagged_; }
+  [[nodiscard]] constexpr bool tagged() const noexcept { return tagged_ != 0; }
 
  private:
   std::uint64_t value_ = 0;
-  bool tagged_ = false;
+  std::uint64_t tagged_ = 0;  // a whole word, so that callers keep a tag in registers
 };
 
 inline constexpr Tag untagged{};

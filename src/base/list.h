@@ -93,7 +93,9 @@ class List {
 
  private:
   Node* node(Hook<Role>* hook) const noexcept {
-    return hook == &ends_ ? nullptr : static_cast<Node*>(hook);
+    if (hook == &ends_) return nullptr;
+    if (hook == nullptr) __builtin_unreachable();  // spares every caller a second test
+    return static_cast<Node*>(hook);
   }
 
   Hook<Role> ends_;

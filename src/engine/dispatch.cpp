@@ -157,7 +157,7 @@ void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
 
 [[gnu::noinline]] bool arrive_at_length(Engine& engine, Channel& channel,
                                         rail::RingReader& reader) noexcept {
-  return !express::arrive<express::Frames::any>(engine, channel, reader) || engine.appetite > 0;
+  return express::arrive<express::Frames::any>(engine, channel, reader);
 }
 
 }  // namespace
@@ -177,11 +177,9 @@ bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
 
 bool Engine::on_ring(rail::Link& link, rail::RingReader& reader) noexcept {
   Channel* const channel = express::open_channel(*this, link);
-  if (channel == nullptr) return true;
-  if (!express::arrive<express::Frames::short_only>(*this, *channel, reader)) {
-    return arrive_at_length(*this, *channel, reader);
-  }
-  return appetite > 0;
+  return channel != nullptr &&
+         (express::arrive<express::Frames::short_only>(*this, *channel, reader) ||
+          arrive_at_length(*this, *channel, reader));
 }
 
 void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,

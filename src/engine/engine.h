@@ -53,12 +53,13 @@ struct Engine final : rail::Sink, Pinned {
 
   [[nodiscard]] bool has_news() const noexcept { return tray_next != tray || !completions.empty(); }
   [[nodiscard]] bool has_room() const noexcept {
-    return ops.live() - unmatched.size() < max_operations;
+    return ops.has_spare() || ops.capacity() - unmatched.size() < max_operations;
   }
   // Whether there is room, and then the next ops.acquire() does not throw.
   [[nodiscard]] bool reserve_op() {
+    if (!has_room()) return false;
     ops.reserve();
-    return has_room();
+    return true;
   }
   [[nodiscard]] std::uint32_t granted_credit() const noexcept {
     return static_cast<std::uint32_t>(options.eager_credit / wire::credit_unit);

@@ -22,15 +22,6 @@ constexpr std::size_t head_bytes(bool has_data) {
 // Each path is compiled twice. For frames of one line it makes no call, and so saves no registers.
 enum class Frames : std::uint8_t { short_only, any };
 
-constexpr bool is_short(std::size_t payload, bool has_data) {
-  return payload <= rail::short_frame_bytes - head_bytes(has_data);
-}
-
-// Whether an op can be had without allocating, and within the limit.
-inline bool has_op(const Engine& engine) noexcept {
-  return engine.ops.has_spare() && engine.ops.live() < max_operations;
-}
-
 // Returns the request's id, or 0.
 [[gnu::always_inline]] inline std::uint64_t receive(Engine& engine, Peer from, Tag tag,
                                                     Bytes buffer,
@@ -41,20 +32,20 @@ inline bool has_op(const Engine& engine) noexcept {
     if (channel == nullptr) return 0;
     owner = &channel->posted;
   }
-  if (engine.unmatched.size() != 0 || !has_op(engine)) return 0;
-  Op& op = engine.ops.acquire();
+  if (engine.unmatched.size() != 0 || !engine.ops.has_spare()) return 0;
+  Op& op = engine.ops.acquire_spare();
   describe_receive(op, from, tag, buffer, options);
   engine.posted.add(op, *owner);
   return op.id();
 }
 
-// Returns the channel if the message has left. The caller then owes it a look at peer_sleeps().
-template <Frames Kind>
-[[gnu::always_inline]] inline Channel* send(Engine& engine, Peer to, Tag tag, ConstBytes payload,
-                                            const SendOptions& options) noexcept {
-  const bool has_data = options.has_data;
+template <Frames Kind, bool HasData>
+[[gnu::always_inline]] inline Channel* write(Engine& engine, Peer to, Tag tag, ConstBytes payload,
+                                             const SendOptions& options) noexcept {
+  constexpr std::size_t head = head_bytes(HasData);
+  constexpr std::size_t in_first_line = rail::short_frame_bytes - head;
   const std::size_t size = payload.size();
-  if (Kind == Frames::short_only && !is_short(size, has_data)) return nullptr;
+  if (Kind == Frames::short_only && size > in_first_line) return nullptr;
   Channel* const channel = engine.peers.find_channel(to);
   if (channel == nullptr || channel->rings == nullptr || !channel->retention.empty() ||
       !channel->backlog.empty()) [[unlikely]] {
@@ -62,36 +53,41 @@ template <Frames Kind>
   }
   const std::uint32_t cost = wire::credit_cost(size);
   if ((Kind == Frames::any && size > channel->eager_limit) || !channel->send_credit.covers(cost))
-      [[unlikely]]
+      [[unlikely]] {
     return nullptr;
+  }
   rail::RingWriter& ring = channel->rings->writer;
-  const std::size_t head = head_bytes(has_data);
-  const std::size_t length =
-      Kind == Frames::any ? head + size : std::min(head + size, rail::short_frame_bytes);
-  std::byte* const frame = ring.try_reserve(length);
+  std::byte* const frame = ring.try_reserve(head + size);
   if (frame == nullptr) [[unlikely]]
     return nullptr;
 
   // The reader is polling the first line, so that is written last.
-  const std::size_t in_first_line = rail::short_frame_bytes - head;
-  if (Kind == Frames::short_only || size <= in_first_line) {
+  if (size <= in_first_line) {
     copy_short(frame + head, payload.data(), size);
   } else {
     std::memcpy(frame + head + in_first_line, &payload[in_first_line], size - in_first_line);
     copy_short(frame + head, payload.data(), in_first_line);
   }
   const unsigned flags =
-      (tag.tagged() ? wire::flag::tagged : 0) | (has_data ? wire::flag::has_data : 0);
+      (tag.tagged() ? wire::flag::tagged : 0) | (HasData ? wire::flag::has_data : 0);
   std::byte* const after_tag = store(frame + sizeof(wire::Header), tag.value());
-  if (has_data) store(after_tag, options.data);
+  if (HasData) store(after_tag, options.data);
   store_header(frame, *channel, wire::Type::eager, static_cast<std::uint8_t>(flags));
-  ring.publish(frame, rail::Kind::frame, length);
+  ring.publish(frame, rail::Kind::frame, head + size);
 
-  ring.prefetch();
+  ring.prefetch(head + size);
   ++channel->next_out;
   channel->send_credit.spend(cost);
   channel->traffic->sent += size;
   return channel;
+}
+
+// Returns the channel if the message has left. The caller then owes it a look at peer_sleeps().
+template <Frames Kind>
+[[gnu::always_inline]] inline Channel* send(Engine& engine, Peer to, Tag tag, ConstBytes payload,
+                                            const SendOptions& options) noexcept {
+  return options.has_data ? write<Kind, true>(engine, to, tag, payload, options)
+                          : write<Kind, false>(engine, to, tag, payload, options);
 }
 
 [[gnu::always_inline]] inline bool peer_sleeps(const Channel& channel) noexcept {
@@ -99,22 +95,21 @@ template <Frames Kind>
 }
 
 // Gives the frame's message to `op`, if that takes it whole. Returns the payload's length, or -1.
-template <Frames Kind>
+template <Frames Kind, bool HasData>
 [[gnu::always_inline]] inline std::ptrdiff_t match(Engine& engine,
                                                    const rail::RingReader::Record& frame,
                                                    Peer source, std::uint32_t sequence,
                                                    const Op& op, Completion& completion) noexcept {
-  constexpr std::uint64_t tagged_bit = wire::first_word({}, wire::flag::tagged, 0);
-  constexpr std::uint64_t data_bit = wire::first_word({}, wire::flag::has_data, 0);
-  // Whatever the length says, the rest of the record's first line is there to be read.
-  const auto first = load<std::uint64_t>(frame.body);
-  const bool has_data = (first & data_bit) != 0;
-  const std::size_t head = head_bytes(has_data);
+  constexpr std::size_t head = head_bytes(HasData);
   const std::size_t size = frame.length - head;  // wraps past any capacity if the frame is short
+  // Whatever the length says, the rest of the record's first line is there to be read.
   const Key key{.tag = load<std::uint64_t>(frame.body + sizeof(wire::Header)),
                 .source = source.index,
-                .tagged = (first & tagged_bit) != 0};
-  if ((first & ~(tagged_bit | data_bit)) != wire::first_word(wire::Type::eager, 0, sequence) ||
+                .tagged = op.result.tagged};
+  const unsigned flags =
+      (key.tagged ? wire::flag::tagged : 0) | (HasData ? wire::flag::has_data : 0);
+  if (load<std::uint64_t>(frame.body) !=
+          wire::first_word(wire::Type::eager, static_cast<std::uint8_t>(flags), sequence) ||
       op.has_extras || op.report != Report::always || size > op.capacity ||
       !fits(key_of(op), op.ignore, key)) [[unlikely]] {
     return -1;
@@ -126,11 +121,11 @@ template <Frames Kind>
   std::byte* const buffer = op.base;
   assign(completion, {.operation = Operation::receive,
                       .tagged = key.tagged,
-                      .has_data = has_data,
+                      .has_data = HasData,
                       .peer = source,
                       .context = op.result.context,
                       .tag = key.tag,
-                      .data = has_data ? load<std::uint64_t>(frame.body + head_bytes(false)) : 0,
+                      .data = HasData ? load<std::uint64_t>(frame.body + head_bytes(false)) : 0,
                       .bytes = size,
                       .message_bytes = size,
                       .buffer = buffer});
@@ -160,25 +155,33 @@ template <Frames Kind>
                                           rail::RingReader& ring) noexcept {
   if (Kind == Frames::short_only && engine.posted.any_passed_over()) return false;
   Completion* next = engine.tray_next;
+  const std::byte* last_frame = nullptr;
+  std::uint32_t credit = 0;
+  std::size_t bytes = 0;
   for (; next != engine.tray_end; ++next) {
     Op* const op = engine.posted.first_fresh();
     const rail::RingReader::Record frame = Kind == Frames::any ? ring.frame() : ring.short_frame();
     if (op == nullptr || frame.body == nullptr) break;
     const std::ptrdiff_t size =
-        match<Kind>(engine, frame, channel.peer, channel.next_in, *op, *next);
+        (load<std::uint8_t>(frame.body + offsetof(wire::Header, flags)) & wire::flag::has_data) != 0
+            ? match<Kind, true>(engine, frame, channel.peer, channel.next_in, *op, *next)
+            : match<Kind, false>(engine, frame, channel.peer, channel.next_in, *op, *next);
     if (size < 0) [[unlikely]]
       break;
-    channel.send_credit.restore(load<std::uint32_t>(frame.body + offsetof(wire::Header, credit)));
-    channel.receive_credit.free(wire::credit_cost(size));
-    channel.traffic->received += size;
+    last_frame = frame.body;
+    credit += wire::credit_cost(size);
+    bytes += size;
     ++channel.next_in;
     ring.pass(frame);
     engine.posted.remove_first_fresh();
     engine.ops.release_plain(*op);
   }
-  if (next == engine.tray_next) return false;
+  if (last_frame == nullptr) return false;
+  channel.send_credit.restore(load<std::uint32_t>(last_frame + offsetof(wire::Header, credit)));
+  channel.receive_credit.free(credit);
+  channel.traffic->received += bytes;
   engine.tray_next = next;
-  engine.appetite = next == engine.tray_end ? 0 : engine.appetite;
+  engine.appetite = 0;  // other links have their turn, but add little to a tray that is about to go
   report_credit(engine, channel);
   return true;
 }

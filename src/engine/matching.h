@@ -22,7 +22,6 @@ class PostedReceives {
  public:
   void add(Op& receive, List<Op, Owned>& owner) noexcept {
     receive.owner = &owner;
-    receive.order = 0;
     fresh_.push(receive);
   }
 
@@ -34,6 +33,7 @@ class PostedReceives {
     } else {
       leave<InOrder>(receive);
     }
+    receive.order = 0;
   }
 
   // The earliest that was not passed over.

@@ -22,9 +22,11 @@ class OpPool {
   // Fields above Op::parts keep whatever their last user left in them.
   Op& acquire() {
     reserve();
+    return acquire_spare();
+  }
+  Op& acquire_spare() noexcept {
     Op& op = *free_;
     free_ = op.by_source.next;
-    ++live_;
     return op;
   }
 
@@ -41,7 +43,6 @@ class OpPool {
     op.generation += 2;  // odd, so never 0
     op.by_source.next = free_;
     free_ = &op;
-    --live_;
   }
 
   [[nodiscard]] Op* find(std::uint64_t id) const noexcept {
@@ -51,7 +52,7 @@ class OpPool {
     return op.id() == id && op.state != State::free ? &op : nullptr;
   }
 
-  [[nodiscard]] std::size_t live() const noexcept { return live_; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return blocks_.size() * block_ops; }
 
   template <typename Visit>
   void for_each_live(Visit visit) {
@@ -77,7 +78,6 @@ class OpPool {
 
   std::vector<std::unique_ptr<Block>> blocks_;
   Op* free_ = nullptr;
-  std::size_t live_ = 0;
 };
 
 }  // namespace polyrail::engine

@@ -81,11 +81,11 @@ inline Obstacle send_at_once(Engine& engine, Peer to, Tag tag, ConstBytes payloa
   op.report = options.silent ? Report::failure : Report::always;
 }
 
-// For a send that left at once.
+// For a send that left at once. An op is spare.
 [[gnu::always_inline]] inline Request complete_sent(Engine& engine, Peer to, Tag tag,
                                                     std::size_t size, const SendOptions& options) {
   if (options.silent) return {.status = Status::ok};
-  Op& op = engine.ops.acquire();
+  Op& op = engine.ops.acquire_spare();
   describe_send(op, to, tag, size, options);
   publish(engine, op);
   return {.id = op.id(), .status = Status::ok};

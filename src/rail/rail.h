@@ -102,9 +102,9 @@ class Sink {
   // The frame is valid during the call, and the peer may still be able to change it. Returning
   // false asks the rail to leave this link's further frames for the next poll.
   virtual bool on_frame(Link& link, ConstBytes frame) = 0;
-  // A link with rings offers its reader before each on_frame, and the sink may pass frames that it
-  // has taken from there. The result is as on_frame's.
-  virtual bool on_ring(Link& /*link*/, RingReader& /*reader*/) noexcept { return true; }
+  // A link with rings offers its reader first. If the sink takes any frames from there, it gives
+  // true, and the rest are left for the next poll.
+  virtual bool on_ring(Link& /*link*/, RingReader& /*reader*/) noexcept { return false; }
   virtual void on_chunk(Link& link, const wire::Chunk& chunk, std::size_t length,
                         Landing& landing) = 0;
   // Follows on_chunk, unless the chunk was dropped or the link was lost first.

@@ -96,8 +96,17 @@ class RingWriter {
     publish(ring_.at(tail_) + word_bytes, kind, length);
   }
 
-  // In a stream, takes a line from the reader's cache before it is needed.
-  void prefetch() const noexcept { prefetch_to_write(ring_.at(tail_ + (6 * line_bytes))); }
+  // In a stream, takes lines from the reader's cache before they are needed: those of the record
+  // after next, if it is as long as the last. Past a few KiB the core's own prefetcher does better.
+  [[gnu::always_inline]] void prefetch(std::size_t last_length) const noexcept {
+    const std::size_t size = record_bytes(last_length);
+    if (size <= 2 * line_bytes) {
+      prefetch_to_write(ring_.at(tail_ + (6 * line_bytes)));
+    } else if (size <= 4096 + line_bytes && tail_ + (2 * size) <= limit_) {
+      for (std::size_t at = size + line_bytes; at <= 2 * size; at += line_bytes)
+        prefetch_to_write(ring_.at(tail_ + at));
+    }
+  }
 
   // The reader claimed to have read what was never written.
   [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
@@ -176,6 +185,9 @@ class RingReader {
     return word != 0 && next.kind == Kind::frame ? next : Record{};
   }
   void pass(const Record& record) noexcept { head_ += record_bytes(record.length); }
+
+  // While waiting, so that a record of two lines does not cost two misses in a row.
+  void prefetch_second_line() const noexcept { __builtin_prefetch(ring_.at(head_ + line_bytes)); }
 
   // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
   // does not pull this line away after every record. Returns whether it did.

@@ -158,6 +158,7 @@ Status Driver::wait_until(Ready ready, Duration timeout, std::span<Completion> t
     for (int i = once ? 1 : passes_between_clock_reads; i > 0 && !worked; --i) {
       worked = pass(std::max<std::size_t>(tray.size(), 1));
       if (ready()) return Status::ok;
+      os::relax();
     }
     engine::open_tray(engine, {});
     if (const Status status = rest(turn, patience, worked); status != Status::ok) return status;

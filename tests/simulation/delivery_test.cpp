@@ -28,9 +28,9 @@ struct Scene {
     for (const std::size_t cable : {0, 1}) world.network.set(cable, Cable::whole);
     world.run_for(30ms);
     for (const Stream* const stream : {&there, &back}) stream->check_quiet();
-    for (const Node* const node : {&a, &b}) {
+    for (Node* const node : {&a, &b}) {
       EXPECT_TRUE(node->completions.empty());
-      EXPECT_EQ(node->engine.ops.live(), 0U);
+      node->engine.ops.for_each_live([](const engine::Op&) { ADD_FAILURE() << "an op leaked"; });
     }
   }
 

@@ -81,11 +81,11 @@ class Receiver {
     Stopwatch stopwatch{round_.size};
     while (oldest_ != end_) {
       for (const Completion& completion : side_->next(round_.window)) {
-        note(completion);
-        while (oldest_->done) {
+        if (!note(completion)) continue;
+        do {
           deliver();
           if (stopwatch.tick()) stopwatch.read();
-        }
+        } while (early_ != 0 && take_early());
       }
     }
     stopwatch.read();
@@ -101,20 +101,32 @@ class Receiver {
 
  private:
   void post(Slot& slot) {
-    slot.done = false;
     options_.context = &slot;
     slot.request = side_->receive(slot.buffer, options_);
   }
 
-  void note(const Completion& completion) {
+  // Whether it is the oldest message.
+  bool note(const Completion& completion) {
     side_->check(completion);
     auto* slot = static_cast<Slot*>(completion.context);
-    if (is_end(completion, round_)) {
+    if (is_end(completion, round_)) [[unlikely]] {
       end_ = slot;
       announced_ = completion.data;
-    } else {
-      slot->done = true;
+      return false;
     }
+    if (slot == oldest_) [[likely]]
+      return true;
+    slot->done = true;
+    ++early_;
+    return false;
+  }
+
+  // Whether the oldest message had completed ahead of its turn.
+  bool take_early() {
+    if (!oldest_->done) return false;
+    oldest_->done = false;
+    --early_;
+    return true;
   }
 
   void deliver() {
@@ -130,6 +142,7 @@ class Receiver {
   Slot* oldest_;
   const Slot* end_ = nullptr;  // the slot that took the end of the round
   ReceiveOptions options_;
+  std::size_t early_ = 0;  // slots that are done
   std::uint64_t delivered_ = 0;
   std::uint64_t announced_ = 0;
 };

@@ -152,14 +152,14 @@ void ShmLink::read_socket() {
       hungry = take_rare(sink, record);
       budget -= records_per_chunk;
     }
-    hungry = hungry && !closed_ && sink.on_ring(*this, rings_.reader);
     give_back();
-    if (!hungry) return;
+    if (!hungry || closed_) return;
   }
 }
 
 [[gnu::noinline]] bool ShmLink::take_rare(Sink& sink, const RingReader::Record& record) {
-  if (record.body != nullptr && record.kind == Kind::padding) return true;
+  // The sink is offered what follows padding in the next poll.
+  if (record.body != nullptr && record.kind == Kind::padding) return false;
   if (record.body == nullptr || record.kind != Kind::chunk || record.length <= chunk_head_bytes) {
     fail(damaged_ring());
     return false;

@@ -51,9 +51,10 @@ class ShmLink final : public Link,
   bool poll(Sink& sink) {
     if (eventful_) [[unlikely]]
       return poll_events(sink);
+    rings_.reader.prefetch_second_line();
     if (rings_.reader.look() == 0) return false;
     used_ = true;
-    if (sink.on_ring(*this, rings_.reader)) read_ring(sink);
+    if (!sink.on_ring(*this, rings_.reader)) read_ring(sink);
     give_back();
     return true;
   }
