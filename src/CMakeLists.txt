@@ -8,7 +8,7 @@ set_target_properties(polyrail_objects PROPERTIES
 target_include_directories(polyrail_objects PUBLIC ${public_headers} ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(polyrail_objects PRIVATE POLYRAIL_VERSION="${PROJECT_VERSION}")
 target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # Packing neighbouring fields into vectors makes loads wait for the narrower stores before them.
   target_compile_options(polyrail_objects PRIVATE -fno-tree-slp-vectorize)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

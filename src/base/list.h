@@ -13,11 +13,11 @@ template <typename Role>
 class Hook : Pinned {
  public:
   Hook() = default;
-  ~Hook() { leave(); }
+  ~Hook() { unlink(); }
 
   [[nodiscard]] bool listed() const noexcept { return next_ != nullptr; }
 
-  void leave() noexcept {
+  void unlink() noexcept {
     if (!listed()) return;
     Hook* const next = next_;
     Hook* const previous = previous_;
@@ -103,7 +103,7 @@ class List {
 
 template <typename Role>
 void leave(Hook<Role>& hook) noexcept {
-  hook.leave();
+  hook.unlink();
 }
 
 }  // namespace polyrail

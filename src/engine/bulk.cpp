@@ -13,10 +13,18 @@ namespace {
 constexpr std::size_t bytes_per_turn = std::size_t{256} << 10U;
 constexpr std::size_t least_counted = 1024;
 
+// Through a ring, the receiver copies one chunk while the sender copies the next. So even a payload
+// that one chunk could hold goes as four.
+std::size_t chunk_bytes(const rail::Link& link, std::size_t payload) {
+  if (link.rings == nullptr) return link.traits.max_chunk;
+  return std::min(round_up((payload / 4) + 1, 4096), link.traits.max_chunk);
+}
+
 // Returns the chunk's length, or 0 if the link is busy.
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
-  const std::size_t length = std::min(transfer.end - transfer.cursor, link.traits.max_chunk);
+  const std::size_t length =
+      std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end));
   send.slice(transfer.cursor, length, engine.scratch);
   if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
                        send.id())) {

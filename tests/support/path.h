@@ -39,6 +39,8 @@ class PathTest : public testing::TestWithParam<Path> {
 }  // namespace polyrail::test
 
 // Declares a suite whose TEST_Ps run once over each of `paths`.
+// NOLINTBEGIN(bugprone-macro-parentheses): `suite` is a name
 #define PATH_SUITE(suite, paths) \
   using suite = PathTest;        \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(paths), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

@@ -116,6 +116,19 @@ TEST_P(Closing, ReportsWhatAStoppedPeerNeverTook) {
       [](Side&) {});
 }
 
+TEST_P(Closing, ReportsAMessageThatWasLostBeforeTheCall) {
+  run(
+      [](Side& side) {
+        side.other->kill();
+        EXPECT_EQ(side.endpoint.inject(side.peer, 1, {}), Status::ok);
+        EXPECT_EQ(side.failure(), Status::peer_dead);
+        const CloseReport report = side.endpoint.close(patience);
+        EXPECT_EQ(report.status, Status::peer_dead);
+        EXPECT_EQ(report.undelivered, 1U);
+      },
+      [](Side&) {});
+}
+
 TEST_P(Closing, ReportsAPeerThatDiesMeanwhile) {
   run(
       [](Side& side) {

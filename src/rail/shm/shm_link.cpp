@@ -30,8 +30,8 @@ ShmLink::~ShmLink() {
 
 void ShmLink::dial(std::uint64_t identity) {
   fail(connection().dial(identity, ring_bytes));
-  if (failure_) return;
   dialled_ = true;
+  if (failure_) return;
   watch(connection().socket());
   start();
 }
@@ -122,7 +122,7 @@ void ShmLink::read_socket() {
     sink.on_connected(*this);
     return true;
   }
-  const bool readable = connection().mapped() && !dialled_ && failure_.loss != Loss::malformed;
+  const bool readable = rings != nullptr && !dialled_ && failure_.loss != Loss::malformed;
   if (readable && rings_.reader.look() != 0) {
     if (!std::exchange(probed_, true) && direct() != nullptr) shared_->attach.probe();
     eventful_ = static_cast<bool>(failure_);
@@ -186,7 +186,7 @@ void ShmLink::park_if_idle() noexcept {
   const bool blocked = std::exchange(wants_room_, false);  // a blocked sender asks again each pass
   if (std::exchange(used_, false) || blocked || failure_ || socket_ready_ || dialled_) {
     drowsy_ = false;
-  } else if (!arm() && drowsy_ && (!connection().mapped() || rings_.reader.look() == 0)) {
+  } else if (!arm() && drowsy_ && (rings == nullptr || rings_.reader.look() == 0)) {
     leave<Active>(*this);
   } else {
     drowsy_ = true;
