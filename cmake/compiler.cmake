@@ -28,6 +28,8 @@ if(POLYRAIL_SANITIZE)
   add_compile_options(-fsanitize=${POLYRAIL_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${POLYRAIL_SANITIZE})
+  # This check opens a pipe, so at the open-file limit it takes every object for a bad one.
+  add_compile_options(-fno-sanitize=vptr)
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
     # Instrumented code misleads the first warning. The second objects to every fence, and ours
     # order memory between processes, which the thread sanitizer does not follow.

@@ -23,10 +23,10 @@ namespace polyrail::runtime {
 
 inline constexpr int passes_between_clock_reads = 64;
 
-class Driver final : Client, Pinned {
+class Driver final : Client {
  public:
   // The application's right to use the engine, for the length of one call.
-  class Turn : Pinned {
+  class Turn : polyrail::Pinned {
    public:
     [[gnu::always_inline]] explicit Turn(Driver& driver, bool locked = false) noexcept
         : driver_(driver), through_gate_(!locked && driver.gate_.try_enter()) {
@@ -57,7 +57,7 @@ class Driver final : Client, Pinned {
   };
 
   Driver(std::shared_ptr<Host> host, const EndpointOptions& options);
-  ~Driver();
+  ~Driver() override;
 
   [[nodiscard]] const os::Birth& birth() const noexcept { return host_->birth; }
 

@@ -19,13 +19,12 @@ struct Appointment {
   int descriptor = -1;
 };
 
-class Client {
+class Client : Pinned {
  public:
+  virtual ~Client() = default;
+
   // Runs on the service thread. May come earlier than asked.
   virtual Appointment visit() noexcept = 0;
-
- protected:
-  ~Client() = default;
 };
 
 class Service : Pinned {

@@ -85,6 +85,7 @@ TEST(LocalSetUp, ABurstOfNewLinksOnTheHostDoesNotPushAPeerToTcp) {
     EXPECT_EQ(side.outcome(request), Status::ok);
     EXPECT_EQ(side.traffic("shm").links, 1U);
     side.meet();
+    side.line.hang_up();
   });
 }
 
