@@ -26,6 +26,8 @@ Way other(Way way) { return way == Way::attach ? Way::bounce : Way::attach; }
 CopyChooser::CopyChooser() {
   for (SizeClass& size_class : classes_) size_class.patience = usual_patience;
   classes_.front().way = Way::bounce;
+  // Up to 128 KiB that guess is often wrong, and a trial is over in a millisecond.
+  for (std::size_t i = 0; i < 3; ++i) classes_[i].patience = 4;
 }
 
 CopyChooser::SizeClass& CopyChooser::class_of(std::size_t size) noexcept {

@@ -22,10 +22,13 @@ constexpr std::uint64_t from_back(std::uint64_t state) { return (state >> 28U) &
 
 // Large enough to hide a system call, small enough that neither side waits long for the other.
 constexpr std::size_t largest_piece = std::size_t{512} << 10U;
+// Below this, the sender's help arrives later than the receiver would have finished alone.
+constexpr std::size_t smallest_halved = std::size_t{64} << 10U;
 
 // A lone transfer is halved, so that both cores work on it. Among several, each core takes its own.
 std::size_t piece_bytes_for(std::size_t length, bool alone) {
-  return std::min(round_up(alone ? (length + 1) / 2 : length, 4096), largest_piece);
+  const bool halve = alone && length >= smallest_halved;
+  return std::min(round_up(halve ? (length + 1) / 2 : length, 4096), largest_piece);
 }
 
 // Each side works out its pieces from its own count, so a scribbled slot moves no copy out of
