@@ -104,9 +104,10 @@ class POLYRAIL_API Endpoint {
   /// Scatters one message over the parts. The list itself is copied.
   Request receive_parts(Peer from, Tag tag, std::span<const Bytes> parts,
                         const ReceiveOptions& options = {}) noexcept;
-  /// Receives one message after another into `buffer`, at offsets that are multiples of 8, each
-  /// with its own completion. Ends once fewer than `min_free` bytes are left, or the next message
-  /// does not fit in what is left. The request's own completion, Operation::release, comes last.
+  /// Receives one message after another into `buffer`, each with its own completion and at a
+  /// further multiple of 8 bytes. Ends once fewer than `min_free` bytes are left, or the next
+  /// message does not fit in what is left. The request's own completion, Operation::release, comes
+  /// last.
   Request receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min_free,
                        const ReceiveOptions& options = {}) noexcept;
   /// The message that such a receive would take now. Else not_found, or the failure of `from`.
