@@ -10,18 +10,26 @@ namespace polyrail {
 
 enum class LogLevel : std::uint8_t { off, error, warn, info, debug };
 
-/// How large messages cross shared memory.
+/// How large transfers cross shared memory.
 enum class ShmCopy : std::uint8_t {
-  automatic,  ///< Whichever of the two works and measures faster.
-  attach,     ///< Cross-memory attach wherever it works.
+  automatic,  ///< Whichever way works and is fastest.
+  attach,     ///< Cross-memory attach wherever it works, and memory cannot be mapped.
   bounce,     ///< Always through the ring.
+  knem,       ///< KNEM wherever it works, and memory cannot be mapped.
+};
+
+/// Whether registrations of pinned memory are kept for their next use.
+enum class CacheMode : std::uint8_t {
+  off,
+  on,       ///< Making the context fails if there can be no cache.
+  attempt,  ///< "try": go on without a cache if there can be none.
 };
 
 /// A field left empty takes its POLYRAIL_* variable, and failing that its default.
 /// Name the fields that you set: `Config{.rails = "shm"}`.
 struct Config {
   /// Tells a later library which fields this program knows. Leave it as it is.
-  std::uint32_t layout = 1;
+  std::uint32_t layout = 2;
 
   /// POLYRAIL_RAILS: "shm,tcp:eth0" selects, "tcp" is every TCP rail, a leading "^" excludes.
   std::optional<std::string> rails{};
@@ -38,6 +46,20 @@ struct Config {
   /// POLYRAIL_SHM_PTRACER: where Yama forbids cross-memory attach between siblings, allow it to
   /// the parent process and its descendants.
   std::optional<bool> shm_ptracer{};
+
+  // Layout 2.
+
+  /// POLYRAIL_STRICT: fail with `slow_path`, instead of falling back when a faster path is refused.
+  std::optional<bool> strict{};
+  /// POLYRAIL_CACHE
+  std::optional<CacheMode> cache{};
+  /// POLYRAIL_CACHE_ALIGNMENT: cached registrations start and end on a multiple of this.
+  std::optional<std::uint64_t> cache_alignment{};
+  /// POLYRAIL_CACHE_ENTRIES: the most in one cache. 0 stands for 90% of the device's limit.
+  std::optional<std::uint64_t> cache_entries{};
+  /// POLYRAIL_CACHE_BYTES: the most in one cache. 0 stands for 90% of the device's limit, and of
+  /// the limit on locked memory.
+  std::optional<std::uint64_t> cache_bytes{};
 };
 
 }  // namespace polyrail

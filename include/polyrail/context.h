@@ -1,12 +1,17 @@
-// A process's rails and settings.
+// A process's rails, settings and exposed memory.
 #pragma once
 
 #include <polyrail/config.h>
 #include <polyrail/export.h>
+#include <polyrail/insight.h>
+#include <polyrail/operation.h>
+#include <polyrail/region.h>
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,7 +39,8 @@ struct SettingInfo {
   std::array<std::uint64_t, 4> reserved{};
 };
 
-/// Thread-safe. Copies share one context, which lasts as long as any copy or endpoint does.
+/// Thread-safe. Copies share one context, which lasts as long as any copy, endpoint, region or
+/// allocation does.
 class POLYRAIL_API Context {
  public:
   /// Reads the settings and finds the rails. Throws Error for a bad setting.
@@ -43,6 +49,17 @@ class POLYRAIL_API Context {
   /// Every rail that was looked for, present or not.
   [[nodiscard]] std::vector<RailInfo> rails() const;
   [[nodiscard]] std::vector<SettingInfo> settings() const;
+  /// One for each mechanism that pins memory. There may be none.
+  [[nodiscard]] std::vector<CacheInfo> caches() const;
+
+  /// Memory that peers on this host copy to and from with no system call. Throws Error.
+  [[nodiscard]] Memory allocate(std::size_t bytes) const;
+  /// Lets whoever has the region's key or id reach the buffer, which has to stay mapped until the
+  /// region is revoked. Throws Error, and then no rail holds any of it.
+  [[nodiscard]] Region expose(Bytes buffer, Access access, const RegionOptions& options = {}) const;
+  /// The same for up to max_parts buffers. The list itself is copied.
+  [[nodiscard]] Region expose(std::span<const Bytes> buffers, Access access,
+                              const RegionOptions& options = {}) const;
 
  private:
   friend class Endpoint;

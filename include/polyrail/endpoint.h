@@ -1,11 +1,15 @@
-// Where operations are posted and completed. docs/api.md explains the rules behind these calls.
+// Where operations are posted and completed. docs/api.md and docs/one-sided.md explain the rules
+// behind these calls.
 #pragma once
 
 #include <polyrail/address.h>
 #include <polyrail/context.h>
 #include <polyrail/export.h>
+#include <polyrail/insight.h>
 #include <polyrail/operation.h>
+#include <polyrail/region.h>
 #include <polyrail/status.h>
+#include <polyrail/transfer.h>
 
 #include <array>
 #include <chrono>
@@ -14,6 +18,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 namespace polyrail {
@@ -36,16 +41,6 @@ struct PeerInfo {
   Status status = Status::ok;  ///< Not ok once the peer has failed.
   std::string detail;          ///< For people: why it failed.
   std::array<std::uint64_t, 4> reserved{};
-};
-
-/// What one rail has carried for this endpoint. Bytes are payload only.
-struct RailTraffic {
-  std::string name;
-  std::uint64_t links = 0;  ///< Links that are up now.
-  std::uint64_t bytes_sent = 0;
-  std::uint64_t bytes_received = 0;
-  std::uint64_t bytes_direct = 0;  ///< Of both, those copied straight between the two buffers.
-  std::array<std::uint64_t, 8> reserved{};
 };
 
 struct CloseReport {
@@ -118,7 +113,79 @@ class POLYRAIL_API Endpoint {
   /// Drops a claimed message. To its sender it counts as received.
   Status discard(Claim claim) noexcept;
 
-  /// Ends an unmatched receive, or a send that has not wholly left, as `cancelled`. Gives too_late
+  // One-sided operations. The target's application makes no call. They are unordered unless
+  // fenced, but atomics to one peer apply in order. `at` is an offset or an address, as the region
+  // was exposed.
+
+  /// Does no I/O. Throws Error for a damaged key or an unknown peer.
+  Remote import(Peer owner, ConstBytes key);
+  /// Stands for whichever region has this id when an operation starts.
+  Remote import(Peer owner, std::uint64_t id);
+  /// Operations that were posted go on.
+  Status release(Remote remote) noexcept;
+
+  /// Completes when every byte is visible at the target.
+  Request write(ConstBytes from, Remote to, std::uint64_t at,
+                const TransferOptions& options = {}) noexcept;
+  Request read(Bytes into, Remote from, std::uint64_t at,
+               const TransferOptions& options = {}) noexcept;
+  /// Many pieces as one operation. The list itself is copied.
+  Request write_batch(std::span<const WritePiece> pieces, Remote to,
+                      const TransferOptions& options = {}) noexcept;
+  Request read_batch(std::span<const ReadPiece> pieces, Remote from,
+                     const TransferOptions& options = {}) noexcept;
+
+  /// Copies page `local_pages[i]` to page `remote_pages[i]`, in each layer, as one operation. The
+  /// lists are copied. The local side is a buffer, or a region of our context with any rights.
+  Request write_pages(ConstBytes local, PageList local_pages, Remote remote, PageList remote_pages,
+                      const PageLayout& layout, const TransferOptions& options = {}) noexcept;
+  Request write_pages(const Region& local, PageList local_pages, Remote remote,
+                      PageList remote_pages, const PageLayout& layout,
+                      const TransferOptions& options = {}) noexcept;
+  /// The other way: from `remote_pages[i]` to `local_pages[i]`.
+  Request read_pages(Bytes local, PageList local_pages, Remote remote, PageList remote_pages,
+                     const PageLayout& layout, const TransferOptions& options = {}) noexcept;
+  Request read_pages(const Region& local, PageList local_pages, Remote remote,
+                     PageList remote_pages, const PageLayout& layout,
+                     const TransferOptions& options = {}) noexcept;
+
+  Request atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
+                 const TransferOptions& options = {}) noexcept;
+  /// On one value, for any `op` but compare_swap. `previous` may be null.
+  template <AtomicValue Value>
+  Request atomic(Remote remote, std::uint64_t at, AtomicOp op, Value operand,
+                 std::type_identity_t<Value>* previous = nullptr,
+                 const TransferOptions& options = {}) noexcept {
+    return atomic(remote, at,
+                  {.op = op,
+                   .type = atomic_type_of<Value>,
+                   .operands = std::as_bytes(std::span(&operand, op == AtomicOp::load ? 0 : 1)),
+                   .previous = std::as_writable_bytes(std::span(previous, previous ? 1 : 0))},
+                  options);
+  }
+  template <AtomicValue Value>
+  Request compare_swap(Remote remote, std::uint64_t at, std::type_identity_t<Value> expected,
+                       std::type_identity_t<Value> desired, Value* previous,
+                       const TransferOptions& options = {}) noexcept {
+    return atomic(remote, at,
+                  {.op = AtomicOp::compare_swap,
+                   .type = atomic_type_of<Value>,
+                   .operands = std::as_bytes(std::span(&desired, 1)),
+                   .expected = std::as_bytes(std::span(&expected, 1)),
+                   .previous = std::as_writable_bytes(std::span(previous, previous ? 1 : 0))},
+                  options);
+  }
+
+  /// A notification by itself. It leaves once all earlier one-sided operations to the peer have
+  /// ended, well or not. `options.notify` must be empty.
+  Request notify(Peer to, std::uint64_t value, const TransferOptions& options = {}) noexcept;
+  /// Completes once all earlier one-sided operations to the peer, or to any_peer, have ended. Its
+  /// status is that of the first that failed since the last flush.
+  Request flush(Peer peer, const FlushOptions& options = {}) noexcept;
+  /// Region::revoke() with a completion instead of a wait. The region is of our context.
+  Request revoke(Region& region, const RevokeOptions& options = {}) noexcept;
+
+  /// Ends an operation as `cancelled`, where it can still be undone or cut short. Gives too_late
   /// for any other, unless forced. Never waits for the peer. The completion still has to be taken.
   Status cancel(Request request, const CancelOptions& options = {}) noexcept;
 
@@ -139,10 +206,19 @@ class POLYRAIL_API Endpoint {
   /// arm again.
   [[nodiscard]] Status arm() noexcept;
 
+  // Insight
+
+  /// How a message in `buffer` would travel. Opens the link if need be, and waits for it.
+  [[nodiscard]] Path path(Peer to, ConstBytes buffer, const PathOptions& options = {});
+  /// The same for Operation::write, read or atomic, of so many bytes.
+  [[nodiscard]] Path path(Remote remote, Operation operation, std::size_t bytes,
+                          const PathOptions& options = {});
+  [[nodiscard]] Statistics statistics() const;
+  /// The rails of statistics() alone.
   [[nodiscard]] std::vector<RailTraffic> traffic() const;
 
-  /// Cancels receives, waits up to `timeout` for every send to be acknowledged, cancels the rest,
-  /// and disconnects. Completions can still be taken afterwards.
+  /// Cancels receives, waits up to `timeout` for every send and one-sided operation, cancels the
+  /// rest, and disconnects. Completions can still be taken afterwards.
   CloseReport close(std::chrono::nanoseconds timeout) noexcept;
 
  private:

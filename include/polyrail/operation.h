@@ -18,7 +18,7 @@ using ConstBytes = std::span<const std::byte>;
 
 /// The largest message that inject() takes.
 inline constexpr std::size_t max_inject_bytes = 256;
-/// The most buffers that one message may be gathered from, or scattered into.
+/// The most buffers in one message, or in one region.
 inline constexpr std::size_t max_parts = 1024;
 
 /// A remote endpoint. `index` is small and dense, so it can index the application's own tables.
@@ -124,6 +124,15 @@ enum class Operation : std::uint8_t {
   receive,
   release,  ///< A buffer from receive_many() is the caller's again.
   quiet,    ///< The buffer of an operation that ended as `unfenced` is the caller's again.
+  write,
+  read,
+  atomic,
+  notify,  ///< Our notify() has left.
+  flush,
+  revoke,
+  /// From a peer, with no request of ours. `data` is its value. Unless it came alone, `tagged` is
+  /// set, `tag` is the region's id, and `bytes` is the size of the transfer that it follows.
+  notification,
 };
 
 struct Completion {

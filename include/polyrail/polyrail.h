@@ -5,5 +5,8 @@
 #include <polyrail/config.h>
 #include <polyrail/context.h>
 #include <polyrail/endpoint.h>
+#include <polyrail/insight.h>
 #include <polyrail/operation.h>
+#include <polyrail/region.h>
 #include <polyrail/status.h>
+#include <polyrail/transfer.h>

@@ -33,6 +33,15 @@ enum class Status : std::uint16_t {
   out_of_resources,  ///< Memory, descriptors, or a limit in docs/limits.md.
   closed,            ///< The endpoint was closed.
   forked,            ///< The object belongs to the parent process.
+  damaged_key,       ///< The bytes are not a key.
+  foreign_key,       ///< The key is to a region of some other context than the peer's.
+  revoked,           ///< The region was revoked.
+  stale_key,         ///< The region was revoked, and its id now names another.
+  unknown_region,    ///< The peer has no region with this id, or the Remote was released.
+  access_denied,     ///< The region was exposed without this right.
+  out_of_bounds,     ///< A byte or page lies outside its region or buffer.
+  misaligned,        ///< An atomic value's address at the target is no multiple of its size.
+  slow_path,         ///< Strict mode forbids the fall-back that this would take.
 };
 
 /// The enumerator's name, such as "peer_dead".

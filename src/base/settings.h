@@ -21,6 +21,11 @@ struct Settings {
   std::uint64_t eager_credit = std::uint64_t{4} << 20U;
   ShmCopy shm_copy = ShmCopy::automatic;
   bool shm_ptracer = true;
+  bool strict = false;
+  CacheMode cache = CacheMode::attempt;
+  std::uint64_t cache_alignment = 4096;
+  std::uint64_t cache_entries = 0;
+  std::uint64_t cache_bytes = 0;
 };
 
 struct LoadedSettings {

@@ -50,6 +50,24 @@ const char* to_string(Status status) noexcept {
       return "closed";
     case Status::forked:
       return "forked";
+    case Status::damaged_key:
+      return "damaged_key";
+    case Status::foreign_key:
+      return "foreign_key";
+    case Status::revoked:
+      return "revoked";
+    case Status::stale_key:
+      return "stale_key";
+    case Status::unknown_region:
+      return "unknown_region";
+    case Status::access_denied:
+      return "access_denied";
+    case Status::out_of_bounds:
+      return "out_of_bounds";
+    case Status::misaligned:
+      return "misaligned";
+    case Status::slow_path:
+      return "slow_path";
   }
   return "unknown";
 }

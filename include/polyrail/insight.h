@@ -1,0 +1,93 @@
+// What the library tells of its own work: the path of a transfer, its traffic, and its caches.
+#pragma once
+
+#include <polyrail/operation.h>
+#include <polyrail/region.h>
+#include <polyrail/status.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace polyrail {
+
+struct PathOptions {
+  /// Of a one-sided transfer in scattered pages or pieces: their size. 0 stands for one piece.
+  std::size_t piece_bytes = 0;
+  /// How long to wait for the link to open, and for the peer to describe its region.
+  std::chrono::nanoseconds timeout = std::chrono::seconds(10);
+  std::array<std::uint64_t, 4> reserved{};
+};
+
+struct Path {
+  /// ok; or timed_out; or how such a transfer would fail, such as peer_dead, revoked or slow_path.
+  Status status = Status::ok;
+  std::string rail{};  ///< "shm", "tcp:eth0", "self"
+  /// Through the rail's buffers: "inline" or "chunks". Straight between the two sides' memory:
+  /// "mapped", "attach" or "knem". Later releases add more.
+  std::string method{};
+  bool direct = false;    ///< The method is one of the straight ones.
+  bool fallback = false;  ///< A faster path was refused, as opposed to not chosen.
+  std::string reason{};   ///< For people: why no faster one is taken. Empty if there is none.
+  std::array<std::uint64_t, 4> reserved{};
+};
+
+/// What one rail has carried for this endpoint. Bytes are payload only. What a peer copies
+/// straight to or from our regions is counted at that peer alone.
+struct RailTraffic {
+  std::string name;
+  std::uint64_t links = 0;  ///< Links that are up now.
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  std::uint64_t bytes_direct = 0;  ///< Of both, those copied straight between the two buffers.
+  std::array<std::uint64_t, 8> reserved{};
+};
+
+/// What has passed between this endpoint and one peer, since they last connected afresh.
+struct PeerTraffic {
+  Peer peer{};
+  std::vector<std::string> rails{};  ///< Of the links that are up now.
+  std::uint64_t bytes_sent = 0;      ///< As in RailTraffic.
+  std::uint64_t bytes_received = 0;
+  std::uint64_t writes = 0;  ///< Ours that succeeded, like the next two.
+  std::uint64_t reads = 0;
+  std::uint64_t atomics = 0;
+  std::uint64_t failures = 0;       ///< Our one-sided operations that failed or were cancelled.
+  std::uint64_t unfinished = 0;     ///< Our one-sided operations that have not ended.
+  std::uint64_t notifications = 0;  ///< That came from the peer.
+  std::uint64_t fallbacks = 0;      ///< Transfers for which we found a faster path refused.
+  std::array<std::uint64_t, 8> reserved{};
+};
+
+struct Statistics {
+  std::vector<RailTraffic> rails{};
+  std::vector<PeerTraffic> peers{};  ///< Those that are connected, or connecting.
+  std::array<std::uint64_t, 4> reserved{};
+};
+
+/// One range of pinned memory.
+struct CacheEntry {
+  std::uintptr_t address = 0;
+  std::size_t bytes = 0;
+  Access access = Access::none;
+  std::uint64_t users = 0;  ///< It can be evicted while this is 0.
+  std::array<std::uint64_t, 2> reserved{};
+};
+
+/// The registration cache of one mechanism that pins memory.
+struct CacheInfo {
+  std::string name{};    ///< "knem"
+  bool enabled = false;  ///< If not, every use registers afresh, and counts as a miss.
+  std::string detail{};  ///< For people: its bounds, or why it is not enabled.
+  std::uint64_t hits = 0;
+  std::uint64_t misses = 0;
+  std::uint64_t evictions = 0;
+  std::uint64_t invalidations = 0;    ///< Entries dropped because their memory changed.
+  std::vector<CacheEntry> entries{};  ///< By address.
+  std::array<std::uint64_t, 8> reserved{};
+};
+
+}  // namespace polyrail

@@ -1,0 +1,40 @@
+// A device that has to pin memory before it can reach it. Any thread may call it.
+#pragma once
+
+#include <polyrail/operation.h>
+#include <polyrail/region.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "base/cost.h"
+#include "base/pinned.h"
+
+namespace polyrail::memory {
+
+constexpr bool allows(Access held, Access wanted) noexcept { return (held | wanted) == held; }
+
+struct Pin {
+  std::uint64_t key = 0;  // what a peer names the range by
+};
+
+class Registrar : Pinned {
+ public:
+  struct Facts {
+    std::string_view name;  // "knem"
+    std::uint8_t kind = 0;  // of its entries in a key
+    Cost cost;              // of one pin()
+    std::uint64_t max_pins = UINT64_MAX;
+    std::uint64_t max_bytes = UINT64_MAX;
+    bool locks_memory = false;  // its pins count against RLIMIT_MEMLOCK
+  };
+
+  virtual ~Registrar() = default;
+
+  [[nodiscard]] virtual Facts facts() const noexcept = 0;
+  // Returns 0 or errno. A pin holds the pages that are there now, whatever is mapped there later.
+  virtual int pin(ConstBytes range, Access access, Pin& made) noexcept = 0;
+  virtual void unpin(const Pin& pin) noexcept = 0;
+};
+
+}  // namespace polyrail::memory
