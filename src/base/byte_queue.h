@@ -25,11 +25,6 @@ class ByteQueue {
   }
   void grow(std::size_t length) noexcept { tail_ += length; }
 
-  void append(ConstBytes more) {
-    copy_bytes(room(more.size()), more.data(), more.size());
-    grow(more.size());
-  }
-
   void pop(std::size_t length) noexcept {
     head_ += length;
     if (head_ == tail_) head_ = tail_ = 0;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "engine/asking.h"
 #include "engine/guard.h"
 #include "engine/rendezvous.h"
+#include "engine/serving.h"
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
@@ -32,12 +34,36 @@ std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   }
   engine.holding = true;
   link.traffic->sent += length;
+  send.channel->bytes_sent += length;
+  transfer.any_left = true;
   transfer.cursor += length;
   if (transfer.cursor == transfer.end) {
     transfer.all_left = true;
     leave<Working>(transfer);
   }
   return length;
+}
+
+// A receive, a write that we serve, or a read of our own. Late chunks find nothing.
+Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
+  Op* const op = engine.ops.find(id);
+  if (op == nullptr || op->channel != &channel) return nullptr;
+  const bool lands = op->state == State::receiving || op->state == State::serving ||
+                     (op->state == State::asked && !op->job->landed);
+  return lands ? op : nullptr;
+}
+
+// A send, or a write of our own.
+Op* find_pulled(const Engine& engine, const Channel& channel, std::uint64_t id) {
+  if (Op* const send = find_transfer(engine, channel, id, State::awaiting)) {
+    require(send->envelope, "it pulled a message that it has already");
+    return send;
+  }
+  Op* const write = find_transfer(engine, channel, id, State::asked);
+  if (write == nullptr || write->job->aborted) return nullptr;
+  require(write->job->verb == wire::Verb::write && !write->job->travels_inline,
+          "it pulled what is no write");
+  return write;
 }
 
 }  // namespace
@@ -55,10 +81,10 @@ void pull(Engine& engine, Channel& channel, Op& receive) {
 
 void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
                  std::size_t length, rail::Landing& landing) {
-  const Op* const receive = find_transfer(engine, channel, chunk.receive, State::receiving);
+  const Op* const receive = find_landing(engine, channel, chunk.receive);
   if (receive == nullptr) return;
   const std::size_t total = receive->result.bytes;
-  require(receive->transfer->pulled, "it sent a chunk that was not pulled");
+  require(receive->transfer && receive->transfer->pulled, "it sent a chunk that was not pulled");
   require(length != 0 && chunk.offset < total && length <= total - chunk.offset,
           "it sent a chunk that lies outside its message");
   require(chunk.offset % wire::chunk_unit == 0 &&
@@ -70,29 +96,38 @@ void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk
 
 void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
                  std::size_t length) {
-  Op* const receive = find_transfer(engine, channel, chunk.receive, State::receiving);
+  Op* const receive = find_landing(engine, channel, chunk.receive);
   if (receive == nullptr) return;
   Coverage& coverage = receive->transfer->coverage;
   coverage.add(chunk.offset, chunk.offset + length);
-  if (coverage.prefix() == receive->result.bytes) {
+  if (coverage.prefix() != receive->result.bytes) return;
+  if (receive->state == State::serving) {
+    end_serving(engine, *receive, Status::ok);
+  } else if (receive->state == State::asked) {
+    end_read(engine, *receive);
+  } else {
     end_receive(engine, *receive, status_when_whole(*receive));
   }
 }
 
-void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
-  Op* const send = find_transfer(engine, channel, request.send, State::awaiting);
-  if (send == nullptr) return;  // withdrawn
-  require(send->envelope && request.from < request.to && request.to <= send->capacity &&
-              request.from % wire::chunk_unit == 0,
+void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to) {
+  require(from < to && to <= op.capacity && from % wire::chunk_unit == 0,
           "it pulled bytes that lie outside the message");
-  Transfer& transfer = send->need_transfer();
-  send->remote_id = request.receive;
-  transfer.cursor = request.from;
-  transfer.end = request.to;
+  Transfer& transfer = op.need_transfer();
+  transfer.cursor = from;
+  transfer.end = to;
   transfer.direct_traffic = nullptr;
   leave<Working>(transfer);
   channel.pulled.push(transfer);
   engine.stir(channel);
+}
+
+void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
+  Op* const send = find_pulled(engine, channel, request.send);
+  if (send == nullptr) return;  // withdrawn
+  require(!send->job || request.to == send->capacity, "it pulled only a part of a write");
+  send->remote_id = request.receive;
+  send_range(engine, channel, *send, request.from, request.to);
 }
 
 bool send_chunks(Engine& engine, Channel& channel) {

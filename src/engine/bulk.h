@@ -20,6 +20,8 @@ void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk
 void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
                  std::size_t length);
 
+// Hands these bytes to the links, in place of any that were still to go.
+void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
 void on_pull(Engine& engine, Channel& channel, const wire::Pull& request);
 // Returns whether any link took a chunk.
 bool send_chunks(Engine& engine, Channel& channel);

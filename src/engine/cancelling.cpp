@@ -2,6 +2,7 @@
 
 #include "engine/completions.h"
 #include "engine/guard.h"
+#include "engine/job_ending.h"
 #include "engine/receiving.h"
 #include "engine/rendezvous.h"
 #include "engine/sending.h"
@@ -47,9 +48,20 @@ void cancel_children(Engine& engine, const Op& many) {
   });
 }
 
+// Of all peers.
+Status cancel_flush(Engine& engine, const Op& all) {
+  if (all.state != State::retired) return Status::too_late;
+  engine.ops.for_each_live([&](Op& op) {
+    if (op.parent == &all) end_job(engine, op, Status::cancelled);
+  });
+  return Status::ok;
+}
+
 }  // namespace
 
 Status cancel(Engine& engine, Op& op, bool force) noexcept {
+  if (op.job) return cancel_job(engine, op, force);
+  if (op.result.operation == Operation::flush) return cancel_flush(engine, op);
   switch (op.state) {
     case State::queued:
       end_send(engine, op, Status::cancelled);

@@ -1,4 +1,4 @@
-// All the protocol state shared with one peer. It outlives its links. This file holds only data.
+// All the protocol state shared with one peer. It outlives its links.
 #pragma once
 
 #include <array>
@@ -13,6 +13,7 @@
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/credits.h"
+#include "engine/job.h"
 #include "engine/op.h"
 #include "engine/retention.h"
 #include "rail/rail.h"
@@ -63,7 +64,9 @@ struct LaneState {
 struct Control {
   wire::Type type{};
   std::uint8_t length = 0;
-  std::array<std::byte, sizeof(wire::Pull)> body{};
+  std::array<std::byte, sizeof(wire::Share) + sizeof(wire::RailKey)> body{};
+  std::vector<std::byte> long_body{};  // instead of `body`
+  std::size_t sent = 0;                // of that
 };
 
 struct EarlyFrame {
@@ -91,6 +94,8 @@ struct Channel : Hook<Working> {
   List<Op, Owned> backlog;  // sends that have not left, in order
   List<Op, Owned> posted;   // directed receives that have been passed over
   Retention retention;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
 
   // Sending.
   std::size_t backlog_size = 0;
@@ -100,6 +105,7 @@ struct Channel : Hook<Working> {
   std::unordered_map<std::uint64_t, std::unique_ptr<rail::DirectSend>> withdrawn;
   List<Transfer, Working> pulled;  // with chunks to hand out
   std::queue<Control, std::list<Control>> control;
+  std::size_t control_bytes = 0;  // in their long bodies
 
   // Receiving.
   std::unordered_map<std::uint64_t, Op*> envelopes;  // not yet answered, by the peer's id
@@ -110,9 +116,14 @@ struct Channel : Hook<Working> {
   std::size_t unacked_bytes = 0;
   Time ack_at = never;
 
+  OneSided one_sided;
+  std::uint64_t fallbacks = 0;
+
   // Links.
   PeerRecord* record = nullptr;
   wire::Card card;
+  std::uint64_t features = 0;  // that both sides have
+  std::string detour;          // why a quicker rail is not in use, if one failed
   std::uint64_t incarnation = 0;
   std::uint64_t peer_incarnation = 0;  // 0 until a handshake tells
   std::uint64_t epoch = 0;             // the highest seen
@@ -125,5 +136,19 @@ struct Channel : Hook<Working> {
   Time wake_at = never;
   std::unique_ptr<Channel> next_ended;
 };
+
+inline bool has_one_sided(const Channel& channel) noexcept {
+  return (channel.features & wire::feature::one_sided) != 0;
+}
+
+// Payload that went by the primary link, which the channel has or has had.
+[[gnu::always_inline]] inline void count_sent(Channel& channel, std::uint64_t bytes) noexcept {
+  channel.traffic->sent += bytes;
+  channel.bytes_sent += bytes;
+}
+[[gnu::always_inline]] inline void count_received(Channel& channel, std::uint64_t bytes) noexcept {
+  channel.traffic->received += bytes;
+  channel.bytes_received += bytes;
+}
 
 }  // namespace polyrail::engine

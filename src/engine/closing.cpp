@@ -4,6 +4,7 @@
 #include "engine/ending.h"
 #include "engine/guard.h"
 #include "engine/receiving.h"
+#include "engine/serving.h"
 #include "engine/strangers.h"
 #include "engine/transmit.h"
 
@@ -29,6 +30,7 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
     for (List<Op, Owned>* const list : {&channel->posted, &channel->receiving}) {
       cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
+    stop_serving(engine, *channel);
   }
   while (!record.messages.empty()) {
     drop_message(engine, *record.messages.first(), wire::Outcome::closing);
@@ -39,7 +41,7 @@ bool all_delivered(const Channel& channel) {
   const bool sends_ended = channel.leaving == Leaving::removed
                                ? channel.injects == 0
                                : channel.backlog.empty() && channel.awaiting.empty();
-  return sends_ended && channel.control.empty() && channel.retention.empty();
+  return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() && channel.retention.empty();
 }
 
 bool say_goodbye(Engine& engine, Channel& channel) {
@@ -64,6 +66,9 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
     for (List<Op, Owned>* const list : {&channel->backlog, &channel->awaiting}) {
       cancel_each(engine, *channel, *list,
                   [](const Op& op) { return op.report != Report::nothing; });
+    }
+    for (List<Op, Owned>* const list : {&channel->one_sided.pending, &channel->one_sided.underway}) {
+      cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
   }
   if (record->channel) {

@@ -1,5 +1,7 @@
 #include "engine/completions.h"
 
+#include "engine/notes.h"
+
 namespace polyrail::engine {
 namespace {
 
@@ -7,7 +9,7 @@ void publish_quiet(Engine& engine, Op& op) noexcept {
   op.notice = Notice::none;
   op.report = Report::always;
   op.result.operation = Operation::quiet;
-  op.result.status = Status::ok;
+  op.result.status = std::exchange(op.doubt, Status::ok);
   op.result.bytes = 0;
   publish(engine, op);
 }
@@ -19,6 +21,7 @@ void complete_rare(Engine& engine, Op& op) noexcept {
   op.drop_extras();
   switch (op.notice) {
     case Notice::none:
+    case Notice::owed:
       publish(engine, op);
       break;
     case Notice::queued:
@@ -40,8 +43,10 @@ void complete_unfenced(Engine& engine, Op& op) noexcept {
   engine.completions.push(op);
 }
 
-void taken_unfenced(Engine& engine, Op& op) noexcept {
-  if (op.state == State::completed) {
+void taken_rare(Engine& engine, Op& op) noexcept {
+  if (op.notice == Notice::owed) {
+    note_taken(engine, op);
+  } else if (op.state == State::completed) {
     publish_quiet(engine, op);
   } else {
     op.notice = Notice::taken;

@@ -36,7 +36,7 @@ inline void complete(Engine& engine, Op& op, Status status) noexcept {
 // Reports `unfenced` now. The op goes on, and its real end is reported as Operation::quiet.
 void complete_unfenced(Engine& engine, Op& op) noexcept;
 
-void taken_unfenced(Engine& engine, Op& op) noexcept;
+void taken_rare(Engine& engine, Op& op) noexcept;
 
 // `op` is in the completion queue.
 inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
@@ -45,7 +45,7 @@ inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
   if (op.notice == Notice::none) [[likely]] {
     engine.ops.release(op);
   } else {
-    taken_unfenced(engine, op);
+    taken_rare(engine, op);
   }
 }
 
@@ -73,9 +73,10 @@ inline bool has_completion(const Op& op) noexcept {
 // The op that a Request names, if the application may still hear of it.
 inline Op* find_request(const Engine& engine, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
-  const bool message =
-      op != nullptr && (op->state == State::unmatched || op->state == State::claimed);
-  return message ? nullptr : op;
+  if (op == nullptr) return nullptr;
+  const bool peers = op->state == State::unmatched || op->state == State::claimed ||
+                     op->state == State::serving || op->state == State::helping;
+  return peers ? nullptr : op;
 }
 
 }  // namespace polyrail::engine

@@ -2,6 +2,8 @@
 
 #include "engine/bulk.h"
 #include "engine/guard.h"
+#include "engine/helping.h"
+#include "engine/reaching.h"
 #include "engine/rendezvous.h"
 #include "engine/transmit.h"
 
@@ -9,6 +11,8 @@ namespace polyrail::engine {
 namespace {
 
 using rail::Step;
+
+constexpr std::string_view large_messages = "large messages";
 
 // A message that is an envelope only for want of credit is too small to gain.
 rail::DirectPath* path_for(const Channel& channel, const Op& op, std::size_t length) {
@@ -21,15 +25,18 @@ Step advance_receive(Engine& engine, Op& receive) {
   Transfer& transfer = *receive.transfer;
   const Step step = transfer.accepted.copy->advance();
   if (step == Step::finished) {
-    count_direct(transfer, &rail::Traffic::received);
+    count_direct(*receive.channel, transfer, rail::Direction::in);
     end_receive(engine, receive, status_when_whole(receive));
   } else if (step == Step::withdrawn) {
     end_receive(engine, receive, Status::withdrawn);
   } else if (step == Step::refused) {
     leave<Working>(transfer);
     transfer.accepted.copy->stop();
-    receive.channel->primary->direct()->tell_of_fallback();
-    pull(engine, *receive.channel, receive);
+    if (fall_back(engine, *receive.channel, large_messages)) {
+      pull(engine, *receive.channel, receive);
+    } else {
+      end_receive(engine, receive, Status::slow_path);
+    }
   }
   return step;
 }
@@ -40,38 +47,80 @@ Step advance_send(Transfer& transfer) {
   return step;
 }
 
-}  // namespace
-
-wire::Offer offer_direct(Channel& channel, Op& send) {
-  wire::Offer offer;
-  if (rail::DirectPath* const path = path_for(channel, send, send.capacity)) {
-    if (auto offered = path->offer({send.base, send.capacity}, offer)) {
-      send.need_transfer().offered = std::move(offered);
-    }
+Step advance_any(Engine& engine, Op& op) {
+  switch (op.state) {
+    case State::receiving:
+      return advance_receive(engine, op);
+    case State::reaching:
+      return reach_further(engine, op);
+    case State::helping:
+      return help_further(engine, op);
+    default:
+      return advance_send(*op.transfer);
   }
-  return offer;
 }
 
-bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer) {
+}  // namespace
+
+// Between attach and the ring the receiver chooses, by measuring both.
+Route route_of_message(const Channel& channel, const rail::Terms& terms, std::size_t bytes) noexcept {
+  if (terms.reach.method == rail::Method::knem) return weigh(*channel.primary, terms, bytes, 1);
+  return {.method = terms.reach.method, .fallback = terms.reach.refused};
+}
+
+// Where we know of no method, the offer is still made: the receiver may know better, and says why
+// if it does not.
+Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
+  Offering offering;
+  rail::DirectPath* const path = path_for(channel, send, send.capacity);
+  if (path == nullptr) return offering;
+  const ConstBytes source(send.base, send.capacity);
+  const rail::Terms terms = path->terms(source, Access::read);
+  const Route route = route_of_message(channel, terms, source.size());
+  offering.forbidden =
+      route.fallback && engine.options.strict && !fall_back(engine, channel, large_messages);
+  if (offering.forbidden || route.method != terms.reach.method) return offering;
+  if (auto offered = path->offer(source, offering.offer)) {
+    Transfer& transfer = send.need_transfer();
+    transfer.offered = std::move(offered);
+    transfer.loan = path->lend(source, Access::read, route.method);
+    offering.key = transfer.loan.key;
+  }
+  return offering;
+}
+
+bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key) {
   rail::DirectPath* const path = path_for(channel, receive, receive.result.bytes);
   if (path == nullptr || offer.address == 0) return false;
   Transfer& transfer = *receive.transfer;
-  transfer.accepted = path->accept(offer, {receive.base, receive.result.bytes});
+  const Bytes destination(receive.base, receive.result.bytes);
+  transfer.accepted = path->accept(offer, key, destination);
+  if (transfer.accepted.refused && !fall_back(engine, channel, large_messages)) {
+    end_receive(engine, receive, Status::slow_path);
+    return true;
+  }
   if (!transfer.accepted.copy) return false;
+  const wire::Destination share = transfer.accepted.copy->destination();
+  const rail::Terms terms = path->terms(destination, Access::write);
+  // Pinning it pays only if the sender has a piece to take.
+  if (terms.reach.method != rail::Method::knem || share.piece_bytes < share.length) {
+    transfer.loan = path->lend(destination, Access::write,
+                               route_of_message(channel, terms, destination.size()).method);
+  }
   transfer.direct_traffic = channel.traffic;
   transfer.direct_bytes = receive.result.bytes;
-  notify(
-      engine, channel,
-      wire::Share{.send = receive.remote_id, .destination = transfer.accepted.copy->destination()});
+  notify(engine, channel, wire::Share{.send = receive.remote_id, .destination = share},
+         transfer.loan.key);
   engine.copying.push(transfer);
   return true;
 }
 
-void on_share(Engine& engine, Channel& channel, const wire::Share& share) {
+void on_share(Engine& engine, Channel& channel, const wire::Share& share, const wire::RailKey& key) {
   Op* const send = find_transfer(engine, channel, share.send, State::awaiting);
   if (send == nullptr) return;  // withdrawn
   Transfer* const transfer = send->transfer.get();
-  require(transfer != nullptr && transfer->offered && transfer->offered->join(share.destination),
+  require(transfer != nullptr && transfer->offered && transfer->offered->join(share.destination, key),
           "it asked for a direct copy that was not offered");
   transfer->direct_traffic = channel.traffic;
   transfer->direct_bytes = share.destination.length;
@@ -84,21 +133,21 @@ bool copy_a_piece(Engine& engine) noexcept {
     Transfer* const following = engine.copying.next(*transfer);
     Op& op = *transfer->op;
     Channel& channel = *op.channel;
-    const bool receiving = op.state == State::receiving;
+    // A side that only helps has nothing to show for ending, and goes on to its next transfer.
+    const bool leads = op.state == State::receiving || op.state == State::reaching;
     Step step = Step::copied;
-    guarded(engine, channel,
-            [&] { step = receiving ? advance_receive(engine, op) : advance_send(*transfer); });
+    guarded(engine, channel, [&] { step = advance_any(engine, op); });
     // The end of a channel takes its transfers along, perhaps `following` too.
-    if (step == Step::copied || channel.ended || (receiving && step != Step::waiting)) return true;
+    if (step == Step::copied || channel.ended || (leads && step != Step::waiting)) return true;
     worked |= step != Step::waiting;
     transfer = following;
   }
   return worked;
 }
 
-void count_direct(const Transfer& transfer, std::uint64_t rail::Traffic::* direction) noexcept {
+void count_direct(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept {
   if (transfer.direct_traffic == nullptr) return;
-  transfer.direct_traffic->*direction += transfer.direct_bytes;
+  (direction == rail::Direction::out ? count_sent : count_received)(channel, transfer.direct_bytes);
   transfer.direct_traffic->direct += transfer.direct_bytes;
 }
 

@@ -1,20 +1,31 @@
-// A payload that both processes copy straight from one buffer to the other, where the link can.
+// A message that both processes copy straight from one buffer to the other, where the link can.
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/routing.h"
 
 namespace polyrail::engine {
 
-// What to put in the send's envelope.
-wire::Offer offer_direct(Channel& channel, Op& send);
-// False if the payload has to be pulled.
-bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer);
-void on_share(Engine& engine, Channel& channel, const wire::Share& share);
+// `terms` are those for its buffer.
+Route route_of_message(const Channel& channel, const rail::Terms& terms, std::size_t bytes) noexcept;
 
-// Copies at most one piece, so that messages get their turn between pieces.
+struct Offering {
+  wire::Offer offer{};
+  wire::RailKey key{};
+  bool forbidden = false;  // by strict mode
+};
+
+// What to put in the send's envelope.
+Offering offer_direct(Engine& engine, Channel& channel, Op& send);
+// False if the payload has to be pulled.
+bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key);
+void on_share(Engine& engine, Channel& channel, const wire::Share& share, const wire::RailKey& key);
+
+// Of any direct copy, one-sided ones too. At most one, so that messages get their turn in between.
 bool copy_a_piece(Engine& engine) noexcept;
 
 // Books a finished transfer, if it was copied directly.
-void count_direct(const Transfer& transfer, std::uint64_t rail::Traffic::* direction) noexcept;
+void count_direct(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept;
 
 }  // namespace polyrail::engine

@@ -7,12 +7,12 @@
 #include "engine/express.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
+#include "engine/one_sided_frames.h"
 #include "engine/receiving.h"
 #include "engine/recovery.h"
 #include "engine/rendezvous.h"
 #include "engine/sending.h"
 #include "engine/strangers.h"
-#include "wire/reader.h"
 
 namespace polyrail::engine {
 namespace {
@@ -23,21 +23,22 @@ using wire::Type;
 constexpr Duration ack_delay = std::chrono::milliseconds(10);
 constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
 
+// The key that may follow the body of an envelope or a share.
 template <typename Body>
-Body read_body(ConstBytes body) {
-  require(body.size() >= sizeof(Body), "it sent a frame that is too short for its type");
-  return load<Body>(body.data());
+wire::RailKey read_key(ConstBytes body) {
+  const bool has_one = body.size() >= sizeof(Body) + sizeof(wire::RailKey);
+  return has_one ? load<wire::RailKey>(&body[sizeof(Body)]) : wire::RailKey{};
 }
 
 [[gnu::noinline]] void take_other(Engine& engine, Channel& channel, const wire::Header& header,
                                   ConstBytes body) {
   switch (header.type) {
     case Type::envelope:
-      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body));
+      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body), read_key<wire::Envelope>(body));
     case Type::pull:
       return on_pull(engine, channel, read_body<wire::Pull>(body));
     case Type::share:
-      return on_share(engine, channel, read_body<wire::Share>(body));
+      return on_share(engine, channel, read_body<wire::Share>(body), read_key<wire::Share>(body));
     case Type::done:
       return on_done(engine, channel, read_body<wire::Done>(body));
     case Type::withdraw:
@@ -45,7 +46,7 @@ Body read_body(ConstBytes body) {
     case Type::fence:
       return on_fence(engine, channel, read_body<wire::Fence>(body));
     default:
-      require(false, "it sent a frame of an unknown type");
+      return take_one_sided(engine, channel, header.type, body);
   }
 }
 
@@ -54,7 +55,9 @@ void take(Engine& engine, Channel& channel, const wire::Header& header, ConstByt
   ++channel.next_in;
   const ConstBytes body = frame.subspan(sizeof header);
   if (header.type == Type::eager) {
-    traffic.received += on_eager(engine, channel, header.flags, body);
+    const std::size_t bytes = on_eager(engine, channel, header.flags, body);
+    traffic.received += bytes;
+    channel.bytes_received += bytes;
   } else {
     take_other(engine, channel, header, body);
   }
@@ -194,6 +197,7 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
 
 void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
   link.traffic->received += length;
+  port_of(link).channel->bytes_received += length;
   guarded(*this, link, [&] { count_chunk(*this, *port_of(link).channel, chunk, length); });
 }
 

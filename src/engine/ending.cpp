@@ -2,9 +2,12 @@
 
 #include "base/bytes.h"
 #include "engine/guard.h"
+#include "engine/importing.h"
+#include "engine/job_ending.h"
 #include "engine/receiving.h"
 #include "engine/rendezvous.h"
 #include "engine/sending.h"
+#include "engine/serving.h"
 
 namespace polyrail::engine {
 namespace {
@@ -64,11 +67,14 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
   leave<Working>(channel);
   engine.timers.erase({channel.wake_at, channel.peer.index});
   engine.posted.pass_over_all();
-  const bool in_use = !channel.posted.empty() || !channel.receiving.empty();
+  const bool in_use = !channel.posted.empty() || !channel.receiving.empty() || channel.one_sided.unfinished != 0;
 
   // Sends first: their direct copies have to be stopped before the peer sees the link close.
   const std::uint64_t retained = count_retained_messages(channel);
   const std::uint64_t undelivered = retained + end_sends(engine, channel, status);
+  end_jobs(engine, channel, status);
+  stop_serving(engine, channel);
+  forget_imports(channel);
   while (!channel.ports.empty()) close_port(*channel.ports.first());
   end_receives(engine, channel, status);
   note_undelivered(engine, retained, status);

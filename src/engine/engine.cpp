@@ -3,15 +3,20 @@
 #include <algorithm>
 
 #include "engine/direct.h"
+#include "engine/fencing.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
 #include "engine/pump.h"
-#include "engine/rendezvous.h"
+#include "engine/revoking.h"
 #include "engine/strangers.h"
 
 namespace polyrail::engine {
 
-Engine::Engine(Options given, const Log& given_log) : options(std::move(given)), log(given_log) {}
+Engine::Engine(Options given, const Log& given_log, memory::RegionTable& given_regions)
+    : options(std::move(given)),
+      log(given_log),
+      regions(given_regions),
+      imports(options.card.identity) {}
 
 [[gnu::noinline]] bool Engine::finish_pass() noexcept {
   bool worked = !restless.empty() && pump_all();
@@ -62,11 +67,12 @@ void Engine::run_timers() noexcept {
     stir(channel);
   }
   drop_silent_strangers(*this);
+  if (lease_check_at <= now) check_leases(*this);
   if (fence_check_at <= now) check_fences(*this);
 }
 
 Time Engine::next_deadline() const noexcept {
-  Time next = fence_check_at;
+  Time next = std::min(fence_check_at, lease_check_at);
   if (!timers.empty()) next = std::min(next, timers.begin()->first);
   if (const Port* const oldest = strangers.first()) next = std::min(next, oldest->deadline);
   return next;

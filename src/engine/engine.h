@@ -8,6 +8,7 @@
 #include <memory>
 #include <new>
 #include <set>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,9 +16,11 @@
 #include "base/log.h"
 #include "base/time.h"
 #include "engine/channel.h"
+#include "engine/import_table.h"
 #include "engine/matching.h"
 #include "engine/op_pool.h"
 #include "engine/peers.h"
+#include "memory/region_table.h"
 #include "rail/rail.h"
 
 namespace polyrail::engine {
@@ -32,10 +35,12 @@ struct Options {
   std::uint64_t eager_credit = 0;    // bytes
   std::size_t max_strangers = 1024;  // past this the oldest is dropped; a real peer dials again
   wire::Versions versions{};
+  std::uint64_t features = wire::feature::all;
+  bool strict = false;
 };
 
 struct Engine final : rail::Sink, Pinned {
-  Engine(Options given, const Log& given_log);
+  Engine(Options given, const Log& given_log, memory::RegionTable& given_regions);
   ~Engine() { bury(); }
 
   // Polls the rails and does the work that results. `messages` is how many matched ones the caller
@@ -72,6 +77,7 @@ struct Engine final : rail::Sink, Pinned {
 
   Options options;
   const Log& log;
+  memory::RegionTable& regions;  // the context's, which other engines share
   Time now{};  // set by the caller; may be a few milliseconds old
 
   OpPool ops;
@@ -80,6 +86,7 @@ struct Engine final : rail::Sink, Pinned {
   UnmatchedMessages unmatched;
   List<Op, Owned> undirected;  // receives from any peer that have been passed over
   PeerTable peers;
+  ImportTable imports;
 
   List<Channel, Working> restless;
   List<Transfer, Working> copying;
@@ -91,7 +98,16 @@ struct Engine final : rail::Sink, Pinned {
   std::unique_ptr<Channel> ended;                   // a chain, kept until the pass is over
   std::vector<Bytes> scratch;
 
+  std::vector<rail::Stretch> stretches;  // scratch too
+  std::shared_ptr<memory::Exposure> recent_region;
+  List<Job, Leasing> leasing;
+  Time lease_check_at = never;
+  std::uint64_t revocations_seen = 0;
+  Status unflushed_failure = Status::ok;  // of a channel that has ended since the last flush of all
+  std::uint32_t path_queries = 0;
+
   bool in_pass = false;
+  bool unattended = false;  // the service thread drives it
   bool holding = false;         // a rail holds frames until it is flushed
   bool deferred = false;        // posting left work that needs a pass soon
   std::ptrdiff_t appetite = 0;  // what is left of it in this pass
@@ -103,7 +119,7 @@ struct Engine final : rail::Sink, Pinned {
 
   std::uint64_t incarnations = 0;
   std::size_t channels = 0;
-  bool told_of_fallback = false;
+  std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
   bool closing = false;
   std::uint64_t undelivered = 0;  // with no completion to say so, or while closing
   Status undelivered_because = Status::ok;

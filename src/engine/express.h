@@ -78,7 +78,7 @@ template <Frames Kind, bool HasData>
   ring.prefetch(head + size);
   ++channel->next_out;
   channel->send_credit.spend(cost);
-  channel->traffic->sent += size;
+  count_sent(*channel, size);
   return channel;
 }
 
@@ -179,7 +179,7 @@ template <Frames Kind>
   if (last_frame == nullptr) return false;
   channel.send_credit.restore(load<std::uint32_t>(last_frame + offsetof(wire::Header, credit)));
   channel.receive_credit.free(credit);
-  channel.traffic->received += bytes;
+  count_received(channel, bytes);
   engine.tray_next = next;
   engine.appetite = 0;  // other links have their turn, but add little to a tray that is about to go
   report_credit(engine, channel);

@@ -3,6 +3,7 @@
 
 #include <new>
 
+#include "base/bytes.h"
 #include "engine/ending.h"
 #include "engine/engine.h"
 
@@ -15,6 +16,13 @@ struct Violation {
 inline void require(bool holds, const char* otherwise) {
   if (!holds) [[unlikely]]
     throw Violation{otherwise};  // NOLINT(*-exception-baseclass): private
+}
+
+// The start of a frame's body.
+template <typename Body>
+Body read_body(ConstBytes body) {
+  require(body.size() >= sizeof(Body), "it sent a frame that is too short for its type");
+  return load<Body>(body.data());
 }
 
 // Runs `work`; if that throws, gives `fail` a status and a reason.

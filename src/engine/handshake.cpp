@@ -47,6 +47,7 @@ void send_greeting(Engine& engine, rail::Link& link, Type type, Greeting greetin
 Greeting greeting_for(const Engine& engine, const Port& port) {
   const Channel& channel = *port.channel;
   return {.versions = engine.options.versions,
+          .features = engine.options.features,
           .target = channel.card.identity,
           .incarnation = channel.incarnation,
           .known_incarnation = channel.peer_incarnation,
@@ -74,6 +75,7 @@ void agree(Engine& engine, Port& port, const Greeting& greeting, Introduction in
   lane_state(channel, port.lane).epoch = port.epoch;
   channel.epoch = std::max(channel.epoch, port.epoch);
   channel.peer_incarnation = greeting.incarnation;
+  channel.features = greeting.features & engine.options.features;
   channel.send_credit.open(greeting.credit);
   channel.out_of_reach = {};
   update_address(engine, channel, introduction.address, std::move(introduction.card));
@@ -234,6 +236,7 @@ void greet(Engine& engine, Port& port) {
   // A link to ourselves has nobody to shake hands with.
   if (channel.card.identity == engine.options.card.identity) {
     channel.send_credit.open(engine.granted_credit());
+    channel.features = engine.options.features;
     bring_up(engine, port);
     return;
   }

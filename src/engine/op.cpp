@@ -13,6 +13,12 @@ Transfer& Op::need_transfer() {
   return *transfer;
 }
 
+void Op::take_job(std::unique_ptr<Job> given) noexcept {
+  job = std::move(given);
+  job->op = this;
+  has_extras = true;
+}
+
 void Op::keep(ConstBytes payload) {
   has_extras = true;
   stored = std::make_unique_for_overwrite<std::byte[]>(payload.size());
@@ -31,6 +37,10 @@ void Op::set_parts(std::span<const Bytes> list) {
 
 void Op::slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const {
   out.clear();
+  if (job) {
+    memory::for_each_run(job->here, job->space, offset, length, [&](Bytes run) { out.push_back(run); });
+    return;
+  }
   if (parts.empty()) {
     out.emplace_back(base + offset, length);
     return;
@@ -48,6 +58,7 @@ void Op::drop_extras() noexcept {
   parts = std::vector<Bytes>();
   stored.reset();
   transfer.reset();
+  job.reset();
   parent = nullptr;
   min_free = 0;
   children = 0;

@@ -1,4 +1,5 @@
-// The record of one send, one receive, or one message that no receive has matched yet.
+// The record of one operation, of a message that no receive has matched yet, or of a peer's
+// one-sided operation that we serve.
 #pragma once
 
 #include <polyrail/operation.h>
@@ -10,6 +11,7 @@
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/coverage.h"
+#include "engine/job.h"
 #include "rail/rail.h"
 
 namespace polyrail::engine {
@@ -28,20 +30,23 @@ struct KeyHook {
   Op* chain = nullptr;  // the next key in the bucket; valid in a key's first op only
 };
 
-// What a rendezvous needs beyond its Op. Made only once it is needed.
+// What a large payload needs beyond its Op. Made only once it is needed.
 struct Transfer : Hook<Working> {
   Op* op = nullptr;
   rail::Traffic* direct_traffic = nullptr;  // set while the payload is being copied directly
   std::uint64_t direct_bytes = 0;
+  rail::Loan loan;
 
   // Sending.
   std::unique_ptr<rail::DirectSend> offered;
   std::uint64_t cursor = 0;  // [cursor, end) is yet to be handed to links
   std::uint64_t end = 0;
+  bool any_left = false;
   bool all_left = false;
 
   // Receiving.
   wire::Offer offer;
+  wire::RailKey offer_key;
   rail::Acceptance accepted;
   bool pulled = false;
   Coverage coverage;
@@ -55,15 +60,28 @@ enum class State : std::uint8_t {
   awaiting,   // a send that has left, and awaits its `done`
   posted,     // an unmatched receive
   receiving,  // a receive whose payload is on its way
-  fencing,    // a receive that has ended, while its sender may still write
-  retired,    // a receive_many() that takes no more messages, while some are unfinished
+  fencing,    // a receive or a direct job that has ended, while its peer may still copy
+  retired,    // a receive_many() or a flush of all peers, whose parts are unfinished
   unmatched,  // a message
   claimed,    // a message that peek() set aside
+  // Those that have a job.
+  pending,   // waits to start
+  asked,     // awaits the target's answer
+  reaching,  // copies directly
+  trailing,  // a flush or a lone notification, which waits for those before it
+  serving,   // a peer's, whose chunks we send or place
+  helping,   // a peer's, which copies directly
+  revoking,
   completed,
 };
 
-// How far an early `unfenced` completion has come.
-enum class Notice : std::uint8_t { none, queued, taken };
+// What more there is to do when an op's completion is taken.
+enum class Notice : std::uint8_t {
+  none,
+  queued,  // it says `unfenced`, and the op goes on
+  taken,   // the same, afterwards
+  owed,    // it is a notification, whose sender has to hear
+};
 
 enum class Report : std::uint8_t { always, failure, nothing };
 
@@ -95,6 +113,7 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   std::uint8_t flags = 0;  // wire::flag
   bool envelope = false;
   bool has_extras = false;  // some field below `channel` may be set
+  Status doubt = Status::ok;  // the status of its Operation::quiet
 
   std::byte* base = nullptr;  // the buffer, unless there are parts
   std::size_t capacity = 0;
@@ -109,9 +128,10 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   std::vector<Bytes> parts;
   std::unique_ptr<std::byte[]> stored;  // the library's own copy of a payload
   std::unique_ptr<Transfer> transfer;
-  Op* parent = nullptr;        // the receive_many() whose buffer this one lies in
+  std::unique_ptr<Job> job;
+  Op* parent = nullptr;        // the receive_many() or flush that this is a part of
   std::size_t min_free = 0;    // not 0 in a receive_many()
-  std::uint32_t children = 0;  // its unfinished messages
+  std::uint32_t children = 0;  // its unfinished parts
 
   // Never 0, and never the same for two ops that could be confused.
   [[nodiscard]] std::uint64_t id() const noexcept {
@@ -119,6 +139,7 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   }
 
   Transfer& need_transfer();
+  void take_job(std::unique_ptr<Job> given) noexcept;
   // Makes the buffer a copy of `payload` that the op owns.
   void keep(ConstBytes payload);
   void set_parts(std::span<const Bytes> list);

@@ -2,6 +2,8 @@
 
 #include "engine/bulk.h"
 #include "engine/closing.h"
+#include "engine/long_frames.h"
+#include "engine/posting.h"
 #include "engine/recovery.h"
 #include "engine/sending.h"
 #include "engine/transmit.h"
@@ -25,13 +27,22 @@ bool resend_one(Engine& engine, Channel& channel) {
 
 bool send_control(Engine& engine, Channel& channel) {
   if (channel.control.empty()) return false;
-  const Control& control = channel.control.front();
-  const std::size_t length = sizeof(wire::Header) + control.length;
+  Control& control = channel.control.front();
+  const ConstBytes rest = control.long_body.empty()
+                              ? ConstBytes(control.body).first(control.length)
+                              : ConstBytes(control.long_body).subspan(control.sent);
+  const ConstBytes body = rest.first(std::min(rest.size(), longest_body(channel)));
+  const bool last = body.size() == rest.size();
+  const std::size_t length = sizeof(wire::Header) + body.size();
   std::byte* const frame = begin_frame(channel, length);
   if (frame == nullptr) return false;
-  copy_bytes(frame + sizeof(wire::Header), control.body.data(), control.length);
-  end_frame(engine, channel, {frame, length}, control.type, 0, false);
-  channel.control.pop();
+  copy_bytes(frame + sizeof(wire::Header), body.data(), body.size());
+  end_frame(engine, channel, {frame, length}, last ? control.type : wire::Type::more, 0, !last);
+  control.sent += body.size();
+  if (last) {
+    channel.control_bytes -= control.long_body.size();
+    channel.control.pop();
+  }
   return true;
 }
 
@@ -45,7 +56,8 @@ bool send_ack(Engine& engine, Channel& channel) {
 
 bool has_more(const Channel& channel) {
   return channel.ack_due || channel.retention.resending() || !channel.control.empty() ||
-         !channel.backlog.empty() || !channel.pulled.empty() || channel.leaving != Leaving::no;
+         !channel.backlog.empty() || !channel.pulled.empty() || channel.leaving != Leaving::no ||
+         has_job_to_start(channel);
 }
 
 bool send_what_waits(Engine& engine, Channel& channel) {
@@ -54,6 +66,9 @@ bool send_what_waits(Engine& engine, Channel& channel) {
          (resend_one(engine, channel) || send_control(engine, channel))) {
     ++frames;
   }
+  if (channel.one_sided.unfinished != 0 && start_jobs(engine, channel)) ++frames;
+  while (frames < frames_per_turn && !channel.ended && send_control(engine, channel)) ++frames;
+  if (channel.ended) return true;
   // Chunks go first and take only so much, so that neither kind of traffic starves the other.
   const bool chunked = send_chunks(engine, channel);
   while (frames < frames_per_turn && send_from_backlog(engine, channel)) ++frames;

@@ -155,8 +155,9 @@ void deliver(Engine& engine, Op& message, Op& receive) noexcept {
   } else {
     Channel& channel = *message.channel;
     const wire::Offer offer = message.transfer ? message.transfer->offer : wire::Offer{};
+    const wire::RailKey key = message.transfer ? message.transfer->offer_key : wire::RailKey{};
     forget(engine, message);
-    guarded(engine, channel, [&] { begin_receive(engine, channel, receive, offer); });
+    guarded(engine, channel, [&] { begin_receive(engine, channel, receive, offer, key); });
     return;
   }
   drop_message(engine, message, wire::Outcome::received);
@@ -306,7 +307,7 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
 }
 
 void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
-                 const wire::Envelope& envelope) {
+                 const wire::Envelope& envelope, const wire::RailKey& key) {
   if (channel.leaving != Leaving::no) {
     notify(engine, channel, wire::Done{.send = envelope.send, .outcome = wire::Outcome::closing});
     return;
@@ -320,12 +321,15 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
                         .length = envelope.length};
   if (Op* const receive = take_receive(engine, heading)) {
     describe(*receive, heading);
-    begin_receive(engine, channel, *receive, envelope.offer);
+    begin_receive(engine, channel, *receive, envelope.offer, key);
     return;
   }
   keep_unmatched(engine, channel, heading, [&](Op& message) {
     message.envelope = true;
-    if (envelope.offer.address != 0) message.need_transfer().offer = envelope.offer;
+    if (envelope.offer.address != 0) {
+      message.need_transfer().offer = envelope.offer;
+      message.transfer->offer_key = key;
+    }
     channel.envelopes.emplace(envelope.send, &message);
   });
 }

@@ -45,7 +45,7 @@ Status discard(Engine& engine, Claim claim) noexcept;
 // Returns the payload's length.
 std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body);
 void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
-                 const wire::Envelope& envelope);
+                 const wire::Envelope& envelope, const wire::RailKey& key);
 
 // Ends a receive that is still posted.
 void end_posted(Engine& engine, Op& receive, Status status) noexcept;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/asking.h"
 #include "engine/bulk.h"
 #include "engine/dialling.h"
 #include "engine/ending.h"
@@ -42,21 +43,30 @@ void choose_primary(const Engine& engine, Channel& channel) {
   });
 }
 
-void tell_of_fallback(Engine& engine, const Channel& channel, const LaneState& taken,
-                      const rail::Link& link) {
-  for (const LaneState& state : channel.lanes) {
-    if (engine.told_of_fallback || state.lane.tier >= taken.lane.tier || state.failures == 0) {
-      continue;
-    }
-    engine.told_of_fallback = true;
-    engine.log.write(LogLevel::warn, "peer {} is reached by {}, as a quicker way failed: {}",
-                     channel.peer.index, link.traffic->name, state.fate);
-  }
+void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const rail::Link& link) {
+  constexpr std::string_view kind = "rails";
+  const auto failed = std::ranges::find_if(channel.lanes, [&](const LaneState& state) {
+    return state.lane.tier < taken.lane.tier && state.failures != 0;
+  });
+  if (link.traits.lossless) channel.detour.clear();
+  if (failed == channel.lanes.end() || link.traits.lossless) return;
+  channel.detour = failed->fate;
+  ++channel.fallbacks;
+  if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
+  engine.told_of.push_back(kind);
+  engine.log.write(LogLevel::warn, "peer {} is reached by {}, as a quicker way failed: {}",
+                   channel.peer.index, link.traffic->name, failed->fate);
+}
+
+bool has_jobs(const Channel& channel) {
+  const OneSided& state = channel.one_sided;
+  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty();
 }
 
 bool has_work(const Channel& channel) {
   return !channel.retention.empty() || !channel.backlog.empty() || !channel.awaiting.empty() ||
-         !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty();
+         !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty() ||
+ has_jobs(channel);
 }
 
 struct Reach {
@@ -128,7 +138,7 @@ void send_due_ack(Engine& engine, Channel& channel) {
 
 // On a common grid, so that many channels share one wake-up.
 Time next_check(const Engine& engine, const Channel& channel, const Reach& reach) {
-  const bool busy = !reach.up || !channel.retention.empty() || !channel.receiving.empty();
+  const bool busy = !reach.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
   const Duration period =
       std::min(engine.options.peer_timeout / 10, busy ? longest_busy_check : longest_check);
   return (engine.now / period + 1) * period;
@@ -143,7 +153,7 @@ void bring_up(Engine& engine, Port& port) {
   ++port.link->traffic->links;
   engine.log.write(LogLevel::debug, "peer {}: link up on {}", channel.peer.index,
                    port.link->traffic->name);
-  tell_of_fallback(engine, channel, state, *port.link);
+  note_detour(engine, channel, state, *port.link);
   state.proven = true;
   state.route = port.link->route;
   state.failures = 0;
@@ -192,9 +202,18 @@ void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence) {
     if (receive.state == State::receiving && receive.transfer->pulled)
       pull(engine, channel, receive);
   });
+  channel.one_sided.serving.for_each([&](Op& write) {
+    if (write.transfer->pulled) pull(engine, channel, write);
+  });
+  repeat_reads(engine, channel);
 }
 
 void tend(Engine& engine, Channel& channel) {
+  if (engine.options.strict && !channel.detour.empty()) {
+    end_channel(engine, channel, Status::slow_path,
+                "strict mode forbids a slower rail, and the quicker one failed: " + channel.detour);
+    return;
+  }
   // A longer gap means that this process was stopped, which is no fault of the peer's.
   if (!channel.reachable) {
     channel.out_of_reach += std::min(engine.now - channel.tended_at, 2 * longest_busy_check);

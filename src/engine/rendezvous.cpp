@@ -1,10 +1,9 @@
 #include "engine/rendezvous.h"
 
-#include <algorithm>
-
 #include "engine/bulk.h"
 #include "engine/completions.h"
 #include "engine/direct.h"
+#include "engine/fencing.h"
 #include "engine/guard.h"
 #include "engine/receiving.h"
 #include "engine/transmit.h"
@@ -12,10 +11,13 @@
 namespace polyrail::engine {
 namespace {
 
-constexpr Duration quick_check = std::chrono::milliseconds(1);
-constexpr Duration slow_check = std::chrono::milliseconds(50);
-
 bool is_whole(Status status) { return status == Status::ok || status == Status::truncated; }
+
+wire::Outcome outcome_of(const Channel& channel, Status status) {
+  if (is_whole(status)) return wire::Outcome::received;
+  if (status == Status::slow_path) return wire::Outcome::slow_path;
+  return channel.leaving == Leaving::no ? wire::Outcome::cancelled : wire::Outcome::closing;
+}
 
 void conclude(Engine& engine, Op& receive, Status status) noexcept {
   leave<Owned>(receive);
@@ -23,14 +25,12 @@ void conclude(Engine& engine, Op& receive, Status status) noexcept {
   const std::uint64_t send = receive.remote_id;
   complete(engine, receive, status);
   if (channel == nullptr) return;
-  const wire::Outcome failure =
-      channel->leaving == Leaving::no ? wire::Outcome::cancelled : wire::Outcome::closing;
-  answer_envelope(engine, *channel, send, is_whole(status) ? wire::Outcome::received : failure);
+  answer_envelope(engine, *channel, send, outcome_of(*channel, status));
 }
 
 }  // namespace
 
-void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer) {
+void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer, const wire::RailKey& key) {
   // First, so that the channel's end finds the receive if what follows throws.
   receive.state = State::receiving;
   receive.channel = &channel;
@@ -41,7 +41,7 @@ void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Of
   }
   channel.envelopes.insert_or_assign(receive.remote_id, &receive);
   receive.need_transfer();
-  if (!accept_direct(engine, channel, receive, offer)) pull(engine, channel, receive);
+  if (!accept_direct(engine, channel, receive, offer, key)) pull(engine, channel, receive);
 }
 
 void end_receive(Engine& engine, Op& receive, Status status) noexcept {
@@ -60,30 +60,14 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
     return;
   }
   receive.state = State::fencing;
-  transfer->outcome = status;
   // A whole payload is worth waiting for; only a failure is reported early.
-  transfer->patience =
-      std::min(transfer->patience, is_whole(status) ? never : engine.now + fence_patience);
-  engine.fencing.push(*transfer);
-  engine.fence_check_at = std::min(engine.fence_check_at, engine.now + quick_check);
-  engine.deferred = true;
+  await_quiet(engine, receive, status, is_whole(status) ? Duration::max() : fence_patience);
 }
 
-void check_fences(Engine& engine) noexcept {
-  engine.fence_check_at = never;
-  List<Transfer, Working> turn;
-  turn.take_all(engine.fencing);
-  while (Transfer* const transfer = turn.pop()) {
-    Op& receive = *transfer->op;
-    if (transfer->accepted.copy->quiet()) {
-      conclude(engine, receive, transfer->outcome);
-      continue;
-    }
-    if (transfer->patience <= engine.now) complete_unfenced(engine, receive);
-    engine.fencing.push(*transfer);
-    const Duration wait = receive.notice == Notice::none ? quick_check : slow_check;
-    engine.fence_check_at = std::min(engine.fence_check_at, engine.now + wait);
-  }
+bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
+  if (!receive.transfer->accepted.copy->quiet()) return false;
+  conclude(engine, receive, receive.transfer->outcome);
+  return true;
 }
 
 void answer_envelope(Engine& engine, Channel& channel, std::uint64_t send,

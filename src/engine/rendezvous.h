@@ -5,19 +5,16 @@
 
 namespace polyrail::engine {
 
-// How long a failed receive waits for its sender to finish a claimed piece, before it is reported
-// as `unfenced`. A running sender needs well under a millisecond.
-inline constexpr Duration fence_patience = std::chrono::milliseconds(100);
-
 inline Status status_when_whole(const Op& receive) noexcept {
   return receive.result.bytes < receive.result.message_bytes ? Status::truncated : Status::ok;
 }
 
 // `receive` describes the message, and is in no list.
-void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer);
+void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer, const wire::RailKey& key);
 // Stops every path into the buffer, and completes the receive once none can write.
 void end_receive(Engine& engine, Op& receive, Status status) noexcept;
-void check_fences(Engine& engine) noexcept;
+// For one that waits for that. Returns whether it was.
+bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept;
 
 // Every envelope gets exactly one answer.
 void answer_envelope(Engine& engine, Channel& channel, std::uint64_t send,

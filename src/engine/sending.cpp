@@ -53,18 +53,24 @@ Obstacle send_whole(Engine& engine, Channel& channel, const Op& op) {
   });
 }
 
-bool send_envelope(Engine& engine, Channel& channel, Op& op) {
-  constexpr std::size_t length = sizeof(wire::Header) + sizeof(wire::Envelope);
+// Gives ok, busy or slow_path.
+Status send_envelope(Engine& engine, Channel& channel, Op& op) {
+  constexpr std::size_t plain = sizeof(wire::Header) + sizeof(wire::Envelope);
+  // An offer is made only once there is room for it, with or without a key.
+  if (begin_frame(channel, plain + sizeof(wire::RailKey)) == nullptr) return Status::busy;
+  const Offering offering = offer_direct(engine, channel, op);
+  if (offering.forbidden) return Status::slow_path;
+  const std::size_t length = plain + (offering.key.kind != 0 ? sizeof offering.key : 0);
   std::byte* const frame = begin_frame(channel, length);
-  if (frame == nullptr) return false;
-  store(frame + sizeof(wire::Header), wire::Envelope{.tag = op.result.tag,
+  std::byte* const end = store(frame + sizeof(wire::Header), wire::Envelope{.tag = op.result.tag,
                                                      .data = op.result.data,
                                                      .send = op.id(),
                                                      .length = op.capacity,
-                                                     .offer = offer_direct(channel, op)});
+                                                     .offer = offering.offer});
+  if (offering.key.kind != 0) store(end, offering.key);
   end_frame(engine, channel, {frame, length}, wire::Type::envelope, op.flags, false);
   op.envelope = true;
-  return true;
+  return Status::ok;
 }
 
 void await_done(Channel& channel, Op& op) noexcept {
@@ -77,6 +83,7 @@ void await_done(Channel& channel, Op& op) noexcept {
 
 Status status_of(wire::Outcome outcome) {
   if (outcome == wire::Outcome::received) return Status::ok;
+  if (outcome == wire::Outcome::slow_path) return Status::slow_path;
   return outcome == wire::Outcome::closing ? Status::peer_closed : Status::withdrawn;
 }
 
@@ -114,8 +121,10 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
   if (confirm && !may_await) return false;
   const Obstacle obstacle = send_whole(engine, channel, *op);
   if (obstacle == Obstacle::no_room) return false;
-  if (obstacle != Obstacle::none && !(may_await && send_envelope(engine, channel, *op))) {
-    return false;
+  if (obstacle != Obstacle::none) {
+    const Status status = may_await ? send_envelope(engine, channel, *op) : Status::busy;
+    if (status == Status::slow_path) end_send(engine, *op, status);
+    if (status != Status::ok) return status != Status::busy;
   }
   if (op->envelope || confirm) {
     await_done(channel, *op);
@@ -146,7 +155,7 @@ void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
   --channel.unanswered;
   if (op == nullptr) return;
   const Status status = status_of(done.outcome);
-  if (status == Status::ok && op->transfer) count_direct(*op->transfer, &rail::Traffic::sent);
+  if (status == Status::ok && op->transfer) count_direct(channel, *op->transfer, rail::Direction::out);
   end_send(engine, *op, status);
 }
 

@@ -50,7 +50,7 @@ Obstacle send_eager(Engine& engine, Channel& channel, const Label& label, std::u
   if (confirm) at = store(at, id);
   fill(at);
   channel.send_credit.spend(cost);
-  channel.traffic->sent += size;
+  count_sent(channel, size);
   end_frame(engine, channel, {frame, length}, wire::Type::eager, label.flags, more);
   return Obstacle::none;
 }

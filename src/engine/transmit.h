@@ -61,14 +61,20 @@ inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, 
   return true;
 }
 
-// Queues a control frame. It overtakes sends that wait, and needs no credit.
-template <typename Body>
-void notify(Engine& engine, Channel& channel, const Body& body) {
-  static_assert(sizeof body <= sizeof Control::body);
+// A control frame overtakes sends that wait, and needs no credit.
+inline Control& queue_control(Engine& engine, Channel& channel, wire::Type type) {
   require(channel.control.size() < max_control, "it asks for answers that it does not read");
-  Control& control = channel.control.emplace(Control{.type = Body::type, .length = sizeof body});
-  store(control.body.data(), body);
   engine.stir(channel);
+  return channel.control.emplace(Control{.type = type});
+}
+
+// Queues one, with the key after it if there is one.
+template <typename Body>
+void notify(Engine& engine, Channel& channel, const Body& body, const wire::RailKey& key = {}) {
+  static_assert(sizeof body + sizeof key <= sizeof Control::body);
+  Control& control = queue_control(engine, channel, Body::type);
+  store(store(control.body.data(), body), key);
+  control.length = sizeof body + (key.kind != 0 ? sizeof key : 0);
 }
 
 }  // namespace polyrail::engine

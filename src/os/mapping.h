@@ -12,14 +12,25 @@ namespace polyrail::os {
 Fd make_shared_memory(std::size_t size) noexcept;
 // Whether touching any of its first `size` bytes is safe, whatever its maker does later.
 bool is_safe_to_map(const Fd& memory, std::size_t size) noexcept;
+// 0 on failure.
+std::uint64_t size_of(const Fd& memory) noexcept;
+// Where the kernel does not overcommit, takes the pages now: running out at a fault would be a
+// SIGBUS. False and errno on failure.
+bool commit_if_strict(const Fd& memory, std::uint64_t offset, std::size_t size);
+// Gives the pages back, whoever maps them. They read as zeros afterwards.
+void free_pages(const Fd& memory, std::uint64_t offset, std::size_t size) noexcept;
+
+enum class InChild : std::uint8_t { absent, shared };
 
 class Mapping : Pinned {
  public:
   Mapping() = default;
   ~Mapping();
 
-  // Once. False and errno on failure. A forked child does not inherit the mapping.
-  [[nodiscard]] bool map(const Fd& memory, std::size_t size) noexcept;
+  // Once. False and errno on failure.
+  [[nodiscard]] bool map(const Fd& memory, std::size_t size, std::uint64_t offset = 0,
+                         InChild in_child = InChild::absent) noexcept;
+  [[nodiscard]] std::size_t size() const noexcept { return bytes_.size(); }
   [[nodiscard]] std::byte* data() const noexcept { return bytes_.data(); }
 
  private:

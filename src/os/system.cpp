@@ -5,8 +5,10 @@
 #include <linux/membarrier.h>
 #include <sched.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <array>
@@ -22,6 +24,25 @@ void fill_random(Bytes bytes) {
     if (got < 0 && errno != EINTR) throw_error("cannot get random bytes");
     if (got > 0) bytes = bytes.subspan(got);
   }
+}
+
+std::uint64_t random_number() {
+  std::uint64_t number = 0;
+  fill_random(std::as_writable_bytes(std::span(&number, 1)));
+  return number;
+}
+
+std::size_t page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
+
+std::uint64_t total_memory() noexcept {
+  struct sysinfo system{};
+  if (sysinfo(&system) != 0) return PTRDIFF_MAX;
+  return (std::uint64_t{system.totalram} + system.totalswap) * system.mem_unit;
+}
+
+std::uint64_t file_size_limit() noexcept {
+  rlimit limit{};
+  return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
 std::string read_line(const char* path) {

@@ -22,8 +22,15 @@ inline void relax() noexcept {
 #endif
 }
 
-// Throws Error.
+// Both throw Error.
 void fill_random(Bytes bytes);
+std::uint64_t random_number();
+
+std::size_t page_bytes() noexcept;
+// With swap.
+std::uint64_t total_memory() noexcept;
+// Making a larger file, even one in memory, raises a signal.
+std::uint64_t file_size_limit() noexcept;
 
 // The first line of a small file, or nothing.
 std::string read_line(const char* path);

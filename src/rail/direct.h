@@ -1,15 +1,20 @@
-// The optional part of a link: copying straight between two processes' buffers.
+// The optional part of a link: copying straight between two processes' memory.
 //
-// The receiver reads pieces from the front and the sender writes pieces from the back, each after
-// claiming its piece. The receiver can finish alone.
+// Of a message, the receiver reads pieces from the front and the sender writes pieces from the
+// back, each after claiming its piece. The receiver can finish alone. window.h has the one-sided
+// counterparts.
 #pragma once
 
 #include <polyrail/operation.h>
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "base/pinned.h"
+#include "memory/registration_cache.h"
+#include "memory/shape.h"
+#include "rail/window.h"
 #include "wire/frame.h"
 
 namespace polyrail::rail {
@@ -36,7 +41,7 @@ class DirectCopy : Pinned {
 class DirectSend : public DirectCopy {
  public:
   // Makes advance() help. False if the destination is impossible.
-  virtual bool join(const wire::Destination& destination) = 0;
+  virtual bool join(const wire::Destination& destination, const wire::RailKey& key) = 0;
 };
 
 class DirectReceive : public DirectCopy {
@@ -53,17 +58,49 @@ class Stopwatch : Pinned {
 };
 
 struct Acceptance {
-  std::unique_ptr<DirectReceive> copy;  // null: pull chunks instead
-  std::unique_ptr<Stopwatch> stopwatch;
+  std::unique_ptr<DirectReceive> copy{};  // null: pull chunks instead
+  std::unique_ptr<Stopwatch> stopwatch{};
+  bool refused = false;  // a quicker method should have worked
 };
 
-class DirectPath {
+// How the peer could reach a buffer of ours, and what it would cost us to let it.
+struct Terms {
+  Reach reach{};
+  Cost registration{};
+};
+
+// Keep it for as long as the peer may write to the buffer.
+struct Loan {
+  wire::RailKey key{};  // none if the method needs none, or the buffer could not be registered
+  memory::Registration registration{};
+};
+
+class DirectPath : Pinned {
  public:
+  virtual Terms terms(ConstBytes buffer, Access access) = 0;
+  virtual Loan lend(ConstBytes buffer, Access access, Method method) = 0;
+  // For people, after any refusal. Empty if it is only that the peer has gone.
+  [[nodiscard]] virtual std::string why_refused() const = 0;
+  // Whether a setting of the peer's rules direct copies out.
+  [[nodiscard]] virtual bool peer_declines() const noexcept = 0;
+
+  // Messages.
+
   // Null, with `offer` untouched, if this payload has to travel as chunks.
   virtual std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) = 0;
-  virtual Acceptance accept(const wire::Offer& offer, Bytes destination) = 0;
-  // A receive that gave Step::refused is being pulled instead.
-  virtual void tell_of_fallback() = 0;
+  virtual Acceptance accept(const wire::Offer& offer, const wire::RailKey& key,
+                            Bytes destination) = 0;
+
+  // One-sided transfers. Each gives null where it cannot be had.
+
+  // Lets the peer open windows on our regions, once it has the next frame that we send.
+  virtual void admit() = 0;
+  virtual std::unique_ptr<Window> open(const memory::Shape& shape) = 0;
+  // What stands for the reach of a window that open() did not give.
+  [[nodiscard]] virtual Reach reach_without_window() const noexcept = 0;
+  virtual std::unique_ptr<Lead> lead(std::uint64_t pieces) = 0;
+  virtual std::unique_ptr<Hand> lend_hand(wire::Ticket ticket, std::uint64_t pieces,
+                                          std::span<const wire::Place> places) = 0;
 
  protected:
   ~DirectPath() = default;

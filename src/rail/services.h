@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "memory/region_table.h"
 #include "os/poller.h"
 #include "rail/rail.h"
 
@@ -14,6 +15,7 @@ namespace polyrail::rail {
 struct Services {
   const Settings& settings;
   const Log& log;
+  memory::RegionTable& regions;
   os::Poller& poller;
   std::deque<Traffic>& traffic;
   std::uint64_t identity = 0;

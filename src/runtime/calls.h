@@ -35,6 +35,11 @@ auto in_turn(Driver& driver, Call call) noexcept {
   }
 }
 
+// The engine keeps one kind of buffer, and never writes to one that it sends from.
+inline Bytes unconst(ConstBytes buffer) noexcept {
+  return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
+}
+
 inline bool is_valid(ConstBytes buffer) noexcept {
   return (buffer.data() != nullptr || buffer.empty()) && buffer.size() <= PTRDIFF_MAX;
 }

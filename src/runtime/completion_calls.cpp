@@ -45,7 +45,7 @@ Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds
       os::relax();
     }
     const std::uint32_t count = engine::close_tray(driver.engine);
-    driver.leave_gate();
+    driver.end_gate_turn();
     if (count != 0) [[likely]]
       return {.first = completions.data(), .count = count};
   }

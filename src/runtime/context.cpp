@@ -10,7 +10,9 @@ namespace runtime {
 Host::Host(const Config& config)
     : settings(load_settings(config, environ)),
       log(settings.values.log),
-      rails(settings.values, log) {
+      rails(settings.values, log),
+      pinning(settings.values, log, rails.registrars()),
+      regions(pinning.caches()) {
   for (const std::string& warning : settings.warnings) log.write(LogLevel::warn, "{}", warning);
 }
 
@@ -38,6 +40,13 @@ std::vector<RailInfo> Context::rails() const {
 std::vector<SettingInfo> Context::settings() const {
   runtime::require_own(host_->birth);
   return host_->settings.described;
+}
+
+std::vector<CacheInfo> Context::caches() const {
+  runtime::require_own(host_->birth);
+  std::vector<CacheInfo> all;
+  for (const auto& cache : host_->pinning.caches()) all.push_back(cache->describe());
+  return all;
 }
 
 }  // namespace polyrail

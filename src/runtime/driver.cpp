@@ -4,17 +4,11 @@
 #include <algorithm>
 
 #include "engine/closing.h"
-#include "engine/rendezvous.h"
+#include "engine/fencing.h"
 #include "os/system.h"
 
 namespace polyrail::runtime {
 namespace {
-
-std::uint64_t random_identity() {
-  std::uint64_t identity = 0;
-  os::fill_random(std::as_writable_bytes(std::span(&identity, 1)));
-  return identity;
-}
 
 wire::HostId host_id() {
   const std::uint64_t hash = os::host_hash();
@@ -29,22 +23,24 @@ Driver::Driver(std::shared_ptr<Host> host, const EndpointOptions& options)
       shared_(options.shared),
       services_{.settings = host_->settings.values,
                 .log = host_->log,
+                .regions = host_->regions,
                 .poller = poller_,
                 .traffic = traffic_,
-                .identity = random_identity(),
+                .identity = os::random_number(),
                 .host = host_id()},
-      engine(open_rails(), host_->log) {
+      engine(open_rails(), host_->log, host_->regions) {
   engine.now = os::now();
   host_->service.add(*this);
 }
 
 engine::Options Driver::open_rails() {
-  rails_ = host_->rails.open(services_);
+  rails_ = host_->rails.open(services_, host_->pinning);
   engine::Options options{
       .card = {.identity = services_.identity, .host = services_.host, .ips = {}},
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
-      .eager_credit = services_.settings.eager_credit};
+      .eager_credit = services_.settings.eager_credit,
+      .strict = services_.settings.strict};
   // Silent callers must not use up the descriptors of the whole process.
   options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.card.secret);

@@ -38,9 +38,7 @@ class Driver final : Client {
         if (status_ != Status::forked) driver_.unlock(idle_);
         return;
       }
-      if (driver_.engine.deferred) [[unlikely]]
-        driver_.hurry();
-      driver_.leave_gate();
+      driver_.end_gate_turn();
     }
 
     // ok; or closed, which still gives the right; or forked, which does not.
@@ -60,10 +58,17 @@ class Driver final : Client {
   ~Driver() override;
 
   [[nodiscard]] const os::Birth& birth() const noexcept { return host_->birth; }
+  [[nodiscard]] bool belongs_to(const Host& host) const noexcept { return host_.get() == &host; }
 
   // A turn for the paths that count instructions, and defer no work. False: take a Turn instead.
   [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept { return gate_.try_enter(); }
   void leave_gate() noexcept { gate_.leave(); }
+  // For one that may have deferred work after all.
+  [[gnu::always_inline]] void end_gate_turn() noexcept {
+    if (engine.deferred) [[unlikely]]
+      hurry();
+    leave_gate();
+  }
 
   // These need a turn.
   [[gnu::always_inline]] bool pass(std::size_t appetite) noexcept {

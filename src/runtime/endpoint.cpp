@@ -1,4 +1,4 @@
-// An endpoint's life, its peers and its figures. The data path is in the *_calls.cpp beside this.
+// An endpoint's life and its peers. Its other calls are in the *_calls.cpp beside this.
 #include <polyrail/endpoint.h>
 
 #include "engine/cancelling.h"
@@ -70,20 +70,6 @@ Status Endpoint::cancel(Request request, const CancelOptions& options) noexcept 
 int Endpoint::descriptor() { return driver_->descriptor(); }
 
 Status Endpoint::arm() noexcept { return driver_->arm(); }
-
-std::vector<RailTraffic> Endpoint::traffic() const {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  std::vector<RailTraffic> all;
-  for (const rail::Traffic& rail : driver_->traffic()) {
-    all.push_back({.name = rail.name,
-                   .links = rail.links,
-                   .bytes_sent = rail.sent,
-                   .bytes_received = rail.received,
-                   .bytes_direct = rail.direct});
-  }
-  return all;
-}
 
 CloseReport Endpoint::close(std::chrono::nanoseconds timeout) noexcept {
   return driver_->close(timeout);

@@ -1,10 +1,12 @@
-// What a Context is: all that its endpoints share. Only the service changes after construction.
+// What a Context is: all that its endpoints share. What can change is thread-safe.
 #pragma once
 
 #include <polyrail/config.h>
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "memory/pinning.h"
+#include "memory/region_table.h"
 #include "os/fork.h"
 #include "runtime/rails.h"
 #include "runtime/service.h"
@@ -20,6 +22,8 @@ class Host {
   const LoadedSettings settings;
   const Log log;
   const RailInventory rails;
+  memory::Pinning pinning;
+  memory::RegionTable regions;
   Service service;
 };
 

@@ -35,6 +35,7 @@ RailInventory::RailInventory(const Settings& settings, const Log& log) {
   for (const char* const kind : {"verbs", "efa", "cuda_ipc"}) {
     note({.name = kind, .detail = "not in this version of polyrail"}, selection);
   }
+  find_knem(settings);
   if (selection.excluding) return;
   for (const std::string& name : selection.names) {
     const RailSelection one{.excluding = false, .names = {name}};
@@ -56,6 +57,24 @@ bool RailInventory::note(RailInfo info, const RailSelection& selection) {
   return described_.emplace_back(std::move(info)).available;
 }
 
+// It is a method of the shm rail, so POLYRAIL_RAILS does not name it.
+void RailInventory::find_knem(const Settings& settings) {
+  RailInfo info{.name = "knem", .detail = "left out with the shm rail"};
+  if (settings.shm_copy == ShmCopy::attach || settings.shm_copy == ShmCopy::bounce) {
+    info.detail = "left out by POLYRAIL_SHM_COPY";
+  } else if (shm_) {
+    knem_ = rail::shm::Knem::open(info.detail);
+  }
+  info.available = knem_ != nullptr;
+  if (knem_) info.detail = "single copies for the shm rail, where cross-memory attach is refused";
+  described_.push_back(std::move(info));
+}
+
+std::vector<memory::Registrar*> RailInventory::registrars() const {
+  if (!knem_) return {};
+  return {knem_.get()};
+}
+
 void RailInventory::find_tcp(const RailSelection& selection) {
   std::vector<os::Interface> interfaces;
   try {
@@ -72,10 +91,14 @@ void RailInventory::find_tcp(const RailSelection& selection) {
   }
 }
 
-std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services) const {
+std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services, const memory::Pinning& pinning) const {
   std::vector<std::unique_ptr<rail::Rail>> rails;
   rails.push_back(rail::make_self_rail(services));
-  if (shm_) rails.push_back(rail::make_shm_rail(services));
+  rail::shm::KnemDevice knem{.device = knem_.get()};
+  for (const auto& cache : pinning.caches()) {
+    if (&cache->registrar() == knem_.get()) knem.cache = cache.get();
+  }
+  if (shm_) rails.push_back(rail::make_shm_rail(services, knem));
   if (!tcp_.selected.empty()) rails.push_back(rail::make_tcp_rail(services, tcp_));
   return rails;
 }

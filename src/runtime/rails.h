@@ -8,8 +8,10 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "memory/pinning.h"
 #include "rail/rail.h"
 #include "rail/services.h"
+#include "rail/shm/knem.h"
 #include "rail/tcp/tcp_rail.h"
 
 namespace polyrail::runtime {
@@ -20,16 +22,20 @@ class RailInventory {
   RailInventory(const Settings& settings, const Log& log);
 
   [[nodiscard]] const std::vector<RailInfo>& described() const noexcept { return described_; }
+  // The devices that pin memory.
+  [[nodiscard]] std::vector<memory::Registrar*> registrars() const;
   // Quickest first. Throws Error.
-  [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services) const;
+  [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services, const memory::Pinning& pinning) const;
 
  private:
   // Returns whether the rail is to be used.
   bool note(RailInfo info, const RailSelection& selection);
+  void find_knem(const Settings& settings);
   void find_tcp(const RailSelection& selection);
 
   std::vector<RailInfo> described_;
   bool shm_ = false;
+  std::unique_ptr<rail::shm::Knem> knem_;
   rail::TcpInterfaces tcp_;
 };
 

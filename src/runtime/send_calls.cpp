@@ -16,6 +16,7 @@ using express::Frames;
 using runtime::Driver;
 using runtime::in_turn;
 using runtime::is_valid;
+using runtime::unconst;
 
 // A value from a later release must not be taken for one of ours.
 bool is_known(const SendOptions& options) noexcept {
@@ -24,11 +25,6 @@ bool is_known(const SendOptions& options) noexcept {
 
 bool is_plain(ConstBytes buffer, const SendOptions& options) noexcept {
   return is_valid(buffer) && options.level == Level::reusable && options.memory <= MemoryKind::host;
-}
-
-// The engine keeps one kind of buffer, and never writes to a send's.
-Bytes unconst(ConstBytes buffer) noexcept {
-  return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
 }
 
 // A sender that never polls would not see its credit come back, so it gets a pass here.

@@ -62,7 +62,11 @@ Appointment Driver::visit() noexcept {
   parked_.store(true, std::memory_order_relaxed);
   was_parked_ = true;
   overdue_ = false;
-  return sleeper_ ? Appointment{} : serve();
+  if (sleeper_) return {};
+  engine.unattended = true;
+  const Appointment next = serve();
+  engine.unattended = false;
+  return next;
 }
 
 Appointment Driver::serve() noexcept {

@@ -22,6 +22,7 @@ inline constexpr std::uint32_t window_frames = 1U << 15U;
 inline constexpr std::size_t window_bytes = std::size_t{4} << 20U;
 inline constexpr std::uint32_t max_unanswered = 1U << 20U;  // messages that await their `done`
 inline constexpr std::size_t max_lanes = 64;
+inline constexpr std::size_t max_key_bytes = std::size_t{4} << 20U;
 
 // Credit is counted in units, so that its 32-bit total takes long to wrap.
 inline constexpr std::size_t credit_unit = 64;
@@ -48,7 +49,23 @@ enum class Type : std::uint8_t {
   done = 10,
   withdraw = 11,
   fence = 12,
+  // Numbered, and only with feature::one_sided. one_sided.h has their bodies.
+  more = 13,
+  lookup = 14,
+  found = 15,
+  ask = 16,
+  answer = 17,
+  finish = 18,
+  repeat = 19,
+  note = 20,
+  taken = 21,
+  invitation = 22,
 };
+
+namespace feature {
+inline constexpr std::uint64_t one_sided = 0x01;
+inline constexpr std::uint64_t all = one_sided;
+}  // namespace feature
 
 namespace flag {
 inline constexpr std::uint8_t tagged = 0x01;
@@ -81,6 +98,23 @@ constexpr std::uint64_t second_word(std::uint32_t ack, std::uint32_t credit) {
 
 // The most that precedes an eager payload: the header, the tag, the data and the send id.
 inline constexpr std::size_t max_eager_overhead = sizeof(Header) + (3 * sizeof(std::uint64_t));
+
+namespace rail_key {
+inline constexpr std::uint8_t store = 1;  // the key is an offset in the owner's store
+inline constexpr std::uint8_t knem = 2;   // the key is a cookie
+}  // namespace rail_key
+
+// What a rail knows a range of its owner's memory by. One may follow an envelope or a share.
+struct RailKey {
+  std::uint64_t kind = 0;  // 0: there is none
+  std::uint64_t base = 0;  // the range's address
+  std::uint64_t length = 0;
+  std::uint64_t key = 0;
+
+  [[nodiscard]] constexpr bool covers(std::uint64_t address, std::uint64_t bytes) const noexcept {
+    return address >= base && bytes <= length && address - base <= length - bytes;
+  }
+};
 
 // Where a peer on the same host may copy a payload from.
 struct Offer {
@@ -117,7 +151,7 @@ struct Share {
   Destination destination;
 };
 
-enum class Outcome : std::uint64_t { received = 0, closing = 1, cancelled = 2 };
+enum class Outcome : std::uint64_t { received = 0, closing = 1, cancelled = 2, slow_path = 3 };
 
 struct Done {
   static constexpr Type type = Type::done;

@@ -51,6 +51,7 @@ void Recorder::on_lost(rail::Link& /*on*/, rail::Loss how, std::string_view why)
 End::End(const std::string& kind, sim::Network& network, std::uint64_t identity)
     : services{.settings = settings,
                .log = log,
+               .regions = regions,
                .poller = poller,
                .traffic = traffic,
                .identity = identity},

@@ -44,6 +44,7 @@ struct End : Pinned {
   Log log{LogLevel::off};
   os::Poller poller;
   std::deque<rail::Traffic> traffic;
+  memory::RegionTable regions;
   rail::Services services;
   std::unique_ptr<rail::Rail> rail;
   wire::Card card;

@@ -19,13 +19,14 @@ engine::Options options_for(SimRail& rail, std::uint64_t identity, const NodeOpt
           .rails = {&rail},
           .peer_timeout = options.peer_timeout,
           .eager_credit = options.eager_credit,
-          .versions = options.versions};
+          .versions = options.versions,
+          .features = options.features};
 }
 
 }  // namespace
 
 Node::Node(Network& network, std::uint64_t identity, const NodeOptions& options)
-    : rail(network, identity), engine(options_for(rail, identity, options), log) {
+    : rail(network, identity), engine(options_for(rail, identity, options), log, regions) {
   engine.now = network.now();
 }
 

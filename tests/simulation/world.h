@@ -15,6 +15,7 @@ struct NodeOptions {
   Duration peer_timeout = std::chrono::seconds(10);
   std::uint64_t eager_credit = 64 << 10;
   wire::Versions versions{};
+  std::uint64_t features = wire::feature::all;
 };
 
 class Node : Pinned {
@@ -35,6 +36,7 @@ class Node : Pinned {
   bool stopped = false;
   std::deque<Completion> completions;
   const Log log{LogLevel::off};
+  memory::RegionTable regions;
   SimRail rail;
   engine::Engine engine;
 };

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "rail/shm/connection.h"
+#include "rail/window.h"
 
 namespace polyrail::rail::shm {
 
@@ -17,15 +18,15 @@ class Attach {
   // Once the peer has sent a frame.
   void probe() noexcept;
   // Names a ptracer if Yama refused the peer, and probes again if the peer has done so for us.
-  void overcome_yama(bool may_name_ptracer);
+  // Returns whether it probed.
+  bool overcome_yama(bool may_name_ptracer);
 
   [[nodiscard]] bool can_read() const noexcept { return read_error_ == 0; }
-  [[nodiscard]] bool can_write() const noexcept { return read_error_ == 0 && write_error_ == 0; }
+  [[nodiscard]] bool may_yet_work() const noexcept { return read_error_ == EPERM && !probed_again_; }
   [[nodiscard]] std::string why_not() const;
 
   // All of it, or false. A refusal that is not about this one buffer is remembered.
-  bool read(Bytes local, std::uint64_t remote) noexcept;
-  bool write(ConstBytes local, std::uint64_t remote) noexcept;
+  bool copy(Direction direction, std::span<const Stretch> stretches) noexcept;
 
  private:
   const Connection& connection_;

@@ -31,21 +31,31 @@ class Name {
   socklen_t size_ = 0;
 };
 
-// A preface with room for exactly one descriptor. The kernel closes any further ones.
+// Bytes with room for exactly one descriptor. The kernel closes any further ones.
 struct Parcel : Pinned {
-  Parcel() {
+  Parcel(void* bytes, std::size_t length) : data{.iov_base = bytes, .iov_len = length} {
     message.msg_iov = &data;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
     message.msg_controllen = CMSG_LEN(sizeof(int));
   }
 
-  void attach(int fd) {
+  // Returns whether all of it has left.
+  bool send(const os::Fd& socket, int fd) {
     cmsghdr* const header = CMSG_FIRSTHDR(&message);
     header->cmsg_len = CMSG_LEN(sizeof fd);
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
     std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+    return ::sendmsg(socket.get(), &message, MSG_NOSIGNAL) == static_cast<ssize_t>(data.iov_len);
+  }
+
+  // Sets `got` as recv would.
+  os::Fd receive(const os::Fd& socket, ssize_t& got) {
+    return os::Fd::open([&] {
+      got = ::recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
+      return got > 0 ? attached() : -1;
+    });
   }
 
   [[nodiscard]] int attached() const {
@@ -58,8 +68,7 @@ struct Parcel : Pinned {
     return fd;
   }
 
-  Preface preface;
-  iovec data{.iov_base = &preface, .iov_len = sizeof preface};
+  iovec data;
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{};
 };
@@ -104,10 +113,8 @@ Failure Connection::dial(std::uint64_t identity, std::size_t ring_bytes) {
   }
   const os::Fd memory = os::make_shared_memory(segment_bytes(ring_bytes));
   if (!memory || !map(memory, ring_bytes, 0)) return failure("cannot make shared memory");
-  Parcel parcel;
-  parcel.preface.ring_bytes = ring_bytes;
-  parcel.attach(memory.get());
-  if (::sendmsg(socket_.get(), &parcel.message, MSG_NOSIGNAL) != sizeof(Preface)) {
+  Preface preface{.ring_bytes = ring_bytes};
+  if (!Parcel(&preface, sizeof preface).send(socket_, memory.get())) {
     return failure("cannot pass shared memory");
   }
   identify_peer();
@@ -117,25 +124,40 @@ Failure Connection::dial(std::uint64_t identity, std::size_t ring_bytes) {
 void Connection::adopt(os::Fd accepted) noexcept { socket_ = std::move(accepted); }
 
 Failure Connection::receive_segment() {
-  Parcel parcel;
+  Preface preface;
   ssize_t got = 0;
-  const os::Fd memory = os::Fd::open([&] {
-    got = ::recvmsg(socket_.get(), &parcel.message, MSG_CMSG_CLOEXEC);
-    return got > 0 ? parcel.attached() : -1;
-  });
+  const os::Fd memory = Parcel(&preface, sizeof preface).receive(socket_, got);
   if (got < 0 && errno == EAGAIN) return {};
-  if (got != sizeof(Preface) || !is_valid(parcel.preface) || !memory ||
-      !os::is_safe_to_map(memory, segment_bytes(parcel.preface.ring_bytes))) {
+  if (got != sizeof(Preface) || !is_valid(preface) || !memory ||
+      !os::is_safe_to_map(memory, segment_bytes(preface.ring_bytes))) {
     return {.loss = Loss::malformed, .why = "shm: it passed no usable shared memory"};
   }
-  if (!map(memory, parcel.preface.ring_bytes, 1)) return failure("cannot map shared memory");
+  if (!map(memory, preface.ring_bytes, 1)) return failure("cannot map shared memory");
   identify_peer();
   return {};
 }
 
-Failure Connection::drain_doorbell() const {
+ssize_t Connection::read_rings() noexcept {
   std::array<char, 64> rings{};
-  const ssize_t got = ::recv(socket_.get(), rings.data(), rings.size(), 0);
+  ssize_t got = 0;
+  os::Fd passed = Parcel(rings.data(), rings.size()).receive(socket_, got);
+  if (passed && !peer_store_ && same_user_) peer_store_ = std::move(passed);
+  return got;
+}
+
+bool Connection::pass_store(int store) const noexcept {
+  char ring = 0;
+  return store >= 0 && Parcel(&ring, 1).send(socket_, store);
+}
+
+// A socket holds far fewer rings than this reads, unless the peer keeps ringing on purpose.
+const os::Fd& Connection::peer_store() noexcept {
+  for (int reads = 0; reads < 256 && !peer_store_ && read_rings() > 0;) ++reads;
+  return peer_store_;
+}
+
+Failure Connection::drain_doorbell() {
+  const ssize_t got = read_rings();
   // With no ring to explain it, the wake-up may have come from the process's descriptor.
   const bool open = got > 0 || (got < 0 && errno == EAGAIN && peer_present());
   return open ? Failure{} : Failure{.why = "shm: its process has gone"};
@@ -155,10 +177,6 @@ Slot& Connection::own_slot(std::size_t index) const noexcept {
 
 Slot& Connection::peer_slot(std::size_t index) const noexcept {
   return segment().slots[1 - side_][index];
-}
-
-Segment& Connection::segment() const noexcept {
-  return *reinterpret_cast<Segment*>(mapping_.data());
 }
 
 RingView Connection::ring(std::size_t writer, Side& reader) const noexcept {
@@ -185,9 +203,10 @@ void Connection::identify_peer() noexcept {
   ucred credentials{};
   socklen_t size = sizeof credentials;
   if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return;
+  same_user_ = credentials.uid == geteuid();
   if (credentials.pid <= 0) return;
   process_ = os::Fd::open([&] { return syscall(SYS_pidfd_open, credentials.pid, 0); });
-  if (credentials.uid == geteuid()) pid_ = credentials.pid;
+  if (same_user_) pid_ = credentials.pid;
 }
 
 // A socket too full for one more byte is readable already.

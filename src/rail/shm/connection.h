@@ -34,12 +34,17 @@ class Connection : Pinned {
   // For an adopted socket: maps the segment if it has arrived.
   Failure receive_segment();
   // Reads the doorbell's rings. Fails once the peer has closed or exited.
-  [[nodiscard]] Failure drain_doorbell() const;
+  [[nodiscard]] Failure drain_doorbell();
+  // Sends the descriptor of our store, as a ring of the doorbell.
+  [[nodiscard]] bool pass_store(int store) const noexcept;
+  // Empty if none has come. May read the doorbell's rings to get at it.
+  [[nodiscard]] const os::Fd& peer_store() noexcept;
 
   [[nodiscard]] bool mapped() const noexcept { return own_ != nullptr; }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
   // Readable once the peer has exited, whoever else holds its socket. -1 if there is none.
   [[nodiscard]] int process() const noexcept { return process_.get(); }
+  [[nodiscard]] bool same_user() const noexcept { return same_user_; }
   // 0 if the peer is another user's, or in a pid namespace that we cannot see.
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
   // A system call. Once false, the peer writes no more, and its pid may be another's.
@@ -47,6 +52,8 @@ class Connection : Pinned {
 
   [[nodiscard]] Side& own() const noexcept { return *own_; }
   [[nodiscard]] Side& peer() const noexcept { return *peer_; }
+  [[nodiscard]] Guest& own_guest() const noexcept { return segment().guests[side_]; }
+  [[nodiscard]] Guest& peer_guest() const noexcept { return segment().guests[1 - side_]; }
   [[nodiscard]] Slot& own_slot(std::size_t index) const noexcept;
   [[nodiscard]] Slot& peer_slot(std::size_t index) const noexcept;
   [[nodiscard]] RingView outgoing() const noexcept { return ring(side_, *peer_); }
@@ -60,7 +67,10 @@ class Connection : Pinned {
   void ring_doorbell() const noexcept;
 
  private:
-  [[nodiscard]] Segment& segment() const noexcept;
+  [[nodiscard]] Segment& segment() const noexcept {
+    return *reinterpret_cast<Segment*>(mapping_.data());
+  }
+  ssize_t read_rings() noexcept;
   [[nodiscard]] RingView ring(std::size_t writer, Side& reader) const noexcept;
   bool map(const os::Fd& memory, std::size_t ring_bytes, std::size_t side);
   void identify_peer() noexcept;
@@ -72,6 +82,8 @@ class Connection : Pinned {
   os::Mapping mapping_;
   os::Fd socket_;
   os::Fd process_;
+  os::Fd peer_store_;
+  bool same_user_ = false;
   pid_t pid_ = 0;
   std::uint64_t probe_word_ = 0;
 };

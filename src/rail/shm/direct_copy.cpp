@@ -1,6 +1,7 @@
 #include "rail/shm/direct_copy.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "base/bytes.h"
 
@@ -44,39 +45,46 @@ struct Pieces {
   }
 };
 
+// After an exit or an exec, a pid or a cookie means other memory. A mapping stays what it was.
+bool still_means_peer(const Shared& shared, const FarBuffer& buffer) {
+  return buffer.reach().method == Method::mapped || shared.connection.peer_present();
+}
+
 class Sender final : public DirectSend {
  public:
   Sender(std::shared_ptr<Shared> shared, ConstBytes source)
       : shared_(std::move(shared)),
         source_(source),
-        slot_(shared_->free_slots.back()),
+        slot_(shared_->send_slots.next()),
         state_(shared_->connection.own_slot(slot_).state) {
-    shared_->free_slots.pop_back();
+    shared_->send_slots.take();
     state_.store(0, std::memory_order_relaxed);  // the envelope publishes it
   }
 
-  ~Sender() override { shared_->free_slots.push_back(slot_); }
+  ~Sender() override { shared_->send_slots.give_back(slot_); }
 
   [[nodiscard]] std::uint16_t slot() const { return slot_; }
 
-  bool join(const wire::Destination& destination) override {
+  bool join(const wire::Destination& destination, const wire::RailKey& key) override {
     if (pieces_.length != 0 || destination.length == 0 || destination.length > source_.size() ||
         destination.piece_bytes == 0 || destination.piece_bytes > wire::max_chunk_bytes) {
       return false;
     }
     pieces_ = {.length = destination.length, .piece_bytes = destination.piece_bytes};
     address_ = destination.address;
+    destination_.emplace(*shared_, address_, destination.length, std::span(&key, 1));
     return pieces_.count() <= max_pieces;
   }
 
   Step advance() override {
-    if (!shared_->attach.can_write() || !claim()) return Step::finished;
+    if (!destination_ || destination_->reach().method == Method::none || !claim()) return Step::finished;
     const std::uint64_t index = pieces_.count() - 1 - claimed_;
     const std::size_t offset = pieces_.offset(index);
-    // The check comes last of all, since after an exit or an exec the pid means other memory.
+    const Stretch piece{.local = memory::pointer_to(memory::address_of(&source_[offset])),
+                        .remote = address_ + offset,
+                        .length = pieces_.size(index)};
     const bool written =
-        shared_->connection.peer_present() &&
-        shared_->attach.write(source_.subspan(offset, pieces_.size(index)), address_ + offset);
+        still_means_peer(*shared_, *destination_) && destination_->copy(Direction::out, {&piece, 1});
     state_.fetch_sub(written ? writing : writing + one_from_back);  // a failed piece goes back
     shared_->connection.wake_peer(wake::on_news);
     ++claimed_;
@@ -106,13 +114,15 @@ class Sender final : public DirectSend {
   std::atomic<std::uint64_t>& state_;
   Pieces pieces_;
   std::uint64_t address_ = 0;
+  std::optional<FarBuffer> destination_;
   std::uint64_t claimed_ = 0;
 };
 
 class Receiver final : public DirectReceive {
  public:
-  Receiver(std::shared_ptr<Shared> shared, const wire::Offer& offer, Bytes destination)
+  Receiver(std::shared_ptr<Shared> shared, const wire::Offer& offer, FarBuffer source, Bytes destination)
       : shared_(std::move(shared)),
+        source_(std::move(source)),
         destination_(destination),
         address_(offer.address),
         state_(shared_->connection.peer_slot(offer.slot).state),
@@ -132,9 +142,10 @@ class Receiver final : public DirectReceive {
   Step advance() override {
     if (!claim()) return conclude();
     const std::size_t offset = pieces_.offset(claimed_);
-    if (!shared_->attach.can_read() ||
-        !shared_->attach.read(destination_.subspan(offset, pieces_.size(claimed_)),
-                              address_ + offset)) {
+    const Stretch piece{.local = &destination_[offset],
+                        .remote = address_ + offset,
+                        .length = pieces_.size(claimed_)};
+    if (!source_.copy(Direction::in, {&piece, 1})) {
       return (state_.load() & withdrawn) != 0 ? Step::withdrawn : Step::refused;
     }
     ++claimed_;
@@ -168,7 +179,7 @@ class Receiver final : public DirectReceive {
   Step conclude() {
     std::uint64_t state = state_.load();
     if (all_claimed(state) && claimed_ != verified_) {
-      if (!shared_->connection.peer_present()) return Step::refused;
+      if (!still_means_peer(*shared_, source_)) return Step::refused;
       verified_ = claimed_;
     }
     do {
@@ -182,6 +193,7 @@ class Receiver final : public DirectReceive {
   }
 
   std::shared_ptr<Shared> shared_;
+  FarBuffer source_;
   Bytes destination_;
   std::uint64_t address_;
   std::atomic<std::uint64_t>& state_;
@@ -195,20 +207,16 @@ class Receiver final : public DirectReceive {
 
 std::unique_ptr<DirectSend> make_direct_send(const std::shared_ptr<Shared>& shared,
                                              ConstBytes source, wire::Offer& offer) {
-  if (shared->free_slots.empty()) {
-    if (shared->slots_made == slots_per_side) return nullptr;
-    shared->free_slots.reserve(slots_per_side);
-    shared->free_slots.push_back(static_cast<std::uint16_t>(shared->slots_made++));
-  }
+  if (!shared->send_slots.has_one()) return nullptr;
   auto sender = std::make_unique<Sender>(shared, source);
   offer = {.address = reinterpret_cast<std::uintptr_t>(source.data()), .slot = sender->slot()};
   return sender;
 }
 
 std::unique_ptr<DirectReceive> make_direct_receive(const std::shared_ptr<Shared>& shared,
-                                                   const wire::Offer& offer, Bytes destination) {
+                                                   const wire::Offer& offer, FarBuffer source, Bytes destination) {
   if (offer.slot >= slots_per_side) return nullptr;
-  return std::make_unique<Receiver>(shared, offer, destination);
+  return std::make_unique<Receiver>(shared, offer, std::move(source), destination);
 }
 
 }  // namespace polyrail::rail::shm

@@ -34,15 +34,35 @@ struct Side {
   std::atomic<std::uint32_t> has_invited;  // this side has since named a ptracer
 };
 
-// The state of one direct copy. direct_copy.cpp has its bits.
+namespace ability {
+inline constexpr std::uint32_t told = 0x01;
+inline constexpr std::uint32_t declines = 0x02;  // all direct copies, by a setting
+inline constexpr std::uint32_t maps = 0x04;
+inline constexpr std::uint32_t attaches = 0x08;
+inline constexpr std::uint32_t awaits_ptracer = 0x10;  // it probes again once one is named
+inline constexpr std::uint32_t has_knem = 0x20;
+}  // namespace ability
+
+// A side's words for the one-sided feature. Without that, they stay zero.
+struct Guest {
+  // The seal of the other side's region that this side may be writing to, or 0.
+  alignas(128) std::atomic<std::uint64_t> touching;
+  // This side has closed the link, and the other must leave its regions alone.
+  alignas(128) std::atomic<std::uint32_t> shut;
+  std::atomic<std::uint32_t> abilities;  // how this side can reach the other's memory
+};
+
+// Two words that have nothing to do with each other.
 struct Slot {
-  alignas(64) std::atomic<std::uint64_t> state;
+  alignas(64) std::atomic<std::uint64_t> state;  // of a message's copy; see direct_copy.cpp
+  std::atomic<std::uint64_t> claims;             // of a one-sided transfer; see claims.cpp
 };
 
 // Side 0 dialled. Each side offers its own slots, and writes the ring with its own number; the two
 // rings follow this.
 struct Segment {
   alignas(4096) std::array<Side, 2> sides;
+  alignas(1024) std::array<Guest, 2> guests;
   alignas(4096) std::array<std::array<Slot, slots_per_side>, 2> slots;
 };
 
@@ -51,6 +71,7 @@ constexpr std::size_t segment_bytes(std::size_t ring_bytes) {
 }
 
 static_assert(sizeof(Side) == 384 && sizeof(Segment) == 135168 && sizeof(Preface) == 16);
+static_assert(sizeof(Guest) == 256 && offsetof(Segment, guests) == 1024);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
 }  // namespace polyrail::rail::shm

@@ -18,12 +18,13 @@ Failure damaged_ring() { return {.loss = Loss::malformed, .why = "shm: its ring 
 
 }  // namespace
 
-ShmLink::ShmLink(Commons& commons) : commons_(commons) {
+ShmLink::ShmLink(Commons& commons) : path_(commons.services, commons.knem), commons_(commons) {
   traits = link_traits;
   traffic = &commons.traffic;
 }
 
 ShmLink::~ShmLink() {
+  if (!closed_) path_.close();
   commons_.services.poller.remove(connection().socket());
   commons_.services.poller.remove(connection().process());
 }
@@ -66,6 +67,7 @@ void ShmLink::fail(Failure failure) noexcept {
 void ShmLink::close() noexcept {
   if (std::exchange(closed_, true)) return;
   eventful_ = true;
+  path_.close();
   if (connection().socket() >= 0) ::shutdown(connection().socket(), SHUT_WR);
   commons_.links.retire(*this);
 }
@@ -124,7 +126,7 @@ void ShmLink::read_socket() {
   }
   const bool readable = rings != nullptr && !dialled_ && failure_.loss != Loss::malformed;
   if (readable && rings_.reader.look() != 0) {
-    if (!std::exchange(probed_, true) && direct() != nullptr) shared_->attach.probe();
+    if (!std::exchange(probed_, true)) path_.probe();
     eventful_ = static_cast<bool>(failure_);
     read_ring(sink);
     return used_ = true;
@@ -194,38 +196,7 @@ void ShmLink::park_if_idle() noexcept {
 }
 
 DirectPath* ShmLink::direct() {
-  return commons_.services.settings.shm_copy == ShmCopy::bounce ? nullptr : this;
-}
-
-std::unique_ptr<DirectSend> ShmLink::offer(ConstBytes source, wire::Offer& offer) {
-  shared_->attach.overcome_yama(commons_.services.settings.shm_ptracer);
-  return make_direct_send(shared_, source, offer);
-}
-
-Acceptance ShmLink::accept(const wire::Offer& offer, Bytes destination) {
-  shared_->attach.overcome_yama(commons_.services.settings.shm_ptracer);
-  if (!shared_->attach.can_read()) {
-    tell_of_fallback();
-    return {};
-  }
-  Acceptance acceptance;
-  if (commons_.services.settings.shm_copy == ShmCopy::automatic) {
-    auto choice = std::make_unique<TimedChoice>(shared_, destination.size());
-    const Way way = choice->way();
-    acceptance.stopwatch = std::move(choice);
-    if (way == Way::bounce) return acceptance;
-  }
-  acceptance.copy = make_direct_receive(shared_, offer, destination);
-  return acceptance;
-}
-
-void ShmLink::tell_of_fallback() {
-  if (commons_.told_of_bounce || !connection().peer_present()) return;
-  commons_.told_of_bounce = true;
-  commons_.services.log.write(LogLevel::warn,
-                              "shm: large messages go through the bounce ring, as cross-memory "
-                              "attach is refused: {}",
-                              shared_->attach.why_not());
+  return commons_.services.settings.shm_copy == ShmCopy::bounce ? nullptr : &path_;
 }
 
 }  // namespace polyrail::rail::shm

@@ -7,7 +7,7 @@
 #include "rail/link_store.h"
 #include "rail/ring.h"
 #include "rail/services.h"
-#include "rail/shm/direct_copy.h"
+#include "rail/shm/shm_path.h"
 
 namespace polyrail::rail::shm {
 
@@ -15,7 +15,8 @@ inline constexpr std::size_t ring_bytes = std::size_t{256} << 10U;
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{16} << 10U) + wire::max_eager_overhead,
     .max_chunk = std::size_t{32} << 10U,
-    .lossless = true};
+    .lossless = true,
+    .copying = {.fixed = 150, .per_piece = 15, .per_byte = 0.2}};
 
 class ShmLink;
 
@@ -23,14 +24,13 @@ class ShmLink;
 struct Commons {
   const Services& services;
   Traffic& traffic;
+  KnemDevice knem;
   LinkStore<ShmLink> links;
-  bool told_of_bounce = false;
 };
 
 class ShmLink final : public Link,
                       public Hook<Active>,
                       public Hook<Retired>,
-                      DirectPath,
                       os::Watcher {
  public:
   explicit ShmLink(Commons& commons);
@@ -66,12 +66,9 @@ class ShmLink final : public Link,
   void park_if_idle() noexcept;
 
  private:
-  std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) override;
-  Acceptance accept(const wire::Offer& offer, Bytes destination) override;
-  void tell_of_fallback() override;
   void on_ready(std::uint32_t events) noexcept override;
 
-  [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
+  [[nodiscard]] Connection& connection() const noexcept { return path_.connection(); }
   void start();
   void watch(int fd);
   void fail(Failure failure) noexcept;
@@ -85,7 +82,7 @@ class ShmLink final : public Link,
   bool take_rare(Sink& sink, const RingReader::Record& record);
 
   Rings rings_;
-  std::shared_ptr<Shared> shared_ = std::make_shared<Shared>();
+  ShmPath path_;
   bool eventful_ = true;  // poll() has more to do than read the ring
   bool closed_ = false;
   bool used_ = true;  // since park_if_idle()

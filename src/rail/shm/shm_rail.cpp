@@ -21,9 +21,10 @@ constexpr int always_polled = 4;
 
 class ShmRail final : public Rail {
  public:
-  explicit ShmRail(const Services& services)
+  ShmRail(const Services& services, shm::KnemDevice knem)
       : commons_{.services = services,
                  .traffic = services.add_traffic("shm"),
+                 .knem = knem,
                  .links = LinkStore<ShmLink>(needs_poll)},
         listener_(services, shm::bind_socket(services.identity), needs_poll) {}
 
@@ -93,9 +94,10 @@ class ShmRail final : public Rail {
 
 std::string describe_copies(const Settings& settings) {
   if (settings.shm_copy == ShmCopy::bounce) return "through the bounce ring, as set";
+  if (settings.shm_copy == ShmCopy::knem) return "by KNEM where both sides have it, as set";
   const std::string scope = os::read_line("/proc/sys/kernel/yama/ptrace_scope");
   if (scope == "2" || scope == "3") {
-    return fmt::format("through the bounce ring if Yama's scope {} refuses attach", scope);
+    return fmt::format("by KNEM or the bounce ring if Yama's scope {} refuses attach", scope);
   }
   return settings.shm_copy == ShmCopy::attach
              ? "by cross-memory attach where a probe allows it"
@@ -112,8 +114,8 @@ RailInfo inspect_shm(const Settings& settings) {
       .name = "shm", .available = true, .detail = "large messages " + describe_copies(settings)};
 }
 
-std::unique_ptr<Rail> make_shm_rail(const Services& services) {
-  return std::make_unique<ShmRail>(services);
+std::unique_ptr<Rail> make_shm_rail(const Services& services, shm::KnemDevice knem) {
+  return std::make_unique<ShmRail>(services, knem);
 }
 
 }  // namespace polyrail::rail

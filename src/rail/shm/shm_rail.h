@@ -7,12 +7,13 @@
 
 #include "rail/rail.h"
 #include "rail/services.h"
+#include "rail/shm/shared.h"
 
 namespace polyrail::rail {
 
 // Whether this process can have shared memory at all, and what to expect of it.
 RailInfo inspect_shm(const Settings& settings);
 // Throws Error.
-std::unique_ptr<Rail> make_shm_rail(const Services& services);
+std::unique_ptr<Rail> make_shm_rail(const Services& services, shm::KnemDevice knem = {});
 
 }  // namespace polyrail::rail

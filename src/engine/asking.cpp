@@ -1,0 +1,136 @@
+#include "engine/asking.h"
+
+#include "engine/bulk.h"
+#include "engine/job_ending.h"
+#include "engine/long_frames.h"
+
+namespace polyrail::engine {
+namespace {
+
+using wire::Verb;
+
+bool travels_inline(const Channel& channel, const Job& job) noexcept {
+  return travels_inline(channel, job.verb, job.there.bytes, job.there.encoded_bytes());
+}
+
+std::size_t reply_bytes(const Job& job, bool is_inline) noexcept {
+  return is_inline && job.verb != Verb::write ? job.here.bytes : 0;
+}
+
+wire::Ask head_of(const Op& op) noexcept {
+  const Job& job = *op.job;
+  const wire::RegionName& name = job.import->name;
+  const bool carries = job.travels_inline && (job.verb != Verb::atomic || job.here.bytes != 0);
+  return {.request = op.id(),
+          .region = {.id = name.id, .generation = job.generation != 0 ? job.generation : name.generation},
+          .note = job.note.value_or(0),
+          .verb = job.verb,
+          .flags = static_cast<std::uint8_t>((job.note ? wire::ask_flag::notify : 0) |
+                                             (carries ? wire::ask_flag::inline_payload : 0)),
+          .atomic_op = static_cast<std::uint8_t>(job.arithmetic.op),
+          .atomic_type = static_cast<std::uint8_t>(job.arithmetic.type)};
+}
+
+void close_ask(Engine& engine, Channel& channel, std::size_t weight) noexcept {
+  --channel.one_sided.open_asks;
+  channel.one_sided.open_weight -= weight;
+  if (!channel.one_sided.pending.empty()) engine.stir(channel);
+}
+
+void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
+  const auto orphan = channel.one_sided.orphans.extract(request);
+  require(!orphan.empty(), "it answered an ask that was not made");
+  if (orphan.mapped().holds_note && status != Status::ok) --channel.one_sided.notes_out;
+  close_ask(engine, channel, orphan.mapped().weight);
+}
+
+// A target's word alone never completes a transfer whose chunks have not all moved.
+void take_success(Channel& channel, Op& op, ConstBytes payload) {
+  Job& job = *op.job;
+  require(payload.size() == reply_bytes(job, job.travels_inline) &&
+              (job.travels_inline || job.landed || op.transfer->all_left),
+          "its answer does not fit the ask");
+  if (!payload.empty()) memory::scatter_to(job.here, job.space, payload.data());
+  if (job.verb == Verb::read) count_received(channel, payload.size());
+  job.holds_note = false;
+}
+
+}  // namespace
+
+bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
+                    std::size_t layout_bytes) noexcept {
+  const std::size_t others = verb == Verb::write ? sizeof(wire::Ask) + layout_bytes : 0;
+  return verb == Verb::atomic || bytes == 0 ||
+         others + bytes <= std::min(longest_body(channel), wire::max_inline_reply);
+}
+
+// With one ask at a time in the control queue, a link that is busy pushes back.
+bool may_ask(const Channel& channel, const Job& job) noexcept {
+  const OneSided& state = channel.one_sided;
+  const std::size_t weight = weight_of(job.there, reply_bytes(job, travels_inline(channel, job)));
+  return channel.control.empty() && state.open_asks < wire::max_open_asks &&
+         state.open_weight + weight <= wire::max_open_weight;
+}
+
+void ask(Engine& engine, Channel& channel, Op& op) {
+  OneSided& state = channel.one_sided;
+  Job& job = *op.job;
+  job.travels_inline = true;  // it has no transfer yet, should making one fail
+  if (!travels_inline(channel, job)) {
+    op.need_transfer().pulled = job.verb == Verb::read;
+    op.capacity = job.there.bytes;
+    job.travels_inline = false;
+  }
+  job.weight = weight_of(job.there, reply_bytes(job, job.travels_inline));
+  ++state.open_asks;
+  state.open_weight += job.weight;
+  if (job.verb == Verb::atomic) ++state.open_atomics;
+  const std::size_t payload = job.travels_inline && job.verb == Verb::write ? job.here.bytes : 0;
+  count_sent(channel, payload);
+  post_frame(engine, channel, head_of(op), job.there.encoded_bytes() + job.operands.size() + payload,
+             [&](std::byte* to) {
+               to = std::ranges::copy(job.operands, job.there.encode(to)).out;
+               if (payload != 0) memory::gather_from(job.here, job.space, to);
+             });
+}
+
+void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
+  Status status = wire::status_of(answer.verdict);
+  Op* const op = find_transfer(engine, channel, answer.request, State::asked);
+  if (op == nullptr) return answer_orphan(engine, channel, answer.request, status);
+  const Job& job = *op->job;
+  if (status == Status::ok) take_success(channel, *op, payload);
+  if (status == Status::cancelled && job.aborted) status = op->transfer->outcome;
+  if (!job.travels_inline) withdraw_from_links(channel, *op);
+  if (job.verb == Verb::atomic) --channel.one_sided.open_atomics;
+  close_ask(engine, channel, job.weight);
+  end_job(engine, *op, status);
+}
+
+// Only the target knows whether its notification is due.
+void end_read(Engine& engine, Op& op) {
+  Channel& channel = *op.channel;
+  op.job->landed = true;
+  op.transfer->pulled = false;
+  withdraw_from_links(channel, op);
+  post_frame(engine, channel, wire::Finish{.request = op.id()});
+  if (!op.job->note) end_unanswered(engine, op, Status::ok);
+}
+
+void repeat_reads(Engine& engine, Channel& channel) {
+  channel.one_sided.underway.for_each([&](const Op& op) {
+    if (op.state != State::asked || !op.transfer || !op.transfer->pulled) return;
+    notify(engine, channel,
+           wire::Repeat{.request = op.id(), .from = op.transfer->coverage.prefix()});
+  });
+}
+
+void end_unanswered(Engine& engine, Op& op, Status status) {
+  Job& job = *op.job;
+  op.channel->one_sided.orphans.emplace(op.id(),
+                                        Orphan{.weight = job.weight, .holds_note = job.holds_note});
+  job.holds_note = false;
+  end_job(engine, op, status);
+}
+
+}  // namespace polyrail::engine

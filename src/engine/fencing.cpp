@@ -1,0 +1,47 @@
+#include "engine/fencing.h"
+
+#include <algorithm>
+
+#include "engine/completions.h"
+#include "engine/job_ending.h"
+#include "engine/rendezvous.h"
+#include "engine/revoking.h"
+
+namespace polyrail::engine {
+namespace {
+
+constexpr Duration quick_check = std::chrono::milliseconds(1);
+constexpr Duration slow_check = std::chrono::milliseconds(50);
+
+bool end_if_quiet(Engine& engine, Op& op) noexcept {
+  if (op.state == State::revoking) return end_revocation_if_quiet(engine, op);
+  return op.job ? end_job_if_quiet(engine, op) : end_receive_if_quiet(engine, op);
+}
+
+}  // namespace
+
+void await_quiet(Engine& engine, Op& op, Status outcome, Duration patience) noexcept {
+  Transfer& transfer = *op.transfer;
+  transfer.outcome = outcome;
+  transfer.patience = std::min(transfer.patience, after(engine.now, patience));
+  leave<Working>(transfer);
+  engine.fencing.push(transfer);
+  engine.fence_check_at = std::min(engine.fence_check_at, engine.now + quick_check);
+  engine.deferred = true;
+}
+
+void check_fences(Engine& engine) noexcept {
+  engine.fence_check_at = never;
+  List<Transfer, Working> turn;
+  turn.take_all(engine.fencing);
+  while (Transfer* const transfer = turn.pop()) {
+    Op& op = *transfer->op;
+    if (end_if_quiet(engine, op)) continue;
+    if (transfer->patience <= engine.now) complete_unfenced(engine, op);
+    engine.fencing.push(*transfer);
+    const Duration wait = op.notice == Notice::none ? quick_check : slow_check;
+    engine.fence_check_at = std::min(engine.fence_check_at, engine.now + wait);
+  }
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,16 @@
+// Operations that have ended, but whose memory a peer may still touch.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// How long a failed one waits to be quiet, before it is reported as `unfenced`. A running peer
+// needs well under a millisecond.
+inline constexpr Duration fence_patience = std::chrono::milliseconds(100);
+
+// The op has a transfer. It ends with `outcome` once check_fences() finds it quiet.
+void await_quiet(Engine& engine, Op& op, Status outcome, Duration patience) noexcept;
+void check_fences(Engine& engine) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,126 @@
+#include "engine/importing.h"
+
+#include <fmt/core.h>
+
+#include "engine/guard.h"
+#include "engine/long_frames.h"
+#include "engine/serving.h"
+
+namespace polyrail::engine {
+namespace {
+
+Remote add_import(Engine& engine, Peer owner, wire::RegionName name,
+                  std::shared_ptr<const memory::Shape> shape) {
+  const PeerRecord* const record = engine.peers.find(owner);
+  if (record == nullptr || record->standing == Standing::vacant) {
+    throw Error(Status::unknown_peer, "the peer was removed, or belongs to another endpoint");
+  }
+  if (engine.imports.full()) {
+    throw Error(Status::out_of_resources,
+                fmt::format("an endpoint takes {} imports; release some first", max_imports));
+  }
+  auto import = std::make_shared<Import>();
+  import->peer = owner;
+  import->name = name;
+  import->shape = std::move(shape);
+  return engine.imports.add(std::move(import));
+}
+
+// Whether the import is as ready as the link lets it be, with no lookup.
+bool open_window(Channel& channel, Import& import) {
+  rail::DirectPath* const path = channel.primary->direct();
+  if (path == nullptr || path->peer_declines()) return true;
+  if (!import.shape || !channel.one_sided.admitted) return false;
+  if (!import.listed()) {
+    import.window = path->open(*import.shape);
+    channel.one_sided.windows.push(import);
+  }
+  return !import.window || import.window->current();
+}
+
+Status look_up(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+               std::uint64_t asker) {
+  if (import->looking) return Status::busy;
+  channel.one_sided.lookups.push(import);
+  import->looking = true;
+  import->asker = asker;
+  notify(engine, channel, wire::Lookup{.region = import->name});
+  return Status::busy;
+}
+
+bool is_answered(const Import& import, std::uint64_t asker) {
+  return !import.looking && import.asker == asker;
+}
+
+}  // namespace
+
+Remote import_key(Engine& engine, Peer owner, ConstBytes key) {
+  auto shape = std::make_shared<const memory::Shape>(key);
+  const wire::RegionName name{.id = shape->key.id, .generation = shape->key.generation};
+  return add_import(engine, owner, name, std::move(shape));
+}
+
+Remote import_id(Engine& engine, Peer owner, std::uint64_t id) {
+  return add_import(engine, owner, {.id = id}, nullptr);
+}
+
+// A refusal counts only for the one who asked: the id may name a region by the time of the next.
+Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+              std::uint64_t asker) {
+  if (is_answered(*import, asker) && import->verdict != Status::ok) return import->verdict;
+  return open_window(channel, *import) ? Status::ok : look_up(engine, channel, import, asker);
+}
+
+Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+               std::uint64_t asker) {
+  const Status status = locate(engine, channel, import, asker);
+  if (status != Status::ok || import->window || is_answered(*import, asker)) return status;
+  return look_up(engine, channel, import, asker);
+}
+
+void close_window(Import& import) noexcept {
+  leave<Owned>(import);
+  import.window.reset();
+}
+
+void forget_imports(Channel& channel) noexcept {
+  OneSided& state = channel.one_sided;
+  while (!state.windows.empty()) close_window(*state.windows.first());
+  for (; !state.lookups.empty(); state.lookups.pop()) {
+    state.lookups.front()->looking = false;
+    state.lookups.front()->asker = 0;
+  }
+}
+
+void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
+  const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
+  if (found.region && channel.primary != nullptr && channel.primary->direct() != nullptr) {
+    channel.primary->direct()->admit();
+  }
+  const ConstBytes key = found.region ? ConstBytes(found.region->key) : ConstBytes();
+  post_frame(engine, channel, wire::Found{.verdict = wire::verdict_of(found.status)}, key.size(),
+             [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
+}
+
+void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstBytes key) {
+  OneSided& state = channel.one_sided;
+  require(!state.lookups.empty(), "it answered a lookup that was not made");
+  Import& import = *state.lookups.front();
+  import.verdict = wire::status_of(found.verdict);
+  if (import.verdict == Status::ok) {
+    const std::vector<std::byte> stable(key.begin(), key.end());
+    try {
+      import.shape = std::make_shared<const memory::Shape>(stable);
+    } catch (const Error&) {
+      require(false, "it sent a damaged key");
+    }
+    // Only the link that carried the lookup has admitted us.
+    state.admitted |= channel.lossless;
+  }
+  close_window(import);
+  import.looking = false;
+  state.lookups.pop();
+  engine.stir(channel);
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,121 @@
+// The records of one-sided work: an imported region, one operation on either side, and a channel's
+// share of both. This file holds only data.
+#pragma once
+
+#include <polyrail/transfer.h>
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <unordered_map>
+#include <vector>
+
+#include "base/list.h"
+#include "memory/atomics.h"
+#include "memory/exposure.h"
+#include "rail/direct.h"
+
+namespace polyrail::engine {
+
+struct Op;
+struct Owned;
+struct Leasing;  // jobs that hold a lease from one pass to the next
+
+// While it has a window, it is in a list of its peer's channel.
+struct Import : Hook<Owned> {
+  Peer peer;
+  wire::RegionName name;
+  std::shared_ptr<const memory::Shape> shape;  // null until a lookup tells it, if there was no key
+  std::shared_ptr<rail::Window> window;        // null if the link has none for it
+
+  bool looking = false;
+  std::uint64_t asker = 0;  // for whom the last lookup was made
+  Status verdict = Status::ok;
+};
+
+struct Job : Hook<Leasing> {
+  Op* op = nullptr;
+  wire::Verb verb{};
+  std::optional<std::uint64_t> note;
+
+  // This side's memory: a region's parts, or `buffer`.
+  memory::Layout here;
+  memory::Space space;
+  memory::Part buffer;
+  std::shared_ptr<memory::Exposure> region;
+  memory::Lease lease;
+
+  // The other side's. A target that serves needs none of it.
+  memory::Layout there;
+  std::shared_ptr<const memory::Shape> far;
+  std::uint64_t piece_bytes = 0;  // of a direct copy
+  std::uint64_t pieces = 0;
+  std::uint64_t pieces_done = 0;  // by this side
+
+  std::size_t weight = 0;  // of its ask, while that is open
+
+  // At the initiator.
+  std::shared_ptr<Import> import;
+  std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
+  Counter* counter = nullptr;
+  memory::Arithmetic arithmetic;
+  std::vector<std::byte> operands;
+  std::shared_ptr<rail::Window> window;
+  std::unique_ptr<rail::Lead> lead;
+  bool fence = false;
+  bool holds_note = false;  // it counts among the untaken ones, and the target does not have it
+  bool travels_inline = false;
+  bool refused = false;  // its direct copy failed, and it waits to be asked for instead
+  bool landed = false;   // a read that only awaits its answer
+  bool aborted = false;  // it touches none of our memory, and only awaits its answer
+
+  // At a target that helps.
+  std::unique_ptr<rail::Hand> hand;
+};
+
+// What is owed for an ask whose operation has ended before its answer.
+struct Orphan {
+  std::size_t weight = 0;
+  bool holds_note = false;
+};
+
+struct Tally {
+  std::array<std::uint64_t, 3> succeeded{};  // by verb
+  std::uint64_t failed = 0;
+  std::uint64_t notes = 0;
+};
+
+struct OneSided {
+  // As initiator.
+  List<Op, Owned> pending;   // not started, in order
+  List<Op, Owned> underway;  // in the order of their start
+  std::size_t unfinished = 0;
+  List<Import, Owned> windows;
+  std::queue<std::shared_ptr<Import>, std::list<std::shared_ptr<Import>>> lookups;
+  bool admitted = false;  // to the peer's regions
+  std::size_t open_asks = 0;
+  std::size_t open_weight = 0;
+  std::size_t open_atomics = 0;
+  std::unordered_map<std::uint64_t, Orphan> orphans;
+  std::uint32_t notes_out = 0;  // that the peer has yet to take
+  Status first_failure = Status::ok;
+  unsigned unhelped = 0;  // invitations in a row that brought no help
+  std::uint64_t uninvited_bytes = 0;
+
+  // As target.
+  List<Op, Owned> serving;
+  std::unordered_map<std::uint64_t, Op*> served;  // the same, by the peer's id
+  std::size_t served_weight = 0;
+  List<Op, Owned> helping;
+  std::size_t helping_weight = 0;
+  std::uint32_t notes_in = 0;     // that the peer has not been told are taken
+  std::uint32_t notes_taken = 0;  // of those
+
+  std::vector<std::byte> long_body;  // its start, while the rest is on its way
+  Tally tally;
+};
+
+}  // namespace polyrail::engine

@@ -1,0 +1,138 @@
+#include "engine/job_ending.h"
+
+#include "engine/asking.h"
+#include "engine/bulk.h"
+#include "engine/completions.h"
+#include "engine/ending.h"
+#include "engine/fencing.h"
+#include "engine/guard.h"
+#include "engine/long_frames.h"
+
+namespace polyrail::engine {
+namespace {
+
+void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noexcept {
+  OneSided& state = channel.one_sided;
+  const Job& job = *op.job;
+  --state.unfinished;
+  if (job.holds_note) --state.notes_out;
+  if (op.result.operation != Operation::flush && status != Status::ok) {
+    ++state.tally.failed;
+    if (state.first_failure == Status::ok) state.first_failure = status;
+  } else if (job.import) {
+    ++state.tally.succeeded[static_cast<std::size_t>(job.verb)];
+  }
+  if (state.unfinished != 0 || channel.leaving != Leaving::no) engine.stir(channel);
+}
+
+// Whether bytes that have left may still change the target's memory.
+bool may_yet_land(const Op& op) noexcept {
+  const Job& job = *op.job;
+  return op.state == State::asked && job.verb != wire::Verb::read &&
+         (job.travels_inline || op.transfer->any_left);
+}
+
+void abort_reaching(Engine& engine, Op& op, Status status) noexcept {
+  rail::Lead* const lead = op.job->lead.get();
+  if (lead != nullptr) lead->halt();
+  if (lead == nullptr || lead->quiet()) return end_job(engine, op, status);
+  op.state = State::fencing;
+  await_quiet(engine, op, status, fence_patience);
+}
+
+void abort_asked(Engine& engine, Op& op, Status status) {
+  Channel& channel = *op.channel;
+  Job& job = *op.job;
+  if (std::exchange(job.aborted, true)) return;
+  if (!job.travels_inline) {
+    leave<Working>(*op.transfer);
+    withdraw_from_links(channel, op);
+    post_frame(engine, channel,
+               wire::Finish{.request = op.id(), .verdict = wire::verdict_of(Status::cancelled)});
+  }
+  if (!may_yet_land(op)) return end_unanswered(engine, op, status);
+  leave<Leasing>(job);
+  job.lease.reset();
+  op.need_transfer();
+  await_quiet(engine, op, status, fence_patience);
+}
+
+// After these the peer keeps nothing of ours. After any other, it may yet read what has left.
+bool proves_quiet(Status ending) noexcept {
+  return ending == Status::peer_dead || ending == Status::peer_closed ||
+         ending == Status::peer_reset;
+}
+
+void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
+  if (op.state == State::asked && !op.job->travels_inline) withdraw_from_links(*op.channel, op);
+  if (may_yet_land(op) && !proves_quiet(status)) {
+    // `cancelled` would promise too much.
+    const bool abandoned = status == Status::cancelled;
+    if (abandoned) complete_unfenced(engine, op);
+    if (op.notice != Notice::none) op.doubt = abandoned ? Status::peer_unreachable : status;
+  }
+  if (op.state == State::reaching) {
+    abort_reaching(engine, op, status);
+  } else if (op.state != State::fencing) {
+    end_job(engine, op, status);
+  }
+  if (op.state == State::fencing) {
+    leave<Owned>(op);
+    op.channel = nullptr;
+  }
+}
+
+}  // namespace
+
+void end_job(Engine& engine, Op& op, Status status) noexcept {
+  leave<Owned>(op);
+  if (op.channel != nullptr) book_end(engine, *op.channel, op, status);
+  if (engine.closing && status != Status::ok && op.result.operation != Operation::flush) {
+    note_undelivered(engine, 1, status);
+  }
+  if (op.parent != nullptr && op.parent->result.status == Status::ok) {
+    op.parent->result.status = status;
+  }
+  Counter* const counter = op.job->counter;
+  complete(engine, op, status);
+  count_end(counter, status);
+}
+
+void abort_job(Engine& engine, Op& op, Status status) noexcept {
+  if (op.state == State::reaching) {
+    abort_reaching(engine, op, status);
+  } else if (op.state == State::asked) {
+    guarded(engine, *op.channel, [&] { abort_asked(engine, op, status); });
+  } else if (op.state != State::fencing) {
+    end_job(engine, op, status);
+  }
+}
+
+Status cancel_job(Engine& engine, Op& op, bool force) noexcept {
+  const Job& job = *op.job;
+  if (op.state == State::revoking || op.state == State::fencing || job.aborted) {
+    return Status::too_late;
+  }
+  const bool all_left = may_yet_land(op) && (job.travels_inline || op.transfer->all_left);
+  if ((all_left || job.landed) && !force) return Status::too_late;
+  abort_job(engine, op, Status::cancelled);
+  return Status::ok;
+}
+
+// One that was asked for is quiet only with its answer.
+bool end_job_if_quiet(Engine& engine, Op& op) noexcept {
+  if (op.state != State::fencing || !op.job->lead->quiet()) return false;
+  end_job(engine, op, op.transfer->outcome);
+  return true;
+}
+
+void end_jobs(Engine& engine, Channel& channel, Status status) noexcept {
+  OneSided& state = channel.one_sided;
+  if (state.first_failure == Status::ok && state.unfinished != 0) state.first_failure = status;
+  for (List<Op, Owned>* const list : {&state.underway, &state.pending}) {
+    while (!list->empty()) end_with_channel(engine, *list->first(), status);
+  }
+  if (engine.unflushed_failure == Status::ok) engine.unflushed_failure = state.first_failure;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,17 @@
+// Notifications. An initiator may have only so many that the target's application has not taken.
+#pragma once
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+inline bool has_room_for_note(const Channel& channel) noexcept {
+  return channel.one_sided.notes_out < wire::max_untaken_notes;
+}
+
+void deliver_note(Engine& engine, Channel& channel, const wire::Note& note);
+// The application has taken the notification's completion.
+void note_taken(Engine& engine, Op& note) noexcept;
+void on_taken(Engine& engine, Channel& channel, const wire::Taken& taken);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,57 @@
+#include "engine/one_sided_frames.h"
+
+#include "engine/asking.h"
+#include "engine/guard.h"
+#include "engine/helping.h"
+#include "engine/importing.h"
+#include "engine/notes.h"
+#include "engine/serving.h"
+
+namespace polyrail::engine {
+namespace {
+
+void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+  switch (type) {
+    case wire::Type::lookup:
+      return on_lookup(engine, channel, read_body<wire::Lookup>(body));
+    case wire::Type::found: {
+      const auto found = read_body<wire::Found>(body);
+      return on_found(engine, channel, found, body.subspan(sizeof found));
+    }
+    case wire::Type::ask: {
+      const auto ask = read_body<wire::Ask>(body);
+      return on_ask(engine, channel, ask, body.subspan(sizeof ask));
+    }
+    case wire::Type::answer: {
+      const auto answer = read_body<wire::Answer>(body);
+      return on_answer(engine, channel, answer, body.subspan(sizeof answer));
+    }
+    case wire::Type::finish:
+      return on_finish(engine, channel, read_body<wire::Finish>(body));
+    case wire::Type::repeat:
+      return on_repeat(engine, channel, read_body<wire::Repeat>(body));
+    case wire::Type::note:
+      return deliver_note(engine, channel, read_body<wire::Note>(body));
+    case wire::Type::taken:
+      return on_taken(engine, channel, read_body<wire::Taken>(body));
+    case wire::Type::invitation: {
+      const auto invitation = read_body<wire::Invitation>(body);
+      return on_invitation(engine, channel, invitation, body.subspan(sizeof invitation));
+    }
+    default:
+      require(false, "it sent a frame of an unknown type");
+  }
+}
+
+}  // namespace
+
+void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+  require(has_one_sided(channel), "it sent a frame of an unknown type");
+  std::vector<std::byte>& start = channel.one_sided.long_body;
+  if (start.empty() && type != wire::Type::more) return take_whole(engine, channel, type, body);
+  require(start.size() + body.size() <= wire::max_long_body, "it sent a frame that is too long");
+  start.insert(start.end(), body.begin(), body.end());
+  if (type != wire::Type::more) take_whole(engine, channel, type, std::exchange(start, {}));
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,17 @@
+// Tells the application how a transfer would travel, by the same choices as the transfer itself.
+#pragma once
+
+#include <polyrail/insight.h>
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Both give `busy` as the status while they wait for the peer, and may leave work for
+// Engine::settle().
+Path path_of_message(Engine& engine, Peer to, ConstBytes buffer);
+// `asker` is the same in every call of one query, and is no op's id.
+Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
+                 std::uint64_t pieces, std::uint64_t asker);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,204 @@
+#include "engine/posting.h"
+
+#include "engine/asking.h"
+#include "engine/completions.h"
+#include "engine/dialling.h"
+#include "engine/importing.h"
+#include "engine/job_ending.h"
+#include "engine/long_frames.h"
+#include "engine/notes.h"
+#include "engine/reaching.h"
+#include "engine/revoking.h"
+#include "engine/routing.h"
+
+namespace polyrail::engine {
+namespace {
+
+// So that one channel cannot keep a pass from the others, or from the application.
+constexpr int starts_per_turn = 256;
+
+bool trails(const Op& op) {
+  return op.result.operation == Operation::flush || op.result.operation == Operation::notify;
+}
+
+Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_ptr<Job> job,
+                    const TransferOptions& options) {
+  PeerRecord* const record = engine.peers.find(peer);
+  if (record == nullptr) return {.status = Status::unknown_peer};
+  if (record->status != Status::ok) return {.status = record->status};
+  Channel& channel = need_channel(engine, *record);
+  if (channel.one_sided.unfinished >= max_jobs || !engine.reserve_op()) {
+    return {.status = Status::busy};
+  }
+  if (job->region && !take_lease(engine, *job)) return {.status = Status::revoked};
+  job->note = options.notify;
+  job->counter = options.counter;
+  job->fence = options.fence;
+  Op& op = engine.ops.acquire_spare();
+  describe_job(op, peer, operation, job->there.bytes, options);
+  op.take_job(std::move(job));
+  op.state = State::pending;
+  op.channel = &channel;
+  channel.one_sided.pending.push(op);
+  ++channel.one_sided.unfinished;
+  engine.stir(channel);
+  return {.id = op.id(), .status = Status::ok};
+}
+
+void mark_started(Channel& channel, Op& op, State state) noexcept {
+  leave<Owned>(op);
+  op.state = state;
+  channel.one_sided.underway.push(op);
+  if (op.job->note) {
+    op.job->holds_note = true;
+    ++channel.one_sided.notes_out;
+  }
+}
+
+// Gives ok if it has started, busy if it has to wait, or why it fails.
+Status start_transfer(Engine& engine, Channel& channel, Op& op) {
+  Job& job = *op.job;
+  if (const Status status = locate(engine, channel, job.import, op.id()); status != Status::ok) {
+    return status;
+  }
+  const Route route = route_for(channel, *job.import, job.verb, job.there.bytes, job.there.runs);
+  // An atomic must not overtake those that the target has yet to apply.
+  const bool direct = route.method != rail::Method::none &&
+                      (job.verb != wire::Verb::atomic || channel.one_sided.open_atomics == 0);
+  if (!direct && !may_ask(channel, job)) return Status::busy;
+  if (direct || route.fallback) {
+    const Status verdict =
+        job.import->window
+            ? job.import->shape->judge(job.verb, job.there, job.arithmetic.value_bytes())
+            : Status::ok;
+    if (verdict != Status::ok) return verdict;
+    if (route.fallback && !fall_back(engine, channel, "one-sided transfers")) {
+      return Status::slow_path;
+    }
+  }
+  mark_started(channel, op, direct ? State::reaching : State::asked);
+  if (direct) {
+    begin_reaching(engine, channel, op);
+  } else {
+    ask(engine, channel, op);
+  }
+  return Status::ok;
+}
+
+bool start_first(Engine& engine, Channel& channel) {
+  Op* const op = channel.one_sided.pending.first();
+  if (op == nullptr || (op->job->fence && !channel.one_sided.underway.empty()) ||
+      (op->job->note && !has_room_for_note(channel))) {
+    return false;
+  }
+  Status status = Status::ok;
+  if (op->result.operation != Operation::flush && !has_one_sided(channel)) {
+    status = Status::unsupported;
+  } else if (trails(*op)) {
+    mark_started(channel, *op, State::trailing);
+  } else {
+    status = start_transfer(engine, channel, *op);
+  }
+  if (status != Status::ok && status != Status::busy) end_job(engine, *op, status);
+  return status != Status::busy;
+}
+
+bool end_first_if_trailing(Engine& engine, Channel& channel) {
+  Op* const op = channel.one_sided.underway.first();
+  if (op == nullptr || op->state != State::trailing) return false;
+  Status status = Status::ok;
+  if (op->job->note) {
+    post_frame(engine, channel, wire::Note{.value = *op->job->note});
+    op->job->holds_note = false;
+  } else {
+    status = std::exchange(channel.one_sided.first_failure, Status::ok);
+  }
+  end_job(engine, *op, status);
+  return true;
+}
+
+// `all` takes the status of the first part that fails, and ends with the last.
+void flush_all(Engine& engine, Op& all) {
+  for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
+    PeerRecord& record = engine.peers.at(index);
+    Status status = Status::ok;
+    if (record.channel && record.channel->one_sided.unfinished != 0) {
+      const Request part =
+          enqueue_job(engine, record.handle, Operation::flush, std::make_unique<Job>(), {});
+      status = part.status;
+      if (Op* const op = engine.ops.find(part.id)) {
+        op->report = Report::nothing;
+        op->parent = &all;
+        ++all.children;
+      }
+    } else if (record.channel) {
+      status = std::exchange(record.channel->one_sided.first_failure, Status::ok);
+    }
+    if (all.result.status == Status::ok) all.result.status = status;
+  }
+}
+
+bool any_backlog_is_full(const Engine& engine) {
+  for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
+    const Channel* const channel = engine.peers.at(index).channel.get();
+    if (channel != nullptr && channel->one_sided.unfinished >= max_jobs) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
+                 const TransferOptions& options) {
+  const std::shared_ptr<Import>* const import = engine.imports.find(remote);
+  if (import == nullptr) return {.status = Status::unknown_region};
+  for (memory::Layout* const layout : {&job->here, &job->there}) {
+    if (const Status status = layout->measure(); status != Status::ok) return {.status = status};
+  }
+  if (!memory::lies_in(job->here, job->space)) return {.status = Status::out_of_bounds};
+  job->import = *import;
+  const Operation operation = operation_of(job->verb);
+  return enqueue_job(engine, (*import)->peer, operation, std::move(job), options);
+}
+
+Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOptions& options) {
+  TransferOptions with_value = options;
+  with_value.notify = value;
+  return enqueue_job(engine, to, Operation::notify, std::make_unique<Job>(), with_value);
+}
+
+Request post_flush(Engine& engine, Peer peer, void* context) {
+  const PeerRecord* const record = engine.peers.find(peer);
+  Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
+  if (peer != any_peer && (record == nullptr || record->status != Status::ok ||
+                           (channel != nullptr && channel->one_sided.unfinished != 0))) {
+    return enqueue_job(engine, peer, Operation::flush, std::make_unique<Job>(), {.context = context});
+  }
+  if (!engine.reserve_op() || (peer == any_peer && any_backlog_is_full(engine))) {
+    return {.status = Status::busy};
+  }
+  Op& op = engine.ops.acquire_spare();
+  describe_job(op, peer, Operation::flush, 0, {.context = context});
+  op.has_extras = true;
+  op.state = State::retired;
+  if (channel != nullptr) {
+    op.result.status = std::exchange(channel->one_sided.first_failure, Status::ok);
+  } else if (peer == any_peer) {
+    op.result.status = std::exchange(engine.unflushed_failure, Status::ok);
+    attempt([&] { flush_all(engine, op); },
+            [&](Status status, const char*) { op.result.status = status; });
+  }
+  if (op.children == 0) publish(engine, op);
+  return {.id = op.id(), .status = Status::ok};
+}
+
+bool start_jobs(Engine& engine, Channel& channel) {
+  int starts = 0;
+  while (starts < starts_per_turn && !channel.ended &&
+         (end_first_if_trailing(engine, channel) || start_first(engine, channel))) {
+    ++starts;
+  }
+  return starts != 0;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,30 @@
+#include "engine/routing.h"
+
+#include <algorithm>
+
+namespace polyrail::engine {
+
+Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
+                std::uint64_t pieces) noexcept {
+  const rail::DirectPath* const path = channel.primary->direct();
+  if (path == nullptr || path->peer_declines()) return {};
+  const rail::Reach reach = import.window ? import.window->reach() : path->reach_without_window();
+  if (verb != wire::Verb::atomic) return weigh(*channel.primary, {.reach = reach}, bytes, pieces);
+  // Only a CPU can apply one.
+  const bool mapped = reach.method == rail::Method::mapped;
+  return {.method = mapped ? reach.method : rail::Method::none};
+}
+
+bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
+  ++channel.fallbacks;
+  if (std::ranges::count(engine.told_of, what) != 0) return !engine.options.strict;
+  const std::string why = channel.primary->direct()->why_refused();
+  if (why.empty()) return true;  // the peer has gone, and the operation is about to fail for that
+  engine.told_of.push_back(what);
+  engine.log.write(LogLevel::warn, "{}: {} {}, as {}", channel.traffic->name, what,
+                   engine.options.strict ? "fail in strict mode" : "fall back to a slower path",
+                   why);
+  return !engine.options.strict;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,76 @@
+// A region as its owner keeps it, and the lease that an engine needs to touch it.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "memory/board.h"
+#include "memory/registration_cache.h"
+#include "memory/shape.h"
+#include "memory/store.h"
+
+namespace polyrail::memory {
+
+// What the rails hold of a region's buffers.
+struct Holdings {
+  std::vector<std::shared_ptr<Allocation>> allocations;
+  std::vector<Registration> registrations;
+};
+
+// Only its RegionTable changes it.
+class Exposure : Pinned {
+ public:
+  explicit Exposure(std::vector<std::byte> bytes) : key(std::move(bytes)), shape(key) {}
+
+  // `live_` and `users_` are sequentially consistent: either a user sees the revocation, or the
+  // revoker sees the user.
+  [[nodiscard]] bool live() const noexcept { return live_.load(); }
+  [[nodiscard]] bool enter() noexcept {
+    users_.fetch_add(1);
+    if (live()) return true;
+    leave();
+    return false;
+  }
+  void leave() noexcept { users_.fetch_sub(1); }
+
+  // Between enter() and leave().
+  void count(wire::Verb verb) noexcept {
+    if (shape.key.counted) entry_->count(verb);
+  }
+
+  const std::vector<std::byte> key;
+  const Shape shape;
+
+ private:
+  friend class RegionTable;
+
+  std::atomic<bool> live_{true};
+  std::atomic<std::uint64_t> users_{0};
+  BoardEntry own_entry_{};  // for one that has no slot, or has given it back
+  BoardEntry* entry_ = &own_entry_;
+  Holdings holdings_;
+  bool quiet_ = false;
+};
+
+// While one is held, the region's revocation does not complete.
+class Lease : Pinned {
+ public:
+  Lease() = default;
+  ~Lease() { reset(); }
+
+  // For an empty one. False if the region is revoked.
+  [[nodiscard]] bool take(Exposure& region) noexcept {
+    if (region.enter()) region_ = &region;
+    return region_ != nullptr;
+  }
+  void reset() noexcept {
+    if (region_ != nullptr) std::exchange(region_, nullptr)->leave();
+  }
+
+ private:
+  Exposure* region_ = nullptr;
+};
+
+}  // namespace polyrail::memory

@@ -1,0 +1,156 @@
+#include "memory/layout.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace polyrail::memory {
+namespace {
+
+enum class Form : std::uint32_t { stretch = 0, extents = 1, pages = 2 };
+
+struct FormHead {
+  Form form{};
+  std::uint32_t count = 0;
+};
+
+// Arithmetic that remembers an overflow.
+struct Careful {
+  bool overflowed = false;
+
+  std::uint64_t add(std::uint64_t one, std::uint64_t other) noexcept {
+    overflowed |= __builtin_add_overflow(one, other, &one);
+    return one;
+  }
+  std::uint64_t times(std::uint64_t one, std::uint64_t other) noexcept {
+    overflowed |= __builtin_mul_overflow(one, other, &one);
+    return one;
+  }
+};
+
+void measure_pages(Layout& layout, Careful& careful) {
+  const std::span pages(layout.pages);
+  std::uint32_t least = pages[0];
+  std::uint32_t most = pages[0];
+  std::uint32_t neighbours = 0;
+  for (std::size_t i = 1; i < pages.size(); ++i) {
+    least = std::min(least, pages[i]);
+    most = std::max(most, pages[i]);
+    neighbours += pages[i] == pages[i - 1] + 1 ? 1 : 0;
+  }
+  if (layout.page_stride != layout.piece_bytes) neighbours = 0;
+  layout.runs = (pages.size() - neighbours) * layout.layers;
+  layout.bytes = careful.times(pages.size() * layout.layers, layout.piece_bytes);
+  layout.lowest = layout.start + (least * layout.page_stride);
+  layout.highest = careful.add(careful.add(layout.start, layout.piece_bytes),
+                               careful.add(careful.times(most, layout.page_stride),
+                                           careful.times(layout.layers - 1, layout.layer_stride)));
+}
+
+void measure_extents(Layout& layout, Careful& careful) {
+  layout.lowest = UINT64_MAX;
+  layout.highest = layout.bytes = 0;
+  for (const Layout::Extent& extent : layout.extents) {
+    careful.overflowed |= extent.until <= layout.bytes;
+    layout.lowest = std::min(layout.lowest, extent.start);
+    layout.highest =
+        std::max(layout.highest, careful.add(extent.start, extent.until - layout.bytes));
+    layout.bytes = extent.until;
+  }
+  layout.runs = layout.extents.size();
+}
+
+template <typename Item>
+std::byte* store_list(std::byte* to, const std::vector<Item>& list) {
+  const ConstBytes bytes = std::as_bytes(std::span(list));
+  return std::ranges::copy(bytes, to).out;
+}
+
+template <typename Item>
+bool read_list(wire::Reader& reader, std::size_t count, std::vector<Item>& list) {
+  const ConstBytes bytes = reader.take(count * sizeof(Item));
+  if (bytes.empty()) return false;
+  list.resize(count);
+  std::ranges::copy(bytes, std::as_writable_bytes(std::span(list)).begin());
+  return true;
+}
+
+}  // namespace
+
+Layout Layout::paged(PageList pages, const PageLayout& layout, const PageGrid& grid) {
+  if (pages.empty() || layout.layers == 0) return {};
+  return {.start = grid.start,
+          .piece_bytes = layout.page_bytes,
+          .pages = {pages.begin(), pages.end()},
+          .page_stride = grid.page_stride != 0 ? grid.page_stride : layout.page_bytes,
+          .layers = layout.layers,
+          .layer_stride = grid.layer_stride};
+}
+
+void Layout::add_extent(std::uint64_t at, std::uint64_t length) {
+  if (length == 0) return;
+  bytes += length;
+  if (!extents.empty() && at == highest && at > extents.back().start) {
+    extents.back().until = bytes;
+  } else {
+    extents.push_back({.start = at, .until = bytes});
+  }
+  highest = at + length;
+}
+
+Status Layout::measure() noexcept {
+  Careful careful;
+  if (!pages.empty()) {
+    if (pages.size() > max_pieces || piece_bytes == 0 || layers == 0 ||
+        layers > max_layered_pieces / pages.size()) {
+      return Status::invalid_argument;
+    }
+    measure_pages(*this, careful);
+  } else if (!extents.empty()) {
+    if (extents.size() > max_pieces) return Status::invalid_argument;
+    measure_extents(*this, careful);
+  } else {
+    bytes = piece_bytes;
+    lowest = start;
+    highest = careful.add(start, bytes);
+    runs = 1;
+  }
+  return careful.overflowed || bytes > PTRDIFF_MAX ? Status::out_of_bounds : Status::ok;
+}
+
+std::size_t Layout::encoded_bytes() const noexcept {
+  if (!pages.empty()) return sizeof(FormHead) + (5 * sizeof start) + std::span(pages).size_bytes();
+  return sizeof(FormHead) + (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
+}
+
+std::byte* Layout::encode(std::byte* to) const noexcept {
+  if (!pages.empty()) {
+    to = store(to, FormHead{Form::pages, static_cast<std::uint32_t>(pages.size())});
+    for (const std::uint64_t field : {start, piece_bytes, page_stride, layers, layer_stride}) {
+      to = store(to, field);
+    }
+    return store_list(to, pages);
+  }
+  if (extents.empty()) return store(store(store(to, FormHead{}), start), piece_bytes);
+  to = store(to, FormHead{Form::extents, static_cast<std::uint32_t>(extents.size())});
+  return store_list(to, extents);
+}
+
+bool Layout::decode(wire::Reader& reader) {
+  const auto head = reader.read<FormHead>();
+  if (head.form > Form::pages) return false;
+  if (head.form == Form::extents) {
+    if (!read_list(reader, head.count, extents)) return false;
+  } else {
+    for (std::uint64_t* const field : {&start, &piece_bytes}) *field = reader.read<std::uint64_t>();
+  }
+  if (head.form == Form::pages) {
+    for (std::uint64_t* const field : {&page_stride, &layers, &layer_stride}) {
+      *field = reader.read<std::uint64_t>();
+    }
+    if (!read_list(reader, head.count, pages)) return false;
+  }
+  return reader.complete() && measure() == Status::ok;
+}
+
+}  // namespace polyrail::memory

@@ -1,0 +1,55 @@
+// Where the bytes of a transfer lie on one side, in the order in which they travel.
+#pragma once
+
+#include <polyrail/operation.h>
+#include <polyrail/transfer.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "wire/reader.h"
+
+namespace polyrail::memory {
+
+// Pages times layers. It bounds the time that checking one layout can take.
+inline constexpr std::uint64_t max_layered_pieces = std::uint64_t{1} << 26U;
+
+// One stretch, unless there are extents or pages. Fill in the form, then call measure().
+struct Layout {
+  struct Extent {
+    std::uint64_t start = 0;
+    std::uint64_t until = 0;  // its length, and that of all before it
+  };
+
+  std::uint64_t start = 0;
+  std::uint64_t piece_bytes = 0;
+  std::vector<Extent> extents{};
+  std::vector<std::uint32_t> pages{};
+  std::uint64_t page_stride = 0;
+  std::uint64_t layers = 1;
+  std::uint64_t layer_stride = 0;
+
+  // What measure() finds.
+  std::uint64_t bytes = 0;
+  std::uint64_t lowest = 0;
+  std::uint64_t highest = 0;  // past the last byte
+  std::uint64_t runs = 0;     // pieces, once neighbours are merged
+
+  static Layout stretch(std::uint64_t start, std::uint64_t bytes) noexcept {
+    return {.start = start, .piece_bytes = bytes};
+  }
+  static Layout paged(PageList pages, const PageLayout& layout, const PageGrid& grid);
+  // Neighbours are merged, and empty ones left out.
+  void add_extent(std::uint64_t at, std::uint64_t length);
+
+  // ok; invalid_argument past a limit; or out_of_bounds if a position overflows.
+  Status measure() noexcept;
+
+  [[nodiscard]] std::size_t encoded_bytes() const noexcept;
+  // Returns the first byte after it.
+  std::byte* encode(std::byte* to) const noexcept;
+  // Also measures it. False if it is cut short, or measure() objects.
+  [[nodiscard]] bool decode(wire::Reader& reader);
+};
+
+}  // namespace polyrail::memory

@@ -1,0 +1,193 @@
+#include "memory/region_table.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+
+#include <algorithm>
+
+#include "os/system.h"
+
+namespace polyrail::memory {
+namespace {
+
+void check_exposure(bool holds, const std::string& otherwise) {
+  if (!holds) throw Error(Status::invalid_argument, "cannot expose the memory: " + otherwise);
+}
+
+std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_address) {
+  check_exposure(buffers.size() <= max_parts,
+                 fmt::format("a region takes {} buffers at most", max_parts));
+  std::vector<wire::Place> places;
+  std::uint64_t total = 0;
+  for (const Bytes buffer : buffers) {
+    if (buffer.empty()) continue;
+    const std::uint64_t address = address_of(buffer.data());
+    check_exposure(address != 0 && buffer.size() <= PTRDIFF_MAX - total &&
+                       address <= UINT64_MAX - buffer.size(),
+                   "a buffer is null, or impossibly long");
+    total += buffer.size();
+    places.push_back({.address = address, .length = buffer.size()});
+  }
+  if (!by_address) return places;
+  std::ranges::sort(places, {}, &wire::Place::address);
+  const auto overlap = [](const wire::Place& one, const wire::Place& next) {
+    return next.address - one.address < one.length;
+  };
+  check_exposure(std::ranges::adjacent_find(places, overlap) == places.end(),
+                 "its buffers overlap, so an address would be ambiguous; address it by offset");
+  return places;
+}
+
+}  // namespace
+
+RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches)
+    : caches_(caches), first_generation_((os::random_number() >> 1U) + 1) {}
+
+// Memory that peers map needs no pin, nor does memory that only atomics or we ourselves touch.
+void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
+  const auto rights = static_cast<Access>(static_cast<unsigned>(key.access) &
+                                          static_cast<unsigned>(Access::read_write));
+  for (wire::Place& place : key.places) {
+    const ConstBytes buffer(pointer_to(place.address), place.length);
+    if (auto allocation = store_.find(buffer)) {
+      place.rails.push_back(allocation->key());
+      holdings.allocations.push_back(std::move(allocation));
+      continue;
+    }
+    if (rights == Access::none) continue;
+    for (const auto& cache : caches_) {
+      const Registrar::Facts facts = cache->registrar().facts();
+      int error = 0;
+      Registration& registration = holdings.registrations.emplace_back();
+      registration = cache->acquire(buffer, rights, error);
+      if (!registration) {
+        throw Error(error == ENOMEM ? Status::out_of_resources : Status::invalid_argument,
+                    os::describe_error(fmt::format("cannot expose the memory: {} cannot pin {} bytes",
+                                                   facts.name, place.length),
+                                       error));
+      }
+      place.rails.push_back({.kind = facts.kind,
+                             .base = registration.base(),
+                             .length = registration.length(),
+                             .key = registration.key()});
+    }
+  }
+}
+
+std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, Holdings& holdings) {
+  BoardEntry* const board = store_.board();
+  const std::lock_guard lock(mutex_);
+  if (live_.size() + draining_.size() >= max_regions) {
+    throw Error(Status::out_of_resources,
+                fmt::format("a context takes {} regions; revoke some first", max_regions));
+  }
+  while (!own_id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
+  check_exposure(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
+  if (board != nullptr && free_slots_.empty()) {
+    if (free_slots_.capacity() == slots_made_) free_slots_.reserve((2 * slots_made_) + 1);
+    free_slots_.push_back(slots_made_++);
+  }
+  if (board != nullptr) key.slot = free_slots_.back();
+  key.generation = first_generation_ + generations_++;
+  auto region = std::make_shared<Exposure>(wire::encode_key(key));
+  // So that revoking allocates nothing.
+  if (const std::size_t all = live_.size() + draining_.size() + 1; all >= draining_.bucket_count()) {
+    draining_.reserve(2 * all);
+  }
+  live_.emplace(key.id, region);
+  region->holdings_ = std::move(holdings);
+  if (board == nullptr) return region;
+  free_slots_.pop_back();
+  region->entry_ = &board[key.slot];
+  for (auto& count : region->entry_->counts) count.store(0);
+  region->entry_->seal.store(region->shape.seal);
+  return region;
+}
+
+std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Access access,
+                                              const RegionOptions& options) {
+  check_exposure(access <= Access::all && options.addressing <= Addressing::address &&
+                     options.memory <= MemoryKind::host,
+                 "an option has a value that this release does not know");
+  const bool by_address = options.addressing == Addressing::address;
+  wire::RegionKey key{.id = options.id.value_or(0),
+                      .access = access,
+                      .by_address = by_address,
+                      .counted = options.counted,
+                      .places = places_of(buffers, by_address)};
+  Holdings holdings;
+  try {
+    hold(key, holdings);
+    return enrol(std::move(key), options.id.has_value(), holdings);
+  } catch (...) {
+    for (Registration& registration : holdings.registrations) registration.discard();
+    throw;
+  }
+}
+
+RegionTable::Found RegionTable::find(wire::RegionName name) noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto found = live_.find(name.id);
+  const bool named = found != live_.end();
+  if (named && (name.generation == 0 || name.generation == found->second->shape.key.generation)) {
+    return {.region = found->second};
+  }
+  if (name.generation == 0) return {.status = Status::unknown_region};
+  if (name.generation - first_generation_ >= generations_) return {.status = Status::foreign_key};
+  return {.status = named ? Status::stale_key : Status::revoked};
+}
+
+// Acquire: pairs with BoardEntry::count().
+RegionCounts RegionTable::counts(const Exposure& region) noexcept {
+  const std::lock_guard lock(mutex_);
+  const auto& counts = region.entry_->counts;
+  return {.writes = counts[0].load(std::memory_order_acquire),
+          .reads = counts[1].load(std::memory_order_acquire),
+          .atomics = counts[2].load(std::memory_order_acquire)};
+}
+
+void RegionTable::revoke(const std::shared_ptr<Exposure>& region) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (!region->live_.exchange(false)) return;
+  // Sequentially consistent: either a visitor sees this, or we see that it touches the region.
+  region->entry_->seal.store(0);
+  draining_.insert(live_.extract(region->shape.key.id));
+  revocations_.fetch_add(1, std::memory_order_release);
+}
+
+bool RegionTable::let_go(Exposure& region) noexcept {
+  const auto touches = [&](const auto& visitor) { return visitor->touches(region.shape.seal); };
+  if (region.users_.load() != 0 || std::ranges::any_of(visitors_, touches)) return false;
+  if (region.entry_ != &region.own_entry_) {
+    std::ranges::transform(region.entry_->counts, region.own_entry_.counts.begin(),
+                           [](const auto& count) { return count.load(); });
+    region.entry_ = &region.own_entry_;
+    free_slots_.push_back(region.shape.key.slot);
+  }
+  region.holdings_ = {};
+  return region.quiet_ = true;
+}
+
+bool RegionTable::quiet(Exposure& region) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (region.quiet_) return true;
+  if (!let_go(region)) return false;
+  auto entry = draining_.equal_range(region.shape.key.id).first;
+  while (entry->second.get() != &region) ++entry;
+  draining_.erase(entry);
+  return true;
+}
+
+void RegionTable::admit(std::shared_ptr<const Visitor> visitor) {
+  const std::lock_guard lock(mutex_);
+  visitors_.push_back(std::move(visitor));
+}
+
+void RegionTable::tidy() noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(visitors_, [](const auto& visitor) { return visitor->has_left(); });
+  if (draining_.empty()) return;
+  std::erase_if(draining_, [&](const auto& entry) { return let_go(*entry.second); });
+}
+
+}  // namespace polyrail::memory

@@ -1,0 +1,82 @@
+// A context's regions: making them, finding them by name, and telling when a revoked one is quiet.
+// Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "memory/exposure.h"
+
+namespace polyrail::memory {
+
+// A peer that may copy straight into our regions. Any thread may ask it.
+class Visitor {
+ public:
+  // Whether it may be writing to the region with this seal.
+  [[nodiscard]] virtual bool touches(std::uint64_t seal) const noexcept = 0;
+  // Once true, it touches nothing ever again.
+  [[nodiscard]] virtual bool has_left() const noexcept = 0;
+
+ protected:
+  ~Visitor() = default;
+};
+
+class RegionTable : Pinned {
+ public:
+  struct Found {
+    Status status = Status::ok;
+    std::shared_ptr<Exposure> region{};
+  };
+
+  // Every region is registered with each of the caches, which outlive the table. Throws Error.
+  explicit RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches = {});
+
+  [[nodiscard]] Store& store() noexcept { return store_; }
+
+  // Throws Error, having undone all that it did.
+  std::shared_ptr<Exposure> expose(std::span<const Bytes> buffers, Access access,
+                                   const RegionOptions& options);
+  [[nodiscard]] Found find(wire::RegionName name) noexcept;
+  [[nodiscard]] RegionCounts counts(const Exposure& region) noexcept;
+
+  // No use begins after this. Those under way go on until their engines notice.
+  void revoke(const std::shared_ptr<Exposure>& region) noexcept;
+  // Grows with each revocation. Acquire: the region is then seen as revoked.
+  [[nodiscard]] std::uint64_t revocations() const noexcept {
+    return revocations_.load(std::memory_order_acquire);
+  }
+  // For a revoked region: whether all uses have ended. If so, the rails have let go of it.
+  [[nodiscard]] bool quiet(Exposure& region) noexcept;
+
+  // Before the visitor learns where the board is.
+  void admit(std::shared_ptr<const Visitor> visitor);
+  // Forgets visitors that have left, and revoked regions that have fallen quiet.
+  void tidy() noexcept;
+
+ private:
+  using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<Exposure>>;
+
+  void hold(wire::RegionKey& key, Holdings& holdings);
+  std::shared_ptr<Exposure> enrol(wire::RegionKey key, bool own_id, Holdings& holdings);
+  bool let_go(Exposure& region) noexcept;
+
+  std::span<const std::unique_ptr<RegistrationCache>> caches_;
+  Store store_;
+  // Generations count up from a random start, so a key of another context is known for one.
+  const std::uint64_t first_generation_;
+  std::atomic<std::uint64_t> revocations_{0};
+
+  std::mutex mutex_;  // guards what follows
+  std::uint64_t generations_ = 0;
+  ById live_;
+  ById draining_;                          // revoked, and not known to be quiet
+  std::vector<std::uint32_t> free_slots_;  // has room for all that were ever taken
+  std::uint32_t slots_made_ = 0;
+  std::vector<std::shared_ptr<const Visitor>> visitors_;
+};
+
+}  // namespace polyrail::memory

@@ -1,0 +1,117 @@
+#include "rail/shm/far_memory.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/moves.h"
+
+namespace polyrail::rail::shm {
+
+Reach best_of(Methods methods, ShmCopy setting) noexcept {
+  Method method = Method::none;
+  if (methods.mapped) {
+    method = Method::mapped;
+  } else if (methods.knem && (setting == ShmCopy::knem || !methods.attach)) {
+    method = Method::knem;
+  } else if (methods.attach) {
+    method = Method::attach;
+  }
+  return {.method = method,
+          .cost = cost_of(method),
+          .forced = setting != ShmCopy::automatic,
+          .refused = method == Method::none || (methods.should_map && !methods.mapped),
+          .forgone = cost_of(methods.should_map ? Method::mapped : Method::attach)};
+}
+
+FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length,
+                     std::span<const wire::RailKey> keys)
+    : shared_(&shared) {
+  const auto find = [&](std::uint8_t kind) {
+    const auto found = std::ranges::find(keys, kind, &wire::RailKey::kind);
+    return found != keys.end() && found->covers(address, length) ? *found : wire::RailKey{};
+  };
+  const wire::RailKey allocation = find(wire::rail_key::store);
+  const wire::RailKey cookie = find(wire::rail_key::knem);
+  if (allocation.kind != 0) mapping_ = shared.peer_store.map(allocation);
+  key_ = mapping_ ? allocation : cookie;
+  reach_ = best_of(
+      {.mapped = mapping_ != nullptr,
+       .attach = shared.attach.can_read(),
+       .knem = cookie.kind != 0 && shared.knem.device != nullptr && shared.connection.same_user(),
+       .should_map = allocation.kind != 0},
+      shared.setting);
+}
+
+void FarBuffer::copy_mapped(Direction direction, std::span<const Stretch> stretches) const noexcept {
+  copy_each(stretches, [&](const Stretch& stretch) {
+    std::byte* const far = mapped(stretch.remote);
+    return direction == Direction::out ? Move{far, stretch.local, stretch.length}
+                                       : Move{stretch.local, far, stretch.length};
+  });
+}
+
+bool FarBuffer::copy_by_knem(Direction direction, std::span<const Stretch> stretches) const noexcept {
+  std::array<Bytes, max_stretches> local;
+  while (!stretches.empty()) {
+    const std::uint64_t start = stretches[0].remote;
+    std::size_t count = 0;
+    for (std::uint64_t end = start; count < stretches.size() && stretches[count].remote == end;
+         end += stretches[count++].length) {
+      local[count] = {stretches[count].local, stretches[count].length};
+    }
+    if (shared_->knem.device->copy(direction == Direction::out, std::span(local).first(count),
+                                   key_.key, start - key_.base, key_.length) != 0) {
+      return false;
+    }
+    stretches = stretches.subspan(count);
+  }
+  return true;
+}
+
+bool FarBuffer::copy(Direction direction, std::span<const Stretch> stretches) const noexcept {
+  switch (reach_.method) {
+    case Method::mapped:
+      copy_mapped(direction, stretches);
+      return true;
+    case Method::attach:
+      return shared_->attach.copy(direction, stretches);
+    case Method::knem:
+      return copy_by_knem(direction, stretches);
+    case Method::none:
+      break;
+  }
+  return false;
+}
+
+FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
+    : connection_(shared.connection) {
+  buffers_.reserve(places.size());
+  for (const wire::Place& place : places) {
+    const Reach& reach = buffers_.emplace_back(shared, place.address, place.length, place.rails).reach();
+    if (reach.method >= reach_.method) reach_ = reach;
+  }
+}
+
+// After an exit or an exec, a pid or a cookie means other memory. So the peer has to be there just
+// before we write, and just after we have read.
+Touch FarMemory::copy(Direction direction, std::span<const Stretch> stretches) const noexcept {
+  const bool by_kernel = reach_.method != Method::mapped;
+  if (by_kernel && direction == Direction::out && !connection_.peer_present()) return Touch::shut;
+  while (!stretches.empty()) {
+    const FarBuffer& first = buffers_[stretches[0].place];
+    const auto alike = [&](const Stretch& stretch) {
+      return stretch.place == stretches[0].place ||
+             (first.reach().method == Method::attach &&
+              buffers_[stretch.place].reach().method == Method::attach);
+    };
+    const std::size_t count = std::ranges::find_if_not(stretches, alike) - stretches.begin();
+    if (!first.copy(direction, stretches.first(count))) {
+      return connection_.peer_present() ? Touch::refused : Touch::shut;
+    }
+    stretches = stretches.subspan(count);
+  }
+  if (by_kernel && direction == Direction::in && !connection_.peer_present()) return Touch::shut;
+  return Touch::done;
+}
+
+}  // namespace polyrail::rail::shm

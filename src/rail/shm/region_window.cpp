@@ -1,0 +1,84 @@
+#include "rail/shm/region_window.h"
+
+#include "rail/shm/far_memory.h"
+
+namespace polyrail::rail::shm {
+namespace {
+
+class RegionWindow final : public Window {
+ public:
+  RegionWindow(std::shared_ptr<Shared> shared, const memory::Shape& shape,
+               memory::BoardEntry& entry)
+      : shared_(std::move(shared)),
+        far_(*shared_, shape.key.places),
+        entry_(entry),
+        seal_(shape.seal),
+        touching_(shared_->connection.own_guest().touching),
+        shut_(shared_->connection.peer_guest().shut) {}
+
+  [[nodiscard]] const Reach& reach() const noexcept override { return far_.reach(); }
+  [[nodiscard]] bool current() const noexcept override { return look() == Touch::done; }
+
+  // A reader holds no revocation up, and looks again afterwards instead. But a cookie is given out
+  // again at once, and must not lead it into another region.
+  Touch copy(Direction direction, std::span<const Stretch> stretches) noexcept override {
+    const auto work = [&] { return far_.copy(direction, stretches); };
+    if (direction == Direction::out || reach().method == Method::knem) return claimed(work);
+    if (const Touch before = look(); before != Touch::done) return before;
+    const Touch touch = work();
+    std::atomic_thread_fence(std::memory_order_acquire);  // the copy's reads come first
+    const Touch after = look();
+    return after != Touch::done ? after : touch;
+  }
+
+  Touch apply(memory::Arithmetic arithmetic, const Stretch& values,
+              memory::Operands& operands) noexcept override {
+    return claimed([&] {
+      memory::apply(arithmetic, {far_.buffer(values.place).mapped(values.remote), values.length},
+                    operands);
+      return Touch::done;
+    });
+  }
+
+  // Under a claim, since the entry goes to another region once this one is quiet.
+  void count(wire::Verb verb) noexcept override {
+    claimed([&] {
+      entry_.count(verb);
+      return Touch::done;
+    });
+  }
+
+ private:
+  // Sequentially consistent, like the claim before it: we see a revocation, or its author sees us.
+  [[nodiscard]] Touch look() const noexcept {
+    if (shut_.load() != 0) return Touch::shut;
+    return entry_.seal.load() == seal_ ? Touch::done : Touch::stale;
+  }
+
+  template <typename Work>
+  Touch claimed(Work work) noexcept {
+    touching_.store(seal_);
+    Touch touch = look();
+    if (touch == Touch::done) touch = work();
+    touching_.store(0, std::memory_order_release);  // our bytes come first
+    return touch;
+  }
+
+  std::shared_ptr<Shared> shared_;
+  FarMemory far_;
+  memory::BoardEntry& entry_;
+  std::uint64_t seal_;
+  std::atomic<std::uint64_t>& touching_;
+  const std::atomic<std::uint32_t>& shut_;
+};
+
+}  // namespace
+
+std::unique_ptr<Window> make_window(const std::shared_ptr<Shared>& shared,
+                                    const memory::Shape& shape) {
+  memory::BoardEntry* const board = shared->peer_store.board();
+  if (board == nullptr || shape.key.slot >= memory::max_regions) return nullptr;
+  return std::make_unique<RegionWindow>(shared, shape, board[shape.key.slot]);
+}
+
+}  // namespace polyrail::rail::shm

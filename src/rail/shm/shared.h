@@ -1,0 +1,65 @@
+// What a link shares with its direct copies, which may outlive it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <vector>
+
+#include "memory/region_table.h"
+#include "rail/shm/attach.h"
+#include "rail/shm/connection.h"
+#include "rail/shm/copy_chooser.h"
+#include "rail/shm/knem.h"
+#include "rail/shm/peer_store.h"
+
+namespace polyrail::rail::shm {
+
+class FreeSlots {
+ public:
+  [[nodiscard]] bool has_one() {
+    if (free_.empty() && made_ < slots_per_side) {
+      free_.reserve(slots_per_side);  // so that giving back never fails
+      free_.push_back(made_++);
+    }
+    return !free_.empty();
+  }
+  [[nodiscard]] std::uint16_t next() const noexcept { return free_.back(); }
+  void take() noexcept { free_.pop_back(); }
+  void give_back(std::uint16_t slot) noexcept { free_.push_back(slot); }
+
+ private:
+  std::vector<std::uint16_t> free_;
+  std::uint16_t made_ = 0;
+};
+
+// The context's KNEM device and the cache of its regions: both or neither.
+struct KnemDevice {
+  const Knem* device = nullptr;
+  memory::RegistrationCache* cache = nullptr;
+};
+
+struct Shared final : memory::Visitor {
+  Shared(ShmCopy wanted, KnemDevice device) noexcept : setting(wanted), knem(device) {}
+
+  // Sequentially consistent, against the peer's claim: it sees our revocation, or we its claim.
+  [[nodiscard]] bool touches(std::uint64_t seal) const noexcept override {
+    return connection.peer_guest().touching.load() == seal && connection.peer_present();
+  }
+  [[nodiscard]] bool has_left() const noexcept override {
+    return closed.load() &&
+           (connection.peer_guest().touching.load() == 0 || !connection.peer_present());
+  }
+
+  const ShmCopy setting;
+  const KnemDevice knem;
+  Connection connection;
+  Attach attach{connection};
+  PeerStore peer_store{connection};
+  CopyChooser chooser;
+  FreeSlots send_slots;
+  FreeSlots lead_slots;
+  std::size_t receives = 0;         // under way
+  std::atomic<bool> closed{false};  // and the peer has been shut out
+};
+
+}  // namespace polyrail::rail::shm

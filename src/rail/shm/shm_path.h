@@ -1,0 +1,50 @@
+// A link's direct copies: which methods each side has, and the making of each kind of copy.
+#pragma once
+
+#include <memory>
+
+#include "rail/direct.h"
+#include "rail/services.h"
+#include "rail/shm/shared.h"
+
+namespace polyrail::rail::shm {
+
+class ShmPath final : public DirectPath {
+ public:
+  ShmPath(const Services& services, KnemDevice knem);
+
+  [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
+  // Once the peer has sent a frame: tries our methods, and tells it which work.
+  void probe() noexcept;
+  // Afterwards the peer starts no copy with our regions.
+  void close() noexcept;
+
+  Terms terms(ConstBytes buffer, Access access) override;
+  Loan lend(ConstBytes buffer, Access access, Method method) override;
+  [[nodiscard]] std::string why_refused() const override;
+
+  std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) override;
+  Acceptance accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) override;
+
+  void admit() override;
+  [[nodiscard]] bool peer_declines() const noexcept override;
+  std::unique_ptr<Window> open(const memory::Shape& shape) override;
+  [[nodiscard]] Reach reach_without_window() const noexcept override;
+  std::unique_ptr<Lead> lead(std::uint64_t pieces) override;
+  std::unique_ptr<Hand> lend_hand(wire::Ticket ticket, std::uint64_t pieces,
+                                  std::span<const wire::Place> places) override;
+
+ private:
+  void overcome_yama();
+  void tell_abilities() const noexcept;
+  [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept;
+  [[nodiscard]] bool peer_can_attach() const noexcept;
+  bool pass_store() noexcept;
+
+  const Services& services_;
+  std::shared_ptr<Shared> shared_;
+  bool admitted_ = false;
+  bool store_passed_ = false;
+};
+
+}  // namespace polyrail::rail::shm

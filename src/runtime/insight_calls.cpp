@@ -1,0 +1,105 @@
+// An endpoint's calls that tell of its paths and its traffic.
+#include <polyrail/endpoint.h>
+
+#include "engine/paths.h"
+#include "runtime/calls.h"
+
+namespace polyrail {
+namespace {
+
+using engine::Engine;
+using runtime::Driver;
+
+// Repeats the query, which runs in a turn, for as long as it gives busy.
+template <typename Query>
+Path await_path(Driver& driver, Duration timeout, Query query) {
+  Path path{.status = Status::busy};
+  const auto ready = [&] {
+    try {
+      path = driver.engine.closing ? Path{.status = Status::closed} : query(driver.engine);
+    } catch (const std::bad_alloc&) {
+      path.status = Status::out_of_resources;
+    }
+    driver.engine.settle();
+    return path.status != Status::busy;
+  };
+  const Status status = driver.wait_until(ready, timeout);
+  if (status != Status::ok) path.status = status;
+  return path;
+}
+
+std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
+  std::vector<RailTraffic> all;
+  for (const rail::Traffic& rail : driver.traffic()) {
+    all.push_back({.name = rail.name,
+                   .links = rail.links,
+                   .bytes_sent = rail.sent,
+                   .bytes_received = rail.received,
+                   .bytes_direct = rail.direct});
+  }
+  return all;
+}
+
+PeerTraffic traffic_of(const engine::Channel& channel) {
+  const engine::Tally& tally = channel.one_sided.tally;
+  PeerTraffic traffic{.peer = channel.peer,
+                      .bytes_sent = channel.bytes_sent,
+                      .bytes_received = channel.bytes_received,
+                      .writes = tally.succeeded[0],
+                      .reads = tally.succeeded[1],
+                      .atomics = tally.succeeded[2],
+                      .failures = tally.failed,
+                      .unfinished = channel.one_sided.unfinished,
+                      .notifications = tally.notes,
+                      .fallbacks = channel.fallbacks};
+  channel.ports.for_each([&](const engine::Port& port) {
+    if (port.stage == engine::Port::Stage::up) traffic.rails.push_back(port.link->traffic->name);
+  });
+  return traffic;
+}
+
+}  // namespace
+
+Path Endpoint::path(Peer to, ConstBytes buffer, const PathOptions& options) {
+  if (!runtime::is_valid(buffer)) return {.status = Status::invalid_argument};
+  return await_path(*driver_, options.timeout,
+                    [&](Engine& engine) { return engine::path_of_message(engine, to, buffer); });
+}
+
+Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
+                    const PathOptions& options) {
+  if (operation < Operation::write || operation > Operation::atomic || bytes > PTRDIFF_MAX) {
+    return {.status = Status::invalid_argument};
+  }
+  const auto verb =
+      static_cast<wire::Verb>(static_cast<int>(operation) - static_cast<int>(Operation::write));
+  const std::uint64_t pieces =
+      options.piece_bytes != 0 ? std::clamp<std::uint64_t>(bytes / options.piece_bytes, 1, memory::max_layered_pieces) : 1;
+  std::uint64_t asker = 0;
+  return await_path(*driver_, options.timeout, [&](Engine& engine) {
+    while (asker == 0) asker = ++engine.path_queries;  // an op's id has higher bits set
+    return engine::path_of_job(engine, remote, verb, bytes, pieces, asker);
+  });
+}
+
+Statistics Endpoint::statistics() const {
+  runtime::require_own(driver_->birth());
+  const Driver::Turn turn(*driver_);
+  Statistics statistics{.rails = traffic_by_rail(*driver_)};
+  const engine::PeerTable& peers = driver_->engine.peers;
+  for (std::uint32_t index = 0; index < peers.slots(); ++index) {
+    const engine::PeerRecord& record = peers.at(index);
+    if (record.channel && record.standing != engine::Standing::removed) {
+      statistics.peers.push_back(traffic_of(*record.channel));
+    }
+  }
+  return statistics;
+}
+
+std::vector<RailTraffic> Endpoint::traffic() const {
+  runtime::require_own(driver_->birth());
+  const Driver::Turn turn(*driver_);
+  return traffic_by_rail(*driver_);
+}
+
+}  // namespace polyrail

@@ -1,0 +1,24 @@
+// What a Region and a Memory are. Each keeps its context alive.
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "runtime/host.h"
+
+namespace polyrail::runtime {
+
+struct OwnedRegion {
+  std::shared_ptr<Host> host;
+  std::shared_ptr<memory::Exposure> exposure{};
+  // The application will hear when it is quiet, or has been told that it is not. Relaxed: only the
+  // destructor looks.
+  std::atomic<bool> accounted_for{false};
+};
+
+struct OwnedMemory {
+  std::shared_ptr<Host> host;
+  std::shared_ptr<memory::Allocation> allocation{};
+};
+
+}  // namespace polyrail::runtime

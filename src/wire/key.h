@@ -1,0 +1,40 @@
+// A region's key as bytes. docs/protocol.md gives the format.
+#pragma once
+
+#include <polyrail/operation.h>
+#include <polyrail/region.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "wire/frame.h"
+
+namespace polyrail::wire {
+
+// One buffer of a region, and what each rail that holds it knows it by.
+struct Place {
+  std::uint64_t address = 0;
+  std::uint64_t length = 0;
+  std::vector<RailKey> rails{};
+};
+
+inline constexpr std::uint32_t no_slot = UINT32_MAX;
+
+struct RegionKey {
+  std::uint64_t id = 0;
+  std::uint64_t generation = 0;
+  std::uint32_t slot = no_slot;  // on the owner's board
+  Access access = Access::none;
+  bool by_address = false;
+  bool counted = false;
+  std::vector<Place> places{};  // none is empty; by address, they ascend and do not overlap
+};
+
+std::vector<std::byte> encode_key(const RegionKey& key);
+// Throws Error.
+RegionKey decode_key(ConstBytes bytes);
+
+// What the owner's board holds while exactly this key is good. Never 0.
+std::uint64_t seal_of(ConstBytes key) noexcept;
+
+}  // namespace polyrail::wire

@@ -1,0 +1,129 @@
+// The frames of the one-sided feature. docs/protocol.md gives their meaning.
+#pragma once
+
+#include <polyrail/status.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "wire/frame.h"
+
+namespace polyrail::wire {
+
+// Limits that an initiator must keep and a target enforces.
+inline constexpr std::size_t max_open_asks = std::size_t{1} << 16U;
+inline constexpr std::size_t max_open_weight = std::size_t{80} << 20U;  // of those asks, in bytes
+inline constexpr std::size_t max_long_body = 2 * max_open_weight;
+inline constexpr std::size_t max_inline_reply = std::size_t{64} << 10U;
+inline constexpr std::uint32_t max_untaken_notes = 1U << 16U;
+
+enum class Verb : std::uint8_t { write = 0, read = 1, atomic = 2 };
+
+// A status as it travels: its place in this list.
+inline constexpr std::array verdicts{
+    Status::ok,          Status::cancelled,     Status::peer_closed,   Status::unknown_region,
+    Status::foreign_key, Status::revoked,       Status::stale_key,     Status::access_denied,
+    Status::out_of_bounds, Status::misaligned,  Status::unsupported};
+
+enum class Verdict : std::uint64_t {};
+
+// Both take what they do not know for `unsupported`.
+constexpr Verdict verdict_of(Status status) {
+  return static_cast<Verdict>(std::find(verdicts.begin(), verdicts.end() - 1, status) -
+                              verdicts.begin());
+}
+constexpr Status status_of(Verdict verdict) {
+  return verdicts[std::min(static_cast<std::size_t>(verdict), verdicts.size() - 1)];
+}
+
+struct RegionName {
+  std::uint64_t id = 0;
+  std::uint64_t generation = 0;  // 0: whichever has the id now
+};
+
+struct Lookup {
+  static constexpr Type type = Type::lookup;
+  RegionName region;
+};
+
+// Answers the oldest lookup. If all is well, the key follows.
+struct Found {
+  static constexpr Type type = Type::found;
+  Verdict verdict{};
+};
+
+namespace ask_flag {
+inline constexpr std::uint8_t notify = 0x01;
+inline constexpr std::uint8_t inline_payload = 0x02;  // in the ask of a write, else in the answer
+}  // namespace ask_flag
+
+// A layout follows, and then any payload or operands.
+struct Ask {
+  static constexpr Type type = Type::ask;
+  std::uint64_t request = 0;
+  RegionName region;
+  std::uint64_t note = 0;
+  Verb verb{};
+  std::uint8_t flags = 0;
+  std::uint8_t atomic_op = 0;
+  std::uint8_t atomic_type = 0;
+  std::uint32_t reserved = 0;
+
+  [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
+};
+
+// Every ask gets exactly one. Any payload follows.
+struct Answer {
+  static constexpr Type type = Type::answer;
+  std::uint64_t request = 0;
+  Verdict verdict{};
+};
+
+// From the initiator: a read has landed, or a transfer is cancelled.
+struct Finish {
+  static constexpr Type type = Type::finish;
+  std::uint64_t request = 0;
+  Verdict verdict{};
+};
+
+// From the initiator of a read, after a link was lost.
+struct Repeat {
+  static constexpr Type type = Type::repeat;
+  std::uint64_t request = 0;
+  std::uint64_t from = 0;
+};
+
+// A notification that no ask carries.
+struct Note {
+  static constexpr Type type = Type::note;
+  std::uint64_t value = 0;
+  std::uint64_t follows_transfer = 0;
+  std::uint64_t region = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct Taken {
+  static constexpr Type type = Type::taken;
+  std::uint64_t notes = 0;
+};
+
+// Where the two sides of a direct transfer claim its pieces.
+struct Ticket {
+  std::uint32_t slot = 0;
+  std::uint32_t number = 0;
+};
+
+// The layout in the region follows, then that in the initiator's memory, and a key to that memory.
+struct Invitation {
+  static constexpr Type type = Type::invitation;
+  RegionName region;
+  Ticket ticket;
+  std::uint64_t piece_bytes = 0;
+  std::uint64_t reads = 0;  // else the initiator writes
+};
+
+static_assert(sizeof(Ask) == 40 && sizeof(Invitation) == 40);
+
+}  // namespace polyrail::wire
