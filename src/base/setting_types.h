@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <chrono>
 #include <cstdint>
 #include <string>
@@ -37,30 +38,40 @@ struct Range {
 
 using Size = Range<std::uint64_t, units::parse_size, units::format_size>;
 using Duration = Range<std::chrono::nanoseconds, units::parse_duration, units::format_duration>;
+using Count = Range<std::uint64_t, units::parse_count, units::format_count>;
+
+struct PowerOfTwo : Size {
+  [[nodiscard]] std::uint64_t parse(std::string_view text) const {
+    const std::uint64_t value = Size::parse(text);
+    if (!std::has_single_bit(value)) throw Error(Status::invalid_argument, "it is no power of two");
+    return value;
+  }
+  [[nodiscard]] std::string allowed() const { return "a power of two from " + Size::allowed(); }
+};
 
 // A value's first spelling is the one that is shown.
 using Spellings = std::array<std::string_view, 7>;
 
 // For an enum or a bool whose values count up from zero.
-template <typename Value, std::size_t Count>
+template <typename Value, std::size_t Choices>
 struct Choice {
-  std::array<Spellings, Count> values;
+  std::array<Spellings, Choices> values;
 
   [[nodiscard]] Value parse(std::string_view text) const {
     const std::string word = words::lower_case(words::trimmed(text));
-    for (std::size_t i = 0; i < Count; ++i) {
+    for (std::size_t i = 0; i < Choices; ++i) {
       if (!word.empty() && std::ranges::count(values[i], word) != 0) return static_cast<Value>(i);
     }
     throw Error(Status::invalid_argument, "there is no such value");
   }
   [[nodiscard]] std::string format(Value value) const {
     const auto index = static_cast<std::size_t>(value);
-    return index < Count ? std::string(values[index].front()) : fmt::format("number {}", index);
+    return index < Choices ? std::string(values[index].front()) : fmt::format("number {}", index);
   }
   [[nodiscard]] std::string allowed() const {
     std::string list(values[0].front());
-    for (std::size_t i = 1; i < Count; ++i) {
-      list += fmt::format("{}{}", i + 1 < Count ? ", " : " or ", values[i].front());
+    for (std::size_t i = 1; i < Choices; ++i) {
+      list += fmt::format("{}{}", i + 1 < Choices ? ", " : " or ", values[i].front());
     }
     return list;
   }

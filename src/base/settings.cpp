@@ -23,11 +23,12 @@ struct Setting {
   std::optional<InCode> Config::* in_code;
   Value Settings::* in_effect;
   std::string_view description;
+  std::uint32_t layout = 1;  // the first of Config to have the field
 };
 
-template <typename Type, typename InCode, typename Value>
-Setting(const char*, Type, std::optional<InCode> Config::*, Value Settings::*, const char*)
-    -> Setting<Type, InCode, Value>;
+template <typename Type, typename InCode, typename Value, typename... Layout>
+Setting(const char*, Type, std::optional<InCode> Config::*, Value Settings::*, const char*,
+        Layout...) -> Setting<Type, InCode, Value>;
 
 // The defaults are the initial values of Settings.
 void for_each_setting(const auto& visit) {
@@ -50,12 +51,37 @@ void for_each_setting(const auto& visit) {
                 &Settings::eager_credit,
                 "Bytes of unmatched messages that one peer may store here"});
   visit(Setting{"POLYRAIL_SHM_COPY",
-                Choice<ShmCopy, 3>{
-                    {Spellings{"auto", "automatic"}, Spellings{"attach"}, Spellings{"bounce"}}},
-                &Config::shm_copy, &Settings::shm_copy, "How large messages cross shared memory"});
+                Choice<ShmCopy, 4>{{Spellings{"auto", "automatic"}, Spellings{"attach"},
+                                    Spellings{"bounce"}, Spellings{"knem"}}},
+                &Config::shm_copy, &Settings::shm_copy, "How large transfers cross shared memory"});
   visit(Setting{"POLYRAIL_SHM_PTRACER", on_or_off, &Config::shm_ptracer, &Settings::shm_ptracer,
                 "Where Yama forbids cross-memory attach, allow it to the parent process and its "
                 "descendants"});
+
+  constexpr std::uint32_t second_layout = 2;
+  visit(Setting{"POLYRAIL_STRICT", on_or_off, &Config::strict, &Settings::strict,
+                "Fail a transfer instead of falling back, when a faster path is refused",
+                second_layout});
+  visit(Setting{
+      "POLYRAIL_CACHE",
+      Choice<CacheMode, 3>{{on_or_off.values[0], on_or_off.values[1], Spellings{"try", "attempt"}}},
+      &Config::cache, &Settings::cache,
+      "Whether pinned memory stays pinned for its next use; on fails where it cannot",
+      second_layout});
+  visit(Setting{"POLYRAIL_CACHE_ALIGNMENT", PowerOfTwo{{4U << 10U, 1U << 30U}},
+                &Config::cache_alignment, &Settings::cache_alignment,
+                "Cached registrations are widened to multiples of this, or of the page size if "
+                "that is larger",
+                second_layout});
+  visit(Setting{"POLYRAIL_CACHE_ENTRIES", Count{0, 1U << 30U}, &Config::cache_entries,
+                &Settings::cache_entries,
+                "The most registrations in one cache; 0 is 90% of the device's limit",
+                second_layout});
+  visit(Setting{
+      "POLYRAIL_CACHE_BYTES", Size{0, std::uint64_t{1} << 50U}, &Config::cache_bytes,
+      &Settings::cache_bytes,
+      "The most bytes in one cache; 0 is 90% of the device's limit, and of that on locked memory",
+      second_layout});
 }
 
 struct Variable {
@@ -87,8 +113,9 @@ struct Given {
 // A value from code becomes text too, so that one parser checks both sources.
 std::optional<Given> find_value(const auto& setting, const Config& config,
                                 const std::vector<Variable>& variables) {
-  if (const auto& field = config.*setting.in_code) {
-    const std::string text = setting.type.format(*field);
+  // The Config of an older program ends before the later fields.
+  if (setting.layout <= config.layout && config.*setting.in_code) {
+    const std::string text = setting.type.format(*(config.*setting.in_code));
     if (!words::trimmed(text).empty()) return Given{text, "code"};
   }
   const auto variable = std::ranges::find(variables, setting.name, &Variable::name);

@@ -113,6 +113,12 @@ std::uint64_t parse_size(std::string_view text) {
   return multiply(quantity, scale, std::numeric_limits<std::uint64_t>::max());
 }
 
+std::uint64_t parse_count(std::string_view text) {
+  const Quantity quantity = split(text);
+  if (!quantity.unit.empty() || !quantity.fraction.empty()) refuse("it must be a whole number");
+  return multiply(quantity, 1, std::numeric_limits<std::uint64_t>::max());
+}
+
 std::chrono::nanoseconds parse_duration(std::string_view text) {
   using std::chrono::nanoseconds;
   const Quantity quantity = split(text);
@@ -127,6 +133,8 @@ std::chrono::nanoseconds parse_duration(std::string_view text) {
 }
 
 std::string format_size(std::uint64_t bytes) { return format(bytes, size_units); }
+
+std::string format_count(std::uint64_t count) { return fmt::format("{}", count); }
 
 std::string format_duration(std::chrono::nanoseconds duration) {
   const auto bits = static_cast<std::uint64_t>(duration.count());

@@ -16,4 +16,8 @@ std::chrono::nanoseconds parse_duration(std::string_view text);
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(std::chrono::nanoseconds duration);
 
+// Digits alone.
+std::uint64_t parse_count(std::string_view text);
+std::string format_count(std::uint64_t count);
+
 }  // namespace polyrail::units

@@ -111,7 +111,7 @@ TEST(Settings, ThatAreBadNameTheVariableTheValueAndWhatIsAllowed) {
             "Allowed: 100 ms to 24 h");
   EXPECT_EQ(refusal({"POLYRAIL_SHM_COPY=fast"}),
             "invalid_argument: POLYRAIL_SHM_COPY=\"fast\": there is no such value. "
-            "Allowed: auto, attach or bounce");
+            "Allowed: auto, attach, bounce or knem");
   EXPECT_THAT(refusal({"POLYRAIL_RAILS=udp"}), HasSubstr("POLYRAIL_RAILS=\"udp\""));
 }
 
