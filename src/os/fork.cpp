@@ -27,6 +27,17 @@ Registry& registry() {
   return lasting.registry;
 }
 
+// Both are sequentially consistent: no thread may see the effects of a fork before its phase.
+void begin_fork() {
+  registry().mutex.lock();
+  fork_phase.fetch_add(1);
+}
+
+void end_fork() {
+  fork_phase.fetch_add(1);
+  registry().mutex.unlock();
+}
+
 void enter_child() {
   std::vector<bool>& ours = registry().ours;
   for (std::size_t fd = 0; fd < ours.size(); ++fd) {
@@ -34,7 +45,7 @@ void enter_child() {
     ours[fd] = false;
   }
   fork_depth.fetch_add(1, std::memory_order_relaxed);
-  registry().mutex.unlock();
+  end_fork();
 }
 
 }  // namespace
@@ -42,7 +53,7 @@ void enter_child() {
 std::mutex& fork_mutex() noexcept {
   static std::mutex& mutex = []() -> std::mutex& {
     std::mutex& made = registry().mutex;
-    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); }, enter_child);
+    pthread_atfork(begin_fork, end_fork, enter_child);
     return made;
   }();
   return mutex;

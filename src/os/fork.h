@@ -10,6 +10,9 @@ namespace polyrail::os {
 
 // Grows by one in each child. Only the fork handler writes it, while the child has one thread.
 inline std::atomic<std::uint32_t> fork_depth{0};
+// Grows by one before each fork and by one after it, so it is odd meanwhile. A fork makes the
+// parent's pages copy-on-write too: the next store to one may leave a pin on it behind.
+inline std::atomic<std::uint32_t> fork_phase{0};
 
 // Held across fork. The first call installs the handlers.
 std::mutex& fork_mutex() noexcept;

@@ -4,29 +4,15 @@
 #include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <system_error>
 
+#include "os/signals.h"
 #include "os/system.h"
 
 namespace polyrail::runtime {
 namespace {
 
 constexpr Duration giving_way = std::chrono::microseconds(50);
-
-// A new thread inherits its mask, so it is never open to signals, even for a moment.
-class SignalsBlocked : Pinned {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
 
 }  // namespace
 
@@ -52,7 +38,7 @@ void Service::add(Client& client) {
   const auto lock = knock();
   if (!thread_.joinable()) {
     try {
-      const SignalsBlocked blocked;
+      const os::SignalsBlocked blocked;
       thread_ = std::thread([this] { run(); });
     } catch (const std::system_error& error) {
       throw Error(Status::out_of_resources,

@@ -1,0 +1,76 @@
+// The pins of one registrar: found by address, counted, and ordered by last use. It knows nothing
+// of mappings or threads.
+#pragma once
+
+#include <polyrail/insight.h>
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "base/list.h"
+#include "memory/registrar.h"
+#include "os/address_space.h"
+
+namespace polyrail::memory {
+
+class PinTable : Pinned {
+ public:
+  // `extent` and `pin` stay as they are while it has users.
+  struct alignas(64) Entry : Hook<Entry> {
+    os::Extent extent;
+    Pin pin;
+    std::uint32_t users = 0;
+    Access access = Access::none;
+    bool cached = false;  // if not, nobody can find it, and its last user unpins it
+  };
+
+  explicit PinTable(Registrar& registrar) : registrar_(registrar) {}
+  // No entry may be in use.
+  ~PinTable() { drop(os::all_addresses); }
+
+  // Of all pins, cached or not. Bytes count in whole pages, as the kernel charges them.
+  [[nodiscard]] std::uint64_t pins() const noexcept { return pins_; }
+  [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::uint64_t charge(os::Extent extent) const noexcept {
+    return extent.aligned(page_bytes_).size();
+  }
+
+  // The cached entry that covers all of `extent` with these rights, or null.
+  Entry* find(os::Extent extent, Access access) noexcept;
+  // Grows both to take in the cached entries that `extent` overlaps.
+  void merge(os::Extent& extent, Access& access) const noexcept;
+
+  // Makes an entry with one user, which is not cached. Null and errno on failure.
+  Entry* pin(os::Extent extent, Access access, int& error) noexcept;
+  // No cached entry may overlap it.
+  void cache(Entry& entry) noexcept;
+
+  void use(Entry& entry) noexcept;
+  void release(Entry& entry) noexcept;
+
+  void drop(Entry& entry) noexcept;
+  // Drops the cached entries that overlap `extent`, and returns how many there were.
+  std::uint64_t drop(os::Extent extent) noexcept;
+  // Unpins the entry that has been idle longest. False if none is.
+  bool evict() noexcept;
+
+  [[nodiscard]] std::vector<CacheEntry> list() const;
+
+ private:
+  Entry*& hint(std::uint64_t address) noexcept;
+  void unpin(Entry& entry) noexcept;
+
+  Registrar& registrar_;
+  const std::uint64_t page_bytes_ = os::page_bytes();
+  std::uint64_t pins_ = 0;
+  std::uint64_t bytes_ = 0;
+  List<Entry, Entry> idle_;  // the longest idle first
+  List<Entry, Entry> spare_;
+  std::deque<Entry> store_;                 // never shrinks, so a stale hint points to some entry
+  std::map<std::uint64_t, Entry*> by_end_;  // the cached ones, which do not overlap
+  std::vector<Entry*> hints_{nullptr};      // what was last found from each page, hashed
+};
+
+}  // namespace polyrail::memory

@@ -1,0 +1,122 @@
+#include "os/address_space.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <charconv>
+#include <string_view>
+
+#include "os/fd.h"
+
+namespace polyrail::os {
+namespace {
+
+constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack
+
+// The argument of PROCMAP_QUERY, from Linux 6.11.
+struct MapsQuery {
+  static constexpr std::uint64_t writable = 2;
+  static constexpr std::uint64_t shared = 8;
+
+  std::uint64_t size, options, address;
+  std::uint64_t begin, end, flags, page_bytes, offset, inode;
+  std::array<std::uint64_t, 4> unused;
+};
+constexpr unsigned long query_maps = _IOWR('f', 17, MapsQuery);
+
+Mappings one_mapping(Extent extent, bool writable, bool shared, bool of_file) noexcept {
+  return {
+      .extent = extent, .anonymous = !shared && !of_file, .copied_on_write = !shared && writable};
+}
+
+// "7f00-7f80 rw-p 00000000 00:00 0", and perhaps a name.
+Mappings parse_mapping(std::string_view line) noexcept {
+  const auto take = [&](char delimiter) {
+    const std::string_view field = line.substr(0, line.find(delimiter));
+    line.remove_prefix(std::min(line.size(), field.size() + 1));
+    return field;
+  };
+  const auto address = [](std::string_view field) {
+    std::uint64_t value = 0;
+    std::from_chars(field.data(), field.data() + field.size(), value, 16);
+    return value;
+  };
+  const Extent extent{address(take('-')), address(take(' '))};
+  const std::string_view rights = take(' ');
+  take(' ');
+  const std::string_view device = take(' ');
+  return one_mapping(extent, rights.find('w') != std::string_view::npos, !rights.ends_with('p'),
+                     device != "00:00");
+}
+
+// Finds mappings in rising order: by a query where the kernel has it, else in the text.
+class MapsFile {
+ public:
+  std::optional<Mappings> at(std::uint64_t address) noexcept {
+    if (!file_) return std::nullopt;
+    MapsQuery query{};
+    query.size = sizeof query;
+    query.address = address;
+    if (::ioctl(file_.get(), query_maps, &query) == 0) {
+      return one_mapping({query.begin, query.end}, (query.flags & MapsQuery::writable) != 0,
+                         (query.flags & MapsQuery::shared) != 0, query.inode != 0);
+    }
+    if (errno == ENOENT) return std::nullopt;
+    for (std::string_view line = next_line(); !line.empty(); line = next_line()) {
+      const Mappings mapping = parse_mapping(line);
+      if (mapping.extent.begin > address) break;
+      if (mapping.extent.end > address) return mapping;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  // Its start only, since a name can be of any length. Empty at the end.
+  std::string_view next_line() noexcept {
+    for (std::size_t length = 0;;) {
+      if (unread_.empty()) {
+        const ssize_t got = ::read(file_.get(), text_.data(), text_.size());
+        if (got <= 0) return {};
+        unread_ = {text_.data(), static_cast<std::size_t>(got)};
+      }
+      const std::string_view part = unread_.substr(0, unread_.find('\n'));
+      const bool ends = part.size() < unread_.size();
+      length += part.copy(line_.data() + length, line_.size() - length);
+      unread_.remove_prefix(part.size() + (ends ? 1 : 0));
+      if (ends) return {line_.data(), length};
+    }
+  }
+
+  // /proc/self shows no mappings once the main thread has ended.
+  Fd file_ = Fd::open([] { return ::open("/proc/thread-self/maps", O_RDONLY | O_CLOEXEC); });
+  std::array<char, 4096> text_{};
+  std::array<char, 96> line_{};
+  std::string_view unread_;
+};
+
+}  // namespace
+
+std::uint64_t page_bytes() noexcept { return getpagesize(); }
+
+std::optional<Mappings> mappings_around(Extent extent) noexcept {
+  MapsFile maps;
+  std::optional<Mappings> all = maps.at(extent.begin);
+  while (all && all->extent.end < extent.end) {
+    const std::optional<Mappings> next = maps.at(all->extent.end);
+    if (!next) return std::nullopt;
+    all->extent.end = next->extent.end;
+    all->anonymous &= next->anonymous;
+    all->copied_on_write &= next->copied_on_write;
+  }
+  return all;
+}
+
+bool unshare_pages(Extent extent) noexcept {
+  const Extent pages = extent.aligned(page_bytes());
+  return ::madvise(reinterpret_cast<void*>(pages.begin), pages.size(), populate_write) == 0;
+}
+
+}  // namespace polyrail::os

@@ -1,0 +1,61 @@
+// What is mapped where in this process.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+
+namespace polyrail::os {
+
+// The addresses from `begin` up to `end`.
+struct Extent {
+  std::uint64_t begin = 0;
+  std::uint64_t end = 0;
+
+  static Extent of(ConstBytes bytes) noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+    return {address, address + bytes.size()};
+  }
+
+  [[nodiscard]] std::uint64_t size() const noexcept { return end - begin; }
+  [[nodiscard]] ConstBytes bytes() const noexcept {
+    return {reinterpret_cast<const std::byte*>(begin), size()};
+  }
+  [[nodiscard]] bool contains(Extent other) const noexcept {
+    return begin <= other.begin && other.end <= end;
+  }
+  [[nodiscard]] Extent joined(Extent other) const noexcept {
+    return {std::min(begin, other.begin), std::max(end, other.end)};
+  }
+  // The two must overlap.
+  [[nodiscard]] Extent within(Extent other) const noexcept {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
+  // `unit` is a power of two.
+  [[nodiscard]] Extent aligned(std::uint64_t unit) const noexcept {
+    return {begin & ~(unit - 1), (end + unit - 1) & ~(unit - 1)};
+  }
+  bool operator==(const Extent&) const = default;
+};
+
+inline constexpr Extent all_addresses{0, UINT64_MAX};
+
+std::uint64_t page_bytes() noexcept;
+
+// The whole of the mappings that an extent lies in, and what holds for every one of them.
+struct Mappings {
+  Extent extent;
+  bool anonymous = true;        // private, and of no file
+  bool copied_on_write = true;  // private, and writable
+};
+
+// Nothing if a part of `extent` is not mapped, or /proc cannot be read.
+std::optional<Mappings> mappings_around(Extent extent) noexcept;
+
+// Does to the pages of `extent` what a store would, and changes no byte: afterwards none is the
+// zero page, or shared with a forked process. False if it cannot, as for read-only memory.
+bool unshare_pages(Extent extent) noexcept;
+
+}  // namespace polyrail::os
