@@ -93,8 +93,9 @@ template <AtomicValue Value>
 inline constexpr AtomicType atomic_type_of =
     std::is_floating_point_v<Value>
         ? (sizeof(Value) == 4 ? AtomicType::float32 : AtomicType::float64)
-        : (std::is_signed_v<Value> ? (sizeof(Value) == 4 ? AtomicType::int32 : AtomicType::int64)
-                                   : (sizeof(Value) == 4 ? AtomicType::uint32 : AtomicType::uint64));
+        : (std::is_signed_v<Value>
+               ? (sizeof(Value) == 4 ? AtomicType::int32 : AtomicType::int64)
+               : (sizeof(Value) == 4 ? AtomicType::uint32 : AtomicType::uint64));
 
 /// One operation on each of several values that lie side by side. Each value is atomic by itself.
 /// The buffers that are given have the same size, and need no alignment.

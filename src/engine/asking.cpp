@@ -22,7 +22,8 @@ wire::Ask head_of(const Op& op) noexcept {
   const wire::RegionName& name = job.import->name;
   const bool carries = job.travels_inline && (job.verb != Verb::atomic || job.here.bytes != 0);
   return {.request = op.id(),
-          .region = {.id = name.id, .generation = job.generation != 0 ? job.generation : name.generation},
+          .region = {.id = name.id,
+                     .generation = job.generation != 0 ? job.generation : name.generation},
           .note = job.note.value_or(0),
           .verb = job.verb,
           .flags = static_cast<std::uint8_t>((job.note ? wire::ask_flag::notify : 0) |
@@ -87,8 +88,8 @@ void ask(Engine& engine, Channel& channel, Op& op) {
   if (job.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = job.travels_inline && job.verb == Verb::write ? job.here.bytes : 0;
   count_sent(channel, payload);
-  post_frame(engine, channel, head_of(op), job.there.encoded_bytes() + job.operands.size() + payload,
-             [&](std::byte* to) {
+  post_frame(engine, channel, head_of(op),
+             job.there.encoded_bytes() + job.operands.size() + payload, [&](std::byte* to) {
                to = std::ranges::copy(job.operands, job.there.encode(to)).out;
                if (payload != 0) memory::gather_from(job.here, job.space, to);
              });

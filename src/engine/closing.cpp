@@ -41,7 +41,8 @@ bool all_delivered(const Channel& channel) {
   const bool sends_ended = channel.leaving == Leaving::removed
                                ? channel.injects == 0
                                : channel.backlog.empty() && channel.awaiting.empty();
-  return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() && channel.retention.empty();
+  return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() &&
+         channel.retention.empty();
 }
 
 bool say_goodbye(Engine& engine, Channel& channel) {
@@ -67,7 +68,8 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
       cancel_each(engine, *channel, *list,
                   [](const Op& op) { return op.report != Report::nothing; });
     }
-    for (List<Op, Owned>* const list : {&channel->one_sided.pending, &channel->one_sided.underway}) {
+    for (List<Op, Owned>* const list :
+         {&channel->one_sided.pending, &channel->one_sided.underway}) {
       cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
   }

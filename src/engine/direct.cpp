@@ -63,7 +63,8 @@ Step advance_any(Engine& engine, Op& op) {
 }  // namespace
 
 // Between attach and the ring the receiver chooses, by measuring both.
-Route route_of_message(const Channel& channel, const rail::Terms& terms, std::size_t bytes) noexcept {
+Route route_of_message(const Channel& channel, const rail::Terms& terms,
+                       std::size_t bytes) noexcept {
   if (terms.reach.method == rail::Method::knem) return weigh(*channel.primary, terms, bytes, 1);
   return {.method = terms.reach.method, .fallback = terms.reach.refused};
 }
@@ -116,12 +117,14 @@ bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Of
   return true;
 }
 
-void on_share(Engine& engine, Channel& channel, const wire::Share& share, const wire::RailKey& key) {
+void on_share(Engine& engine, Channel& channel, const wire::Share& share,
+              const wire::RailKey& key) {
   Op* const send = find_transfer(engine, channel, share.send, State::awaiting);
   if (send == nullptr) return;  // withdrawn
   Transfer* const transfer = send->transfer.get();
-  require(transfer != nullptr && transfer->offered && transfer->offered->join(share.destination, key),
-          "it asked for a direct copy that was not offered");
+  require(
+      transfer != nullptr && transfer->offered && transfer->offered->join(share.destination, key),
+      "it asked for a direct copy that was not offered");
   transfer->direct_traffic = channel.traffic;
   transfer->direct_bytes = share.destination.length;
   engine.copying.include(*transfer);

@@ -7,7 +7,8 @@
 namespace polyrail::engine {
 
 // `terms` are those for its buffer.
-Route route_of_message(const Channel& channel, const rail::Terms& terms, std::size_t bytes) noexcept;
+Route route_of_message(const Channel& channel, const rail::Terms& terms,
+                       std::size_t bytes) noexcept;
 
 struct Offering {
   wire::Offer offer{};

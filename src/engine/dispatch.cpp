@@ -34,7 +34,8 @@ wire::RailKey read_key(ConstBytes body) {
                                   ConstBytes body) {
   switch (header.type) {
     case Type::envelope:
-      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body), read_key<wire::Envelope>(body));
+      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body),
+                         read_key<wire::Envelope>(body));
     case Type::pull:
       return on_pull(engine, channel, read_body<wire::Pull>(body));
     case Type::share:

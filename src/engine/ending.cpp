@@ -67,7 +67,8 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
   leave<Working>(channel);
   engine.timers.erase({channel.wake_at, channel.peer.index});
   engine.posted.pass_over_all();
-  const bool in_use = !channel.posted.empty() || !channel.receiving.empty() || channel.one_sided.unfinished != 0;
+  const bool in_use =
+      !channel.posted.empty() || !channel.receiving.empty() || channel.one_sided.unfinished != 0;
 
   // Sends first: their direct copies have to be stopped before the peer sees the link close.
   const std::uint64_t retained = count_retained_messages(channel);

@@ -78,7 +78,7 @@ struct Engine final : rail::Sink, Pinned {
   Options options;
   const Log& log;
   memory::RegionTable& regions;  // the context's, which other engines share
-  Time now{};  // set by the caller; may be a few milliseconds old
+  Time now{};                    // set by the caller; may be a few milliseconds old
 
   OpPool ops;
   List<Op, InOrder> completions;
@@ -107,7 +107,7 @@ struct Engine final : rail::Sink, Pinned {
   std::uint32_t path_queries = 0;
 
   bool in_pass = false;
-  bool unattended = false;  // the service thread drives it
+  bool unattended = false;      // the service thread drives it
   bool holding = false;         // a rail holds frames until it is flushed
   bool deferred = false;        // posting left work that needs a pass soon
   std::ptrdiff_t appetite = 0;  // what is left of it in this pass

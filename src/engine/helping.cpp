@@ -57,7 +57,8 @@ rail::Step help_further(Engine& engine, Op& op) noexcept {
   Job& job = *op.job;
   bool copied = false;
   if (memory::Lease lease; !engine.unattended && lease.take(*job.region) && job.hand->claim()) {
-    const auto direction = job.verb == wire::Verb::read ? rail::Direction::out : rail::Direction::in;
+    const auto direction =
+        job.verb == wire::Verb::read ? rail::Direction::out : rail::Direction::in;
     copied = copy_piece(engine, job, job.pieces - ++job.pieces_done,
                         [&](auto stretches) { return job.hand->copy(direction, stretches); });
     job.hand->finish(copied);

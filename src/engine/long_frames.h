@@ -19,7 +19,8 @@ template <typename Head, typename Fill>
 void post_frame(Engine& engine, Channel& channel, const Head& head, std::size_t tail_bytes,
                 Fill fill) {
   const std::size_t body_bytes = sizeof head + tail_bytes;
-  if (channel.primary != nullptr && channel.control.empty() && body_bytes <= longest_body(channel)) {
+  if (channel.primary != nullptr && channel.control.empty() &&
+      body_bytes <= longest_body(channel)) {
     const std::size_t length = sizeof(wire::Header) + body_bytes;
     if (std::byte* const frame = begin_frame(channel, length)) {
       fill(store(frame + sizeof(wire::Header), head));

@@ -38,7 +38,8 @@ void Op::set_parts(std::span<const Bytes> list) {
 void Op::slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const {
   out.clear();
   if (job) {
-    memory::for_each_run(job->here, job->space, offset, length, [&](Bytes run) { out.push_back(run); });
+    memory::for_each_run(job->here, job->space, offset, length,
+                         [&](Bytes run) { out.push_back(run); });
     return;
   }
   if (parts.empty()) {

@@ -112,7 +112,7 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   Report report = Report::always;
   std::uint8_t flags = 0;  // wire::flag
   bool envelope = false;
-  bool has_extras = false;  // some field below `channel` may be set
+  bool has_extras = false;    // some field below `channel` may be set
   Status doubt = Status::ok;  // the status of its Operation::quiet
 
   std::byte* base = nullptr;  // the buffer, unless there are parts

@@ -33,7 +33,8 @@ std::string why_no_quicker(const Channel& channel, Route route, Method able, boo
   if (route.method == Method::mapped) return {};
   if (route.method != Method::none) return "the memory is not from allocate(), so it is not mapped";
   if (channel.rings != nullptr && (path == nullptr || path->peer_declines())) {
-    return path == nullptr ? "POLYRAIL_SHM_COPY is bounce" : "the peer's POLYRAIL_SHM_COPY is bounce";
+    return path == nullptr ? "POLYRAIL_SHM_COPY is bounce"
+                           : "the peer's POLYRAIL_SHM_COPY is bounce";
   }
   if (path == nullptr) return {};
   return is_inline || able != Method::knem

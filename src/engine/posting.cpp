@@ -172,7 +172,8 @@ Request post_flush(Engine& engine, Peer peer, void* context) {
   Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
   if (peer != any_peer && (record == nullptr || record->status != Status::ok ||
                            (channel != nullptr && channel->one_sided.unfinished != 0))) {
-    return enqueue_job(engine, peer, Operation::flush, std::make_unique<Job>(), {.context = context});
+    return enqueue_job(engine, peer, Operation::flush, std::make_unique<Job>(),
+                       {.context = context});
   }
   if (!engine.reserve_op() || (peer == any_peer && any_backlog_is_full(engine))) {
     return {.status = Status::busy};

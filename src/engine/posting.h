@@ -12,7 +12,8 @@ inline constexpr std::size_t max_jobs = std::size_t{1} << 16U;
 
 // Makes the job's own side a plain buffer, whose first byte layouts know as `start`.
 inline void use_buffer(Job& job, ConstBytes buffer, std::uint64_t start = 0) noexcept {
-  job.buffer = {.start = start, .length = buffer.size(), .address = memory::address_of(buffer.data())};
+  job.buffer = {
+      .start = start, .length = buffer.size(), .address = memory::address_of(buffer.data())};
   job.space = {&job.buffer, buffer.empty() ? 0U : 1U};
 }
 
@@ -26,7 +27,8 @@ Request post_flush(Engine& engine, Peer peer, void* context);
 
 inline bool has_job_to_start(const Channel& channel) noexcept {
   const Op* const oldest = channel.one_sided.underway.first();
-  return !channel.one_sided.pending.empty() || (oldest != nullptr && oldest->state == State::trailing);
+  return !channel.one_sided.pending.empty() ||
+         (oldest != nullptr && oldest->state == State::trailing);
 }
 
 // False if no operation could start, and none that trails others could end.

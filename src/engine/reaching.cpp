@@ -64,7 +64,8 @@ std::vector<std::byte> lend_memory(rail::DirectPath& path, Op& op) {
   op.transfer->loan = path.lend(buffer, access, terms.reach.method);
   return wire::encode_key(
       {.by_address = first.start != 0,
-       .places = {{.address = first.address, .length = first.length, .rails = {op.transfer->loan.key}}}});
+       .places = {
+           {.address = first.address, .length = first.length, .rails = {op.transfer->loan.key}}}});
 }
 
 void invite(Engine& engine, Channel& channel, Op& op) {
@@ -76,10 +77,11 @@ void invite(Engine& engine, Channel& channel, Op& op) {
   }
   const std::vector<std::byte> key = lend_memory(path, op);
   if (key.empty() || !(job.lead = path.lead(job.pieces))) return;
-  const wire::Invitation invitation{.region = {.id = job.far->key.id, .generation = job.far->key.generation},
-                                    .ticket = job.lead->ticket(),
-                                    .piece_bytes = job.piece_bytes,
-                                    .reads = job.verb == wire::Verb::read ? 1U : 0U};
+  const wire::Invitation invitation{
+      .region = {.id = job.far->key.id, .generation = job.far->key.generation},
+      .ticket = job.lead->ticket(),
+      .piece_bytes = job.piece_bytes,
+      .reads = job.verb == wire::Verb::read ? 1U : 0U};
   post_frame(engine, channel, invitation,
              job.there.encoded_bytes() + job.here.encoded_bytes() + key.size(),
              [&](std::byte* to) { std::ranges::copy(key, job.here.encode(job.there.encode(to))); });
@@ -121,14 +123,16 @@ void end_touched(Engine& engine, Op& op, Touch touch) {
   engine.copying.include(op.need_transfer());
   if (touch == Touch::shut) return;
   close_window(*job.import);
-  if (!fall_back(engine, *op.channel, "one-sided transfers")) abort_job(engine, op, Status::slow_path);
+  if (!fall_back(engine, *op.channel, "one-sided transfers"))
+    abort_job(engine, op, Status::slow_path);
 }
 
 Touch apply_through_window(Job& job) noexcept {
   const ConstBytes inputs(job.operands);
-  memory::Operands operands{.given = inputs.data(),
-                            .expected = inputs.last(inputs.size() / 2).data(),
-                            .previous = job.space.empty() ? nullptr : memory::pointer_to(job.buffer.address)};
+  memory::Operands operands{
+      .given = inputs.data(),
+      .expected = inputs.last(inputs.size() / 2).data(),
+      .previous = job.space.empty() ? nullptr : memory::pointer_to(job.buffer.address)};
   memory::Walk there(job.there, job.far->parts, 0);
   for (std::uint64_t left = job.there.bytes; left != 0;) {
     const memory::Walk::Run run = there.peek(left);
@@ -203,7 +207,8 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
   const memory::Shape& shape = *import.shape;
   const memory::Part* const part = memory::find_part(shape.parts, at);
   if (import.window->reach().method != rail::Method::mapped || !state.pending.empty() ||
-      (options.fence && !state.underway.empty()) || (options.notify && !has_room_for_note(*channel)) ||
+      (options.fence && !state.underway.empty()) ||
+      (options.notify && !has_room_for_note(*channel)) ||
       !memory::allows(shape.key.access, memory::right_for(verb)) || part == nullptr ||
       !part->holds(at + local.size() - 1)) {
     return std::nullopt;
@@ -225,7 +230,9 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
         announce_reached(engine, *channel, *import.window, shape.key, verb, local.size(),
                          options.notify);
       },
-      [&](Status failure, const char* why) { end_channel(engine, *channel, status = failure, why); });
+      [&](Status failure, const char* why) {
+        end_channel(engine, *channel, status = failure, why);
+      });
   complete(engine, op, status);
   count_end(options.counter, status);
   return request;

@@ -66,7 +66,7 @@ bool has_jobs(const Channel& channel) {
 bool has_work(const Channel& channel) {
   return !channel.retention.empty() || !channel.backlog.empty() || !channel.awaiting.empty() ||
          !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty() ||
- has_jobs(channel);
+         has_jobs(channel);
 }
 
 struct Reach {
@@ -138,7 +138,8 @@ void send_due_ack(Engine& engine, Channel& channel) {
 
 // On a common grid, so that many channels share one wake-up.
 Time next_check(const Engine& engine, const Channel& channel, const Reach& reach) {
-  const bool busy = !reach.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
+  const bool busy =
+      !reach.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
   const Duration period =
       std::min(engine.options.peer_timeout / 10, busy ? longest_busy_check : longest_check);
   return (engine.now / period + 1) * period;

@@ -30,7 +30,8 @@ void conclude(Engine& engine, Op& receive, Status status) noexcept {
 
 }  // namespace
 
-void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer, const wire::RailKey& key) {
+void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key) {
   // First, so that the channel's end finds the receive if what follows throws.
   receive.state = State::receiving;
   receive.channel = &channel;

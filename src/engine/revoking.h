@@ -1,4 +1,5 @@
-// An engine's part in a revocation, which any thread may begin: it ends the jobs that use the region.
+// An engine's part in a revocation, which any thread may begin: it ends the jobs that use the
+// region.
 #pragma once
 
 #include <memory>

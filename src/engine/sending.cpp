@@ -62,11 +62,12 @@ Status send_envelope(Engine& engine, Channel& channel, Op& op) {
   if (offering.forbidden) return Status::slow_path;
   const std::size_t length = plain + (offering.key.kind != 0 ? sizeof offering.key : 0);
   std::byte* const frame = begin_frame(channel, length);
-  std::byte* const end = store(frame + sizeof(wire::Header), wire::Envelope{.tag = op.result.tag,
-                                                     .data = op.result.data,
-                                                     .send = op.id(),
-                                                     .length = op.capacity,
-                                                     .offer = offering.offer});
+  std::byte* const end =
+      store(frame + sizeof(wire::Header), wire::Envelope{.tag = op.result.tag,
+                                                         .data = op.result.data,
+                                                         .send = op.id(),
+                                                         .length = op.capacity,
+                                                         .offer = offering.offer});
   if (offering.key.kind != 0) store(end, offering.key);
   end_frame(engine, channel, {frame, length}, wire::Type::envelope, op.flags, false);
   op.envelope = true;
@@ -155,7 +156,8 @@ void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
   --channel.unanswered;
   if (op == nullptr) return;
   const Status status = status_of(done.outcome);
-  if (status == Status::ok && op->transfer) count_direct(channel, *op->transfer, rail::Direction::out);
+  if (status == Status::ok && op->transfer)
+    count_direct(channel, *op->transfer, rail::Direction::out);
   end_send(engine, *op, status);
 }
 

@@ -35,7 +35,8 @@ bool read_plea(Plea& plea, ConstBytes tail) {
   require(plea.layout.decode(reader), "it sent an impossible layout");
   plea.rest = reader.rest();
   const std::uint64_t bytes = plea.layout.bytes;
-  bool fits = plea.rest.empty() && (plea.is_inline() ? bytes <= wire::max_inline_reply : bytes != 0);
+  bool fits =
+      plea.rest.empty() && (plea.is_inline() ? bytes <= wire::max_inline_reply : bytes != 0);
   if (verb == wire::Verb::atomic) {
     fits = bytes <= max_atomic_bytes && plea.rest.size() == bytes * plea.arithmetic().inputs();
   } else if (verb == wire::Verb::write && plea.is_inline()) {
@@ -46,21 +47,22 @@ bool read_plea(Plea& plea, ConstBytes tail) {
 }
 
 void refuse_ask(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
-  post_frame(engine, channel, wire::Answer{.request = request, .verdict = wire::verdict_of(status)});
+  post_frame(engine, channel,
+             wire::Answer{.request = request, .verdict = wire::verdict_of(status)});
 }
 
 void announce(Engine& engine, Channel& channel, const memory::Exposure& region,
               std::optional<std::uint64_t> note, std::uint64_t bytes) {
   if (!note) return;
-  deliver_note(engine, channel,
-               {.value = *note, .follows_transfer = 1, .region = region.shape.key.id, .bytes = bytes});
+  deliver_note(
+      engine, channel,
+      {.value = *note, .follows_transfer = 1, .region = region.shape.key.id, .bytes = bytes});
 }
 
 void apply_plea(const Plea& plea, memory::Space space, std::byte* previous) noexcept {
   const ConstBytes expected = plea.rest.last(plea.rest.size() / 2);  // if it compares
-  memory::Operands operands{.given = plea.rest.data(),
-                            .expected = expected.data(),
-                            .previous = previous};
+  memory::Operands operands{
+      .given = plea.rest.data(), .expected = expected.data(), .previous = previous};
   memory::for_each_run(plea.layout, space, 0, plea.layout.bytes,
                        [&](Bytes run) { memory::apply(plea.arithmetic(), run, operands); });
 }

@@ -56,7 +56,8 @@ template <typename Value>
 void apply_all(Arithmetic arithmetic, Bytes values, Operands& operands) noexcept {
   using Bits = std::conditional_t<sizeof(Value) == 4, std::uint32_t, std::uint64_t>;
   const std::size_t inputs = arithmetic.inputs();
-  for (Bits& cell : std::span(reinterpret_cast<Bits*>(values.data()), values.size() / sizeof(Bits))) {
+  for (Bits& cell :
+       std::span(reinterpret_cast<Bits*>(values.data()), values.size() / sizeof(Bits))) {
     const Bits given = inputs >= 1 ? take_operand<Bits>(operands.given) : 0;
     const Bits expected = inputs == 2 ? take_operand<Bits>(operands.expected) : 0;
     const Bits old = apply_one<Value>(arithmetic.op, std::atomic_ref(cell), given, expected);

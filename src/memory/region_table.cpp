@@ -61,10 +61,11 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
       Registration& registration = holdings.registrations.emplace_back();
       registration = cache->acquire(buffer, rights, error);
       if (!registration) {
-        throw Error(error == ENOMEM ? Status::out_of_resources : Status::invalid_argument,
-                    os::describe_error(fmt::format("cannot expose the memory: {} cannot pin {} bytes",
-                                                   facts.name, place.length),
-                                       error));
+        throw Error(
+            error == ENOMEM ? Status::out_of_resources : Status::invalid_argument,
+            os::describe_error(fmt::format("cannot expose the memory: {} cannot pin {} bytes",
+                                           facts.name, place.length),
+                               error));
       }
       place.rails.push_back({.kind = facts.kind,
                              .base = registration.base(),
@@ -91,7 +92,8 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
   key.generation = first_generation_ + generations_++;
   auto region = std::make_shared<Exposure>(wire::encode_key(key));
   // So that revoking allocates nothing.
-  if (const std::size_t all = live_.size() + draining_.size() + 1; all >= draining_.bucket_count()) {
+  if (const std::size_t all = live_.size() + draining_.size() + 1;
+      all >= draining_.bucket_count()) {
     draining_.reserve(2 * all);
   }
   live_.emplace(key.id, region);

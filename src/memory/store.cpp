@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "memory/walk.h"
+#include "os/address_space.h"
 #include "os/system.h"
 
 namespace polyrail::memory {
@@ -59,7 +60,8 @@ std::shared_ptr<Allocation> Store::allocate(std::size_t bytes) {
     }
     used_ = offset + length;
   }
-  if (!allocation->mapping_.map(file_, length, offset, os::InChild::shared)) os::throw_error(failure);
+  if (!allocation->mapping_.map(file_, length, offset, os::InChild::shared))
+    os::throw_error(failure);
   allocation->size_ = bytes;
   allocation->key_ = {.kind = wire::rail_key::store,
                       .base = address_of(allocation->mapping_.data()),

@@ -29,8 +29,8 @@ Fd make_shared_memory(std::size_t size) noexcept {
 bool is_safe_to_map(const Fd& memory, std::size_t size) noexcept {
   const int seals = fcntl(memory.get(), F_GET_SEALS);
   struct statfs system{};
-  return seals >= 0 && (seals & size_seals) == size_seals && size_of(memory) >= size && fstatfs(memory.get(), &system) == 0 &&
-         system.f_type == TMPFS_MAGIC;
+  return seals >= 0 && (seals & size_seals) == size_seals && size_of(memory) >= size &&
+         fstatfs(memory.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
 }
 
 std::uint64_t size_of(const Fd& memory) noexcept {
@@ -53,8 +53,10 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-bool Mapping::map(const Fd& memory, std::size_t size, std::uint64_t offset, InChild in_child) noexcept {
-  void* const start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), static_cast<off_t>(offset));
+bool Mapping::map(const Fd& memory, std::size_t size, std::uint64_t offset,
+                  InChild in_child) noexcept {
+  void* const start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(),
+                           static_cast<off_t>(offset));
   if (start == MAP_FAILED) return false;
   if (in_child == InChild::absent) madvise(start, size, MADV_DONTFORK);
   bytes_ = {static_cast<std::byte*>(start), size};

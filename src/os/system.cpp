@@ -32,8 +32,6 @@ std::uint64_t random_number() {
   return number;
 }
 
-std::size_t page_bytes() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
-
 std::uint64_t total_memory() noexcept {
   struct sysinfo system{};
   if (sysinfo(&system) != 0) return PTRDIFF_MAX;

@@ -26,7 +26,6 @@ inline void relax() noexcept {
 void fill_random(Bytes bytes);
 std::uint64_t random_number();
 
-std::size_t page_bytes() noexcept;
 // With swap.
 std::uint64_t total_memory() noexcept;
 // Making a larger file, even one in memory, raises a signal.

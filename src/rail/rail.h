@@ -37,7 +37,7 @@ struct Traits {
   std::size_t max_frame = 0;  // the most that reserve() takes
   std::size_t max_chunk = 0;  // the most that send_chunk() takes; a multiple of wire::chunk_unit
   bool lossless = false;      // keeps order, and cannot fail apart from its peer
-  Cost copying{};             // of a transfer through its own buffers, to weigh a direct one against
+  Cost copying{};  // of a transfer through its own buffers, to weigh a direct one against
 };
 
 // What the engine keeps with a link.

@@ -74,7 +74,9 @@ Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
   const auto verb =
       static_cast<wire::Verb>(static_cast<int>(operation) - static_cast<int>(Operation::write));
   const std::uint64_t pieces =
-      options.piece_bytes != 0 ? std::clamp<std::uint64_t>(bytes / options.piece_bytes, 1, memory::max_layered_pieces) : 1;
+      options.piece_bytes != 0
+          ? std::clamp<std::uint64_t>(bytes / options.piece_bytes, 1, memory::max_layered_pieces)
+          : 1;
   std::uint64_t asker = 0;
   return await_path(*driver_, options.timeout, [&](Engine& engine) {
     while (asker == 0) asker = ++engine.path_queries;  // an op's id has higher bits set

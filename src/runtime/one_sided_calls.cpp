@@ -29,7 +29,8 @@ Request post_described(Driver& driver, Remote remote, Verb verb, const TransferO
   return in_turn(driver, [&](Engine& engine) {
     auto job = std::make_unique<Job>();
     job->verb = verb;
-    return describe(*job) ? engine::post_job(engine, remote, std::move(job), options) : bad_argument;
+    return describe(*job) ? engine::post_job(engine, remote, std::move(job), options)
+                          : bad_argument;
   });
 }
 
@@ -201,7 +202,8 @@ Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
   return post_described(*driver_, remote, Verb::atomic, options, [&](Job& job) {
     job.arithmetic = {.op = atomic.op, .type = atomic.type};
     job.operands.resize(atomic.operands.size() + atomic.expected.size());
-    std::ranges::copy(atomic.expected, std::ranges::copy(atomic.operands, job.operands.begin()).out);
+    std::ranges::copy(atomic.expected,
+                      std::ranges::copy(atomic.operands, job.operands.begin()).out);
     job.here = Layout::stretch(0, atomic.previous.size());
     job.there = Layout::stretch(at, bytes);
     engine::use_buffer(job, atomic.previous);

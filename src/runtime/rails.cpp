@@ -91,7 +91,8 @@ void RailInventory::find_tcp(const RailSelection& selection) {
   }
 }
 
-std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services, const memory::Pinning& pinning) const {
+std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services,
+                                                             const memory::Pinning& pinning) const {
   std::vector<std::unique_ptr<rail::Rail>> rails;
   rails.push_back(rail::make_self_rail(services));
   rail::shm::KnemDevice knem{.device = knem_.get()};

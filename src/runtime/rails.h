@@ -25,7 +25,8 @@ class RailInventory {
   // The devices that pin memory.
   [[nodiscard]] std::vector<memory::Registrar*> registrars() const;
   // Quickest first. Throws Error.
-  [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services, const memory::Pinning& pinning) const;
+  [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services,
+                                                              const memory::Pinning& pinning) const;
 
  private:
   // Returns whether the rail is to be used.

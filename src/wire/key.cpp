@@ -74,11 +74,12 @@ std::vector<std::byte> encode_key(const RegionKey& key) {
   std::vector<std::byte> bytes(size);
   const unsigned flags = static_cast<unsigned>(key.access) | (key.by_address ? key_by_address : 0) |
                          (key.counted ? key_counted : 0);
-  std::byte* to = store(bytes.data(), KeyHead{.flags = static_cast<std::uint8_t>(flags),
-                                              .places = static_cast<std::uint16_t>(key.places.size()),
-                                              .slot = key.slot,
-                                              .id = key.id,
-                                              .generation = key.generation});
+  std::byte* to =
+      store(bytes.data(), KeyHead{.flags = static_cast<std::uint8_t>(flags),
+                                  .places = static_cast<std::uint16_t>(key.places.size()),
+                                  .slot = key.slot,
+                                  .id = key.id,
+                                  .generation = key.generation});
   for (const Place& place : key.places) {
     to = store(store(to, place.address), place.length);
     to = store(to, static_cast<std::uint8_t>(place.rails.size()));

@@ -22,10 +22,17 @@ inline constexpr std::uint32_t max_untaken_notes = 1U << 16U;
 enum class Verb : std::uint8_t { write = 0, read = 1, atomic = 2 };
 
 // A status as it travels: its place in this list.
-inline constexpr std::array verdicts{
-    Status::ok,          Status::cancelled,     Status::peer_closed,   Status::unknown_region,
-    Status::foreign_key, Status::revoked,       Status::stale_key,     Status::access_denied,
-    Status::out_of_bounds, Status::misaligned,  Status::unsupported};
+inline constexpr std::array verdicts{Status::ok,
+                                     Status::cancelled,
+                                     Status::peer_closed,
+                                     Status::unknown_region,
+                                     Status::foreign_key,
+                                     Status::revoked,
+                                     Status::stale_key,
+                                     Status::access_denied,
+                                     Status::out_of_bounds,
+                                     Status::misaligned,
+                                     Status::unsupported};
 
 enum class Verdict : std::uint64_t {};
 

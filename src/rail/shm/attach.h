@@ -22,7 +22,9 @@ class Attach {
   bool overcome_yama(bool may_name_ptracer);
 
   [[nodiscard]] bool can_read() const noexcept { return read_error_ == 0; }
-  [[nodiscard]] bool may_yet_work() const noexcept { return read_error_ == EPERM && !probed_again_; }
+  [[nodiscard]] bool may_yet_work() const noexcept {
+    return read_error_ == EPERM && !probed_again_;
+  }
   [[nodiscard]] std::string why_not() const;
 
   // All of it, or false. A refusal that is not about this one buffer is remembered.

@@ -8,9 +8,9 @@ namespace {
 // Every access to the word is sequentially consistent: each orders a copy against a decision of the
 // other side's, and costs nothing beside the copy.
 struct Claims {
-  static constexpr std::uint64_t one_led = 1;                             // bits 0-18
-  static constexpr std::uint64_t one_helped = std::uint64_t{1} << 19U;    // bits 19-37
-  static constexpr std::uint64_t open = std::uint64_t{1} << 38U;          // the helper is copying
+  static constexpr std::uint64_t one_led = 1;                           // bits 0-18
+  static constexpr std::uint64_t one_helped = std::uint64_t{1} << 19U;  // bits 19-37
+  static constexpr std::uint64_t open = std::uint64_t{1} << 38U;        // the helper is copying
   static constexpr std::uint64_t stopped = std::uint64_t{1} << 39U;
   // The rest is the ticket's number, so that a late helper leaves the slot's next user alone.
   static constexpr unsigned number_shift = 40;

@@ -77,14 +77,15 @@ class Sender final : public DirectSend {
   }
 
   Step advance() override {
-    if (!destination_ || destination_->reach().method == Method::none || !claim()) return Step::finished;
+    if (!destination_ || destination_->reach().method == Method::none || !claim())
+      return Step::finished;
     const std::uint64_t index = pieces_.count() - 1 - claimed_;
     const std::size_t offset = pieces_.offset(index);
     const Stretch piece{.local = memory::pointer_to(memory::address_of(&source_[offset])),
                         .remote = address_ + offset,
                         .length = pieces_.size(index)};
-    const bool written =
-        still_means_peer(*shared_, *destination_) && destination_->copy(Direction::out, {&piece, 1});
+    const bool written = still_means_peer(*shared_, *destination_) &&
+                         destination_->copy(Direction::out, {&piece, 1});
     state_.fetch_sub(written ? writing : writing + one_from_back);  // a failed piece goes back
     shared_->connection.wake_peer(wake::on_news);
     ++claimed_;
@@ -120,7 +121,8 @@ class Sender final : public DirectSend {
 
 class Receiver final : public DirectReceive {
  public:
-  Receiver(std::shared_ptr<Shared> shared, const wire::Offer& offer, FarBuffer source, Bytes destination)
+  Receiver(std::shared_ptr<Shared> shared, const wire::Offer& offer, FarBuffer source,
+           Bytes destination)
       : shared_(std::move(shared)),
         source_(std::move(source)),
         destination_(destination),
@@ -214,7 +216,8 @@ std::unique_ptr<DirectSend> make_direct_send(const std::shared_ptr<Shared>& shar
 }
 
 std::unique_ptr<DirectReceive> make_direct_receive(const std::shared_ptr<Shared>& shared,
-                                                   const wire::Offer& offer, FarBuffer source, Bytes destination) {
+                                                   const wire::Offer& offer, FarBuffer source,
+                                                   Bytes destination) {
   if (offer.slot >= slots_per_side) return nullptr;
   return std::make_unique<Receiver>(shared, offer, std::move(source), destination);
 }

@@ -31,6 +31,7 @@ std::unique_ptr<DirectSend> make_direct_send(const std::shared_ptr<Shared>& shar
                                              ConstBytes source, wire::Offer& offer);
 // Null if the offer is impossible.
 std::unique_ptr<DirectReceive> make_direct_receive(const std::shared_ptr<Shared>& shared,
-                                                   const wire::Offer& offer, FarBuffer source, Bytes destination);
+                                                   const wire::Offer& offer, FarBuffer source,
+                                                   Bytes destination);
 
 }  // namespace polyrail::rail::shm

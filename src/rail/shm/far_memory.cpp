@@ -42,7 +42,8 @@ FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length
       shared.setting);
 }
 
-void FarBuffer::copy_mapped(Direction direction, std::span<const Stretch> stretches) const noexcept {
+void FarBuffer::copy_mapped(Direction direction,
+                            std::span<const Stretch> stretches) const noexcept {
   copy_each(stretches, [&](const Stretch& stretch) {
     std::byte* const far = mapped(stretch.remote);
     return direction == Direction::out ? Move{far, stretch.local, stretch.length}
@@ -50,7 +51,8 @@ void FarBuffer::copy_mapped(Direction direction, std::span<const Stretch> stretc
   });
 }
 
-bool FarBuffer::copy_by_knem(Direction direction, std::span<const Stretch> stretches) const noexcept {
+bool FarBuffer::copy_by_knem(Direction direction,
+                             std::span<const Stretch> stretches) const noexcept {
   std::array<Bytes, max_stretches> local;
   while (!stretches.empty()) {
     const std::uint64_t start = stretches[0].remote;
@@ -87,7 +89,8 @@ FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
     : connection_(shared.connection) {
   buffers_.reserve(places.size());
   for (const wire::Place& place : places) {
-    const Reach& reach = buffers_.emplace_back(shared, place.address, place.length, place.rails).reach();
+    const Reach& reach =
+        buffers_.emplace_back(shared, place.address, place.length, place.rails).reach();
     if (reach.method >= reach_.method) reach_ = reach;
   }
 }

@@ -58,7 +58,9 @@ class FarMemory {
 
   // Of the slowest buffer.
   [[nodiscard]] const Reach& reach() const noexcept { return reach_; }
-  [[nodiscard]] const FarBuffer& buffer(std::size_t place) const noexcept { return buffers_[place]; }
+  [[nodiscard]] const FarBuffer& buffer(std::size_t place) const noexcept {
+    return buffers_[place];
+  }
   // Never Touch::stale.
   [[nodiscard]] Touch copy(Direction direction, std::span<const Stretch> stretches) const noexcept;
 

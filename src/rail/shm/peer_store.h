@@ -28,7 +28,7 @@ class PeerStore {
   Connection& connection_;
   std::uint64_t file_bytes_ = 0;  // 0 until the file has been checked
   bool failed_ = false;
-  int error_ = 0;                 // of mmap
+  int error_ = 0;  // of mmap
   os::Mapping board_;
   // By offset. One that the peer has freed costs only address space.
   std::unordered_map<std::uint64_t, std::shared_ptr<const os::Mapping>> allocations_;

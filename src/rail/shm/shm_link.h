@@ -28,10 +28,7 @@ struct Commons {
   LinkStore<ShmLink> links;
 };
 
-class ShmLink final : public Link,
-                      public Hook<Active>,
-                      public Hook<Retired>,
-                      os::Watcher {
+class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os::Watcher {
  public:
   explicit ShmLink(Commons& commons);
   ~ShmLink() override;

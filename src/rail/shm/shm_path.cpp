@@ -66,11 +66,12 @@ Terms ShmPath::terms(ConstBytes buffer, Access access) {
   overcome_yama();
   if (peer_declines()) return {};
   const bool allocated = peer_has(ability::told) && services_.regions.store().find(buffer);
-  Terms terms{.reach = best_of({.mapped = allocated && peer_has(ability::maps) && pass_store(),
-                                .attach = peer_can_attach(),
-                                .knem = shared_->knem.cache != nullptr && peer_has(ability::has_knem),
-                                .should_map = allocated},
-                               shared_->setting)};
+  Terms terms{.reach =
+                  best_of({.mapped = allocated && peer_has(ability::maps) && pass_store(),
+                           .attach = peer_can_attach(),
+                           .knem = shared_->knem.cache != nullptr && peer_has(ability::has_knem),
+                           .should_map = allocated},
+                          shared_->setting)};
   if (terms.reach.method == Method::knem) {
     terms.registration = shared_->knem.cache->cost(buffer, access);
   }
@@ -80,7 +81,8 @@ Terms ShmPath::terms(ConstBytes buffer, Access access) {
 Loan ShmPath::lend(ConstBytes buffer, Access access, Method method) {
   Loan loan;
   if (method == Method::mapped) {
-    if (const auto allocation = services_.regions.store().find(buffer)) loan.key = allocation->key();
+    if (const auto allocation = services_.regions.store().find(buffer))
+      loan.key = allocation->key();
   } else if (method == Method::knem) {
     int error = 0;
     loan.registration = shared_->knem.cache->acquire(buffer, access, error);
