@@ -2,36 +2,12 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 
+#include "simulation/contents.h"
+
 namespace polyrail::sim {
-namespace {
-
-constexpr std::byte reused{0xdd};
-
-// A window on fixed noise, which starts elsewhere for each message.
-ConstBytes contents(std::size_t number, std::size_t size) {
-  static const std::vector<std::byte> noise = [] {
-    std::vector<std::byte> bytes(1 << 18);
-    std::mt19937 random(1);
-    std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
-    return bytes;
-  }();
-  return std::span(noise).subspan((number * 131) % (1 << 16), size);
-}
-
-bool same(ConstBytes one, ConstBytes other) {
-  return one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0;
-}
-
-std::size_t pick_size(Network& network) {
-  constexpr std::array<std::size_t, 6> bounds{1, 64, 64, 2000, 12'000, 120'000};
-  return network.below(bounds[network.below(bounds.size())]);
-}
-
-}  // namespace
 
 Stream::Stream(Network& network, Node& from, Node& to, std::size_t messages)
     : network_(network), from_(from), to_(to), destination_(from.add(to)), source_(to.add(from)) {
