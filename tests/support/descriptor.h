@@ -2,9 +2,13 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
+#include <cstring>
+#include <span>
 #include <system_error>
 #include <utility>
 
@@ -40,6 +44,23 @@ class Descriptor {
 inline bool readable(int fd, std::chrono::milliseconds timeout) {
   pollfd wanted{.fd = fd, .events = POLLIN, .revents = 0};
   return TEMP_FAILURE_RETRY(::poll(&wanted, 1, static_cast<int>(timeout.count()))) > 0;
+}
+
+// Sends `bytes` over a Unix socket with `fd` attached, and returns what sendmsg() does.
+inline ssize_t send_with_descriptor(int socket, std::span<const std::byte> bytes, int fd) {
+  iovec data{.iov_base = const_cast<std::byte*>(bytes.data()), .iov_len = bytes.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fd)> control{};
+  msghdr message{};
+  message.msg_iov = &data;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = control.size();
+  cmsghdr* const header = CMSG_FIRSTHDR(&message);
+  header->cmsg_len = CMSG_LEN(sizeof fd);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL);
 }
 
 }  // namespace polyrail::test

@@ -38,22 +38,6 @@ Descriptor connect_to_port(std::uint16_t port) {
   return connect_to(&address, sizeof address);
 }
 
-void send_with_descriptor(int socket, shm::Preface preface, int fd) {
-  iovec data{.iov_base = &preface, .iov_len = sizeof preface};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fd)> control{};
-  msghdr message{};
-  message.msg_iov = &data;
-  message.msg_iovlen = 1;
-  message.msg_control = control.data();
-  message.msg_controllen = control.size();
-  cmsghdr* const header = CMSG_FIRSTHDR(&message);
-  header->cmsg_len = CMSG_LEN(sizeof fd);
-  header->cmsg_level = SOL_SOCKET;
-  header->cmsg_type = SCM_RIGHTS;
-  std::memcpy(CMSG_DATA(header), &fd, sizeof fd);
-  checked(sendmsg(socket, &message, MSG_NOSIGNAL), "sendmsg");
-}
-
 }  // namespace
 
 RawLink::RawLink(Path path, const Address& target)
@@ -96,7 +80,7 @@ void RawLink::start(const SegmentOffer& offer) {
   writer_ = rail::RingWriter({rings.first(ring_bytes), segment().sides[1].head});
   reader_ = rail::RingReader({rings.last(ring_bytes), segment().sides[0].head});
   if (offer.attached) {
-    send_with_descriptor(socket_.get(), offer.preface, file.get());
+    checked(send_with_descriptor(socket_.get(), bytes_of(offer.preface), file.get()), "sendmsg");
   } else {
     write(bytes_of(offer.preface));
   }

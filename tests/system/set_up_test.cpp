@@ -4,8 +4,6 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include <cstring>
-
 #include "support/path.h"
 #include "support/sandbox.h"
 
@@ -53,21 +51,8 @@ std::array<int, 2> crowd_the_sockets() {
   EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
   std::array<int, 2> pair{};
   EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()), 0);
-  char byte = 0;
-  iovec data{.iov_base = &byte, .iov_len = 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr message{};
-  message.msg_iov = &data;
-  message.msg_iovlen = 1;
-  message.msg_control = control.data();
-  message.msg_controllen = control.size();
-  cmsghdr* const rights = CMSG_FIRSTHDR(&message);
-  rights->cmsg_len = CMSG_LEN(sizeof(int));
-  rights->cmsg_level = SOL_SOCKET;
-  rights->cmsg_type = SCM_RIGHTS;
-  const int passed = STDERR_FILENO;
-  std::memcpy(CMSG_DATA(rights), &passed, sizeof passed);
-  while (sendmsg(pair[0], &message, 0) == 1) {
+  const Buffer byte(1);
+  while (send_with_descriptor(pair[0], byte, STDERR_FILENO) == 1) {
   }
   EXPECT_EQ(errno, ETOOMANYREFS);
   return pair;
