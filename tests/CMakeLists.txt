@@ -1,6 +1,7 @@
 # What all test programs share. docs/development.md says which folder tests what.
 find_package(GTest REQUIRED)
 include(GoogleTest)
+include(${PROJECT_SOURCE_DIR}/cmake/batch_tests.cmake)
 
 # Tests spend their time in the library and the kernel, so optimising them only slows the build.
 set(test_optimisation $<IF:$<STREQUAL:$<CONFIG>,Release>,-Og,-O0>)
@@ -32,6 +33,10 @@ function(polyrail_add_test name)
   if(NOT test_OPTIMISE)
     target_compile_options(${name} PRIVATE ${test_optimisation})
     target_precompile_headers(${name} REUSE_FROM polyrail_test_headers)
+  endif()
+  if(POLYRAIL_UNITY)
+    # Deferred, because the caller may yet give a file flags of its own.
+    cmake_language(EVAL CODE "cmake_language(DEFER CALL polyrail_batch_tests ${name})")
   endif()
 
   # A finding in a forked child must fail the test even where nobody reads that child's exit status.
