@@ -51,3 +51,14 @@ need_packages() {
 configure() {
   cmake --log-level=WARNING --preset "$@"
 }
+
+# Sets `launcher` to the words that run a command in a new network namespace with only loopback.
+# Fails where no namespace can be made.
+make_launcher() {
+  # Debian keeps ip out of an ordinary user's PATH.
+  PATH=$PATH:/usr/sbin:/sbin
+  launcher=(unshare --net)
+  ((EUID == 0)) || launcher+=(--map-root-user)
+  launcher+=(sh -c 'ip link set lo up && exec "$@"' sh)
+  "${launcher[@]}" true
+}
