@@ -52,7 +52,7 @@ void take_success(Channel& channel, Op& op, ConstBytes payload) {
               (job.travels_inline || job.landed || op.transfer->all_left),
           "its answer does not fit the ask");
   if (!payload.empty()) memory::scatter_to(job.here, job.space, payload.data());
-  if (job.verb == Verb::read) count_received(channel, payload.size());
+  count_received(channel, payload.size());
   job.holds_note = false;
 }
 
@@ -87,7 +87,7 @@ void ask(Engine& engine, Channel& channel, Op& op) {
   state.open_weight += job.weight;
   if (job.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = job.travels_inline && job.verb == Verb::write ? job.here.bytes : 0;
-  count_sent(channel, payload);
+  count_sent(channel, job.operands.size() + payload);
   post_frame(engine, channel, head_of(op),
              job.there.encoded_bytes() + job.operands.size() + payload, [&](std::byte* to) {
                to = std::ranges::copy(job.operands, job.there.encode(to)).out;

@@ -173,8 +173,13 @@ void begin_reaching(Engine& engine, Channel& channel, Op& op) {
   if (job.verb == wire::Verb::atomic) {
     // Half of it may have been applied, so it cannot be asked for again.
     const Touch touch = apply_through_window(job);
-    if (touch == Touch::done) return end_reached(engine, op);
-    return end_job(engine, op, touch == Touch::stale ? Status::revoked : Status::peer_closed);
+    if (touch != Touch::done) {
+      return end_job(engine, op, touch == Touch::stale ? Status::revoked : Status::peer_closed);
+    }
+    count_sent(channel, job.operands.size());
+    count_received(channel, job.here.bytes);
+    channel.traffic->direct += job.operands.size() + job.here.bytes;
+    return end_reached(engine, op);
   }
   if (job.here.bytes == 0) return end_reached(engine, op);
   engine.stretches.resize(rail::max_stretches);

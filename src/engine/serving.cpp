@@ -74,14 +74,14 @@ void serve_at_once(Engine& engine, Channel& channel, const Plea& plea, memory::E
   const memory::Space space = region.shape.parts;
   const std::size_t bytes = plea.layout.bytes;
   const bool replies = verb != wire::Verb::write && plea.is_inline();
+  count_received(channel, plea.rest.size());
+  count_sent(channel, replies ? bytes : 0);
   post_frame(engine, channel, wire::Answer{.request = plea.head.request}, replies ? bytes : 0,
              [&](std::byte* reply) {
                if (verb == wire::Verb::write) {
                  memory::scatter_to(plea.layout, space, plea.rest.data());
-                 count_received(channel, bytes);
                } else if (verb == wire::Verb::read) {
                  memory::gather_from(plea.layout, space, reply);
-                 count_sent(channel, bytes);
                } else {
                  apply_plea(plea, space, replies ? reply : nullptr);
                }
