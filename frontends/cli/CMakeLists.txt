@@ -5,14 +5,15 @@ find_package(nlohmann_json REQUIRED)
 # The parts that do not call the library. The benchmarks and the unit tests use them too.
 add_library(polyrail_cli_parts STATIC
   cpus.cpp second_process.cpp table.cpp text.cpp
-  perf/bootstrap.cpp perf/pattern.cpp perf/plan.cpp perf/sockets.cpp perf/stopwatch.cpp)
+  perf/bootstrap.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp perf/sockets.cpp
+  perf/stopwatch.cpp perf/sums.cpp)
 target_include_directories(polyrail_cli_parts PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt)
 
 add_executable(polyrail_cli
   info.cpp json.cpp main.cpp
-  perf/bandwidth.cpp perf/buffers.cpp perf/latency.cpp perf/listener.cpp
+  perf/bandwidth.cpp perf/buffers.cpp perf/latency.cpp perf/listener.cpp perf/one_sided.cpp
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp)
 target_link_libraries(polyrail_cli PRIVATE
   polyrail_cli_parts polyrail::polyrail CLI11::CLI11 nlohmann_json::nlohmann_json)

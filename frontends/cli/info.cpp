@@ -1,4 +1,4 @@
-// Prints a context's rails and settings.
+// Prints a context's rails, registration caches and settings.
 #include "info.h"
 
 #include <fmt/core.h>
@@ -23,6 +23,15 @@ std::string rail_table(const Context& context, bool available) {
   return format_table(rows);
 }
 
+std::string cache_table(const Context& context) {
+  std::vector<Row> rows;
+  for (const CacheInfo& cache : context.caches()) {
+    rows.push_back({cache.name, cache.enabled ? "on" : "off", cache.detail});
+  }
+  if (rows.empty()) rows.push_back({"none: no mechanism here pins memory"});
+  return format_table(rows);
+}
+
 std::string settings_table(const Context& context) {
   std::vector<Row> rows;
   for (const SettingInfo& setting : context.settings()) {
@@ -39,9 +48,10 @@ void run_info(bool json) {
     print(json_line(context));
     return;
   }
-  print(fmt::format("polyrail {}\n\nRails found\n{}\nRails absent\n{}\nSettings\n{}", version(),
-                    rail_table(context, true), rail_table(context, false),
-                    settings_table(context)));
+  print(fmt::format(
+      "polyrail {}\n\nRails found\n{}\nRails absent\n{}\nRegistration caches\n{}\nSettings\n{}",
+      version(), rail_table(context, true), rail_table(context, false), cache_table(context),
+      settings_table(context)));
 }
 
 }  // namespace polyrail::cli

@@ -27,7 +27,12 @@ std::string json_line(const Context& context) {
                         {"source", setting.source},
                         {"description", setting.description}});
   }
-  return line({{"version", version()}, {"rails", rails}, {"settings", settings}});
+  Json caches = Json::array();
+  for (const CacheInfo& cache : context.caches()) {
+    caches.push_back({{"name", cache.name}, {"enabled", cache.enabled}, {"detail", cache.detail}});
+  }
+  return line(
+      {{"version", version()}, {"rails", rails}, {"settings", settings}, {"caches", caches}});
 }
 
 std::string json_line(const Result& result) {

@@ -20,6 +20,8 @@ namespace {
 constexpr const char* perf_examples = R"(Examples:
   polyrail perf latency --size 8 --cpus 0,1
   polyrail perf bandwidth --size 4K,1M --rails tcp --verify
+  polyrail perf write --size 1M --memory shared --target idle
+  polyrail perf pages --size 4K --pages 100000
   polyrail perf --listen 0.0.0.0:7400                  (on one host)
   polyrail perf bandwidth --connect first-host:7400    (on another)
 
@@ -31,20 +33,23 @@ void add_perf_options(CLI::App& perf, PerfArguments& typed) {
     const auto store = [&value](const std::string& text) { value = text; };
     return perf.add_option_function<std::string>(name, store, help)->type_name(shape);
   };
-  add("test", "TEST", typed.test, "latency (ping-pong) or bandwidth (a one-way stream)");
-  add("--size", "LIST", typed.sizes, "Message sizes; K, M and G are powers of 1024 [8,4K,64K,1M]");
+  add("test", "TEST", typed.test,
+      "Messages: latency, bandwidth. One-sided: write, read, pages, atomic");
+  add("--size", "LIST", typed.sizes,
+      "Message or page sizes; K, M and G are powers of 1024 [8,4K,64K,1M; atomic: 8]");
   auto* seconds = add("--seconds", "S", typed.seconds, "Time per size; fractions too [1]");
-  add("--iterations", "N", typed.iterations, "Messages or round trips per size")->excludes(seconds);
-  add("--window", "N", typed.window, "Messages in flight, capped at 256 MiB [64]");
+  add("--iterations", "N", typed.iterations, "Transfers or round trips per size")
+      ->excludes(seconds);
+  add("--window", "N", typed.window, "Transfers in flight, capped at 256 MiB [64]");
+  add("--pages", "N", typed.pages, "Pages in one transfer of the pages test [256]");
   add("--rails", "LIST", typed.rails, "Rails to use, as in POLYRAIL_RAILS: shm, tcp:eth0, ^shm");
-  add("--memory", "KIND", typed.memory, "Where buffers come from [malloc]");
+  add("--memory", "KIND", typed.memory, "Where buffers come from: malloc or shared [malloc]");
+  add("--target", "STATE", typed.target, "The one-sided tests' target: polling or idle [polling]");
   add("--cpus", "LIST", typed.cpus, "CPUs to pin to: 0,1 gives each process one");
-  perf.add_flag("--verify", typed.verify, "Give each message its own contents; check every byte");
+  perf.add_flag("--verify", typed.verify, "Give each transfer its own contents; check every byte");
   perf.add_flag("--json", typed.json, "Print one JSON object per size");
   auto* listen = add("--listen", "HOST:PORT", typed.listen, "Serve one client's run, then exit");
   add("--connect", "HOST:PORT", typed.connect, "Run against a listener")->excludes(listen);
-  // Hidden: it is known only so that it can be refused with a reason.
-  add("--pages", "N", typed.pages, "")->group("");
   perf.footer(perf_examples);
 }
 
@@ -55,11 +60,11 @@ int run(int argc, const char* const* argv) {
   app.require_subcommand(0, 1);
 
   bool info_json = false;
-  CLI::App* info = app.add_subcommand("info", "List rails found, rails absent, and settings");
+  CLI::App* info = app.add_subcommand("info", "List the rails, caches and settings");
   info->add_flag("--json", info_json, "Print one JSON object");
 
   PerfArguments typed;
-  CLI::App* perf = app.add_subcommand("perf", "Measure latency or bandwidth between two processes");
+  CLI::App* perf = app.add_subcommand("perf", "Measure transfers between two processes");
   add_perf_options(*perf, typed);
   app.footer("Run 'polyrail SUBCOMMAND --help' for its options.");
 

@@ -3,9 +3,10 @@
 //   client: request PLAN ADDRESS
 //   server: accepted               at once
 //   server: address ADDRESS        once its buffers are ready
+//   either: signal NUMBER DATA     only in a run with an idle target, which takes no messages
 //   either: failure REASON         at any time, and then it hangs up
 //
-// A run that has started needs nothing more from it, so the run outlives the link under it.
+// Any other run needs nothing more from it once started, and so outlives the link under it.
 #pragma once
 
 #include <chrono>

@@ -13,9 +13,6 @@
 namespace polyrail::cli {
 namespace {
 
-// Whole cache lines, so that every slot is aligned like the first.
-std::size_t stride(std::size_t size) { return (size + 63) / 64 * 64; }
-
 std::size_t slots(const Plan& plan, std::size_t size) {
   if (plan.test == Test::latency) return 2;
   return plan.verify ? plan.window_for(size) : 1;
@@ -32,19 +29,31 @@ std::uint64_t available_memory() {
 
 }  // namespace
 
-Buffers::Buffers(const Plan& plan) {
+Buffers::Buffers(const Context& context, const Plan& plan) {
   std::size_t bytes = 1;
-  for (const auto size : plan.sizes) bytes = std::max(bytes, slots(plan, size) * stride(size));
-  // malloc promises more than there is, and writing to that would summon the OOM killer.
-  if (bytes <= available_memory()) {
-    block_.reset(static_cast<std::byte*>(std::malloc(bytes)));  // NOLINT(*-no-malloc): --memory
+  for (const auto size : plan.sizes) {
+    bytes = std::max(bytes, offset(slots(plan, size), size * plan.pages));
   }
-  if (!block_) fail("not enough memory for {} of buffers; lower --size", format_size(bytes));
-  std::memset(block_.get(), 0x5a, bytes);
+  // Both kinds promise more than there is, and writing to that would summon the OOM killer.
+  const bool fits = bytes <= available_memory();
+  if (fits && plan.shared_memory) {
+    shared_ = context.allocate(bytes);
+    block_ = shared_.bytes();
+  } else if (fits) {
+    private_.reset(static_cast<std::byte*>(std::malloc(bytes)));  // NOLINT(*-no-malloc): --memory
+    if (private_) block_ = {private_.get(), bytes};
+  }
+  if (block_.empty()) fail("not enough memory for {} of buffers; lower --size", format_size(bytes));
+  std::memset(block_.data(), 0x5a, bytes);
 }
 
 Bytes Buffers::slot(std::size_t index, std::size_t size) const {
-  return {block_.get() + (index * stride(size)), size};
+  return block_.subspan(offset(index, size), size);
+}
+
+std::size_t Buffers::offset(std::size_t index, std::size_t size) {
+  // Whole cache lines, so that every slot is aligned like the first.
+  return index * ((size + 63) / 64 * 64);
 }
 
 }  // namespace polyrail::cli

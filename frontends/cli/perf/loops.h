@@ -9,7 +9,7 @@
 
 namespace polyrail::cli {
 
-// A server's half posts its receives and signals `ready`; the caller of a client's half awaits
+// A server's half gets ready and signals `ready`; the caller of a client's half awaits
 // that.
 
 Timing measure_latency(Side& side, const Round& round, const Limit& limit, Progress& progress);
@@ -17,5 +17,8 @@ void serve_latency(Side& side, const Round& round);
 
 Timing measure_bandwidth(Side& side, const Round& round, const Limit& limit, Progress& progress);
 void serve_bandwidth(Side& side, const Round& round);
+
+Timing measure_one_sided(Side& side, const Round& round, const Limit& limit, Progress& progress);
+void serve_one_sided(Side& side, const Round& round);
 
 }  // namespace polyrail::cli

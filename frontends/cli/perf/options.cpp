@@ -12,20 +12,24 @@ namespace polyrail::cli {
 namespace {
 
 constexpr double max_seconds = 1e6;
+constexpr const char* tests = "latency, bandwidth, write, read, pages or atomic";
 
 Test interpret_test(std::string_view name) {
   if (const auto test = test_named(name)) return *test;
-  if (name == "write" || name == "read" || name == "pages" || name == "atomic") {
-    fail("this version does not have the '{}' test; it has latency and bandwidth", name);
-  }
-  fail("'{}' is not a test; choose latency or bandwidth", name);
+  fail("'{}' is not a test; choose {}", name, tests);
 }
 
-void check_memory(std::string_view kind) {
-  if (kind == "shared" || kind == "cuda") {
-    fail("--memory: this version does not have '{}' memory; use malloc", kind);
+bool is_shared(std::string_view kind) {
+  if (kind == "malloc" || kind == "shared") return kind == "shared";
+  if (kind == "cuda") {
+    fail("--memory: this version does not have '{}' memory; use malloc or shared", kind);
   }
-  if (kind != "malloc") fail("--memory: '{}' is not a kind of memory; use malloc", kind);
+  fail("--memory: '{}' is not a kind of memory; use malloc or shared", kind);
+}
+
+bool is_idle(std::string_view target) {
+  if (target == "polling" || target == "idle") return target == "idle";
+  fail("--target: '{}' is neither polling nor idle", target);
 }
 
 std::vector<std::uint64_t> interpret_sizes(std::string_view list) {
@@ -55,23 +59,31 @@ Limit interpret_limit(const PerfArguments& typed) {
               std::chrono::ceil<std::chrono::nanoseconds>(std::chrono::duration<double>{*seconds})};
 }
 
+Plan interpret_plan(const PerfArguments& typed) {
+  Plan plan;
+  if (typed.test) {
+    plan.test = interpret_test(*typed.test);
+  } else if (!typed.listen) {
+    fail("name a test: {} (see --help)", tests);
+  }
+  plan.sizes =
+      interpret_sizes(typed.sizes.value_or(plan.test == Test::atomic ? "8" : "8,4K,64K,1M"));
+  if (typed.window) plan.window = interpret_count("--window", *typed.window);
+  plan.verify = typed.verify;
+  plan.pages =
+      interpret_count("--pages", typed.pages.value_or(plan.test == Test::pages ? "256" : "1"));
+  plan.shared_memory = is_shared(typed.memory.value_or("malloc"));
+  plan.idle_target = is_idle(typed.target.value_or("polling"));
+  // A listener runs its client's plan, so its own options need not fit together.
+  if (!typed.listen) plan.check();
+  return plan;
+}
+
 }  // namespace
 
 PerfOptions interpret(const PerfArguments& typed) {
   PerfOptions options;
-  if (typed.test) {
-    options.plan.test = interpret_test(*typed.test);
-  } else if (!typed.listen) {
-    fail("name a test: latency or bandwidth (see --help)");
-  }
-  if (typed.pages) fail("--pages: this version does not have the 'pages' test");
-  if (typed.memory) check_memory(*typed.memory);
-
-  options.plan.sizes = interpret_sizes(typed.sizes.value_or("8,4K,64K,1M"));
-  if (typed.window) options.plan.window = interpret_count("--window", *typed.window);
-  options.plan.verify = typed.verify;
-  options.plan.check();
-
+  options.plan = interpret_plan(typed);
   options.limit = interpret_limit(typed);
   options.config.rails = typed.rails;
   options.json = typed.json;

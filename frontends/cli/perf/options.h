@@ -14,7 +14,7 @@ namespace polyrail::cli {
 
 struct PerfArguments {
   std::optional<std::string> test, sizes, seconds, iterations, window, pages, rails, memory, cpus,
-      listen, connect;
+      target, listen, connect;
   bool verify = false;
   bool json = false;
 };

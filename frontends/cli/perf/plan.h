@@ -11,10 +11,15 @@
 
 namespace polyrail::cli {
 
-enum class Test : std::uint8_t { latency, bandwidth };
+enum class Test : std::uint8_t { latency, bandwidth, write, read, pages, atomic };
 
 const char* name_of(Test test);
 std::optional<Test> test_named(std::string_view name);
+constexpr bool is_one_sided(Test test) { return test != Test::latency && test != Test::bandwidth; }
+constexpr bool is_writing(Test test) { return test == Test::write || test == Test::pages; }
+
+// The client leads a run, and initiates its one-sided transfers. The server is their target.
+enum class Role : std::uint8_t { client, server };
 
 // All that both sides must agree on. How long each size runs is the client's own business.
 struct Plan {
@@ -27,14 +32,17 @@ struct Plan {
   std::vector<std::uint64_t> sizes;
   std::uint64_t window = 64;
   bool verify = false;
+  std::uint64_t pages = 1;     // in one transfer, each of a size from `sizes`
+  bool shared_memory = false;  // buffers come from Context::allocate()
+  bool idle_target = false;    // the server leaves its endpoint alone while transfers run
 
   // Throws if a field is out of bounds.
   void check() const;
-  // How many messages of this size are in flight: at least one.
+  // How many messages or transfers of this size are in flight: at least one.
   [[nodiscard]] std::size_t window_for(std::uint64_t size,
                                        std::uint64_t bytes_in_flight = max_bytes_in_flight) const;
 
-  // One word.
+  // One word. A listener refuses a test, or a variant of one, that its release does not have.
   [[nodiscard]] std::string encode() const;
   // Throws unless `text` is a plan within bounds.
   static Plan decode(std::string_view text);
@@ -48,10 +56,15 @@ struct Limit {
 
 // One warm-up, or one timed pass, at one size.
 struct Round {
+  Test test = Test::latency;
   std::uint64_t number = 0;  // unique within the run
   std::size_t size = 0;
+  std::size_t pages = 1;
   std::size_t window = 1;
   bool verify = false;
+
+  // In one message or transfer.
+  [[nodiscard]] std::size_t bytes() const { return size * pages; }
 };
 
 }  // namespace polyrail::cli

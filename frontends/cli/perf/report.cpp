@@ -12,10 +12,11 @@ namespace polyrail::cli {
 namespace {
 
 std::string line(Test test, std::string_view size, std::string_view latency, std::string_view rate,
-                 std::string_view bandwidth, std::string_view stall, std::string_view rails) {
-  return fmt::format("{:>12}{}{:>14}{:>12}{:>15}  {}\n", size,
+                 std::string_view bandwidth, std::string_view stall, std::string_view method,
+                 std::string_view rails) {
+  return fmt::format("{:>12}{}{:>14}{:>12}{:>15}  {:<8}{}\n", size,
                      test == Test::latency ? fmt::format("{:>10}", latency) : "", rate, bandwidth,
-                     stall, rails);
+                     stall, method, rails);
 }
 
 // The rails that carried the payload, with their shares if there are several.
@@ -33,24 +34,38 @@ std::string rail_shares(const Result& result) {
   return text;
 }
 
+std::string title(const Plan& plan) {
+  if (plan.test == Test::latency) return "Latency: half the mean round trip";
+  if (plan.test == Test::bandwidth)
+    return fmt::format("Bandwidth: one way, window {}", plan.window);
+  std::string what = plan.test == Test::write ? "Write:" : "Read:";
+  if (plan.test == Test::pages) what = fmt::format("Pages: {} shuffled in each write,", plan.pages);
+  if (plan.test == Test::atomic) what = "Atomic: fetch-and-add,";
+  return fmt::format("{} window {}, target {}", what, plan.window,
+                     plan.idle_target ? "idle" : "polling");
+}
+
+const char* rate_unit(Test test) {
+  if (test == Test::pages) return "page/s";
+  return is_one_sided(test) ? "op/s" : "msg/s";
+}
+
 }  // namespace
 
 std::string table_heading(const Plan& plan) {
-  const std::string title = plan.test == Test::latency
-                                ? "Latency: half the mean round trip"
-                                : fmt::format("Bandwidth: one way, window {}", plan.window);
   return fmt::format(
-      "{}{}\n{}", title, plan.verify ? ", every byte verified" : "",
-      line(plan.test, "size", "latency", "rate", "bandwidth", "longest stall", "rails"));
+      "{}{}{}\n{}", title(plan), plan.shared_memory ? ", shared memory" : "",
+      plan.verify ? ", every byte verified" : "",
+      line(plan.test, "size", "latency", "rate", "bandwidth", "longest stall", "method", "rails"));
 }
 
-std::string table_row(const Result& result) {
+std::string table_row(const Result& result, const Path& path) {
   return line(result.test, format_size(result.size),
               format_nanoseconds(result.nanoseconds_per_message()),
-              format_scaled(result.messages_per_second(), "msg/s"),
+              format_scaled(result.messages_per_second(), rate_unit(result.test)),
               format_scaled(result.bytes_per_second(), "B/s"),
               format_nanoseconds(static_cast<double>(result.timing.longest_stall.count())),
-              rail_shares(result));
+              path.status == Status::ok ? path.method : "unknown", rail_shares(result));
 }
 
 }  // namespace polyrail::cli

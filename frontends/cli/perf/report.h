@@ -1,6 +1,8 @@
 // Results as a table for people, a row at a time.
 #pragma once
 
+#include <polyrail/insight.h>
+
 #include <string>
 
 #include "perf/plan.h"
@@ -9,6 +11,6 @@
 namespace polyrail::cli {
 
 std::string table_heading(const Plan& plan);
-std::string table_row(const Result& result);
+std::string table_row(const Result& result, const Path& path);
 
 }  // namespace polyrail::cli

@@ -11,7 +11,7 @@
 namespace polyrail::cli {
 
 struct Timing {
-  std::uint64_t messages = 0;  // in both directions
+  std::uint64_t messages = 0;  // in both directions; of paged transfers, the pages
   std::chrono::nanoseconds elapsed{};
   std::chrono::nanoseconds longest_stall{};
 };

@@ -23,12 +23,25 @@ constexpr std::chrono::nanoseconds longest_warm_up = std::chrono::milliseconds{1
 // A full window is posted before any time has passed, and would take seconds on a slow link.
 constexpr std::uint64_t warm_up_bytes_in_flight = std::uint64_t{16} << 20U;
 
+struct Loops {
+  decltype(&measure_latency) measure;
+  decltype(&serve_latency) serve;
+};
+
+Loops loops_of(Test test) {
+  if (test == Test::latency) return {.measure = measure_latency, .serve = serve_latency};
+  if (test == Test::bandwidth) return {.measure = measure_bandwidth, .serve = serve_bandwidth};
+  return {.measure = measure_one_sided, .serve = serve_one_sided};
+}
+
 // Warm-ups have even numbers; each is followed by the timed round of the same size.
 Round round_of(const Plan& plan, std::uint64_t number) {
   const auto size = plan.sizes[number / 2];
   const auto in_flight = number % 2 == 0 ? warm_up_bytes_in_flight : Plan::max_bytes_in_flight;
-  return {.number = number,
+  return {.test = plan.test,
+          .number = number,
           .size = size,
+          .pages = plan.pages,
           .window = plan.window_for(size, in_flight),
           .verify = plan.verify};
 }
@@ -49,15 +62,13 @@ std::vector<RailUse> rail_use(const std::vector<RailTraffic>& before,
   return rails;
 }
 
-Result lead_round(Side& side, Test test, const Round& round, const Limit& limit,
-                  const char* stage) {
+Result lead_round(Side& side, const Round& round, const Limit& limit, const char* stage) {
   Progress progress{fmt::format("{} {}", stage, format_size(round.size)), limit};
   // No payload is in flight at either snapshot: every round ends with the server's confirmation.
   const auto before = side.endpoint().traffic();
   side.await(Signal::ready);
-  const auto measure = test == Test::latency ? measure_latency : measure_bandwidth;
-  const Timing timing = measure(side, round, limit, progress);
-  return {.test = test,
+  const Timing timing = loops_of(round.test).measure(side, round, limit, progress);
+  return {.test = round.test,
           .size = round.size,
           .verified = round.verify,
           .timing = timing,
@@ -72,13 +83,14 @@ void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
                  RunRequest{.plan = plan, .address = side.endpoint().address()}.encode());
   bootstrap.receive("accepted", answer_patience);
   side.meet(Address::from_text(bootstrap.receive("address", prepare_patience)), bootstrap);
+  if (is_one_sided(plan.test)) side.import();
 
   if (!options.json) print(table_heading(plan));
   for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); number += 2) {
-    lead_round(side, plan.test, round_of(plan, number), warm_up_for(options.limit), "warming up");
-    const Result result =
-        lead_round(side, plan.test, round_of(plan, number + 1), options.limit, "measuring");
-    print(options.json ? json_line(result) : table_row(result));
+    lead_round(side, round_of(plan, number), warm_up_for(options.limit), "warming up");
+    const Round timed = round_of(plan, number + 1);
+    const Result result = lead_round(side, timed, options.limit, "measuring");
+    print(options.json ? json_line(result) : table_row(result, side.path(timed)));
   }
   // Leaving any sooner would fail the receives that the server is still taking back.
   side.await(Signal::ready);
@@ -92,10 +104,10 @@ void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request) {
   side.prepare(plan);
   side.meet(request.address, bootstrap);
   bootstrap.send("address", side.endpoint().address().text());
+  if (is_one_sided(plan.test)) side.expose();
 
-  const auto serve = plan.test == Test::latency ? serve_latency : serve_bandwidth;
   for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); ++number) {
-    serve(side, round_of(plan, number));
+    loops_of(plan.test).serve(side, round_of(plan, number));
   }
   side.signal(Signal::ready);
   side.await(Signal::finish);

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "fail.h"
+#include "text.h"
 
 namespace polyrail::cli {
 namespace {
@@ -18,20 +19,26 @@ constexpr std::chrono::seconds close_patience{10};
 constexpr std::chrono::milliseconds reason_patience{200};
 // A peer that shares our core cannot make room until we yield.
 constexpr std::uint32_t refusals_per_yield = 256;
+// The same for a polling target, which should spend nearly all of its time polling.
+constexpr std::uint32_t polls_per_yield = 4096;
+// An idle target hears nothing for a whole round, however long that is.
+constexpr std::chrono::hours round_patience{24 * 365};
+constexpr Tag key_tag{UINT64_MAX};
+constexpr std::size_t max_key_bytes = std::size_t{64} << 10U;
 
 Tag tag_of(Signal signal) { return static_cast<std::uint64_t>(signal); }
 
-Endpoint open_endpoint(const Config& config) {
-  const Context context{config};
+Context open_context(const Config& config) {
+  Context context{config};
   if (std::ranges::none_of(context.rails(), &RailInfo::available)) {
     fail("no rail is available: check --rails and POLYRAIL_RAILS against 'polyrail info'");
   }
-  return Endpoint{context};
+  return context;
 }
 
 }  // namespace
 
-Side::Side(const Config& config) : endpoint_(open_endpoint(config)) {}
+Side::Side(const Config& config) : context_(open_context(config)), endpoint_(context_) {}
 
 Side::~Side() {
   // After a failure nothing in flight is worth waiting for.
@@ -39,7 +46,8 @@ Side::~Side() {
 }
 
 void Side::prepare(const Plan& plan) {
-  buffers_ = Buffers{plan};
+  buffers_ = Buffers{context_, plan};
+  idle_target_ = plan.idle_target;
   // Beyond the window: a ping-pong's send beside its receive, and a slot to poll into when full.
   batch_.resize(plan.window + 2);
   held_.resize(batch_.size());
@@ -50,6 +58,32 @@ void Side::meet(const Address& address, Bootstrap& bootstrap) {
   bootstrap_ = &bootstrap;
 }
 
+void Side::expose() {
+  region_ = context_.expose(buffers_.block(), Access::all);
+  key_ = region_.key();
+  while (!taken(endpoint_.send(peer_, key_tag, key_).status)) {
+  }
+  check(*next(1).begin());
+}
+
+void Side::import() {
+  key_.resize(max_key_bytes);
+  while (!taken(endpoint_.receive(peer_, key_tag, key_).status)) {
+  }
+  const Completion& received = *next(1).begin();
+  check(received);
+  remote_ = endpoint_.import(peer_, ConstBytes{key_}.first(received.bytes));
+}
+
+Path Side::path(const Round& round) {
+  if (!is_one_sided(round.test)) return endpoint_.path(peer_, buffers_.slot(0, round.size));
+  Operation operation = Operation::write;
+  if (round.test == Test::read) operation = Operation::read;
+  if (round.test == Test::atomic) operation = Operation::atomic;
+  return endpoint_.path(remote_, operation, round.bytes(),
+                        {.piece_bytes = round.pages == 1 ? 0 : round.size});
+}
+
 void Side::withdraw(Request request) {
   // Only a failure of the peer can have ended it first.
   endpoint_.cancel(request);
@@ -58,14 +92,47 @@ void Side::withdraw(Request request) {
 }
 
 void Side::signal(Signal signal, std::uint64_t data) {
+  if (idle_target_) {
+    bootstrap_->send("signal", fmt::format("{} {}", tag_of(signal).value(), data));
+    return;
+  }
   while (!taken(endpoint_.inject(peer_, tag_of(signal), {}, {.data = data, .has_data = true}))) {
   }
 }
 
 std::uint64_t Side::await(Signal signal) {
+  if (idle_target_) {
+    const std::string text = bootstrap_->receive("signal", round_patience);
+    const auto words = split(text, ' ');
+    const auto data = parse_count(words.back());
+    if (parse_count(words.front()) == tag_of(signal).value() && data) return *data;
+    fail("{} spoke out of turn", bootstrap_->other());
+  }
+  expect(signal);
+  return data_of(*next(1).begin(), signal);
+}
+
+std::uint64_t Side::await_as_target(Signal signal) {
+  if (idle_target_) return await(signal);
+  expect(signal);
+  for (std::uint32_t polls = 1; held_count_ == 0; ++polls) {
+    held_count_ = endpoint_.poll({held_.data(), 1}).size();
+    if (polls % polls_per_yield == 0) let_others_run();
+  }
+  return data_of(*next(1).begin(), signal);
+}
+
+void Side::order_memory() const {
+  // Any call takes a turn at the engine. An idle target's signals make none.
+  if (idle_target_) static_cast<void>(endpoint_.traffic());
+}
+
+void Side::expect(Signal signal) {
   while (!taken(endpoint_.receive(peer_, tag_of(signal), {}).status)) {
   }
-  const Completion& completion = *next(1).begin();
+}
+
+std::uint64_t Side::data_of(const Completion& completion, Signal signal) {
   check(completion);
   if (completion.tag != tag_of(signal).value()) fail("an operation completed out of turn");
   return completion.data;
@@ -83,7 +150,10 @@ void Side::relieve(Status status) {
   const Batch batch = endpoint_.poll(std::span{held_}.subspan(held_count_));
   for (const Completion& completion : batch) check(completion);
   held_count_ += batch.size();
-  if (++refusals_ % refusals_per_yield != 0) return;
+  if (++refusals_ % refusals_per_yield == 0) let_others_run();
+}
+
+void Side::let_others_run() {
   if (bootstrap_->hung_up()) bootstrap_->throw_departure();
   sched_yield();
 }

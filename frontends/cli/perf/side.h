@@ -16,9 +16,10 @@ namespace polyrail::cli {
 
 // Messages that steer a run. They have no payload, so the rails' byte counts never include them.
 enum class Signal : std::uint8_t {
-  ready = 1,  // the server has posted a round's receives, or is through with the last round
+  ready = 1,  // the server is set for a round or a burst, or is through with the last round
   confirm,    // the server has all of a stream; the data is its longest stall in nanoseconds
   finish,     // the client needs nothing more
+  landed,     // the client's one-sided transfers so far have completed
 };
 
 class Side {
@@ -33,9 +34,13 @@ class Side {
   // Set-up, in this order. `bootstrap` must outlast every later call.
   void prepare(const Plan& plan);
   void meet(const Address& address, Bootstrap& bootstrap);
+  // For one-sided tests, the server then exposes its buffers, and the client imports them.
+  void expose();
+  void import();
 
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
   [[nodiscard]] const Buffers& buffers() const { return buffers_; }
+  [[nodiscard]] Path path(const Round& round);
 
   // Payload. Each of these polls until the library takes the operation.
 
@@ -51,6 +56,12 @@ class Side {
     while (true) {
       const Request request = endpoint_.receive(peer_, payload_tag, buffer, options);
       if (taken(request.status)) return request;
+    }
+  }
+  // `post` makes one call on the endpoint, to the server's region.
+  template <typename Post>
+  void transfer(const Post& post) {
+    while (!taken(post(endpoint_, remote_).status)) {
     }
   }
   // Ends a round with an empty message that takes the next payload receive. Only it has `data`.
@@ -75,6 +86,10 @@ class Side {
   void signal(Signal signal, std::uint64_t data = 0);
   // The signal's data. No payload operation may be pending.
   std::uint64_t await(Signal signal);
+  // The same while the client's transfers run: it polls without sleeping, unless it is to be idle.
+  std::uint64_t await_as_target(Signal signal);
+  // Orders our own use of the exposed buffers with that of the library's service thread.
+  void order_memory() const;
 
   // Waits until the peer has all that we sent.
   void close();
@@ -91,18 +106,26 @@ class Side {
     return false;
   }
   void relieve(Status status);
+  void let_others_run();
+  void expect(Signal signal);
+  std::uint64_t data_of(const Completion& completion, Signal signal);
   Batch next_slowly(std::size_t most);
   [[noreturn]] void throw_failure(Status status);
 
-  Buffers buffers_;  // before the endpoint, which may use them until it is destroyed
+  Context context_;
+  Buffers buffers_;  // before the region and the endpoint, which may use them until destroyed
+  Region region_;
+  std::vector<std::byte> key_;  // of the server's region, as a message
   Endpoint endpoint_;
   Peer peer_;
+  Remote remote_;
   Bootstrap* bootstrap_ = nullptr;
   std::vector<Completion> batch_;
   // What relieve() polled, kept for next(). There is room for every operation that can be pending.
   std::vector<Completion> held_;
   std::size_t held_count_ = 0;
   std::uint32_t refusals_ = 0;
+  bool idle_target_ = false;
   bool closed_ = false;
 };
 
