@@ -3,12 +3,13 @@ if(NOT TARGET polyrail_cli_parts)
   return()
 endif()
 
-add_executable(bare bare/attach.cpp bare/flag.cpp bare/main.cpp bare/tcp.cpp)
+add_executable(bare bare/attach.cpp bare/flag.cpp bare/main.cpp bare/memcpy.cpp bare/tcp.cpp)
 target_link_libraries(bare PRIVATE polyrail_cli_parts)
 
-foreach(program footprint matching)
+foreach(program footprint matching posting)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
 endforeach()
+target_link_libraries(posting PRIVATE polyrail_cli_buffers)
 
-add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching)
+add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting)

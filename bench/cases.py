@@ -1,15 +1,19 @@
 """What is compared, and the targets that polyrail is held to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Literal
 
 Rail = Literal["shm", "tcp"]
-Test = Literal["latency", "bandwidth"]
-Tool = Literal["polyrail", "ucx", "bare"]
+Test = Literal["latency", "bandwidth", "write", "read", "pages"]
+Memory = Literal["malloc", "shared"]
+# "contiguous" is polyrail itself, writing the bytes of a paged transfer in one piece.
+Tool = Literal["polyrail", "ucx", "bare", "contiguous"]
 
 MIB = 1 << 20
+LARGE_WRITE = 400_000_000
+MANY_PAGES = 100_000
 SWEEP_SIZES = [1 << power for power in range(3, 27)]
 # A cliff: doubling the size leaves less than this share of the bytes per second.
 CLIFF = 0.8
@@ -27,21 +31,36 @@ class Case:
     bare_target: float | None = None
     mechanism: str | None = None  # the name that the `bare` program knows it by
     either: bool = False  # meeting one of the two targets is enough
+    memory: Memory = "malloc"
+    idle: bool = False  # the target of a one-sided test makes no calls, instead of polling
+    pages: int = 1  # in one transfer, each of `size` bytes
+    contiguous_target: float | None = None
+
+    @property
+    def one_sided(self) -> bool:
+        return self.test not in ("latency", "bandwidth")
 
     @property
     def window(self) -> int:
-        """The messages in flight: the default of `polyrail perf`, with its cap."""
-        return 1 if self.test == "latency" else max(1, min(64, 256 * MIB // self.size))
+        """The transfers in flight: the default of `polyrail perf`, with its cap."""
+        return (
+            1 if self.test == "latency" else max(1, min(64, 256 * MIB // (self.size * self.pages)))
+        )
 
     @property
     def rivals(self) -> dict[Tool, float | None]:
         """The tools that polyrail is compared with, and the target against each."""
-        if self.mechanism is None:
-            return {"ucx": self.ucx_target}
-        return {"ucx": self.ucx_target, "bare": self.bare_target}
+        rivals: dict[Tool, float | None] = {}
+        if self.ucx_target or not self.one_sided:
+            rivals["ucx"] = self.ucx_target
+        if self.mechanism:
+            rivals["bare"] = self.bare_target
+        if self.contiguous_target:
+            rivals["contiguous"] = self.contiguous_target
+        return rivals
 
 
-CASES = [
+MESSAGE_CASES = [
     Case("shm-latency", "shm", "latency", 8, 0.9, 1.15, "flag", either=True),
     Case("shm-rate", "shm", "bandwidth", 8, ucx_target=2),
     Case("shm-1m", "shm", "bandwidth", MIB, ucx_target=1.6, mechanism="attach"),
@@ -50,6 +69,37 @@ CASES = [
     Case("tcp-rate", "tcp", "bandwidth", 8, ucx_target=10),
     Case("tcp-1m", "tcp", "bandwidth", MIB, bare_target=0.9, mechanism="tcp-stream"),
 ]
+
+
+def mapped_cases(test: Test) -> list[Case]:
+    """1 MiB of allocate() memory: one core copies it if the target is idle, and else two."""
+    case = Case(f"{test}-1m", "shm", test, MIB, 1.2, 0.85, "memcpy-two-cores", memory="shared")
+    idle = replace(case, ucx_target=None, bare_target=0.9, mechanism="memcpy", idle=True)
+    return [replace(idle, name=f"{test}-1m-idle"), case]
+
+
+def large_cases(route: str, rail: Rail, memory: Memory, mechanism: str) -> list[Case]:
+    """One contiguous write against the bare mechanism, and shuffled pages against such a write."""
+    write = Case(f"write-400mb-{route}", rail, "write", LARGE_WRITE, memory=memory)
+    paged = replace(write, test="pages", pages=MANY_PAGES)
+    return [
+        replace(write, bare_target=0.85, mechanism=mechanism),
+        replace(paged, name=f"pages-4k-{route}", size=4096, contiguous_target=0.7),
+        replace(paged, name=f"pages-576-{route}", size=576, contiguous_target=0.4),
+    ]
+
+
+ONE_SIDED_CASES = [
+    *mapped_cases("write"),
+    *mapped_cases("read"),
+    Case("write-1m-malloc", "shm", "write", MIB, bare_target=0.8, mechanism="attach"),
+    *large_cases("shared", "shm", "shared", "memcpy-two-cores"),
+    *large_cases("malloc", "shm", "malloc", "attach"),
+    *large_cases("tcp", "tcp", "malloc", "tcp-stream"),
+]
+
+# The most that posting MANY_PAGES pages may take for each.
+POSTING_TARGET_NS = 10
 
 SWEEPS: dict[str, Test] = {"sweep-bandwidth": "bandwidth", "sweep-latency": "latency"}
 
@@ -72,7 +122,7 @@ def sweep(name: str, sizes: list[int]) -> list[Case]:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Each tool's messages per second, round by round. A round trip is two messages."""
+    """Each tool's messages per second, round by round. A round trip is two, and a page one."""
 
     case: Case
     rates: dict[Tool, list[float]]

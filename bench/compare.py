@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import report
-from cases import CASES, SWEEP_SIZES, SWEEPS, Case, Outcome, Tool, sweep
+from cases import MESSAGE_CASES, ONE_SIDED_CASES, SWEEP_SIZES, SWEEPS, Case, Outcome, Tool, sweep
 from runners import RunError, Runner
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
-TARGETS = [*(case.name for case in CASES), "footprint"]
-EVERYTHING = [*TARGETS, "matching", *SWEEPS]
-GROUPS = {"targets": TARGETS, "sweep": list(SWEEPS), "all": EVERYTHING}
+TARGETS = [*(case.name for case in MESSAGE_CASES), "footprint"]
+ONE_SIDED = [*(case.name for case in ONE_SIDED_CASES), "posting"]
+EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", *SWEEPS]
+GROUPS = {"targets": TARGETS, "one-sided": ONE_SIDED, "sweep": list(SWEEPS), "all": EVERYTHING}
 
 
 def case_names(text: str) -> list[str]:
@@ -47,8 +48,8 @@ def cpu_pair(text: str) -> tuple[int, int]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog=f"cases: {', '.join(EVERYTHING)}. 'targets' is all up to footprint, 'sweep' is both "
-        "sweeps, and 'all' is everything.",
+        epilog=f"cases: {', '.join(EVERYTHING)}. 'targets' is all up to footprint, 'one-sided' is "
+        "the rest up to posting, 'sweep' is both sweeps, and 'all' is everything.",
     )
     add = parser.add_argument
     add("--cases", type=case_names, default="targets", help="a list of cases [targets]")
@@ -107,7 +108,7 @@ def compare(arguments: argparse.Namespace) -> None:
         print(f"Not the default settings: {settings}\n")
     results: dict[str, Any] = {"seconds": runner.seconds, "cpus": runner.cpus, "settings": settings}
 
-    cases = [case for case in CASES if case.name in arguments.cases]
+    cases = [case for case in MESSAGE_CASES + ONE_SIDED_CASES if case.name in arguments.cases]
     outcomes = interleave(runner, cases, arguments.rounds)
     if outcomes:
         print(report.comparison_table(outcomes), end="\n\n", flush=True)
@@ -116,6 +117,10 @@ def compare(arguments: argparse.Namespace) -> None:
         lines = runner.json_lines("footprint")
         results["footprint"] = {line["name"]: line["value"] for line in lines}
         print(report.footprint_table(results["footprint"]), end="\n\n", flush=True)
+
+    if "posting" in arguments.cases:
+        results["posting"] = runner.json_lines("posting", runner.cpu_list)
+        print(report.posting_table(results["posting"]), end="\n\n", flush=True)
 
     if "matching" in arguments.cases:
         results["matching"] = runner.json_lines("matching")

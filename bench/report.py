@@ -1,9 +1,10 @@
 """Outcomes as tables, and as JSON."""
 
 from dataclasses import asdict
+from itertools import groupby
 from typing import Any
 
-from cases import FOOTPRINT_TARGETS, Outcome, Tool, cliffs
+from cases import FOOTPRINT_TARGETS, MANY_PAGES, POSTING_TARGET_NS, Outcome, Tool, cliffs
 
 
 def table(rows: list[list[str]]) -> str:
@@ -24,9 +25,9 @@ def target_verdict(outcome: Outcome, rival: Tool) -> str:
 
 
 def size_text(size: int) -> str:
-    for shift, unit in ((20, "MiB"), (10, "KiB")):
-        if size % (1 << shift) == 0:
-            return f"{size >> shift} {unit}"
+    for scale, unit in ((1 << 20, "MiB"), (10**6, "MB"), (1 << 10, "KiB")):
+        if size % scale == 0:
+            return f"{size // scale} {unit}"
     return f"{size} B"
 
 
@@ -34,7 +35,7 @@ def figure(outcome: Outcome, tool: Tool) -> str:
     rate = outcome.rate(tool)
     if outcome.case.test == "latency":
         return f"{1e9 / rate:.0f} ns" if rate > 1e5 else f"{1e6 / rate:.1f} us"
-    if outcome.case.size < 1024:
+    if outcome.case.size * outcome.case.pages < 1024:
         return f"{rate / 1e6:.2f} M/s"
     return f"{rate * outcome.case.size / 1e9:.2f} GB/s"
 
@@ -86,6 +87,28 @@ def matching_table(lines: list[dict[str, Any]]) -> str:
         [f"{line['depth']:,}", f"{line['posted_ns']:.0f} ns", f"{line['unexpected_ns']:.0f} ns"]
         for line in lines
     ]
+    return table(rows)
+
+
+def posting_table(lines: list[dict[str, Any]]) -> str:
+    """The longest list is held to the time, and to no more allocations than the shortest."""
+    rows = [["posting", "pages", "per page", "allocations", "until done", "target", "verdict"]]
+    for route, group in groupby(lines, lambda line: f"{line['rail']}, {line['memory']}"):
+        calls = list(group)
+        for call in calls:
+            met = call["ns_per_page"] <= POSTING_TARGET_NS
+            met = met and call["allocations"] <= calls[0]["allocations"]
+            judged = [f"<= {POSTING_TARGET_NS} ns, no growth", verdict(met=met)]
+            rows.append(
+                [
+                    route if call is calls[0] else "",
+                    f"{call['pages']:,}",
+                    f"{call['ns_per_page']:.2f} ns",
+                    str(call["allocations"]),
+                    str(call["allocations_until_done"]),
+                    *(judged if call["pages"] == MANY_PAGES else ["", ""]),
+                ]
+            )
     return table(rows)
 
 

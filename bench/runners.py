@@ -5,7 +5,7 @@ import json
 import os
 import subprocess
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,10 @@ UCX_ENVIRONMENTS = {
     "shm": {"UCX_TLS": "sm"},
     "tcp": {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"},
 }
+# UCX's best puts: it then maps its own memory, as allocate() does. With "sm" it uses attach.
+UCX_PUT_ENVIRONMENT = {"UCX_TLS": "posix,self"}
+UCX_TESTS = {"latency": "tag_lat", "bandwidth": "tag_bw", "write": "ucp_put_bw"}
+UCX_TESTS["read"] = UCX_TESTS["write"]  # reads are held to the same figure as writes
 PATIENCE_SECONDS = 120
 
 
@@ -51,7 +55,10 @@ class Runner:
     ucx_rates: dict[Case, float] = field(default_factory=dict)
 
     def rate(self, tool: Tool, case: Case) -> float:
-        """Messages per second. A round trip is two messages."""
+        """Messages per second. A round trip is two messages, and a page is one."""
+        if tool == "contiguous":
+            whole = replace(case, test="write", size=case.size * case.pages, pages=1)
+            return self._polyrail(whole) * case.pages
         return {"polyrail": self._polyrail, "ucx": self._ucx, "bare": self._bare}[tool](case)
 
     def json_lines(self, program: str, *arguments: object) -> list[dict[str, Any]]:
@@ -73,12 +80,16 @@ class Runner:
         return done.stdout
 
     @property
-    def _cpu_list(self) -> str:
+    def cpu_list(self) -> str:
         return f"{self.cpus[0]},{self.cpus[1]}"
 
     def _polyrail(self, case: Case) -> float:
         options = [f"--size={case.size}", f"--window={case.window}", f"--seconds={self.seconds}"]
-        options += [f"--cpus={self._cpu_list}", "--json"]
+        options += [f"--cpus={self.cpu_list}", f"--memory={case.memory}", "--json"]
+        if case.test == "pages":
+            options.append(f"--pages={case.pages}")
+        if case.idle:
+            options.append("--target=idle")
         if case.rail == "tcp":
             options.append("--rails=tcp")
         (result,) = self.json_lines("polyrail", "perf", case.test, *options)
@@ -88,7 +99,7 @@ class Runner:
         return float(result["messages_per_s"])
 
     def _bare(self, case: Case) -> float:
-        (result,) = self.json_lines("bare", case.mechanism, case.size, self.seconds, self._cpu_list)
+        (result,) = self.json_lines("bare", case.mechanism, case.size, self.seconds, self.cpu_list)
         return float(result["messages_per_s"])
 
     def _ucx_iterations(self, case: Case) -> int:
@@ -99,11 +110,12 @@ class Runner:
         return max(4, round(messages / 2 if case.test == "latency" else messages))
 
     def _ucx(self, case: Case) -> float:
-        environment = os.environ | UCX_ENVIRONMENTS[case.rail]
+        settings = UCX_PUT_ENVIRONMENT if case.one_sided else UCX_ENVIRONMENTS[case.rail]
+        environment = os.environ | settings
         iterations = self._ucx_iterations(case)
         program = [str(self.ucx_perftest), "-p", str(UCX_PORT)]
         client: list[object] = [*program, "127.0.0.1", "-c", self.cpus[0], "-f", "-v"]
-        client += ["-t", "tag_lat" if case.test == "latency" else "tag_bw", "-s", case.size]
+        client += ["-t", UCX_TESTS[case.test], "-s", case.size]
         client += ["-O", case.window, "-n", iterations, "-w", max(2, iterations // 4)]
         with subprocess.Popen(
             [*program, "-c", str(self.cpus[1])], env=environment, stdout=subprocess.DEVNULL

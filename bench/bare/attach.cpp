@@ -1,5 +1,4 @@
 // Cross-memory attach on two cores: the sender writes one half while the receiver reads the other.
-// Neither waits for the other between messages, so this is a ceiling for any protocol built on it.
 #include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 
 #include "mechanisms.h"
 #include "second_process.h"
+#include "two_cores.h"
 
 namespace polyrail::bench {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 struct Board {
   std::atomic<char*> source;
   std::atomic<char*> target;
-  std::atomic<std::uint64_t> bytes_read;
+  TwoCores cores;
 };
 
 char* await_address(const std::atomic<char*>& address) {
@@ -50,10 +50,8 @@ Count attach_on_two_cores(const Job& job) {
     board.target = target.data();
     const std::span source{await_address(board.source), half};
     const pid_t sender = getppid();
-    while (true) {
-      copy_all(process_vm_readv, sender, std::span{target}.first(half), source);
-      board.bytes_read += half;
-    }
+    return board.cores.run_second(
+        job, [&] { copy_all(process_vm_readv, sender, std::span{target}.first(half), source); });
   }};
   // Yama would not let a child read its parent. Without Yama this fails, and is not needed.
   prctl(PR_SET_PTRACER, receiver.pid());
@@ -64,15 +62,8 @@ Count attach_on_two_cores(const Job& job) {
   board.source = source.data();
   const auto mine = std::span{source}.subspan(half);
   const auto theirs = std::span{await_address(board.target), job.size}.subspan(half);
-  const auto write_half = [&] { copy_all(process_vm_writev, receiver.pid(), mine, theirs); };
-
-  repeat(job.size, job.warm_up(), write_half);
-  const std::uint64_t read_before = board.bytes_read;
-  Count count = repeat(job.size, job.time, write_half);
-  const auto bytes = (count.messages * static_cast<double>(mine.size())) +
-                     static_cast<double>(board.bytes_read - read_before);
-  count.messages = bytes / static_cast<double>(job.size);
-  return count;
+  return board.cores.run_first(job,
+                               [&] { copy_all(process_vm_writev, receiver.pid(), mine, theirs); });
 }
 
 }  // namespace polyrail::bench

@@ -14,14 +14,14 @@ namespace polyrail::bench {
 namespace {
 
 constexpr const char* usage =
-    "usage: bare flag|tcp-ping-pong|tcp-stream|attach SIZE SECONDS CPUS, as in: bare flag 8 1 0,1";
+    "usage: bare flag|tcp-ping-pong|tcp-stream|attach|memcpy|memcpy-two-cores SIZE SECONDS CPUS, "
+    "as in: bare flag 8 1 0,1";
 
 void run(const std::vector<std::string_view>& arguments) {
   const std::map<std::string_view, Count (*)(const Job&)> mechanisms{
-      {"flag", flag_ping_pong},
-      {"tcp-ping-pong", tcp_ping_pong},
-      {"tcp-stream", tcp_stream},
-      {"attach", attach_on_two_cores}};
+      {"flag", flag_ping_pong},       {"tcp-ping-pong", tcp_ping_pong},
+      {"tcp-stream", tcp_stream},     {"attach", attach_on_two_cores},
+      {"memcpy", memcpy_on_one_core}, {"memcpy-two-cores", memcpy_on_two_cores}};
   if (arguments.size() != 4 || !mechanisms.contains(arguments[0])) cli::fail("{}", usage);
   const auto size = cli::parse_size(arguments[1]).value_or(0);
   const double seconds = cli::parse_decimal(arguments[2]).value_or(0);
@@ -39,7 +39,7 @@ void run(const std::vector<std::string_view>& arguments) {
        .time = std::chrono::ceil<std::chrono::nanoseconds>(std::chrono::duration<double>{seconds}),
        .first_cpus = first,
        .second_cpus = second});
-  const double rate = count.messages / std::chrono::duration<double>{count.elapsed}.count();
+  const double rate = count.per_second();
   cli::print(fmt::format(R"({{"test":"{}","size":{},"messages_per_s":{},"bytes_per_s":{}}})"
                          "\n",
                          arguments[0], size, rate, rate * static_cast<double>(size)));

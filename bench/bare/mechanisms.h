@@ -26,13 +26,19 @@ struct Job {
 struct Count {
   double messages = 0;  // in both directions
   std::chrono::nanoseconds elapsed{};
+
+  [[nodiscard]] double per_second() const {
+    return messages / std::chrono::duration<double>{elapsed}.count();
+  }
 };
 
-// Each forks a second process, and pins both.
+Count memcpy_on_one_core(const Job& job);
+// Each of these forks a second process, and pins both.
 Count flag_ping_pong(const Job& job);
 Count tcp_ping_pong(const Job& job);
 Count tcp_stream(const Job& job);
 Count attach_on_two_cores(const Job& job);
+Count memcpy_on_two_cores(const Job& job);
 
 // Calls `step` until `time` has passed, reading the clock as rarely as `polyrail perf` does.
 template <typename Step>
