@@ -18,7 +18,7 @@ function(add_install_test name fixture_role)
 endfunction()
 
 add_install_test(installs_and_is_moved FIXTURES_SETUP)
-add_install_test(example_builds_with_cmake FIXTURES_REQUIRED)
+add_install_test(examples_build_with_cmake FIXTURES_REQUIRED)
 add_install_test(example_builds_with_pkg_config FIXTURES_REQUIRED)
 add_install_test(each_header_compiles_alone FIXTURES_REQUIRED)
 add_install_test(exports_exactly_the_public_api FIXTURES_REQUIRED)
