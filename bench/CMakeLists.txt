@@ -10,6 +10,6 @@ foreach(program footprint matching posting)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
 endforeach()
-target_link_libraries(posting PRIVATE polyrail_cli_buffers)
+target_link_libraries(posting PRIVATE polyrail_cli_linked_parts)
 
 add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting)

@@ -11,16 +11,16 @@ target_include_directories(polyrail_cli_parts PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt)
 
-# The benchmarks take the same memory as the command.
-add_library(polyrail_cli_buffers OBJECT perf/buffers.cpp)
-target_link_libraries(polyrail_cli_buffers PUBLIC polyrail_cli_parts polyrail::polyrail)
+# The same for those that do.
+add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)
+target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts polyrail::polyrail)
 
 add_executable(polyrail_cli
   info.cpp json.cpp main.cpp
-  perf/bandwidth.cpp perf/latency.cpp perf/listener.cpp perf/one_sided.cpp
+  perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp)
 target_link_libraries(polyrail_cli PRIVATE
-  polyrail_cli_buffers CLI11::CLI11 nlohmann_json::nlohmann_json)
+  polyrail_cli_linked_parts CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 

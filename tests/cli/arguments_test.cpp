@@ -26,9 +26,9 @@ TEST(CliHelp, NamesTheSubcommands) {
 TEST(CliHelp, NamesEveryOptionOfPerf) {
   const Outcome outcome = run("perf --help");
   EXPECT_EQ(outcome.status, 0);
-  for (const char* word :
-       {"latency", "bandwidth", "--size", "--seconds", "--iterations", "--window", "--rails",
-        "--memory", "--cpus", "--verify", "--json", "--listen", "--connect"}) {
+  for (const char* word : {"latency", "bandwidth", "write", "read", "pages", "atomic", "--pages",
+                           "--target", "--size", "--seconds", "--iterations", "--window", "--rails",
+                           "--memory", "--cpus", "--verify", "--json", "--listen", "--connect"}) {
     EXPECT_THAT(outcome.out, HasSubstr(word));
   }
 }
@@ -42,8 +42,10 @@ TEST(CliHelp, VersionIsTheLibrarys) {
 TEST(CliTables, InfoSeparatesFoundFromAbsentAndShowsSources) {
   const Outcome outcome = run("info", {.environment = {"POLYRAIL_RAILS=tcp:lo"}});
   EXPECT_EQ(outcome.status, 0) << outcome.err;
-  EXPECT_THAT(outcome.out,
-              ContainsRegex("Rails found\n  tcp:lo .*Rails absent.*\n  shm .*Settings"));
+  EXPECT_THAT(
+      outcome.out,
+      ContainsRegex(
+          "Rails found\n  tcp:lo .*Rails absent.*\n  shm .*Registration caches\n  .*Settings"));
   EXPECT_THAT(outcome.out, ContainsRegex("POLYRAIL_RAILS +tcp:lo +environment"));
 }
 
@@ -51,7 +53,7 @@ TEST(CliTables, PerfPrintsARowPerSizeAndNoProgressOffATerminal) {
   const Outcome outcome = run("perf latency --size 8,4k --iterations 20 --verify --memory malloc");
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.out, ContainsRegex("verified\n +size +latency [^\n]*\n"
-                                         " +8 B [^\n]* shm\n +4 KiB [^\n]* shm\n$"));
+                                         " +8 B [^\n]* inline +shm\n +4 KiB [^\n]* shm\n$"));
   EXPECT_EQ(outcome.err, "");
 }
 
@@ -60,14 +62,17 @@ TEST(CliErrors, BadArgumentsAreNamedOnStderrWithStatusOne) {
       {"", "info or perf"},
       {"frobnicate", "frobnicate"},
       {"info --bogus", "--bogus"},
-      {"perf", "latency or bandwidth"},
+      {"perf", "latency, bandwidth, write, read, pages or atomic"},
       {"perf speed", "'speed'"},
-      {"perf write", "this version does not have"},
-      {"perf read", "this version does not have"},
-      {"perf pages --pages 4", "this version does not have"},
-      {"perf atomic", "this version does not have"},
-      {"perf latency --pages 4", "this version does not have"},
-      {"perf latency --memory shared", "this version does not have"},
+      {"perf write --pages 4", "only the 'pages' test"},
+      {"perf pages --pages 4194305", "--pages"},
+      {"perf pages --size 0", "a page cannot be empty"},
+      {"perf pages --size 1T --pages 2", "the limit is 1 TiB"},
+      {"perf atomic --size 6", "a multiple of 4"},
+      {"perf atomic --size 4K", "from 4 to 2048"},
+      {"perf write --target asleep", "'asleep'"},
+      {"perf latency --target idle", "only one-sided tests"},
+      {"perf write --size 1T --memory shared", "not enough memory"},
       {"perf latency --memory cuda", "this version does not have"},
       {"perf latency --memory tape", "--memory"},
       {"perf latency --size", "--size"},

@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "fail.h"
+#include "perf/sockets.h"
 #include "text.h"
 
 namespace polyrail::cli {
@@ -103,6 +104,20 @@ std::string endless_run() {
   std::string options = " --json --seconds 0.2 --size 8";
   for (int i = 0; i < 1000; ++i) options += ",1M";
   return options;
+}
+
+std::string place_of(const Command& listener) {
+  const std::string line = listener.await_err_line();
+  if (line.find("listening on") == std::string::npos) fail("the listener said: {}", line);
+  return line.substr(line.rfind(' ') + 1);
+}
+
+std::string place_of(const Descriptor& socket) {
+  return "127.0.0.1:" + std::to_string(port_of(socket));
+}
+
+Descriptor connect_to_listener(const Command& listener) {
+  return connect_to(HostPort::parse("", place_of(listener)));
 }
 
 }  // namespace polyrail::cli

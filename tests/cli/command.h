@@ -52,4 +52,9 @@ inline Outcome run(std::string_view arguments, const Launch& launch = {}) {
 // Options for a run that prints a line soon, and then goes on until it is stopped.
 std::string endless_run();
 
+// HOST:PORT: where a listener says that it listens, or where a loopback socket is bound.
+std::string place_of(const Command& listener);
+std::string place_of(const Descriptor& socket);
+Descriptor connect_to_listener(const Command& listener);
+
 }  // namespace polyrail::cli

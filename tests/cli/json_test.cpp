@@ -35,6 +35,22 @@ Json entry_named(const Json& list, const std::string& name) {
   return {};
 }
 
+void expect_consistent(const Json& result, const std::string& test, std::uint64_t size,
+                       bool verified) {
+  SCOPED_TRACE(result.dump());
+  EXPECT_EQ(result.size(), test == "latency" ? 8U : 7U);
+  EXPECT_EQ(result.at("test"), test);
+  EXPECT_EQ(result.at("size"), size);
+  EXPECT_EQ(result.at("verified"), verified);
+  EXPECT_GT(result.at("longest_stall_ms"), 0);
+  const double rate = result.at("messages_per_s");
+  EXPECT_GT(rate, 0);
+  EXPECT_DOUBLE_EQ(result.at("bytes_per_s"), rate * static_cast<double>(size));
+  if (test == "latency") {
+    EXPECT_DOUBLE_EQ(result.at("latency_ns"), 1e9 / rate);
+  }
+}
+
 TEST(CliInfoJson, GivesRailsWithReasonsAndSettingsWithSources) {
   const auto objects = objects_from("info", {.environment = {"POLYRAIL_RAILS=tcp:lo"}});
   ASSERT_EQ(objects.size(), 1U);
@@ -46,6 +62,7 @@ TEST(CliInfoJson, GivesRailsWithReasonsAndSettingsWithSources) {
   EXPECT_EQ(entry_named(info.at("settings"), "POLYRAIL_RAILS").at("value"), "tcp:lo");
   EXPECT_EQ(entry_named(info.at("settings"), "POLYRAIL_RAILS").at("source"), "environment");
   EXPECT_EQ(entry_named(info.at("settings"), "POLYRAIL_SPIN").at("source"), "default");
+  EXPECT_TRUE(info.at("caches").is_array());
 }
 
 TEST(CliPerfJson, AnUnusedRailIsIdle) {
@@ -72,21 +89,6 @@ class CliPerf : public testing::TestWithParam<std::tuple<std::string, std::strin
     EXPECT_EQ(used.at("state"), "up");
     return used.at("bytes");
   }
-
-  static void expect_consistent(const Json& result, std::uint64_t size, bool verified) {
-    SCOPED_TRACE(result.dump());
-    EXPECT_EQ(result.size(), test() == "latency" ? 8U : 7U);
-    EXPECT_EQ(result.at("test"), test());
-    EXPECT_EQ(result.at("size"), size);
-    EXPECT_EQ(result.at("verified"), verified);
-    EXPECT_GT(result.at("longest_stall_ms"), 0);
-    const double rate = result.at("messages_per_s");
-    EXPECT_GT(rate, 0);
-    EXPECT_DOUBLE_EQ(result.at("bytes_per_s"), rate * static_cast<double>(size));
-    if (test() == "latency") {
-      EXPECT_DOUBLE_EQ(result.at("latency_ns"), 1e9 / rate);
-    }
-  }
 };
 
 TEST_P(CliPerf, TheRailCarriesExactlyThePayloadAtEverySize) {
@@ -96,7 +98,7 @@ TEST_P(CliPerf, TheRailCarriesExactlyThePayloadAtEverySize) {
                               (verify ? " --verify" : ""));
     ASSERT_EQ(results.size(), sizes.size());
     for (std::size_t i = 0; i < sizes.size(); ++i) {
-      expect_consistent(results[i], sizes[i], verify);
+      expect_consistent(results[i], test(), sizes[i], verify);
       EXPECT_EQ(bytes_on_rail(results[i]), 70 * directions() * sizes[i]);
     }
   }
@@ -107,7 +109,7 @@ TEST_P(CliPerf, ATimedRunMovesWholeMessages) {
   ASSERT_EQ(results.size(), 2U);
   for (const Json& result : results) {
     const std::uint64_t size = &result == results.data() ? 7 : 100003;
-    expect_consistent(result, size, true);
+    expect_consistent(result, test(), size, true);
     EXPECT_GT(bytes_on_rail(result), 0U);
     EXPECT_EQ(bytes_on_rail(result) % (directions() * size), 0U);
   }
@@ -127,6 +129,48 @@ INSTANTIATE_TEST_SUITE_P(Rails, CliPerf,
                            return std::get<0>(instance.param) + "_" +
                                   std::get<1>(instance.param).substr(0, 3);
                          });
+
+// 21 transfers through a window of 8 end in a burst that is not full.
+void expect_exact_payload(const std::string& rail, const std::string& options,
+                          const std::vector<std::uint64_t>& sizes, std::uint64_t pages = 1) {
+  std::string arguments = "perf " + options + " --iterations 21 --window 8 --rails " + rail;
+  for (const auto& size : sizes) {
+    arguments += (&size == sizes.data() ? " --size " : ",") + std::to_string(size);
+  }
+  SCOPED_TRACE(arguments);
+  const auto results = objects_from(arguments);
+  ASSERT_EQ(results.size(), sizes.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    expect_consistent(results[i], options.substr(0, options.find(' ')), sizes[i],
+                      options.ends_with("--verify"));
+    EXPECT_EQ(entry_named(results[i].at("rails"), rail).at("bytes"), 21 * pages * sizes[i]);
+  }
+}
+
+TEST(CliPerfJson, OneSidedTestsMoveExactlyTheirPayload) {
+  for (const auto& [rail, options] :
+       {std::pair{"shm", " --verify"}, std::pair{"shm", " --memory shared --target idle --verify"},
+        std::pair{"shm", " --memory shared"}, std::pair{"tcp:lo", " --verify"},
+        std::pair{"tcp:lo", " --target idle --verify"}}) {
+    expect_exact_payload(rail, std::string{"write"} + options, {0, 7, 300001});
+    expect_exact_payload(rail, std::string{"read"} + options, {0, 7, 300001});
+    expect_exact_payload(rail, std::string{"pages --pages 33"} + options, {1, 576, 16384}, 33);
+    expect_exact_payload(rail, std::string{"atomic"} + options, {4, 8, 12, 2048});
+  }
+}
+
+TEST(CliPerfJson, MessagesCanUseSharedMemory) {
+  expect_exact_payload("shm", "bandwidth --memory shared --verify", {8, 300001});
+}
+
+TEST(CliPerfJson, ATimedOneSidedRunMovesWholeTransfers) {
+  for (const std::string verify : {"", " --verify"}) {
+    const auto results = objects_from("perf pages --size 100 --pages 7 --seconds 0.03" + verify);
+    ASSERT_EQ(results.size(), 1U);
+    const std::uint64_t bytes = entry_named(results[0].at("rails"), "shm").at("bytes");
+    EXPECT_TRUE(bytes > 0 && bytes % 700 == 0) << bytes;
+  }
+}
 
 TEST(CliPerfJson, StreamsSurviveBackPressureAtTheExtremesOfTheWindow) {
   for (const std::string rail : {"shm", "tcp:lo"}) {

@@ -5,7 +5,6 @@
 #include <polyrail/polyrail.h>
 #include <sys/socket.h>
 
-#include <array>
 #include <chrono>
 #include <csignal>
 #include <string>
@@ -14,7 +13,6 @@
 
 #include "command.h"
 #include "perf/bootstrap.h"
-#include "perf/pattern.h"
 #include "perf/sockets.h"
 
 namespace polyrail::cli {
@@ -27,17 +25,6 @@ using testing::ThrowsMessage;
 constexpr std::chrono::seconds patience{60};
 const std::string short_run =
     "perf bandwidth --size 4K --iterations 10 --verify --json --rails tcp:lo --connect ";
-
-// Where a listener says that it listens.
-std::string place_of(const Command& listener) {
-  const std::string line = listener.await_err_line();
-  EXPECT_THAT(line, HasSubstr("listening on"));
-  return line.substr(line.rfind(' ') + 1);
-}
-
-Descriptor connect_to_listener(const Command& listener) {
-  return connect_to(HostPort::parse("", place_of(listener)));
-}
 
 void expect_served(const Outcome& client, Command& listener) {
   EXPECT_EQ(client.status, 0) << client.err;
@@ -58,10 +45,6 @@ Descriptor reserve_port() {
   address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
   EXPECT_EQ(bind(socket.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), 0);
   return socket;
-}
-
-std::string place_of(const Descriptor& socket) {
-  return "127.0.0.1:" + std::to_string(port_of(socket));
 }
 
 TEST(CliListen, ServesOneRunOverIpv4) {
@@ -135,28 +118,14 @@ TEST(CliListen, ARequestOutOfBoundsIsRefusedAndTheNextIsServed) {
   expect_served(run(short_run + place_of(listener)), listener);
 }
 
-TEST(CliListen, AWrongByteFailsTheRunAndTheClientHearsWhy) {
-  for (const std::string test : {"latency", "bandwidth"}) {
-    SCOPED_TRACE(test);
-    Command listener{"perf --listen 127.0.0.1:0"};
-    Endpoint endpoint{Context{{.rails = "tcp:lo"}}};
-    Bootstrap bootstrap{connect_to_listener(listener), "the listener"};
-    bootstrap.send("request", test + ",verify,4,100 " + endpoint.address().text());
-    bootstrap.receive("accepted", patience);
-    const Peer peer = endpoint.add_peer(Address::from_text(bootstrap.receive("address", patience)));
-
-    std::array<std::byte, 100> message{};
-    Pattern{0, 0}.fill(message);
-    message[42] ^= std::byte{1};
-    ASSERT_EQ(endpoint.inject(peer, 0, message), Status::ok);
-
-    const auto complaint = HasSubstr("message 0 is wrong at byte 42");
-    EXPECT_THAT([&] { bootstrap.receive("", patience); },
-                ThrowsMessage<std::runtime_error>(complaint));
-    const Outcome outcome = listener.finish();
-    EXPECT_EQ(outcome.status, 1);
-    EXPECT_THAT(outcome.err, complaint);
-  }
+TEST(CliListen, TheClientChoosesTheMemoryAndTheTargetsState) {
+  Command listener{"perf --listen 127.0.0.1:0"};
+  const Outcome client =
+      run("perf pages --size 4K --iterations 3 --memory shared --target idle --verify --connect " +
+          place_of(listener));
+  EXPECT_EQ(client.status, 0) << client.err;
+  EXPECT_THAT(client.out, testing::ContainsRegex("4 KiB [^\n]*page/s [^\n]* mapped +shm\n$"));
+  EXPECT_EQ(listener.finish().status, 0);
 }
 
 TEST(CliListen, NoRailInCommonFailsBothSides) {

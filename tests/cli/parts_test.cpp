@@ -4,10 +4,12 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 #include <stdexcept>
 #include <vector>
 
 #include "cpus.h"
+#include "perf/pages.h"
 #include "perf/pattern.h"
 #include "perf/plan.h"
 #include "perf/sockets.h"
@@ -57,6 +59,23 @@ TEST(CliPattern, FindsOneStalePageAndSwappedPages) {
   auto swapped = filled(pattern, 16384);
   std::swap_ranges(swapped.begin() + 4096, swapped.begin() + 8192, swapped.begin() + 8192);
   EXPECT_EQ(pattern.first_mismatch(swapped).value_or(0) / 8, 4096U / 8);
+}
+
+TEST(CliPages, TheTwoListsAreUnrelatedPermutations) {
+  const Round round{.size = 1, .pages = 1000};
+  const Pages ours{round, Role::client};
+  const Pages theirs{round, Role::server};
+  for (const PageList list : {ours.list(), theirs.list()}) {
+    EXPECT_EQ(std::set(list.begin(), list.end()).size(), 1000U);
+    EXPECT_EQ(std::ranges::max(list), 999U);
+  }
+  int coincidences = 0;
+  for (std::size_t i = 1; i < round.pages; ++i) {
+    coincidences += ours.list()[i] == theirs.list()[i] ? 1 : 0;
+    coincidences += ours.list()[i] == ours.list()[i - 1] + 1 ? 1 : 0;
+    coincidences += theirs.list()[i] == theirs.list()[i - 1] + 1 ? 1 : 0;
+  }
+  EXPECT_LT(coincidences, 15);
 }
 
 // A stopwatch in made-up time.
@@ -146,6 +165,15 @@ TEST(CliPlan, TheWindowIsCappedAt256MiBButNeverEmpty) {
   EXPECT_EQ(plan.window_for(4 << 20), 64U);
   EXPECT_EQ(plan.window_for(64 << 20), 4U);
   EXPECT_EQ(plan.window_for(std::uint64_t{5} << 30U), 1U);
+  const Plan paged{.test = cli::Test::pages, .sizes = {8}, .pages = 100000};
+  EXPECT_EQ(paged.window_for(576), 4U);
+  EXPECT_EQ(paged.window_for(4096), 1U);
+}
+
+TEST(CliPlan, NamesOnlyTheVariantsInUseSoThatEarlierListenersUnderstandIt) {
+  EXPECT_EQ((Plan{.test = cli::Test::bandwidth, .sizes = {8}}.encode()), "bandwidth,plain,64,8");
+  const std::string text = "pages+shared+idle+pages=9,verify,2,576";
+  EXPECT_EQ(Plan::decode(text).encode(), text);
 }
 
 TEST(CliPlan, SurvivesTheWireAndIsBoundedOnArrival) {
@@ -159,9 +187,10 @@ TEST(CliPlan, SurvivesTheWireAndIsBoundedOnArrival) {
 
   const Plan too_long{.sizes = std::vector<std::uint64_t>(Plan::max_sizes + 1)};
   EXPECT_THROW(Plan::decode(too_long.encode()), std::runtime_error);
-  for (const char* text : {"", "latency", "latency,plain,1", "atomic,plain,1,8",
-                           "latency,maybe,1,8", "latency,plain,0,8", "latency,plain,65537,8",
-                           "latency,plain,1,-8", "latency,plain,1,1099511627777"}) {
+  for (const char* text :
+       {"", "latency", "latency,plain,1", "speed,plain,1,8", "write+cuda,plain,1,8",
+        "pages+pages=0,plain,1,8", "atomic,plain,1,4096", "latency,maybe,1,8", "latency,plain,0,8",
+        "latency,plain,65537,8", "latency,plain,1,-8", "latency,plain,1,1099511627777"}) {
     EXPECT_THROW(Plan::decode(text), std::runtime_error) << text;
   }
 }

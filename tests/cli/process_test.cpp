@@ -44,8 +44,10 @@ std::vector<int> cpus_of(pid_t pid) {
 }
 
 TEST(CliSecondProcess, ItsDeathIsAnError) {
-  for (const std::string options : {"latency --rails shm", "bandwidth --rails shm",
-                                    "latency --rails tcp:lo", "bandwidth --rails tcp:lo"}) {
+  for (const std::string options :
+       {"latency --rails shm", "bandwidth --rails shm", "latency --rails tcp:lo",
+        "bandwidth --rails tcp:lo", "write --rails shm --memory shared",
+        "read --rails tcp:lo --target idle"}) {
     SCOPED_TRACE(options);
     Command command{"perf " + options + endless_run()};
     const pid_t second = second_process_of(command);

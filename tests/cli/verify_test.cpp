@@ -1,0 +1,117 @@
+// --verify against a peer that gets one byte wrong. The test plays that peer, over loopback.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <poll.h>
+#include <polyrail/polyrail.h>
+
+#include <array>
+#include <chrono>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "perf/bootstrap.h"
+#include "perf/listener.h"
+#include "perf/pages.h"
+#include "perf/pattern.h"
+#include "perf/sockets.h"
+
+namespace polyrail::cli {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr std::chrono::seconds patience{60};
+constexpr Tag key_tag{UINT64_MAX};
+// With an idle target, signals are lines: "ready", and "one transfer has landed, and is the last".
+constexpr const char* ready = "1 0";
+constexpr const char* one_landed = "4 3";
+
+void expect_failure(Command& command, Bootstrap& bootstrap, const std::string& complaint) {
+  EXPECT_THAT([&] { bootstrap.receive("", patience); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr(complaint)));
+  const Outcome outcome = command.finish();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr(complaint));
+}
+
+struct FakeClient {
+  explicit FakeClient(const std::string& plan) {
+    bootstrap.send("request", plan + ' ' + endpoint.address().text());
+    bootstrap.receive("accepted", patience);
+    peer = endpoint.add_peer(Address::from_text(bootstrap.receive("address", patience)));
+  }
+
+  Command listener{"perf --listen 127.0.0.1:0"};
+  Endpoint endpoint{Context{{.rails = "tcp:lo"}}};
+  Bootstrap bootstrap{connect_to_listener(listener), "the listener"};
+  Peer peer;
+};
+
+TEST(CliVerify, AWrongByteInAMessageFailsTheRunAndTheClientHearsWhy) {
+  for (const std::string test : {"latency", "bandwidth"}) {
+    SCOPED_TRACE(test);
+    FakeClient client{test + ",verify,4,100"};
+    std::array<std::byte, 100> message{};
+    Pattern{0, 0}.fill(message);
+    message[42] ^= std::byte{1};
+    ASSERT_EQ(client.endpoint.inject(client.peer, 0, message), Status::ok);
+    expect_failure(client.listener, client.bootstrap, "message 0 is wrong at byte 42");
+  }
+}
+
+TEST(CliVerify, TheTargetFindsAWrongByteInAWriteAPageOrAFinalSum) {
+  struct Case {
+    std::string test;
+    std::size_t pages;
+    std::uint64_t transfer;  // whose contents the target expects
+    int message;             // that holds the last page
+  };
+  for (const Case& wrong : {Case{"write+idle", 1, 0, 0}, Case{"pages+idle+pages=5", 5, 0, 4},
+                            Case{"atomic+idle", 1, 1, 1}}) {
+    SCOPED_TRACE(wrong.test);
+    const Pages pages{{.size = 100, .pages = wrong.pages}, Role::server};
+    std::vector<std::byte> contents(100 * wrong.pages);
+    pages.fill(contents, wrong.transfer);
+    contents[(100 * pages.list().back()) + 99] ^= std::byte{1};
+
+    std::array<std::byte, 4096> key{};
+    FakeClient client{wrong.test + ",verify,4,100"};
+    Endpoint& endpoint = client.endpoint;
+    const Completion got = endpoint.wait(endpoint.receive(client.peer, key_tag, key), patience);
+    const Remote remote = endpoint.import(client.peer, ConstBytes{key}.first(got.bytes));
+    ASSERT_EQ(client.bootstrap.receive("signal", patience), ready);
+    ASSERT_EQ(endpoint.wait(endpoint.write(contents, remote, 0), patience).status, Status::ok);
+    client.bootstrap.send("signal", one_landed);
+    expect_failure(client.listener, client.bootstrap,
+                   "message " + std::to_string(wrong.message) + " is wrong at byte 99");
+  }
+}
+
+TEST(CliVerify, TheInitiatorFindsAWrongByteInAReadOrAFetchedValue) {
+  const Descriptor listening = listen_on({.host = "127.0.0.1", .port = 0});
+  const Context context{{.rails = "tcp:lo"}};
+  for (const std::string test : {"read", "atomic"}) {
+    SCOPED_TRACE(test);
+    Command command{"perf " + test + " --size 8 --iterations 1 --verify --target idle " +
+                    "--connect " + place_of(listening)};
+    alignas(8) std::array<std::byte, 8> value{};
+    Pattern{0, 0}.fill(value);
+    value[7] ^= std::byte{1};
+    const Region region = context.expose(value, Access::all);
+    const std::vector<std::byte> key = region.key();
+    Endpoint endpoint{context};
+
+    ASSERT_TRUE(await_events(listening, POLLIN, std::chrono::steady_clock::now() + patience));
+    Client client = await_client(listening);
+    client.bootstrap.send("accepted");
+    client.bootstrap.send("address", endpoint.address().text());
+    const Peer peer = endpoint.add_peer(client.request.address);
+    ASSERT_EQ(endpoint.wait(endpoint.send(peer, key_tag, key), patience).status, Status::ok);
+    client.bootstrap.send("signal", ready);
+    expect_failure(command, client.bootstrap, "message 0 is wrong at byte 7");
+  }
+}
+
+}  // namespace
+}  // namespace polyrail::cli
