@@ -143,7 +143,10 @@ void expect_exact_payload(const std::string& rail, const std::string& options,
   for (std::size_t i = 0; i < sizes.size(); ++i) {
     expect_consistent(results[i], options.substr(0, options.find(' ')), sizes[i],
                       options.ends_with("--verify"));
-    EXPECT_EQ(entry_named(results[i].at("rails"), rail).at("bytes"), 21 * pages * sizes[i]);
+    // An atomic has payload both ways: its operands, and the values that it fetches.
+    const std::uint64_t directions = options.starts_with("atomic") ? 2 : 1;
+    EXPECT_EQ(entry_named(results[i].at("rails"), rail).at("bytes"),
+              21 * directions * pages * sizes[i]);
   }
 }
 
