@@ -6,19 +6,27 @@
 
 namespace polyrail::memory {
 
-PinTable::Entry*& PinTable::hint(std::uint64_t address) noexcept {
-  const std::uint64_t hash = ((address >> 12U) * 0x9e3779b97f4a7c15U) >> 32U;
-  return hints_[hash & (hints_.size() - 1)];
+PinTable::Entry* PinTable::covering(os::Extent extent) noexcept {
+  if (by_end_.empty()) return nullptr;
+  const std::uint64_t page = extent.begin >> 12U;
+  // Fibonacci hashing, whose top bits spread any regular stride evenly.
+  const std::uint64_t hash = (page * 0x9e3779b97f4a7c15U) >> 32U;
+  Hints& hints = hints_[(hash * hints_.size()) >> 32U];
+  for (const Hint& hint : hints) {
+    if (hint.page != static_cast<std::uint32_t>(page)) continue;
+    Entry& entry = store_[hint.entry];
+    if (entry.cached && entry.extent.contains(extent)) return &entry;
+  }
+  const auto found = by_end_.upper_bound(extent.begin);
+  if (found == by_end_.end() || !found->second->extent.contains(extent)) return nullptr;
+  std::shift_right(hints.begin(), hints.end(), 1);
+  hints[0] = {static_cast<std::uint32_t>(page), found->second->index};
+  return found->second;
 }
 
 PinTable::Entry* PinTable::find(os::Extent extent, Access access) noexcept {
-  Entry*& entry = hint(extent.begin);
-  if (entry == nullptr || !entry->cached || !entry->extent.contains(extent)) {
-    const auto found = by_end_.upper_bound(extent.begin);
-    if (found == by_end_.end() || !found->second->extent.contains(extent)) return nullptr;
-    entry = found->second;
-  }
-  return allows(entry->access, access) ? entry : nullptr;
+  Entry* const entry = covering(extent);
+  return entry != nullptr && allows(entry->access, access) ? entry : nullptr;
 }
 
 void PinTable::merge(os::Extent& extent, Access& access) const noexcept {
@@ -31,7 +39,10 @@ void PinTable::merge(os::Extent& extent, Access& access) const noexcept {
 
 PinTable::Entry* PinTable::pin(os::Extent extent, Access access, int& error) noexcept {
   try {
-    if (spare_.empty()) spare_.push(store_.emplace_back());
+    if (spare_.empty()) {
+      spare_.push(store_.emplace_back());
+      store_.back().index = static_cast<std::uint32_t>(store_.size() - 1);
+    }
   } catch (const std::bad_alloc&) {
     error = ENOMEM;
     return nullptr;
@@ -50,7 +61,7 @@ PinTable::Entry* PinTable::pin(os::Extent extent, Access access, int& error) noe
 
 void PinTable::cache(Entry& entry) noexcept {
   try {
-    if (hints_.size() < 4 * by_end_.size()) hints_.assign(4 * hints_.size(), nullptr);
+    if (2 * hints_.size() < by_end_.size()) hints_.assign(2 * hints_.size(), {});
     by_end_.emplace(entry.extent.end, &entry);
     entry.cached = true;
   } catch (const std::bad_alloc&) {
@@ -58,17 +69,18 @@ void PinTable::cache(Entry& entry) noexcept {
   }
 }
 
-void PinTable::use(Entry& entry) noexcept {
-  ++entry.users;
-  entry.unlink();
-}
-
 void PinTable::release(Entry& entry) noexcept {
   if (--entry.users != 0) return;
-  if (entry.cached) {
-    idle_.push(entry);
-  } else {
-    unpin(entry);
+  if (!entry.cached) return unpin(entry);
+  released_[released_count_++] = &entry;
+  if (released_count_ == released_.size()) order_released();
+}
+
+void PinTable::order_released() noexcept {
+  for (Entry* const entry : std::span(released_).first(std::exchange(released_count_, 0))) {
+    if (!entry->cached) continue;
+    entry->unlink();
+    by_release_.push(*entry);
   }
 }
 
@@ -96,9 +108,13 @@ std::uint64_t PinTable::drop(os::Extent extent) noexcept {
 }
 
 bool PinTable::evict() noexcept {
-  if (idle_.empty()) return false;
-  drop(*idle_.first());
-  return true;
+  order_released();
+  while (Entry* const entry = by_release_.pop()) {
+    if (entry->users != 0) continue;  // its release lists it again
+    drop(*entry);
+    return true;
+  }
+  return false;
 }
 
 std::vector<CacheEntry> PinTable::list() const {

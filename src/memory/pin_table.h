@@ -4,6 +4,7 @@
 
 #include <polyrail/insight.h>
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -22,6 +23,7 @@ class PinTable : Pinned {
     os::Extent extent;
     Pin pin;
     std::uint32_t users = 0;
+    std::uint32_t index = 0;  // in the store
     Access access = Access::none;
     bool cached = false;  // if not, nobody can find it, and its last user unpins it
   };
@@ -47,7 +49,7 @@ class PinTable : Pinned {
   // No cached entry may overlap it.
   void cache(Entry& entry) noexcept;
 
-  void use(Entry& entry) noexcept;
+  static void use(Entry& entry) noexcept { ++entry.users; }
   void release(Entry& entry) noexcept;
 
   void drop(Entry& entry) noexcept;
@@ -59,18 +61,31 @@ class PinTable : Pinned {
   [[nodiscard]] std::vector<CacheEntry> list() const;
 
  private:
-  Entry*& hint(std::uint64_t address) noexcept;
+  // The entry that was last found from some page.
+  struct Hint {
+    std::uint32_t page = 0;  // the low bits of its number
+    std::uint32_t entry = 0;
+  };
+  // The hints for pages that hash alike, the newest first.
+  struct alignas(32) Hints : std::array<Hint, 4> {};
+
+  Entry* covering(os::Extent extent) noexcept;
   void unpin(Entry& entry) noexcept;
+  void order_released() noexcept;
 
   Registrar& registrar_;
   const std::uint64_t page_bytes_ = os::page_bytes();
   std::uint64_t pins_ = 0;
   std::uint64_t bytes_ = 0;
-  List<Entry, Entry> idle_;  // the longest idle first
+  List<Entry, Entry> by_release_;  // the oldest first; some may be in use again
   List<Entry, Entry> spare_;
-  std::deque<Entry> store_;                 // never shrinks, so a stale hint points to some entry
+  std::deque<Entry> store_;                 // never shrinks, so a stale hint still names some entry
   std::map<std::uint64_t, Entry*> by_end_;  // the cached ones, which do not overlap
-  std::vector<Entry*> hints_{nullptr};      // what was last found from each page, hashed
+  // In a large table, each step down the tree or along a list misses the CPU's caches. Hints spare
+  // a hit the first, and moving released entries in batches lets the misses of the second overlap.
+  std::vector<Hints> hints_{1};
+  std::array<Entry*, 64> released_{};
+  std::size_t released_count_ = 0;
 };
 
 }  // namespace polyrail::memory

@@ -12,6 +12,9 @@ namespace {
 
 constexpr Cost cost_of_a_hit{.fixed = 100};
 
+// The kernel merges no new mapping into a watched one, and by default allows a process 65,530.
+constexpr std::size_t most_watched_mappings = 16384;
+
 // A pin for reading takes a page as it is, even the zero page or one shared with a forked process.
 // The next store would then move the application to a copy, and nothing tells of that.
 constexpr bool pins_shared_pages(Access access) noexcept { return allows(Access::read, access); }
@@ -32,16 +35,17 @@ RegistrationCache::RegistrationCache(Registrar& registrar, const UnmapMonitor& m
 RegistrationCache::RegistrationCache(Registrar& registrar, std::string why_not)
     : registrar_(registrar), detail_(std::move(why_not)), table_(registrar) {}
 
-Registration RegistrationCache::acquire(ConstBytes buffer, Access access, int& error) noexcept {
+Registration RegistrationCache::acquire(Checkpoint checkpoint, ConstBytes buffer, Access access,
+                                        int& error) noexcept {
   const os::Extent extent = os::Extent::of(buffer);
   // While a change is on its way to the log, any entry may be stale, and so may `watched_`.
-  const bool settled = monitor_ != nullptr && monitor_->settled();
+  const bool settled = checkpoint.settled_;
   const std::lock_guard lock(mutex_);
   catch_up();
   error = 0;
   if (PinTable::Entry* const entry = settled ? table_.find(extent, access) : nullptr) {
     ++hits_;
-    table_.use(*entry);
+    PinTable::use(*entry);
     return {*this, entry};
   }
   ++misses_;
@@ -90,11 +94,12 @@ void RegistrationCache::catch_up() noexcept {
 
 void RegistrationCache::invalidate(const os::MemoryChange& change) noexcept {
   invalidations_ += table_.drop(change.extent);
-  if (change.discard) return;
-  auto each = watched_.upper_bound(change.extent.begin);
-  while (each != watched_.end() && each->second.begin < change.extent.end) {
-    each = watched_.erase(each);
-  }
+  if (!change.discard) forget_watches(change.extent);
+}
+
+void RegistrationCache::forget_watches(os::Extent extent) noexcept {
+  auto each = watched_.upper_bound(extent.begin);
+  while (each != watched_.end() && each->second.begin < extent.end) each = watched_.erase(each);
 }
 
 // Returns watched memory around `buffer`. Mappings are watched whole: a watch on a part would split
@@ -102,6 +107,7 @@ void RegistrationCache::invalidate(const os::MemoryChange& change) noexcept {
 std::optional<os::Extent> RegistrationCache::watch(os::Extent buffer) noexcept {
   const auto known = watched_.upper_bound(buffer.begin);
   if (known != watched_.end() && known->second.contains(buffer)) return known->second;
+  if (watched_.size() >= most_watched_mappings) return std::nullopt;
 
   // The pages of a file, or of shared memory, can be taken away without a change to any mapping.
   const std::optional<os::Mappings> before = os::mappings_around(buffer);
@@ -110,10 +116,7 @@ std::optional<os::Extent> RegistrationCache::watch(os::Extent buffer) noexcept {
   const std::optional<os::Mappings> after = os::mappings_around(buffer);
   if (!after) return std::nullopt;
 
-  auto each = watched_.upper_bound(after->extent.begin);
-  while (each != watched_.end() && each->second.begin < after->extent.end) {
-    each = watched_.erase(each);
-  }
+  forget_watches(after->extent);
   try {
     watched_.emplace(after->extent.end, after->extent);
   } catch (const std::bad_alloc&) {

@@ -61,12 +61,28 @@ class RegistrationCache : Pinned {
     std::uint64_t bytes = 0;
   };
 
+  // What a system call found, which holds for every buffer that was mapped before it.
+  class Checkpoint {
+    friend class RegistrationCache;
+    explicit Checkpoint(bool settled) : settled_(settled) {}
+    bool settled_;
+  };
+
   RegistrationCache(Registrar& registrar, const UnmapMonitor& monitor, const Bounds& bounds);
   // One that is not enabled, and registers afresh each time.
   RegistrationCache(Registrar& registrar, std::string why_not);
 
   // `buffer` is not empty. On failure the result is, and `error` is errno.
-  Registration acquire(ConstBytes buffer, Access access, int& error) noexcept;
+  Registration acquire(ConstBytes buffer, Access access, int& error) noexcept {
+    return acquire(checkpoint(), buffer, access, error);
+  }
+  // The same in two steps, so that the buffers of one call by the application share the first.
+  [[nodiscard]] Checkpoint checkpoint() const noexcept {
+    return Checkpoint(monitor_ != nullptr && monitor_->settled());
+  }
+  Registration acquire(Checkpoint checkpoint, ConstBytes buffer, Access access,
+                       int& error) noexcept;
+
   // What acquire() would take now. It counts as no use.
   Cost cost(ConstBytes buffer, Access access) noexcept;
   // Unpins what has lost its memory, as each of the other calls does first.
@@ -83,6 +99,7 @@ class RegistrationCache : Pinned {
   void catch_up() noexcept;
   void invalidate(const os::MemoryChange& change) noexcept;
   std::optional<os::Extent> watch(os::Extent buffer) noexcept;
+  void forget_watches(os::Extent extent) noexcept;
   PinTable::Entry* pin_widened(os::Extent buffer, Access access, os::Extent watched) noexcept;
   PinTable::Entry* pin_exactly(os::Extent buffer, Access access, bool watched, int& error) noexcept;
   bool make_room(os::Extent extent) noexcept;
