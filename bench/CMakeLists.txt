@@ -13,3 +13,10 @@ endforeach()
 target_link_libraries(posting PRIVATE polyrail_cli_linked_parts)
 
 add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting)
+
+find_package(benchmark QUIET)
+if(benchmark_FOUND)
+  add_executable(cache cache.cpp)
+  target_link_libraries(cache PRIVATE polyrail_internals benchmark::benchmark)
+  add_dependencies(benchmarks cache)
+endif()

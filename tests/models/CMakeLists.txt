@@ -2,3 +2,9 @@
 add_library(polyrail_models STATIC sim_rail.cpp)
 target_include_directories(polyrail_models PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(polyrail_models PUBLIC polyrail_internals)
+
+# It replaces functions of the C library, so only a program of its own links it.
+add_library(polyrail_knem_model OBJECT knem_model.cpp)
+target_include_directories(polyrail_knem_model PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(polyrail_knem_model PRIVATE ${test_optimisation})
+target_link_libraries(polyrail_knem_model PUBLIC ${CMAKE_DL_LIBS})

@@ -4,7 +4,10 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <polyrail/status.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <cstring>
 #include <fstream>
 
 namespace polyrail {
@@ -44,7 +47,12 @@ Config unusual_config() {
           .spin = 0ns,
           .eager_credit = 65537,
           .shm_copy = ShmCopy::bounce,
-          .shm_ptracer = false};
+          .shm_ptracer = false,
+          .strict = true,
+          .cache = CacheMode::on,
+          .cache_alignment = 2U << 20U,
+          .cache_entries = 2048,
+          .cache_bytes = 3U << 20U};
 }
 
 void expect_unusual(const Settings& settings) {
@@ -55,13 +63,20 @@ void expect_unusual(const Settings& settings) {
   EXPECT_EQ(settings.eager_credit, 65537U);
   EXPECT_EQ(settings.shm_copy, ShmCopy::bounce);
   EXPECT_FALSE(settings.shm_ptracer);
+  EXPECT_TRUE(settings.strict);
+  EXPECT_EQ(settings.cache, CacheMode::on);
+  EXPECT_EQ(settings.cache_alignment, 2U << 20U);
+  EXPECT_EQ(settings.cache_entries, 2048U);
+  EXPECT_EQ(settings.cache_bytes, 3U << 20U);
 }
 
 TEST(Settings, AreEachReadFromTheEnvironment) {
   const LoadedSettings loaded =
       load({"POLYRAIL_RAILS=^ TCP:Eth0", "POLYRAIL_LOG=Debug\r", "POLYRAIL_PEER_TIMEOUT= 1.5 s",
             "POLYRAIL_SPIN=0", "POLYRAIL_EAGER_CREDIT=65537", "POLYRAIL_SHM_COPY=BOUNCE",
-            "POLYRAIL_SHM_PTRACER=No", "HOME=/", "POLYRAIL", "POLYRAILS=1"});
+            "POLYRAIL_SHM_PTRACER=No", "POLYRAIL_STRICT=1", "POLYRAIL_CACHE=yes",
+            "POLYRAIL_CACHE_ALIGNMENT=2M", "POLYRAIL_CACHE_ENTRIES=2048",
+            "POLYRAIL_CACHE_BYTES=3 MiB", "HOME=/", "POLYRAIL", "POLYRAILS=1"});
   expect_unusual(loaded.values);
   EXPECT_TRUE(loaded.warnings.empty());
 }
@@ -163,6 +178,42 @@ TEST(Settings, WithAnUnknownNameWarnAndSuggestTheNearest) {
 TEST(Settings, FromAProgramNewerThanTheLibraryAreUnsupported) {
   EXPECT_THAT(refusal_in_code({.layout = Config{}.layout + 1}),
               testing::StartsWith("unsupported: "));
+}
+
+TEST(Settings, FromAProgramOlderThanTheLibraryAreNotReadPastTheirEnd) {
+  struct FirstConfig {
+    std::uint32_t layout = 1;
+    std::optional<std::string> rails{};
+    std::optional<LogLevel> log{};
+    std::optional<std::chrono::nanoseconds> peer_timeout{}, spin{};
+    std::optional<std::uint64_t> eager_credit{};
+    std::optional<ShmCopy> shm_copy{};
+    std::optional<bool> shm_ptracer = false;
+  };
+  const std::size_t page = getpagesize();
+  auto* const pages = static_cast<char*>(
+      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
+  // The first later fields lie in what was padding, which this makes look as if they were set.
+  std::memset(pages, 1, page);
+  void* const place = pages + page - sizeof(FirstConfig);
+  const FirstConfig first;
+  std::memcpy(place, &first, offsetof(FirstConfig, shm_ptracer) + sizeof first.shm_ptracer);
+
+  const LoadedSettings loaded = load({"POLYRAIL_CACHE=off"}, *static_cast<const Config*>(place));
+  EXPECT_EQ(described(loaded, "POLYRAIL_SHM_PTRACER"), "off from code");
+  EXPECT_EQ(described(loaded, "POLYRAIL_STRICT"), "off from default");
+  EXPECT_EQ(described(loaded, "POLYRAIL_CACHE"), "off from environment");
+  munmap(pages, 2 * page);
+}
+
+TEST(Settings, ForPinningTakeTheirOwnWords) {
+  EXPECT_EQ(load({"POLYRAIL_CACHE=try"}).values.cache, CacheMode::attempt);
+  EXPECT_EQ(load({"POLYRAIL_SHM_COPY=knem"}).values.shm_copy, ShmCopy::knem);
+  EXPECT_THAT(refusal({"POLYRAIL_CACHE_ALIGNMENT=12K"}), HasSubstr("no power of two"));
+  EXPECT_THAT(refusal({"POLYRAIL_CACHE_ALIGNMENT=2K"}), HasSubstr("too small"));
+  EXPECT_THAT(refusal({"POLYRAIL_CACHE_ALIGNMENT=2G"}), HasSubstr("too large"));
+  EXPECT_THAT(refusal({"POLYRAIL_CACHE_ENTRIES=4 KiB"}), HasSubstr("whole number"));
 }
 
 TEST(Settings, AreDocumentedAsTheTableHasThem) {
