@@ -41,16 +41,16 @@ void time_hits(benchmark::State& state, bool shared_checkpoint) {
 
   const std::size_t page = os::page_bytes();
   const auto untouched = std::make_unique_for_overwrite<std::byte[]>(entries * page);
-  std::vector<ConstBytes> buffers;
+  std::vector<ConstBytes> buffers(entries);
   int error = 0;
-  for (std::size_t i = 0; i < entries; ++i) buffers.emplace_back(&untouched[i * page], 1);
+  for (std::size_t i = 0; i < entries; ++i) buffers[i] = {&untouched[i * page], 1};
   for (const ConstBytes buffer : buffers) cache.acquire(buffer, Access::write, error);
   std::mt19937 random(1);
   std::ranges::shuffle(buffers, random);
   buffers.resize(state.range(0));
   for (const ConstBytes buffer : buffers) cache.acquire(buffer, Access::write, error);
-  std::vector<ConstBytes> order;
-  for (std::size_t i = 0; i < 4 * entries; ++i) order.push_back(buffers[random() % buffers.size()]);
+  std::vector<ConstBytes> order(4 * entries);
+  for (ConstBytes& buffer : order) buffer = buffers[random() % buffers.size()];
 
   const auto shared = cache.checkpoint();
   std::size_t next = 0;

@@ -18,8 +18,10 @@ namespace polyrail::memory {
 
 class PinTable : Pinned {
  public:
+  struct Listed;
+
   // `extent` and `pin` stay as they are while it has users.
-  struct alignas(64) Entry : Hook<Entry> {
+  struct alignas(64) Entry : Hook<Listed> {
     os::Extent extent;
     Pin pin;
     std::uint32_t users = 0;
@@ -77,8 +79,8 @@ class PinTable : Pinned {
   const std::uint64_t page_bytes_ = os::page_bytes();
   std::uint64_t pins_ = 0;
   std::uint64_t bytes_ = 0;
-  List<Entry, Entry> by_release_;  // the oldest first; some may be in use again
-  List<Entry, Entry> spare_;
+  List<Entry, Listed> by_release_;  // the oldest first; some may be in use again
+  List<Entry, Listed> spare_;
   std::deque<Entry> store_;                 // never shrinks, so a stale hint still names some entry
   std::map<std::uint64_t, Entry*> by_end_;  // the cached ones, which do not overlap
   // In a large table, each step down the tree or along a list misses the CPU's caches. Hints spare

@@ -354,11 +354,11 @@ int munmap(void* address, std::size_t length) noexcept {
   return next(address, length);
 }
 
-void* mmap(void* address, std::size_t length, int protection, int flags, int fd,
-           off_t offset) noexcept {
+// The thread sanitizer calls it before it can run instrumented code.
+__attribute__((no_sanitize("thread"))) void* mmap(void* address, std::size_t length, int protection,
+                                                  int flags, int fd, off_t offset) noexcept {
   if ((flags & MAP_FIXED) != 0) before_pages_go(address, length);
-  static const auto next = NEXT(mmap);
-  return next(address, length, protection, flags, fd, offset);
+  return NEXT(mmap)(address, length, protection, flags, fd, offset);
 }
 
 int madvise(void* address, std::size_t length, int advice) noexcept {

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstring>
+#include <algorithm>
 #include <fstream>
 
 namespace polyrail {
@@ -194,13 +194,13 @@ TEST(Settings, FromAProgramOlderThanTheLibraryAreNotReadPastTheirEnd) {
   auto* const pages = static_cast<char*>(
       mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
-  // The first later fields lie in what was padding, which this makes look as if they were set.
-  std::memset(pages, 1, page);
-  void* const place = pages + page - sizeof(FirstConfig);
-  const FirstConfig first;
-  std::memcpy(place, &first, offsetof(FirstConfig, shm_ptracer) + sizeof first.shm_ptracer);
+  // The first later fields lie in what was padding, where these bytes look like set values.
+  char* const place = pages + page - sizeof(FirstConfig);
+  auto* const first = new (place) FirstConfig;
+  std::fill(reinterpret_cast<char*>(&first->shm_ptracer + 1), pages + page, 1);
 
-  const LoadedSettings loaded = load({"POLYRAIL_CACHE=off"}, *static_cast<const Config*>(place));
+  const LoadedSettings loaded =
+      load({"POLYRAIL_CACHE=off"}, *reinterpret_cast<const Config*>(place));
   EXPECT_EQ(described(loaded, "POLYRAIL_SHM_PTRACER"), "off from code");
   EXPECT_EQ(described(loaded, "POLYRAIL_STRICT"), "off from default");
   EXPECT_EQ(described(loaded, "POLYRAIL_CACHE"), "off from environment");
