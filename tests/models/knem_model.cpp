@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -280,6 +281,8 @@ void before_pages_go(void* address, std::size_t length) {
 }  // namespace
 
 void load_knem(const KnemModule& module) {
+  if (driver == nullptr)
+    pthread_atfork(nullptr, [] { before_pages_go(nullptr, SIZE_MAX / 2); }, nullptr);
   driver =
       new (mmap(nullptr, sizeof(Driver), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
           Driver{};

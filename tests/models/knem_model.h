@@ -3,7 +3,8 @@
 // short at the region's end and reports success, and reuses cookies at once. A call that no driver
 // would know aborts the process.
 //
-// It sees memory go only through munmap, mmap and madvise: not through free(), mremap or fork.
+// It sees memory go only through munmap, mmap and madvise, not through free() or mremap. After a
+// fork it acts as if the parent had stored to every page, and so moved to a copy.
 #pragma once
 
 #include <cstdint>

@@ -11,7 +11,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 polyrail_add_test(system_tests SOURCES ${sources}
   LIBRARIES polyrail_test_support polyrail_test_wire)
 
-# A program of its own, because it replaces functions of the C library.
+# Programs of their own, because they replace functions of the C library.
+polyrail_add_test(knem_tests SOURCES knem/knem_test.cpp
+  LIBRARIES polyrail_test_support polyrail_knem_model)
 polyrail_add_test(attach_tests
   SOURCES attach/attach_test.cpp attach/kernel_model.cpp
   LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})

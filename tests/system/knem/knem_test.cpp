@@ -1,0 +1,526 @@
+// Transfers on a host that forbids cross-memory attach and has KNEM, which is a model here.
+#include <gmock/gmock.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <numeric>
+#include <random>
+
+#include "models/knem_model.h"
+#include "support/inspect.h"
+#include "support/pages.h"
+#include "support/sandbox.h"
+#include "support/side.h"
+
+namespace polyrail::test {
+namespace {
+
+using testing::HasSubstr;
+
+const std::size_t mib_of_pages = mib / page;
+
+// A side that keeps its context at hand.
+struct Party : Side {
+  Party(const Context& its, Line& to_peer)
+      : Side(std::make_shared<Endpoint>(its), to_peer), context(its) {}
+
+  [[nodiscard]] CacheInfo cache() const { return context.caches().at(0); }
+  [[nodiscard]] std::uint64_t direct() const { return traffic("shm").bytes_direct; }
+
+  [[nodiscard]] Region publish(Bytes buffer) const {
+    Region region = context.expose(buffer, Access::read_write);
+    line.put_bytes(region.key());
+    return region;
+  }
+  Remote import() { return endpoint.import(peer, line.get_bytes()); }
+  void send_from(ConstBytes buffer, std::uint64_t tag) {
+    EXPECT_EQ(outcome(endpoint.send(peer, tag, buffer)), Status::ok);
+  }
+
+  Context context;
+};
+
+using Play = std::function<void(Party&)>;
+
+void forbid_attach() { deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM); }
+
+// `first` runs in this process. Neither context ends until both have finished.
+void play(const Config& config, const Play& first, const Play& second) {
+  const auto take_part = [&](Line& line, const Play& script, Child* other) {
+    Party party(Context(config), line);
+    party.other = other;
+    party.greet();
+    script(party);
+    line.hang_up();
+  };
+  Child child([&](Line& line) { take_part(line, second, nullptr); });
+  take_part(child.line(), first, &child);
+}
+
+void run(const Play& first, const Play& second, Config config = {}) {
+  config.rails = "shm";
+  isolated([&] {
+    load_knem();
+    forbid_attach();
+    play(config, first, second);
+    EXPECT_EQ(knem_counts().cut_short, 0U);
+  });
+}
+
+// Returns how many of its 2 * large bytes were copied directly.
+std::uint64_t exchange(Party& party) {
+  const std::uint64_t before = party.direct();
+  const Buffer buffer = pattern(large, 1);
+  const Request request = party.endpoint.send(party.peer, 1, buffer);
+  party.receive(1, large);
+  EXPECT_EQ(party.outcome(request), Status::ok);
+  return party.direct() - before;
+}
+
+TEST(Knem, CarriesLargeMessagesBothWaysEvenInStrictMode) {
+  const auto script = [](Party& party) {
+    const Path path = party.endpoint.path(party.peer, Buffer(large));
+    EXPECT_EQ(path.status, Status::ok);
+    EXPECT_EQ(path.method, "knem");
+    EXPECT_TRUE(path.direct);
+    EXPECT_FALSE(path.fallback);
+    const std::uint64_t before = knem_counts().bytes_copied;
+    party.meet();
+    EXPECT_EQ(exchange(party), 2 * large);
+    EXPECT_EQ(knem_counts().bytes_copied - before, 2 * large);
+    EXPECT_EQ(party.cache().name, "knem");
+  };
+  run(script, script, {.strict = true});
+}
+
+TEST(Knem, YieldsToAttachUnlessItIsAskedFor) {
+  for (const ShmCopy setting : {ShmCopy::automatic, ShmCopy::knem}) {
+    const auto script = [&](Party& party) {
+      exchange(party);
+      EXPECT_EQ(party.endpoint.path(party.peer, Buffer(large)).method,
+                setting == ShmCopy::knem ? "knem" : "attach");
+      EXPECT_EQ(knem_counts().bytes_copied >= 2 * large, setting == ShmCopy::knem);
+    };
+    isolated([&] {
+      load_knem();
+      play({.rails = "shm", .shm_copy = setting}, script, script);
+    });
+  }
+}
+
+TEST(Knem, WritesAndReadsARegionOfSeveralBuffersWhileItsOwnerIsStopped) {
+  constexpr std::size_t split = mib + 77;
+  run(
+      [](Party& party) {
+        const Remote remote = party.import();
+        EXPECT_EQ(party.endpoint.path(remote, Operation::write, large).method, "knem");
+        party.other->stop();
+        Buffer buffer(large);
+        EXPECT_EQ(party.outcome(party.endpoint.read(buffer, remote, 0)), Status::ok);
+        EXPECT_TRUE(holds(buffer, 1));
+        fill(buffer, 2);
+        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 0)), Status::ok);
+        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 1)), Status::out_of_bounds);
+        EXPECT_EQ(party.direct(), 2 * large);
+        party.other->resume();
+        party.meet();
+      },
+      [](Party& party) {
+        const Buffer whole = pattern(large, 1);
+        Buffer front(whole.begin(), whole.begin() + split);
+        Buffer back(whole.begin() + split, whole.end());
+        Region region =
+            party.context.expose(std::array{Bytes(front), Bytes(back)}, Access::read_write);
+        party.line.put_bytes(region.key());
+        party.meet();
+        EXPECT_EQ(region.revoke(patience), Status::ok);
+        front.insert(front.end(), back.begin(), back.end());
+        EXPECT_TRUE(holds(front, 2));
+      });
+}
+
+TEST(Knem, MovesShuffledPagesWithTheTargetPolling) {
+  constexpr std::size_t page_bytes = 32 * kib;
+  constexpr std::size_t count = 128;
+  std::vector<std::uint32_t> order(count);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::shuffle(order, std::mt19937(1));
+  run(
+      [&](Party& party) {
+        const Remote remote = party.import();
+        std::vector<std::uint32_t> plain = order;
+        std::ranges::sort(plain);
+        EXPECT_EQ(
+            party.endpoint
+                .path(remote, Operation::write, count * page_bytes, {.piece_bytes = page_bytes})
+                .method,
+            "knem");
+        const Buffer source = pattern(count * page_bytes, 1);
+        Buffer back(source.size());
+        const PageLayout layout{.page_bytes = page_bytes};
+        EXPECT_EQ(party.outcome(party.endpoint.write_pages(source, plain, remote, order, layout)),
+                  Status::ok);
+        EXPECT_EQ(party.outcome(
+                      party.endpoint.read_pages(back, plain, remote, order, layout, {.notify = 7})),
+                  Status::ok);
+        EXPECT_TRUE(holds(back, 1));
+        EXPECT_EQ(party.direct(), 2 * source.size());
+        EXPECT_GE(knem_counts().bytes_copied, 2 * source.size());
+      },
+      [&](Party& party) {
+        Buffer buffer(count * page_bytes);
+        const Region region = party.publish(buffer);
+        EXPECT_EQ(party.next().data, 7U);
+        Buffer gathered;
+        for (const std::uint32_t index : order) {
+          const auto one = Bytes(buffer).subspan(index * page_bytes, page_bytes);
+          gathered.insert(gathered.end(), one.begin(), one.end());
+        }
+        EXPECT_TRUE(holds(gathered, 1));
+      },
+      {.spin = patience});
+}
+
+TEST(Knem, FollowsBuffersThatAreUnmappedAndMappedAgainOnBothSides) {
+  const auto each_round = [](Party& party, const std::function<void(Bytes, std::uint64_t)>& move) {
+    const Pages pages(2 * mib_of_pages);
+    for (std::uint64_t round = 0; round < 4; ++round) {
+      move(pages.all(), round);
+      if (round == 0) continue;
+      checked(munmap(pages.all().data(), pages.all().size()), "munmap");
+      map_at(pages.all());
+    }
+    EXPECT_EQ(party.direct(), 4 * pages.all().size());
+    EXPECT_EQ(party.cache().hits, 1U);
+    EXPECT_EQ(party.cache().invalidations, 3U);
+  };
+  run(
+      [&](Party& party) {
+        each_round(party, [&](Bytes buffer, std::uint64_t tag) {
+          fill(buffer, tag);
+          party.send_from(buffer, tag);
+        });
+      },
+      [&](Party& party) {
+        each_round(party, [&](Bytes buffer, std::uint64_t tag) {
+          EXPECT_EQ(party.outcome(party.endpoint.receive(party.peer, tag, buffer)), Status::ok);
+          EXPECT_TRUE(holds(buffer, tag));
+        });
+      });
+}
+
+void fork_a_bystander() {
+  Child([](Line&) { exit_now(); }).join();
+}
+
+TEST(Knem, FollowsABufferThatIsStoredToAfterAFork) {
+  run(
+      [](Party& party) {
+        Buffer buffer(large);
+        for (const std::uint64_t tag : {1, 2}) {
+          fill(buffer, tag);
+          party.send_from(buffer, tag);
+          fork_a_bystander();
+        }
+      },
+      [](Party& party) {
+        for (const std::uint64_t tag : {1, 2}) party.receive(tag, large);
+      });
+}
+
+TEST(Knem, FollowsARegionThatIsStoredToAfterAFork) {
+  run(
+      [](Party& party) {
+        Buffer buffer(large);
+        const Region region = party.publish(buffer);
+        party.meet();
+        fork_a_bystander();
+        fill(buffer, 1);
+        party.meet();
+        party.meet();
+        EXPECT_TRUE(holds(buffer, 2));
+      },
+      [](Party& party) {
+        const Remote remote = party.import();
+        EXPECT_EQ(party.endpoint.path(remote, Operation::read, large).method, "knem");
+        party.meet();
+        party.meet();
+        Buffer buffer(large);
+        EXPECT_EQ(party.outcome(party.endpoint.read(buffer, remote, 0)), Status::ok);
+        EXPECT_TRUE(holds(buffer, 1));
+        fill(buffer, 2);
+        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 0)), Status::ok);
+        party.meet();
+      });
+}
+
+TEST(Knem, SendsFromReadOnlyMemory) {
+  run(
+      [](Party& party) {
+        const Pages pages(mib_of_pages);
+        fill(pages.all(), 1);
+        checked(mprotect(pages.all().data(), mib, PROT_READ), "mprotect");
+        party.send_from(pages.all(), 1);
+        EXPECT_EQ(party.direct(), mib);
+        EXPECT_EQ(thrown_by([&] { (void)party.context.expose(pages.all(), Access::read); }),
+                  Status::ok);
+        EXPECT_EQ(thrown_by([&] { (void)party.context.expose(pages.all(), Access::write); }),
+                  Status::invalid_argument);
+      },
+      [](Party& party) { party.receive(1, mib); });
+}
+
+TEST(Knem, IsNotWorthRegisteringForASmallMessageButIsOnceThatIsCached) {
+  constexpr std::size_t modest = 20 * kib;
+  run(
+      [](Party& party) {
+        const Buffer buffer = pattern(large, 1);
+        const ConstBytes start = ConstBytes(buffer).first(modest);
+        const Path path = party.endpoint.path(party.peer, start);
+        EXPECT_FALSE(path.direct);
+        EXPECT_FALSE(path.fallback);
+        EXPECT_THAT(path.reason, HasSubstr("registering"));
+        party.send_from(start, 1);
+        EXPECT_EQ(party.direct() + party.cache().misses, 0U);
+
+        party.send_from(buffer, 1);
+        EXPECT_EQ(party.endpoint.path(party.peer, start).method, "knem");
+        party.send_from(start, 1);
+        EXPECT_EQ(party.direct(), large + modest);
+        EXPECT_EQ(party.cache().misses, 1U);
+      },
+      [](Party& party) {
+        for (const std::size_t size : {modest, large, modest}) party.receive(1, size);
+      },
+      {.strict = true});
+}
+
+TEST(Knem, PinsABufferOnceUnlessTheCacheIsOff) {
+  for (const CacheMode mode : {CacheMode::off, CacheMode::on, CacheMode::attempt}) {
+    run(
+        [&](Party& party) {
+          const Buffer buffer = pattern(large, 1);
+          for (int i = 0; i < 3; ++i) party.send_from(buffer, 1);
+          const CacheInfo cache = party.cache();
+          EXPECT_EQ(cache.enabled, mode != CacheMode::off);
+          EXPECT_EQ(cache.misses, cache.enabled ? 1U : 3U);
+          EXPECT_EQ(cache.entries.size(), cache.enabled ? 1U : 0U);
+          EXPECT_EQ(party.direct(), 3 * large);
+        },
+        [](Party& party) { party.receive_all(1, large, 3); }, {.cache = mode});
+  }
+}
+
+TEST(Knem, WorksWithoutUserfaultfdUnlessTheCacheIsRequired) {
+  isolated([] {
+    load_knem();
+    forbid_attach();
+    deny_system_calls({SYS_userfaultfd}, EPERM);
+    EXPECT_EQ(thrown_by([] { Context({.cache = CacheMode::on}); }), Status::unsupported);
+    const auto script = [](Party& party) {
+      EXPECT_EQ(exchange(party), 2 * large);
+      EXPECT_THAT(party.cache().detail, HasSubstr("userfaultfd"));
+    };
+    play({.rails = "shm"}, script, script);
+  });
+}
+
+TEST(Knem, ThatIsAbsentOrOfAnotherAbiIsListedWithTheReasonAndNotUsed) {
+  const std::vector<std::pair<KnemModule, const char*>> cases{{{.open_error = ENOENT}, "modprobe"},
+                                                              {{.abi = 0xc}, "ABI 0xc"}};
+  for (const auto& each : cases) {
+    const auto script = [&](Party& party) {
+      const std::vector<RailInfo> rails = party.context.rails();
+      const auto knem = std::ranges::find(rails, "knem", &RailInfo::name);
+      ASSERT_NE(knem, rails.end());
+      EXPECT_FALSE(knem->available);
+      EXPECT_THAT(knem->detail, HasSubstr(each.second));
+      EXPECT_TRUE(party.context.caches().empty());
+      EXPECT_EQ(exchange(party), 0U);
+      EXPECT_THAT(party.endpoint.path(party.peer, Buffer(large)).reason, HasSubstr("KNEM"));
+    };
+    isolated([&] {
+      load_knem(each.first);
+      forbid_attach();
+      play({.rails = "shm"}, script, script);
+    });
+  }
+}
+
+TEST(Knem, ThatFailsLaterLeavesMessagesToTheRingAndSaysSoOnce) {
+  for (const bool pinning_fails : {true, false}) {
+    const auto script = [&](Party& party) {
+      const CapturedLog log;
+      party.meet();
+      if (pinning_fails) refuse_knem_regions(ENOMEM);
+      fail_knem_copies(!pinning_fails);
+      party.meet();
+      EXPECT_EQ(exchange(party) + exchange(party), 0U);
+      EXPECT_EQ(log.lines_with("KNEM failed"), 1U);
+    };
+    run(script, script);
+  }
+}
+
+TEST(Knem, ThatFailsLaterLeavesWritesToTheTarget) {
+  run(
+      [](Party& party) {
+        const Remote remote = party.import();
+        EXPECT_EQ(party.endpoint.path(remote, Operation::write, large).method, "knem");
+        fail_knem_copies(true);
+        const Buffer buffer = pattern(large, 1);
+        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 0, {.notify = 1})),
+                  Status::ok);
+        EXPECT_EQ(party.endpoint.statistics().peers.at(0).fallbacks, 1U);
+      },
+      [](Party& party) {
+        Buffer buffer(large);
+        const Region region = party.publish(buffer);
+        party.next();
+        EXPECT_TRUE(holds(buffer, 1));
+      });
+}
+
+TEST(Knem, HoldsNothingAfterAFailedExposeARevocationOrTheEndOfItsContext) {
+  isolated([] {
+    load_knem();
+    const Pages pages(3);
+    checked(mprotect(pages.at(2).data(), page, PROT_READ), "mprotect");
+    for (const CacheMode mode : {CacheMode::off, CacheMode::on}) {
+      const Context context({.cache = mode});
+      EXPECT_EQ(thrown_by([&] {
+                  (void)context.expose(std::array{pages.at(0), pages.at(1), pages.at(2)},
+                                       Access::write);
+                }),
+                Status::invalid_argument);
+      EXPECT_EQ(knem_counts().regions, 0U);
+      Region region = context.expose(pages.at(0), Access::read_write);
+      EXPECT_EQ(context.caches().at(0).entries.at(0).users, 1U);
+      EXPECT_EQ(region.revoke(patience), Status::ok);
+      for (const CacheEntry& entry : context.caches().at(0).entries) EXPECT_EQ(entry.users, 0U);
+      EXPECT_EQ(knem_counts().regions, mode == CacheMode::on ? 1U : 0U);
+    }
+    EXPECT_EQ(knem_counts().regions, 0U);
+  });
+}
+
+// With no cache, the cookie of a pin that ends goes straight to the next one.
+const Config cookies_reused{.spin = patience, .cache = CacheMode::off};
+
+TEST(KnemCookie, OfARevokedRegionNeverReachesTheNextRegion) {
+  run(
+      [](Party& party) {
+        const Remote remote = party.import();
+        Buffer buffer = pattern(mib, 1);
+        EXPECT_EQ(party.endpoint.path(remote, Operation::write, mib).method, "knem");
+        party.meet();
+        party.meet();
+        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 0)), Status::revoked);
+        EXPECT_EQ(party.outcome(party.endpoint.read(buffer, remote, 0)), Status::revoked);
+        EXPECT_TRUE(holds(buffer, 1));
+        party.meet();
+      },
+      [](Party& party) {
+        Buffer old(mib);
+        Buffer newer(mib);
+        Region region = party.publish(old);
+        party.meet();
+        EXPECT_EQ(region.revoke(patience), Status::ok);
+        region = party.context.expose(newer, Access::read_write);
+        party.meet();
+        party.meet();
+        EXPECT_TRUE(blank(old) && blank(newer));
+      },
+      cookies_reused);
+}
+
+TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeUsingItOnARegion) {
+  for (const bool writes : {true, false}) {
+    run(
+        [](Party& party) {
+          Buffer old(32 * kib);
+          Buffer newer = pattern(old.size(), 2);
+          Region region = party.publish(old);
+          party.other->await_stop();
+          EXPECT_EQ(region.revoke(a_while), Status::unfenced);
+          const Region next = party.context.expose(newer, Access::read_write);
+          party.other->resume();
+          EXPECT_EQ(region.revoke(patience), Status::ok);
+          party.meet();
+          EXPECT_TRUE(holds(newer, 2));
+        },
+        [&](Party& party) {
+          const Remote remote = party.import();
+          Buffer buffer(32 * kib);
+          EXPECT_EQ(party.endpoint.path(remote, Operation::read, buffer.size()).method, "knem");
+          before_next_knem_copy([] { raise(SIGSTOP); });
+          party.finish(writes ? party.endpoint.write(buffer, remote, 0)
+                              : party.endpoint.read(buffer, remote, 0));
+          EXPECT_TRUE(blank(buffer));
+          party.meet();
+        },
+        cookies_reused);
+  }
+}
+
+enum class Ending : std::uint8_t { cancel, close, destroy };
+
+// Our peer stops just before it writes its share into our buffer, and we give the operation up.
+void outlast_a_stopped_helper(bool one_sided, Ending ending) {
+  SCOPED_TRACE(testing::Message() << "ending " << static_cast<int>(ending));
+  run(
+      [&](Party& party) {
+        const Remote remote = party.import();
+        (void)party.endpoint.path(remote, Operation::read, large);
+        // We hold back, or might leave the peer nothing to claim.
+        std::atomic<bool> stopped = false;
+        before_next_knem_copy([&] {
+          party.other->await_stop();
+          stopped = true;
+        });
+        Buffer buffer(large);
+        Buffer newer(large);
+        party.meet();
+        const Request request = one_sided ? party.endpoint.read(buffer, remote, 0)
+                                          : party.endpoint.receive(party.peer, 1, buffer);
+        await("the peer to stop", [&] { return party.endpoint.poll({}).empty() && stopped; });
+        if (ending == Ending::cancel) party.endpoint.cancel(request, {.force = true});
+        if (ending != Ending::cancel) party.endpoint.close(1ms);
+        EXPECT_EQ(party.outcome(request), Status::unfenced);
+        if (ending == Ending::destroy) party.endpoint = Endpoint(party.context);
+        const Region next = party.context.expose(newer, Access::read_write);
+        party.other->resume();
+        party.meet();
+        EXPECT_TRUE(blank(newer));
+      },
+      [&](Party& party) {
+        Buffer buffer = pattern(large, 1);
+        const Region region = party.publish(buffer);
+        std::atomic<bool> resumed = false;
+        before_next_knem_copy([&] {
+          raise(SIGSTOP);
+          resumed = true;
+        });
+        party.meet();
+        if (!one_sided) party.finish(party.endpoint.send(party.peer, 1, buffer));
+        await("our share", [&] { return party.endpoint.poll({}).empty() && resumed; });
+        party.endpoint.close(1ms);
+        party.meet();
+      },
+      cookies_reused);
+}
+
+TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeHelpingWithAReceive) {
+  for (const Ending ending : {Ending::cancel, Ending::close, Ending::destroy})
+    outlast_a_stopped_helper(false, ending);
+}
+
+TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeHelpingWithARead) {
+  for (const Ending ending : {Ending::cancel, Ending::close, Ending::destroy})
+    outlast_a_stopped_helper(true, ending);
+}
+
+}  // namespace
+}  // namespace polyrail::test
