@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -255,8 +256,9 @@ void keep_old_pages(Region& region, std::uint64_t begin, std::uint64_t end) {
     Segment part{at, end - at};
     if (!first_stretch(region, part)) {
       const auto place = static_cast<off_t>(region.kept_at + at - region.range.base);
-      // It fails for memory that free() has unmapped already.
-      if (pwrite(driver->old_pages, reinterpret_cast<void*>(at), part.length, place) > 0) {
+      // Past the sanitizers, as whole pages hold more than the buffer. It fails for memory that
+      // free() has unmapped already.
+      if (syscall(SYS_pwrite64, driver->old_pages, at, part.length, place) > 0) {
         insist(region.losses < region.lost.size(), "a region lost too many parts");
         region.lost.at(region.losses++) = part;
       }

@@ -399,7 +399,8 @@ TEST(Knem, HoldsNothingAfterAFailedExposeARevocationOrTheEndOfItsContext) {
       Region region = context.expose(pages.at(0), Access::read_write);
       EXPECT_EQ(context.caches().at(0).entries.at(0).users, 1U);
       EXPECT_EQ(region.revoke(patience), Status::ok);
-      for (const CacheEntry& entry : context.caches().at(0).entries) EXPECT_EQ(entry.users, 0U);
+      const CacheInfo cache = context.caches().at(0);
+      for (const CacheEntry& entry : cache.entries) EXPECT_EQ(entry.users, 0U);
       EXPECT_EQ(knem_counts().regions, mode == CacheMode::on ? 1U : 0U);
     }
     EXPECT_EQ(knem_counts().regions, 0U);
