@@ -26,8 +26,9 @@ wire::Ask head_of(const Op& op) noexcept {
                      .generation = job.generation != 0 ? job.generation : name.generation},
           .note = job.note.value_or(0),
           .verb = job.verb,
-          .flags = static_cast<std::uint8_t>((job.note ? wire::ask_flag::notify : 0) |
-                                             (carries ? wire::ask_flag::inline_payload : 0)),
+          .flags = static_cast<std::uint8_t>(
+              (job.note && job.verb != Verb::read ? wire::ask_flag::notify : 0) |
+              (carries ? wire::ask_flag::inline_payload : 0)),
           .atomic_op = static_cast<std::uint8_t>(job.arithmetic.op),
           .atomic_type = static_cast<std::uint8_t>(job.arithmetic.type)};
 }
@@ -38,22 +39,34 @@ void close_ask(Engine& engine, Channel& channel, std::size_t weight) noexcept {
   if (!channel.one_sided.pending.empty()) engine.stir(channel);
 }
 
-void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
+void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
   const auto orphan = channel.one_sided.orphans.extract(request);
   require(!orphan.empty(), "it answered an ask that was not made");
-  if (orphan.mapped().holds_note && status != Status::ok) --channel.one_sided.notes_out;
-  close_ask(engine, channel, orphan.mapped().weight);
+  close_ask(engine, channel, orphan.mapped());
+}
+
+// Only we know whether a read has succeeded, so its notification does not ride in the ask.
+void hand_over_note(Engine& engine, Op& op) {
+  Job& job = *op.job;
+  if (job.note && job.verb == Verb::read) {
+    post_frame(engine, *op.channel,
+               wire::Note{.value = *job.note,
+                          .follows_transfer = 1,
+                          .region = job.import->name.id,
+                          .bytes = job.there.bytes});
+  }
+  job.holds_note = false;
 }
 
 // A target's word alone never completes a transfer whose chunks have not all moved.
-void take_success(Channel& channel, Op& op, ConstBytes payload) {
+void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) {
   Job& job = *op.job;
   require(payload.size() == reply_bytes(job, job.travels_inline) &&
               (job.travels_inline || job.landed || op.transfer->all_left),
           "its answer does not fit the ask");
   if (!payload.empty()) memory::scatter_to(job.here, job.space, payload.data());
   count_received(channel, payload.size());
-  job.holds_note = false;
+  hand_over_note(engine, op);
 }
 
 }  // namespace
@@ -98,9 +111,9 @@ void ask(Engine& engine, Channel& channel, Op& op) {
 void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
   Status status = wire::status_of(answer.verdict);
   Op* const op = find_transfer(engine, channel, answer.request, State::asked);
-  if (op == nullptr) return answer_orphan(engine, channel, answer.request, status);
+  if (op == nullptr) return answer_orphan(engine, channel, answer.request);
   const Job& job = *op->job;
-  if (status == Status::ok) take_success(channel, *op, payload);
+  if (status == Status::ok) take_success(engine, channel, *op, payload);
   if (status == Status::cancelled && job.aborted) status = op->transfer->outcome;
   if (!job.travels_inline) withdraw_from_links(channel, *op);
   if (job.verb == Verb::atomic) --channel.one_sided.open_atomics;
@@ -108,14 +121,17 @@ void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, Con
   end_job(engine, *op, status);
 }
 
-// Only the target knows whether its notification is due.
+// A target that counts has to have done so by the time that the read completes.
 void end_read(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   op.job->landed = true;
   op.transfer->pulled = false;
   withdraw_from_links(channel, op);
   post_frame(engine, channel, wire::Finish{.request = op.id()});
-  if (!op.job->note) end_unanswered(engine, op, Status::ok);
+  const memory::Shape* const shape = op.job->import->shape.get();
+  if (op.job->import->name.generation == 0 || shape->key.counted) return;
+  hand_over_note(engine, op);
+  end_unanswered(engine, op, Status::ok);
 }
 
 void repeat_reads(Engine& engine, Channel& channel) {
@@ -127,10 +143,7 @@ void repeat_reads(Engine& engine, Channel& channel) {
 }
 
 void end_unanswered(Engine& engine, Op& op, Status status) {
-  Job& job = *op.job;
-  op.channel->one_sided.orphans.emplace(op.id(),
-                                        Orphan{.weight = job.weight, .holds_note = job.holds_note});
-  job.holds_note = false;
+  op.channel->one_sided.orphans.emplace(op.id(), op.job->weight);
   end_job(engine, op, status);
 }
 

@@ -18,7 +18,33 @@ bool end_if_quiet(Engine& engine, Op& op) noexcept {
   return op.job ? end_job_if_quiet(engine, op) : end_receive_if_quiet(engine, op);
 }
 
+struct Bequest final : memory::Remnant {
+  bool quiet() noexcept override {
+    return job ? job->lead->quiet() : transfer->accepted.copy->quiet();
+  }
+
+  std::unique_ptr<Job> job;
+  std::unique_ptr<Transfer> transfer;
+};
+
 }  // namespace
+
+void bequeath_unfenced(Engine& engine) noexcept {
+  while (const Transfer* const transfer = engine.fencing.pop()) {
+    Op& op = *transfer->op;
+    if (op.state != State::fencing) continue;
+    if (op.job) leave<Leasing>(*op.job);
+    std::unique_ptr<Bequest> bequest(new (std::nothrow) Bequest);
+    if (bequest) {
+      bequest->job = std::move(op.job);
+      bequest->transfer = std::move(op.transfer);
+      engine.regions.adopt(std::move(bequest));
+    } else {  // better kept for ever than given back too soon
+      std::ignore = op.job.release();
+      std::ignore = op.transfer.release();
+    }
+  }
+}
 
 void await_quiet(Engine& engine, Op& op, Status outcome, Duration patience) noexcept {
   Transfer& transfer = *op.transfer;

@@ -12,5 +12,7 @@ inline constexpr Duration fence_patience = std::chrono::milliseconds(100);
 // The op has a transfer. It ends with `outcome` once check_fences() finds it quiet.
 void await_quiet(Engine& engine, Op& op, Status outcome, Duration patience) noexcept;
 void check_fences(Engine& engine) noexcept;
+// Before the engine goes: leaves to the context what those that are not quiet still hold.
+void bequeath_unfenced(Engine& engine) noexcept;
 
 }  // namespace polyrail::engine

@@ -94,12 +94,14 @@ void forget_imports(Channel& channel) noexcept {
 
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
   const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
-  if (found.region && channel.primary != nullptr && channel.primary->direct() != nullptr) {
-    channel.primary->direct()->admit();
-  }
+  rail::DirectPath* const path =
+      found.region && channel.primary != nullptr ? channel.primary->direct() : nullptr;
+  if (path != nullptr) path->admit();
   const ConstBytes key = found.region ? ConstBytes(found.region->key) : ConstBytes();
-  post_frame(engine, channel, wire::Found{.verdict = wire::verdict_of(found.status)}, key.size(),
-             [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
+  post_frame(
+      engine, channel,
+      wire::Found{.verdict = wire::verdict_of(found.status), .admitted = path != nullptr ? 1U : 0U},
+      key.size(), [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
 }
 
 void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstBytes key) {
@@ -114,8 +116,7 @@ void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstB
     } catch (const Error&) {
       require(false, "it sent a damaged key");
     }
-    // Only the link that carried the lookup has admitted us.
-    state.admitted |= channel.lossless;
+    state.admitted |= found.admitted != 0;
   }
   close_window(import);
   import.looking = false;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <queue>
@@ -60,6 +61,7 @@ struct Job : Hook<Leasing> {
   // At the initiator.
   std::shared_ptr<Import> import;
   std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
+  std::uint64_t flushes = 0;     // posted before it
   Counter* counter = nullptr;
   memory::Arithmetic arithmetic;
   std::vector<std::byte> operands;
@@ -69,17 +71,11 @@ struct Job : Hook<Leasing> {
   bool holds_note = false;  // it counts among the untaken ones, and the target does not have it
   bool travels_inline = false;
   bool refused = false;  // its direct copy failed, and it waits to be asked for instead
-  bool landed = false;   // a read that only awaits its answer
+  bool landed = false;   // a read that only awaits the target's count
   bool aborted = false;  // it touches none of our memory, and only awaits its answer
 
   // At a target that helps.
   std::unique_ptr<rail::Hand> hand;
-};
-
-// What is owed for an ask whose operation has ended before its answer.
-struct Orphan {
-  std::size_t weight = 0;
-  bool holds_note = false;
 };
 
 struct Tally {
@@ -99,8 +95,12 @@ struct OneSided {
   std::size_t open_asks = 0;
   std::size_t open_weight = 0;
   std::size_t open_atomics = 0;
-  std::unordered_map<std::uint64_t, Orphan> orphans;
+  // The weights of those whose operations have ended already, by request.
+  std::unordered_map<std::uint64_t, std::size_t> orphans;
   std::uint32_t notes_out = 0;  // that the peer has yet to take
+  // The first failure among the operations that each unfinished flush covers, and since the last.
+  std::uint64_t flushes = 0;
+  std::map<std::uint64_t, Status> failure_before;
   Status first_failure = Status::ok;
   unsigned unhelped = 0;  // invitations in a row that brought no help
   std::uint64_t uninvited_bytes = 0;

@@ -11,14 +11,24 @@
 namespace polyrail::engine {
 namespace {
 
+// For the first flush that was posted after the job, and has not ended.
+void keep_for_flush(OneSided& state, const Job& job, Status failure) noexcept {
+  const auto flush = state.failure_before.lower_bound(job.flushes);
+  Status& first = flush != state.failure_before.end() ? flush->second : state.first_failure;
+  if (first == Status::ok) first = failure;
+}
+
 void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noexcept {
   OneSided& state = channel.one_sided;
   const Job& job = *op.job;
   --state.unfinished;
   if (job.holds_note) --state.notes_out;
-  if (op.result.operation != Operation::flush && status != Status::ok) {
+  if (op.result.operation == Operation::flush) {
+    // One that was cancelled leaves what it had to report to the next.
+    keep_for_flush(state, job, state.failure_before.extract(job.flushes).mapped());
+  } else if (status != Status::ok) {
     ++state.tally.failed;
-    if (state.first_failure == Status::ok) state.first_failure = status;
+    keep_for_flush(state, job, status);
   } else if (job.import) {
     ++state.tally.succeeded[static_cast<std::size_t>(job.verb)];
   }
@@ -66,10 +76,13 @@ bool proves_quiet(Status ending) noexcept {
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
   if (op.state == State::asked && !op.job->travels_inline) withdraw_from_links(*op.channel, op);
   if (may_yet_land(op) && !proves_quiet(status)) {
-    // `cancelled` would promise too much.
-    const bool abandoned = status == Status::cancelled;
-    if (abandoned) complete_unfenced(engine, op);
-    if (op.notice != Notice::none) op.doubt = abandoned ? Status::peer_unreachable : status;
+    // Only these two say by themselves that nothing is known of the target.
+    if (status != Status::peer_unreachable && status != Status::protocol_error) {
+      complete_unfenced(engine, op);
+    }
+    if (op.notice != Notice::none) {
+      op.doubt = status == Status::protocol_error ? status : Status::peer_unreachable;
+    }
   }
   if (op.state == State::reaching) {
     abort_reaching(engine, op, status);
@@ -114,7 +127,7 @@ Status cancel_job(Engine& engine, Op& op, bool force) noexcept {
     return Status::too_late;
   }
   const bool all_left = may_yet_land(op) && (job.travels_inline || op.transfer->all_left);
-  if ((all_left || job.landed) && !force) return Status::too_late;
+  if (all_left && !force) return Status::too_late;
   abort_job(engine, op, Status::cancelled);
   return Status::ok;
 }

@@ -14,6 +14,13 @@ namespace {
 
 using rail::Method;
 
+Path failed_path(const Engine& engine, Peer peer, Status status) {
+  const PeerRecord* const record = engine.peers.find(peer);
+  return {.status = status,
+          .fallback = status == Status::slow_path,
+          .reason = record != nullptr && record->detail ? *record->detail : std::string()};
+}
+
 // Sets `channel` if it has a link.
 Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   PeerRecord* const record = engine.peers.find(peer);
@@ -60,7 +67,7 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
 Path path_of_message(Engine& engine, Peer to, ConstBytes buffer) {
   Channel* channel = nullptr;
   if (const Status status = find_link(engine, to, channel); status != Status::ok) {
-    return {.status = status};
+    return failed_path(engine, to, status);
   }
   const bool eager = buffer.size() <= channel->eager_limit;
   rail::DirectPath* const direct = eager ? nullptr : channel->primary->direct();
@@ -88,11 +95,11 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   if (status == Status::ok && !memory::allows(import.shape->key.access, memory::right_for(verb))) {
     status = Status::access_denied;
   }
-  if (status != Status::ok) return {.status = status};
+  if (status != Status::ok) return failed_path(engine, import.peer, status);
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
   Path path = describe_path(engine, *channel, route_for(*channel, import, verb, bytes, pieces),
                             Method::none, travels_inline(*channel, verb, bytes, layout_bytes));
-  if (verb == wire::Verb::atomic && import.window && !path.direct) {
+  if (verb == wire::Verb::atomic && import.window && !path.direct && !path.fallback) {
     path.reason = "the memory is not mapped here, so the target's CPU has to apply it";
   }
   return path;

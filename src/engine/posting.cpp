@@ -31,6 +31,13 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
     return {.status = Status::busy};
   }
   if (job->region && !take_lease(engine, *job)) return {.status = Status::revoked};
+  OneSided& state = channel.one_sided;
+  job->flushes = state.flushes;
+  if (operation == Operation::flush) {
+    state.failure_before.emplace(state.flushes, state.first_failure);
+    state.first_failure = Status::ok;
+    ++state.flushes;
+  }
   job->note = options.notify;
   job->counter = options.counter;
   job->fence = options.fence;
@@ -39,8 +46,8 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
   op.take_job(std::move(job));
   op.state = State::pending;
   op.channel = &channel;
-  channel.one_sided.pending.push(op);
-  ++channel.one_sided.unfinished;
+  state.pending.push(op);
+  ++state.unfinished;
   engine.stir(channel);
   return {.id = op.id(), .status = Status::ok};
 }
@@ -111,7 +118,7 @@ bool end_first_if_trailing(Engine& engine, Channel& channel) {
     post_frame(engine, channel, wire::Note{.value = *op->job->note});
     op->job->holds_note = false;
   } else {
-    status = std::exchange(channel.one_sided.first_failure, Status::ok);
+    status = std::exchange(channel.one_sided.failure_before[op->job->flushes], Status::ok);
   }
   end_job(engine, *op, status);
   return true;

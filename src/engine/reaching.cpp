@@ -25,6 +25,10 @@ rail::Direction direction_of(wire::Verb verb) noexcept {
   return verb == wire::Verb::write ? rail::Direction::out : rail::Direction::in;
 }
 
+Status status_of(Touch failure) noexcept {
+  return failure == Touch::stale ? Status::revoked : Status::peer_closed;
+}
+
 void cut_into_pieces(Job& job) noexcept {
   const std::uint64_t bytes = job.here.bytes;
   const std::uint64_t half = bytes < smallest_shared ? bytes + 1 : round_up((bytes + 1) / 2, 4096);
@@ -87,11 +91,9 @@ void invite(Engine& engine, Channel& channel, Op& op) {
              [&](std::byte* to) { std::ranges::copy(key, job.here.encode(job.there.encode(to))); });
 }
 
-// Counts it, on both sides, and sends its notification.
-void announce_reached(Engine& engine, Channel& channel, rail::Window& window,
-                      const wire::RegionKey& key, wire::Verb verb, std::uint64_t bytes,
-                      std::optional<std::uint64_t> note) {
-  if (key.counted) window.count(verb);
+// Books its bytes, and sends its notification.
+void announce_reached(Engine& engine, Channel& channel, const wire::RegionKey& key, wire::Verb verb,
+                      std::uint64_t bytes, std::optional<std::uint64_t> note) {
   if (verb != wire::Verb::atomic) {
     (verb == wire::Verb::write ? count_sent : count_received)(channel, bytes);
     channel.traffic->direct += bytes;
@@ -104,11 +106,15 @@ void announce_reached(Engine& engine, Channel& channel, rail::Window& window,
 void end_reached(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   Job& job = *op.job;
+  if (const Touch touch = job.far->key.counted ? job.window->count(job.verb) : Touch::done;
+      touch != Touch::done) {
+    return end_job(engine, op, status_of(touch));
+  }
   if (job.lead) {
     unsigned& unhelped = channel.one_sided.unhelped;
     unhelped = job.pieces_done < job.pieces ? 0 : std::min(unhelped + 1, most_unhelped);
   }
-  announce_reached(engine, channel, *job.window, job.far->key, job.verb, job.there.bytes, job.note);
+  announce_reached(engine, channel, job.far->key, job.verb, job.there.bytes, job.note);
   job.holds_note = false;
   end_job(engine, op, Status::ok);
 }
@@ -173,9 +179,7 @@ void begin_reaching(Engine& engine, Channel& channel, Op& op) {
   if (job.verb == wire::Verb::atomic) {
     // Half of it may have been applied, so it cannot be asked for again.
     const Touch touch = apply_through_window(job);
-    if (touch != Touch::done) {
-      return end_job(engine, op, touch == Touch::stale ? Status::revoked : Status::peer_closed);
-    }
+    if (touch != Touch::done) return end_job(engine, op, status_of(touch));
     count_sent(channel, job.operands.size());
     count_received(channel, job.here.bytes);
     channel.traffic->direct += job.operands.size() + job.here.bytes;
@@ -211,8 +215,8 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
   const OneSided& state = channel->one_sided;
   const memory::Shape& shape = *import.shape;
   const memory::Part* const part = memory::find_part(shape.parts, at);
-  if (import.window->reach().method != rail::Method::mapped || !state.pending.empty() ||
-      (options.fence && !state.underway.empty()) ||
+  if (import.window->reach().method != rail::Method::mapped || shape.key.counted ||
+      !state.pending.empty() || (options.fence && !state.underway.empty()) ||
       (options.notify && !has_room_for_note(*channel)) ||
       !memory::allows(shape.key.access, memory::right_for(verb)) || part == nullptr ||
       !part->holds(at + local.size() - 1)) {
@@ -231,10 +235,7 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
   ++channel->one_sided.tally.succeeded[static_cast<std::size_t>(verb)];
   channel->one_sided.notes_out += options.notify ? 1 : 0;
   attempt(
-      [&] {
-        announce_reached(engine, *channel, *import.window, shape.key, verb, local.size(),
-                         options.notify);
-      },
+      [&] { announce_reached(engine, *channel, shape.key, verb, local.size(), options.notify); },
       [&](Status failure, const char* why) {
         end_channel(engine, *channel, status = failure, why);
       });

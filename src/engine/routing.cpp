@@ -11,8 +11,11 @@ Route route_for(const Channel& channel, const Import& import, wire::Verb verb, s
   const rail::Reach reach = import.window ? import.window->reach() : path->reach_without_window();
   if (verb != wire::Verb::atomic) return weigh(*channel.primary, {.reach = reach}, bytes, pieces);
   // Only a CPU can apply one.
-  const bool mapped = reach.method == rail::Method::mapped;
-  return {.method = mapped ? reach.method : rail::Method::none};
+  if (reach.method == rail::Method::mapped) return {.method = reach.method};
+  const auto allocated = [](const wire::Place& place) {
+    return std::ranges::count(place.rails, wire::rail_key::store, &wire::RailKey::kind) != 0;
+  };
+  return {.fallback = import.shape && std::ranges::all_of(import.shape->key.places, allocated)};
 }
 
 bool fall_back(Engine& engine, Channel& channel, std::string_view what) {

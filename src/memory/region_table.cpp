@@ -4,6 +4,7 @@
 #include <polyrail/status.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "os/system.h"
 
@@ -47,6 +48,8 @@ RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> cac
 void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
   const auto rights = static_cast<Access>(static_cast<unsigned>(key.access) &
                                           static_cast<unsigned>(Access::read_write));
+  const std::uint32_t phase = os::fork_phase.load();  // first, in case of a fork in between
+  std::optional<RegistrationCache::Checkpoint> checkpoint;
   for (wire::Place& place : key.places) {
     const ConstBytes buffer(pointer_to(place.address), place.length);
     if (auto allocation = store_.find(buffer)) {
@@ -59,7 +62,8 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
       const Registrar::Facts facts = cache->registrar().facts();
       int error = 0;
       Registration& registration = holdings.registrations.emplace_back();
-      registration = cache->acquire(buffer, rights, error);
+      if (!checkpoint) checkpoint = cache->checkpoint();
+      registration = cache->acquire(*checkpoint, buffer, rights, error);
       if (!registration) {
         throw Error(
             error == ENOMEM ? Status::out_of_resources : Status::invalid_argument,
@@ -70,7 +74,8 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
       place.rails.push_back({.kind = facts.kind,
                              .base = registration.base(),
                              .length = registration.length(),
-                             .key = registration.key()});
+                             .key = registration.key(),
+                             .fork_phase = phase});
     }
   }
 }
@@ -173,6 +178,7 @@ bool RegionTable::let_go(Exposure& region) noexcept {
 bool RegionTable::quiet(Exposure& region) noexcept {
   const std::lock_guard lock(mutex_);
   if (region.quiet_) return true;
+  drop_quiet_remnants();
   if (!let_go(region)) return false;
   auto entry = draining_.equal_range(region.shape.key.id).first;
   while (entry->second.get() != &region) ++entry;
@@ -185,8 +191,26 @@ void RegionTable::admit(std::shared_ptr<const Visitor> visitor) {
   visitors_.push_back(std::move(visitor));
 }
 
-void RegionTable::tidy() noexcept {
+void RegionTable::adopt(std::unique_ptr<Remnant> remnant) noexcept {
   const std::lock_guard lock(mutex_);
+  remnant->next_ = std::move(remnants_);
+  remnants_ = std::move(remnant);
+}
+
+void RegionTable::drop_quiet_remnants() noexcept {
+  for (std::unique_ptr<Remnant>* at = &remnants_; *at;) {
+    if ((*at)->quiet()) {
+      *at = std::move((*at)->next_);
+    } else {
+      at = &(*at)->next_;
+    }
+  }
+}
+
+void RegionTable::tidy() noexcept {
+  for (const auto& cache : caches_) cache->tidy();
+  const std::lock_guard lock(mutex_);
+  drop_quiet_remnants();
   std::erase_if(visitors_, [](const auto& visitor) { return visitor->has_left(); });
   if (draining_.empty()) return;
   std::erase_if(draining_, [&](const auto& entry) { return let_go(*entry.second); });

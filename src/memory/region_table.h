@@ -25,6 +25,19 @@ class Visitor {
   ~Visitor() = default;
 };
 
+// What an endpoint that is gone had to keep for a stopped peer: a lease, or a pin.
+class Remnant : Pinned {
+ public:
+  virtual ~Remnant() = default;
+
+  // Once true, it is destroyed.
+  [[nodiscard]] virtual bool quiet() noexcept = 0;
+
+ private:
+  friend class RegionTable;
+  std::unique_ptr<Remnant> next_;
+};
+
 class RegionTable : Pinned {
  public:
   struct Found {
@@ -54,7 +67,8 @@ class RegionTable : Pinned {
 
   // Before the visitor learns where the board is.
   void admit(std::shared_ptr<const Visitor> visitor);
-  // Forgets visitors that have left, and revoked regions that have fallen quiet.
+  void adopt(std::unique_ptr<Remnant> remnant) noexcept;
+  // Forgets visitors that have left, and whatever else has fallen quiet or lost its memory.
   void tidy() noexcept;
 
  private:
@@ -62,6 +76,7 @@ class RegionTable : Pinned {
 
   void hold(wire::RegionKey& key, Holdings& holdings);
   std::shared_ptr<Exposure> enrol(wire::RegionKey key, bool own_id, Holdings& holdings);
+  void drop_quiet_remnants() noexcept;
   bool let_go(Exposure& region) noexcept;
 
   std::span<const std::unique_ptr<RegistrationCache>> caches_;
@@ -77,6 +92,7 @@ class RegionTable : Pinned {
   std::vector<std::uint32_t> free_slots_;  // has room for all that were ever taken
   std::uint32_t slots_made_ = 0;
   std::vector<std::shared_ptr<const Visitor>> visitors_;
+  std::unique_ptr<Remnant> remnants_;  // a chain
 };
 
 }  // namespace polyrail::memory

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <mutex>
 
+#include "base/pinned.h"
+
 namespace polyrail::os {
 
 // Grows by one in each child. Only the fork handler writes it, while the child has one thread.
@@ -20,6 +22,16 @@ std::mutex& fork_mutex() noexcept;
 int close_in_children(int fd) noexcept;
 // Keeps errno.
 void close_noted(int fd) noexcept;
+
+// Keeps a word equal to fork_phase, where another process can see it.
+class ForkMirror : Pinned {
+ public:
+  explicit ForkMirror(std::atomic<std::uint32_t>& word);
+  ~ForkMirror();
+
+ private:
+  std::atomic<std::uint32_t>& word_;
+};
 
 // Remembers which process made an object.
 class Birth {

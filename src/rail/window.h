@@ -59,7 +59,7 @@ class Window : Pinned {
   // Only if the method is `mapped`. `values.local` is not used.
   virtual Touch apply(memory::Arithmetic arithmetic, const Stretch& values,
                       memory::Operands& operands) noexcept = 0;
-  virtual void count(wire::Verb verb) noexcept = 0;
+  virtual Touch count(wire::Verb verb) noexcept = 0;
 };
 
 // The initiator's side of a transfer in which the target may help. It takes pieces from the front,

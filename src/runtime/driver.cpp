@@ -58,6 +58,7 @@ Driver::~Driver() {
     wait_until([&] { return engine.fencing.empty(); }, forever);
   }
   host_->service.remove(*this);
+  engine::bequeath_unfenced(engine);
 }
 
 [[gnu::noinline]] bool Driver::pass_with_chores(std::size_t appetite) noexcept {

@@ -110,6 +110,7 @@ struct RailKey {
   std::uint64_t base = 0;  // the range's address
   std::uint64_t length = 0;
   std::uint64_t key = 0;
+  std::uint64_t fork_phase = 0;  // its owner's, before it pinned the range
 
   [[nodiscard]] constexpr bool covers(std::uint64_t address, std::uint64_t bytes) const noexcept {
     return address >= base && bytes <= length && address - base <= length - bytes;

@@ -27,7 +27,7 @@ struct KeyHead {
 
 using KeyChecksum = std::uint32_t;
 constexpr std::size_t place_head_bytes = 17;
-constexpr std::uint8_t rail_value_bytes = 24;
+constexpr std::uint8_t rail_value_bytes = 32;
 
 void check_key(bool holds, std::string_view otherwise) {
   if (holds) return;
@@ -44,7 +44,8 @@ Place read_place(Reader& reader) {
     const RailKey rail{.kind = kind,
                        .base = entry.read<std::uint64_t>(),
                        .length = entry.read<std::uint64_t>(),
-                       .key = entry.read<std::uint64_t>()};
+                       .key = entry.read<std::uint64_t>(),
+                       .fork_phase = entry.read<std::uint64_t>()};
     if (entry.complete()) place.rails.push_back(rail);
   }
   check_key(reader.complete(), "it is cut short");
@@ -86,6 +87,7 @@ std::vector<std::byte> encode_key(const RegionKey& key) {
     for (const RailKey& rail : place.rails) {
       to = store(store(to, static_cast<std::uint8_t>(rail.kind)), rail_value_bytes);
       to = store(store(store(to, rail.base), rail.length), rail.key);
+      to = store(to, rail.fork_phase);
     }
   }
   store(to, hash32(ConstBytes(bytes).first(size - sizeof(KeyChecksum))));

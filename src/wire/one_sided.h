@@ -59,6 +59,7 @@ struct Lookup {
 struct Found {
   static constexpr Type type = Type::found;
   Verdict verdict{};
+  std::uint64_t admitted = 0;  // to copy directly
 };
 
 namespace ask_flag {

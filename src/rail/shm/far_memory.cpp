@@ -34,12 +34,12 @@ FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length
   const wire::RailKey cookie = find(wire::rail_key::knem);
   if (allocation.kind != 0) mapping_ = shared.peer_store.map(allocation);
   key_ = mapping_ ? allocation : cookie;
-  reach_ = best_of(
-      {.mapped = mapping_ != nullptr,
-       .attach = shared.attach.can_read(),
-       .knem = cookie.kind != 0 && shared.knem.device != nullptr && shared.connection.same_user(),
-       .should_map = allocation.kind != 0},
-      shared.setting);
+  reach_ = best_of({.mapped = mapping_ != nullptr,
+                    .attach = shared.attach.can_read(),
+                    .knem = cookie.kind != 0 && shared.knem.device != nullptr &&
+                            shared.connection.same_user() && shared.is_still_pinned(cookie),
+                    .should_map = allocation.kind != 0},
+                   shared.setting);
 }
 
 void FarBuffer::copy_mapped(Direction direction,
@@ -67,7 +67,7 @@ bool FarBuffer::copy_by_knem(Direction direction,
     }
     stretches = stretches.subspan(count);
   }
-  return true;
+  return shared_->is_still_pinned(key_);
 }
 
 bool FarBuffer::copy(Direction direction, std::span<const Stretch> stretches) const noexcept {
@@ -91,7 +91,8 @@ FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
   for (const wire::Place& place : places) {
     const Reach& reach =
         buffers_.emplace_back(shared, place.address, place.length, place.rails).reach();
-    if (reach.method >= reach_.method) reach_ = reach;
+    if (std::pair(reach.method, reach.refused) >= std::pair(reach_.method, reach_.refused))
+      reach_ = reach;
   }
 }
 

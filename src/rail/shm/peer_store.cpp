@@ -32,9 +32,9 @@ std::shared_ptr<const os::Mapping> PeerStore::map(const wire::RailKey& allocatio
     return nullptr;
   }
   const auto known = allocations_.find(allocation.key);
-  if (known != allocations_.end()) {
-    return known->second->size() == allocation.length ? known->second : nullptr;
-  }
+  // One of another length was mapped for a key that turned out to be foreign.
+  if (known != allocations_.end() && known->second->size() == allocation.length)
+    return known->second;
   if (allocations_.size() >= sweep_at_) {
     std::erase_if(allocations_, [](const auto& entry) { return entry.second.use_count() == 1; });
     sweep_at_ = allocations_.size() + std::max(allocations_.size(), kept_mappings);

@@ -41,8 +41,8 @@ class RegionWindow final : public Window {
   }
 
   // Under a claim, since the entry goes to another region once this one is quiet.
-  void count(wire::Verb verb) noexcept override {
-    claimed([&] {
+  Touch count(wire::Verb verb) noexcept override {
+    return claimed([&] {
       entry_.count(verb);
       return Touch::done;
     });

@@ -50,6 +50,8 @@ struct Guest {
   // This side has closed the link, and the other must leave its regions alone.
   alignas(128) std::atomic<std::uint32_t> shut;
   std::atomic<std::uint32_t> abilities;  // how this side can reach the other's memory
+  // Once this changes, a pin that this side has made may hold pages that it no longer uses.
+  std::atomic<std::uint32_t> fork_phase;
 };
 
 // Two words that have nothing to do with each other.

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "memory/region_table.h"
@@ -50,11 +51,21 @@ struct Shared final : memory::Visitor {
            (connection.peer_guest().touching.load() == 0 || !connection.peer_present());
   }
 
+  // Sequentially consistent, like the mirror: a copy that came after the fork is seen to have.
+  [[nodiscard]] bool is_still_pinned(const wire::RailKey& cookie) noexcept {
+    const bool still = cookie.fork_phase % 2 == 0 &&
+                       connection.peer_guest().fork_phase.load() == cookie.fork_phase;
+    outlived_pin |= !still;
+    return still;
+  }
+
   const ShmCopy setting;
   const KnemDevice knem;
   Connection connection;
   Attach attach{connection};
   PeerStore peer_store{connection};
+  std::optional<os::ForkMirror> fork_mirror;  // set before the peer can have a cookie of ours
+  bool outlived_pin = false;                  // a cookie of the peer's dates from before its fork
   CopyChooser chooser;
   FreeSlots send_slots;
   FreeSlots lead_slots;

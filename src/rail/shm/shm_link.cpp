@@ -126,7 +126,8 @@ void ShmLink::read_socket() {
   }
   const bool readable = rings != nullptr && !dialled_ && failure_.loss != Loss::malformed;
   if (readable && rings_.reader.look() != 0) {
-    if (!std::exchange(probed_, true)) path_.probe();
+    if (!probed_) path_.probe();
+    probed_ = true;
     eventful_ = static_cast<bool>(failure_);
     read_ring(sink);
     return used_ = true;

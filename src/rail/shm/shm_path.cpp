@@ -10,7 +10,9 @@ namespace polyrail::rail::shm {
 ShmPath::ShmPath(const Services& services, KnemDevice knem)
     : services_(services), shared_(std::make_shared<Shared>(services.settings.shm_copy, knem)) {}
 
-void ShmPath::probe() noexcept {
+void ShmPath::probe() {
+  if (shared_->knem.device != nullptr)
+    shared_->fork_mirror.emplace(connection().own_guest().fork_phase);
   if (shared_->setting != ShmCopy::bounce) shared_->attach.probe();
   tell_abilities();
 }
@@ -84,13 +86,15 @@ Loan ShmPath::lend(ConstBytes buffer, Access access, Method method) {
     if (const auto allocation = services_.regions.store().find(buffer))
       loan.key = allocation->key();
   } else if (method == Method::knem) {
+    const std::uint32_t phase = os::fork_phase.load();  // first, in case of a fork in between
     int error = 0;
     loan.registration = shared_->knem.cache->acquire(buffer, access, error);
     if (!loan.registration) return loan;
     loan.key = {.kind = wire::rail_key::knem,
                 .base = loan.registration.base(),
                 .length = loan.registration.length(),
-                .key = loan.registration.key()};
+                .key = loan.registration.key(),
+                .fork_phase = phase};
   }
   return loan;
 }
@@ -105,6 +109,8 @@ std::string ShmPath::why_refused() const {
   } else {
     return why.substr(0, why.size() - 2);
   }
+  if (shared_->outlived_pin)
+    return why + "; the peer has forked since it pinned the memory for KNEM";
   const bool both_have_knem = shared_->knem.device != nullptr && peer_has(ability::has_knem);
   return both_have_knem ? why + "; KNEM failed" : why + "; the two do not both have KNEM";
 }

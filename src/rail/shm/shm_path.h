@@ -15,7 +15,7 @@ class ShmPath final : public DirectPath {
 
   [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
   // Once the peer has sent a frame: tries our methods, and tells it which work.
-  void probe() noexcept;
+  void probe();
   // Afterwards the peer starts no copy with our regions.
   void close() noexcept;
 
