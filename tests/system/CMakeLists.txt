@@ -17,3 +17,5 @@ polyrail_add_test(knem_tests SOURCES knem/knem_test.cpp
 polyrail_add_test(attach_tests
   SOURCES attach/attach_test.cpp attach/kernel_model.cpp
   LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})
+
+add_subdirectory(one_sided)

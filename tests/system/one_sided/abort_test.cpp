@@ -1,0 +1,544 @@
+// Quiet means quiet: once a cancellation or a revocation has completed, no more bytes land.
+#include <sys/wait.h>
+
+#include <atomic>
+#include <csignal>
+#include <random>
+
+#include "system/one_sided/party.h"
+#include "system/one_sided/trap.h"
+
+namespace polyrail::test {
+namespace {
+
+constexpr std::size_t size = sanitized ? mib : 4 * mib;
+constexpr std::size_t page = 16 * kib;
+constexpr int rounds = sanitized ? 6 : 16;
+constexpr std::uint64_t reused = 1000;  // the seed of what a user puts in freed pages
+
+// Moves all of `local`, as one stretch or in shuffled pages.
+Request transfer(Party& party, bool writing, bool paged, Bytes local, Remote remote,
+                 const TransferOptions& options = {}) {
+  Endpoint& endpoint = party.endpoint;
+  if (!paged) {
+    return writing ? endpoint.write(local, remote, 0, options)
+                   : endpoint.read(local, remote, 0, options);
+  }
+  const std::vector<std::uint32_t> pages = shuffled_pages(local.size() / page, 1);
+  return writing ? endpoint.write_pages(local, pages, remote, pages, {.page_bytes = page}, options)
+                 : endpoint.read_pages(local, pages, remote, pages, {.page_bytes = page}, options);
+}
+
+// A copy that is still going would pass a reuse from the front unseen, so the back goes first.
+void reuse(Bytes bytes) {
+  fill(bytes.subspan(bytes.size() / 2), reused);
+  fill(bytes.first(bytes.size() / 2), reused);
+}
+
+bool as_reused(ConstBytes bytes) {
+  return holds(bytes.first(bytes.size() / 2), reused) &&
+         holds(bytes.subspan(bytes.size() / 2), reused);
+}
+
+// Revokes with a wait or with a completion. Either way the region is quiet afterwards.
+void revoke(Party& owner, Region& region, bool waiting) {
+  if (waiting) {
+    EXPECT_EQ(region.revoke(patience), Status::ok);
+    return;
+  }
+  const Completion done = owner.finish(owner.endpoint.revoke(region, {.context = &region}));
+  EXPECT_EQ(done.operation, Operation::revoke);
+  EXPECT_EQ(done.context, &region);
+  if (done.status == Status::unfenced) {
+    owner.expect_quiet(&region);  // the machine is busy
+  } else {
+    EXPECT_EQ(done.status, Status::ok);
+  }
+}
+
+WAY_SUITE(Racing, every_way());
+
+TEST_P(Racing, ACancelledTransferLeavesBothSidesFreeForReuseAtOnce) {
+  run([](Party& me, Other& owner) {
+    std::minstd_rand random(1);
+    const Target target = owner.expose_and_use(size);
+    const Bytes local = me.buffer(size);
+    for (int round = 0; round < rounds; ++round) {
+      const bool writing = round % 2 == 0;
+      fill(local, round);
+      if (!writing) owner.fill(target.bytes, round + 1);
+      const Request request = transfer(me, writing, round % 4 >= 2, local, target.remote,
+                                       {.notify = static_cast<std::uint64_t>(round)});
+      if (round >= 4) me.endpoint.poll({});
+      spin_for(1us * (random() % 200));
+      const Status answer = me.endpoint.cancel(request, {.force = round % 3 == 0});
+      const Status status = me.settle(request);
+      ASSERT_TRUE(status == Status::ok || (status == Status::cancelled && answer == Status::ok))
+          << to_string(status) << ", after cancel() gave " << to_string(answer);
+      EXPECT_TRUE(status != Status::ok || writing || holds(local, round + 1));
+      reuse(local);
+      // A read that was cancelled may still be served, so its source is not written to.
+      owner([=](Party& party) {
+        if (status == Status::ok) {
+          for (Completion next; next.operation != Operation::notification ||
+                                next.data != static_cast<std::uint64_t>(round);) {
+            next = party.next();
+          }
+        }
+        EXPECT_TRUE(status != Status::ok || !writing || holds(target.bytes, round));
+        if (writing) reuse(target.bytes);
+      });
+      owner.expect_usable();
+      ASSERT_TRUE(as_reused(local)) << "in round " << round;
+      ASSERT_TRUE(!writing || owner([=](Party&) { return as_reused(target.bytes); }))
+          << "in round " << round;
+    }
+  });
+}
+
+TEST_P(Racing, ALocalRegionThatIsRevokedUnderItsOwnTransferIsFreeForReuseAtOnce) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    owner.fill(target.bytes, 1);
+    const Bytes local = me.buffer(size);
+    const std::vector<std::uint32_t> pages = shuffled_pages(size / page, 1);
+    const PageLayout layout{.page_bytes = page};
+    for (int round = 0; round < 8; ++round) {
+      const bool writing = round % 2 == 0;
+      fill(local, 1);
+      Region region = me.context.expose(local, Access::none);
+      const Request request =
+          writing ? me.endpoint.write_pages(region, pages, target.remote, pages, layout)
+                  : me.endpoint.read_pages(region, pages, target.remote, pages, layout);
+      if (round >= 4) me.endpoint.poll({});
+      if (round % 4 < 2) {
+        revoke(me, region, true);
+      } else {
+        region = Region();
+      }
+      reuse(local);
+      const Status status = me.settle(request);
+      EXPECT_TRUE(status == Status::ok || status == Status::revoked || status == Status::cancelled)
+          << to_string(status);
+      owner.expect_usable();
+      ASSERT_TRUE(as_reused(local)) << "in round " << round;
+      // A write may have stopped short, but it took nothing from the pages once they were reused.
+      ASSERT_TRUE(owner.holds(target.bytes, 1)) << "in round " << round;
+    }
+  });
+}
+
+// Here the test's own process is the owner.
+WAY_SUITE(Revoking, remote_routes());
+
+TEST_P(Revoking, UnderAStreamOfTransfersLeavesThePagesFreeForReuseAtOnce) {
+  run([](Party& me, Other& initiator) {
+    std::minstd_rand random(1);
+    const Bytes bytes = me.buffer(size);
+    const Bytes theirs = initiator([](Party& party) { return party.buffer(size); });
+    for (int round = 0; round < 16; ++round) {
+      const bool writing = (round & 1) != 0;
+      const bool polling = (round & 2) != 0;
+      fill(bytes, 1);
+      const Target target = me.expose(bytes, Access::all, {.counted = true});
+      initiator.start([=](Party& party) {
+        const Remote remote = party.import(target);
+        const Bytes local = theirs.first(round % 3 == 0 ? page : size);
+        Status status = Status::ok;
+        for (fill(local, 2); status == Status::ok;) {
+          status = party.settle(transfer(party, writing, (round & 4) != 0, local, remote));
+          ASSERT_TRUE(writing || status != Status::ok || holds(local, 1));
+        }
+        EXPECT_EQ(status, Status::revoked);
+      });
+      const auto under_way = [&] {
+        const RegionCounts counts = target.region->counts();
+        return counts.writes + counts.reads != 0;
+      };
+      if (polling) {
+        me.poll_until("a transfer", under_way);
+        std::ignore = me.endpoint.wait(me.endpoint.receive(me.peer, 1, {}), 1us * (random() % 500));
+      } else {
+        await("a transfer", under_way);
+      }
+      revoke(me, *target.region, (round & 8) != 0);
+      reuse(bytes);
+      me.poll_until("the initiator", [&] { return initiator.process->line().ready(); });
+      initiator.join();
+      ASSERT_TRUE(as_reused(bytes)) << "in round " << round;
+    }
+  });
+}
+
+WAY_SUITE(NotStarted, remote_routes());
+
+// The target is stopped before first contact, so nothing can start.
+TEST_P(NotStarted, AnOperationThatIsCancelledOrLosesItsLocalRegionNeverHappens) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(page);
+    owner.fill(target.bytes, 2);
+    owner.process->stop();
+    const Bytes local = me.buffer(page, 1);
+    Region& region = *me.expose(local, Access::none).region;
+    const std::vector<std::uint32_t> pages{0};
+    const PageLayout layout{.page_bytes = page};
+    const TransferOptions options{.notify = 1};
+    const std::array cancelled{
+        endpoint.write(local, target.remote, 0, options),
+        endpoint.read(local, target.remote, 0, {.notify = 1, .fence = true}),
+        endpoint.atomic(target.remote, 0, AtomicOp::add, 1, nullptr, options),
+        endpoint.notify(me.peer, 1)};
+    const std::array revoked{
+        endpoint.write_pages(region, pages, target.remote, pages, layout, options),
+        endpoint.read_pages(region, pages, target.remote, pages, layout, options)};
+    const Request survivor = endpoint.notify(me.peer, 2);
+    EXPECT_TRUE(me.pending(survivor));
+
+    EXPECT_EQ(region.revoke(patience), Status::ok);
+    for (const Request request : revoked) EXPECT_EQ(me.outcome(request), Status::revoked);
+    EXPECT_EQ(endpoint.write_pages(region, pages, target.remote, pages, layout).status,
+              Status::revoked);
+    for (const Request request : cancelled) {
+      EXPECT_EQ(endpoint.cancel(request), Status::ok);
+      EXPECT_EQ(me.outcome(request), Status::cancelled);
+    }
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(survivor), Status::ok);
+    EXPECT_EQ(owner([](Party& party) { return party.next().data; }), 2U);
+    EXPECT_TRUE(owner.holds(target.bytes, 2));
+    EXPECT_TRUE(holds(local, 1));
+  });
+}
+
+// The routes on which the target's engine moves the bytes.
+WAY_SUITE(ThroughTheRail, idle({Route::bounce, Route::tcp}));
+
+TEST_P(ThroughTheRail, AWriteThatHasNotAllLeftIsUnfencedUntilTheTargetConfirms) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(huge);
+    owner.process->stop();
+    const Bytes source = me.buffer(huge);
+    fill(source.first(size), 1);
+    const Request request =
+        me.endpoint.write(source, target.remote, 0, {.context = &me, .notify = 1});
+    EXPECT_TRUE(me.pending(request));
+    EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
+    EXPECT_EQ(me.outcome(request), Status::unfenced);
+    EXPECT_TRUE(me.idle());
+
+    owner.process->resume();
+    me.expect_quiet(&me);
+    owner([=](Party&) { reuse(target.bytes.first(size)); });
+    owner.expect_usable();
+    EXPECT_TRUE(owner([=](Party&) { return as_reused(target.bytes.first(size)); }));
+    EXPECT_TRUE(owner.idle());
+  });
+}
+
+TEST_P(ThroughTheRail, WhatHasAllLeftIsTooLateToCancelUnlessForced) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose_and_use(small + 4);
+    owner.process->stop();
+    const Request write = endpoint.write(me.buffer(small, 1), target.remote, 0);
+    const Request atomic =
+        endpoint.atomic(target.remote, small, AtomicOp::add, 1, nullptr, {.context = &me});
+    EXPECT_TRUE(me.pending(write));
+    EXPECT_EQ(endpoint.cancel(write), Status::too_late);
+    EXPECT_EQ(endpoint.cancel(atomic), Status::too_late);
+    EXPECT_EQ(endpoint.cancel(atomic, {.force = true}), Status::ok);
+    EXPECT_EQ(me.outcome(atomic), Status::unfenced);
+    EXPECT_TRUE(me.idle());
+
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(write), Status::ok);
+    me.expect_quiet(&me);
+    EXPECT_TRUE(owner.holds(target.bytes.first(small), 1));
+  });
+}
+
+TEST_P(ThroughTheRail, AReadIsCancelledAtOnceAndItsLateAnswerIsDropped) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    owner.fill(target.bytes, 1);
+    owner.process->stop();
+    const Bytes into = me.buffer(size);
+    for (const Bytes part : {into.first(small), into}) {
+      const Request request = me.endpoint.read(part, target.remote, 0);
+      EXPECT_TRUE(me.pending(request));
+      EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
+      EXPECT_EQ(me.outcome(request), Status::cancelled);
+    }
+    // This may take the place that one of those had.
+    const Bytes later = me.buffer(size - 8);
+    const Request request = me.endpoint.read(later, target.remote, 8);
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(request), Status::ok);
+    owner.expect_usable();
+    EXPECT_TRUE(owner.equals(target.bytes.subspan(8), later));
+    EXPECT_TRUE(blank(into));
+  });
+}
+
+TEST_P(ThroughTheRail, RevokingDoesNotWaitForAnInitiatorThatIsStoppedPartWay) {
+  run([](Party& me, Other& initiator) {
+    for (const bool writing : {true, false}) {
+      const Target target = me.expose(me.buffer(huge));
+      initiator.start([=](Party& party) {
+        const Remote remote = party.import(target);
+        const auto moved = [&] {
+          const RailTraffic traffic = party.traffic(rail());
+          return traffic.bytes_sent + traffic.bytes_received;
+        };
+        const std::uint64_t before = moved();
+        const Bytes local = party.buffer(huge);
+        const Request request = transfer(party, writing, false, local, remote, {.notify = 1});
+        party.poll_until("the first bytes", [&] { return moved() != before; });
+        raise(SIGSTOP);
+        const Status status = party.outcome(request);
+        EXPECT_TRUE(blank(local)) << "bytes were read after the region was revoked";
+        return status;
+      });
+      initiator.process->await_stop();
+      revoke(me, *target.region, writing);
+      const bool finished = !me.idle();  // the service threads got it all across first
+      reuse(target.bytes);
+      initiator.process->resume();
+      EXPECT_EQ(initiator.join<Status>(), finished ? Status::ok : Status::revoked);
+      EXPECT_TRUE(me.idle());
+      EXPECT_TRUE(as_reused(target.bytes));
+    }
+  });
+}
+
+// The routes on which a process copies straight to and from its peer's memory.
+class Direct : public WayTest {
+ protected:
+  static void trap_next_copy(Bytes local, const std::function<void()>& action) {
+    route() == Route::mapped ? trap_memcpy(local, action) : trap_attach(action);
+  }
+
+  // Leaves the initiator stopped with a piece of `target` claimed and not yet copied. join() then
+  // gives the transfer's status.
+  static void stop_in_a_copy(Other& initiator, const Target& target, bool writing) {
+    initiator.start([=](Party& party) {
+      const Remote remote = party.import(target);
+      // Ordinary memory, so that the owner cannot map it and do the whole copy itself.
+      const Bytes local = party.ordinary(target.bytes.size());
+      EXPECT_EQ(party.outcome(party.endpoint.read(local, remote, 0)), Status::ok);
+      fill(local, 1);
+      trap_next_copy(local, [] { raise(SIGSTOP); });
+      return party.outcome(transfer(party, writing, false, local, remote, {.notify = 1}));
+    });
+    initiator.process->await_stop();
+  }
+
+  // Returns a transfer of ours whose target is stopped with a piece claimed and not yet copied.
+  static Request with_a_stopped_helper(Party& me, Other& owner, const Target& target, Bytes local,
+                                       bool writing) {
+    const auto stopped = [pid = owner.process->pid()] {
+      siginfo_t info{};
+      return waitid(P_PID, pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
+    };
+    // On a busy machine the target may not be seen to poll, and then it is not asked to help.
+    for (const Deadline deadline("the target to help");; deadline.check()) {
+      owner([=](Party&) { trap_next_copy(target.bytes, [] { raise(SIGSTOP); }); });
+      // We hold back, or we might leave it nothing to claim.
+      trap_next_copy(local, [=] {
+        for (const auto end = Clock::now() + 100ms; !stopped() && Clock::now() < end;) {
+          std::this_thread::sleep_for(200us);
+        }
+      });
+      const Request request = transfer(me, writing, false, local, target.remote, {.context = &me});
+      Status status = Status::timed_out;
+      while (status == Status::timed_out && !stopped()) {
+        status = me.endpoint.wait(request, 1ms).status;
+        deadline.check();
+      }
+      if (status == Status::timed_out) {
+        owner.process->await_stop();
+        EXPECT_TRUE(me.pending(request));
+        remove_traps();
+        return request;
+      }
+      EXPECT_EQ(status, Status::ok);
+    }
+  }
+};
+
+using StoppedInitiator = Direct;
+INSTANTIATE_TEST_SUITE_P(, StoppedInitiator,
+                         testing::ValuesIn(idle({Route::mapped, Route::attach})),
+                         testing::PrintToStringParamName());
+
+TEST_P(StoppedInitiator, KeepsAWaitingRevocationUnfencedUntilItHasWritten) {
+  run([](Party& me, Other& initiator) {
+    for (const std::size_t bytes : {route() == Route::mapped ? 8 : 64 * kib, size}) {
+      const Target target = me.expose(me.buffer(bytes));
+      const Target bystander = me.expose(me.buffer(bytes));
+      stop_in_a_copy(initiator, target, true);
+      EXPECT_EQ(target.region->revoke(a_while), Status::unfenced);
+      EXPECT_EQ(target.region->revoke(0s), Status::unfenced);
+      EXPECT_EQ(bystander.region->revoke(patience), Status::ok);
+
+      initiator.process->resume();
+      EXPECT_EQ(target.region->revoke(patience), Status::ok);
+      const bool whole = holds(target.bytes, 1);
+      reuse(target.bytes);
+      const auto status = initiator.join<Status>();
+      EXPECT_TRUE(status == Status::revoked || (status == Status::ok && whole))
+          << to_string(status);
+      EXPECT_TRUE(as_reused(target.bytes));
+    }
+  });
+}
+
+TEST_P(StoppedInitiator, KeepsARevocationUnfencedUntilItHasWrittenOrIsDead) {
+  run([](Party& me, Other& initiator) {
+    for (const bool killed : {false, true}) {
+      const Target target = me.expose(me.buffer(size));
+      stop_in_a_copy(initiator, target, true);
+      const Completion done = me.finish(me.endpoint.revoke(*target.region, {.context = &me}));
+      EXPECT_EQ(done.status, Status::unfenced);
+      EXPECT_EQ(done.operation, Operation::revoke);
+      EXPECT_TRUE(me.idle());
+
+      killed ? initiator.process->kill() : initiator.process->resume();
+      me.expect_quiet(&me);
+      reuse(target.bytes);
+      if (!killed) {
+        EXPECT_EQ(initiator.join<Status>(), Status::revoked);
+      }
+      EXPECT_TRUE(me.idle()) << "the write did not succeed, so it has no notification";
+      EXPECT_TRUE(as_reused(target.bytes));
+      EXPECT_EQ(target.region->revoke(0s), Status::ok);
+    }
+  });
+}
+
+TEST_P(StoppedInitiator, HoldsUpTheRegionsDestructorEvenAfterItsLinkHasGone) {
+  run([](Party& me, Other& initiator) {
+    const Target target = me.expose(me.buffer(size));
+    stop_in_a_copy(initiator, target, true);
+    EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
+    me.endpoint.close(a_while);
+    std::atomic<bool> destroyed = false;
+    std::jthread destroyer([&] {
+      *target.region = Region();
+      destroyed = true;
+      reuse(target.bytes);
+    });
+    std::this_thread::sleep_for(200ms);  // past the time after which an operation is unfenced
+    EXPECT_FALSE(destroyed);
+    initiator.process->resume();
+    destroyer.join();
+    EXPECT_NE(initiator.join<Status>(), Status::ok);
+    EXPECT_TRUE(as_reused(target.bytes));
+  });
+}
+
+TEST_P(StoppedInitiator, NeverTakesPagesThatWereRevokedAndReusedForWhatItRead) {
+  run([](Party& me, Other& initiator) {
+    for (const std::size_t bytes : {route() == Route::mapped ? 8 : 64 * kib, size}) {
+      const Target target = me.expose(me.buffer(bytes, 2));
+      stop_in_a_copy(initiator, target, false);
+      // A reader lands nothing here, so the revocation need not wait for it. If it does not, the
+      // read has to fail.
+      const bool quiet = target.region->revoke(a_while) == Status::ok;
+      if (quiet) reuse(target.bytes);
+      initiator.process->resume();
+      const auto status = initiator.join<Status>();
+      EXPECT_TRUE(status == Status::revoked || (status == Status::ok && !quiet))
+          << to_string(status);
+      EXPECT_EQ(target.region->revoke(patience), Status::ok);
+    }
+  });
+}
+
+using StoppedTarget = Direct;
+INSTANTIATE_TEST_SUITE_P(, StoppedTarget,
+                         testing::Values(Way{Route::mapped, true}, Way{Route::attach, true}),
+                         testing::PrintToStringParamName());
+
+TEST_P(StoppedTarget, HoldsUpNoDirectTransferAfterTheFirstUseOfThePeer) {
+  run([](Party& me, Other& owner) {
+    const Target used = owner.expose_and_use(size);
+    const Target unused = owner.expose(size);
+    owner.process->stop();
+    const Bytes source = me.buffer(size);
+    const Bytes back = me.buffer(size);
+    std::uint64_t seed = 0;
+    for (const Remote remote : {used.remote, unused.remote}) {
+      for (const bool paged : {false, true}) {
+        fill(source, ++seed);
+        EXPECT_EQ(me.outcome(transfer(me, true, paged, source, remote, {.notify = seed})),
+                  Status::ok);
+        EXPECT_EQ(me.outcome(transfer(me, false, paged, back, remote)), Status::ok);
+        EXPECT_TRUE(holds(back, seed));
+      }
+      if (route() == Route::mapped) {
+        EXPECT_EQ(me.outcome(me.endpoint.atomic(remote, 0, AtomicOp::add, 0)), Status::ok);
+      }
+    }
+    owner.process->resume();
+    EXPECT_TRUE(owner.holds(unused.bytes, seed));
+    EXPECT_EQ(owner([](Party& party) { return party.next().data; }), 1U);
+  });
+}
+
+TEST_P(StoppedTarget, InTheMiddleOfHelpingDelaysTheTransferUntilItHasCopied) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    const Bytes source = me.buffer(size, 1);
+    const Bytes back = me.buffer(size);
+    for (const bool writing : {true, false}) {
+      const Request request =
+          with_a_stopped_helper(me, owner, target, writing ? source : back, writing);
+      owner.process->resume();
+      EXPECT_EQ(me.outcome(request), Status::ok);
+    }
+    EXPECT_TRUE(holds(back, 1));
+  });
+}
+
+TEST_P(StoppedTarget, InTheMiddleOfHelpingMakesACancelUnfencedUntilItHasCopiedOrIsDead) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    const Bytes local = me.buffer(size, 1);
+    for (const auto& [writing, killed] : {std::pair{true, false}, {false, false}, {false, true}}) {
+      owner.fill(target.bytes, 2);
+      const Request request = with_a_stopped_helper(me, owner, target, local, writing);
+      EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
+      EXPECT_EQ(me.outcome(request), Status::unfenced);
+      EXPECT_TRUE(me.idle());
+
+      killed ? owner.process->kill() : owner.process->resume();
+      me.expect_quiet(&me);
+      reuse(local);
+      if (killed) break;
+      owner([=](Party&) { reuse(target.bytes); });
+      owner.expect_usable();
+      EXPECT_TRUE(as_reused(local));
+      EXPECT_TRUE(owner([=](Party&) { return as_reused(target.bytes); }));
+    }
+  });
+}
+
+TEST_P(StoppedTarget, InTheMiddleOfHelpingAReadIsReportedByClose) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    const Request request = with_a_stopped_helper(me, owner, target, me.buffer(size), false);
+    const CloseReport report = me.endpoint.close(200ms);
+    EXPECT_EQ(report.status, Status::unfenced);
+    EXPECT_EQ(report.unfenced, 1U);
+    EXPECT_EQ(me.outcome(request), Status::unfenced);
+    owner.process->resume();
+    Completion quiet;
+    await("quiet", [&] { return !me.endpoint.wait({&quiet, 1}, patience).empty(); });
+    EXPECT_EQ(quiet.operation, Operation::quiet);
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test

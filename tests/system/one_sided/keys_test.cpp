@@ -1,0 +1,402 @@
+// Access needs a live key, its rights and its bounds. A mistake gets its own status, moves no byte,
+// and leaves the peer usable.
+#include <algorithm>
+
+#include "system/one_sided/party.h"
+
+namespace polyrail::test {
+namespace {
+
+// Large enough for a direct copy wherever there is one.
+constexpr std::size_t size = 256 * kib;
+
+// Tries every form of the operations that `rights` allow, and expects `status` of each. If that is
+// a failure, it expects that nothing was read.
+void expect_of(Access rights, Party& me, Remote remote, Status status) {
+  const auto has = [&](Access right) { return (rights | right) == rights; };
+  Endpoint& endpoint = me.endpoint;
+  const Bytes source = me.buffer(size, 1);
+  const Bytes into = me.buffer(size);
+  const std::vector<std::uint32_t> pages = shuffled_pages(4, 1);
+  const PageLayout layout{.page_bytes = size / 4};
+  const auto expect = [&](const char* form, Request request) {
+    EXPECT_EQ(me.completion_of(request), status) << form;
+  };
+  if (has(Access::write)) {
+    const std::array pieces{WritePiece{source.first(8), 0}, WritePiece{source.last(8), size - 8}};
+    expect("an empty write", endpoint.write({}, remote, 0));
+    expect("a small write", endpoint.write(source.first(8), remote, 0));
+    expect("a large write", endpoint.write(source, remote, 0));
+    expect("write_batch", endpoint.write_batch(pieces, remote));
+    expect("write_pages", endpoint.write_pages(source, pages, remote, pages, layout));
+  }
+  if (has(Access::read)) {
+    const std::array pieces{ReadPiece{into.first(8), 0}, ReadPiece{into.last(8), size - 8}};
+    expect("a small read", endpoint.read(into.first(8), remote, 0));
+    expect("a large read", endpoint.read(into, remote, 0));
+    expect("read_batch", endpoint.read_batch(pieces, remote));
+    expect("read_pages", endpoint.read_pages(into, pages, remote, pages, layout));
+  }
+  if (has(Access::atomic)) {
+    expect("add", endpoint.atomic(remote, 0, {.operands = source.first(8)}));
+    expect("load", endpoint.atomic(remote, 0, {.op = AtomicOp::load, .previous = into.first(8)}));
+  }
+  EXPECT_TRUE(status == Status::ok || blank(into));
+}
+
+// Every operation fails so, and `theirs` stays as it was.
+void expect_refusal(Party& me, Other& owner, Remote remote, Bytes theirs, Status status) {
+  owner.fill(theirs, 2);
+  expect_of(Access::all, me, remote, status);
+  owner.expect_usable();
+  EXPECT_TRUE(owner.holds(theirs, 2));
+}
+
+WAY_SUITE(Keys, every_way());
+
+TEST_P(Keys, OfARevokedRegionReachNothingWhetherUsedBeforeOrNot) {
+  run([](Party& me, Other& owner) {
+    const Target used = owner.expose(size);
+    const Target unused = owner.expose(size);
+    expect_of(Access::all, me, used.remote, Status::ok);
+    owner.revoke(used);
+    owner([=](Party&) { *unused.region = Region(); });
+    // These may take the places that the two had.
+    const std::array successors{owner.expose(size), owner.expose(size)};
+    expect_refusal(me, owner, used.remote, used.bytes, Status::revoked);
+    expect_refusal(me, owner, unused.remote, unused.bytes, Status::revoked);
+    expect_refusal(me, owner, me.import(used), used.bytes, Status::revoked);
+    for (const Target& each : successors) EXPECT_TRUE(owner.blank(each.bytes));
+  });
+}
+
+TEST_P(Keys, AreStaleOnceTheirIdNamesAnotherRegion) {
+  run([](Party& me, Other& owner) {
+    const Target old = owner.expose_and_use(size, {.id = 7});
+    owner.revoke(old);
+    const Target again = owner.import(
+        owner([=](Party& party) { return party.expose(old.bytes, Access::all, {.id = 7}); }));
+    expect_refusal(me, owner, old.remote, old.bytes, Status::stale_key);
+    expect_of(Access::all, me, again.remote, Status::ok);
+    expect_refusal(me, owner, me.import(old), old.bytes, Status::stale_key);
+  });
+}
+
+TEST_P(Keys, OfAnotherContextAreForeignEvenWithTheSameId) {
+  run([&](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size, {.id = 7});
+    Holdings stranger(config, route());
+    for (const RegionOptions& options : {RegionOptions{.id = 7}, RegionOptions{}}) {
+      const Target foreign = stranger.expose(stranger.buffer(size), Access::all, options);
+      expect_refusal(me, owner, me.import(foreign), target.bytes, Status::foreign_key);
+      EXPECT_TRUE(blank(foreign.bytes));
+    }
+  });
+}
+
+TEST_P(Keys, AnIdAloneReachesWhicheverRegionHasItNow) {
+  run([](Party& me, Other& owner) {
+    constexpr std::uint64_t id = UINT64_MAX - 1;
+    const Remote remote = me.endpoint.import(me.peer, id);
+    expect_of(Access::all, me, remote, Status::unknown_region);
+    const Target old = owner.expose(size, Access::all, {.id = id});
+    EXPECT_EQ(old.id, id);
+    expect_of(Access::all, me, remote, Status::ok);
+
+    // The initiator does not see the gap, and the new region is larger and has fewer rights.
+    owner.revoke(old);
+    owner.fill(old.bytes, 2);
+    const Target next = owner.expose(2 * size, Access::write, {.id = id});
+    const Bytes source = me.buffer(2 * size, 3);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source.first(size), remote, 0)), Status::ok);
+    EXPECT_TRUE(owner.holds(next.bytes.first(size), 3));
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, remote, 0)), Status::ok);
+    EXPECT_TRUE(owner.holds(next.bytes, 3));
+    expect_of(Access::read | Access::atomic, me, remote, Status::access_denied);
+    EXPECT_TRUE(owner.holds(old.bytes, 2));
+
+    owner.revoke(next);
+    expect_refusal(me, owner, remote, next.bytes, Status::unknown_region);
+  });
+}
+
+TEST_P(Keys, ReleasingOneEndsItsUseButNotWhatWasPosted) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    const Remote twin = me.import(target);
+    const Bytes source = me.buffer(size, 1);
+    const Request posted = me.endpoint.write(source, target.remote, 0);
+    EXPECT_EQ(me.endpoint.release(target.remote), Status::ok);
+    const Target successor = owner.expose(size);
+    EXPECT_EQ(me.outcome(posted), Status::ok);
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+
+    EXPECT_EQ(me.endpoint.write(source, target.remote, 0).status, Status::unknown_region);
+    EXPECT_EQ(me.endpoint.release(target.remote), Status::unknown_region);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, twin, 0)), Status::ok);
+    EXPECT_TRUE(owner.blank(successor.bytes));
+  });
+}
+
+WAY_SUITE(BadAccess, every_way());
+
+TEST_P(BadAccess, EachRightAllowsItsOwnOperationsAndNoOthers) {
+  run([](Party& me, Other& owner) {
+    using enum Access;
+    for (const auto& [given, missing] :
+         {std::pair{none, all}, std::pair{read, write | atomic}, std::pair{write, read | atomic},
+          std::pair{atomic, read_write}}) {
+      SCOPED_TRACE(testing::Message() << "rights " << static_cast<int>(given));
+      const Target target = owner.expose(size, given);
+      expect_of(given, me, target.remote, Status::ok);
+      owner.fill(target.bytes, 2);
+      expect_of(missing, me, target.remote, Status::access_denied);
+      expect_of(missing, me, me.endpoint.import(me.peer, target.id), Status::access_denied);
+      EXPECT_TRUE(owner.holds(target.bytes, 2));
+    }
+    owner.expect_usable();
+  });
+}
+
+TEST_P(BadAccess, OneByteOutOfBoundsStopsTheWholeOperation) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(size);
+    owner.fill(target.bytes, 2);
+    const Bytes source = me.buffer(size + 1, 1);
+    const Bytes into = me.buffer(size + 1);
+    const auto expect_out = [&](Request request) {
+      EXPECT_EQ(me.completion_of(request), Status::out_of_bounds);
+    };
+
+    for (const Remote remote : {target.remote, endpoint.import(me.peer, target.id)}) {
+      using Stretch = std::pair<std::uint64_t, std::size_t>;
+      for (const auto& [at, bytes] :
+           {Stretch{size, 1}, Stretch{size - 7, 8}, Stretch{1, size}, Stretch{0, size + 1},
+            Stretch{size + 1, 0}, Stretch{UINT64_MAX, 2}, Stretch{0 - (size / 2), size},
+            Stretch{1ULL << 32U, 8}, Stretch{1ULL << 63U, 8}}) {
+        SCOPED_TRACE(testing::Message() << bytes << " bytes at " << at);
+        expect_out(endpoint.write(source.first(bytes), remote, at));
+        expect_out(endpoint.read(into.first(bytes), remote, at));
+        if (bytes == 0) continue;
+        expect_out(endpoint.write_batch(
+            std::array{WritePiece{source.first(size), 0}, WritePiece{source.first(bytes), at}},
+            remote));
+        expect_out(endpoint.read_batch(
+            std::array{ReadPiece{into.first(size), 0}, ReadPiece{into.first(bytes), at}}, remote));
+      }
+      for (const std::uint64_t at : {size - 8, size, UINT64_MAX - 7}) {
+        expect_out(endpoint.atomic(remote, at, {.operands = source.first(16)}));
+      }
+    }
+    owner.expect_usable();
+    EXPECT_TRUE(owner.holds(target.bytes, 2));
+    EXPECT_TRUE(blank(into));
+  });
+}
+
+TEST_P(BadAccess, OnePageOutOfBoundsOnEitherSideStopsTheWholeOperation) {
+  struct Case {
+    const char* name;
+    std::uint32_t last_page;
+    PageGrid grid;
+    std::size_t layers = 1;
+  };
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    owner.fill(target.bytes, 2);
+    const Bytes local = me.buffer(size, 1);
+    const Region& region = *me.expose(local, Access::none).region;
+
+    // The small pages take many frames, and the bad one comes last.
+    for (const std::size_t page : {std::size_t{8}, size / 4}) {
+      const auto count = static_cast<std::uint32_t>(size / page);
+      for (const Case& bad : {
+               Case{"the next page", count, {}},
+               Case{"the highest page", UINT32_MAX, {}},
+               Case{"a late start", count - 1, {.start = 1}},
+               Case{"a start that wraps", count - 1, {.start = 0 - page}},
+               Case{"a wide stride", count - 1, {.page_stride = page + 1}},
+               Case{"a stride that wraps", count - 1, {.page_stride = 1ULL << 63U}},
+               Case{"a further layer", count - 1, {.layer_stride = 1}, 2},
+               Case{"a layer that wraps", count - 1, {.layer_stride = UINT64_MAX}, 2},
+           }) {
+        SCOPED_TRACE(testing::Message() << bad.name << ", in pages of " << page);
+        const std::vector<std::uint32_t> good = first_pages(count);
+        std::vector<std::uint32_t> pages = good;
+        pages.back() = bad.last_page;
+        const PageLayout there{.page_bytes = page, .layers = bad.layers, .remote = bad.grid};
+        const PageLayout here{.page_bytes = page, .layers = bad.layers, .local = bad.grid};
+        Endpoint& endpoint = me.endpoint;
+        const Remote remote = target.remote;
+        for (const Request request : {endpoint.write_pages(local, good, remote, pages, there),
+                                      endpoint.read_pages(local, good, remote, pages, there)}) {
+          EXPECT_EQ(me.completion_of(request), Status::out_of_bounds);
+        }
+        for (const Request request : {endpoint.write_pages(local, pages, remote, good, here),
+                                      endpoint.write_pages(region, pages, remote, good, here),
+                                      endpoint.read_pages(local, pages, remote, good, here),
+                                      endpoint.read_pages(region, pages, remote, good, here)}) {
+          EXPECT_EQ(request.status, Status::out_of_bounds);
+        }
+      }
+    }
+    owner.expect_usable();
+    EXPECT_TRUE(owner.holds(target.bytes, 2));
+    EXPECT_TRUE(holds(local, 1));
+  });
+}
+
+// These are settled before any rail has a part.
+WAY_SUITE(Arguments, idle({Route::automatic}));
+
+TEST_P(Arguments, PackingAKeyIntoAShortBufferGivesTheSizeNeeded) {
+  run([](Party& me, Other&) {
+    const Region& region = *me.expose(me.buffer(size)).region;
+    const Buffer key = region.key();
+    EXPECT_EQ(region.pack_key({}), key.size());
+    Buffer out = pattern(key.size() + 1, 1);
+    EXPECT_EQ(region.pack_key(Bytes(out).first(key.size() - 1)), key.size());
+    EXPECT_TRUE(holds(out, 1));
+    EXPECT_EQ(region.pack_key(Bytes(out).first(key.size())), key.size());
+    EXPECT_TRUE(std::ranges::equal(key, Bytes(out).first(key.size())));
+    EXPECT_EQ(out.back(), pattern(out.size(), 1).back());
+  });
+}
+
+TEST_P(Arguments, AKeyWithAnyByteDamagedOrMissingIsRefused) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    const auto import = [&](const Buffer& key) {
+      return thrown_by([&] { me.endpoint.import(me.peer, key); });
+    };
+    const ConstBytes key = target.key.bytes();
+    for (std::size_t i = 0; i < key.size(); ++i) {
+      for (const std::byte bits : {std::byte{0x01}, std::byte{0x80}, std::byte{0xff}}) {
+        Buffer damaged(key.begin(), key.end());
+        damaged[i] ^= bits;
+        EXPECT_EQ(import(damaged), Status::damaged_key) << "at byte " << i;
+      }
+      EXPECT_EQ(import({key.data(), key.data() + i}), Status::damaged_key) << i << " bytes";
+    }
+    EXPECT_EQ(import(Buffer(key.size())), Status::damaged_key);
+    const ConstBytes address = me.peer_address.bytes();
+    EXPECT_EQ(import({address.begin(), address.end()}), Status::damaged_key);
+    expect_of(Access::all, me, target.remote, Status::ok);
+  });
+}
+
+TEST_P(Arguments, ExposingRefusesWhatCannotBeARegion) {
+  run([](Party& me, Other&) {
+    const Bytes bytes = me.buffer(size);
+    const auto expose = [&](const std::vector<Bytes>& buffers, const RegionOptions& options = {}) {
+      return thrown_by([&] { std::ignore = me.context.expose(buffers, Access::all, options); });
+    };
+    EXPECT_EQ(expose(std::vector(max_parts + 1, bytes)), Status::invalid_argument);
+    EXPECT_EQ(expose({Bytes(static_cast<std::byte*>(nullptr), 8)}), Status::invalid_argument);
+    EXPECT_EQ(expose({bytes.first(9), bytes.subspan(8)}, {.addressing = Addressing::address}),
+              Status::invalid_argument);
+    EXPECT_EQ(expose({bytes.first(9), bytes.subspan(8)}), Status::ok);
+
+    Region holder = me.context.expose(bytes, Access::all, {.id = 7});
+    EXPECT_EQ(expose({bytes}, {.id = 7}), Status::invalid_argument);
+    EXPECT_EQ(holder.revoke(patience), Status::ok);
+    EXPECT_EQ(holder.revoke(patience), Status::ok);
+    EXPECT_EQ(expose({bytes}, {.id = 7}), Status::ok);
+    EXPECT_NE(me.expose(bytes).id, me.expose(bytes).id);
+    EXPECT_EQ(thrown_by([&] { std::ignore = me.context.allocate(SIZE_MAX); }),
+              Status::out_of_resources);
+  });
+}
+
+TEST_P(Arguments, AnEmptyRegionOrMemoryHasNothing) {
+  run([](Party& me, Other&) {
+    Region region;
+    EXPECT_EQ(region.id(), 0U);
+    EXPECT_TRUE(region.key().empty());
+    EXPECT_EQ(region.pack_key({}), 0U);
+    EXPECT_EQ(region.counts().writes, 0U);
+    EXPECT_EQ(region.revoke(0s), Status::ok);
+    EXPECT_EQ(me.endpoint.revoke(region).status, Status::invalid_argument);
+    EXPECT_TRUE(Memory().bytes().empty());
+  });
+}
+
+TEST_P(Arguments, ALocalMistakeIsRefusedWhenPosted) {
+  run([&](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(size);
+    const Remote remote = target.remote;
+    const Bytes bytes = me.buffer(size, 1);
+    const Bytes null(static_cast<std::byte*>(nullptr), 8);
+    const std::vector<std::uint32_t> two = first_pages(2);
+    const std::vector<std::uint32_t> too_many(max_pieces + 1);
+    Holdings stranger(config, route());
+    Region& foreign = *stranger.expose(stranger.buffer(size)).region;
+    const PageLayout layout{.page_bytes = 8};
+    const auto atomic = [&](const Atomic& what) { return endpoint.atomic(remote, 0, what); };
+    const Bytes word = bytes.first(8);
+    using enum AtomicOp;
+
+    int number = 0;
+    for (const Request request : {
+             endpoint.write(null, remote, 0),
+             endpoint.read(null, remote, 0),
+             endpoint.write_batch(std::array{WritePiece{word, 0}, WritePiece{null, 8}}, remote),
+             endpoint.write_pages(bytes, two, remote, first_pages(3), layout),
+             endpoint.read_pages(bytes, first_pages(3), remote, two, layout),
+             endpoint.write_pages(bytes, two, remote, two, {.page_bytes = 0}),
+             endpoint.write_pages(bytes, too_many, remote, too_many, layout),
+             endpoint.write_pages(Region(), two, remote, two, layout),
+             endpoint.write_pages(foreign, two, remote, two, layout),
+             endpoint.revoke(foreign),
+             endpoint.notify(me.peer, 1, {.notify = 2}),
+             atomic({.operands = bytes.first(12)}),
+             atomic({.operands = bytes.first(max_atomic_bytes + 8)}),
+             atomic({.operands = word, .previous = bytes.last(16)}),
+             atomic({.operands = word, .expected = word}),
+             atomic({.op = compare_swap, .operands = word}),
+             atomic({.op = load, .operands = word, .previous = bytes.last(8)}),
+             atomic({.op = bit_or, .type = AtomicType::float64, .operands = word}),
+             atomic({.op = bit_and, .type = AtomicType::float32, .operands = word}),
+         }) {
+      EXPECT_EQ(request.status, Status::invalid_argument) << "in case " << number;
+      ++number;
+    }
+
+    const Peer nobody{.index = 1000};
+    EXPECT_EQ(thrown_by([&] { endpoint.import(nobody, target.key.bytes()); }),
+              Status::unknown_peer);
+    EXPECT_EQ(thrown_by([&] { endpoint.import(any_peer, target.id); }), Status::unknown_peer);
+    EXPECT_EQ(endpoint.notify(nobody, 1).status, Status::unknown_peer);
+    EXPECT_EQ(endpoint.flush(nobody).status, Status::unknown_peer);
+    EXPECT_EQ(endpoint.write(word, Remote{}, 0).status, Status::unknown_region);
+    EXPECT_EQ(endpoint.write(word, Remote{UINT64_MAX}, 0).status, Status::unknown_region);
+
+    EXPECT_EQ(me.outcome(endpoint.flush(any_peer)), Status::ok);
+    EXPECT_TRUE(me.idle());
+    EXPECT_TRUE(owner.blank(target.bytes));
+    EXPECT_TRUE(holds(bytes, 1));
+  });
+}
+
+WAY_SUITE(Limits, idle({Route::mapped, Route::tcp}));
+
+TEST_P(Limits, TheLongestListsAreTaken) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(max_pieces);
+    const Bytes source = me.buffer(max_pieces, 1);
+    const std::vector<std::uint32_t> pages = first_pages(sanitized ? 100'000 : max_pieces);
+    EXPECT_EQ(
+        me.outcome(me.endpoint.write_pages(source, pages, target.remote, pages, {.page_bytes = 1})),
+        Status::ok);
+    EXPECT_TRUE(owner.holds(target.bytes.first(pages.size()), 1));
+    if (!sanitized) {
+      const std::vector<WritePiece> pieces(max_pieces + 1);
+      EXPECT_EQ(me.endpoint.write_batch(pieces, target.remote).status, Status::invalid_argument);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test

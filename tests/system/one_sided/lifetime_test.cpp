@@ -1,0 +1,424 @@
+// Peers, connections, processes, regions and memory that end while they are in use.
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <random>
+
+#include "support/inspect.h"
+#include "system/one_sided/party.h"
+
+namespace polyrail::test {
+namespace {
+
+constexpr std::size_t size = sanitized ? mib : 4 * mib;
+
+// One operation of each kind, and a flush.
+std::vector<Request> post_each_kind(Party& me, Remote remote, Counter& counter) {
+  Endpoint& endpoint = me.endpoint;
+  const TransferOptions options{.counter = &counter};
+  return {endpoint.write(me.buffer(size, 1), remote, 0, options),
+          endpoint.read(me.buffer(size), remote, size, options),
+          endpoint.atomic(remote, 2 * size, AtomicOp::add, 1, nullptr, options),
+          endpoint.notify(me.peer, 1, options), endpoint.flush(me.peer)};
+}
+constexpr std::size_t room_for_each_kind = (2 * size) + 4;
+
+WAY_SUITE(Death, remote_ways());
+
+TEST_P(Death, OfATargetInMidStreamFailsTheTransferAndNeverLeavesHalfAReadAsWhole) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(2 * size);
+    owner.fill(target.bytes.last(size), 1);
+    const Bytes source = me.buffer(size, 2);
+    const Bytes into = me.buffer(size);
+    const Deadline deadline("the stream to end");
+    std::jthread killer;
+    for (int round = 0;; ++round, deadline.check()) {
+      fill(into, 3);
+      if (round == 1) killer = std::jthread([&] { owner.process->kill(); });
+      const Request write = me.endpoint.write(source, target.remote, 0);
+      const Status read = me.outcome(me.endpoint.read(into, target.remote, size));
+      const Status written = me.outcome(write);
+      ASSERT_TRUE(read == Status::ok ? holds(into, 1) : read == Status::peer_dead)
+          << to_string(read);
+      ASSERT_TRUE(written == Status::ok || written == Status::peer_dead) << to_string(written);
+      if (read != Status::ok && written != Status::ok) break;
+    }
+    EXPECT_EQ(me.endpoint.atomic(target.remote, 0, AtomicOp::add, 1).status, Status::peer_dead);
+    EXPECT_EQ(me.endpoint.path(target.remote, Operation::write, size).status, Status::peer_dead);
+    EXPECT_EQ(me.endpoint.release(target.remote), Status::ok);
+  });
+}
+
+WAY_SUITE(Ending, remote_routes());
+
+TEST_P(Ending, AKilledInitiatorLeavesTheRegionToOthersAndToItsOwner) {
+  run([](Party& me, Other& victim, Other& survivor) {
+    const Target target = me.expose(me.buffer(size), Access::all, {.counted = true});
+    victim.start([=](Party& party) {
+      const Remote remote = party.import(target);
+      const Bytes source = party.buffer(size, 1);
+      while (party.outcome(party.endpoint.write(source, remote, 0)) == Status::ok) {
+      }
+    });
+    me.poll_until("a write", [&] { return target.region->counts().writes != 0; });
+    victim.process->kill();
+    EXPECT_EQ(me.failure(), Status::peer_dead);
+    EXPECT_EQ(survivor([=](Party& party) {
+                return party.outcome(
+                    party.endpoint.write(party.buffer(size, 2), party.import(target), 0));
+              }),
+              Status::ok);
+    EXPECT_EQ(target.region->revoke(patience), Status::ok);
+    EXPECT_TRUE(holds(target.bytes, 2));
+  });
+}
+
+TEST_P(Ending, AKilledTargetFailsEveryOperationThatWaitedForIt) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(room_for_each_kind);
+    // A direct route needs the target only at first.
+    if (route() == Route::bounce || route() == Route::tcp) owner.expect_usable();
+    owner.process->stop();
+    Counter counter;
+    const std::vector<Request> requests = post_each_kind(me, target.remote, counter);
+    EXPECT_TRUE(me.pending(requests.front()));
+    owner.process->kill();
+    for (const Request request : requests) EXPECT_EQ(me.completion_of(request), Status::peer_dead);
+    EXPECT_EQ(counter.failed, 4U);
+    EXPECT_EQ(counter.succeeded, 0U);
+  });
+}
+
+TEST_P(Ending, CloseWaitsForEveryOperation) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(room_for_each_kind);
+    Counter counter;
+    const std::vector<Request> requests = post_each_kind(me, target.remote, counter);
+    EXPECT_EQ(me.endpoint.close(patience).status, Status::ok);
+    EXPECT_EQ(counter.succeeded, 4U);
+    for (const Request request : requests) EXPECT_EQ(me.completion_of(request), Status::ok);
+    EXPECT_EQ(me.endpoint.write({}, target.remote, 0).status, Status::closed);
+    EXPECT_TRUE(owner.holds(target.bytes.first(size), 1));
+    EXPECT_EQ(owner([](Party& party) { return party.next().data; }), 1U);
+  });
+}
+
+TEST_P(Ending, CloseCancelsWhatCannotStartInTime) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(room_for_each_kind);
+    owner.process->stop();
+    Counter counter;
+    const std::vector<Request> requests = post_each_kind(me, target.remote, counter);
+    EXPECT_EQ(me.endpoint.close(a_while).unfenced, 0U);
+    for (const Request request : requests) EXPECT_EQ(me.completion_of(request), Status::cancelled);
+    owner.process->resume();
+    EXPECT_TRUE(owner.idle());
+    EXPECT_TRUE(owner.blank(target.bytes));
+  });
+}
+
+TEST_P(Ending, RemovingAPeerEndsItsOperationsAndItsRemotesReachNoSuccessor) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(room_for_each_kind);
+    Counter counter;
+    const std::vector<Request> requests = post_each_kind(me, target.remote, counter);
+    me.endpoint.poll({});
+    EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
+    for (std::size_t owed = requests.size(); owed != 0;) {
+      const Completion done = me.next();
+      if (done.status != Status::unfenced) --owed;
+      EXPECT_TRUE(done.operation == Operation::quiet || done.status == Status::ok ||
+                  done.status == Status::cancelled || done.status == Status::unfenced)
+          << to_string(done.status);
+    }
+    EXPECT_EQ(counter.succeeded + counter.failed, 4U);
+    owner.fill(target.bytes.first(size), 2);
+
+    // This may take the index that the other had.
+    me.endpoint.add_peer(me.endpoint.address());
+    EXPECT_EQ(me.endpoint.write(me.buffer(size), target.remote, 0).status, Status::unknown_peer);
+    EXPECT_TRUE(me.idle());
+    EXPECT_TRUE(owner.holds(target.bytes.first(size), 2));
+  });
+}
+
+TEST_P(Ending, ATargetThatHasClosedIsReachedNoMore) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    EXPECT_EQ(owner([](Party& party) { return party.endpoint.close(patience).status; }),
+              Status::ok);
+    EXPECT_EQ(me.failure(), Status::peer_closed);
+    EXPECT_EQ(me.endpoint.write(me.buffer(size, 1), target.remote, 0).status, Status::peer_closed);
+    EXPECT_TRUE(owner.blank(target.bytes));
+    owner.revoke(target);
+  });
+}
+
+// Connecting to no address resets a connection, and drops what its socket holds in both directions.
+// By a raw call, because the thread sanitizer cannot know that we mean to race the library.
+void reset_connections() {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
+  for (const int fd : tcp_connections()) syscall(SYS_connect, fd, &nowhere, sizeof nowhere);
+}
+
+WAY_SUITE(BrokenConnections, idle_and_polling({Route::tcp}));
+
+TEST_P(BrokenConnections, LoseAndDoubleNoByteAtomicNotificationOrCount) {
+  static constexpr std::uint64_t rounds = sanitized ? 8 : 24;
+  static constexpr std::uint64_t window = 30;
+  static constexpr std::size_t slot = 256 * kib;
+  const auto size_of = [](std::uint64_t i) { return i % 5 == 3 ? slot : 37 * i * i; };
+  run([=](Party& me, Other& owner) {
+    std::minstd_rand random(1);
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(window * slot, Access::all, {.counted = true});
+    const Target word = owner.expose_and_use(8);
+    const Bytes source = me.buffer(window * slot);
+    const Bytes back = me.buffer(window * slot);
+    const auto finish_all = [&](const std::vector<Request>& requests) {
+      const std::size_t unlucky = random() % requests.size();
+      for (std::size_t i = 0; i < requests.size(); ++i) {
+        if (i == unlucky / 4) reset_connections();
+        if (i == unlucky) owner([](Party&) { reset_connections(); });
+        ASSERT_EQ(me.outcome(requests[i]), Status::ok) << endpoint.peer_info(me.peer).detail;
+      }
+    };
+
+    for (std::uint64_t first = 0; first < rounds * window; first += window) {
+      std::array<std::uint64_t, window> previous{};
+      std::vector<Request> requests;
+      for (std::uint64_t i = 0; i < window; ++i) {
+        const Bytes from = source.subspan(i * slot, size_of(i));
+        fill(from, first + i);
+        requests.push_back(endpoint.write(from, target.remote, i * slot, {.notify = first + i}));
+        requests.push_back(endpoint.atomic(word.remote, 0, AtomicOp::add, 1UL, &previous.at(i)));
+      }
+      finish_all(requests);
+      requests.clear();
+      for (std::uint64_t i = 0; i < window; ++i) {
+        requests.push_back(endpoint.read(back.subspan(i * slot, size_of(i)), target.remote,
+                                         i * slot, {.notify = (rounds * window) + first + i}));
+      }
+      finish_all(requests);
+      for (std::uint64_t i = 0; i < window; ++i) {
+        ASSERT_EQ(previous.at(i), first + i);
+        ASSERT_TRUE(holds(back.subspan(i * slot, size_of(i)), first + i));
+      }
+    }
+    owner([=](Party& party) {
+      std::vector<int> seen(2 * rounds * window);
+      for (std::size_t i = 0; i < seen.size(); ++i) ASSERT_EQ(++seen.at(party.next().data), 1);
+      EXPECT_TRUE(party.idle());
+      EXPECT_EQ(target.region->counts().writes, rounds * window);
+      EXPECT_EQ(target.region->counts().reads, rounds * window);
+    });
+  });
+}
+
+WAY_SUITE(Forking, idle({Route::mapped, Route::attach, Route::tcp}));
+
+TEST_P(Forking, AChildNeitherRevokesNorFreesNorUsesWhatItInherited) {
+  run([](Party& me, Other& other) {
+    Memory memory = me.context.allocate(size);
+    fill(memory.bytes(), 1);
+    const Target ours = me.expose(route() == Route::mapped ? memory.bytes() : me.buffer(size, 1));
+    const Target theirs = other.expose_and_use(size);
+    const auto read_ours = [=](Party& party) {
+      const Bytes into = party.buffer(size);
+      return party.outcome(party.endpoint.read(into, party.import(ours), 0)) == Status::ok &&
+             holds(into, 1);
+    };
+    EXPECT_TRUE(other(read_ours));
+
+    Child([&](Line&) {
+      Endpoint& endpoint = me.endpoint;
+      EXPECT_EQ(endpoint.write(memory.bytes(), theirs.remote, 0).status, Status::forked);
+      EXPECT_EQ(endpoint.atomic(theirs.remote, 0, AtomicOp::add, 1).status, Status::forked);
+      EXPECT_EQ(endpoint.notify(me.peer, 1).status, Status::forked);
+      EXPECT_EQ(endpoint.flush(any_peer).status, Status::forked);
+      EXPECT_EQ(endpoint.release(theirs.remote), Status::forked);
+      EXPECT_EQ(endpoint.revoke(*ours.region).status, Status::forked);
+      EXPECT_EQ(ours.region->revoke(patience), Status::forked);
+      EXPECT_EQ(thrown_by([&] { me.import(theirs); }), Status::forked);
+      EXPECT_EQ(thrown_by([&] { me.expose(memory.bytes()); }), Status::forked);
+      EXPECT_EQ(thrown_by([&] { me.allocated(size); }), Status::forked);
+      EXPECT_TRUE(holds(memory.bytes(), 1));
+      *ours.region = Region();
+      memory = Memory();
+      exit_now();  // the leak checker would miss the threads that fork left behind
+    }).join();
+
+    EXPECT_TRUE(holds(memory.bytes(), 1));
+    EXPECT_TRUE(other(read_ours));
+    EXPECT_TRUE(other.blank(theirs.bytes));
+    other.expect_usable();
+  });
+}
+
+// The shared memory that this process keeps alive, by a mapping or by a descriptor.
+std::size_t shared_bytes() {
+  std::size_t kibs = 0;
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word && word != "RssShmem:";) {
+  }
+  status >> kibs;
+  std::size_t bytes = kibs * kib;
+  for (const int fd : open_descriptors()) {
+    const std::string path = "/proc/self/fd/" + std::to_string(fd);
+    std::error_code closed;
+    struct stat file{};
+    if (std::filesystem::read_symlink(path, closed).string().starts_with("/memfd:") &&
+        stat(path.c_str(), &file) == 0) {
+      bytes += file.st_blocks * 512;
+    }
+  }
+  return bytes;
+}
+
+WAY_SUITE(Allocations, idle({Route::mapped}));
+
+TEST_P(Allocations, AreBlankAndPageAlignedEvenWhenTheyFollowOneThatWasUsed) {
+  run([](Party& me, Other&) {
+    for (const std::size_t bytes : {std::size_t{1}, std::size_t{1}, large, large}) {
+      const Memory memory = me.context.allocate(bytes);
+      ASSERT_EQ(memory.bytes().size(), bytes);
+      EXPECT_EQ(address_of(memory.bytes()) % sysconf(_SC_PAGESIZE), 0U);
+      EXPECT_TRUE(blank(memory.bytes()));
+      fill(memory.bytes(), 1);
+    }
+  });
+}
+
+TEST_P(Allocations, LastAsLongAsARegionInThemAndAreThenGivenBackThoughAPeerHadMappedThem) {
+  static constexpr std::size_t bytes = 16 * mib;
+  run([](Party& me, Other& initiator) {
+    initiator.expect_usable();
+    const auto theirs = [&] { return initiator([](Party&) { return shared_bytes(); }); };
+    const std::size_t ours_before = shared_bytes();
+    const std::size_t theirs_before = theirs();
+    Memory memory = me.context.allocate(bytes);
+    const Target exposed = me.expose(memory.bytes());
+    memory = Memory();
+    EXPECT_EQ(initiator([=](Party& party) {
+                const Bytes source = party.ordinary(bytes);
+                fill(source, 1);
+                return party.outcome(party.endpoint.write(source, party.import(exposed), 0));
+              }),
+              Status::ok);
+    EXPECT_TRUE(holds(exposed.bytes, 1));
+    EXPECT_GT(theirs(), theirs_before + (bytes / 2));
+
+    *exposed.region = Region();
+    await("the owner to let go", [&] { return shared_bytes() < ours_before + (bytes / 4); });
+    await("the peer to let go", [&] { return theirs() < theirs_before + (bytes / 4); });
+  });
+}
+
+WAY_SUITE(Cycles, idle({Route::mapped, Route::attach, Route::tcp}));
+
+TEST_P(Cycles, OfExposingUsingAndRevokingLeaveNothingBehindOnEitherSide) {
+  struct Usage {
+    std::size_t descriptors = open_descriptors().size();
+    std::size_t mappings = shared_mappings().size();
+    std::size_t resident = resident_bytes();
+
+    [[nodiscard]] bool near(const Usage& before) const {
+      return descriptors <= before.descriptors + 2 && mappings <= before.mappings + 8 &&
+             (sanitized || resident < before.resident + (4 * mib));
+    }
+  };
+  static constexpr std::size_t bytes = 64 * kib;
+  static constexpr std::size_t batch = 50;
+  run([](Party& me, Other& initiator) {
+    const Bytes source = initiator([](Party& party) { return party.buffer(bytes, 1); });
+    const Bytes ordinary = me.ordinary(bytes);
+    const auto cycle = [&](std::uint64_t first) {
+      std::vector<Region> regions;
+      for (std::uint64_t id = first; id < first + batch; ++id) {
+        const Memory memory = route() == Route::mapped ? me.context.allocate(bytes) : Memory();
+        regions.push_back(me.context.expose(route() == Route::mapped ? memory.bytes() : ordinary,
+                                            Access::all, {.id = id}));
+      }
+      initiator([=](Party& party) {
+        for (std::uint64_t id = first; id < first + batch; ++id) {
+          const Remote remote = party.endpoint.import(party.peer, id);
+          ASSERT_TRUE(party.endpoint.write(source, remote, 0, {.silent = true}));
+          ASSERT_EQ(party.endpoint.release(remote), Status::ok);
+        }
+        ASSERT_EQ(party.outcome(party.endpoint.flush(party.peer)), Status::ok);
+      });
+    };
+    cycle(0);
+    const Usage ours;
+    const Usage theirs = initiator([](Party&) { return Usage(); });
+    for (std::uint64_t i = 1; i <= (sanitized ? 4 : 20); ++i) cycle(i * batch);
+    // More than a table of regions could hold, if their places were not given back.
+    for (int i = 0; i < (sanitized ? 1000 : 100'000); ++i) {
+      std::ignore = me.context.expose(ordinary, Access::all);
+    }
+    await("the owner's resources", [&] { return Usage().near(ours); });
+    await("the initiator's resources",
+          [&] { return initiator([=](Party&) { return Usage().near(theirs); }); });
+  });
+}
+
+WAY_SUITE(Threads, every_route());
+
+// Both ends are in this process, so that the thread sanitizer sees both.
+TEST_P(Threads, MayExposeAndRevokeWhileOthersMoveBytes) {
+  static constexpr std::size_t bytes = 200 * kib;
+  static constexpr std::uint64_t threads = 2;
+  static constexpr std::uint64_t generations = sanitized ? 15 : 60;
+  run([&](Party& me, Other&) {
+    const Context far = route() == Route::self ? me.context : Context(config);
+    const Endpoint server(me.context);
+    Endpoint shared(far, {.shared = true});
+    const Peer peer = shared.add_peer(route() == Route::self ? shared.address() : server.address());
+    std::atomic<bool> done = false;
+    Counter counter;
+
+    const auto use = [&](std::uint64_t id) {
+      const Remote remote = shared.import(peer, id);
+      const Buffer source = pattern(bytes, 1);
+      for (std::size_t round = 0; !done; ++round) {
+        const ConstBytes from = ConstBytes(source).first(round % 2 == 0 ? bytes : small);
+        const Status status =
+            shared.wait(shared.write(from, remote, 0, {.counter = &counter}), patience).status;
+        ASSERT_TRUE(status == Status::ok || status == Status::revoked ||
+                    status == Status::stale_key || status == Status::unknown_region)
+            << to_string(status);
+        if (status != Status::ok) std::this_thread::yield();
+      }
+    };
+    const auto own = [&](std::uint64_t id, const std::array<Bytes, 2>& buffers) {
+      for (std::uint64_t i = 0; i < generations; ++i) {
+        const Bytes buffer = buffers.at(i % 2);
+        ASSERT_TRUE(holds(buffer, 2));
+        Region region = me.context.expose(buffer, Access::all, {.id = id, .counted = true});
+        await("a write", [&] { return region.counts().writes != 0; });
+        const std::jthread rival([&] { EXPECT_EQ(region.revoke(patience), Status::ok); });
+        ASSERT_EQ(region.revoke(patience), Status::ok);
+        fill(buffer, 2);
+      }
+    };
+
+    std::vector<std::jthread> users;
+    {
+      std::vector<std::jthread> owners;
+      for (std::uint64_t id = 0; id < threads; ++id) {
+        users.emplace_back(use, id);
+        owners.emplace_back(own, id, std::array{me.buffer(bytes, 2), me.buffer(bytes, 2)});
+      }
+    }
+    done = true;
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test

@@ -1,0 +1,359 @@
+// What tells that a transfer has ended, and what waits for that: notifications, counters, flushes
+// and fences.
+#include <algorithm>
+#include <cstring>
+
+#include "system/one_sided/party.h"
+
+namespace polyrail::test {
+namespace {
+
+// Long enough for a small operation to overtake, if it may.
+constexpr std::size_t slow = sanitized ? mib : 4 * mib;
+
+// Transfers of each form, which all cover the first `size` bytes of both sides.
+enum class Form : std::uint8_t { stretch, batch, pages };
+
+struct Shape {
+  Form form;
+  std::size_t size;
+  std::size_t piece = 0;
+};
+
+constexpr std::array shapes{Shape{Form::stretch, 0},           Shape{Form::stretch, small},
+                            Shape{Form::stretch, 40 * kib},    Shape{Form::stretch, slow},
+                            Shape{Form::batch, mib, 64 * kib}, Shape{Form::pages, mib, 512},
+                            Shape{Form::pages, mib, 32 * kib}};
+
+Request post(Party& me, Operation operation, const Shape& shape, Bytes local, Remote remote,
+             const TransferOptions& options) {
+  Endpoint& endpoint = me.endpoint;
+  const bool writing = operation == Operation::write;
+  if (shape.form == Form::stretch) {
+    return writing ? endpoint.write(local.first(shape.size), remote, 0, options)
+                   : endpoint.read(local.first(shape.size), remote, 0, options);
+  }
+  const std::vector<std::uint32_t> pages = shuffled_pages(shape.size / shape.piece, 1);
+  if (shape.form == Form::pages) {
+    const PageLayout layout{.page_bytes = shape.piece};
+    return writing ? endpoint.write_pages(local, pages, remote, pages, layout, options)
+                   : endpoint.read_pages(local, pages, remote, pages, layout, options);
+  }
+  std::vector<WritePiece> writes;
+  std::vector<ReadPiece> reads;
+  for (const std::size_t page : pages) {
+    reads.push_back({local.subspan(page * shape.piece, shape.piece), page * shape.piece});
+    writes.push_back({reads.back().local, reads.back().at});
+  }
+  return writing ? endpoint.write_batch(writes, remote, options)
+                 : endpoint.read_batch(reads, remote, options);
+}
+
+// Quicker to notice a missing end than a reading from the front, which a copy can keep ahead of.
+bool arrived(ConstBytes bytes, std::uint64_t seed) {
+  return (bytes.size() < 8 || !blank(bytes.last(8))) && holds(bytes, seed);
+}
+
+void expect_notification(Party& owner, std::uint64_t value, const Target* target = nullptr,
+                         std::size_t bytes = 0) {
+  const Completion notification = owner.next();
+  EXPECT_EQ(notification.operation, Operation::notification);
+  EXPECT_EQ(notification.status, Status::ok);
+  EXPECT_EQ(notification.peer, owner.peer);
+  EXPECT_EQ(notification.data, value);
+  EXPECT_EQ(notification.tagged, target != nullptr);
+  EXPECT_EQ(notification.tag, target != nullptr ? target->id : 0);
+  EXPECT_EQ(notification.bytes, bytes);
+}
+
+WAY_SUITE(Notification, every_way());
+
+TEST_P(Notification, OfAWriteComesOnceAndAfterItsLastByte) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(slow);
+    const Bytes source = me.buffer(slow);
+    std::uint64_t value = 0;
+    for (const Shape& shape : shapes) {
+      fill(source, value);
+      owner.start([=](Party& party) {
+        expect_notification(party, value, &target, shape.size);
+        const Bytes bytes = target.bytes.first(shape.size);
+        EXPECT_TRUE(arrived(bytes, value)) << shape.size << " bytes";
+        std::ranges::fill(bytes, std::byte{});
+      });
+      const TransferOptions options{.notify = value++};
+      EXPECT_EQ(me.outcome(post(me, Operation::write, shape, source, target.remote, options)),
+                Status::ok);
+      owner.join();
+    }
+    EXPECT_TRUE(owner.idle());
+  });
+}
+
+TEST_P(Notification, OfAReadLetsTheOwnerReuseTheBytes) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(slow);
+    const Bytes into = me.buffer(slow);
+    std::uint64_t value = UINT64_MAX;
+    for (const Shape& shape : shapes) {
+      const Bytes theirs = target.bytes.first(shape.size);
+      owner.fill(theirs, value);
+      owner.start([=](Party& party) {
+        expect_notification(party, value, &target, shape.size);
+        fill(theirs.subspan(theirs.size() * 7 / 8), 0);
+        fill(theirs, 0);
+      });
+      EXPECT_EQ(
+          me.outcome(post(me, Operation::read, shape, into, target.remote, {.notify = value})),
+          Status::ok);
+      owner.join();
+      EXPECT_TRUE(holds(into.first(shape.size), value--)) << shape.size << " bytes";
+    }
+    EXPECT_TRUE(owner.idle());
+  });
+}
+
+TEST_P(Notification, AloneFollowsAllEarlierOperationsAndOnlyASuccessBringsOne) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(slow);
+    const Target word = owner.expose(8, Access::atomic);
+    const Bytes source = me.buffer(slow, 1);
+    owner.start([=](Party& party) {
+      expect_notification(party, 1, &word, 8);
+      EXPECT_TRUE(holds(word.bytes, 1));
+      expect_notification(party, 2);
+      EXPECT_TRUE(arrived(target.bytes, 1));
+    });
+    const std::array failing{
+        endpoint.write(source, target.remote, 1, {.notify = 9}),
+        endpoint.read(me.buffer(8), word.remote, 0, {.notify = 9}),
+        endpoint.atomic(target.remote, 1, AtomicOp::add, 1, nullptr, {.notify = 9})};
+    const std::array succeeding{
+        endpoint.atomic(word.remote, 0, {.operands = source.first(8)}, {.notify = 1}),
+        endpoint.write(source, target.remote, 0)};
+    const Completion left = me.finish(endpoint.notify(me.peer, 2, {.context = &me}));
+    EXPECT_EQ(left.status, Status::ok);
+    EXPECT_EQ(left.operation, Operation::notify);
+    EXPECT_EQ(left.context, &me);
+    for (const Request request : failing) EXPECT_NE(me.completion_of(request), Status::ok);
+    for (const Request request : succeeding) EXPECT_EQ(me.outcome(request), Status::ok);
+    owner.join();
+    EXPECT_TRUE(owner.idle());
+  });
+}
+
+WAY_SUITE(Untaken, idle({Route::mapped, Route::tcp, Route::self}));
+
+TEST_P(Untaken, NotificationsPushBackUntilTheyAreTaken) {
+  static constexpr std::uint64_t limit = 65'536;
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(8);
+    const Bytes source = me.buffer(8, 1);
+    for (std::uint64_t value = 0; value < limit; ++value) {
+      ASSERT_TRUE(value < 100
+                      ? endpoint.notify(me.peer, value, {.silent = true})
+                      : endpoint.write({}, target.remote, 0, {.notify = value, .silent = true}));
+      if (value % 4096 == 4095) {
+        ASSERT_EQ(me.outcome(endpoint.flush(me.peer)), Status::ok);
+      }
+    }
+    const Request held = endpoint.write({}, target.remote, 0, {.notify = limit});
+    const Request behind = endpoint.write(source, target.remote, 0);
+    EXPECT_TRUE(me.pending(held));
+    EXPECT_TRUE(me.pending(behind, 0s));
+    EXPECT_TRUE(owner.blank(target.bytes));
+    me.send(1, small);
+    owner([](Party& party) { party.receive(1, small); });
+
+    // On Route::self they come mixed with our own two completions.
+    const std::uint64_t count = route() == Route::self ? 0 : limit + 1;
+    const auto take = [](Party& party, std::uint64_t notifications, std::uint64_t others) {
+      std::vector<bool> seen(limit + 1);
+      while (notifications + others != 0) {
+        const Completion next = party.next();
+        ASSERT_EQ(next.status, Status::ok);
+        if (next.operation != Operation::notification) {
+          ASSERT_NE(others--, 0U);
+          continue;
+        }
+        ASSERT_NE(notifications--, 0U);
+        ASSERT_FALSE(seen.at(next.data));
+        seen[next.data] = true;
+      }
+    };
+    owner([=](Party& party) { take(party, count, 0); });
+    take(me, limit + 1 - count, 2);
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+  });
+}
+
+WAY_SUITE(Counters, every_way());
+
+TEST_P(Counters, CountEachOperationOnceOnBothSides) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target counted = owner.expose(slow, Access::all, {.counted = true});
+    const Target uncounted = owner.expose(slow);
+    const Bytes local = me.buffer(slow, 1);
+    Counter counter;
+    const TransferOptions options{.counter = &counter, .silent = true};
+    std::uint64_t posted = 0;
+    const auto await_end = [&](Request request) {
+      ASSERT_TRUE(request);
+      ++posted;
+      me.poll_until("the counter", [&] { return counter.succeeded + counter.failed >= posted; });
+    };
+    for (const Shape& shape : shapes) {
+      await_end(post(me, Operation::write, shape, local, counted.remote, options));
+      if (shape.size > small) {
+        await_end(post(me, Operation::read, shape, local, counted.remote, options));
+      }
+    }
+    await_end(endpoint.atomic(counted.remote, 0, {.operands = local.first(64)}, options));
+    await_end(endpoint.write(local.first(8), uncounted.remote, 0, options));
+    await_end(endpoint.write(local, counted.remote, 1, options));
+    await_end(endpoint.atomic(counted.remote, 1, AtomicOp::add, 1, nullptr, options));
+
+    EXPECT_EQ(me.next().status, Status::out_of_bounds);
+    EXPECT_EQ(me.next().status, Status::misaligned);
+    EXPECT_TRUE(me.idle());
+    EXPECT_EQ(counter.succeeded, posted - 2);
+    EXPECT_EQ(counter.failed, 2U);
+    const RegionCounts counts = owner([=](Party&) { return counted.region->counts(); });
+    EXPECT_EQ(counts.writes, shapes.size());
+    EXPECT_EQ(counts.reads, shapes.size() - 2);
+    EXPECT_EQ(counts.atomics, 1U);
+    EXPECT_EQ(owner([=](Party&) { return uncounted.region->counts().writes; }), 0U);
+  });
+}
+
+TEST_P(Counters, FollowTheLastByte) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(slow, Access::all, {.counted = true});
+    const auto watch = [=](Party& party, const std::function<bool()>& condition) {
+      for (const Deadline deadline("a count"); !condition(); deadline.check()) {
+        if (GetParam().polling) party.endpoint.poll({});
+        std::this_thread::yield();
+      }
+    };
+    owner.start([=](Party& party) {
+      watch(party, [&] { return target.region->counts().writes == 1; });
+      EXPECT_TRUE(arrived(target.bytes, 1));
+    });
+    EXPECT_EQ(me.outcome(me.endpoint.write(me.buffer(slow, 1), target.remote, 0)), Status::ok);
+    owner.join();
+
+    const Bytes into = me.buffer(slow);
+    Counter counter;
+    owner.start([=](Party& party) {
+      watch(party, [&] { return target.region->counts().reads == 1; });
+      fill(target.bytes.last(slow / 8), 2);
+      fill(target.bytes, 2);
+    });
+    const Request request = me.endpoint.read(into, target.remote, 0, {.counter = &counter});
+    watch(me, [&] { return counter.succeeded == 1; });
+    EXPECT_TRUE(arrived(into, 1));
+    EXPECT_EQ(me.outcome(request), Status::ok);
+    owner.join();
+  });
+}
+
+WAY_SUITE(Order, every_way());
+
+TEST_P(Order, AFlushFollowsAllEarlierOperationsAndReportsTheFirstFailureOnce) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::ok);
+    const Target target = owner.expose(2 * slow, Access::read_write);
+    owner.fill(target.bytes.last(slow), 2);
+    const Bytes source = me.buffer(slow, 1);
+    const Bytes into = me.buffer(slow);
+    Counter counter;
+    const TransferOptions options{.counter = &counter, .silent = true};
+    ASSERT_TRUE(endpoint.write(source, target.remote, 0, options));
+    ASSERT_TRUE(endpoint.read(into, target.remote, slow, options));
+    const Completion flushed = me.finish(endpoint.flush(me.peer, {.context = &me}));
+    EXPECT_EQ(counter.succeeded, 2U);
+    EXPECT_TRUE(arrived(into, 2));
+    EXPECT_TRUE(owner.holds(target.bytes.first(slow), 1));
+    EXPECT_EQ(flushed.status, Status::ok);
+    EXPECT_EQ(flushed.operation, Operation::flush);
+    EXPECT_EQ(flushed.context, &me);
+
+    for (const Peer peer : {me.peer, any_peer}) {
+      EXPECT_EQ(me.outcome(endpoint.write(source, target.remote, slow + 1)), Status::out_of_bounds);
+      EXPECT_EQ(me.outcome(endpoint.atomic(target.remote, 0, AtomicOp::add, 1)),
+                Status::access_denied);
+      ASSERT_TRUE(endpoint.write(source, target.remote, 0, options));
+      EXPECT_EQ(me.outcome(endpoint.flush(peer)), Status::out_of_bounds);
+      EXPECT_EQ(me.outcome(endpoint.flush(peer)), Status::ok);
+    }
+    EXPECT_EQ(counter.succeeded, 4U);
+  });
+}
+
+TEST_P(Order, AFenceHoldsBackItsOperationAndAllLaterOnes) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(slow);
+    const Remote remote = target.remote;
+    const Bytes source = me.buffer(slow, 1);
+    const Bytes before = me.buffer(slow);
+    const Bytes after = me.buffer(slow);
+    const Buffer patch = pattern(8, 2);
+    const TransferOptions plain{.silent = true};
+    const TransferOptions fenced{.silent = true, .fence = true};
+    Buffer model = pattern(slow, 1);
+    const auto patch_from = [&](std::size_t first) {
+      for (std::size_t at = first; at < slow; at += slow / 4) {
+        ASSERT_TRUE(endpoint.write(patch, remote, at, at == first ? fenced : plain));
+        std::ranges::copy(patch, &model[at]);
+      }
+    };
+
+    ASSERT_TRUE(endpoint.write(source, remote, 0, plain));
+    patch_from((slow / 4) - 8);
+    const Buffer patched_once = model;
+    ASSERT_TRUE(endpoint.read(before, remote, 0, fenced));
+    patch_from((slow / 4) - 16);
+    ASSERT_TRUE(endpoint.read(after, remote, 0, fenced));
+    ASSERT_TRUE(endpoint.atomic(remote, slow - 8, AtomicOp::add, 1, nullptr, fenced));
+    EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::ok);
+    EXPECT_EQ(std::memcmp(before.data(), patched_once.data(), slow), 0);
+    EXPECT_EQ(std::memcmp(after.data(), model.data(), slow), 0);
+  });
+}
+
+WAY_SUITE(TwoTargets, remote_routes());
+
+TEST_P(TwoTargets, AStoppedOneHoldsUpOnlyItsOwnFlushAndFenceAndTheFlushOfAll) {
+  run([](Party& me, Other& stopped, Other& running) {
+    Endpoint& endpoint = me.endpoint;
+    const Target there = stopped.expose(small);
+    const Target elsewhere = running.expose(small);
+    const Bytes source = me.buffer(small, 1);
+    stopped.process->stop();  // before first contact, so that no route gets past it
+    ASSERT_TRUE(endpoint.write(source, there.remote, 1, {.silent = true}));
+    ASSERT_TRUE(endpoint.write(source, there.remote, 0, {.silent = true, .fence = true}));
+    const Request of_all = endpoint.flush(any_peer);
+    const Request of_stopped = endpoint.flush(stopped.peer);
+    const Request unwanted = endpoint.flush(stopped.peer);
+
+    EXPECT_EQ(me.outcome(endpoint.write(source, elsewhere.remote, 0, {.fence = true})), Status::ok);
+    EXPECT_EQ(me.outcome(endpoint.flush(running.peer)), Status::ok);
+    EXPECT_TRUE(me.pending(of_all));
+    EXPECT_TRUE(me.pending(of_stopped, 0s));
+    EXPECT_EQ(endpoint.cancel(unwanted), Status::ok);
+    EXPECT_EQ(me.outcome(unwanted), Status::cancelled);
+
+    stopped.process->resume();
+    EXPECT_EQ(me.outcome(of_all), Status::out_of_bounds);
+    EXPECT_TRUE(stopped.holds(there.bytes, 1));
+    me.finish(of_stopped);
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test

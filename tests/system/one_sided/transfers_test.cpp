@@ -1,0 +1,478 @@
+// Reads and writes of every size and shape move the bytes that they name, and no others.
+#include <algorithm>
+#include <cstring>
+#include <random>
+
+#include "system/one_sided/party.h"
+
+namespace polyrail::test {
+namespace {
+
+void copy(ConstBytes from, Bytes to, std::size_t at = 0) {
+  if (!from.empty()) std::memcpy(to.subspan(at, from.size()).data(), from.data(), from.size());
+}
+
+bool same(ConstBytes one, ConstBytes other) {
+  return one.size() == other.size() && std::memcmp(one.data(), other.data(), one.size()) == 0;
+}
+
+// Stretches with gaps between them. Here each starts `skew` bytes later than at the target.
+struct Stretch {
+  std::size_t at;
+  std::size_t size;
+};
+constexpr std::size_t skew = 3;
+
+std::vector<Stretch> every_size() {
+  std::vector<std::size_t> sizes{0, 1, 7, 8, 9};
+  for (const std::size_t edge : {std::size_t{64}, std::size_t{256}, kib, 4 * kib, 8 * kib, 16 * kib,
+                                 32 * kib, 64 * kib, 128 * kib, 256 * kib}) {
+    sizes.insert(sizes.end(), {edge - 1, edge, edge + 1});
+  }
+  sizes.insert(sizes.end(), {mib, sanitized ? mib + 13 : large});
+  std::vector<Stretch> stretches;
+  std::size_t at = 0;
+  for (const std::size_t size : sizes) {
+    stretches.push_back({at, size});
+    at += size + 37;
+  }
+  return stretches;
+}
+
+std::size_t extent(const std::vector<Stretch>& stretches) {
+  std::size_t end = 0;
+  for (const Stretch& each : stretches) end = std::max(end, each.at + each.size);
+  return end;
+}
+
+// Of mixed sizes and in no order. Some are empty, and some are neighbours on both sides.
+std::vector<Stretch> scattered(std::size_t count) {
+  std::minstd_rand random(1);
+  std::vector<Stretch> stretches;
+  for (std::size_t at = 0; stretches.size() < count;) {
+    const std::size_t size = random() % (stretches.size() % 200 == 7 ? 200 * kib : 300);
+    stretches.push_back({at, size});
+    at += size + (random() % 2 == 0 ? 0 : random() % 50);
+  }
+  std::shuffle(stretches.begin(), stretches.end() - static_cast<long>(count / 4), random);
+  return stretches;
+}
+
+void expect_success(const Completion& done, Operation operation, std::size_t bytes, Party& me) {
+  EXPECT_EQ(done.status, Status::ok) << bytes << " bytes";
+  EXPECT_EQ(done.operation, operation);
+  EXPECT_EQ(done.bytes, bytes);
+  EXPECT_EQ(done.peer, me.peer);
+  EXPECT_EQ(done.context, &me);
+}
+
+WAY_SUITE(Transfer, every_way());
+
+TEST_P(Transfer, AWriteOfAnySizeChangesItsBytesAndNoOthers) {
+  run([](Party& me, Other& owner) {
+    const std::vector<Stretch> stretches = every_size();
+    const std::size_t size = extent(stretches);
+    const Target target = owner.expose(size, Access::write);
+    Buffer model(size);
+    std::uint64_t seed = 0;
+    for (const Bytes source : {me.ordinary(size + skew), me.allocated(size + skew)}) {
+      fill(source, ++seed);
+      for (const Stretch& each : stretches) {
+        const ConstBytes from = source.subspan(each.at + skew, each.size);
+        const Request request = me.endpoint.write(from, target.remote, each.at, {.context = &me});
+        expect_success(me.finish(request), Operation::write, each.size, me);
+        copy(from, model, each.at);
+      }
+      EXPECT_TRUE(owner.equals(target.bytes, model));
+      EXPECT_TRUE(holds(source, seed));
+    }
+  });
+}
+
+TEST_P(Transfer, AReadOfAnySizeFillsItsBufferAndNoMore) {
+  run([](Party& me, Other& owner) {
+    const std::vector<Stretch> stretches = every_size();
+    const std::size_t size = extent(stretches);
+    const Target target = owner.expose(size, Access::read);
+    owner.fill(target.bytes, 1);
+    const Buffer theirs = pattern(size, 1);
+    Buffer model(size + skew);
+    for (const Bytes destination : {me.ordinary(size + skew), me.allocated(size + skew)}) {
+      for (const Stretch& each : stretches) {
+        const Bytes into = destination.subspan(each.at + skew, each.size);
+        const Request request = me.endpoint.read(into, target.remote, each.at, {.context = &me});
+        expect_success(me.finish(request), Operation::read, each.size, me);
+        copy(ConstBytes(theirs).subspan(each.at, each.size), model, each.at + skew);
+      }
+      EXPECT_TRUE(same(destination, model));
+    }
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+  });
+}
+
+TEST_P(Transfer, ThousandsAtOnceInBothDirectionsEachCompleteOnce) {
+  static constexpr std::size_t count = sanitized ? 600 : 3000;
+  const auto write_and_read = [](Party& party, Remote remote) {
+    const std::vector<Stretch> stretches = scattered(count);
+    const std::size_t size = extent(stretches);
+    const Bytes source = party.buffer(size, 1);
+    const Bytes back = party.buffer(size);
+    Buffer model(size);
+    for (const bool writing : {true, false}) {
+      std::vector<int> taken(count);
+      for (std::size_t i = 0; i < count; ++i) {
+        const auto [at, bytes] = stretches[i];
+        const TransferOptions options{.context = &taken[i]};
+        ASSERT_TRUE(writing ? party.endpoint.write(source.subspan(at, bytes), remote, at, options)
+                            : party.endpoint.read(back.subspan(at, bytes), remote, at, options));
+        copy(source.subspan(at, bytes), model, at);
+      }
+      for (std::size_t i = 0; i < count; ++i) {
+        const Completion done = party.next();
+        ASSERT_EQ(done.status, Status::ok);
+        ASSERT_EQ(++*static_cast<int*>(done.context), 1);
+      }
+    }
+    EXPECT_TRUE(same(back, model));
+  };
+  run([=](Party& me, Other& other) {
+    const std::size_t size = extent(scattered(count));
+    const Target theirs = other.expose(size);
+    const Target ours = me.expose(me.buffer(size));
+    other.start([=](Party& party) { write_and_read(party, party.import(ours)); });
+    write_and_read(me, theirs.remote);
+    other.join();
+  });
+}
+
+TEST_P(Transfer, ABatchMovesEveryPieceAsOneOperation) {
+  run([](Party& me, Other& owner) {
+    const std::vector<Stretch> stretches = scattered(1500);  // more than one system call takes
+    const std::size_t size = extent(stretches);
+    const Target target = owner.expose(size);
+    // Each list draws on two buffers, of which only one can be mapped.
+    const std::array sources{me.ordinary(size), me.allocated(size)};
+    const std::array backs{me.ordinary(size), me.allocated(size)};
+    fill(sources[0], 1);
+    fill(sources[1], 2);
+    Buffer model(size);
+    std::array back_models{Buffer(size), Buffer(size)};
+    std::vector<WritePiece> writes;
+    std::vector<ReadPiece> reads;
+    std::size_t total = 0;
+    for (const auto [at, bytes] : stretches) {
+      const std::size_t which = (writes.size() / 5) % 2;
+      writes.push_back({sources.at(which).subspan(at, bytes), at});
+      reads.push_back({backs.at(1 - which).subspan(at, bytes), at});
+      copy(writes.back().local, model, at);
+      copy(writes.back().local, back_models.at(1 - which), at);
+      total += bytes;
+    }
+
+    const Request write = me.endpoint.write_batch(writes, target.remote, {.context = &me});
+    std::ranges::fill(writes, WritePiece{});
+    expect_success(me.finish(write), Operation::write, total, me);
+    EXPECT_TRUE(owner.equals(target.bytes, model));
+
+    const Request read = me.endpoint.read_batch(reads, target.remote, {.context = &me});
+    std::ranges::fill(reads, ReadPiece{});
+    expect_success(me.finish(read), Operation::read, total, me);
+    EXPECT_TRUE(same(backs[0], back_models[0]) && same(backs[1], back_models[1]));
+
+    EXPECT_EQ(me.outcome(me.endpoint.write_batch({}, target.remote)), Status::ok);
+    EXPECT_EQ(me.outcome(me.endpoint.read_batch({}, target.remote)), Status::ok);
+  });
+}
+
+// Cuts `whole` in three at odd places, and lists the parts backwards. So an offset into a region of
+// them is not an offset into `whole`.
+std::array<Bytes, 3> parts_of(Bytes whole) {
+  const std::size_t first = whole.size() / 3;
+  const std::size_t second = whole.size() * 5 / 7;
+  return {whole.subspan(second), whole.subspan(first, second - first), whole.first(first)};
+}
+
+// What `whole` has to be, for a region of its parts to hold `logical`.
+Buffer laid_out(ConstBytes logical) {
+  Buffer whole(logical.size());
+  for (const Bytes part : parts_of(whole)) {
+    copy(logical.first(part.size()), part);
+    logical = logical.subspan(part.size());
+  }
+  return whole;
+}
+
+// The plain loop that a paged transfer stands for.
+void copy_pages(ConstBytes from, const PageGrid& from_grid, PageList from_pages, Bytes to,
+                const PageGrid& to_grid, PageList to_pages, const PageLayout& layout) {
+  const auto start = [&](const PageGrid& grid, std::size_t layer, std::uint64_t page) {
+    return grid.start + (layer * grid.layer_stride) +
+           (page * (grid.page_stride == 0 ? layout.page_bytes : grid.page_stride));
+  };
+  for (std::size_t layer = 0; layer < layout.layers; ++layer) {
+    for (std::size_t i = 0; i < from_pages.size(); ++i) {
+      copy(from.subspan(start(from_grid, layer, from_pages[i]), layout.page_bytes), to,
+           start(to_grid, layer, to_pages[i]));
+    }
+  }
+}
+
+// A paged transfer whose pages do not overlap, and lie within `room` bytes on either side.
+struct RandomPages {
+  static constexpr std::size_t room = 600 * kib;
+
+  explicit RandomPages(unsigned seed) : random(seed) {
+    constexpr std::array<std::size_t, 9> sizes{1, 8, 100, 576, 4096, 5001, 16384, 32769, 70000};
+    layout.page_bytes = sizes.at(seed % sizes.size());
+    layout.layers = 1 + (random() % 3);
+    slots = std::min<std::size_t>(1500, (room - kib) / layout.layers / (layout.page_bytes + 128));
+    const std::size_t count = 1 + (random() % slots);
+    layout.local = grid();
+    layout.remote = grid();
+    const std::size_t run = random() % 2 == 0 ? 1 : 1 + (random() % slots);
+    local = list(count, run);
+    remote = list(count, random() % 4 == 0 ? 1 : run);
+  }
+
+  PageGrid grid() {
+    const std::size_t start = random() % 2 == 0 ? 0 : random() % kib;
+    const std::size_t gap = random() % 2 == 0 ? 0 : random() % 64;
+    const std::size_t stride = layout.page_bytes + gap;
+    // Either each page has its layers together, or each layer its pages.
+    if (random() % 3 == 0) return {start, stride * layout.layers, stride};
+    return {start, gap == 0 ? 0 : stride, (stride * slots) + gap};
+  }
+
+  // Shuffled runs of neighbours.
+  std::vector<std::uint32_t> list(std::size_t count, std::size_t run) {
+    std::vector<std::uint32_t> pages;
+    for (const std::size_t first : shuffled_pages((slots / run) + 1, random() % 1000)) {
+      for (std::size_t page = first * run; page < std::min(slots, (first + 1) * run); ++page) {
+        pages.push_back(static_cast<std::uint32_t>(page));
+      }
+    }
+    pages.resize(count);
+    return pages;
+  }
+
+  std::mt19937 random;
+  std::size_t slots = 0;
+  PageLayout layout;
+  std::vector<std::uint32_t> local;
+  std::vector<std::uint32_t> remote;
+};
+
+TEST_P(Transfer, PagesMoveAsAPlainLoopWouldMoveThem) {
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t room = RandomPages::room;
+    const Target whole = owner.expose(room);
+    const Target parted =
+        owner.import(owner([=](Party& party) { return party.expose(parts_of(whole.bytes)); }));
+    const Bytes local = me.buffer(room);
+    const Region& region = *me.expose(parts_of(local), Access::none).region;
+
+    // Each of the eight forms meets each of the nine page sizes within 72 seeds.
+    for (unsigned seed = 0; seed < (sanitized ? 16 : 72); ++seed) {
+      SCOPED_TRACE(testing::Message() << "seed " << seed);
+      const bool writing = (seed & 1U) != 0;
+      const bool from_region = (seed & 2U) != 0;
+      const bool to_parts = (seed & 4U) != 0;
+      RandomPages pages(seed);
+      const PageLayout& layout = pages.layout;
+      Buffer ours = pattern(room, 2 * seed);
+      Buffer theirs = pattern(room, (2 * seed) + 1);
+      copy(from_region ? laid_out(ours) : ours, local);
+      owner([=](Party&) {
+        const Buffer contents = pattern(room, (2 * seed) + 1);
+        copy(to_parts ? laid_out(contents) : contents, whole.bytes);
+      });
+      if (writing) {
+        copy_pages(ours, layout.local, pages.local, theirs, layout.remote, pages.remote, layout);
+      } else {
+        copy_pages(theirs, layout.remote, pages.remote, ours, layout.local, pages.local, layout);
+      }
+
+      const auto post = [&](const auto& here) {
+        const Remote remote = (to_parts ? parted : whole).remote;
+        return writing ? me.endpoint.write_pages(here, pages.local, remote, pages.remote, layout,
+                                                 {.context = &me})
+                       : me.endpoint.read_pages(here, pages.local, remote, pages.remote, layout,
+                                                {.context = &me});
+      };
+      const Request request = from_region ? post(region) : post(local);
+      std::ranges::fill(pages.local, 0);
+      std::ranges::fill(pages.remote, 0);
+      expect_success(me.finish(request), writing ? Operation::write : Operation::read,
+                     pages.local.size() * layout.layers * layout.page_bytes, me);
+      ASSERT_TRUE(same(local, from_region ? laid_out(ours) : ours));
+      ASSERT_TRUE(owner.equals(whole.bytes, to_parts ? laid_out(theirs) : theirs));
+    }
+  });
+}
+
+TEST_P(Transfer, AHundredThousandShuffledPagesAreOneOperation) {
+  static constexpr std::size_t count = 100'000;
+  static constexpr std::size_t page = sanitized ? 24 : 576;
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(count * page);
+    const Bytes local = me.buffer(count * page);
+    const std::vector<std::uint32_t> ours = shuffled_pages(count, 1);
+    const std::vector<std::uint32_t> theirs = shuffled_pages(count, 2);
+    for (std::size_t i = 0; i < count; ++i) fill(local.subspan(ours[i] * page, page), theirs[i]);
+    const auto numbered = [](ConstBytes bytes) {
+      for (std::size_t i = 0; i < count; ++i) {
+        if (!holds(bytes.subspan(i * page, page), i)) return false;
+      }
+      return true;
+    };
+
+    const Request write = me.endpoint.write_pages(local, ours, target.remote, theirs,
+                                                  {.page_bytes = page}, {.context = &me});
+    expect_success(me.finish(write), Operation::write, count * page, me);
+    EXPECT_TRUE(owner([=](Party&) { return numbered(target.bytes); }));
+
+    const Request read = me.endpoint.read_pages(local, ours, target.remote, ours,
+                                                {.page_bytes = page}, {.context = &me});
+    expect_success(me.finish(read), Operation::read, count * page, me);
+    EXPECT_TRUE(numbered(local));
+  });
+}
+
+WAY_SUITE(Regions, every_way());
+
+TEST_P(Regions, ByOffsetHaveTheirBuffersEndToEnd) {
+  static constexpr std::array<std::size_t, 5> sizes{5, 300 * kib, 1, 4 * kib, (200 * kib) + 1};
+  static constexpr std::size_t total = 504 * kib + 7;
+  run([](Party& me, Other& owner) {
+    const auto buffers = owner([](Party& party) {
+      // One is ordinary on every route, so that a region may be only partly mapped.
+      return std::array{party.buffer(sizes[0]), party.buffer(sizes[1]), party.buffer(sizes[2]),
+                        party.ordinary(sizes[3]), party.buffer(sizes[4])};
+    });
+    const Target target = owner.import(owner([=](Party& party) { return party.expose(buffers); }));
+    const Bytes source = me.buffer(total, 1);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, target.remote, 0)), Status::ok);
+    std::size_t edge = 0;
+    for (const Bytes buffer : buffers) {
+      EXPECT_TRUE(owner.equals(buffer, source.subspan(edge, buffer.size()))) << "at " << edge;
+      edge += buffer.size();
+      const Bytes across = me.buffer(std::min<std::size_t>(6, total - edge + 3));
+      EXPECT_EQ(me.outcome(me.endpoint.read(across, target.remote, edge - 3)), Status::ok);
+      EXPECT_TRUE(same(across, source.subspan(edge - 3, across.size()))) << "at " << edge;
+    }
+    const Bytes back = me.buffer(total - 2);
+    EXPECT_EQ(me.outcome(me.endpoint.read(back, target.remote, 1)), Status::ok);
+    EXPECT_TRUE(same(back, source.subspan(1, back.size())));
+    EXPECT_EQ(me.completion_of(me.endpoint.write(source, target.remote, 1)), Status::out_of_bounds);
+  });
+}
+
+TEST_P(Regions, ByAddressReachAcrossNeighboursButNotAcrossHoles) {
+  static constexpr std::size_t part = 100 * kib;
+  run([](Party& me, Other& owner) {
+    // Of four parts, the third is a hole.
+    const Bytes whole = owner([](Party& party) { return party.buffer(4 * part); });
+    const Target target = owner.import(owner([=](Party& party) {
+      const std::array parts{whole.last(part), whole.first(part), whole.subspan(part, part)};
+      return party.expose(parts, Access::all, {.addressing = Addressing::address});
+    }));
+    const std::uint64_t base = address_of(whole);
+    const Bytes source = me.buffer(4 * part, 1);
+    Buffer model(4 * part);
+    const auto write = [&](std::size_t at, std::size_t size) {
+      return me.completion_of(me.endpoint.write(source.first(size), target.remote, base + at));
+    };
+
+    for (const auto [at, size] : {Stretch{7, (2 * part) - 7}, {part - 4, 8}, {3 * part, part}}) {
+      EXPECT_EQ(write(at, size), Status::ok) << "at " << at;
+      copy(source.first(size), model, at);
+    }
+    for (const auto [at, size] : {Stretch{(2 * part) - 1, 2},
+                                  {2 * part, 1},
+                                  {(3 * part) - 1, 2},
+                                  {0, 4 * part},
+                                  {4 * part, 1},
+                                  {SIZE_MAX, 2},
+                                  {0 - base, 1}}) {
+      EXPECT_EQ(write(at, size), Status::out_of_bounds) << "at " << at;
+    }
+
+    const PageLayout layout{.page_bytes = part / 2, .remote = {.start = base}};
+    const auto write_pages = [&](const std::vector<std::uint32_t>& pages) {
+      return me.completion_of(
+          me.endpoint.write_pages(source, first_pages(pages.size()), target.remote, pages, layout));
+    };
+    EXPECT_EQ(write_pages({7, 1}), Status::ok) << "though a hole lies between them";
+    copy(source.first(part / 2), model, 7 * part / 2);
+    copy(source.subspan(part / 2, part / 2), model, part / 2);
+    EXPECT_EQ(write_pages({0, 5, 6}), Status::out_of_bounds);
+    EXPECT_TRUE(owner.equals(whole, model));
+
+    const Bytes back = me.buffer(2 * part);
+    EXPECT_EQ(me.outcome(me.endpoint.read(back, target.remote, base)), Status::ok);
+    EXPECT_TRUE(same(back, ConstBytes(model).first(2 * part)));
+  });
+}
+
+TEST_P(Regions, MayHaveATensorForEachLayerUpToTheLimit) {
+  static constexpr std::size_t page = 64;
+  static constexpr std::size_t tensor = 4 * page;
+  // Last first, with a gap after each.
+  static constexpr auto tensors_in = [](Bytes whole) {
+    std::vector<Bytes> tensors;
+    for (std::size_t i = max_parts; i-- > 0;) {
+      tensors.push_back(whole.subspan(i * 2 * tensor, tensor));
+    }
+    return tensors;
+  };
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t size = max_parts * 2 * tensor;
+    const Bytes theirs = owner([](Party& party) { return party.buffer(size); });
+    const Target target =
+        owner.import(owner([=](Party& party) { return party.expose(tensors_in(theirs)); }));
+    const Bytes ours = me.buffer(size, 1);
+    const Region& local = *me.expose(tensors_in(ours), Access::none).region;
+    const std::array<std::uint32_t, 2> from{0, 3};
+    const std::array<std::uint32_t, 2> to{3, 1};
+    const PageGrid grid{.layer_stride = tensor};
+    const PageLayout layout{.page_bytes = page, .layers = max_parts, .local = grid, .remote = grid};
+    EXPECT_EQ(me.outcome(me.endpoint.write_pages(local, from, target.remote, to, layout)),
+              Status::ok);
+    Buffer model(size);
+    const PageGrid spread{.layer_stride = 2 * tensor};
+    copy_pages(ours, spread, from, model, spread, to, layout);
+    EXPECT_TRUE(owner.equals(theirs, model));
+  });
+}
+
+TEST_P(Regions, AreServedByEveryEndpointOfTheirContext) {
+  static constexpr std::size_t size = 100 * kib;
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    Endpoint* const second = owner([](Party& party) { return new Endpoint(party.context); });
+    const auto address = owner([=](Party&) { return second->address().compact(); });
+    const Remote remote =
+        me.endpoint.import(me.endpoint.add_peer(Address::from_bytes(address)), target.key.bytes());
+    const Bytes source = me.buffer(size, 1);
+    const Bytes back = me.buffer(size);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, remote, 0, {.notify = 7})), Status::ok);
+    EXPECT_EQ(owner([=](Party&) {
+                Completion notification;
+                second->wait({&notification, 1}, patience);
+                return notification.data;
+              }),
+              7U);
+    EXPECT_EQ(me.outcome(me.endpoint.read(back, target.remote, 0)), Status::ok);
+    EXPECT_TRUE(holds(back, 1));
+    EXPECT_TRUE(owner.idle()) << "at the endpoint that was not addressed";
+
+    owner.revoke(target);
+    for (const Remote each : {remote, target.remote}) {
+      EXPECT_EQ(me.completion_of(me.endpoint.write(source, each, 0)), Status::revoked);
+    }
+    owner([=](Party&) { delete second; });
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test
