@@ -1,7 +1,9 @@
 // No silent slow path: what path() and statistics() tell, and what a fall-back does.
 #include <gmock/gmock.h>
+#include <sys/syscall.h>
 
 #include "support/inspect.h"
+#include "support/sandbox.h"
 #include "system/one_sided/party.h"
 
 namespace polyrail::test {
@@ -177,6 +179,32 @@ TEST_P(Denied, InStrictModeAFallBackFailsAndAChosenPathDoesNot) {
     EXPECT_EQ(me.outcome(endpoint.write(local, mapped.remote, 0)), Status::ok);
     EXPECT_TRUE(owner.holds(mapped.bytes, 1));
   });
+}
+
+WAY_SUITE(Detour, idle({Route::tcp}));
+
+TEST_P(Detour, OverTcpToAPeerThatOffersShmIsAFallBack) {
+  config.rails = "shm,tcp:lo";
+  for (const bool strict : {false, true}) {
+    config.strict = strict;
+    run([&](Party& me, Other& owner) {
+      const Target target = owner.expose(size);
+      const Bytes source = me.buffer(size, 1);
+      const CapturedLog log;
+      deny_system_calls({SYS_memfd_create}, EPERM);
+      const Status expected = strict ? Status::slow_path : Status::ok;
+      for (int i = 0; i < 3; ++i) {
+        EXPECT_EQ(me.outcome(me.endpoint.write(source, target.remote, 0)), expected);
+      }
+      EXPECT_TRUE(strict ? owner.blank(target.bytes) : owner.holds(target.bytes, 1));
+      const Path path = me.endpoint.path(target.remote, Operation::write, size);
+      EXPECT_EQ(path.status, expected);
+      EXPECT_EQ(path.rail, rail());
+      EXPECT_TRUE(path.fallback);
+      EXPECT_THAT(path.reason, HasSubstr("shm"));
+      EXPECT_TRUE(strict || log.lines_with("warn") == 1);
+    });
+  }
 }
 
 WAY_SUITE(Strict, every_route());
