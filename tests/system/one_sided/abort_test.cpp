@@ -214,25 +214,49 @@ TEST_P(NotStarted, AnOperationThatIsCancelledOrLosesItsLocalRegionNeverHappens) 
 // The routes on which the target's engine moves the bytes.
 WAY_SUITE(ThroughTheRail, idle({Route::bounce, Route::tcp}));
 
-TEST_P(ThroughTheRail, AWriteThatHasNotAllLeftIsUnfencedUntilTheTargetConfirms) {
+TEST_P(ThroughTheRail, ALargeWriteOfWhichNothingHasLeftIsCancelledAtOnce) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    owner.process->stop();
+    const Request request = me.endpoint.write(me.buffer(size, 1), target.remote, 0, {.notify = 1});
+    EXPECT_TRUE(me.pending(request));
+    EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
+    EXPECT_EQ(me.outcome(request), Status::cancelled);
+    owner.process->resume();
+    owner.expect_usable();
+    EXPECT_TRUE(owner.blank(target.bytes));
+    EXPECT_TRUE(owner.idle());
+  });
+}
+
+// Returns a write of which some bytes have left but not all, and whose target is stopped.
+Request write_to_a_target_that_stops(Party& me, Other& owner, ConstBytes source, Remote remote) {
+  for (const Deadline deadline("a write to be caught part-way");; deadline.check()) {
+    const std::uint64_t before = me.peer_traffic().bytes_sent;
+    const Request request = me.endpoint.write(source, remote, 0, {.context = &me});
+    me.poll_until("the first bytes", [&] { return me.peer_traffic().bytes_sent != before; });
+    owner.process->stop();
+    std::this_thread::sleep_for(a_while);
+    me.endpoint.poll({});
+    if (me.peer_traffic().bytes_sent - before < source.size() * 3 / 4) return request;
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(request), Status::ok);
+  }
+}
+
+TEST_P(ThroughTheRail, AWriteThatHasPartlyLeftIsUnfencedUntilTheTargetConfirms) {
   run([](Party& me, Other& owner) {
     const Target target = owner.expose_and_use(huge);
-    owner.process->stop();
-    const Bytes source = me.buffer(huge);
-    fill(source.first(size), 1);
-    const Request request =
-        me.endpoint.write(source, target.remote, 0, {.context = &me, .notify = 1});
-    EXPECT_TRUE(me.pending(request));
+    const Request request = write_to_a_target_that_stops(me, owner, me.buffer(huge), target.remote);
     EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
     EXPECT_EQ(me.outcome(request), Status::unfenced);
     EXPECT_TRUE(me.idle());
 
     owner.process->resume();
     me.expect_quiet(&me);
-    owner([=](Party&) { reuse(target.bytes.first(size)); });
+    owner([=](Party&) { reuse(target.bytes); });
     owner.expect_usable();
-    EXPECT_TRUE(owner([=](Party&) { return as_reused(target.bytes.first(size)); }));
-    EXPECT_TRUE(owner.idle());
+    EXPECT_TRUE(owner([=](Party&) { return as_reused(target.bytes); }));
   });
 }
 

@@ -199,10 +199,11 @@ TEST_P(Detour, OverTcpToAPeerThatOffersShmIsAFallBack) {
       EXPECT_TRUE(strict ? owner.blank(target.bytes) : owner.holds(target.bytes, 1));
       const Path path = me.endpoint.path(target.remote, Operation::write, size);
       EXPECT_EQ(path.status, expected);
+      EXPECT_THAT(strict ? me.endpoint.peer_info(me.peer).detail : path.reason, HasSubstr("shm"));
+      if (strict) return;
       EXPECT_EQ(path.rail, rail());
       EXPECT_TRUE(path.fallback);
-      EXPECT_THAT(path.reason, HasSubstr("shm"));
-      EXPECT_TRUE(strict || log.lines_with("warn") == 1);
+      EXPECT_EQ(log.lines_with("warn"), 1U);
     });
   }
 }

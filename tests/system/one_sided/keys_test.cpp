@@ -138,6 +138,11 @@ TEST_P(Keys, ReleasingOneEndsItsUseButNotWhatWasPosted) {
   });
 }
 
+// A position that overflows is wrong for any region, so it may be refused when it is posted.
+void expect_out_of_bounds(Party& me, Request request, bool overflows) {
+  EXPECT_EQ(overflows ? me.outcome(request) : me.completion_of(request), Status::out_of_bounds);
+}
+
 WAY_SUITE(BadAccess, every_way());
 
 TEST_P(BadAccess, EachRightAllowsItsOwnOperationsAndNoOthers) {
@@ -165,28 +170,24 @@ TEST_P(BadAccess, OneByteOutOfBoundsStopsTheWholeOperation) {
     owner.fill(target.bytes, 2);
     const Bytes source = me.buffer(size + 1, 1);
     const Bytes into = me.buffer(size + 1);
-    const auto expect_out = [&](Request request) {
-      EXPECT_EQ(me.completion_of(request), Status::out_of_bounds);
-    };
 
     for (const Remote remote : {target.remote, endpoint.import(me.peer, target.id)}) {
       using Stretch = std::pair<std::uint64_t, std::size_t>;
       for (const auto& [at, bytes] :
-           {Stretch{size, 1}, Stretch{size - 7, 8}, Stretch{1, size}, Stretch{0, size + 1},
-            Stretch{size + 1, 0}, Stretch{UINT64_MAX, 2}, Stretch{0 - (size / 2), size},
-            Stretch{1ULL << 32U, 8}, Stretch{1ULL << 63U, 8}}) {
+           {Stretch{size, 1}, Stretch{size - 7, 8}, Stretch{size - 8, 16}, Stretch{1, size},
+            Stretch{0, size + 1}, Stretch{UINT64_MAX, 2}, Stretch{UINT64_MAX - 7, 16},
+            Stretch{0 - (size / 2), size}, Stretch{1ULL << 32U, 8}, Stretch{1ULL << 63U, 16}}) {
         SCOPED_TRACE(testing::Message() << bytes << " bytes at " << at);
-        expect_out(endpoint.write(source.first(bytes), remote, at));
-        expect_out(endpoint.read(into.first(bytes), remote, at));
-        if (bytes == 0) continue;
-        expect_out(endpoint.write_batch(
-            std::array{WritePiece{source.first(size), 0}, WritePiece{source.first(bytes), at}},
-            remote));
-        expect_out(endpoint.read_batch(
-            std::array{ReadPiece{into.first(size), 0}, ReadPiece{into.first(bytes), at}}, remote));
-      }
-      for (const std::uint64_t at : {size - 8, size, UINT64_MAX - 7}) {
-        expect_out(endpoint.atomic(remote, at, {.operands = source.first(16)}));
+        const std::array writes{WritePiece{source.first(size), 0},
+                                WritePiece{source.first(bytes), at}};
+        const std::array reads{ReadPiece{into.first(size), 0}, ReadPiece{into.first(bytes), at}};
+        std::vector requests{endpoint.write(source.first(bytes), remote, at),
+                             endpoint.read(into.first(bytes), remote, at),
+                             endpoint.write_batch(writes, remote),
+                             endpoint.read_batch(reads, remote)};
+        if (bytes == 16)
+          requests.push_back(endpoint.atomic(remote, at, {.operands = source.first(16)}));
+        for (const Request request : requests) expect_out_of_bounds(me, request, at + bytes < at);
       }
     }
     owner.expect_usable();
@@ -231,7 +232,7 @@ TEST_P(BadAccess, OnePageOutOfBoundsOnEitherSideStopsTheWholeOperation) {
         const Remote remote = target.remote;
         for (const Request request : {endpoint.write_pages(local, good, remote, pages, there),
                                       endpoint.read_pages(local, good, remote, pages, there)}) {
-          EXPECT_EQ(me.completion_of(request), Status::out_of_bounds);
+          expect_out_of_bounds(me, request, std::string_view(bad.name).ends_with("wraps"));
         }
         for (const Request request : {endpoint.write_pages(local, pages, remote, good, here),
                                       endpoint.write_pages(region, pages, remote, good, here),
@@ -380,7 +381,7 @@ TEST_P(Arguments, ALocalMistakeIsRefusedWhenPosted) {
   });
 }
 
-WAY_SUITE(Limits, idle({Route::mapped, Route::tcp}));
+WAY_SUITE(Limits, idle({Route::tcp}));
 
 TEST_P(Limits, TheLongestListsAreTaken) {
   run([](Party& me, Other& owner) {

@@ -32,7 +32,10 @@ std::vector<Way> remote_routes();
 
 struct Key {
   Key() = default;
-  explicit Key(const Region& region) : size(region.pack_key(room)) {}
+  // Empty if it does not fit. Import such a region by its id.
+  explicit Key(const Region& region) : size(region.pack_key(room)) {
+    if (size > room.size()) size = 0;
+  }
   [[nodiscard]] ConstBytes bytes() const { return ConstBytes(room).first(size); }
 
   std::array<std::byte, 512> room{};

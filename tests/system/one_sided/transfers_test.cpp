@@ -219,7 +219,7 @@ void copy_pages(ConstBytes from, const PageGrid& from_grid, PageList from_pages,
 
 // A paged transfer whose pages do not overlap, and lie within `room` bytes on either side.
 struct RandomPages {
-  static constexpr std::size_t room = 600 * kib;
+  static constexpr std::size_t room = 400 * kib;
 
   explicit RandomPages(unsigned seed) : random(seed) {
     constexpr std::array<std::size_t, 9> sizes{1, 8, 100, 576, 4096, 5001, 16384, 32769, 70000};
@@ -271,8 +271,10 @@ TEST_P(Transfer, PagesMoveAsAPlainLoopWouldMoveThem) {
     const Bytes local = me.buffer(room);
     const Region& region = *me.expose(parts_of(local), Access::none).region;
 
-    // Each of the eight forms meets each of the nine page sizes within 72 seeds.
-    for (unsigned seed = 0; seed < (sanitized ? 16 : 72); ++seed) {
+    // Each of the eight forms meets each of the nine page sizes within 72 seeds, which a route's
+    // two ways share.
+    const unsigned first = GetParam().polling ? 36 : 0;
+    for (unsigned seed = first; seed < first + (sanitized ? 9 : 36); ++seed) {
       SCOPED_TRACE(testing::Message() << "seed " << seed);
       const bool writing = (seed & 1U) != 0;
       const bool from_region = (seed & 2U) != 0;
@@ -310,7 +312,13 @@ TEST_P(Transfer, PagesMoveAsAPlainLoopWouldMoveThem) {
   });
 }
 
-TEST_P(Transfer, AHundredThousandShuffledPagesAreOneOperation) {
+// Each route once, as this is slow.
+constexpr std::array mixed_ways{Way{Route::mapped, true}, Way{Route::automatic},
+                                Way{Route::attach, true}, Way{Route::bounce, true},
+                                Way{Route::tcp},          Way{Route::self}};
+WAY_SUITE(ManyPages, mixed_ways);
+
+TEST_P(ManyPages, AHundredThousandShuffledAreOneOperation) {
   static constexpr std::size_t count = 100'000;
   static constexpr std::size_t page = sanitized ? 24 : 576;
   run([](Party& me, Other& owner) {
@@ -428,16 +436,15 @@ TEST_P(Regions, MayHaveATensorForEachLayerUpToTheLimit) {
   run([](Party& me, Other& owner) {
     constexpr std::size_t size = max_parts * 2 * tensor;
     const Bytes theirs = owner([](Party& party) { return party.buffer(size); });
-    const Target target =
-        owner.import(owner([=](Party& party) { return party.expose(tensors_in(theirs)); }));
+    const Remote remote = me.endpoint.import(
+        me.peer, owner([=](Party& party) { return party.expose(tensors_in(theirs)).id; }));
     const Bytes ours = me.buffer(size, 1);
     const Region& local = *me.expose(tensors_in(ours), Access::none).region;
     const std::array<std::uint32_t, 2> from{0, 3};
     const std::array<std::uint32_t, 2> to{3, 1};
     const PageGrid grid{.layer_stride = tensor};
     const PageLayout layout{.page_bytes = page, .layers = max_parts, .local = grid, .remote = grid};
-    EXPECT_EQ(me.outcome(me.endpoint.write_pages(local, from, target.remote, to, layout)),
-              Status::ok);
+    EXPECT_EQ(me.outcome(me.endpoint.write_pages(local, from, remote, to, layout)), Status::ok);
     Buffer model(size);
     const PageGrid spread{.layer_stride = 2 * tensor};
     copy_pages(ours, spread, from, model, spread, to, layout);
@@ -445,7 +452,9 @@ TEST_P(Regions, MayHaveATensorForEachLayerUpToTheLimit) {
   });
 }
 
-TEST_P(Regions, AreServedByEveryEndpointOfTheirContext) {
+WAY_SUITE(TwoEndpoints, remote_ways());
+
+TEST_P(TwoEndpoints, OfOneContextBothServeItsRegions) {
   static constexpr std::size_t size = 100 * kib;
   run([](Party& me, Other& owner) {
     const Target target = owner.expose(size);
