@@ -210,7 +210,7 @@ TEST_P(BadAccess, OnePageOutOfBoundsOnEitherSideStopsTheWholeOperation) {
     const Region& region = *me.expose(local, Access::none).region;
 
     // The small pages take many frames, and the bad one comes last.
-    for (const std::size_t page : {std::size_t{8}, size / 4}) {
+    for (const std::size_t page : {std::size_t{sanitized ? 256 : 8}, size / 4}) {
       const auto count = static_cast<std::uint32_t>(size / page);
       for (const Case& bad : {
                Case{"the next page", count, {}},
@@ -348,6 +348,8 @@ TEST_P(Arguments, ALocalMistakeIsRefusedWhenPosted) {
              endpoint.read_pages(bytes, first_pages(3), remote, two, layout),
              endpoint.write_pages(bytes, two, remote, two, {.page_bytes = 0}),
              endpoint.write_pages(bytes, too_many, remote, too_many, layout),
+             endpoint.write_pages(bytes, two, remote, two,
+                                  {.page_bytes = 1, .layers = (8 * max_pieces) + 1}),
              endpoint.write_pages(Region(), two, remote, two, layout),
              endpoint.write_pages(foreign, two, remote, two, layout),
              endpoint.revoke(foreign),
@@ -382,6 +384,26 @@ TEST_P(Arguments, ALocalMistakeIsRefusedWhenPosted) {
 }
 
 WAY_SUITE(Limits, idle({Route::tcp}));
+
+TEST_P(Limits, AStoppedTargetPushesBackAndThenGetsEveryOperation) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(8);
+    owner.process->stop();
+    const auto add = [&] {
+      return me.endpoint.atomic(target.remote, 0, AtomicOp::add, 1UL, nullptr, {.silent = true});
+    };
+    constexpr std::uint64_t limit = 65'536;
+    for (std::uint64_t i = 0; i < limit; ++i) ASSERT_TRUE(add());
+    EXPECT_EQ(add().status, Status::busy);
+    owner.process->resume();
+    me.poll_until("room", [&] { return add().status == Status::ok; });
+    me.poll_until("the end", [&] { return me.peer_traffic().unfinished == 0; });
+    std::uint64_t sum = 0;
+    EXPECT_EQ(me.outcome(me.endpoint.atomic(target.remote, 0, AtomicOp::load, sum, &sum)),
+              Status::ok);
+    EXPECT_EQ(sum, limit + 1);
+  });
+}
 
 TEST_P(Limits, TheLongestListsAreTaken) {
   run([](Party& me, Other& owner) {

@@ -328,8 +328,8 @@ TEST_P(Cycles, OfExposingUsingAndRevokingLeaveNothingBehindOnEitherSide) {
     std::size_t mappings = shared_mappings().size();
     std::size_t resident = resident_bytes();
 
-    [[nodiscard]] bool near(const Usage& before) const {
-      return descriptors <= before.descriptors + 2 && mappings <= before.mappings + 8 &&
+    [[nodiscard]] bool near(const Usage& before, std::size_t kept_mappings = 0) const {
+      return descriptors <= before.descriptors + 2 && mappings <= before.mappings + kept_mappings &&
              (sanitized || resident < before.resident + (4 * mib));
     }
   };
@@ -358,13 +358,14 @@ TEST_P(Cycles, OfExposingUsingAndRevokingLeaveNothingBehindOnEitherSide) {
     const Usage ours;
     const Usage theirs = initiator([](Party&) { return Usage(); });
     for (std::uint64_t i = 1; i <= (sanitized ? 4 : 20); ++i) cycle(i * batch);
-    // More than a table of regions could hold, if their places were not given back.
-    for (int i = 0; i < (sanitized ? 1000 : 100'000); ++i) {
+    // Enough for a small leak to show.
+    for (int i = 0; i < (sanitized ? 100 : 100'000); ++i) {
       std::ignore = me.context.expose(ordinary, Access::all);
     }
     await("the owner's resources", [&] { return Usage().near(ours); });
+    // A peer may keep some mappings of memory that has been freed, which hold no pages.
     await("the initiator's resources",
-          [&] { return initiator([=](Party&) { return Usage().near(theirs); }); });
+          [&] { return initiator([=](Party&) { return Usage().near(theirs, 256); }); });
   });
 }
 

@@ -143,7 +143,8 @@ TEST_P(Notification, AloneFollowsAllEarlierOperationsAndOnlyASuccessBringsOne) {
   });
 }
 
-WAY_SUITE(Untaken, idle({Route::mapped, Route::tcp, Route::self}));
+WAY_SUITE(Untaken,
+          sanitized ? idle({Route::mapped}) : idle({Route::mapped, Route::tcp, Route::self}));
 
 TEST_P(Untaken, NotificationsPushBackUntilTheyAreTaken) {
   static constexpr std::uint64_t limit = 65'536;

@@ -83,14 +83,21 @@ std::vector<Way> idle_and_polling(std::initializer_list<Route> routes) {
   return ways;
 }
 
+std::vector<Way> each_route_once() {
+  using enum Route;
+  return {{mapped, true}, {automatic}, {attach, true}, {bounce, true}, {tcp}, {self}};
+}
+
 std::vector<Way> every_way() {
   using enum Route;
+  if (sanitized) return each_route_once();
   return idle_and_polling({mapped, automatic, attach, bounce, tcp, self});
 }
 
 std::vector<Way> remote_ways() {
-  using enum Route;
-  return idle_and_polling({mapped, automatic, attach, bounce, tcp});
+  std::vector<Way> ways = every_way();
+  std::erase_if(ways, [](Way way) { return way.route == Route::self; });
+  return ways;
 }
 
 std::vector<Way> every_route() {

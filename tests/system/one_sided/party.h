@@ -24,6 +24,9 @@ void PrintTo(Way way, std::ostream* out);
 
 std::vector<Way> idle(std::initializer_list<Route> routes);
 std::vector<Way> idle_and_polling(std::initializer_list<Route> routes);
+// Some idle and some polling, for slow tests.
+std::vector<Way> each_route_once();
+// Under a sanitizer all tests are slow, and this is the same as that.
 std::vector<Way> every_way();
 std::vector<Way> remote_ways();
 // For tests that a polling target has no bearing on.

@@ -312,11 +312,7 @@ TEST_P(Transfer, PagesMoveAsAPlainLoopWouldMoveThem) {
   });
 }
 
-// Each route once, as this is slow.
-constexpr std::array mixed_ways{Way{Route::mapped, true}, Way{Route::automatic},
-                                Way{Route::attach, true}, Way{Route::bounce, true},
-                                Way{Route::tcp},          Way{Route::self}};
-WAY_SUITE(ManyPages, mixed_ways);
+WAY_SUITE(ManyPages, each_route_once());
 
 TEST_P(ManyPages, AHundredThousandShuffledAreOneOperation) {
   static constexpr std::size_t count = 100'000;
