@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/moves.h"
+#include "base/bytes.h"
 
 namespace polyrail::rail::shm {
 
@@ -44,11 +44,20 @@ FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length
 
 void FarBuffer::copy_mapped(Direction direction,
                             std::span<const Stretch> stretches) const noexcept {
-  copy_each(stretches, [&](const Stretch& stretch) {
+  const auto ends_of = [&](const Stretch& stretch) {
     std::byte* const far = mapped(stretch.remote);
-    return direction == Direction::out ? Move{far, stretch.local, stretch.length}
-                                       : Move{stretch.local, far, stretch.length};
-  });
+    return direction == Direction::out ? std::pair(far, stretch.local)
+                                       : std::pair(stretch.local, far);
+  };
+  for (std::size_t i = 0; i < stretches.size(); ++i) {
+    if (i + pieces_ahead < stretches.size()) {
+      const Stretch& later = stretches[i + pieces_ahead];
+      prefetch_start<true>({ends_of(later).first, later.length});
+      prefetch_start<false>({ends_of(later).second, later.length});
+    }
+    const auto [to, from] = ends_of(stretches[i]);
+    copy_bytes(to, from, stretches[i].length);
+  }
 }
 
 bool FarBuffer::copy_by_knem(Direction direction,
