@@ -40,6 +40,10 @@ bool as_reused(ConstBytes bytes) {
          holds(bytes.subspan(bytes.size() / 2), reused);
 }
 
+bool ended_as(Status expected, Status status) {
+  return status == expected || status == Status::unfenced;
+}
+
 // Revokes with a wait or with a completion. Either way the region is quiet afterwards.
 void revoke(Party& owner, Region& region, bool waiting) {
   if (waiting) {
@@ -67,28 +71,31 @@ TEST_P(Racing, ACancelledTransferLeavesBothSidesFreeForReuseAtOnce) {
       const bool writing = round % 2 == 0;
       fill(local, round);
       if (!writing) owner.fill(target.bytes, round + 1);
-      const Request request = transfer(me, writing, round % 4 >= 2, local, target.remote,
-                                       {.notify = static_cast<std::uint64_t>(round)});
+      const std::uint64_t value = round;
+      const Request request =
+          transfer(me, writing, round % 4 >= 2, local, target.remote, {.notify = value});
       if (round >= 4) me.endpoint.poll({});
       spin_for(1us * (random() % 200));
       const Status answer = me.endpoint.cancel(request, {.force = round % 3 == 0});
       const Status status = me.settle(request);
-      ASSERT_TRUE(status == Status::ok || (status == Status::cancelled && answer == Status::ok))
+      ASSERT_TRUE(status == Status::ok ||
+                  (ended_as(Status::cancelled, status) && answer == Status::ok))
           << to_string(status) << ", after cancel() gave " << to_string(answer);
       EXPECT_TRUE(status != Status::ok || writing || holds(local, round + 1));
       reuse(local);
       // A read that was cancelled may still be served, so its source is not written to.
-      owner([=](Party& party) {
-        if (status == Status::ok) {
-          for (Completion next; next.operation != Operation::notification ||
-                                next.data != static_cast<std::uint64_t>(round);) {
-            next = party.next();
-          }
-        }
+      owner([=](Party&) {
         EXPECT_TRUE(status != Status::ok || !writing || holds(target.bytes, round));
         if (writing) reuse(target.bytes);
       });
-      owner.expect_usable();
+      EXPECT_EQ(me.outcome(me.endpoint.notify(me.peer, rounds)), Status::ok);
+      const int notifications = owner([](Party& party) {
+        int count = 0;
+        while (party.next().data != rounds) ++count;
+        return count;
+      });
+      EXPECT_TRUE(status == Status::unfenced || notifications == (status == Status::ok ? 1 : 0))
+          << notifications << " after " << to_string(status) << ", in round " << round;
       ASSERT_TRUE(as_reused(local)) << "in round " << round;
       ASSERT_TRUE(!writing || owner([=](Party&) { return as_reused(target.bytes); }))
           << "in round " << round;
@@ -118,8 +125,7 @@ TEST_P(Racing, ALocalRegionThatIsRevokedUnderItsOwnTransferIsFreeForReuseAtOnce)
       }
       reuse(local);
       const Status status = me.settle(request);
-      EXPECT_TRUE(status == Status::ok || status == Status::revoked || status == Status::cancelled)
-          << to_string(status);
+      EXPECT_TRUE(status == Status::ok || ended_as(Status::revoked, status)) << to_string(status);
       owner.expect_usable();
       ASSERT_TRUE(as_reused(local)) << "in round " << round;
       // A write may have stopped short, but it took nothing from the pages once they were reused.
@@ -149,7 +155,7 @@ TEST_P(Revoking, UnderAStreamOfTransfersLeavesThePagesFreeForReuseAtOnce) {
           status = party.settle(transfer(party, writing, (round & 4) != 0, local, remote));
           ASSERT_TRUE(writing || status != Status::ok || holds(local, 1));
         }
-        EXPECT_EQ(status, Status::revoked);
+        EXPECT_TRUE(ended_as(Status::revoked, status)) << to_string(status);
       });
       const auto under_way = [&] {
         const RegionCounts counts = target.region->counts();

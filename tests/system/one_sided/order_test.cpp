@@ -222,7 +222,12 @@ TEST_P(Counters, CountEachOperationOnceOnBothSides) {
     EXPECT_TRUE(me.idle());
     EXPECT_EQ(counter.succeeded, posted - 2);
     EXPECT_EQ(counter.failed, 2U);
-    const RegionCounts counts = owner([=](Party&) { return counted.region->counts(); });
+    // A read may end here before its target has heard of that.
+    RegionCounts counts;
+    await("the reads to count", [&] {
+      counts = owner([=](Party&) { return counted.region->counts(); });
+      return counts.reads >= shapes.size() - 2;
+    });
     EXPECT_EQ(counts.writes, shapes.size());
     EXPECT_EQ(counts.reads, shapes.size() - 2);
     EXPECT_EQ(counts.atomics, 1U);

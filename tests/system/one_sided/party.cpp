@@ -166,10 +166,10 @@ Status Party::completion_of(Request request) {
 }
 
 Status Party::settle(Request request) {
-  const Completion completion = finish(request);
-  if (completion.status != Status::unfenced) return completion.status;
-  expect_quiet(completion.context);
-  return Status::cancelled;
+  const Status status = outcome(request);
+  while (status == Status::unfenced && next().operation != Operation::quiet) {
+  }
+  return status;
 }
 
 void Party::expect_quiet(const void* operation) {

@@ -94,8 +94,8 @@ class Party : public Holdings, public Side {
   Remote import(const Target& target) { return endpoint.import(peer, target.key.bytes()); }
   // The status of an operation's completion, which has to have been posted.
   Status completion_of(Request request);
-  // The same for one that was cut short. A busy machine can make any such end `unfenced`, so this
-  // waits for its quiet and gives `cancelled`.
+  // The status of one that was cut short. A busy machine can make any such end `unfenced`, and then
+  // this drops completions up to its quiet.
   Status settle(Request request);
   // Expects that the next completion is the quiet of an operation with this context.
   void expect_quiet(const void* operation);
