@@ -288,14 +288,14 @@ TEST_P(ThroughTheRail, WhatHasAllLeftIsTooLateToCancelUnlessForced) {
   });
 }
 
-TEST_P(ThroughTheRail, AReadIsCancelledAtOnceAndItsLateAnswerIsDropped) {
+TEST_P(ThroughTheRail, AReadIsCancelledAtOnceAndNeitherLandsNorNotifiesLater) {
   run([](Party& me, Other& owner) {
     const Target target = owner.expose_and_use(size);
     owner.fill(target.bytes, 1);
     owner.process->stop();
     const Bytes into = me.buffer(size);
     for (const Bytes part : {into.first(small), into}) {
-      const Request request = me.endpoint.read(part, target.remote, 0);
+      const Request request = me.endpoint.read(part, target.remote, 0, {.notify = 1});
       EXPECT_TRUE(me.pending(request));
       EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
       EXPECT_EQ(me.outcome(request), Status::cancelled);
@@ -308,6 +308,7 @@ TEST_P(ThroughTheRail, AReadIsCancelledAtOnceAndItsLateAnswerIsDropped) {
     owner.expect_usable();
     EXPECT_TRUE(owner.equals(target.bytes.subspan(8), later));
     EXPECT_TRUE(blank(into));
+    EXPECT_TRUE(owner.idle());
   });
 }
 
@@ -365,8 +366,9 @@ class Direct : public WayTest {
   }
 
   // Returns a transfer of ours whose target is stopped with a piece claimed and not yet copied.
+  // Given a region of `local`, it is a read of pages into that.
   static Request with_a_stopped_helper(Party& me, Other& owner, const Target& target, Bytes local,
-                                       bool writing) {
+                                       bool writing, const Region* local_region = nullptr) {
     const auto stopped = [pid = owner.process->pid()] {
       siginfo_t info{};
       return waitid(P_PID, pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid != 0;
@@ -380,7 +382,12 @@ class Direct : public WayTest {
           std::this_thread::sleep_for(200us);
         }
       });
-      const Request request = transfer(me, writing, false, local, target.remote, {.context = &me});
+      const std::vector<std::uint32_t> pages = first_pages(local.size() / page);
+      const Request request =
+          local_region != nullptr
+              ? me.endpoint.read_pages(*local_region, pages, target.remote, pages,
+                                       {.page_bytes = page})
+              : transfer(me, writing, false, local, target.remote, {.context = &me});
       Status status = Status::timed_out;
       while (status == Status::timed_out && !stopped()) {
         status = me.endpoint.wait(request, 1ms).status;
@@ -567,6 +574,22 @@ TEST_P(StoppedTarget, InTheMiddleOfHelpingAReadIsReportedByClose) {
     Completion quiet;
     await("quiet", [&] { return !me.endpoint.wait({&quiet, 1}, patience).empty(); });
     EXPECT_EQ(quiet.operation, Operation::quiet);
+  });
+}
+
+TEST_P(StoppedTarget, InTheMiddleOfHelpingKeepsALocalRegionUnfencedBeyondTheEndpoint) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    const Target local = me.expose(me.buffer(size), Access::none);
+    ASSERT_TRUE(with_a_stopped_helper(me, owner, target, local.bytes, false, local.region));
+    EXPECT_EQ(me.endpoint.close(a_while).status, Status::unfenced);
+    me.endpoint = Endpoint(me.context);
+    EXPECT_EQ(local.region->revoke(a_while), Status::unfenced);
+    owner.process->resume();
+    EXPECT_EQ(local.region->revoke(patience), Status::ok);
+    reuse(local.bytes);
+    EXPECT_TRUE(owner.idle());
+    EXPECT_TRUE(as_reused(local.bytes));
   });
 }
 

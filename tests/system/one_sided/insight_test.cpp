@@ -199,10 +199,10 @@ TEST_P(Detour, OverTcpToAPeerThatOffersShmIsAFallBack) {
       EXPECT_TRUE(strict ? owner.blank(target.bytes) : owner.holds(target.bytes, 1));
       const Path path = me.endpoint.path(target.remote, Operation::write, size);
       EXPECT_EQ(path.status, expected);
-      EXPECT_THAT(strict ? me.endpoint.peer_info(me.peer).detail : path.reason, HasSubstr("shm"));
+      EXPECT_THAT(path.reason, HasSubstr("shm"));
+      EXPECT_TRUE(path.fallback);
       if (strict) return;
       EXPECT_EQ(path.rail, rail());
-      EXPECT_TRUE(path.fallback);
       EXPECT_EQ(log.lines_with("warn"), 1U);
     });
   }
@@ -245,7 +245,7 @@ TEST_P(LargeMessages, InAllocatedMemoryAreDirectEvenWhereAttachIsDenied) {
   });
 }
 
-TEST_P(LargeMessages, IntoAllocatedMemoryAreDirectEvenWhereAttachIsDenied) {
+TEST_P(LargeMessages, FromOrdinaryMemoryNeedAttachEvenIntoAllocatedMemory) {
   prepare = deny_attach;
   run([](Party& me, Other& sender) {
     const Bytes into = me.allocated(large + 1).subspan(1);
@@ -253,7 +253,7 @@ TEST_P(LargeMessages, IntoAllocatedMemoryAreDirectEvenWhereAttachIsDenied) {
     EXPECT_EQ(me.outcome(me.endpoint.receive(me.peer, 1, into)), Status::ok);
     sender.join();
     EXPECT_TRUE(holds(into, 1));
-    EXPECT_EQ(direct_bytes(me), large);
+    EXPECT_EQ(direct_bytes(me), 0U);
   });
 }
 

@@ -138,6 +138,22 @@ TEST_P(Keys, ReleasingOneEndsItsUseButNotWhatWasPosted) {
   });
 }
 
+WAY_SUITE(ForeignKey, idle({Route::mapped}));
+
+// Each is its context's first allocation, so the two keys name the same place.
+TEST_P(ForeignKey, TriedFirstDoesNotSpoilTheMappingOfTheRealMemory) {
+  run([&](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    Holdings stranger(config, route());
+    const Remote foreign = me.import(stranger.expose(stranger.buffer(size / 2)));
+    const Bytes source = me.buffer(size, 1);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source.first(8), foreign, 0)), Status::foreign_key);
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, target.remote, 0)), Status::ok);
+    EXPECT_EQ(me.endpoint.path(target.remote, Operation::write, size).method, "mapped");
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+  });
+}
+
 // A position that overflows is wrong for any region, so it may be refused when it is posted.
 void expect_out_of_bounds(Party& me, Request request, bool overflows) {
   EXPECT_EQ(overflows ? me.outcome(request) : me.completion_of(request), Status::out_of_bounds);

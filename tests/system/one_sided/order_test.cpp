@@ -222,12 +222,7 @@ TEST_P(Counters, CountEachOperationOnceOnBothSides) {
     EXPECT_TRUE(me.idle());
     EXPECT_EQ(counter.succeeded, posted - 2);
     EXPECT_EQ(counter.failed, 2U);
-    // A read may end here before its target has heard of that.
-    RegionCounts counts;
-    await("the reads to count", [&] {
-      counts = owner([=](Party&) { return counted.region->counts(); });
-      return counts.reads >= shapes.size() - 2;
-    });
+    const RegionCounts counts = owner([=](Party&) { return counted.region->counts(); });
     EXPECT_EQ(counts.writes, shapes.size());
     EXPECT_EQ(counts.reads, shapes.size() - 2);
     EXPECT_EQ(counts.atomics, 1U);
@@ -263,6 +258,22 @@ TEST_P(Counters, FollowTheLastByte) {
     EXPECT_TRUE(arrived(into, 1));
     EXPECT_EQ(me.outcome(request), Status::ok);
     owner.join();
+  });
+}
+
+// The owner is in this process, so that the count is looked at with no delay.
+TEST_P(Counters, AtTheTargetHaveCountedAReadWhenItCompletes) {
+  run([&](Party& me, Other&) {
+    Holdings owner(config, route());
+    const Target target = owner.expose(owner.buffer(mib), Access::read, {.counted = true});
+    const Endpoint server(owner.context);
+    Endpoint reader(me.context);
+    const Remote remote = reader.import(reader.add_peer(server.address()), target.key.bytes());
+    const Bytes into = me.buffer(mib);
+    for (std::uint64_t count = 1; count <= 5; ++count) {
+      ASSERT_EQ(reader.wait(reader.read(into, remote, 0), patience).status, Status::ok);
+      EXPECT_EQ(target.region->counts().reads, count);
+    }
   });
 }
 
@@ -358,6 +369,42 @@ TEST_P(TwoTargets, AStoppedOneHoldsUpOnlyItsOwnFlushAndFenceAndTheFlushOfAll) {
     EXPECT_EQ(me.outcome(of_all), Status::out_of_bounds);
     EXPECT_TRUE(stopped.holds(there.bytes, 1));
     me.finish(of_stopped);
+  });
+}
+
+WAY_SUITE(PipelinedFlushes, remote_routes());
+
+TEST_P(PipelinedFlushes, EachReportTheirOwnFailuresAndACancelledOneLeavesItsToTheNext) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose(slow);
+    const Bytes source = me.buffer(slow, 1);
+    owner.process->stop();  // before first contact, so that all are posted before any ends
+    ASSERT_TRUE(endpoint.write(source, target.remote, 0));
+    const Request first = endpoint.flush(me.peer);
+    ASSERT_TRUE(endpoint.write(source.first(8), target.remote, slow));
+    const Request second = endpoint.flush(me.peer);
+    const Request third = endpoint.flush(me.peer);
+    ASSERT_TRUE(endpoint.atomic(target.remote, 1, AtomicOp::add, 1));
+    const Request unwanted = endpoint.flush(me.peer);
+    const Request last = endpoint.flush(me.peer);
+    EXPECT_EQ(endpoint.cancel(unwanted), Status::ok);
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(first), Status::ok);
+    EXPECT_EQ(me.outcome(second), Status::out_of_bounds);
+    EXPECT_EQ(me.outcome(third), Status::ok);
+    EXPECT_EQ(me.outcome(unwanted), Status::cancelled);
+    EXPECT_EQ(me.outcome(last), Status::misaligned);
+
+    // The same where the failure has happened before the flush is cancelled.
+    const Remote unknown = endpoint.import(me.peer, 7);
+    EXPECT_EQ(me.outcome(endpoint.write(source, target.remote, 1)), Status::out_of_bounds);
+    owner.process->stop();
+    ASSERT_TRUE(endpoint.write(source, unknown, 0));
+    const Request cancelled = endpoint.flush(me.peer);
+    EXPECT_EQ(endpoint.cancel(cancelled), Status::ok);
+    owner.process->resume();
+    EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::out_of_bounds);
   });
 }
 
