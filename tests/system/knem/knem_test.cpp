@@ -1,6 +1,7 @@
 // Transfers on a host that forbids cross-memory attach and has KNEM, which is a model here.
 #include <gmock/gmock.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <atomic>
@@ -466,6 +467,12 @@ TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeUsingItOnARegion) {
   }
 }
 
+bool is_stopped(const Child& child) {
+  siginfo_t info{};
+  checked(waitid(P_PID, child.pid(), &info, WSTOPPED | WNOHANG | WNOWAIT), "waitid");
+  return info.si_pid != 0;
+}
+
 enum class Ending : std::uint8_t { cancel, close, destroy };
 
 // Our peer stops just before it writes its share into our buffer, and we give the operation up.
@@ -475,18 +482,23 @@ void outlast_a_stopped_helper(bool one_sided, Ending ending) {
       [&](Party& party) {
         const Remote remote = party.import();
         (void)party.endpoint.path(remote, Operation::read, large);
-        // We hold back, or might leave the peer nothing to claim.
-        std::atomic<bool> stopped = false;
-        before_next_knem_copy([&] {
-          party.other->await_stop();
-          stopped = true;
-        });
         Buffer buffer(large);
         Buffer newer(large);
         party.meet();
-        const Request request = one_sided ? party.endpoint.read(buffer, remote, 0)
-                                          : party.endpoint.receive(party.peer, 1, buffer);
-        await("the peer to stop", [&] { return party.endpoint.poll({}).empty() && stopped; });
+        // A service thread declines to help with a read, so it may take more than one.
+        Request request;
+        await("the peer to stop", [&] {
+          // We hold back, or might leave the peer nothing to claim.
+          before_next_knem_copy([&] {
+            const auto end = Clock::now() + (one_sided ? 200ms : patience);
+            await("a claim", [&] { return is_stopped(*party.other) || Clock::now() > end; });
+          });
+          request = one_sided ? party.endpoint.read(buffer, remote, 0)
+                              : party.endpoint.receive(party.peer, 1, buffer);
+          await("a stop or an end",
+                [&] { return !party.pending(request, 1ms) || is_stopped(*party.other); });
+          return is_stopped(*party.other);
+        });
         if (ending == Ending::cancel) party.endpoint.cancel(request, {.force = true});
         if (ending != Ending::cancel) party.endpoint.close(1ms);
         EXPECT_EQ(party.outcome(request), Status::unfenced);
