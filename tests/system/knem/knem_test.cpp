@@ -239,8 +239,11 @@ TEST(Knem, FollowsARegionThatIsStoredToAfterAFork) {
         party.meet();
         fork_a_bystander();
         fill(buffer, 1);
+        // The thread sanitizer cannot see that the line orders us with our service thread.
+        EXPECT_TRUE(party.endpoint.poll({}).empty());
         party.meet();
         party.meet();
+        EXPECT_TRUE(party.endpoint.poll({}).empty());
         EXPECT_TRUE(holds(buffer, 2));
       },
       [](Party& party) {
