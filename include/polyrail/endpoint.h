@@ -33,7 +33,9 @@ inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::ma
 struct EndpointOptions {
   /// Let threads call the endpoint at the same time, at the price of a mutex in every call.
   bool shared = false;
-  std::array<std::uint64_t, 4> reserved{};
+  /// Give an Operation::event completion when events() has news, so that waiting calls wake.
+  alignas(8) bool announce_events = false;
+  std::array<std::uint64_t, 3> reserved{};
 };
 
 struct PeerInfo {
@@ -213,6 +215,8 @@ class POLYRAIL_API Endpoint {
   /// The same for Operation::write, read or atomic, of so many bytes.
   [[nodiscard]] Path path(Remote remote, Operation operation, std::size_t bytes,
                           const PathOptions& options = {});
+  /// Takes what has happened to links and peers, oldest first. The latest 1,024 are kept.
+  [[nodiscard]] std::vector<Event> events();
   [[nodiscard]] Statistics statistics() const;
   /// The rails of statistics() alone.
   [[nodiscard]] std::vector<RailTraffic> traffic() const;

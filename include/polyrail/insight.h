@@ -1,6 +1,8 @@
-// What the library tells of its own work: the path of a transfer, its traffic, and its caches.
+// What the library tells of its own work: the path of a transfer, its traffic, what became of its
+// links and peers, and its caches.
 #pragma once
 
+#include <polyrail/export.h>
 #include <polyrail/operation.h>
 #include <polyrail/region.h>
 #include <polyrail/status.h>
@@ -43,13 +45,28 @@ struct RailTraffic {
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
   std::uint64_t bytes_direct = 0;  ///< Of both, those copied straight between the two buffers.
-  std::array<std::uint64_t, 8> reserved{};
+  std::uint64_t suspect_links = 0;  ///< Of `links`, those that have fallen silent.
+  std::uint64_t lost_links = 0;     ///< Links that were up, and have failed.
+  /// Not in `bytes_sent`: copies of what another link was slow with or lost, and probes.
+  std::uint64_t bytes_repeated = 0;
+  std::array<std::uint64_t, 5> reserved{};
+};
+
+/// One rail's connection to one peer.
+struct LinkInfo {
+  std::string rail{};
+  std::string far_end{};  ///< For people: "192.0.2.7". Empty where there is only one.
+  bool suspect = false;   ///< It has fallen silent, and other links have taken its work.
+  /// As measured while several links shared a transfer; else 0.
+  std::uint64_t bytes_per_second = 0;
+  std::chrono::nanoseconds round_trip{};  ///< The shortest seen; 0 if unknown.
+  std::array<std::uint64_t, 4> reserved{};
 };
 
 /// What has passed between this endpoint and one peer, since they last connected afresh.
 struct PeerTraffic {
   Peer peer{};
-  std::vector<std::string> rails{};  ///< Of the links that are up now.
+  std::vector<LinkInfo> links{};  ///< Those that are up now.
   std::uint64_t bytes_sent = 0;      ///< As in RailTraffic.
   std::uint64_t bytes_received = 0;
   std::uint64_t writes = 0;  ///< Ours that succeeded, like the next two.
@@ -67,6 +84,29 @@ struct Statistics {
   std::vector<PeerTraffic> peers{};  ///< Those that are connected, or connecting.
   std::array<std::uint64_t, 4> reserved{};
 };
+
+/// Later releases add kinds at the end. Skip one that you do not know.
+enum class EventKind : std::uint8_t {
+  link_up,       ///< For the first time, or again.
+  link_suspect,  ///< It has fallen silent. link_up or link_down follows, or peer_down.
+  link_down,
+  peer_up,    ///< Its first link is up.
+  peer_down,  ///< It has failed, or one side has left. Its links get no events of their own.
+};
+
+struct Event {
+  EventKind kind{};
+  Peer peer{};
+  std::string rail{};          ///< Of a link.
+  std::string detail{};        ///< For people: the far end, or the cause.
+  Status status = Status::ok;  ///< Of peer_down: what its operations end with.
+  std::chrono::steady_clock::time_point time{};
+  std::uint64_t missed = 0;  ///< Events just before this one that were dropped unread.
+  std::array<std::uint64_t, 4> reserved{};
+};
+
+/// The enumerator's name, such as "link_down".
+POLYRAIL_API const char* to_string(EventKind kind) noexcept;
 
 /// One range of pinned memory.
 struct CacheEntry {

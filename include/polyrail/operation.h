@@ -133,6 +133,7 @@ enum class Operation : std::uint8_t {
   /// From a peer, with no request of ours. `data` is its value. Unless it came alone, `tagged` is
   /// set, `tag` is the region's id, and `bytes` is the size of the transfer that it follows.
   notification,
+  event,  ///< Endpoint::events() has news. Only with EndpointOptions::announce_events.
 };
 
 struct Completion {

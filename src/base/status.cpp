@@ -1,4 +1,5 @@
-// The names of statuses.
+// The names of statuses and events.
+#include <polyrail/insight.h>
 #include <polyrail/status.h>
 
 namespace polyrail {
@@ -68,6 +69,22 @@ const char* to_string(Status status) noexcept {
       return "misaligned";
     case Status::slow_path:
       return "slow_path";
+  }
+  return "unknown";
+}
+
+const char* to_string(EventKind kind) noexcept {
+  switch (kind) {
+    case EventKind::link_up:
+      return "link_up";
+    case EventKind::link_suspect:
+      return "link_suspect";
+    case EventKind::link_down:
+      return "link_down";
+    case EventKind::peer_up:
+      return "peer_up";
+    case EventKind::peer_down:
+      return "peer_down";
   }
   return "unknown";
 }

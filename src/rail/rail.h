@@ -31,6 +31,9 @@ struct Traffic {
   std::uint64_t sent = 0;
   std::uint64_t received = 0;
   std::uint64_t direct = 0;
+  std::uint64_t repeated = 0;
+  std::uint64_t suspects = 0;  // of `links`
+  std::uint64_t lost = 0;
 };
 
 struct Traits {
@@ -39,6 +42,17 @@ struct Traits {
   bool lossless = false;      // keeps order, and cannot fail apart from its peer
   Cost copying{};  // of a transfer through its own buffers, to weigh a direct one against
 };
+
+// As the transport's own acknowledgements show it. They go on while the peer is stopped, or does
+// not read.
+struct Health {
+  Duration silence{};     // for how long it has waited for one in vain
+  Duration round_trip{};  // of late, queues included; 0 if unknown
+  Duration least_round_trip{};
+  bool no_carrier = false;
+};
+
+inline constexpr int any_node = -1;
 
 // What the engine keeps with a link.
 class Attachment : Pinned {
@@ -65,9 +79,13 @@ class Link : Pinned {
   // in is dropped.
   virtual void withdraw(std::uint64_t owner) noexcept = 0;
 
-  // False while the transport waits in vain for its own acknowledgements. A peer that is stopped
-  // or does not read is healthy.
-  [[nodiscard]] virtual bool healthy() { return true; }
+  // Silence is counted from the first call that finds the link waiting, at the latest.
+  [[nodiscard]] virtual Health health(Time /*now*/) { return {}; }
+  // The peer has said that this accepted link is one of a pair of interfaces. From now on it sends
+  // by its own.
+  virtual void keep_to_interface() noexcept {}
+  // For people.
+  [[nodiscard]] virtual std::string far_end() const { return {}; }
   // Null unless the two processes might reach each other's memory.
   [[nodiscard]] virtual DirectPath* direct() { return nullptr; }
 
@@ -81,6 +99,7 @@ class Link : Pinned {
   Rings* rings = nullptr;      // if its frames lie in memory that the peer reads
   Traffic* traffic = nullptr;  // set by the time that the link is accepted or connected
   std::uint64_t route = 0;     // names the far end, among the links of one lane
+  int node = any_node;         // the NUMA node that its device is near
   std::unique_ptr<Attachment> attachment;
 };
 
@@ -111,6 +130,8 @@ class Sink {
                         Landing& landing) = 0;
   // Follows on_chunk, unless the chunk was dropped or the link was lost first.
   virtual void on_landed(Link& link, const wire::Chunk& chunk, std::size_t length) = 0;
+  // Its health() has changed, and should not wait for the next look.
+  virtual void on_changed(Link& /*link*/) {}
   // Comes after everything that had arrived. Never comes after close().
   virtual void on_lost(Link& link, Loss loss, std::string_view why) = 0;
 
@@ -139,7 +160,10 @@ namespace lanes {
 inline constexpr Lane self{.id = 0, .tier = 0};
 inline constexpr Lane shm{.id = 1, .tier = 1};
 inline constexpr Lane loopback{.id = 2, .tier = 2};
+// To any IP address of the peer's, by any route. It makes first contact, and gives way to pairs.
 inline constexpr Lane network{.id = 3, .tier = 3};
+// From this id on, each joins one interface of ours to one of the peer's.
+inline constexpr std::uint32_t first_pair = 256;
 }  // namespace lanes
 
 // All of one endpoint's rails of one kind, which share a listener.
@@ -152,6 +176,8 @@ class Rail : Pinned {
   // Adds what a peer needs to connect.
   virtual void describe(wire::Card& own) const = 0;
   [[nodiscard]] virtual std::vector<Lane> lanes(const wire::Card& peer) const = 0;
+  // Further lanes, once a handshake has told the peer's full address. None if there is only one way.
+  [[nodiscard]] virtual std::vector<Lane> pairs(const wire::Card& /*peer*/) { return {}; }
   // Starts one link or several rivals. Each later gets on_connected or on_lost.
   virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;
 
