@@ -44,7 +44,7 @@ struct RailTraffic {
   std::uint64_t links = 0;  ///< Links that are up now.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
-  std::uint64_t bytes_direct = 0;  ///< Of both, those copied straight between the two buffers.
+  std::uint64_t bytes_direct = 0;   ///< Of both, those copied straight between the two buffers.
   std::uint64_t suspect_links = 0;  ///< Of `links`, those that have fallen silent.
   std::uint64_t lost_links = 0;     ///< Links that were up, and have failed.
   /// Not in `bytes_sent`: copies of what another link was slow with or lost, and probes.
@@ -67,7 +67,7 @@ struct LinkInfo {
 struct PeerTraffic {
   Peer peer{};
   std::vector<LinkInfo> links{};  ///< Those that are up now.
-  std::uint64_t bytes_sent = 0;      ///< As in RailTraffic.
+  std::uint64_t bytes_sent = 0;   ///< As in RailTraffic.
   std::uint64_t bytes_received = 0;
   std::uint64_t writes = 0;  ///< Ours that succeeded, like the next two.
   std::uint64_t reads = 0;

@@ -115,7 +115,7 @@ void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, Con
   const Job& job = *op->job;
   if (status == Status::ok) take_success(engine, channel, *op, payload);
   if (status == Status::cancelled && job.aborted) status = op->transfer->outcome;
-  if (!job.travels_inline) withdraw_from_links(channel, *op);
+  if (!job.travels_inline) withdraw_from_links(engine, channel, *op);
   if (job.verb == Verb::atomic) --channel.one_sided.open_atomics;
   close_ask(engine, channel, job.weight);
   end_job(engine, *op, status);
@@ -126,7 +126,7 @@ void end_read(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   op.job->landed = true;
   op.transfer->pulled = false;
-  withdraw_from_links(channel, op);
+  withdraw_from_links(engine, channel, op);
   post_frame(engine, channel, wire::Finish{.request = op.id()});
   const memory::Shape* const shape = op.job->import->shape.get();
   if (op.job->import->name.generation == 0 || shape->key.counted) return;

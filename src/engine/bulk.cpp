@@ -4,8 +4,10 @@
 
 #include "engine/asking.h"
 #include "engine/guard.h"
+#include "engine/receipts.h"
 #include "engine/rendezvous.h"
 #include "engine/serving.h"
+#include "engine/striping.h"
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
@@ -33,15 +35,18 @@ std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
     return 0;
   }
   engine.holding = true;
-  link.traffic->sent += length;
-  send.channel->bytes_sent += length;
-  transfer.any_left = true;
-  transfer.cursor += length;
-  if (transfer.cursor == transfer.end) {
-    transfer.all_left = true;
-    leave<Working>(transfer);
-  }
+  port_of(link).sent_unconfirmed = true;
+  count_chunk_sent(port_of(link), transfer, length);
   return length;
+}
+
+int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t offset) {
+  bool differ = false;
+  channel.ports.for_each(
+      [&](const Port& port) { differ |= port.link->node != channel.ports.first()->link->node; });
+  if (!differ || !engine.options.node_of) return rail::any_node;
+  op.slice(offset, 1, engine.scratch);
+  return engine.options.node_of(engine.scratch.front().data());
 }
 
 // A receive, a write that we serve, or a read of our own. Late chunks find nothing.
@@ -116,6 +121,7 @@ void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, st
   Transfer& transfer = op.need_transfer();
   transfer.cursor = from;
   transfer.end = to;
+  if (channel.striping) transfer.node = node_of(engine, channel, op, from);
   transfer.direct_traffic = nullptr;
   leave<Working>(transfer);
   channel.pulled.push(transfer);
@@ -130,24 +136,41 @@ void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
   send_range(engine, channel, *send, request.from, request.to);
 }
 
-bool send_chunks(Engine& engine, Channel& channel) {
-  for (std::size_t sent = 0; sent < bytes_per_turn;) {
-    const std::size_t before = sent;
-    for (Port* port = channel.ports.first(); port != nullptr && !channel.pulled.empty();
-         port = channel.ports.next(*port)) {
-      const bool usable =
-          channel.lossless ? port->link == channel.primary : port->stage == Port::Stage::up;
-      const std::size_t length =
-          usable ? send_chunk(engine, *port->link, *channel.pulled.first()) : 0;
-      if (length != 0) sent += std::max(length, least_counted);
-    }
-    if (sent == before) return sent != 0;
-  }
-  return true;
+const Op* find_sender(const Engine& engine, const Channel& channel, const Flight& flight) noexcept {
+  const Op* const op = engine.ops.find(flight.op);
+  if (op == nullptr || op->channel != &channel) return nullptr;
+  const bool sends = op->state == State::awaiting || op->state == State::serving ||
+                     (op->state == State::asked && !op->job->aborted);
+  return sends ? op : nullptr;
 }
 
-void withdraw_from_links(Channel& channel, const Op& op) noexcept {
-  channel.ports.for_each([&](Port& port) { port.link->withdraw(op.id()); });
+void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexcept {
+  port.link->traffic->sent += length;
+  port.channel->bytes_sent += length;
+  transfer.any_left = true;
+  transfer.cursor += length;
+  if (transfer.cursor == transfer.end) {
+    transfer.all_left = true;
+    leave<Working>(transfer);
+  }
+}
+
+bool send_chunks(Engine& engine, Channel& channel) {
+  if (channel.striping) return stripe_chunks(engine, channel);
+  std::size_t sent = 0;
+  while (sent < bytes_per_turn && !channel.pulled.empty()) {
+    const std::size_t length = send_chunk(engine, *channel.primary, *channel.pulled.first());
+    if (length == 0) break;
+    sent += std::max(length, least_counted);
+  }
+  return sent != 0;
+}
+
+void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept {
+  channel.ports.for_each([&](Port& port) {
+    port.link->withdraw(op.id());
+    if (port.landing && port.landing->receive == op.id()) end_landing(engine, port);
+  });
 }
 
 }  // namespace polyrail::engine

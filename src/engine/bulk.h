@@ -1,5 +1,5 @@
-// A payload that travels as chunks. The receiver pulls it, and each link takes the next chunk when
-// it has room. Chunks are unnumbered and idempotent: what a lost link swallowed is pulled again.
+// A payload that travels as chunks. The receiver pulls it, and striping.h shares it out where there
+// are several links. Chunks are unnumbered and idempotent: what a lost link swallowed goes again.
 #pragma once
 
 #include "engine/engine.h"
@@ -23,10 +23,14 @@ void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chun
 // Hands these bytes to the links, in place of any that were still to go.
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
 void on_pull(Engine& engine, Channel& channel, const wire::Pull& request);
+// The op whose chunk this is, if it is still to be sent.
+const Op* find_sender(const Engine& engine, const Channel& channel, const Flight& flight) noexcept;
+// The port has taken the transfer's next bytes.
+void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexcept;
 // Returns whether any link took a chunk.
 bool send_chunks(Engine& engine, Channel& channel);
 
 // Afterwards no link reads or writes the op's buffer.
-void withdraw_from_links(Channel& channel, const Op& op) noexcept;
+void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
 
 }  // namespace polyrail::engine

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <optional>
 #include <queue>
 #include <string>
 #include <unordered_map>
@@ -13,6 +14,7 @@
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/credits.h"
+#include "engine/gauge.h"
 #include "engine/job.h"
 #include "engine/op.h"
 #include "engine/retention.h"
@@ -39,6 +41,20 @@ struct Port final : rail::Attachment, Hook<Owned> {
   std::uint32_t lane = 0;
   std::uint64_t epoch = 0;
   Time deadline = never;  // of a stranger, or of an opening link
+
+  // Of one that is up.
+  bool changed = false;  // its rail wants it examined
+  bool no_carrier = false;
+  bool suspect = false;
+  Time suspect_since{};
+  Time trusted_from{};                        // with numbered frames, if there is a choice
+  std::optional<std::uint32_t> frames_until;  // where it last ceased to be the primary
+  Gauge gauge;
+  std::size_t unmarked = 0;       // bytes of frames since the last mark
+  bool sent_unconfirmed = false;  // some chunk that the gauge does not know
+  bool refused_chunk = false;     // in this turn
+  std::optional<wire::Chunk> landing;
+  std::vector<wire::Chunk> receipts;  // that we owe
 };
 
 inline Port& port_of(rail::Link& link) noexcept {
@@ -52,11 +68,14 @@ struct LaneState {
   std::uint64_t epoch = 0;     // of its latest agreed link; 0 if it never had one
   bool proven = false;         // a link was once up
   std::uint64_t route = 0;     // of that link
+  Duration round_trip{};       // likewise
   unsigned failures = 0;       // dials in a row
   bool worn_out = false;       // it has had its tries, so a slower lane may be dialled
   bool only_absent = true;     // so far in the current dial
   bool absent = false;         // the last dial found nobody listening
   Time retry_at{};
+  unsigned flaps = 0;  // times that a link which was up has failed, of late
+  Time failed_at{};
   std::string fate{};  // of its last link, for people
 };
 
@@ -86,6 +105,7 @@ struct Channel : Hook<Working> {
   Leaving leaving = Leaving::no;
   bool ack_due = false;
   bool ended = false;
+  bool striping = false;  // it has had several links, and asks for receipts ever since
   Peer peer;
   std::uint32_t next_out = 0;
   std::uint32_t next_in = 0;
@@ -103,7 +123,9 @@ struct Channel : Hook<Working> {
   List<Op, Owned> awaiting;
   std::uint32_t unanswered = 0;  // awaiting, and withdrawn
   std::unordered_map<std::uint64_t, std::unique_ptr<rail::DirectSend>> withdrawn;
-  List<Transfer, Working> pulled;  // with chunks to hand out
+  List<Transfer, Working> pulled;              // with chunks to hand out
+  std::queue<Flight, std::list<Flight>> redo;  // chunks to hand out again, before those
+  Time late_look_at{};
   std::queue<Control, std::list<Control>> control;
   std::size_t control_bytes = 0;  // in their long bodies
 
@@ -115,6 +137,7 @@ struct Channel : Hook<Working> {
   std::size_t early_bytes = 0;
   std::size_t unacked_bytes = 0;
   Time ack_at = never;
+  bool receipts_due = false;
 
   OneSided one_sided;
   std::uint64_t fallbacks = 0;
@@ -129,6 +152,10 @@ struct Channel : Hook<Working> {
   std::uint64_t epoch = 0;             // the highest seen
   List<Port, Owned> ports;
   std::vector<LaneState> lanes;
+  bool was_up = false;
+  bool pairs_links = false;  // this side dials the pairs
+  std::uint64_t traffic_seen = 0;
+  Time alert_until{};
   bool needs_tending = true;
   bool reachable = false;  // when last tended
   Duration out_of_reach{};
@@ -139,6 +166,10 @@ struct Channel : Hook<Working> {
 
 inline bool has_one_sided(const Channel& channel) noexcept {
   return (channel.features & wire::feature::one_sided) != 0;
+}
+
+inline bool is_striping_allowed(const Channel& channel) noexcept {
+  return (channel.features & wire::feature::striping) != 0;
 }
 
 // Payload that went by the primary link, which the channel has or has had.

@@ -45,14 +45,23 @@ bool all_delivered(const Channel& channel) {
          channel.retention.empty();
 }
 
+// On every link, so that the peer takes the end of none for a failure. The other end of one that we
+// have welcomed is up already, and if it is lossless would take its end for ours.
 bool say_goodbye(Engine& engine, Channel& channel) {
-  rail::Link* link = channel.primary;
-  // The other end of a link that we have welcomed is up already, and would take its end for ours.
+  const auto say = [&](rail::Link& link) {
+    return send_unnumbered(engine, channel, link, wire::Type::goodbye);
+  };
+  if (channel.primary != nullptr && !say(*channel.primary)) return false;
+  bool said = true;
   channel.ports.for_each([&](const Port& port) {
-    if (link == nullptr && port.stage == Port::Stage::welcomed && port.link->traits.lossless)
-      link = port.link;
+    if (port.stage == Port::Stage::up && port.link != channel.primary && !channel.lossless)
+      say(*port.link);
+    if (port.stage == Port::Stage::welcomed && port.link->traits.lossless &&
+        channel.primary == nullptr) {
+      said = say(*port.link);
+    }
   });
-  return link == nullptr || send_unnumbered(engine, channel, *link, wire::Type::goodbye);
+  return said;
 }
 
 }  // namespace

@@ -14,19 +14,44 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr Duration opening_deadline = std::chrono::seconds(3);
-constexpr Duration longest_back_off = milliseconds(500);
+constexpr Duration longest_back_off = milliseconds(250);
 // A quicker lane gets this many tries before a slower one is dialled.
 constexpr unsigned tries_per_tier = 3;
 constexpr unsigned tries_when_crowded = 20;  // about six seconds
 
-void find_lanes(const Engine& engine, Channel& channel) {
-  for (rail::Rail* const rail : engine.options.rails) {
-    for (const rail::Lane lane : rail->lanes(channel.card)) {
-      LaneState& state = lane_state(channel, lane.id);
-      state.lane = lane;
-      state.rail = rail;
-    }
+// A pair that has never worked most likely never will.
+constexpr Duration longest_back_off_of_untried_pair = std::chrono::seconds(8);
+// Where a link has worked, a lost attempt is made afresh long before the kernel would repeat it.
+constexpr Duration least_reopening_deadline = milliseconds(250);
+
+void add_lanes(Channel& channel, rail::Rail& rail, const std::vector<rail::Lane>& lanes) {
+  for (const rail::Lane lane : lanes) {
+    LaneState& state = lane_state(channel, lane.id);
+    state.lane = lane;
+    state.rail = &rail;
   }
+}
+
+void find_lanes(const Engine& engine, Channel& channel) {
+  for (rail::Rail* const rail : engine.options.rails)
+    add_lanes(channel, *rail, rail->lanes(channel.card));
+}
+
+template <typename Test>
+bool any_port(const Channel& channel, Test test) {
+  bool found = false;
+  channel.ports.for_each([&](const Port& port) { found |= test(port); });
+  return found;
+}
+
+bool has_port(const Channel& channel, std::uint32_t lane) {
+  return any_port(channel, [&](const Port& port) { return port.lane == lane; });
+}
+
+// One that is worth waiting for.
+bool has_live_port(const Engine& engine, const Channel& channel, std::uint32_t lane) {
+  return any_port(
+      channel, [&](const Port& port) { return port.lane == lane && !is_given_up(engine, port); });
 }
 
 bool any_proven(const Channel& channel) {
@@ -34,8 +59,12 @@ bool any_proven(const Channel& channel) {
 }
 
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
-bool may_dial(const Channel& channel, const LaneState& state) {
-  if (state.rail == nullptr || has_port(channel, state.lane.id)) return false;
+bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
+  if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
+  const auto working_pair = [](const Port& port) {
+    return rail::lanes::is_pair(port.lane) && port.stage >= Port::Stage::welcomed && !port.suspect;
+  };
+  if (state.lane.id == rail::lanes::network.id && any_port(channel, working_pair)) return false;
   const std::uint8_t tier = state.lane.tier;
   const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.lanes, test); };
   if (!channel.ports.empty()) {
@@ -60,6 +89,8 @@ std::uint64_t next_epoch(const Engine& engine, Channel& channel) {
 
 void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
   const std::uint64_t epoch = next_epoch(engine, channel);
+  const Duration patience =
+      state.proven ? least_reopening_deadline + (8 * state.round_trip) : opening_deadline;
   state.only_absent = true;
   const std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
   try {
@@ -69,7 +100,7 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
       port.stage = Port::Stage::opening;
       port.lane = state.lane.id;
       port.epoch = epoch;
-      port.deadline = engine.now + opening_deadline;
+      port.deadline = engine.now + patience;
       channel.ports.push(port);
     }
   } catch (const std::bad_alloc&) {
@@ -152,19 +183,20 @@ LaneState& lane_state(Channel& channel, std::uint32_t id) {
       LaneState{.lane = {.id = id, .tier = rail::lanes::network.tier}});
 }
 
-bool has_port(const Channel& channel, std::uint32_t lane) noexcept {
-  for (const Port* port = channel.ports.first(); port != nullptr;
-       port = channel.ports.next(*port)) {
-    if (port->lane == lane) return true;
+void find_pairs(const Engine& engine, Channel& channel) {
+  const auto is_pair = [](const LaneState& state) { return rail::lanes::is_pair(state.lane.id); };
+  if (!is_striping_allowed(channel) || std::ranges::any_of(channel.lanes, is_pair)) return;
+  for (rail::Rail* const rail : engine.options.rails) {
+    add_lanes(channel, *rail, rail->pairs(channel.card));
   }
-  return false;
+  channel.pairs_links = std::ranges::any_of(channel.lanes, is_pair);
 }
 
 Time dial(Engine& engine, Channel& channel) {
   Time next = never;
   // Slowest first: of two that are due, the quicker has had its tries.
   for (auto state = channel.lanes.rbegin(); state != channel.lanes.rend(); ++state) {
-    if (!may_dial(channel, *state)) continue;
+    if (!may_dial(engine, channel, *state)) continue;
     if (state->retry_at <= engine.now) {
       dial_lane(engine, channel, *state);
     } else {
@@ -186,10 +218,12 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
     });
   }
   state.only_absent = conclusive || (state.only_absent && absent);
-  if (has_port(channel, port.lane)) return;
+  if (has_live_port(engine, channel, port.lane)) return;
   state.absent = state.only_absent;
-  const Duration back_off = milliseconds(1U << std::min(state.failures++, 10U));
-  state.retry_at = engine.now + std::min(back_off, longest_back_off);
+  const Duration back_off = milliseconds(1U << std::min(state.failures++, 13U));
+  const bool untried_pair = rail::lanes::is_pair(port.lane) && !state.proven;
+  state.retry_at = engine.now + std::min(back_off, untried_pair ? longest_back_off_of_untried_pair
+                                                                : longest_back_off);
   state.worn_out =
       state.absent || state.failures >= (crowded ? tries_when_crowded : tries_per_tier);
   if (crowded && !state.worn_out) channel.out_of_reach = {};

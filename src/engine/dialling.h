@@ -15,7 +15,15 @@ void update_address(Engine& engine, Channel& channel, ConstBytes address, wire::
 
 // Adds the lane if we did not know it.
 LaneState& lane_state(Channel& channel, std::uint32_t id);
-[[nodiscard]] bool has_port(const Channel& channel, std::uint32_t lane) noexcept;
+// Once a dial of ours has made contact: adds the lanes between pairs of interfaces, unless either
+// side has done so.
+void find_pairs(const Engine& engine, Channel& channel);
+
+// A link that has been suspect for this long is replaced, by another link or by a new dial.
+inline constexpr Duration suspect_patience = std::chrono::seconds(1);
+inline bool is_given_up(const Engine& engine, const Port& port) noexcept {
+  return port.suspect && engine.now - port.suspect_since >= suspect_patience;
+}
 
 // Dials the lanes that are due. Returns when the next one will be.
 Time dial(Engine& engine, Channel& channel);

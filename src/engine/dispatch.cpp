@@ -8,6 +8,7 @@
 #include "engine/guard.h"
 #include "engine/handshake.h"
 #include "engine/one_sided_frames.h"
+#include "engine/receipts.h"
 #include "engine/receiving.h"
 #include "engine/recovery.h"
 #include "engine/rendezvous.h"
@@ -30,6 +31,11 @@ wire::RailKey read_key(ConstBytes body) {
   return has_one ? load<wire::RailKey>(&body[sizeof(Body)]) : wire::RailKey{};
 }
 
+wire::Fence read_fence(const Channel& channel, ConstBytes body) {
+  return is_striping_allowed(channel) ? read_body<wire::Fence>(body)
+                                      : wire::Fence{.epoch = read_body<std::uint64_t>(body)};
+}
+
 [[gnu::noinline]] void take_other(Engine& engine, Channel& channel, const wire::Header& header,
                                   ConstBytes body) {
   switch (header.type) {
@@ -45,7 +51,7 @@ wire::RailKey read_key(ConstBytes body) {
     case Type::withdraw:
       return on_withdraw(engine, channel, read_body<wire::Withdraw>(body));
     case Type::fence:
-      return on_fence(engine, channel, read_body<wire::Fence>(body));
+      return on_fence(engine, channel, read_fence(channel, body));
     default:
       return take_one_sided(engine, channel, header.type, body);
   }
@@ -96,8 +102,11 @@ void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
   }
 }
 
-[[gnu::noinline]] void take_unnumbered(Engine& engine, Channel& channel,
-                                       const wire::Header& header) {
+[[gnu::noinline]] void take_unnumbered(Engine& engine, Port& port, const wire::Header& header,
+                                       ConstBytes body) {
+  Channel& channel = *port.channel;
+  if (header.type == Type::mark) return on_mark(engine, port, read_body<wire::Chunk>(body));
+  if (header.type == Type::receipt) return on_receipt(engine, port, body);
   if (header.type == Type::goodbye) {
     end_channel(engine, channel, Status::peer_closed, "it closed its endpoint, or removed ours");
     return;
@@ -123,8 +132,8 @@ void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
   Channel& channel = *port.channel;
   channel.send_credit.restore(header.credit);
   if (!channel.retention.empty()) channel.retention.acknowledge(header.ack);
-  if (header.type < Type::eager) [[unlikely]] {
-    take_unnumbered(engine, channel, header);
+  if (!wire::is_numbered(header.type)) [[unlikely]] {
+    take_unnumbered(engine, port, header, frame.subspan(sizeof header));
     return;
   }
   if ((header.flags & wire::flag::retained) != 0) owe_ack(engine, channel, frame.size());
@@ -192,14 +201,23 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
     Port& port = port_of(link);
     if (port.stage == Port::Stage::welcomed) bring_up(*this, port);
     require(port.stage == Port::Stage::up, "it sent payload before the handshake");
-    place_chunk(*this, *port.channel, chunk, length, landing);
+    place_chunk(*this, *port.channel, begin_landing(*this, port, chunk), length, landing);
+    if (landing.parts.empty()) end_landing(*this, port);
   });
 }
 
 void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
   link.traffic->received += length;
   port_of(link).channel->bytes_received += length;
-  guarded(*this, link, [&] { count_chunk(*this, *port_of(link).channel, chunk, length); });
+  end_landing(*this, port_of(link));
+  const wire::Chunk plain{chunk.receive, chunk.offset & ~wire::wants_receipt};
+  guarded(*this, link, [&] { count_chunk(*this, *port_of(link).channel, plain, length); });
+}
+
+void Engine::on_changed(rail::Link& link) {
+  if (!link.attachment || port_of(link).channel == nullptr) return;
+  port_of(link).changed = true;
+  request_tending(*this, *port_of(link).channel);
 }
 
 void Engine::on_lost(rail::Link& link, rail::Loss loss, std::string_view why) {

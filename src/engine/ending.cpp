@@ -1,6 +1,7 @@
 #include "engine/ending.h"
 
 #include "base/bytes.h"
+#include "engine/events.h"
 #include "engine/guard.h"
 #include "engine/importing.h"
 #include "engine/job_ending.h"
@@ -85,6 +86,8 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
   engine.log.write(orderly || harmless ? LogLevel::info : LogLevel::warn, "peer {}: {}: {}",
                    channel.peer.index, to_string(status), why);
 
+  tell_of_peer(engine, channel, EventKind::peer_down, status, why);
+
   PeerRecord& record = *channel.record;
   channel.next_ended = std::move(engine.ended);
   engine.ended = engine.peers.take_channel(record);
@@ -94,6 +97,7 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
 
 void close_port(Port& port) noexcept {
   if (port.stage == Port::Stage::up) --port.link->traffic->links;
+  if (port.stage == Port::Stage::up && port.suspect) --port.link->traffic->suspects;
   port.stage = Port::Stage::closed;
   leave<Owned>(port);
   port.link->close();

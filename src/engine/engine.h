@@ -4,7 +4,11 @@
 // it the time. Each job is a file of functions over this state. One thread at a time may call them.
 #pragma once
 
+#include <polyrail/insight.h>
+
 #include <cstdint>
+#include <deque>
+#include <functional>
 #include <memory>
 #include <new>
 #include <set>
@@ -37,6 +41,9 @@ struct Options {
   wire::Versions versions{};
   std::uint64_t features = wire::feature::all;
   bool strict = false;
+  bool announce_events = false;
+  // The NUMA node of a buffer. Asked only where the links of a channel differ in theirs.
+  std::function<int(const std::byte*)> node_of{};
 };
 
 struct Engine final : rail::Sink, Pinned {
@@ -79,6 +86,7 @@ struct Engine final : rail::Sink, Pinned {
   const Log& log;
   memory::RegionTable& regions;  // the context's, which other engines share
   Time now{};                    // set by the caller; may be a few milliseconds old
+  Time timing_until{};  // until then, links are being timed, and `now` should be fresh in each pass
 
   OpPool ops;
   List<Op, InOrder> completions;
@@ -117,6 +125,10 @@ struct Engine final : rail::Sink, Pinned {
   Completion* tray_next = nullptr;
   Completion* tray_end = nullptr;
 
+  std::deque<Event> events;
+  std::uint64_t events_missed = 0;
+  bool events_announced = false;
+
   std::uint64_t incarnations = 0;
   std::size_t channels = 0;
   std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
@@ -136,6 +148,7 @@ struct Engine final : rail::Sink, Pinned {
   void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                 rail::Landing& landing) override;
   void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
+  void on_changed(rail::Link& link) override;
   void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
 };
 

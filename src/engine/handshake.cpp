@@ -167,6 +167,7 @@ void on_hello(Engine& engine, Port& port, const Greeting& hello, wire::Reader& r
   record->detail.reset();
   port.lane = hello.lane;
   port.epoch = hello.epoch;
+  if (rail::lanes::is_pair(hello.lane)) port.link->keep_to_interface();
   adopt_stranger(engine, port, channel);
   agree(engine, port, hello, std::move(introduction));
   Greeting welcome = greeting_for(engine, port);
@@ -191,6 +192,7 @@ void on_welcome(Engine& engine, Port& port, const Greeting& welcome, wire::Reade
     agree(engine, port, welcome, std::move(introduction));
     bring_up(engine, port);
     send_unnumbered(engine, channel, *port.link, Type::ack);
+    if (port.lane == rail::lanes::network.id) find_pairs(engine, channel);
   }
 }
 

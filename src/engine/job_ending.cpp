@@ -56,7 +56,7 @@ void abort_asked(Engine& engine, Op& op, Status status) {
   if (std::exchange(job.aborted, true)) return;
   if (!job.travels_inline) {
     leave<Working>(*op.transfer);
-    withdraw_from_links(channel, op);
+    withdraw_from_links(engine, channel, op);
     post_frame(engine, channel,
                wire::Finish{.request = op.id(), .verdict = wire::verdict_of(Status::cancelled)});
   }
@@ -74,7 +74,8 @@ bool proves_quiet(Status ending) noexcept {
 }
 
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
-  if (op.state == State::asked && !op.job->travels_inline) withdraw_from_links(*op.channel, op);
+  if (op.state == State::asked && !op.job->travels_inline)
+    withdraw_from_links(engine, *op.channel, op);
   if (may_yet_land(op) && !proves_quiet(status)) {
     // Only these two say by themselves that nothing is known of the target.
     if (status != Status::peer_unreachable && status != Status::protocol_error) {

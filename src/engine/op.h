@@ -41,6 +41,7 @@ struct Transfer : Hook<Working> {
   std::unique_ptr<rail::DirectSend> offered;
   std::uint64_t cursor = 0;  // [cursor, end) is yet to be handed to links
   std::uint64_t end = 0;
+  int node = rail::any_node;  // of the buffer, if that makes a difference
   bool any_left = false;
   bool all_left = false;
 

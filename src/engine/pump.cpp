@@ -4,8 +4,9 @@
 #include "engine/closing.h"
 #include "engine/long_frames.h"
 #include "engine/posting.h"
-#include "engine/recovery.h"
+#include "engine/receipts.h"
 #include "engine/sending.h"
+#include "engine/tending.h"
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
@@ -54,14 +55,24 @@ bool send_ack(Engine& engine, Channel& channel) {
   return !channel.ack_due;
 }
 
+// They may turn out late.
+bool has_flights(const Channel& channel) {
+  bool any = false;
+  if (channel.striping)
+    channel.ports.for_each([&](const Port& port) { any |= !port.gauge.flights.empty(); });
+  return any;
+}
+
 bool has_more(const Channel& channel) {
   return channel.ack_due || channel.retention.resending() || !channel.control.empty() ||
          !channel.backlog.empty() || !channel.pulled.empty() || channel.leaving != Leaving::no ||
-         has_job_to_start(channel);
+         has_job_to_start(channel) || channel.receipts_due || !channel.redo.empty() ||
+         has_flights(channel);
 }
 
 bool send_what_waits(Engine& engine, Channel& channel) {
   int frames = 0;
+  const bool confirmed = channel.receipts_due && send_receipts(engine, channel);
   while (frames < frames_per_turn &&
          (resend_one(engine, channel) || send_control(engine, channel))) {
     ++frames;
@@ -74,7 +85,7 @@ bool send_what_waits(Engine& engine, Channel& channel) {
   while (frames < frames_per_turn && send_from_backlog(engine, channel)) ++frames;
   // A channel that is leaving asks at once for the acknowledgement of what it has just sent.
   if (frames != 0 && channel.leaving != Leaving::no && must_retain(channel)) channel.ack_due = true;
-  return send_ack(engine, channel) || chunked || frames != 0;
+  return send_ack(engine, channel) || confirmed || chunked || frames != 0;
 }
 
 }  // namespace

@@ -8,6 +8,9 @@
 #include "engine/bulk.h"
 #include "engine/dialling.h"
 #include "engine/ending.h"
+#include "engine/events.h"
+#include "engine/primary.h"
+#include "engine/receipts.h"
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
@@ -15,33 +18,11 @@ namespace {
 
 using Stage = Port::Stage;
 
-constexpr Duration longest_check = std::chrono::seconds(1);
-constexpr Duration longest_busy_check = std::chrono::milliseconds(100);
-
-// A retained frame must fit whichever link it is sent again on.
-std::size_t eager_limit_of(const Engine& engine, const rail::Link& link) {
-  std::size_t frame = link.traits.max_frame;
-  for (const rail::Rail* const rail : engine.options.rails) {
-    const rail::Traits traits = rail->traits();
-    if (!link.traits.lossless && !traits.lossless) frame = std::min(frame, traits.max_frame);
-  }
-  return frame - wire::max_eager_overhead;
-}
-
-// The first link that came up, unless a lossless one has.
-void choose_primary(const Engine& engine, Channel& channel) {
-  channel.ports.for_each([&](Port& port) {
-    if (port.stage != Stage::up) return;
-    if (channel.primary == nullptr || (port.link->traits.lossless && !channel.lossless)) {
-      channel.primary = port.link;
-      channel.rings = port.link->rings;
-      channel.traffic = port.link->traffic;
-      channel.lossless = port.link->traits.lossless;
-      channel.eager_limit = eager_limit_of(engine, *port.link);
-      channel.retention.resend_all();
-    }
-  });
-}
+// A link that has failed carries no numbered frames for this long, doubled for each recent failure.
+constexpr Duration first_probation = std::chrono::seconds(1);
+constexpr unsigned most_doublings = 5;
+constexpr Duration failures_forgotten_after = std::chrono::seconds(60);
+constexpr Duration first_redial_pause = std::chrono::milliseconds(10);
 
 void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const rail::Link& link) {
   constexpr std::string_view kind = "rails";
@@ -49,7 +30,7 @@ void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const
     return state.lane.tier < taken.lane.tier && state.failures != 0;
   });
   if (link.traits.lossless) channel.detour.clear();
-  if (failed == channel.lanes.end() || link.traits.lossless) return;
+  if (failed == channel.lanes.end() || link.traits.lossless || !channel.detour.empty()) return;
   channel.detour = failed->fate;
   ++channel.fallbacks;
   if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
@@ -58,105 +39,33 @@ void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const
                    channel.peer.index, link.traffic->name, failed->fate);
 }
 
-bool has_jobs(const Channel& channel) {
-  const OneSided& state = channel.one_sided;
-  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty();
+template <typename Test>
+bool any_other_port(const Port& port, Test test) {
+  bool found = false;
+  port.channel->ports.for_each([&](const Port& other) { found |= &other != &port && test(other); });
+  return found;
 }
 
-bool has_work(const Channel& channel) {
-  return !channel.retention.empty() || !channel.backlog.empty() || !channel.awaiting.empty() ||
-         !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty() ||
-         has_jobs(channel);
+std::string fate_of(const Port& port, std::string_view why) {
+  const std::string far_end = port.link->far_end();
+  const std::string& rail = port.link->traffic->name;
+  // A rail with one far end says its own name.
+  return far_end.empty() ? std::string(why) : fmt::format("{} to {}: {}", rail, far_end, why);
 }
 
-struct Reach {
-  bool up = false;     // a healthy link is
-  bool alive = false;  // or the peer's kernel holds a link that its engine has yet to answer
-};
-
-// Silence closes a link only if it never came up, or another can take over.
-Reach check_links(Engine& engine, Channel& channel) {
-  const bool probe = has_work(channel);
-  Reach reach;
-  std::vector<Port*> silent;
-  channel.ports.for_each([&](Port& port) {
-    if (port.stage == Stage::opening) {
-      if (port.deadline <= engine.now) silent.push_back(&port);
-    } else if ((probe || port.stage != Stage::up) && !port.link->healthy()) {
-      silent.push_back(&port);
-    } else {
-      reach.alive = true;
-      reach.up |= port.stage == Stage::up;
-    }
-  });
-  for (Port* const port : silent) {
-    constexpr std::string_view fate = "it does not answer";
-    if (port->stage == Stage::up && !reach.up) {
-      lane_state(channel, port->lane).fate = fate;
-    } else if (port->stage != Stage::closed) {
-      lose_link(engine, *port, rail::Loss::broken, fate);
-    }
-  }
-  return reach;
+void note_failure(const Engine& engine, LaneState& state) {
+  if (engine.now - state.failed_at > failures_forgotten_after) state.flaps = 0;
+  state.failed_at = engine.now;
+  ++state.flaps;
 }
 
-std::string fates_of(const Channel& channel) {
-  std::string text;
-  for (const LaneState& state : channel.lanes) {
-    if (!state.fate.empty()) text += (text.empty() ? "" : "; ") + state.fate;
-  }
-  return text;
+unsigned doublings(const LaneState& state) {
+  return 1U << std::min(state.flaps - 1, most_doublings);
 }
 
-// Returns whether the channel has ended.
-bool give_up(Engine& engine, Channel& channel, const Reach& reach) {
-  if (reach.alive) return false;
-  const bool dialable = std::ranges::any_of(channel.lanes, &LaneState::rail);
-  if (channel.ports.empty() && !dialable) {
-    end_channel(engine, channel, Status::peer_unreachable,
-                "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
-  } else if (channel.primary == nullptr && is_absent(channel)) {
-    end_channel(engine, channel, Status::peer_dead,
-                fmt::format("nobody listens at its address ({})", fates_of(channel)));
-  } else if (channel.out_of_reach >= engine.options.peer_timeout) {
-    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(channel.out_of_reach);
-    end_channel(
-        engine, channel, Status::peer_unreachable,
-        fmt::format("no link has worked for {} ms ({})", waited.count(), fates_of(channel)));
-  }
-  return channel.ended;
-}
-
-void send_due_ack(Engine& engine, Channel& channel) {
-  if (channel.ack_at > engine.now) {
-    engine.wake(channel, channel.ack_at);
-    return;
-  }
-  channel.ack_at = never;
-  channel.ack_due |= channel.unacked_bytes != 0;
-}
-
-// On a common grid, so that many channels share one wake-up.
-Time next_check(const Engine& engine, const Channel& channel, const Reach& reach) {
-  const bool busy =
-      !reach.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
-  const Duration period =
-      std::min(engine.options.peer_timeout / 10, busy ? longest_busy_check : longest_check);
-  return (engine.now / period + 1) * period;
-}
-
-}  // namespace
-
-void bring_up(Engine& engine, Port& port) {
+void welcome_back(Engine& engine, Port& port, LaneState& state) {
   Channel& channel = *port.channel;
-  LaneState& state = lane_state(channel, port.lane);
-  port.stage = Stage::up;
-  ++port.link->traffic->links;
-  engine.log.write(LogLevel::debug, "peer {}: link up on {}", channel.peer.index,
-                   port.link->traffic->name);
-  note_detour(engine, channel, state, *port.link);
-  state.proven = true;
-  state.route = port.link->route;
+  if (state.flaps != 0) port.trusted_from = engine.now + (first_probation * doublings(state));
   state.failures = 0;
   state.worn_out = false;
   state.absent = false;
@@ -165,40 +74,37 @@ void bring_up(Engine& engine, Port& port) {
   channel.reachable = true;
   choose_primary(engine, channel);
   request_tending(engine, channel);
+  tell_of_link(engine, port, EventKind::link_up,
+               state.flaps != 0 ? LogLevel::info : LogLevel::debug, port.link->far_end());
 }
 
-void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why) {
-  Channel& channel = *port.channel;
-  const Stage stage = port.stage;
-  engine.log.write(stage == Stage::up ? LogLevel::info : LogLevel::debug, "peer {}: link lost: {}",
-                   channel.peer.index, why);
-  if (stage == Stage::up && port.link->traits.lossless) {
-    end_channel(engine, channel, Status::peer_dead, why);
+// The first connection, once a pair of interfaces has taken its place.
+bool gives_way(const Port& port) {
+  return port.lane == rail::lanes::network.id && !port.suspect &&
+         any_other_port(port, [](const Port& other) {
+           return rail::lanes::is_pair(other.lane) && other.stage >= Stage::welcomed &&
+                  !other.suspect;
+         });
+}
+
+void report_loss(Engine& engine, Port& port, std::string_view why) {
+  if (gives_way(port)) {
+    tell_of_link(engine, port, EventKind::link_down, LogLevel::debug,
+                 "a pair of interfaces took its place");
     return;
   }
-  close_port(port);
-  lane_state(channel, port.lane).fate = why;
-  request_tending(engine, channel);
-  if (stage == Stage::opening || stage == Stage::greeting) {
-    note_failed_dial(engine, channel, port, loss);
-  } else if (stage == Stage::up) {
-    if (channel.primary == port.link) channel.primary = nullptr;
-    choose_primary(engine, channel);
-    channel.ack_due = true;  // the last one may be lost, and the credit that rode on it
-    notify(engine, channel, wire::Fence{.epoch = port.epoch});
-  }
+  LaneState& state = lane_state(*port.channel, port.lane);
+  if (!port.suspect) note_failure(engine, state);
+  ++port.link->traffic->lost;
+  // With no other link, it is the peer's failure that gets the warning, should it come to that.
+  const bool replaced = any_other_port(
+      port, [&](const Port& other) { return other.stage == Stage::up && other.lane != port.lane; });
+  if (replaced) state.retry_at = engine.now + (first_redial_pause * doublings(state));
+  tell_of_link(engine, port, EventKind::link_down, replaced ? LogLevel::warn : LogLevel::info,
+               fate_of(port, why));
 }
 
-// The peer sends no more on that link. Once we have closed it too, nothing more of it can land,
-// and whatever has not is pulled again.
-void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence) {
-  for (Port* port = channel.ports.first(); port != nullptr;) {
-    Port& current = *std::exchange(port, channel.ports.next(*port));
-    if (current.epoch != fence.epoch) continue;
-    lose_link(engine, current, rail::Loss::broken, "the peer closed the link");
-    if (channel.ended) return;
-    port = channel.ports.first();
-  }
+void pull_again(Engine& engine, Channel& channel) {
   channel.receiving.for_each([&](Op& receive) {
     if (receive.state == State::receiving && receive.transfer->pulled)
       pull(engine, channel, receive);
@@ -209,33 +115,84 @@ void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence) {
   repeat_reads(engine, channel);
 }
 
-void tend(Engine& engine, Channel& channel) {
-  if (engine.options.strict && !channel.detour.empty()) {
-    end_channel(engine, channel, Status::slow_path,
-                "strict mode forbids a slower rail, and the quicker one failed: " + channel.detour);
+}  // namespace
+
+void bring_up(Engine& engine, Port& port) {
+  Channel& channel = *port.channel;
+  LaneState& state = lane_state(channel, port.lane);
+  port.stage = Stage::up;
+  ++port.link->traffic->links;
+  if (!std::exchange(channel.was_up, true)) tell_of_peer(engine, channel, EventKind::peer_up);
+  note_detour(engine, channel, state, *port.link);
+  state.proven = true;
+  state.route = port.link->route;
+  const bool lossy = !port.link->traits.lossless;
+  if (lossy) port.gauge.round_trip = port.link->health(engine.now).least_round_trip;
+  state.round_trip = port.gauge.round_trip;
+  channel.striping |=
+      lossy && is_striping_allowed(channel) &&
+      (rail::lanes::is_pair(port.lane) ||
+       any_other_port(port, [](const Port& other) { return other.stage == Stage::up; }));
+  welcome_back(engine, port, state);
+}
+
+void suspect_link(Engine& engine, Port& port, std::string_view why) {
+  Channel& channel = *port.channel;
+  LaneState& state = lane_state(channel, port.lane);
+  port.suspect = true;
+  port.suspect_since = engine.now;
+  ++port.link->traffic->suspects;
+  note_failure(engine, state);
+  state.fate = fate_of(port, why);
+  tell_of_link(engine, port, EventKind::link_suspect, LogLevel::info, state.fate);
+  take_frames_from(engine, port);
+  if (channel.primary != port.link) take_work_from(port);
+  engine.stir(channel);
+}
+
+void trust_link(Engine& engine, Port& port) {
+  port.suspect = false;
+  --port.link->traffic->suspects;
+  welcome_back(engine, port, lane_state(*port.channel, port.lane));
+}
+
+void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why) {
+  Channel& channel = *port.channel;
+  const Stage stage = port.stage;
+  if (stage == Stage::up && port.link->traits.lossless) {
+    end_channel(engine, channel, Status::peer_dead, why);
     return;
   }
-  // A longer gap means that this process was stopped, which is no fault of the peer's.
-  if (!channel.reachable) {
-    channel.out_of_reach += std::min(engine.now - channel.tended_at, 2 * longest_busy_check);
+  if (stage == Stage::up) {
+    report_loss(engine, port, why);
+  } else {
+    engine.log.write(LogLevel::debug, "peer {}: no link: {}", channel.peer.index,
+                     fate_of(port, why));
   }
-  channel.tended_at = engine.now;
-  send_due_ack(engine, channel);
-  if (channel.primary != nullptr && channel.lossless) {
-    channel.ports.for_each([](Port& port) {
-      if (port.stage == Stage::opening) close_port(port);
-    });
-    channel.needs_tending = false;
-    return;
+  close_port(port);
+  if (stage == Stage::up) take_frames_from(engine, port);
+  lane_state(channel, port.lane).fate = fate_of(port, why);
+  request_tending(engine, channel);
+  if (stage == Stage::opening || stage == Stage::greeting) {
+    note_failed_dial(engine, channel, port, loss);
+  } else if (stage == Stage::up) {
+    take_work_from(port);
+    const bool exact = is_striping_allowed(channel) && !port.sent_unconfirmed;
+    notify(engine, channel, wire::Fence{.epoch = port.epoch, .resends = exact ? 1U : 0U});
   }
-  engine.posted.pass_over_all();  // so that has_work() sees this channel's receives
-  const Reach reach = check_links(engine, channel);
-  channel.needs_tending = false;
-  channel.reachable = reach.alive;
-  if (reach.up) channel.out_of_reach = {};
-  if (give_up(engine, channel, reach)) return;
-  if (!has_work(channel)) channel.retention.trim();
-  engine.wake(channel, std::min(dial(engine, channel), next_check(engine, channel, reach)));
+}
+
+// The peer sends no more on that link. Once we have closed it too, nothing more of it can land.
+// Whatever has not, the peer sends again by itself if it knows what that is; else we pull again.
+void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence) {
+  for (Port* port = channel.ports.first(); port != nullptr;) {
+    Port& current = *std::exchange(port, channel.ports.next(*port));
+    if (current.epoch != fence.epoch) continue;
+    lose_link(engine, current, rail::Loss::broken, "the peer closed the link");
+    if (channel.ended) return;
+    port = channel.ports.first();
+  }
+  if (fence.resends == 0) pull_again(engine, channel);
 }
 
 }  // namespace polyrail::engine

@@ -1,4 +1,4 @@
-// Links come and go under a channel. This keeps its frames flowing, and judges when to give up.
+// Links come, fall silent and go under a channel. This keeps its frames and chunks flowing.
 #pragma once
 
 #include <string_view>
@@ -9,12 +9,12 @@ namespace polyrail::engine {
 
 // The link has finished its handshake.
 void bring_up(Engine& engine, Port& port);
+// Gives the link's work to the others, and none afterwards, until it is trusted again.
+void suspect_link(Engine& engine, Port& port, std::string_view why);
+void trust_link(Engine& engine, Port& port);
 // Closes the link, and sends again by another whatever it may have swallowed.
 void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why);
 void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence);
-
-// Checks links, dials, counts the peer timeout, and sets the channel's next wake-up.
-void tend(Engine& engine, Channel& channel);
 
 inline void request_tending(Engine& engine, Channel& channel) noexcept {
   channel.needs_tending = true;

@@ -53,7 +53,7 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
   }
   leave<Working>(*transfer);
   if (receive.channel != nullptr && transfer->pulled)
-    withdraw_from_links(*receive.channel, receive);
+    withdraw_from_links(engine, *receive.channel, receive);
   rail::DirectReceive* const copy = transfer->accepted.copy.get();
   if (copy != nullptr) copy->stop();
   if (copy == nullptr || copy->quiet()) {

@@ -16,6 +16,10 @@ class Retention {
     return count_ < wire::window_frames && records_.size() + length <= wire::window_bytes;
   }
 
+  [[nodiscard]] bool holds_any_before(std::uint32_t sequence) const noexcept {
+    return sequence - oldest_ - 1 < count_;
+  }
+
   // Frames come in sequence with no gaps, and not while resending().
   void keep(std::uint32_t sequence, ConstBytes frame) {
     std::byte* const record = records_.room(sizeof(Length) + frame.size());

@@ -144,7 +144,7 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
   if (status != Status::ok && (inject || engine.closing)) note_undelivered(engine, 1, status);
   if (op.transfer) {
     if (op.transfer->offered && status != Status::ok) op.transfer->offered->stop();
-    withdraw_from_links(channel, op);
+    withdraw_from_links(engine, channel, op);
   }
   complete(engine, op, status);
 }

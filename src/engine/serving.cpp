@@ -181,7 +181,7 @@ void end_serving(Engine& engine, Op& op, Status status) noexcept {
   leave<Owned>(op);
   channel.one_sided.served.erase(op.remote_id);
   channel.one_sided.served_weight -= job.weight;
-  withdraw_from_links(channel, op);
+  withdraw_from_links(engine, channel, op);
   if (status == Status::ok) job.region->count(job.verb);
   if (!channel.ended) {
     guarded(engine, channel, [&] {

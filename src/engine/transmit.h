@@ -4,6 +4,7 @@
 #include "base/bytes.h"
 #include "engine/engine.h"
 #include "engine/guard.h"
+#include "engine/primary.h"
 
 namespace polyrail::engine {
 
@@ -48,16 +49,19 @@ inline void end_frame(Engine& engine, Channel& channel, Bytes frame, wire::Type 
   }
   ++channel.next_out;
   commit(engine, *channel.primary, frame.size(), more);
+  if (channel.striping && !channel.lossless) count_frame(engine, channel, frame.size());
 }
 
-// An ack or a goodbye. False if the link is busy.
+// False if the link is busy.
 inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, wire::Type type,
-                            std::uint8_t flags = 0) {
-  std::byte* const frame = link.reserve(sizeof(wire::Header));
+                            std::uint8_t flags = 0, ConstBytes body = {}) {
+  const std::size_t length = sizeof(wire::Header) + body.size();
+  std::byte* const frame = link.reserve(length);
   if (frame == nullptr) return false;
   store_header(frame, channel, type, flags);
-  channel.unacked_bytes = 0;
-  commit(engine, link, sizeof(wire::Header), false);
+  copy_bytes(frame + sizeof(wire::Header), body.data(), body.size());
+  if (&link == channel.primary) channel.unacked_bytes = 0;
+  commit(engine, link, length, false);
   return true;
 }
 

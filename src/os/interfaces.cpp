@@ -6,10 +6,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <cstring>
 #include <memory>
 
 #include "os/fd.h"
+#include "os/system.h"
 
 namespace polyrail::os {
 namespace {
@@ -41,6 +43,14 @@ void add_ip(Interface& interface, const ifaddrs& entry) {
   interface.ips.push_back(ip);
 }
 
+int node_of_device(std::string_view interface) {
+  const std::string path = "/sys/class/net/" + std::string(interface) + "/device/numa_node";
+  const std::string text = read_line(path.c_str());
+  int node = -1;
+  std::from_chars(text.data(), text.data() + text.size(), node);
+  return node;
+}
+
 }  // namespace
 
 std::vector<Interface> find_interfaces() {
@@ -53,7 +63,8 @@ std::vector<Interface> find_interfaces() {
     const std::string_view name = label.substr(0, label.find(':'));  // "eth0:1" is eth0
     auto interface = std::ranges::find(interfaces, name, &Interface::name);
     if (interface == interfaces.end()) {
-      interface = interfaces.insert(interface, {.name = std::string(name), .ips = {}});
+      interface = interfaces.insert(
+          interface, {.name = std::string(name), .ips = {}, .node = node_of_device(name)});
     }
     interface->up = (entry->ifa_flags & IFF_UP) != 0;
     add_ip(*interface, *entry);

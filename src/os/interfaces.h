@@ -16,6 +16,7 @@ struct Interface {
   std::string name;
   bool up = false;
   std::vector<wire::Ip> ips;  // without link-local IPv6, which means nothing to another host
+  int node = -1;              // the NUMA node that its device is near, if the kernel knows
 };
 
 // Throws Error.

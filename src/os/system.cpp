@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <linux/membarrier.h>
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -30,6 +31,13 @@ std::uint64_t random_number() {
   std::uint64_t number = 0;
   fill_random(std::as_writable_bytes(std::span(&number, 1)));
   return number;
+}
+
+int node_of(const std::byte* address) noexcept {
+  int node = -1;
+  return syscall(SYS_get_mempolicy, &node, nullptr, 0, address, MPOL_F_NODE | MPOL_F_ADDR) == 0
+             ? node
+             : -1;
 }
 
 std::uint64_t total_memory() noexcept {

@@ -26,6 +26,8 @@ inline void relax() noexcept {
 void fill_random(Bytes bytes);
 std::uint64_t random_number();
 
+// The NUMA node of the page that is there, or -1.
+int node_of(const std::byte* address) noexcept;
 // With swap.
 std::uint64_t total_memory() noexcept;
 // Making a larger file, even one in memory, raises a signal.

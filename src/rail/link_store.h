@@ -43,6 +43,12 @@ class LinkStore {
   }
   [[nodiscard]] List<LinkType, Active>& active() noexcept { return active_; }
 
+  // Closed ones too. `visit` must not add any.
+  template <typename Visit>
+  void for_each(Visit visit) {
+    for (const auto& entry : links_) visit(*entry.second);
+  }
+
   void reap() noexcept {
     if (!retired_.empty()) [[unlikely]]
       destroy_retired();

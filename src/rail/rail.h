@@ -50,6 +50,7 @@ struct Health {
   Duration round_trip{};  // of late, queues included; 0 if unknown
   Duration least_round_trip{};
   bool no_carrier = false;
+  bool drained = false;  // it is known to hold nothing that the far host lacks
 };
 
 inline constexpr int any_node = -1;
@@ -164,6 +165,7 @@ inline constexpr Lane loopback{.id = 2, .tier = 2};
 inline constexpr Lane network{.id = 3, .tier = 3};
 // From this id on, each joins one interface of ours to one of the peer's.
 inline constexpr std::uint32_t first_pair = 256;
+constexpr bool is_pair(std::uint32_t id) { return id >= first_pair; }
 }  // namespace lanes
 
 // All of one endpoint's rails of one kind, which share a listener.
@@ -176,7 +178,8 @@ class Rail : Pinned {
   // Adds what a peer needs to connect.
   virtual void describe(wire::Card& own) const = 0;
   [[nodiscard]] virtual std::vector<Lane> lanes(const wire::Card& peer) const = 0;
-  // Further lanes, once a handshake has told the peer's full address. None if there is only one way.
+  // Further lanes, once a handshake has told the peer's full address. None if there is only one
+  // way.
   [[nodiscard]] virtual std::vector<Lane> pairs(const wire::Card& /*peer*/) { return {}; }
   // Starts one link or several rivals. Each later gets on_connected or on_lost.
   virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;

@@ -28,19 +28,21 @@ Driver::Driver(std::shared_ptr<Host> host, const EndpointOptions& options)
                 .traffic = traffic_,
                 .identity = os::random_number(),
                 .host = host_id()},
-      engine(open_rails(), host_->log, host_->regions) {
+      engine(open_rails(options), host_->log, host_->regions) {
   engine.now = os::now();
   host_->service.add(*this);
 }
 
-engine::Options Driver::open_rails() {
+engine::Options Driver::open_rails(const EndpointOptions& wanted) {
   rails_ = host_->rails.open(services_, host_->pinning);
   engine::Options options{
       .card = {.identity = services_.identity, .host = services_.host, .ips = {}},
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit,
-      .strict = services_.settings.strict};
+      .strict = services_.settings.strict,
+      .announce_events = wanted.announce_events,
+      .node_of = os::node_of};
   // Silent callers must not use up the descriptors of the whole process.
   options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.card.secret);
@@ -64,6 +66,7 @@ Driver::~Driver() {
 [[gnu::noinline]] bool Driver::pass_with_chores(std::size_t appetite) noexcept {
   watch_.chores_done();
   engine.now = os::now();
+  if (engine.now < engine.timing_until) watch_.request_chores();
   poller_.dispatch();
   for (const auto& rail : rails_) rail->attend(engine.now);
   const bool worked = engine.progress(appetite);

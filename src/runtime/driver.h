@@ -106,7 +106,7 @@ class Driver final : Client {
     bool rung = false;
   };
 
-  engine::Options open_rails();
+  engine::Options open_rails(const EndpointOptions& wanted);
   bool pass_with_chores(std::size_t appetite) noexcept;
 
   Status lock() noexcept;

@@ -1,6 +1,7 @@
-// An endpoint's calls that tell of its paths and its traffic.
+// An endpoint's calls that tell of its paths, its events and its traffic.
 #include <polyrail/endpoint.h>
 
+#include "engine/events.h"
 #include "engine/paths.h"
 #include "runtime/calls.h"
 
@@ -35,12 +36,24 @@ std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
                    .links = rail.links,
                    .bytes_sent = rail.sent,
                    .bytes_received = rail.received,
-                   .bytes_direct = rail.direct});
+                   .bytes_direct = rail.direct,
+                   .suspect_links = rail.suspects,
+                   .lost_links = rail.lost,
+                   .bytes_repeated = rail.repeated});
   }
   return all;
 }
 
-PeerTraffic traffic_of(const engine::Channel& channel) {
+LinkInfo info_of(const engine::Port& port, Time now) {
+  const double rate = port.gauge.measured() ? port.gauge.rate(now) * 1e9 : 0;
+  return {.rail = port.link->traffic->name,
+          .far_end = port.link->far_end(),
+          .suspect = port.suspect,
+          .bytes_per_second = static_cast<std::uint64_t>(rate),
+          .round_trip = port.gauge.round_trip};
+}
+
+PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
   const engine::Tally& tally = channel.one_sided.tally;
   PeerTraffic traffic{.peer = channel.peer,
                       .bytes_sent = channel.bytes_sent,
@@ -53,7 +66,7 @@ PeerTraffic traffic_of(const engine::Channel& channel) {
                       .notifications = tally.notes,
                       .fallbacks = channel.fallbacks};
   channel.ports.for_each([&](const engine::Port& port) {
-    if (port.stage == engine::Port::Stage::up) traffic.rails.push_back(port.link->traffic->name);
+    if (port.stage == engine::Port::Stage::up) traffic.links.push_back(info_of(port, now));
   });
   return traffic;
 }
@@ -84,6 +97,12 @@ Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
   });
 }
 
+std::vector<Event> Endpoint::events() {
+  runtime::require_own(driver_->birth());
+  const Driver::Turn turn(*driver_);
+  return engine::take_events(driver_->engine);
+}
+
 Statistics Endpoint::statistics() const {
   runtime::require_own(driver_->birth());
   const Driver::Turn turn(*driver_);
@@ -92,7 +111,7 @@ Statistics Endpoint::statistics() const {
   for (std::uint32_t index = 0; index < peers.slots(); ++index) {
     const engine::PeerRecord& record = peers.at(index);
     if (record.channel && record.standing != engine::Standing::removed) {
-      statistics.peers.push_back(traffic_of(*record.channel));
+      statistics.peers.push_back(traffic_of(*record.channel, driver_->engine.now));
     }
   }
   return statistics;

@@ -77,6 +77,7 @@ Appointment Driver::serve() noexcept {
     if (knocking_.load(std::memory_order_relaxed) != 0 || now - start > longest_visit) {
       return {.at = now};
     }
+    engine.now = now;
     if (engine.progress(engine::any_number)) busy_until = os::now() + service_spin;
   }
   const std::optional<Time> until = arm_rails();

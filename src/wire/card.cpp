@@ -74,9 +74,12 @@ void read_entries(Reader& reader, Card& card) {
     Ip ip = read_ip(entry, kind == entry_ipv6);
     ip.prefix = entry.read<std::uint8_t>();
     if (!entry.complete()) damaged("an IP address in it is cut short");
+    ip.interface = entry.read<std::uint8_t>();
     if (card.ips.size() < max_ips) card.ips.push_back(ip);
   }
 }
+
+std::size_t value_bytes(const Ip& ip) { return ip.size() + (ip.interface != 0 ? 2 : 1); }
 
 // The first address of each family, then further ones in order while they fit.
 std::vector<Ip> choose_compact_ips(const std::vector<Ip>& all) {
@@ -99,14 +102,15 @@ std::vector<Ip> choose_compact_ips(const std::vector<Ip>& all) {
 
 std::vector<std::byte> encode(const Card& card) {
   std::size_t size = head_bytes + checksum_bytes;
-  for (const Ip& ip : card.ips) size += 3 + ip.size();
+  for (const Ip& ip : card.ips) size += 2 + value_bytes(ip);
   std::vector<std::byte> address(size);
   std::byte* to = store_head(address.data(), card, 0);
   for (const Ip& ip : card.ips) {
     to = store(to, ip.v6 ? entry_ipv6 : entry_ipv4);
-    to = store(to, static_cast<std::uint8_t>(ip.size() + 1));
+    to = store(to, static_cast<std::uint8_t>(value_bytes(ip)));
     to = std::copy_n(ip.bytes.begin(), ip.size(), to);
     to = store(to, ip.prefix);
+    if (ip.interface != 0) to = store(to, ip.interface);
   }
   seal(address);
   return address;

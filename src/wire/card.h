@@ -22,6 +22,7 @@ struct Ip {
   bool v6 = false;
   std::array<std::byte, 16> bytes{};  // network order; IPv4 uses the first four
   std::uint8_t prefix = 0;            // of its subnet, in bits; 0 if unknown
+  std::uint8_t interface = 0;         // equal for the addresses of one; 0 if unknown
 
   [[nodiscard]] std::size_t size() const { return v6 ? 16 : 4; }
   friend bool operator==(const Ip&, const Ip&) = default;

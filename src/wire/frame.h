@@ -21,7 +21,8 @@ inline constexpr std::size_t chunk_unit = 256;  // chunks start, and all but the
 inline constexpr std::uint32_t window_frames = 1U << 15U;
 inline constexpr std::size_t window_bytes = std::size_t{4} << 20U;
 inline constexpr std::uint32_t max_unanswered = 1U << 20U;  // messages that await their `done`
-inline constexpr std::size_t max_lanes = 64;
+inline constexpr std::size_t max_lanes = 256;
+inline constexpr std::size_t max_unconfirmed = 4096;  // chunks and marks on one link
 inline constexpr std::size_t max_key_bytes = std::size_t{4} << 20U;
 
 // Credit is counted in units, so that its 32-bit total takes long to wrap.
@@ -60,11 +61,17 @@ enum class Type : std::uint8_t {
   note = 20,
   taken = 21,
   invitation = 22,
+  // Unnumbered, and only with feature::striping.
+  mark = 23,
+  receipt = 24,
 };
+
+constexpr bool is_numbered(Type type) { return type >= Type::eager && type < Type::mark; }
 
 namespace feature {
 inline constexpr std::uint64_t one_sided = 0x01;
-inline constexpr std::uint64_t all = one_sided;
+inline constexpr std::uint64_t striping = 0x02;
+inline constexpr std::uint64_t all = one_sided | striping;
 }  // namespace feature
 
 namespace flag {
@@ -168,13 +175,19 @@ struct Withdraw {
 struct Fence {
   static constexpr Type type = Type::fence;
   std::uint64_t epoch = 0;
+  std::uint64_t resends = 0;  // with feature::striping: the sender knows what the link swallowed
 };
 
 // Precedes a run of bulk payload. The rail carries the length.
 struct Chunk {
   std::uint64_t receive = 0;
   std::uint64_t offset = 0;
+
+  friend bool operator==(const Chunk&, const Chunk&) = default;
 };
+
+// In a chunk's offset, with feature::striping.
+inline constexpr std::uint64_t wants_receipt = 1;
 
 inline constexpr std::uint32_t magic = 0x4c49'5250;  // "PRIL"
 

@@ -1,8 +1,10 @@
 #include "rail/tcp/sockets.h"
 
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
+#include <net/if.h>
 
 #include <algorithm>
+#include <array>
 
 #include "os/interfaces.h"
 
@@ -27,12 +29,18 @@ bool bind_to(const os::Fd& socket, const wire::Ip& ip, std::uint16_t port) {
   return ::bind(socket.get(), address.get(), address.size()) == 0;
 }
 
-// With port 0, takes the one that the kernel picks.
-bool add_socket(Bound& bound, const wire::Ip& ip) {
+os::Fd open_listener(const wire::Ip& ip) {
   os::Fd socket = open_socket(ip.v6);
-  if (!socket) return false;
+  if (!socket) return socket;
   if (ip.v6) set(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   set(socket.get(), IPPROTO_IP, IP_FREEBIND, 1);  // an IPv6 address may still be on trial
+  return socket;
+}
+
+// With port 0, takes the one that the kernel picks.
+bool add_socket(Bound& bound, const wire::Ip& ip) {
+  os::Fd socket = open_listener(ip);
+  if (!socket) return false;
   if (!bind_to(socket, ip, bound.port)) return false;
   bound.port = os::SocketAddress::local(socket.get()).port();
   bound.sockets.push_back(std::move(socket));
@@ -62,13 +70,40 @@ Bound bind_only(const std::vector<wire::Ip>& ips) {
   }
 }
 
-os::Fd start_connecting(const wire::Ip& to, std::uint16_t port,
-                        const std::optional<wire::Ip>& from) {
+// The port is shared only now that the kernel has picked it, or it might pick one that is shared.
+void add_interface(Bound& bound, std::size_t originals, const std::string& interface) {
+  for (std::size_t i = 0; i < originals; ++i) {
+    const wire::Ip ip = os::SocketAddress::local(bound.sockets[i].get()).ip();
+    os::Fd twin = open_listener(ip);
+    if (twin && bind_to_interface(twin.get(), interface) &&
+        set(bound.sockets[i].get(), SOL_SOCKET, SO_REUSEPORT, 1) &&
+        set(twin.get(), SOL_SOCKET, SO_REUSEPORT, 1) && bind_to(twin, ip, bound.port)) {
+      bound.sockets.push_back(std::move(twin));
+    }
+  }
+}
+
+bool bind_to_interface(int socket, const std::string& interface) noexcept {
+  return setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface.c_str(),
+                    static_cast<socklen_t>(interface.size())) == 0;
+}
+
+std::string interface_of(int socket) {
+  std::array<char, IFNAMSIZ + 1> name{};
+  socklen_t size = IFNAMSIZ;
+  getsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, name.data(), &size);
+  return name.data();
+}
+
+// Before Linux 5.7 only root may name the interface, and then the source address has to do.
+os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from) {
   os::Fd socket = open_socket(to.v6);
   if (!socket) return socket;
-  if (from) set(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  if (from.ip) set(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
   const os::SocketAddress address(to, port);
-  if ((from && !bind_to(socket, *from, 0)) ||
+  if ((from.interface != nullptr && !bind_to_interface(socket.get(), *from.interface) &&
+       errno != EPERM) ||
+      (from.ip && !bind_to(socket, *from.ip, 0)) ||
       (::connect(socket.get(), address.get(), address.size()) != 0 && errno != EINPROGRESS)) {
     socket.reset();
   }
@@ -93,14 +128,6 @@ void tune(int socket, Duration peer_timeout) noexcept {
   set(socket, IPPROTO_TCP, TCP_KEEPCNT, 127);
   // Without this, retries and window probes back off to two minutes apart.
   set(socket, IPPROTO_TCP, tcp_rto_max_ms, 1000);
-}
-
-// Both counts return to 0 with an answer. One probe may simply be on its way.
-bool is_answering(int socket) noexcept {
-  tcp_info info{};
-  socklen_t size = sizeof info;
-  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return true;
-  return info.tcpi_retransmits == 0 && info.tcpi_probes < 2;
 }
 
 void drop_output_on_close(int socket) noexcept {

@@ -1,8 +1,9 @@
-// The socket calls of the TCP rail: binding, dialling, options and health.
+// The socket calls of the TCP rail: binding, dialling and options.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "base/time.h"
@@ -19,16 +20,26 @@ struct Bound {
 // Both throw Error.
 Bound bind_everywhere();
 Bound bind_only(const std::vector<wire::Ip>& ips);
+// Adds a twin of each socket, which takes the callers that arrive by this interface and answers
+// them by it. Does nothing where the kernel does not allow it.
+void add_interface(Bound& bound, std::size_t originals, const std::string& interface);
+
+// Makes a socket use only this interface, both ways. False where the kernel does not allow it.
+bool bind_to_interface(int socket, const std::string& interface) noexcept;
+// Empty if it is bound to none.
+std::string interface_of(int socket);
+
+struct Origin {
+  std::optional<wire::Ip> ip{};
+  const std::string* interface = nullptr;
+};
 
 // Starts to connect. Empty, with errno, if that fails at once.
-os::Fd start_connecting(const wire::Ip& to, std::uint16_t port,
-                        const std::optional<wire::Ip>& from);
+os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from);
 // 0 once connected, else errno. For a socket that epoll has reported.
 int connection_error(int socket) noexcept;
 
 void tune(int socket, Duration peer_timeout) noexcept;
-// Judged by the kernel's own acknowledgements, which go on while the peer's process is stopped.
-bool is_answering(int socket) noexcept;
 // Makes closing drop what is unacknowledged, which the kernel would go on sending for minutes.
 void drop_output_on_close(int socket) noexcept;
 

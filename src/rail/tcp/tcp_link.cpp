@@ -1,14 +1,13 @@
 #include "rail/tcp/tcp_link.h"
 
-#include <fmt/core.h>
 #include <sys/epoll.h>
 
+#include <algorithm>
 #include <system_error>
 
 #include "base/hash.h"
 #include "os/interfaces.h"
 #include "os/system.h"
-#include "rail/tcp/sockets.h"
 
 namespace polyrail::rail::tcp {
 namespace {
@@ -26,7 +25,7 @@ constexpr int reads_per_poll = 4;
 
 TcpLink::TcpLink(Commons& commons) : commons_(commons) { traits = link_traits; }
 
-void TcpLink::dial(const wire::Ip& to, std::uint16_t port, const std::optional<wire::Ip>& from) {
+void TcpLink::dial(const wire::Ip& to, std::uint16_t port, const Origin& from) {
   connecting_ = true;
   socket_ = start_connecting(to, port, from);
   if (!socket_) error_ = errno;
@@ -49,7 +48,32 @@ void TcpLink::start(const wire::Ip& far_ip) {
   }
 }
 
-wire::Ip TcpLink::local_ip() const noexcept { return os::SocketAddress::local(socket_.get()).ip(); }
+void TcpLink::find_device(const Devices& devices, const Device& intended) {
+  const LocalIp* const local = devices.find(os::SocketAddress::local(socket_.get()).ip());
+  const auto bound = std::ranges::find(devices.all(), interface_of(socket_.get()), &Device::name);
+  device_ = local != nullptr ? local->device : &intended;
+  if (bound != devices.all().end()) device_ = &*bound;
+  traffic = device_->traffic;
+  node = device_->node;
+  stays_on_host_ = devices.find(far_ip_) != nullptr;
+}
+
+// Where routing has a choice, and the peer's packets can be expected by the same interface. On a
+// shared subnet they cannot, and there the listener has bound the socket to the one that they take.
+void TcpLink::keep_to_interface() noexcept {
+  const wire::Ip own = os::SocketAddress::local(socket_.get()).ip();
+  if (!device_->shares_subnet && os::Routes().lead(own, far_ip_, device_->name)) {
+    bind_to_interface(socket_.get(), device_->name);
+  }
+}
+
+std::string TcpLink::far_end() const { return os::to_string(far_ip_); }
+
+void TcpLink::check_carrier(Sink& sink) {
+  if (std::exchange(had_carrier_, device_->carrier) != device_->carrier && !closed_) {
+    sink.on_changed(*this);
+  }
+}
 
 std::byte* TcpLink::reserve(std::size_t length) {
   if (error_ != 0 || outbox_.buffered() >= batch_bytes) return nullptr;
@@ -116,12 +140,16 @@ void TcpLink::withdraw(std::uint64_t owner) noexcept {
   }
 }
 
-bool TcpLink::healthy() {
-  if (!hot_) {
+// A link to an address of this host does not cross the interface that has it.
+Health TcpLink::health(Time now) {
+  if (!std::exchange(read_lately_, false) && !hot_) {
     inbox_.trim();
     outbox_.trim();
   }
-  return is_answering(socket_.get());
+  Health health = meter_.measure(socket_.get(), now);
+  health.drained &= outbox_.empty();
+  health.no_carrier = !device_->carrier && !stays_on_host_;
+  return health;
 }
 
 void TcpLink::on_ready(std::uint32_t events) noexcept {
@@ -193,7 +221,7 @@ bool TcpLink::read_socket(Sink& sink) {
 }
 
 void TcpLink::note_traffic() noexcept {
-  used_ = true;
+  used_ = read_lately_ = true;
   if (hot_) return;
   hot_ = commons_.hot_links < max_hot_links;
   commons_.hot_links += hot_ ? 1 : 0;
@@ -210,7 +238,7 @@ void TcpLink::cool() noexcept {
 
 void TcpLink::lose(Sink& sink, Loss loss, std::string_view why) {
   outbox_.discard();
-  sink.on_lost(*this, loss, fmt::format("tcp to {}: {}", os::to_string(far_ip_), why));
+  sink.on_lost(*this, loss, why);
   close();
 }
 
@@ -230,7 +258,8 @@ void TcpLink::close_socket() noexcept {
   if (!socket_) return;
   commons_.services.poller.remove(socket_.get());
   // Otherwise a send that has been reported as failed would arrive once the path is back.
-  if (!is_answering(socket_.get())) drop_output_on_close(socket_.get());
+  if (is_unanswered(socket_.get()) || meter_.is_silent() || !had_carrier_)
+    drop_output_on_close(socket_.get());
   ::shutdown(socket_.get(), SHUT_WR);
   ::recv(socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC);
   socket_.reset();

@@ -1,14 +1,16 @@
 // One TCP connection: when to write, when to read, and how it ends.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "os/poller.h"
 #include "rail/link_store.h"
 #include "rail/services.h"
+#include "rail/tcp/devices.h"
 #include "rail/tcp/inbox.h"
 #include "rail/tcp/outbox.h"
+#include "rail/tcp/silence.h"
+#include "rail/tcp/sockets.h"
 
 namespace polyrail::rail::tcp {
 
@@ -41,21 +43,25 @@ class TcpLink final : public Link,
   explicit TcpLink(Commons& commons);
   ~TcpLink() override { close_socket(); }
 
-  void dial(const wire::Ip& to, std::uint16_t port, const std::optional<wire::Ip>& from);
+  void dial(const wire::Ip& to, std::uint16_t port, const Origin& from);
   void adopt(os::Fd socket);
-  // Empty if there is no socket.
-  [[nodiscard]] wire::Ip local_ip() const noexcept;
+  // After either. `intended` stands for a socket that has no address, or one that is new to us.
+  void find_device(const Devices& devices, const Device& intended);
 
   std::byte* reserve(std::size_t length) override;
   bool commit(std::size_t length, bool more) override;
   bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                   std::uint64_t owner) override;
   void withdraw(std::uint64_t owner) noexcept override;
-  [[nodiscard]] bool healthy() override;
+  [[nodiscard]] Health health(Time now) override;
+  void keep_to_interface() noexcept override;
+  [[nodiscard]] std::string far_end() const override;
   void close() noexcept override;
 
   bool poll(Sink& sink);
   void flush() noexcept;
+  // Tells the sink if its carrier has changed.
+  void check_carrier(Sink& sink);
   // Called at intervals. A hot link that was silent for one goes back to epoll.
   void cool_if_idle() noexcept;
 
@@ -88,6 +94,11 @@ class TcpLink final : public Link,
   std::uint64_t wrote_in_poll_ = UINT64_MAX;
   Time wrote_at_{};
   wire::Ip far_ip_;
+  const Device* device_ = nullptr;
+  bool stays_on_host_ = false;
+  bool had_carrier_ = true;
+  bool read_lately_ = false;  // since health()
+  SilenceMeter meter_;
 };
 
 }  // namespace polyrail::rail::tcp

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "rail/listener.h"
+#include "rail/tcp/pairing.h"
 #include "rail/tcp/sockets.h"
 #include "rail/tcp/tcp_link.h"
 
@@ -14,27 +15,20 @@ using tcp::TcpLink;
 
 constexpr Duration cooling_interval = std::chrono::milliseconds(20);
 
-struct LocalIp {
-  wire::Ip ip;
-  Traffic* traffic = nullptr;
-};
-
 class TcpRail final : public Rail {
  public:
   TcpRail(const Services& services, const TcpInterfaces& interfaces)
-      : commons_{.services = services, .links = LinkStore<TcpLink>(needs_poll)},
+      : devices_(services, interfaces.selected, needs_poll),
+        commons_{.services = services, .links = LinkStore<TcpLink>(needs_poll)},
         restricted_(interfaces.restricted) {
     std::vector<wire::Ip> ips;
-    for (const os::Interface& interface : interfaces.selected) {
-      Traffic& traffic = services.add_traffic("tcp:" + interface.name);
-      for (const wire::Ip& ip : interface.ips) {
-        if (find_local(ip) != nullptr) continue;
-        locals_.push_back({.ip = ip, .traffic = &traffic});
-        ips.push_back(ip);
-      }
-    }
+    for (const tcp::LocalIp& local : devices_.ips()) ips.push_back(local.ip);
     tcp::Bound bound = restricted_ ? tcp::bind_only(ips) : tcp::bind_everywhere();
     port_ = bound.port;
+    const std::size_t originals = bound.sockets.size();
+    for (const tcp::Device& device : devices_.all()) {
+      if (device.shares_subnet) tcp::add_interface(bound, originals, device.name);
+    }
     for (os::Fd& socket : bound.sockets)
       listeners_.emplace_back(services, std::move(socket), needs_poll);
   }
@@ -45,9 +39,7 @@ class TcpRail final : public Rail {
     own.port = port_;
     own.loopback4 = has_loopback(false);
     own.loopback6 = has_loopback(true);
-    for (const LocalIp& local : locals_) {
-      if (!os::is_loopback(local.ip) && own.ips.size() < wire::max_ips) own.ips.push_back(local.ip);
-    }
+    own.ips = devices_.published();
   }
 
   [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
@@ -58,14 +50,36 @@ class TcpRail final : public Rail {
     return found;
   }
 
+  [[nodiscard]] std::vector<Lane> pairs(const wire::Card& peer) override {
+    const std::vector<wire::Ip>& own = devices_.published();
+    if (own.size() + peer.ips.size() <= 2) return {};
+    const os::Routes routes;
+    const std::vector<tcp::Pair> found = tcp::pair_up(own, peer.ips, [&](tcp::Pair pair) {
+      return routes.lead(own[pair.ours], peer.ips[pair.theirs],
+                         devices_.find(own[pair.ours])->device->name);
+    });
+    std::vector<Lane> all;
+    if (found.size() < 2) return all;
+    for (tcp::Pair pair : found) {
+      if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
+      const auto id =
+          static_cast<std::uint32_t>(lanes::first_pair + (pair.ours * wire::max_ips) + pair.theirs);
+      all.push_back({.id = id, .tier = lanes::network.tier});
+    }
+    return all;
+  }
+
   std::vector<Link*> connect(const wire::Card& peer, Lane lane) override {
+    if (lanes::is_pair(lane.id)) return connect_pair(peer, lane);
     const std::vector<wire::Ip> ips = targets(peer, lane);
     std::vector<Link*> links;
     links.reserve(ips.size());
     try {
       for (const wire::Ip& ip : ips) {
-        const auto from = restricted_ ? std::optional(source_for(ip)->ip) : std::nullopt;
-        links.push_back(&add_link([&](TcpLink& link) { link.dial(ip, peer.port, from); }));
+        const tcp::LocalIp& source = *devices_.source_for(ip);
+        const tcp::Origin from{.ip = restricted_ ? std::optional(source.ip) : std::nullopt};
+        links.push_back(
+            &add_link(*source.device, [&](TcpLink& link) { link.dial(ip, peer.port, from); }));
       }
     } catch (const std::bad_alloc&) {
       for (Link* const link : links) link->close();
@@ -78,6 +92,8 @@ class TcpRail final : public Rail {
     ++commons_.polls;
     commons_.links.reap();
     if (commons_.needs_epoll || needed_epoll_) commons_.services.poller.dispatch();
+    if (devices_.refresh())
+      commons_.links.for_each([&](TcpLink& link) { link.check_carrier(sink); });
     bool worked = accept_links(sink);
     worked |= commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); });
     needs_poll |= commons_.needs_epoll || needed_epoll_;
@@ -103,34 +119,34 @@ class TcpRail final : public Rail {
   }
 
  private:
-  [[nodiscard]] const LocalIp* find_local(const wire::Ip& ip) const {
-    const auto found =
-        std::ranges::find_if(locals_, [&](const LocalIp& own) { return os::same_ip(own.ip, ip); });
-    return found == locals_.end() ? nullptr : &*found;
-  }
-
   [[nodiscard]] bool has_loopback(bool v6) const {
-    return find_local(os::loopback_ip(v6)) != nullptr;
+    return devices_.find(os::loopback_ip(v6)) != nullptr;
   }
 
-  // One of ours on the target's subnet, else any that might have a route to it, else null.
-  [[nodiscard]] const LocalIp* source_for(const wire::Ip& target) const {
-    const LocalIp* routed = nullptr;
-    for (const LocalIp& local : locals_) {
-      if (local.ip.v6 != target.v6 || os::is_loopback(local.ip) != os::is_loopback(target))
-        continue;
-      if (os::in_subnet(target, local.ip)) return &local;
-      if (routed == nullptr) routed = &local;
-    }
-    return routed;
+  // The place in the address of the greater identity comes first in a pair's id.
+  std::vector<Link*> connect_pair(const wire::Card& peer, Lane lane) {
+    tcp::Pair pair{.ours = (lane.id - lanes::first_pair) / wire::max_ips,
+                   .theirs = (lane.id - lanes::first_pair) % wire::max_ips};
+    if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
+    if (pair.theirs >= peer.ips.size()) return {};  // a later handshake gave a shorter address
+    const tcp::LocalIp& source = *devices_.find(devices_.published()[pair.ours]);
+    std::vector<Link*> links(1);
+    links[0] = &add_link(*source.device, [&](TcpLink& link) {
+      link.dial(peer.ips[pair.theirs], peer.port,
+                {.ip = source.ip, .interface = &source.device->name});
+    });
+    return links;
   }
 
   [[nodiscard]] std::vector<wire::Ip> targets(const wire::Card& peer, Lane lane) const {
     std::vector<wire::Ip> ips;
     if (peer.port == 0) return ips;
     if (lane.id == lanes::network.id) {
-      std::ranges::copy_if(peer.ips, std::back_inserter(ips),
-                           [&](const wire::Ip& ip) { return source_for(ip) != nullptr; });
+      // On another host, an address that we have too is a container bridge's, and leads back here.
+      std::ranges::copy_if(peer.ips, std::back_inserter(ips), [&](const wire::Ip& ip) {
+        return devices_.source_for(ip) != nullptr &&
+               (peer.host == commons_.services.host || devices_.find(ip) == nullptr);
+      });
     } else if (peer.host == commons_.services.host) {
       const bool v4 = peer.loopback4 && has_loopback(false);
       if (v4 || (peer.loopback6 && has_loopback(true))) ips.push_back(os::loopback_ip(!v4));
@@ -138,14 +154,11 @@ class TcpRail final : public Rail {
     return ips;
   }
 
-  // A link counts toward the interface that has its local address. One whose address appeared
-  // after the context was made counts toward the first.
   template <typename Prepare>
-  TcpLink& add_link(Prepare prepare) {
+  TcpLink& add_link(const tcp::Device& intended, Prepare prepare) {
     return commons_.links.add(commons_, [&](TcpLink& link) {
       prepare(link);
-      const LocalIp* const local = find_local(link.local_ip());
-      link.traffic = (local != nullptr ? *local : locals_.front()).traffic;
+      link.find_device(devices_, intended);
     });
   }
 
@@ -157,18 +170,19 @@ class TcpRail final : public Rail {
         os::Fd socket = listener.accept();
         if (!socket) break;
         accepted = true;
-        sink.on_accepted(add_link([&](TcpLink& link) { link.adopt(std::move(socket)); }));
+        sink.on_accepted(add_link(devices_.all().front(),
+                                  [&](TcpLink& link) { link.adopt(std::move(socket)); }));
       }
     }
     return accepted;
   }
 
+  tcp::Devices devices_;
   tcp::Commons commons_;
   bool needed_epoll_ = false;  // in the interval before this one
   bool restricted_;
   std::uint16_t port_ = 0;
   Time cool_at_{};
-  std::vector<LocalIp> locals_;
   std::list<Listener> listeners_;
 };
 

@@ -1,0 +1,201 @@
+#include "engine/tending.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "engine/dialling.h"
+#include "engine/ending.h"
+#include "engine/primary.h"
+#include "engine/recovery.h"
+
+namespace polyrail::engine {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Duration longest_check = std::chrono::seconds(1);
+constexpr Duration longest_busy_check = milliseconds(100);
+// Above the 40 ms for which TCP may hold an acknowledgement back.
+constexpr Duration least_silence = milliseconds(60);
+// After its last traffic, a channel stays alert for long enough to see that go unanswered.
+constexpr Duration alert_time = milliseconds(100);
+
+bool has_jobs(const Channel& channel) {
+  const OneSided& state = channel.one_sided;
+  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty();
+}
+
+bool has_work(const Channel& channel) {
+  return !channel.retention.empty() || !channel.backlog.empty() || !channel.awaiting.empty() ||
+         !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty() ||
+         has_jobs(channel);
+}
+
+void stay_alert_if_busy(const Engine& engine, Channel& channel) {
+  const std::uint64_t traffic =
+      channel.bytes_sent + channel.bytes_received + channel.next_in + channel.next_out;
+  if (std::exchange(channel.traffic_seen, traffic) != traffic || channel.unacked_bytes != 0) {
+    channel.alert_until = engine.now + alert_time;
+  }
+}
+
+// Returns whether it has no carrier.
+bool examine(Engine& engine, Port& port) {
+  const rail::Health health = port.link->health(engine.now);
+  const bool silent = health.silence >= least_silence + (4 * health.round_trip);
+  port.changed = false;
+  port.gauge.round_trip = health.least_round_trip;
+  port.gauge.adapt(health.drained, engine.now);
+  if (health.silence > Duration::zero() && !silent)
+    port.channel->alert_until = engine.now + alert_time;
+  if (port.stage != Port::Stage::up) {
+    if (health.no_carrier || health.silence >= suspect_patience / 2) {
+      lose_link(engine, port, rail::Loss::broken, "it does not answer");
+    }
+  } else if (!port.suspect && (silent || health.no_carrier)) {
+    suspect_link(engine, port, health.no_carrier ? "it has no carrier" : "it does not answer");
+  } else if (port.suspect && !health.no_carrier && health.silence < least_silence) {
+    trust_link(engine, port);
+  }
+  return health.no_carrier;
+}
+
+struct Contact {
+  bool up = false;     // a healthy link is
+  bool alive = false;  // or the peer's kernel holds a link that its engine has yet to answer
+};
+
+// Whoever holds a pair that has never worked may be anybody.
+Contact contact_of(Channel& channel) {
+  Contact contact;
+  channel.ports.for_each([&](const Port& port) {
+    if (port.stage == Port::Stage::opening || port.suspect) return;
+    contact.up |= port.stage == Port::Stage::up;
+    contact.alive |= !rail::lanes::is_pair(port.lane) || lane_state(channel, port.lane).proven;
+  });
+  return contact;
+}
+
+// Silence closes a link only if it never came up, or another can take over.
+Contact check_links(Engine& engine, Channel& channel) {
+  const bool probe = has_work(channel) || engine.now < channel.alert_until;
+  channel.ports.for_each([&](Port& port) {
+    if (port.stage == Port::Stage::opening) {
+      if (port.deadline <= engine.now)
+        lose_link(engine, port, rail::Loss::broken, "it does not answer");
+    } else if (probe || port.changed || port.suspect || port.stage != Port::Stage::up) {
+      port.no_carrier = examine(engine, port);
+    }
+  });
+  const Contact contact = contact_of(channel);
+  channel.ports.for_each([&](Port& port) {
+    if (contact.up && port.suspect && (port.no_carrier || is_given_up(engine, port))) {
+      lose_link(engine, port, rail::Loss::broken,
+                port.no_carrier ? "it has no carrier" : "it does not answer");
+    }
+  });
+  return contact;
+}
+
+// The first connection has done its job once a pair joins either of its ends.
+void retire_first_link(Engine& engine, Channel& channel) {
+  channel.ports.for_each([&](Port& first) {
+    if (first.lane != rail::lanes::network.id || first.stage != Port::Stage::up) return;
+    bool replaced = false;
+    channel.ports.for_each([&](const Port& pair) {
+      replaced |=
+          rail::lanes::is_pair(pair.lane) && pair.stage == Port::Stage::up && !pair.suspect &&
+          (pair.link->traffic == first.link->traffic || pair.link->route == first.link->route);
+    });
+    if (replaced) lose_link(engine, first, rail::Loss::broken, "a pair took its place");
+  });
+}
+
+std::string fates_of(const Channel& channel) {
+  std::string text;
+  for (const LaneState& state : channel.lanes) {
+    if (!state.fate.empty()) text += (text.empty() ? "" : "; ") + state.fate;
+  }
+  return text;
+}
+
+// Returns whether the channel has ended.
+bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
+  if (contact.alive) return false;
+  const bool dialable = std::ranges::any_of(channel.lanes, &LaneState::rail);
+  if (channel.ports.empty() && !dialable) {
+    end_channel(engine, channel, Status::peer_unreachable,
+                "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
+  } else if (channel.primary == nullptr && is_absent(channel)) {
+    end_channel(engine, channel, Status::peer_dead,
+                fmt::format("nobody listens at the address of endpoint {:016x} ({})",
+                            channel.card.identity, fates_of(channel)));
+  } else if (channel.out_of_reach >= engine.options.peer_timeout) {
+    const auto waited = std::chrono::duration_cast<milliseconds>(channel.out_of_reach);
+    end_channel(
+        engine, channel, Status::peer_unreachable,
+        fmt::format("no link to peer {} (endpoint {:016x}) has worked for {} ms ({})",
+                    channel.peer.index, channel.card.identity, waited.count(), fates_of(channel)));
+  }
+  return channel.ended;
+}
+
+void send_due_ack(Engine& engine, Channel& channel) {
+  if (channel.ack_at > engine.now) {
+    engine.wake(channel, channel.ack_at);
+    return;
+  }
+  channel.ack_at = never;
+  channel.ack_due |= channel.unacked_bytes != 0;
+}
+
+// On a common grid, so that many channels share one wake-up.
+Time next_check(const Engine& engine, const Channel& channel, const Contact& contact) {
+  bool busy =
+      !contact.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
+  channel.ports.for_each([&](const Port& port) {
+    busy |= port.suspect || port.stage != Port::Stage::up || !port.gauge.flights.empty();
+  });
+  Duration period = busy ? longest_busy_check : longest_check;
+  if (channel.striping && engine.now < channel.alert_until) period = brisk_check;
+  period = std::min(period, engine.options.peer_timeout / 10);
+  return (engine.now / period + 1) * period;
+}
+
+}  // namespace
+
+void tend(Engine& engine, Channel& channel) {
+  if (engine.options.strict && !channel.detour.empty()) {
+    end_channel(engine, channel, Status::slow_path,
+                "strict mode forbids a slower rail, and the quicker one failed: " + channel.detour);
+    return;
+  }
+  // A longer gap means that this process was stopped, which is no fault of the peer's.
+  if (!channel.reachable) {
+    channel.out_of_reach += std::min(engine.now - channel.tended_at, 2 * longest_busy_check);
+  }
+  channel.tended_at = engine.now;
+  stay_alert_if_busy(engine, channel);
+  send_due_ack(engine, channel);
+  if (channel.primary != nullptr && channel.lossless) {
+    channel.ports.for_each([](Port& port) {
+      if (port.stage == Port::Stage::opening) close_port(port);
+    });
+    channel.needs_tending = false;
+    return;
+  }
+  engine.posted.pass_over_all();  // so that has_work() sees this channel's receives
+  const Contact contact = check_links(engine, channel);
+  if (channel.pairs_links) retire_first_link(engine, channel);
+  choose_primary(engine, channel);
+  channel.needs_tending = false;
+  channel.reachable = contact.alive;
+  if (contact.up) channel.out_of_reach = {};
+  if (give_up(engine, channel, contact)) return;
+  if (!has_work(channel)) channel.retention.trim();
+  const Time next_dial = dial(engine, channel);
+  engine.wake(channel, std::min(next_dial, next_check(engine, channel, contact)));
+}
+
+}  // namespace polyrail::engine

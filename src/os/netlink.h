@@ -1,0 +1,38 @@
+// What the kernel knows of routes and carriers.
+#pragma once
+
+#include <string>
+
+#include "os/fd.h"
+#include "wire/card.h"
+
+namespace polyrail::os {
+
+class Routes {
+ public:
+  Routes() noexcept;
+
+  // Whether a route from `from` to `to` leaves by the interface. False if the kernel will not say.
+  [[nodiscard]] bool lead(const wire::Ip& from, const wire::Ip& to,
+                          const std::string& interface) const noexcept;
+
+ private:
+  Fd socket_;
+};
+
+class CarrierWatch {
+ public:
+  CarrierWatch() noexcept;
+
+  // Readable once any interface has changed; -1 if the kernel will not tell.
+  [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
+  // The news itself is dropped: after an overflow, only asking afresh would be right anyway.
+  void drain() const noexcept;
+  // False too for one that is down or gone. True if the kernel will not say.
+  [[nodiscard]] bool has_carrier(const std::string& interface) const noexcept;
+
+ private:
+  Fd socket_;
+};
+
+}  // namespace polyrail::os

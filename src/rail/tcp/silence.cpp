@@ -1,0 +1,56 @@
+#include "rail/tcp/silence.h"
+
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <optional>
+
+namespace polyrail::rail::tcp {
+namespace {
+
+// A kernel before 5.4 leaves the peer's window out, which then counts as open only while
+// something is unacknowledged.
+std::optional<tcp_info> info_of(int socket) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) != 0) return std::nullopt;
+  if (size < offsetof(tcp_info, tcpi_snd_wnd) + sizeof info.tcpi_snd_wnd) {
+    info.tcpi_snd_wnd = info.tcpi_unacked != 0 ? UINT32_MAX : 0;
+  }
+  return info;
+}
+
+// The count returns to 0 with an answer. One probe may simply be on its way.
+bool ignores_probes(const tcp_info& info) noexcept { return info.tcpi_probes >= 2; }
+
+}  // namespace
+
+// What the peer sends proves nothing, as the loss may be one way: only progress of our own data
+// does. A closed window is an answer too, and then only its probes can go unanswered. Data that
+// a filter or a missing route keeps from leaving counts as waiting.
+Health SilenceMeter::measure(int socket, Time now) noexcept {
+  const std::optional<tcp_info> info = info_of(socket);
+  if (!info) return {};
+  const bool drained = info->tcpi_unacked == 0 && info->tcpi_notsent_bytes == 0;
+  const bool waiting = info->tcpi_unacked != 0
+                           ? info->tcpi_snd_wnd != 0
+                           : !drained && info->tcpi_snd_wnd >= info->tcpi_snd_mss;
+  const std::uint64_t progress = info->tcpi_bytes_acked + info->tcpi_delivered;
+  if (std::exchange(progress_, progress) != progress || !waiting) waiting_since_ = never;
+  if (waiting) waiting_since_ = std::min(waiting_since_, now);
+  silence_ = waiting ? now - waiting_since_ : Duration::zero();
+  if (ignores_probes(*info)) silence_ = std::max<Duration>(silence_, std::chrono::seconds(1));
+  const std::uint32_t least = info->tcpi_min_rtt != UINT32_MAX ? info->tcpi_min_rtt : 0;
+  return {.silence = silence_,
+          .round_trip = std::chrono::microseconds(info->tcpi_rtt),
+          .least_round_trip = std::chrono::microseconds(least),
+          .drained = drained};
+}
+
+bool is_unanswered(int socket) noexcept {
+  const std::optional<tcp_info> info = info_of(socket);
+  return info && (info->tcpi_retransmits != 0 || ignores_probes(*info));
+}
+
+}  // namespace polyrail::rail::tcp
