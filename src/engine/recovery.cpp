@@ -46,11 +46,14 @@ bool any_other_port(const Port& port, Test test) {
   return found;
 }
 
-std::string fate_of(const Port& port, std::string_view why) {
+std::string cause_of(const Port& port, std::string_view why) {
   const std::string far_end = port.link->far_end();
+  return far_end.empty() ? std::string(why) : fmt::format("to {}: {}", far_end, why);
+}
+
+std::string fate_of(const Port& port, std::string_view why) {
   const std::string& rail = port.link->traffic->name;
-  // A rail with one far end says its own name.
-  return far_end.empty() ? std::string(why) : fmt::format("{} to {}: {}", rail, far_end, why);
+  return why.starts_with(rail) ? std::string(why) : fmt::format("{} {}", rail, cause_of(port, why));
 }
 
 void note_failure(const Engine& engine, LaneState& state) {
@@ -101,7 +104,7 @@ void report_loss(Engine& engine, Port& port, std::string_view why) {
       port, [&](const Port& other) { return other.stage == Stage::up && other.lane != port.lane; });
   if (replaced) state.retry_at = engine.now + (first_redial_pause * doublings(state));
   tell_of_link(engine, port, EventKind::link_down, replaced ? LogLevel::warn : LogLevel::info,
-               fate_of(port, why));
+               cause_of(port, why));
 }
 
 void pull_again(Engine& engine, Channel& channel) {
@@ -144,7 +147,7 @@ void suspect_link(Engine& engine, Port& port, std::string_view why) {
   ++port.link->traffic->suspects;
   note_failure(engine, state);
   state.fate = fate_of(port, why);
-  tell_of_link(engine, port, EventKind::link_suspect, LogLevel::info, state.fate);
+  tell_of_link(engine, port, EventKind::link_suspect, LogLevel::info, cause_of(port, why));
   take_frames_from(engine, port);
   if (channel.primary != port.link) take_work_from(port);
   engine.stir(channel);

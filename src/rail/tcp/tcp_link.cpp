@@ -55,7 +55,8 @@ void TcpLink::find_device(const Devices& devices, const Device& intended) {
   if (bound != devices.all().end()) device_ = &*bound;
   traffic = device_->traffic;
   node = device_->node;
-  stays_on_host_ = devices.find(far_ip_) != nullptr;
+  had_carrier_ = device_->carrier;
+  crosses_device_ = devices.find(far_ip_) == nullptr;
 }
 
 // Where routing has a choice, and the peer's packets can be expected by the same interface. On a
@@ -69,10 +70,11 @@ void TcpLink::keep_to_interface() noexcept {
 
 std::string TcpLink::far_end() const { return os::to_string(far_ip_); }
 
+// Only a loss during its life counts: the kernel may tell of a carrier's return a second late.
 void TcpLink::check_carrier(Sink& sink) {
-  if (std::exchange(had_carrier_, device_->carrier) != device_->carrier && !closed_) {
-    sink.on_changed(*this);
-  }
+  if (std::exchange(had_carrier_, device_->carrier) == device_->carrier || closed_) return;
+  lost_carrier_ = crosses_device_ && !had_carrier_;
+  sink.on_changed(*this);
 }
 
 std::byte* TcpLink::reserve(std::size_t length) {
@@ -140,7 +142,6 @@ void TcpLink::withdraw(std::uint64_t owner) noexcept {
   }
 }
 
-// A link to an address of this host does not cross the interface that has it.
 Health TcpLink::health(Time now) {
   if (!std::exchange(read_lately_, false) && !hot_) {
     inbox_.trim();
@@ -148,7 +149,7 @@ Health TcpLink::health(Time now) {
   }
   Health health = meter_.measure(socket_.get(), now);
   health.drained &= outbox_.empty();
-  health.no_carrier = !device_->carrier && !stays_on_host_;
+  health.no_carrier = lost_carrier_;
   return health;
 }
 
@@ -258,7 +259,7 @@ void TcpLink::close_socket() noexcept {
   if (!socket_) return;
   commons_.services.poller.remove(socket_.get());
   // Otherwise a send that has been reported as failed would arrive once the path is back.
-  if (is_unanswered(socket_.get()) || meter_.is_silent() || !had_carrier_)
+  if (is_unanswered(socket_.get()) || meter_.is_silent() || lost_carrier_)
     drop_output_on_close(socket_.get());
   ::shutdown(socket_.get(), SHUT_WR);
   ::recv(socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC);

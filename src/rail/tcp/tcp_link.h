@@ -95,7 +95,8 @@ class TcpLink final : public Link,
   Time wrote_at_{};
   wire::Ip far_ip_;
   const Device* device_ = nullptr;
-  bool stays_on_host_ = false;
+  bool crosses_device_ = false;  // else its far end is an address of this host
+  bool lost_carrier_ = false;
   bool had_carrier_ = true;
   bool read_lately_ = false;  // since health()
   SilenceMeter meter_;
