@@ -70,12 +70,25 @@ void take(Engine& engine, Channel& channel, const wire::Header& header, ConstByt
   }
 }
 
+void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
+  channel.unacked_bytes += bytes;
+  if (channel.unacked_bytes >= ack_after_bytes) {
+    channel.ack_due = true;
+    engine.stir(channel);
+  } else if (channel.ack_at == never) {
+    channel.ack_at = engine.now + ack_delay;
+    engine.wake(channel, channel.ack_at);
+  }
+}
+
 [[gnu::noinline]] void take_early_frames(Engine& engine, Channel& channel) {
   while (!channel.ended) {
     const auto node = channel.early.extract(channel.next_in);
     if (node.empty()) return;
     const EarlyFrame& early = node.mapped();
     channel.early_bytes -= early.bytes.size();
+    // Whatever has been sent since it arrived could not acknowledge it.
+    owe_ack(engine, channel, early.bytes.size());
     take(engine, channel, load<wire::Header>(early.bytes.data()), early.bytes, *early.traffic);
   }
 }
@@ -89,17 +102,6 @@ void take(Engine& engine, Channel& channel, const wire::Header& header, ConstByt
   require(ahead < std::int64_t{wire::window_frames} && channel.early_bytes <= wire::window_bytes,
           "it sent beyond the window");
   channel.early.emplace(sequence, EarlyFrame{{frame.begin(), frame.end()}, &traffic});
-}
-
-void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
-  channel.unacked_bytes += bytes;
-  if (channel.unacked_bytes >= ack_after_bytes) {
-    channel.ack_due = true;
-    engine.stir(channel);
-  } else if (channel.ack_at == never) {
-    channel.ack_at = engine.now + ack_delay;
-    engine.wake(channel, channel.ack_at);
-  }
 }
 
 [[gnu::noinline]] void take_unnumbered(Engine& engine, Port& port, const wire::Header& header,
