@@ -88,7 +88,7 @@ struct Statistics {
 /// Later releases add kinds at the end. Skip one that you do not know.
 enum class EventKind : std::uint8_t {
   link_up,       ///< For the first time, or again.
-  link_suspect,  ///< It has fallen silent. link_up or link_down follows, or peer_down.
+  link_suspect,  ///< Silent, or the last and without carrier. link_up or link_down follows.
   link_down,
   peer_up,    ///< Its first link is up.
   peer_down,  ///< It has failed, or one side has left. Its links get no events of their own.

@@ -99,12 +99,13 @@ void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk
   landing.owner = receive->id();
 }
 
-void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
-                 std::size_t length) {
-  Op* const receive = find_landing(engine, channel, chunk.receive);
+void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length) {
+  Op* const receive = find_landing(engine, *port.channel, chunk.receive);
   if (receive == nullptr) return;
   Coverage& coverage = receive->transfer->coverage;
-  coverage.add(chunk.offset, chunk.offset + length);
+  const std::uint64_t fresh = coverage.add(chunk.offset, chunk.offset + length);
+  port.link->traffic->received += fresh;
+  port.channel->bytes_received += fresh;
   if (coverage.prefix() != receive->result.bytes) return;
   if (receive->state == State::serving) {
     end_serving(engine, *receive, Status::ok);

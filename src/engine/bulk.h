@@ -17,8 +17,7 @@ inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint
 void pull(Engine& engine, Channel& channel, Op& receive);
 void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
                  std::size_t length, rail::Landing& landing);
-void count_chunk(Engine& engine, const Channel& channel, const wire::Chunk& chunk,
-                 std::size_t length);
+void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length);
 
 // Hands these bytes to the links, in place of any that were still to go.
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);

@@ -44,7 +44,6 @@ struct Port final : rail::Attachment, Hook<Owned> {
 
   // Of one that is up.
   bool changed = false;  // its rail wants it examined
-  bool no_carrier = false;
   bool suspect = false;
   Time suspect_since{};
   Time trusted_from{};                        // with numbered frames, if there is a choice
@@ -156,6 +155,7 @@ struct Channel : Hook<Working> {
   bool pairs_links = false;  // this side dials the pairs
   std::uint64_t traffic_seen = 0;
   Time alert_until{};
+  Time warn_from{};
   bool needs_tending = true;
   bool reachable = false;  // when last tended
   Duration out_of_reach{};
@@ -163,6 +163,27 @@ struct Channel : Hook<Working> {
   Time wake_at = never;
   std::unique_ptr<Channel> next_ended;
 };
+
+template <typename Test>
+bool any_port(const Channel& channel, Test test) {
+  bool found = false;
+  channel.ports.for_each([&](const Port& port) { found |= test(port); });
+  return found;
+}
+
+template <typename Test>
+bool any_other_port(const Port& port, Test test) {
+  return any_port(*port.channel, [&](const Port& other) { return &other != &port && test(other); });
+}
+
+inline bool is_healthy(const Port& port) noexcept {
+  return port.stage == Port::Stage::up && !port.suspect;
+}
+
+// Its far end may be up already.
+inline bool is_working_pair(const Port& port) noexcept {
+  return rail::lanes::is_pair(port.lane) && port.stage >= Port::Stage::welcomed && !port.suspect;
+}
 
 inline bool has_one_sided(const Channel& channel) noexcept {
   return (channel.features & wire::feature::one_sided) != 0;

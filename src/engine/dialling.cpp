@@ -37,13 +37,6 @@ void find_lanes(const Engine& engine, Channel& channel) {
     add_lanes(channel, *rail, rail->lanes(channel.card));
 }
 
-template <typename Test>
-bool any_port(const Channel& channel, Test test) {
-  bool found = false;
-  channel.ports.for_each([&](const Port& port) { found |= test(port); });
-  return found;
-}
-
 bool has_port(const Channel& channel, std::uint32_t lane) {
   return any_port(channel, [&](const Port& port) { return port.lane == lane; });
 }
@@ -61,10 +54,7 @@ bool any_proven(const Channel& channel) {
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
-  const auto working_pair = [](const Port& port) {
-    return rail::lanes::is_pair(port.lane) && port.stage >= Port::Stage::welcomed && !port.suspect;
-  };
-  if (state.lane.id == rail::lanes::network.id && any_port(channel, working_pair)) return false;
+  if (state.lane.id == rail::lanes::network.id && any_port(channel, is_working_pair)) return false;
   const std::uint8_t tier = state.lane.tier;
   const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.lanes, test); };
   if (!channel.ports.empty()) {

@@ -209,11 +209,9 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
 }
 
 void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
-  link.traffic->received += length;
-  port_of(link).channel->bytes_received += length;
   end_landing(*this, port_of(link));
   const wire::Chunk plain{chunk.receive, chunk.offset & ~wire::wants_receipt};
-  guarded(*this, link, [&] { count_chunk(*this, *port_of(link).channel, plain, length); });
+  guarded(*this, link, [&] { count_chunk(*this, port_of(link), plain, length); });
 }
 
 void Engine::on_changed(rail::Link& link) {

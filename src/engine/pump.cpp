@@ -57,10 +57,8 @@ bool send_ack(Engine& engine, Channel& channel) {
 
 // They may turn out late.
 bool has_flights(const Channel& channel) {
-  bool any = false;
-  if (channel.striping)
-    channel.ports.for_each([&](const Port& port) { any |= !port.gauge.flights.empty(); });
-  return any;
+  return channel.striping &&
+         any_port(channel, [](const Port& port) { return !port.gauge.flights.empty(); });
 }
 
 bool has_more(const Channel& channel) {

@@ -39,13 +39,6 @@ void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const
                    channel.peer.index, link.traffic->name, failed->fate);
 }
 
-template <typename Test>
-bool any_other_port(const Port& port, Test test) {
-  bool found = false;
-  port.channel->ports.for_each([&](const Port& other) { found |= &other != &port && test(other); });
-  return found;
-}
-
 std::string cause_of(const Port& port, std::string_view why) {
   const std::string far_end = port.link->far_end();
   return far_end.empty() ? std::string(why) : fmt::format("to {}: {}", far_end, why);
@@ -84,16 +77,13 @@ void welcome_back(Engine& engine, Port& port, LaneState& state) {
 // The first connection, once a pair of interfaces has taken its place.
 bool gives_way(const Port& port) {
   return port.lane == rail::lanes::network.id && !port.suspect &&
-         any_other_port(port, [](const Port& other) {
-           return rail::lanes::is_pair(other.lane) && other.stage >= Stage::welcomed &&
-                  !other.suspect;
-         });
+         any_port(*port.channel, is_working_pair);
 }
 
 void report_loss(Engine& engine, Port& port, std::string_view why) {
   if (gives_way(port)) {
-    tell_of_link(engine, port, EventKind::link_down, LogLevel::debug,
-                 "a pair of interfaces took its place");
+    engine.log.write(LogLevel::debug, "peer {}: its first link has given way to a pair",
+                     port.channel->peer.index);
     return;
   }
   LaneState& state = lane_state(*port.channel, port.lane);
@@ -103,7 +93,10 @@ void report_loss(Engine& engine, Port& port, std::string_view why) {
   const bool replaced = any_other_port(
       port, [&](const Port& other) { return other.stage == Stage::up && other.lane != port.lane; });
   if (replaced) state.retry_at = engine.now + (first_redial_pause * doublings(state));
-  tell_of_link(engine, port, EventKind::link_down, replaced ? LogLevel::warn : LogLevel::info,
+  // A peer that dies loses all its links at once, and one warning will do.
+  const bool warns = replaced && engine.now >= port.channel->warn_from;
+  if (warns) port.channel->warn_from = engine.now + std::chrono::milliseconds(100);
+  tell_of_link(engine, port, EventKind::link_down, warns ? LogLevel::warn : LogLevel::info,
                cause_of(port, why));
 }
 

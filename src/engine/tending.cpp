@@ -40,8 +40,7 @@ void stay_alert_if_busy(const Engine& engine, Channel& channel) {
   }
 }
 
-// Returns whether it has no carrier.
-bool examine(Engine& engine, Port& port) {
+void examine(Engine& engine, Port& port) {
   const rail::Health health = port.link->health(engine.now);
   const bool silent = health.silence >= least_silence + (4 * health.round_trip);
   port.changed = false;
@@ -53,12 +52,13 @@ bool examine(Engine& engine, Port& port) {
     if (health.no_carrier || health.silence >= suspect_patience / 2) {
       lose_link(engine, port, rail::Loss::broken, "it does not answer");
     }
+  } else if (health.no_carrier && any_other_port(port, is_healthy)) {
+    lose_link(engine, port, rail::Loss::broken, "it has no carrier");
   } else if (!port.suspect && (silent || health.no_carrier)) {
     suspect_link(engine, port, health.no_carrier ? "it has no carrier" : "it does not answer");
   } else if (port.suspect && !health.no_carrier && health.silence < least_silence) {
     trust_link(engine, port);
   }
-  return health.no_carrier;
 }
 
 struct Contact {
@@ -85,14 +85,13 @@ Contact check_links(Engine& engine, Channel& channel) {
       if (port.deadline <= engine.now)
         lose_link(engine, port, rail::Loss::broken, "it does not answer");
     } else if (probe || port.changed || port.suspect || port.stage != Port::Stage::up) {
-      port.no_carrier = examine(engine, port);
+      examine(engine, port);
     }
   });
   const Contact contact = contact_of(channel);
   channel.ports.for_each([&](Port& port) {
-    if (contact.up && port.suspect && (port.no_carrier || is_given_up(engine, port))) {
-      lose_link(engine, port, rail::Loss::broken,
-                port.no_carrier ? "it has no carrier" : "it does not answer");
+    if (contact.up && is_given_up(engine, port)) {
+      lose_link(engine, port, rail::Loss::broken, "it does not answer");
     }
   });
   return contact;
@@ -102,11 +101,9 @@ Contact check_links(Engine& engine, Channel& channel) {
 void retire_first_link(Engine& engine, Channel& channel) {
   channel.ports.for_each([&](Port& first) {
     if (first.lane != rail::lanes::network.id || first.stage != Port::Stage::up) return;
-    bool replaced = false;
-    channel.ports.for_each([&](const Port& pair) {
-      replaced |=
-          rail::lanes::is_pair(pair.lane) && pair.stage == Port::Stage::up && !pair.suspect &&
-          (pair.link->traffic == first.link->traffic || pair.link->route == first.link->route);
+    const bool replaced = any_port(channel, [&](const Port& pair) {
+      return rail::lanes::is_pair(pair.lane) && is_healthy(pair) &&
+             (pair.link->traffic == first.link->traffic || pair.link->route == first.link->route);
     });
     if (replaced) lose_link(engine, first, rail::Loss::broken, "a pair took its place");
   });
@@ -115,7 +112,7 @@ void retire_first_link(Engine& engine, Channel& channel) {
 std::string fates_of(const Channel& channel) {
   std::string text;
   for (const LaneState& state : channel.lanes) {
-    if (!state.fate.empty()) text += (text.empty() ? "" : "; ") + state.fate;
+    if (text.find(state.fate) == std::string::npos) text += (text.empty() ? "" : "; ") + state.fate;
   }
   return text;
 }

@@ -17,6 +17,7 @@ class Listener final : os::Watcher, Pinned {
   Listener(const Services& services, os::Fd socket, bool& needs_poll);
   ~Listener();
 
+  [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
   [[nodiscard]] bool ready() const noexcept { return ready_; }
   // The next connection, not blocking; or nothing.
   os::Fd accept() noexcept;

@@ -83,6 +83,8 @@ void add_interface(Bound& bound, std::size_t originals, const std::string& inter
   }
 }
 
+void stop_sharing_port(int socket) noexcept { set(socket, SOL_SOCKET, SO_REUSEPORT, 0); }
+
 bool bind_to_interface(int socket, const std::string& interface) noexcept {
   return setsockopt(socket, SOL_SOCKET, SO_BINDTODEVICE, interface.c_str(),
                     static_cast<socklen_t>(interface.size())) == 0;

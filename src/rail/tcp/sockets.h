@@ -24,6 +24,10 @@ Bound bind_only(const std::vector<wire::Ip>& ips);
 // them by it. Does nothing where the kernel does not allow it.
 void add_interface(Bound& bound, std::size_t originals, const std::string& interface);
 
+// For each of them, once all listen. Otherwise the first would take every caller, and not the one
+// that fits best.
+void stop_sharing_port(int socket) noexcept;
+
 // Makes a socket use only this interface, both ways. False where the kernel does not allow it.
 bool bind_to_interface(int socket, const std::string& interface) noexcept;
 // Empty if it is bound to none.

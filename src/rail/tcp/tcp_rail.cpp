@@ -31,6 +31,7 @@ class TcpRail final : public Rail {
     }
     for (os::Fd& socket : bound.sockets)
       listeners_.emplace_back(services, std::move(socket), needs_poll);
+    for (const Listener& listener : listeners_) tcp::stop_sharing_port(listener.descriptor());
   }
 
   [[nodiscard]] Traits traits() const override { return tcp::link_traits; }
