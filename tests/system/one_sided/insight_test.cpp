@@ -82,7 +82,8 @@ TEST_P(Insight, StatisticsCountByPeerAndByRail) {
     }
 
     const PeerTraffic traffic = me.peer_traffic();
-    EXPECT_EQ(traffic.rails, std::vector<std::string>{rail()});
+    ASSERT_EQ(traffic.links.size(), 1U);
+    EXPECT_EQ(traffic.links[0].rail, rail());
     EXPECT_EQ(traffic.writes, 2U);
     EXPECT_EQ(traffic.reads, 1U);
     EXPECT_EQ(traffic.atomics, 3U);
