@@ -4,9 +4,9 @@ find_package(nlohmann_json REQUIRED)
 
 # The parts that do not call the library. The benchmarks and the unit tests use them too.
 add_library(polyrail_cli_parts STATIC
-  cpus.cpp second_process.cpp table.cpp text.cpp
-  perf/bootstrap.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp perf/sockets.cpp
-  perf/stopwatch.cpp perf/sums.cpp)
+  cpus.cpp panel.cpp second_process.cpp table.cpp text.cpp
+  perf/bootstrap.cpp perf/live_view.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp
+  perf/rails.cpp perf/sockets.cpp perf/stopwatch.cpp perf/sums.cpp)
 target_include_directories(polyrail_cli_parts PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt)
@@ -18,7 +18,8 @@ target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts polyra
 add_executable(polyrail_cli
   info.cpp json.cpp main.cpp
   perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp
-  perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp)
+  perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp
+  perf/trace.cpp)
 target_link_libraries(polyrail_cli PRIVATE
   polyrail_cli_linked_parts CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.

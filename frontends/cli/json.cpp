@@ -1,6 +1,7 @@
 // The only file that includes nlohmann-json, which is slow to compile.
 #include "json.h"
 
+#include <chrono>
 #include <nlohmann/json.hpp>
 
 namespace polyrail::cli {
@@ -11,6 +12,17 @@ using Json = nlohmann::ordered_json;
 std::string line(const Json& object) {
   // Interface names and environment values need not be UTF-8.
   return object.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+double seconds(std::chrono::duration<double> time) { return time.count(); }
+double milliseconds(std::chrono::duration<double, std::milli> time) { return time.count(); }
+
+Json list_of(const std::vector<RailUse>& rails) {
+  Json list = Json::array();
+  for (const RailUse& rail : rails) {
+    list.push_back({{"name", rail.name}, {"bytes", rail.bytes}, {"state", name_of(rail.state)}});
+  }
+  return list;
 }
 
 }  // namespace
@@ -41,13 +53,18 @@ std::string json_line(const Result& result) {
   object["messages_per_s"] = result.messages_per_second();
   object["bytes_per_s"] = result.bytes_per_second();
   object["verified"] = result.verified;
-  object["longest_stall_ms"] = static_cast<double>(result.timing.longest_stall.count()) / 1e6;
-  object["rails"] = Json::array();
-  for (const RailUse& rail : result.rails) {
-    object["rails"].push_back(
-        {{"name", rail.name}, {"bytes", rail.bytes}, {"state", rail.up ? "up" : "idle"}});
-  }
+  object["longest_stall_ms"] = milliseconds(result.timing.longest_stall);
+  object["rails"] = list_of(result.rails);
   return line(object);
+}
+
+std::string json_line(const Sample& sample) {
+  return line({{"size", sample.size},
+               {"time_s", seconds(sample.elapsed)},
+               {"clock_s", seconds(sample.time.time_since_epoch())},
+               {"bytes_delivered", sample.bytes_delivered},
+               {"longest_stall_ms", milliseconds(sample.longest_stall)},
+               {"rails", list_of(sample.rails)}});
 }
 
 }  // namespace polyrail::cli

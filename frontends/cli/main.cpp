@@ -48,6 +48,7 @@ void add_perf_options(CLI::App& perf, PerfArguments& typed) {
   add("--cpus", "LIST", typed.cpus, "CPUs to pin to: 0,1 gives each process one");
   perf.add_flag("--verify", typed.verify, "Give each transfer its own contents; check every byte");
   perf.add_flag("--json", typed.json, "Print one JSON object per size");
+  add("--trace", "FILE", typed.trace, "Write a JSON line every 50 ms, where delivery is taken");
   auto* listen = add("--listen", "HOST:PORT", typed.listen, "Serve one client's run, then exit");
   add("--connect", "HOST:PORT", typed.connect, "Run against a listener")->excludes(listen);
   perf.footer(perf_examples);

@@ -98,6 +98,12 @@ std::string format_nanoseconds(double nanoseconds) {
   return three_digits(nanoseconds, {"ns", "us", "ms", "s"});
 }
 
+std::string printable(std::string_view text) {
+  std::string result{text};
+  std::ranges::replace_if(result, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return result;
+}
+
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail("cannot write to standard output: {}", error_text());

@@ -5,8 +5,8 @@ endif()
 find_package(nlohmann_json REQUIRED)
 
 polyrail_add_test(cli_tests
-  SOURCES command.cpp arguments_test.cpp json_test.cpp listen_test.cpp parts_test.cpp
-          process_test.cpp verify_test.cpp
+  SOURCES command.cpp arguments_test.cpp json_test.cpp listen_test.cpp live_test.cpp
+          parts_test.cpp process_test.cpp trace_test.cpp verify_test.cpp
   LIBRARIES polyrail_cli_linked_parts nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests polyrail_cli)
 set_source_files_properties(command.cpp process_test.cpp PROPERTIES COMPILE_DEFINITIONS

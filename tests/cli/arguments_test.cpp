@@ -26,9 +26,10 @@ TEST(CliHelp, NamesTheSubcommands) {
 TEST(CliHelp, NamesEveryOptionOfPerf) {
   const Outcome outcome = run("perf --help");
   EXPECT_EQ(outcome.status, 0);
-  for (const char* word : {"latency", "bandwidth", "write", "read", "pages", "atomic", "--pages",
-                           "--target", "--size", "--seconds", "--iterations", "--window", "--rails",
-                           "--memory", "--cpus", "--verify", "--json", "--listen", "--connect"}) {
+  for (const char* word :
+       {"latency",  "bandwidth", "write",     "read",         "pages",    "atomic",   "--pages",
+        "--target", "--size",    "--seconds", "--iterations", "--window", "--rails",  "--memory",
+        "--cpus",   "--verify",  "--json",    "--trace",      "--listen", "--connect"}) {
     EXPECT_THAT(outcome.out, HasSubstr(word));
   }
 }

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <csignal>
@@ -44,12 +45,14 @@ std::string await_line(const Descriptor& file) {
 }
 
 std::vector<std::string> environment_with(std::vector<std::string> variables) {
-  bool has_rails = false;
-  for (const std::string& variable : variables)
-    has_rails |= variable.starts_with("POLYRAIL_RAILS=");
-  if (!has_rails) variables.emplace_back("POLYRAIL_RAILS=shm,tcp:lo");
+  const auto add_unless_given = [&variables](std::string_view variable) {
+    const std::string_view name = variable.substr(0, variable.find('=') + 1);
+    const auto has_name = [name](const std::string& given) { return given.starts_with(name); };
+    if (std::ranges::none_of(variables, has_name)) variables.emplace_back(variable);
+  };
+  add_unless_given("POLYRAIL_RAILS=shm,tcp:lo");
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view{*variable}.starts_with("POLYRAIL_")) variables.emplace_back(*variable);
+    if (!std::string_view{*variable}.starts_with("POLYRAIL_")) add_unless_given(*variable);
   }
   return variables;
 }

@@ -96,7 +96,7 @@ TEST(CliListen, StrayAndSilentConnectionsAreIgnored) {
   connect_to_listener(listener);  // and hang up
   for (const std::string& noise :
        {std::string{"GET / HTTP/1.1\r\n\r\n"}, std::string(Bootstrap::max_line_bytes, 'x')}) {
-    const Bootstrap stray{connect_to_listener(listener), "the listener"};
+    Bootstrap stray{connect_to_listener(listener), "the listener"};
     ASSERT_GT(send(stray.socket().get(), noise.data(), noise.size(), MSG_NOSIGNAL), 0);
     EXPECT_TRUE(stray.hung_up(patience));
   }

@@ -1,5 +1,4 @@
-// The command as a process: its second process, its CPUs, its terminal, and copies of it.
-#include <fcntl.h>
+// The command as a process: its second process, its CPUs, and copies of it.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <poll.h>
@@ -7,7 +6,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -88,30 +86,6 @@ TEST(CliSecondProcess, ItsOwnErrorReachesTheUser) {
   const Outcome outcome = run("perf latency --cpus " + std::to_string(sched_getcpu()) + ",1023");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("the second process failed: --cpus: cannot run on CPU 1023"));
-}
-
-TEST(CliProgress, GoesToATerminalAndNotToStdout) {
-  const Descriptor screen{posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)};
-  ASSERT_EQ(unlockpt(screen.get()), 0);
-  const Descriptor terminal{open(ptsname(screen.get()), O_WRONLY | O_NOCTTY | O_CLOEXEC)};
-  ASSERT_TRUE(terminal);
-
-  const Outcome outcome =
-      run("perf latency --size 8 --iterations 10 --json", {.err = terminal.get()});
-  EXPECT_EQ(outcome.status, 0);
-  EXPECT_THAT(outcome.out, testing::MatchesRegex("\\{[^\n\r]*\\}\n"));
-
-  std::string shown;
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds{30};
-  while (shown.find("measuring") == std::string::npos || !shown.ends_with("\r\033[K")) {
-    ASSERT_TRUE(await_events(screen, POLLIN, deadline))
-        << "no line was drawn and erased: " << shown;
-    std::array<char, 256> chunk{};
-    const ssize_t got = read(screen.get(), chunk.data(), chunk.size());
-    ASSERT_GT(got, 0);
-    shown.append(chunk.data(), got);
-  }
-  EXPECT_THAT(shown, HasSubstr("measuring 8 B: 0%"));
 }
 
 class CliCopy : public testing::Test {

@@ -23,9 +23,10 @@ using testing::HasSubstr;
 
 constexpr std::chrono::seconds patience{60};
 constexpr Tag key_tag{UINT64_MAX};
-// With an idle target, signals are lines: "ready", and "one transfer has landed, and is the last".
-constexpr const char* ready = "1 0";
-constexpr const char* one_landed = "4 3";
+// Two of the signals, and the data that says "one transfer has landed, and is the last".
+constexpr Tag ready_tag{1};
+constexpr Tag landed_tag{4};
+constexpr SendOptions one_landed{.data = 3, .has_data = true};
 
 void expect_failure(Command& command, Bootstrap& bootstrap, const std::string& complaint) {
   EXPECT_THAT([&] { bootstrap.receive("", patience); },
@@ -67,8 +68,8 @@ TEST(CliVerify, TheTargetFindsAWrongByteInAWriteAPageOrAFinalSum) {
     std::uint64_t transfer;  // whose contents the target expects
     int message;             // that holds the last page
   };
-  for (const Case& wrong : {Case{"write+idle", 1, 0, 0}, Case{"pages+idle+pages=5", 5, 0, 4},
-                            Case{"atomic+idle", 1, 1, 1}}) {
+  for (const Case& wrong :
+       {Case{"write", 1, 0, 0}, Case{"pages+pages=5", 5, 0, 4}, Case{"atomic", 1, 1, 1}}) {
     SCOPED_TRACE(wrong.test);
     const Pages pages{{.size = 100, .pages = wrong.pages}, Role::server};
     std::vector<std::byte> contents(100 * wrong.pages);
@@ -80,9 +81,10 @@ TEST(CliVerify, TheTargetFindsAWrongByteInAWriteAPageOrAFinalSum) {
     Endpoint& endpoint = client.endpoint;
     const Completion got = endpoint.wait(endpoint.receive(client.peer, key_tag, key), patience);
     const Remote remote = endpoint.import(client.peer, ConstBytes{key}.first(got.bytes));
-    ASSERT_EQ(client.bootstrap.receive("signal", patience), ready);
+    ASSERT_EQ(endpoint.wait(endpoint.receive(client.peer, ready_tag, {}), patience).status,
+              Status::ok);
     ASSERT_EQ(endpoint.wait(endpoint.write(contents, remote, 0), patience).status, Status::ok);
-    client.bootstrap.send("signal", one_landed);
+    ASSERT_EQ(endpoint.inject(client.peer, landed_tag, {}, one_landed), Status::ok);
     expect_failure(client.listener, client.bootstrap,
                    "message " + std::to_string(wrong.message) + " is wrong at byte 99");
   }
@@ -93,8 +95,8 @@ TEST(CliVerify, TheInitiatorFindsAWrongByteInAReadOrAFetchedValue) {
   const Context context{{.rails = "tcp:lo"}};
   for (const std::string test : {"read", "atomic"}) {
     SCOPED_TRACE(test);
-    Command command{"perf " + test + " --size 8 --iterations 1 --verify --target idle " +
-                    "--connect " + place_of(listening)};
+    Command command{"perf " + test + " --size 8 --iterations 1 --verify --connect " +
+                    place_of(listening)};
     alignas(8) std::array<std::byte, 8> value{};
     Pattern{0, 0}.fill(value);
     value[7] ^= std::byte{1};
@@ -108,7 +110,7 @@ TEST(CliVerify, TheInitiatorFindsAWrongByteInAReadOrAFetchedValue) {
     client.bootstrap.send("address", endpoint.address().text());
     const Peer peer = endpoint.add_peer(client.request.address);
     ASSERT_EQ(endpoint.wait(endpoint.send(peer, key_tag, key), patience).status, Status::ok);
-    client.bootstrap.send("signal", ready);
+    ASSERT_EQ(endpoint.inject(peer, ready_tag, {}), Status::ok);
     expect_failure(command, client.bootstrap, "message 0 is wrong at byte 7");
   }
 }

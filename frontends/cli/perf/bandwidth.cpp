@@ -77,18 +77,22 @@ class Receiver {
   }
 
   // Gives the longest stall.
-  std::chrono::nanoseconds receive_all() {
+  std::chrono::nanoseconds receive_all(Progress& progress) {
     Stopwatch stopwatch{round_.size};
     while (oldest_ != end_) {
       for (const Completion& completion : side_->next(round_.window)) {
         if (!note(completion)) continue;
         do {
           deliver();
-          if (stopwatch.tick()) stopwatch.read();
+          if (stopwatch.tick()) {
+            stopwatch.read();
+            progress.update(delivered_);
+          }
         } while (early_ != 0 && take_early());
       }
     }
     stopwatch.read();
+    progress.finish(delivered_);
     check_count(announced_, delivered_);
     return stopwatch.longest_gap();
   }
@@ -118,6 +122,7 @@ class Receiver {
       return true;
     slot->done = true;
     ++early_;
+    side_->note_waiting();
     return false;
   }
 
@@ -157,7 +162,7 @@ Timing measure_bandwidth(Side& side, const Round& round, const Limit& limit, Pro
     sender.send(sent++);
     if (stopwatch.tick()) {
       const auto elapsed = stopwatch.read();
-      progress.update(sent, elapsed);
+      progress.update(sent);
       if (elapsed >= limit.time) break;
     }
   }
@@ -167,10 +172,10 @@ Timing measure_bandwidth(Side& side, const Round& round, const Limit& limit, Pro
   return {.messages = sent, .elapsed = stopwatch.read(), .longest_stall = stall};
 }
 
-void serve_bandwidth(Side& side, const Round& round) {
+void serve_bandwidth(Side& side, const Round& round, Progress& progress) {
   Receiver receiver{side, round};
   side.signal(Signal::ready);
-  side.signal(Signal::confirm, receiver.receive_all().count());
+  side.signal(Signal::confirm, receiver.receive_all(progress).count());
   receiver.withdraw_unused();
 }
 

@@ -4,11 +4,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <array>
 
 #include "fail.h"
 #include "perf/sockets.h"
+#include "text.h"
 
 namespace polyrail::cli {
 namespace {
@@ -16,13 +16,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::string_view prefix = "polyrail-perf/1 ";
-
-// Keeps text on one line, and harmless on a terminal.
-std::string printable(std::string_view text) {
-  std::string result{text};
-  std::ranges::replace_if(result, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return result;
-}
 
 }  // namespace
 
@@ -78,8 +71,13 @@ std::string Bootstrap::receive(std::string_view kind, std::chrono::seconds patie
   }
 }
 
-bool Bootstrap::hung_up(std::chrono::milliseconds patience) const {
-  return await_events(socket_, POLLRDHUP, Clock::now() + patience);
+bool Bootstrap::hung_up(std::chrono::milliseconds patience) {
+  if (out_of_reach_ || !await_events(socket_, POLLRDHUP, Clock::now() + patience)) return false;
+  // The socket shows its error only once, and looks closed from then on.
+  char next = 0;
+  out_of_reach_ = recv(socket_.get(), &next, 1, MSG_PEEK | MSG_DONTWAIT) < 0 &&
+                  errno != ECONNRESET && errno != EPIPE;
+  return !out_of_reach_;
 }
 
 void Bootstrap::throw_departure() {

@@ -3,10 +3,9 @@
 //   client: request PLAN ADDRESS
 //   server: accepted               at once
 //   server: address ADDRESS        once its buffers are ready
-//   either: signal NUMBER DATA     only in a run with an idle target, which takes no messages
 //   either: failure REASON         at any time, and then it hangs up
 //
-// Any other run needs nothing more from it once started, and so outlives the link under it.
+// A run needs nothing more from it once started, and so outlives the link under it.
 #pragma once
 
 #include <chrono>
@@ -38,7 +37,8 @@ class Bootstrap {
 
   // Tells the other side why we give up, if it still listens, and hangs up.
   void send_failure(std::string_view reason);
-  [[nodiscard]] bool hung_up(std::chrono::milliseconds patience = {}) const;
+  // A connection that has timed out says nothing of the other side, and does not count.
+  [[nodiscard]] bool hung_up(std::chrono::milliseconds patience = {});
   // After a hang-up: throws the reason that the other side gave, or that it gave none.
   [[noreturn]] void throw_departure();
 
@@ -48,6 +48,7 @@ class Bootstrap {
   Descriptor socket_;
   std::string other_;
   std::string input_;
+  bool out_of_reach_ = false;
 };
 
 }  // namespace polyrail::cli

@@ -80,12 +80,13 @@ Timing measure_latency(Side& side, const Round& round, const Limit& limit, Progr
     player.play();
     if (stopwatch.tick()) {  // here, so that the clock too is read while the ping is under way
       const auto elapsed = stopwatch.read();
-      progress.update(done, elapsed);
+      progress.update(done);
       if (elapsed >= limit.time) last = done + 1;
     }
     player.await_message();
   }
   const auto elapsed = stopwatch.read();
+  progress.finish(last);
   side.send_end(player.messages());
   // Silent sends leave no other sign that the rails' counters are final.
   side.await(Signal::confirm);
@@ -93,7 +94,7 @@ Timing measure_latency(Side& side, const Round& round, const Limit& limit, Progr
       .messages = player.messages(), .elapsed = elapsed, .longest_stall = stopwatch.longest_gap()};
 }
 
-void serve_latency(Side& side, const Round& round) {
+void serve_latency(Side& side, const Round& round, Progress& /*progress*/) {
   Player player{side, round};
   player.expect();
   side.signal(Signal::ready);

@@ -13,12 +13,12 @@ namespace polyrail::cli {
 // that.
 
 Timing measure_latency(Side& side, const Round& round, const Limit& limit, Progress& progress);
-void serve_latency(Side& side, const Round& round);
+void serve_latency(Side& side, const Round& round, Progress& progress);
 
 Timing measure_bandwidth(Side& side, const Round& round, const Limit& limit, Progress& progress);
-void serve_bandwidth(Side& side, const Round& round);
+void serve_bandwidth(Side& side, const Round& round, Progress& progress);
 
 Timing measure_one_sided(Side& side, const Round& round, const Limit& limit, Progress& progress);
-void serve_one_sided(Side& side, const Round& round);
+void serve_one_sided(Side& side, const Round& round, Progress& progress);
 
 }  // namespace polyrail::cli

@@ -65,6 +65,7 @@ class Initiator {
         side_->check(completion);
         static_cast<Slot*>(completion.context)->done = true;
       }
+      if (!oldest_->done) side_->note_waiting();
     }
     if (round_.verify && !is_writing(round_.test)) ours_.check(oldest_->buffer, delivered_);
     oldest_->done = false;
@@ -161,7 +162,7 @@ Timing measure_one_sided(Side& side, const Round& round, const Limit& limit, Pro
     initiator.deliver();
     if (!stopwatch.tick()) return;
     const auto elapsed = stopwatch.read();
-    progress.update(initiator.delivered(), elapsed);
+    progress.update(initiator.delivered());
     if (elapsed >= limit.time) last = initiator.posted();
   };
   while (initiator.delivered() < last) {
@@ -180,13 +181,14 @@ Timing measure_one_sided(Side& side, const Round& round, const Limit& limit, Pro
   }
   // A completion is the target's confirmation, so what follows is off the clock.
   const auto elapsed = stopwatch.read();
+  progress.finish(last);
   side.signal(Signal::landed, Landed{.transfers = last, .last = true}.encode());
   side.await(Signal::confirm);
   return {
       .messages = last * round.pages, .elapsed = elapsed, .longest_stall = stopwatch.longest_gap()};
 }
 
-void serve_one_sided(Side& side, const Round& round) {
+void serve_one_sided(Side& side, const Round& round, Progress& /*progress*/) {
   std::optional<Checker> checker;
   if (round.verify) checker.emplace(side, round);
   for (Landed landed; !landed.last;) {

@@ -91,6 +91,10 @@ PerfOptions interpret(const PerfArguments& typed) {
   if (typed.listen) options.listen = HostPort::parse("--listen", *typed.listen);
   if (typed.connect) options.connect = HostPort::parse("--connect", *typed.connect);
   if (options.connect && options.connect->port == 0) fail("--connect: the port cannot be 0");
+  options.trace = typed.trace;
+  if (options.trace && options.connect && taker_of(options.plan.test) != Role::client) {
+    fail("--trace: the listener takes delivery in this test, so give the option there");
+  }
   return options;
 }
 

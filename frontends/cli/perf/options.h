@@ -14,7 +14,7 @@ namespace polyrail::cli {
 
 struct PerfArguments {
   std::optional<std::string> test, sizes, seconds, iterations, window, pages, rails, memory, cpus,
-      target, listen, connect;
+      target, trace, listen, connect;
   bool verify = false;
   bool json = false;
 };
@@ -25,6 +25,7 @@ struct PerfOptions {
   Config config;
   Cpus cpus;
   bool json = false;
+  std::optional<std::string> trace;
   std::optional<HostPort> listen;
   std::optional<HostPort> connect;
 };

@@ -4,9 +4,11 @@
 #include <chrono>
 #include <exception>
 #include <iostream>
+#include <memory>
 #include <optional>
 #include <utility>
 
+#include "fail.h"
 #include "perf/listener.h"
 #include "perf/run.h"
 #include "perf/sockets.h"
@@ -27,14 +29,14 @@ void sharing_failure(Bootstrap& bootstrap, const Body& body) {
   }
 }
 
-int serve_parent(Descriptor socket, const Config& config, const Cpus& cpus) {
+int serve_parent(Descriptor socket, const Config& config, const Cpus& cpus, Trace* trace) {
   Bootstrap bootstrap{std::move(socket), "the first process"};
   std::optional<Side> side;
   try {
     // The parent speaks once it is ready, so a bad setting is reported once, by the parent.
     const auto request = RunRequest::decode(bootstrap.receive("request", std::chrono::hours{1}));
     pin(cpus);
-    serve_run(side.emplace(config), bootstrap, request);
+    serve_run(side.emplace(config), bootstrap, request, trace);
     return 0;
   } catch (const std::exception& error) {
     bootstrap.send_failure(error.what());  // the parent prints it
@@ -42,16 +44,16 @@ int serve_parent(Descriptor socket, const Config& config, const Cpus& cpus) {
   }
 }
 
-void run_with_second_process(const PerfOptions& options) {
+void run_with_second_process(const PerfOptions& options, Trace* trace) {
   const auto cpus = share_out(options.cpus);
   SecondProcess second{[&](Descriptor socket) {
-    return serve_parent(std::move(socket), options.config, cpus.second);
+    return serve_parent(std::move(socket), options.config, cpus.second, trace);
   }};
   Bootstrap bootstrap{second.take_socket(), "the second process"};
   pin(cpus.first);
   Side side{options.config};
   side.prepare(options.plan);
-  lead_run(side, bootstrap, options);
+  lead_run(side, bootstrap, options, trace);
   second.join();
 }
 
@@ -62,30 +64,37 @@ Client await_client_at(HostPort place) {
   return await_client(listening);
 }
 
-void run_as_listener(const PerfOptions& options, const HostPort& place) {
+void run_as_listener(const PerfOptions& options, const HostPort& place, Trace* trace) {
   pin(options.cpus);
   Side side{options.config};
   Client client = await_client_at(place);
-  sharing_failure(client.bootstrap, [&] { serve_run(side, client.bootstrap, client.request); });
+  sharing_failure(client.bootstrap, [&] {
+    if (trace != nullptr && taker_of(client.request.plan.test) != Role::server) {
+      fail("--trace: the client takes delivery in this test, so give the option there");
+    }
+    serve_run(side, client.bootstrap, client.request, trace);
+  });
 }
 
-void run_as_client(const PerfOptions& options, const HostPort& place) {
+void run_as_client(const PerfOptions& options, const HostPort& place, Trace* trace) {
   pin(options.cpus);
   Side side{options.config};
   side.prepare(options.plan);
   Bootstrap bootstrap{connect_to(place), "the listener"};
-  sharing_failure(bootstrap, [&] { lead_run(side, bootstrap, options); });
+  sharing_failure(bootstrap, [&] { lead_run(side, bootstrap, options, trace); });
 }
 
 }  // namespace
 
 void run_perf(const PerfOptions& options) {
+  // Before any second process, which may be the one to write it.
+  const auto trace = options.trace ? std::make_unique<Trace>(*options.trace) : nullptr;
   if (options.listen) {
-    run_as_listener(options, *options.listen);
+    run_as_listener(options, *options.listen, trace.get());
   } else if (options.connect) {
-    run_as_client(options, *options.connect);
+    run_as_client(options, *options.connect, trace.get());
   } else {
-    run_with_second_process(options);
+    run_with_second_process(options, trace.get());
   }
 }
 

@@ -21,6 +21,9 @@ constexpr bool is_writing(Test test) { return test == Test::write || test == Tes
 // The client leads a run, and initiates its one-sided transfers. The server is their target.
 enum class Role : std::uint8_t { client, server };
 
+// The side that sees transfers delivered in order, and so sees the stalls.
+constexpr Role taker_of(Test test) { return test == Test::bandwidth ? Role::server : Role::client; }
+
 // All that both sides must agree on. How long each size runs is the client's own business.
 struct Plan {
   static constexpr std::size_t max_sizes = 1024;
@@ -63,6 +66,8 @@ struct Round {
   std::size_t window = 1;
   bool verify = false;
 
+  // Each warm-up is followed by the timed round of the same size.
+  [[nodiscard]] bool is_warm_up() const { return number % 2 == 0; }
   // In one message or transfer.
   [[nodiscard]] std::size_t bytes() const { return size * pages; }
 };

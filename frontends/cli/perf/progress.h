@@ -1,35 +1,59 @@
-// A line on stderr that says how far a round has come, if stderr is a terminal.
+// Samples a round while it runs, for the live view and the trace. With neither, it does nothing.
 #pragma once
 
 #include <chrono>
 #include <cstdint>
-#include <string>
+#include <vector>
 
+#include "perf/live_view.h"
 #include "perf/plan.h"
+#include "perf/rails.h"
+#include "perf/side.h"
+#include "perf/trace.h"
 
 namespace polyrail::cli {
 
+// Either may be null.
+struct Observers {
+  LiveView* view = nullptr;
+  Trace* trace = nullptr;
+};
+
 class Progress {
  public:
-  Progress(std::string label, const Limit& limit);
-  // Erases the line.
+  // `side` keeps the samples coming while it waits. Only the view needs the limit.
+  Progress(Side& side, const Round& round, const Limit& limit, const Observers& observers);
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
   Progress(Progress&&) = delete;
   Progress& operator=(Progress&&) = delete;
 
-  void update(std::uint64_t iterations, std::chrono::nanoseconds elapsed) {
-    if (elapsed >= next_draw_) draw(iterations, elapsed);
+  // To be called whenever the loop reads its stopwatch.
+  void update(std::uint64_t iterations) {
+    if (observed_) advance(iterations);
   }
+  // The same for the last reading. It takes a sample whether one is due or not.
+  void finish(std::uint64_t iterations);
 
  private:
-  void draw(std::uint64_t iterations, std::chrono::nanoseconds elapsed);
+  using Clock = std::chrono::steady_clock;
 
-  std::string label_;
+  void advance(std::uint64_t iterations);
+  void sample_if_due(Clock::time_point now);
+  [[nodiscard]] std::string title(std::chrono::nanoseconds elapsed) const;
+
+  Side* side_;
+  Round round_;
   Limit limit_;
-  bool on_terminal_;
-  std::chrono::nanoseconds next_draw_ = std::chrono::nanoseconds::max();
+  Observers observers_;
+  bool observed_;
+  std::vector<RailUse> rails_at_start_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point advanced_ = start_;
+  Clock::time_point due_ = start_;
+  std::chrono::nanoseconds longest_stall_{};  // since the last sample
+  std::uint64_t iterations_ = 0;
 };
 
 }  // namespace polyrail::cli

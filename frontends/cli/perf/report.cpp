@@ -19,17 +19,20 @@ std::string line(Test test, std::string_view size, std::string_view latency, std
                      stall, method, rails);
 }
 
-// The rails that carried the payload, with their shares if there are several.
+// The rails that carried the payload, with their shares if there are several, and any that failed.
 std::string rail_shares(const Result& result) {
-  std::uint64_t total = 0;
-  for (const RailUse& rail : result.rails) total += rail.bytes;
+  const std::uint64_t total = total_bytes(result.rails);
   std::string text;
   for (const RailUse& rail : result.rails) {
-    if (total == 0 ? !rail.up : rail.bytes == 0) continue;
+    const bool failed = rail.state == RailState::suspect || rail.state == RailState::down;
+    const bool used = total == 0 ? rail.state == RailState::up : rail.bytes != 0;
+    if (!used && !failed) continue;
     text += (text.empty() ? "" : ", ") + rail.name;
-    if (rail.bytes == total) continue;
-    text +=
-        fmt::format(" {:.0f}%", 100 * static_cast<double>(rail.bytes) / static_cast<double>(total));
+    if (rail.bytes != total) {
+      text += fmt::format(" {:.0f}%",
+                          100 * static_cast<double>(rail.bytes) / static_cast<double>(total));
+    }
+    if (failed) text += fmt::format(" ({})", name_of(rail.state));
   }
   return text;
 }

@@ -3,10 +3,10 @@
 
 #include <chrono>
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "perf/plan.h"
+#include "perf/rails.h"
 
 namespace polyrail::cli {
 
@@ -14,12 +14,6 @@ struct Timing {
   std::uint64_t messages = 0;  // in both directions; of paged transfers, the pages
   std::chrono::nanoseconds elapsed{};
   std::chrono::nanoseconds longest_stall{};
-};
-
-struct RailUse {
-  std::string name;
-  std::uint64_t bytes = 0;  // payload in both directions
-  bool up = false;
 };
 
 struct Result {

@@ -1,12 +1,10 @@
 // Takes both sides through the same rounds, and works out what each rail carried.
 #include "perf/run.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
-#include <vector>
+#include <optional>
 
 #include "json.h"
 #include "perf/loops.h"
@@ -34,50 +32,42 @@ Loops loops_of(Test test) {
   return {.measure = measure_one_sided, .serve = serve_one_sided};
 }
 
-// Warm-ups have even numbers; each is followed by the timed round of the same size.
 Round round_of(const Plan& plan, std::uint64_t number) {
-  const auto size = plan.sizes[number / 2];
-  const auto in_flight = number % 2 == 0 ? warm_up_bytes_in_flight : Plan::max_bytes_in_flight;
-  return {.test = plan.test,
-          .number = number,
-          .size = size,
-          .pages = plan.pages,
-          .window = plan.window_for(size, in_flight),
-          .verify = plan.verify};
+  Round round{.test = plan.test,
+              .number = number,
+              .size = plan.sizes[number / 2],
+              .pages = plan.pages,
+              .verify = plan.verify};
+  round.window = plan.window_for(
+      round.size, round.is_warm_up() ? warm_up_bytes_in_flight : Plan::max_bytes_in_flight);
+  return round;
 }
 
 Limit warm_up_for(const Limit& timed) {
   return {.iterations = timed.iterations, .time = std::min(timed.time / 4, longest_warm_up)};
 }
 
-std::vector<RailUse> rail_use(const std::vector<RailTraffic>& before,
-                              const std::vector<RailTraffic>& after) {
-  std::vector<RailUse> rails;
-  for (const RailTraffic& rail : after) {
-    std::uint64_t bytes = rail.bytes_sent + rail.bytes_received;
-    const auto earlier = std::ranges::find(before, rail.name, &RailTraffic::name);
-    if (earlier != before.end()) bytes -= earlier->bytes_sent + earlier->bytes_received;
-    rails.push_back({.name = rail.name, .bytes = bytes, .up = rail.links > 0});
-  }
-  return rails;
+bool is_traced(const Round& round, Role role) {
+  return !round.is_warm_up() && taker_of(round.test) == role;
 }
 
-Result lead_round(Side& side, const Round& round, const Limit& limit, const char* stage) {
-  Progress progress{fmt::format("{} {}", stage, format_size(round.size)), limit};
+Result lead_round(Side& side, const Round& round, const Limit& limit, Observers observers) {
+  if (!is_traced(round, Role::client)) observers.trace = nullptr;
   // No payload is in flight at either snapshot: every round ends with the server's confirmation.
-  const auto before = side.endpoint().traffic();
+  const auto before = rail_use(side.endpoint().traffic());
   side.await(Signal::ready);
+  Progress progress{side, round, limit, observers};
   const Timing timing = loops_of(round.test).measure(side, round, limit, progress);
   return {.test = round.test,
           .size = round.size,
           .verified = round.verify,
           .timing = timing,
-          .rails = rail_use(before, side.endpoint().traffic())};
+          .rails = since(before, rail_use(side.endpoint().traffic()))};
 }
 
 }  // namespace
 
-void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
+void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options, Trace* trace) {
   const Plan& plan = options.plan;
   bootstrap.send("request",
                  RunRequest{.plan = plan, .address = side.endpoint().address()}.encode());
@@ -85,11 +75,15 @@ void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
   side.meet(Address::from_text(bootstrap.receive("address", prepare_patience)), bootstrap);
   if (is_one_sided(plan.test)) side.import();
 
+  std::optional<LiveView> view;
+  if (!options.json && Panel::is_possible()) view.emplace();
+  const Observers observers{.view = view ? &*view : nullptr, .trace = trace};
+
   if (!options.json) print(table_heading(plan));
   for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); number += 2) {
-    lead_round(side, round_of(plan, number), warm_up_for(options.limit), "warming up");
+    lead_round(side, round_of(plan, number), warm_up_for(options.limit), observers);
     const Round timed = round_of(plan, number + 1);
-    const Result result = lead_round(side, timed, options.limit, "measuring");
+    const Result result = lead_round(side, timed, options.limit, observers);
     print(options.json ? json_line(result) : table_row(result, side.path(timed)));
   }
   // Leaving any sooner would fail the receives that the server is still taking back.
@@ -98,7 +92,7 @@ void lead_run(Side& side, Bootstrap& bootstrap, const PerfOptions& options) {
   side.close();
 }
 
-void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request) {
+void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request, Trace* trace) {
   const Plan& plan = request.plan;
   bootstrap.send("accepted");
   side.prepare(plan);
@@ -107,7 +101,9 @@ void serve_run(Side& side, Bootstrap& bootstrap, const RunRequest& request) {
   if (is_one_sided(plan.test)) side.expose();
 
   for (std::uint64_t number = 0; number < 2 * plan.sizes.size(); ++number) {
-    loops_of(plan.test).serve(side, round_of(plan, number));
+    const Round round = round_of(plan, number);
+    Progress progress{side, round, {}, {.trace = is_traced(round, Role::server) ? trace : nullptr}};
+    loops_of(plan.test).serve(side, round, progress);
   }
   side.signal(Signal::ready);
   side.await(Signal::finish);

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "fail.h"
-#include "text.h"
 
 namespace polyrail::cli {
 namespace {
@@ -21,10 +20,8 @@ constexpr std::chrono::milliseconds reason_patience{200};
 constexpr std::uint32_t refusals_per_yield = 256;
 // The same for a polling target, which should spend nearly all of its time polling.
 constexpr std::uint32_t polls_per_yield = 4096;
-// An idle target hears nothing for a whole round, however long that is.
-constexpr std::chrono::hours round_patience{24 * 365};
-constexpr Tag key_tag{UINT64_MAX};
-constexpr std::size_t max_key_bytes = std::size_t{64} << 10U;
+constexpr Tag setup_tag{UINT64_MAX};
+constexpr std::size_t max_setup_bytes = std::size_t{64} << 10U;
 
 Tag tag_of(Signal signal) { return static_cast<std::uint64_t>(signal); }
 
@@ -42,7 +39,9 @@ Side::Side(const Config& config) : context_(open_context(config)), endpoint_(con
 
 Side::~Side() {
   // After a failure nothing in flight is worth waiting for.
-  if (!closed_) endpoint_.close({});
+  if (closed_) return;
+  if (aside_) aside_->close({});
+  endpoint_.close({});
 }
 
 void Side::prepare(const Plan& plan) {
@@ -60,19 +59,40 @@ void Side::meet(const Address& address, Bootstrap& bootstrap) {
 
 void Side::expose() {
   region_ = context_.expose(buffers_.block(), Access::all);
-  key_ = region_.key();
-  while (!taken(endpoint_.send(peer_, key_tag, key_).status)) {
+  send_setup(region_.key());
+  if (idle_target_) open_aside();
+}
+
+void Side::import() {
+  remote_ = endpoint_.import(peer_, receive_setup());
+  if (idle_target_) open_aside();
+}
+
+void Side::open_aside() {
+  aside_.emplace(context_);
+  send_setup(aside_->address().bytes());
+  peer_aside_ = aside_->add_peer(Address::from_bytes(receive_setup()));
+}
+
+void Side::send_setup(ConstBytes message) {
+  setup_.assign(message.begin(), message.end());
+  while (!taken(endpoint_.send(peer_, setup_tag, setup_).status)) {
   }
   check(*next(1).begin());
 }
 
-void Side::import() {
-  key_.resize(max_key_bytes);
-  while (!taken(endpoint_.receive(peer_, key_tag, key_).status)) {
+ConstBytes Side::receive_setup() {
+  setup_.resize(max_setup_bytes);
+  while (!taken(endpoint_.receive(peer_, setup_tag, setup_).status)) {
   }
   const Completion& received = *next(1).begin();
   check(received);
-  remote_ = endpoint_.import(peer_, ConstBytes{key_}.first(received.bytes));
+  return ConstBytes{setup_}.first(received.bytes);
+}
+
+void Side::while_waiting(std::function<void()> observer) {
+  observer_ = std::move(observer);
+  wait_slice_ = observer_ ? observed_interval : watch_interval;
 }
 
 Path Side::path(const Round& round) {
@@ -92,22 +112,17 @@ void Side::withdraw(Request request) {
 }
 
 void Side::signal(Signal signal, std::uint64_t data) {
-  if (idle_target_) {
-    bootstrap_->send("signal", fmt::format("{} {}", tag_of(signal).value(), data));
+  const SendOptions options{.data = data, .has_data = true};
+  if (aside_) {
+    complete_aside(aside_->send(peer_aside_, tag_of(signal), {}, options));
     return;
   }
-  while (!taken(endpoint_.inject(peer_, tag_of(signal), {}, {.data = data, .has_data = true}))) {
+  while (!taken(endpoint_.inject(peer_, tag_of(signal), {}, options))) {
   }
 }
 
 std::uint64_t Side::await(Signal signal) {
-  if (idle_target_) {
-    const std::string text = bootstrap_->receive("signal", round_patience);
-    const auto words = split(text, ' ');
-    const auto data = parse_count(words.back());
-    if (parse_count(words.front()) == tag_of(signal).value() && data) return *data;
-    fail("{} spoke out of turn", bootstrap_->other());
-  }
+  if (aside_) return complete_aside(aside_->receive(peer_aside_, tag_of(signal), {})).data;
   expect(signal);
   return data_of(*next(1).begin(), signal);
 }
@@ -123,7 +138,7 @@ std::uint64_t Side::await_as_target(Signal signal) {
 }
 
 void Side::order_memory() const {
-  // Any call takes a turn at the engine. An idle target's signals make none.
+  // Any call takes a turn at the engine. An idle target's signals take theirs at another.
   if (idle_target_) static_cast<void>(endpoint_.traffic());
 }
 
@@ -142,6 +157,7 @@ void Side::close() {
   closed_ = true;
   // The report adds nothing: the client has its results, and a server that misses Signal::finish
   // says so itself.
+  if (aside_) aside_->close(close_patience);
   endpoint_.close(close_patience);
 }
 
@@ -155,6 +171,7 @@ void Side::relieve(Status status) {
 
 void Side::let_others_run() {
   if (bootstrap_->hung_up()) bootstrap_->throw_departure();
+  note_waiting();
   sched_yield();
 }
 
@@ -165,13 +182,25 @@ Batch Side::next_slowly(std::size_t most) {
             .count = static_cast<std::uint32_t>(std::exchange(held_count_, 0))};
   }
   while (true) {
+    note_waiting();
     // Look first and wait afterwards: a peer that has finished sent its last message before it
     // left.
     const bool gone = bootstrap_->hung_up();
-    const Batch batch = endpoint_.wait({batch_.data(), most}, watch_interval);
+    const Batch batch = endpoint_.wait({batch_.data(), most}, wait_slice_);
     if (!batch.empty()) return batch;
     if (batch.status != Status::timed_out) throw_failure(batch.status);
     if (gone) bootstrap_->throw_departure();
+  }
+}
+
+Completion Side::complete_aside(Request request) {
+  while (true) {
+    const bool gone = bootstrap_->hung_up();  // first, as in next_slowly()
+    const Completion completion = aside_->wait(request, wait_slice_);
+    if (completion.status == Status::ok) return completion;
+    if (completion.status != Status::timed_out) throw_failure(completion.status);
+    if (gone) bootstrap_->throw_departure();
+    note_waiting();
   }
 }
 

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include "perf/bootstrap.h"
@@ -41,6 +43,14 @@ class Side {
   [[nodiscard]] const Endpoint& endpoint() const { return endpoint_; }
   [[nodiscard]] const Buffers& buffers() const { return buffers_; }
   [[nodiscard]] Path path(const Round& round);
+  [[nodiscard]] std::vector<Event> events() { return endpoint_.events(); }
+
+  // Has `observer` called every few milliseconds in which nothing is delivered. It may be empty.
+  void while_waiting(std::function<void()> observer);
+  // For a loop that gets completions, but not the one that it waits for.
+  void note_waiting() const {
+    if (observer_) observer_();
+  }
 
   // Payload. Each of these polls until the library takes the operation.
 
@@ -72,7 +82,7 @@ class Side {
   // From one to `most` completions, valid until the next call. Pass each to check().
   Batch next(std::size_t most) {
     if (held_count_ == 0) [[likely]] {
-      const Batch batch = endpoint_.wait({batch_.data(), most}, watch_interval);
+      const Batch batch = endpoint_.wait({batch_.data(), most}, wait_slice_);
       if (!batch.empty()) [[likely]]
         return batch;
     }
@@ -98,6 +108,8 @@ class Side {
   static constexpr Tag payload_tag{0};
   // How often a wait looks whether the other process has given up.
   static constexpr std::chrono::milliseconds watch_interval{100};
+  // The same with an observer, whose samples are late by up to this much.
+  static constexpr std::chrono::milliseconds observed_interval{10};
 
   bool taken(Status status) {
     if (status == Status::ok) [[likely]]
@@ -105,6 +117,10 @@ class Side {
     relieve(status);
     return false;
   }
+  void send_setup(ConstBytes message);
+  ConstBytes receive_setup();
+  void open_aside();
+  Completion complete_aside(Request request);
   void relieve(Status status);
   void let_others_run();
   void expect(Signal signal);
@@ -115,10 +131,16 @@ class Side {
   Context context_;
   Buffers buffers_;  // before the region and the endpoint, which may use them until destroyed
   Region region_;
-  std::vector<std::byte> key_;  // of the server's region, as a message
+  std::vector<std::byte> setup_;  // a key or an address, as a message
   Endpoint endpoint_;
   Peer peer_;
   Remote remote_;
+  // An idle target takes no messages on `endpoint_`, so that run's signals have endpoints of their
+  // own. The bootstrap would not do: it has no failover.
+  std::optional<Endpoint> aside_;
+  Peer peer_aside_;
+  std::function<void()> observer_;
+  std::chrono::milliseconds wait_slice_ = watch_interval;
   Bootstrap* bootstrap_ = nullptr;
   std::vector<Completion> batch_;
   // What relieve() polled, kept for next(). There is room for every operation that can be pending.
