@@ -7,31 +7,22 @@ take turns in short runs, and each verdict rests on the median of the ratios wit
 
 import argparse
 import json
-import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import report
 from cases import MESSAGE_CASES, ONE_SIDED_CASES, SWEEP_SIZES, SWEEPS, Case, Outcome, Tool, sweep
+from command_line import BUILD, case_names, changed_settings, show_progress
 from runners import RunError, Runner
 
-BUILD = Path(__file__).resolve().parent.parent / "build"
 TARGETS = [*(case.name for case in MESSAGE_CASES), "footprint"]
 ONE_SIDED = [*(case.name for case in ONE_SIDED_CASES), "posting"]
 EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", *SWEEPS]
 GROUPS = {"targets": TARGETS, "one-sided": ONE_SIDED, "sweep": list(SWEEPS), "all": EVERYTHING}
-
-
-def case_names(text: str) -> list[str]:
-    words = [word.strip() for word in text.split(",")]
-    names = [name for word in words for name in GROUPS.get(word, [word])]
-    if unknown := [name for name in names if name not in EVERYTHING]:
-        choices = ", ".join([*EVERYTHING, *GROUPS])
-        raise argparse.ArgumentTypeError(f"no case is named '{unknown[0]}'; choose from {choices}")
-    return names
 
 
 def size_list(text: str) -> list[int]:
@@ -52,7 +43,8 @@ def parse_arguments() -> argparse.Namespace:
         "the rest up to posting, 'sweep' is both sweeps, and 'all' is everything.",
     )
     add = parser.add_argument
-    add("--cases", type=case_names, default="targets", help="a list of cases [targets]")
+    names = partial(case_names, GROUPS)
+    add("--cases", type=names, default="targets", help="a list of cases [targets]")
     add("--rounds", type=int, default=9, help="runs of each tool on each case [9]")
     add("--seconds", type=float, default=0.25, help="the length of one run [0.25]")
     add("--sizes", type=size_list, default=SWEEP_SIZES, help="for the sweeps [8,16,...,64M]")
@@ -72,11 +64,6 @@ def parse_arguments() -> argparse.Namespace:
     if len(Path("/proc/net/route").read_text().splitlines()) > 1:
         parser.error("this needs a network namespace with only loopback, which bench/run makes")
     return arguments
-
-
-def show_progress(text: str) -> None:
-    if sys.stderr.isatty():
-        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
 
 
 def interleave(runner: Runner, cases: list[Case], rounds: int) -> list[Outcome]:
@@ -101,11 +88,7 @@ def compare(arguments: argparse.Namespace) -> None:
         cpus=arguments.cpus,
         seconds=arguments.seconds,
     )
-    settings = {
-        name: value for name, value in os.environ.items() if name.startswith(("POLYRAIL_", "UCX_"))
-    }
-    if settings:
-        print(f"Not the default settings: {settings}\n")
+    settings = changed_settings("POLYRAIL_", "UCX_")
     results: dict[str, Any] = {"seconds": runner.seconds, "cpus": runner.cpus, "settings": settings}
 
     cases = [case for case in MESSAGE_CASES + ONE_SIDED_CASES if case.name in arguments.cases]

@@ -1,0 +1,1 @@
+"""Two test hosts with several links: their benchmark, and the failover demo."""
