@@ -11,3 +11,15 @@ polyrail_add_test(cli_tests
 add_dependencies(cli_tests polyrail_cli)
 set_source_files_properties(command.cpp process_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "COMMAND_FILE=\"$<TARGET_FILE:polyrail_cli>\";LIBRARY_FILE=\"$<TARGET_SONAME_FILE:polyrail>\"")
+
+# The failover demo, and a run whose --connect link is cut, between two test hosts.
+find_package(Python3 3.11 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  foreach(case demo idle-target)
+    add_test(NAME CliTwoHosts.${case}
+      COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts_test.py
+              ${PROJECT_BINARY_DIR} ${case})
+    set_tests_properties(CliTwoHosts.${case} PROPERTIES
+      ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench SKIP_RETURN_CODE 77 TIMEOUT 120)
+  endforeach()
+endif()
