@@ -13,7 +13,7 @@ need_matplotlib() {
   "$python" -c 'import matplotlib' 2>/dev/null && return
   say "Installing matplotlib"
   python3 -m venv --clear build/bench-venv
-  "$python" -m pip install --quiet --disable-pip-version-check 'matplotlib>=3.6,<4'
+  "$python" -m pip install --quiet --disable-pip-version-check 'matplotlib>=3.7,<4'
 }
 
 # run_module MODULE [ARGUMENT...]

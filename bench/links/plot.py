@@ -30,5 +30,5 @@ def plot_story(story: Story, path: Path) -> None:
     stall = f"Longest stall: {story.stall_ms:.0f} ms"
     axes.set_title(f"Ordered 1 MiB messages, every byte verified. {stall}")
     axes.set(xlabel="seconds", ylabel="MB/s received", xlim=(0, edges[-1]), ylim=(0, height))
-    axes.legend(loc="lower right", ncols=len(story.links), framealpha=1)
+    figure.legend(loc="outside lower center", ncols=len(story.links), frameon=False)
     figure.savefig(path, dpi=110)

@@ -43,7 +43,7 @@ class Story:
         return {self.cut_at: f"{name} {CUT_WORDS[self.cut]}", self.mended_at: f"{name} is restored"}
 
     def timeline(self) -> str:
-        rows = [["time", *(link.rail for link in self.links), "in order", ""]]
+        rows = [["time", *(f"{link.rail}, MB/s" for link in self.links), "in order", ""]]
         for span in self.trace.spans((self.trace.samples[-1].time - self.start) / TIMELINE_ROWS):
             marks = [
                 text for at, text in self.marks.items() if span.first.time <= at < span.last.time

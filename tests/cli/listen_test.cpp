@@ -2,6 +2,8 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
 #include <polyrail/polyrail.h>
 #include <sys/socket.h>
 
@@ -135,6 +137,23 @@ TEST(CliListen, NoRailInCommonFailsBothSides) {
   EXPECT_EQ(client.status, 1);
   EXPECT_THAT(client.err, HasSubstr("peer_unreachable"));
   EXPECT_EQ(listener.finish().status, 1);
+}
+
+TEST(CliListen, AConnectionThatTimesOutIsNoHangUp) {
+  const Descriptor listening = listen_on({.host = "127.0.0.1", .port = 0});
+  Bootstrap bootstrap{connect_to(HostPort::parse("", place_of(listening))), "the listener"};
+  // Nobody reads, so the window closes. With this option, that ends as a cut link would.
+  const int socket = bootstrap.socket().get();
+  const unsigned milliseconds = 1;
+  ASSERT_EQ(setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &milliseconds, sizeof milliseconds),
+            0);
+  const std::string filler(std::size_t{1} << 20U, 'x');
+  while (send(socket, filler.data(), filler.size(), MSG_DONTWAIT | MSG_NOSIGNAL) > 0) {
+  }
+  ASSERT_TRUE(
+      await_events(bootstrap.socket(), POLLRDHUP, std::chrono::steady_clock::now() + patience));
+  EXPECT_FALSE(bootstrap.hung_up());
+  EXPECT_FALSE(bootstrap.hung_up());
 }
 
 TEST(CliListen, TheDeathOfEitherSideFailsTheOther) {
