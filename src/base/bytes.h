@@ -3,7 +3,6 @@
 
 #include <polyrail/operation.h>
 
-#include <algorithm>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -74,33 +73,20 @@ inline void prefetch_to_write(const std::byte* address) noexcept {
 #endif
 }
 
-// The core's own prefetcher cannot guess where the next of many scattered pieces lies. So the first
-// lines of a later one are asked for while an earlier one is copied.
-inline constexpr std::size_t pieces_ahead = 4;
-
-template <bool ToWrite>
-[[gnu::always_inline]] inline void prefetch_start(ConstBytes piece) noexcept {
-  for (std::size_t at = 0; at < std::min<std::size_t>(piece.size(), 640); at += 64) {
-    ToWrite ? prefetch_to_write(&piece[at]) : __builtin_prefetch(&piece[at]);
-  }
-}
-
 // Copies the parts end to end, and returns the first byte after them.
 inline std::byte* gather(std::byte* to, std::span<const Bytes> parts) noexcept {
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i + pieces_ahead < parts.size()) prefetch_start<false>(parts[i + pieces_ahead]);
-    copy_bytes(to, parts[i].data(), parts[i].size());
-    to += parts[i].size();
+  for (const Bytes part : parts) {
+    copy_bytes(to, part.data(), part.size());
+    to += part.size();
   }
   return to;
 }
 
 // Fills the parts in order, and returns the first byte that was not used.
 inline const std::byte* scatter(std::span<const Bytes> parts, const std::byte* from) noexcept {
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (i + pieces_ahead < parts.size()) prefetch_start<true>(parts[i + pieces_ahead]);
-    copy_bytes(parts[i].data(), from, parts[i].size());
-    from += parts[i].size();
+  for (const Bytes part : parts) {
+    copy_bytes(part.data(), from, part.size());
+    from += part.size();
   }
   return from;
 }

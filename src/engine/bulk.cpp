@@ -97,6 +97,7 @@ void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk
           "it sent a misaligned chunk");
   receive->slice(chunk.offset, length, landing.parts);
   landing.owner = receive->id();
+  landing.warmth = warmth_of(total);
 }
 
 void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length) {

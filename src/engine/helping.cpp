@@ -59,8 +59,9 @@ rail::Step help_further(Engine& engine, Op& op) noexcept {
   if (memory::Lease lease; !engine.unattended && lease.take(*job.region) && job.hand->claim()) {
     const auto direction =
         job.verb == wire::Verb::read ? rail::Direction::out : rail::Direction::in;
-    copied = copy_piece(engine, job, job.pieces - ++job.pieces_done,
-                        [&](auto stretches) { return job.hand->copy(direction, stretches); });
+    copied = copy_piece(engine, job, job.pieces - ++job.pieces_done, [&](auto stretches) {
+      return job.hand->copy({direction, warmth_of(job.here.bytes)}, stretches);
+    });
     job.hand->finish(copied);
   }
   if (!copied) end_helping(engine, op);

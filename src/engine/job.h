@@ -70,6 +70,7 @@ struct Job : Hook<Leasing> {
   bool fence = false;
   bool holds_note = false;  // it counts among the untaken ones, and the target does not have it
   bool travels_inline = false;
+  bool invites_later = false;
   bool refused = false;  // its direct copy failed, and it waits to be asked for instead
   bool landed = false;   // a read that only awaits the target's count
   bool aborted = false;  // it touches none of our memory, and only awaits its answer

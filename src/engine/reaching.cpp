@@ -154,7 +154,8 @@ Touch apply_through_window(Job& job) noexcept {
 Touch copy_next_piece(Engine& engine, Job& job) noexcept {
   Touch touch = Touch::done;
   copy_piece(engine, job, job.pieces_done++, [&](std::span<const rail::Stretch> stretches) {
-    return (touch = job.window->copy(direction_of(job.verb), stretches)) == Touch::done;
+    return (touch = job.window->copy({direction_of(job.verb), warmth_of(job.here.bytes)},
+                                     stretches)) == Touch::done;
   });
   return touch;
 }
@@ -190,12 +191,15 @@ void begin_reaching(Engine& engine, Channel& channel, Op& op) {
   cut_into_pieces(job);
   if (job.pieces == 1) return end_touched(engine, op, copy_next_piece(engine, job));
   engine.copying.push(op.need_transfer());
-  invite(engine, channel, op);
+  // Long lists take a while to send, and posting has to be quick. A pass follows soon.
+  job.invites_later = job.here.encoded_bytes() + job.there.encoded_bytes() > longest_body(channel);
+  if (!job.invites_later) invite(engine, channel, op);
 }
 
 rail::Step reach_further(Engine& engine, Op& op) {
   Job& job = *op.job;
   if (job.refused) return ask_instead(engine, op);
+  if (std::exchange(job.invites_later, false)) invite(engine, *op.channel, op);
   const bool claimed = job.lead ? job.lead->claim() : job.pieces_done < job.pieces;
   const Touch touch = claimed ? copy_next_piece(engine, job) : Touch::done;
   if (touch != Touch::done || job.pieces_done == job.pieces || (job.lead && job.lead->whole())) {
@@ -226,7 +230,7 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
                               .remote = part->address + (at - part->start),
                               .length = local.size(),
                               .place = static_cast<std::size_t>(part - shape.parts.data())};
-  if (import.window->copy(direction_of(verb), {&stretch, 1}) != Touch::done) return std::nullopt;
+  if (import.window->copy({direction_of(verb)}, {&stretch, 1}) != Touch::done) return std::nullopt;
 
   Op& op = engine.ops.acquire_spare();
   describe_job(op, import.peer, operation_of(verb), local.size(), options);

@@ -16,6 +16,7 @@
 #include "base/bytes.h"
 #include "base/cost.h"
 #include "base/pinned.h"
+#include "base/scattered.h"
 #include "base/time.h"
 #include "rail/direct.h"
 #include "rail/ring.h"
@@ -115,6 +116,7 @@ enum class Loss : std::uint8_t {
 struct Landing {
   std::vector<Bytes> parts;  // exactly the chunk's length; left empty to drop it
   std::uint64_t owner = 0;
+  Warmth warmth = Warmth::warm;
 };
 
 class Sink {
@@ -146,7 +148,7 @@ inline void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBy
   landing.parts.clear();
   sink.on_chunk(link, chunk, payload.size(), landing);
   if (landing.parts.empty()) return;
-  scatter(landing.parts, payload.data());
+  scatter_chunk(landing.parts, payload.data(), landing.warmth);
   sink.on_landed(link, chunk, payload.size());
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/cost.h"
 #include "base/pinned.h"
+#include "base/scattered.h"
 #include "memory/atomics.h"
 #include "wire/one_sided.h"
 
@@ -37,6 +38,12 @@ inline constexpr std::size_t max_stretches = 512;
 
 enum class Direction : std::uint8_t { out, in };
 
+// What holds for all stretches of a transfer.
+struct Course {
+  Direction direction{};
+  Warmth warmth = Warmth::warm;
+};
+
 enum class Touch : std::uint8_t {
   done,
   stale,    // the key is no longer good; what was read means nothing
@@ -55,7 +62,7 @@ class Window : Pinned {
   [[nodiscard]] virtual bool current() const noexcept = 0;
 
   // The region's revocation waits for each of these that changes it.
-  virtual Touch copy(Direction direction, std::span<const Stretch> stretches) noexcept = 0;
+  virtual Touch copy(Course course, std::span<const Stretch> stretches) noexcept = 0;
   // Only if the method is `mapped`. `values.local` is not used.
   virtual Touch apply(memory::Arithmetic arithmetic, const Stretch& values,
                       memory::Operands& operands) noexcept = 0;
@@ -89,7 +96,7 @@ class Hand : Pinned {
   // False once there will be no more. Otherwise finish() has to follow.
   virtual bool claim() noexcept = 0;
   // To or from the initiator's memory.
-  virtual bool copy(Direction direction, std::span<const Stretch> stretches) noexcept = 0;
+  virtual bool copy(Course course, std::span<const Stretch> stretches) noexcept = 0;
   virtual void finish(bool copied) noexcept = 0;
 };
 

@@ -98,8 +98,8 @@ class SlotHand final : public Hand {
     return true;
   }
 
-  bool copy(Direction direction, std::span<const Stretch> stretches) noexcept override {
-    return far_.copy(direction, stretches) == Touch::done;
+  bool copy(Course course, std::span<const Stretch> stretches) noexcept override {
+    return far_.copy(course, stretches) == Touch::done;
   }
 
   void finish(bool copied) noexcept override {

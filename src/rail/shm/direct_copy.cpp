@@ -85,7 +85,7 @@ class Sender final : public DirectSend {
                         .remote = address_ + offset,
                         .length = pieces_.size(index)};
     const bool written = still_means_peer(*shared_, *destination_) &&
-                         destination_->copy(Direction::out, {&piece, 1});
+                         destination_->copy({Direction::out}, {&piece, 1});
     state_.fetch_sub(written ? writing : writing + one_from_back);  // a failed piece goes back
     shared_->connection.wake_peer(wake::on_news);
     ++claimed_;
@@ -147,7 +147,7 @@ class Receiver final : public DirectReceive {
     const Stretch piece{.local = &destination_[offset],
                         .remote = address_ + offset,
                         .length = pieces_.size(claimed_)};
-    if (!source_.copy(Direction::in, {&piece, 1})) {
+    if (!source_.copy({Direction::in}, {&piece, 1})) {
       return (state_.load() & withdrawn) != 0 ? Step::withdrawn : Step::refused;
     }
     ++claimed_;

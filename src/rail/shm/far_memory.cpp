@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/bytes.h"
-
 namespace polyrail::rail::shm {
 
 Reach best_of(Methods methods, ShmCopy setting) noexcept {
@@ -42,22 +40,13 @@ FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length
                    shared.setting);
 }
 
-void FarBuffer::copy_mapped(Direction direction,
-                            std::span<const Stretch> stretches) const noexcept {
-  const auto ends_of = [&](const Stretch& stretch) {
+void FarBuffer::copy_mapped(Course course, std::span<const Stretch> stretches) const noexcept {
+  copy_scattered(stretches.size(), course.warmth, [&](std::size_t i) {
+    const Stretch& stretch = stretches[i];
     std::byte* const far = mapped(stretch.remote);
-    return direction == Direction::out ? std::pair(far, stretch.local)
-                                       : std::pair(stretch.local, far);
-  };
-  for (std::size_t i = 0; i < stretches.size(); ++i) {
-    if (i + pieces_ahead < stretches.size()) {
-      const Stretch& later = stretches[i + pieces_ahead];
-      prefetch_start<true>({ends_of(later).first, later.length});
-      prefetch_start<false>({ends_of(later).second, later.length});
-    }
-    const auto [to, from] = ends_of(stretches[i]);
-    copy_bytes(to, from, stretches[i].length);
-  }
+    return course.direction == Direction::out ? Move{far, stretch.local, stretch.length}
+                                              : Move{stretch.local, far, stretch.length};
+  });
 }
 
 bool FarBuffer::copy_by_knem(Direction direction,
@@ -79,15 +68,15 @@ bool FarBuffer::copy_by_knem(Direction direction,
   return shared_->is_still_pinned(key_);
 }
 
-bool FarBuffer::copy(Direction direction, std::span<const Stretch> stretches) const noexcept {
+bool FarBuffer::copy(Course course, std::span<const Stretch> stretches) const noexcept {
   switch (reach_.method) {
     case Method::mapped:
-      copy_mapped(direction, stretches);
+      copy_mapped(course, stretches);
       return true;
     case Method::attach:
-      return shared_->attach.copy(direction, stretches);
+      return shared_->attach.copy(course.direction, stretches);
     case Method::knem:
-      return copy_by_knem(direction, stretches);
+      return copy_by_knem(course.direction, stretches);
     case Method::none:
       break;
   }
@@ -107,9 +96,10 @@ FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
 
 // After an exit or an exec, a pid or a cookie means other memory. So the peer has to be there just
 // before we write, and just after we have read.
-Touch FarMemory::copy(Direction direction, std::span<const Stretch> stretches) const noexcept {
+Touch FarMemory::copy(Course course, std::span<const Stretch> stretches) const noexcept {
   const bool by_kernel = reach_.method != Method::mapped;
-  if (by_kernel && direction == Direction::out && !connection_.peer_present()) return Touch::shut;
+  if (by_kernel && course.direction == Direction::out && !connection_.peer_present())
+    return Touch::shut;
   while (!stretches.empty()) {
     const FarBuffer& first = buffers_[stretches[0].place];
     const auto alike = [&](const Stretch& stretch) {
@@ -118,12 +108,13 @@ Touch FarMemory::copy(Direction direction, std::span<const Stretch> stretches) c
               buffers_[stretch.place].reach().method == Method::attach);
     };
     const std::size_t count = std::ranges::find_if_not(stretches, alike) - stretches.begin();
-    if (!first.copy(direction, stretches.first(count))) {
+    if (!first.copy(course, stretches.first(count))) {
       return connection_.peer_present() ? Touch::refused : Touch::shut;
     }
     stretches = stretches.subspan(count);
   }
-  if (by_kernel && direction == Direction::in && !connection_.peer_present()) return Touch::shut;
+  if (by_kernel && course.direction == Direction::in && !connection_.peer_present())
+    return Touch::shut;
   return Touch::done;
 }
 

@@ -16,7 +16,7 @@ constexpr Cost cost_of(Method method) {
   if (method == Method::mapped) return {.fixed = 15, .per_piece = 5, .per_byte = 0.04};
   // KNEM has no list for the far side, so each piece there is a system call.
   if (method == Method::knem) return {.fixed = 300, .per_piece = 400, .per_byte = 0.12};
-  return {.fixed = 800, .per_piece = 200, .per_byte = 0.12};
+  return {.fixed = 100, .per_piece = 1100, .per_byte = 0.12};
 }
 
 // Those that one side has, for one buffer.
@@ -39,10 +39,10 @@ class FarBuffer {
     return mapping_->data() + (address - key_.base);
   }
   // The stretches lie in this buffer; or, if it is attached, in any that is.
-  [[nodiscard]] bool copy(Direction direction, std::span<const Stretch> stretches) const noexcept;
+  [[nodiscard]] bool copy(Course course, std::span<const Stretch> stretches) const noexcept;
 
  private:
-  void copy_mapped(Direction direction, std::span<const Stretch> stretches) const noexcept;
+  void copy_mapped(Course course, std::span<const Stretch> stretches) const noexcept;
   [[nodiscard]] bool copy_by_knem(Direction direction,
                                   std::span<const Stretch> stretches) const noexcept;
 
@@ -62,7 +62,7 @@ class FarMemory {
     return buffers_[place];
   }
   // Never Touch::stale.
-  [[nodiscard]] Touch copy(Direction direction, std::span<const Stretch> stretches) const noexcept;
+  [[nodiscard]] Touch copy(Course course, std::span<const Stretch> stretches) const noexcept;
 
  private:
   const Connection& connection_;

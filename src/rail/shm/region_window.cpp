@@ -21,9 +21,9 @@ class RegionWindow final : public Window {
 
   // A reader holds no revocation up, and looks again afterwards instead. But a cookie is given out
   // again at once, and must not lead it into another region.
-  Touch copy(Direction direction, std::span<const Stretch> stretches) noexcept override {
-    const auto work = [&] { return far_.copy(direction, stretches); };
-    if (direction == Direction::out || reach().method == Method::knem) return claimed(work);
+  Touch copy(Course course, std::span<const Stretch> stretches) noexcept override {
+    const auto work = [&] { return far_.copy(course, stretches); };
+    if (course.direction == Direction::out || reach().method == Method::knem) return claimed(work);
     if (const Touch before = look(); before != Touch::done) return before;
     const Touch touch = work();
     std::atomic_thread_fence(std::memory_order_acquire);  // the copy's reads come first

@@ -91,7 +91,7 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
   std::byte* const room = reserve(length);
   if (room == nullptr) return false;
-  gather(room + chunk_head_bytes, parts);
+  gather_chunk(room + chunk_head_bytes, parts);
   store(room, chunk);  // last, as the reader is polling this line
   rings_.writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);

@@ -34,6 +34,7 @@ class PartCursor {
     const std::size_t count = std::min(out.size(), rest().size());
     for (std::size_t i = 0; i < count; ++i) {
       out[i] = {.iov_base = rest()[i].data(), .iov_len = rest()[i].size()};
+      __builtin_prefetch(rest()[i].data());  // the kernel would wait for each in turn
     }
     return count;
   }

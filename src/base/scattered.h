@@ -1,0 +1,139 @@
+// Many short copies to or from scattered places, where the time goes in waiting for memory.
+//
+// The core's own prefetcher cannot guess where the next piece lies. So each line of a later piece
+// is asked for while a line of this one is copied.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include "base/bytes.h"
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+namespace polyrail {
+
+// Whether a transfer's destination may stay in the caches.
+enum class Warmth : std::uint8_t { warm, cold };
+
+// More than this would push itself out of them.
+constexpr Warmth warmth_of(std::uint64_t transfer_bytes) noexcept {
+  return transfer_bytes >= (std::uint64_t{8} << 20U) ? Warmth::cold : Warmth::warm;
+}
+
+struct Move {
+  std::byte* to = nullptr;
+  const std::byte* from = nullptr;
+  std::size_t length = 0;
+};
+
+namespace scattered {
+
+inline constexpr std::size_t line = 64;
+// From this length on, memcpy has the time to get up to speed.
+inline constexpr std::size_t long_piece = std::size_t{32} << 10U;
+
+// Past the caches, which saves reading the line first. `to` is aligned.
+[[gnu::always_inline]] inline void stream_line(std::byte* to, const std::byte* from) noexcept {
+#if defined(__x86_64__)
+  for (std::size_t at = 0; at < line; at += sizeof(__m128i)) {
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at), load<__m128i>(from + at));
+  }
+#else
+  std::memcpy(to, from, line);
+#endif
+}
+
+// Until then, streamed lines are not ordered before later stores.
+inline void end_streaming() noexcept {
+#if defined(__x86_64__)
+  _mm_sfence();
+#endif
+}
+
+template <Warmth Kind>
+[[gnu::always_inline]] inline void copy_piece(Move move, const Move& later) noexcept {
+  if (move.length < 2 * line || move.length >= long_piece) {
+    copy_bytes(move.to, move.from, move.length);
+    return;
+  }
+  std::size_t at = -reinterpret_cast<std::uintptr_t>(move.to) % line;
+  if (at != 0) std::memcpy(move.to, move.from, at);
+  for (; at + line <= move.length; at += line) {
+    const std::size_t there = std::min(at, later.length);
+    __builtin_prefetch(later.from + there);
+    if constexpr (Kind == Warmth::cold) {
+      stream_line(move.to + at, move.from + at);
+    } else {
+      std::memcpy(move.to + at, move.from + at, line);
+    }
+  }
+  if (at != move.length) std::memcpy(move.to + at, move.from + at, move.length - at);
+}
+
+// `move_of` gives the Move for a number. It is asked again for each, and for later ones.
+template <Warmth Kind, typename MoveOf>
+void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
+  constexpr std::size_t pages_ahead = 8;  // for the sake of their translations
+  const auto touch = [&](std::size_t number) {
+    const Move move = move_of(number);
+    __builtin_prefetch(move.from);
+    __builtin_prefetch(move.to);
+  };
+  for (std::size_t i = 1; i < std::min(count, pages_ahead); ++i) touch(i);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i + pages_ahead < count) touch(i + pages_ahead);
+    const Move move = move_of(i);
+    copy_piece<Kind>(move, move_of(std::min(i + (move.length > 1024 ? 1 : 4), count - 1)));
+  }
+  if (Kind == Warmth::cold) end_streaming();
+}
+
+}  // namespace scattered
+
+template <typename MoveOf>
+void copy_scattered(std::size_t count, Warmth warmth, MoveOf move_of) noexcept {
+  if (count == 1) {
+    const Move move = move_of(0);
+    copy_bytes(move.to, move.from, move.length);
+  } else if (warmth == Warmth::cold) {
+    scattered::copy_pieces<Warmth::cold>(count, move_of);
+  } else {
+    scattered::copy_pieces<Warmth::warm>(count, move_of);
+  }
+}
+
+// `move_of` gets a part, and how many bytes
+// come before it.
+template <typename MoveOf>
+void copy_parts(std::span<const Bytes> parts, Warmth warmth, MoveOf move_of) noexcept {
+  std::array<std::size_t, 128> offsets;  // NOLINT(*-member-init): filled as far as it is used
+  for (std::size_t offset = 0; !parts.empty();) {
+    const std::size_t count = std::min(parts.size(), offsets.size());
+    for (std::size_t i = 0; i < count; ++i)
+      offsets[i] = std::exchange(offset, offset + parts[i].size());
+    copy_scattered(count, warmth, [&](std::size_t i) { return move_of(parts[i], offsets[i]); });
+    parts = parts.subspan(count);
+  }
+}
+
+// As gather() and scatter(), for parts that may be many and far apart.
+inline void gather_chunk(std::byte* to, std::span<const Bytes> parts) noexcept {
+  copy_parts(parts, Warmth::warm, [&](Bytes part, std::size_t offset) {
+    return Move{to + offset, part.data(), part.size()};
+  });
+}
+
+inline void scatter_chunk(std::span<const Bytes> parts, const std::byte* from,
+                          Warmth warmth) noexcept {
+  copy_parts(parts, warmth, [&](Bytes part, std::size_t offset) {
+    return Move{part.data(), from + offset, part.size()};
+  });
+}
+
+}  // namespace polyrail
