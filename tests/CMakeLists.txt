@@ -46,6 +46,6 @@ function(polyrail_add_test name)
                ${test_PROPERTIES})
 endfunction()
 
-foreach(directory support models unit rail_contract simulation system cli install)
+foreach(directory support models unit rail_contract simulation system system/links cli install)
   add_subdirectory(${directory})
 endforeach()

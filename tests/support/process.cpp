@@ -116,13 +116,13 @@ void Child::join(Clock::duration allowed) {
   EXPECT_EQ(status, 0) << "is the wait status of process " << pid_;
 }
 
-void isolated(const std::function<void()>& body) {
+void isolated(const std::function<void()>& body, Clock::duration allowed) {
   verdict().failed = false;
   verdict().skipped = {};
   Child([&](Line&) {
     try_own_network();
     body();
-  }).join(5 * patience);
+  }).join(allowed);
   if (verdict().skipped.front() != 0) GTEST_SKIP() << verdict().skipped.data();
 }
 

@@ -41,7 +41,7 @@ class Child {
 
 // Runs a test's body in a process of its own and, where that is permitted, in a network namespace
 // of its own. So it may change either for good.
-void isolated(const std::function<void()>& body);
+void isolated(const std::function<void()>& body, Clock::duration allowed = 5 * patience);
 
 // Thrown within isolated(), it skips the test.
 struct Skip {

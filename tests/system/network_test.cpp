@@ -1,9 +1,6 @@
 // TCP between two network namespaces, and connections that are cut or reset.
 #include "support/network.h"
 
-#include <sys/socket.h>
-#include <sys/syscall.h>
-
 #include <random>
 
 #include "support/inspect.h"
@@ -12,36 +9,11 @@
 namespace polyrail::test {
 namespace {
 
-// Two namespaces and the veth pair "wire" between them. Each host's `setup` is a list of ip
-// commands.
-struct Host {
-  Config config{};
-  std::string setup;
-  Script script;
-};
-
+// Two hosts, and the veth pair "wire" between them.
 void between(const Host& near, const Host& far) {
-  isolated([&] {
-    need_own_network();
-    Child child([&](Line& line) {
-      need_own_network();
-      line.meet();
-      line.meet();
-      ip("link set wire up\n" + far.setup);
-      await_running("wire");
-      Side side(far.config, line);
-      far.script(side);
-      line.hang_up();
-    });
-    child.line().meet();
-    ip("link add wire up type veth peer name wire netns " + std::to_string(child.pid()) + "\n" +
-       near.setup);
-    child.line().meet();
-    await_running("wire");
-    Side side(near.config, child.line());
-    side.other = &child;
-    near.script(side);
-    side.line.hang_up();
+  on_two_hosts([&](const TwoHosts& hosts) {
+    hosts.near.cable(hosts.far, {"wire"});
+    hosts.converse(near, far);
   });
 }
 
@@ -210,13 +182,6 @@ TEST_P(CutLink, PastTheTimeoutFailsThePeerWhichLaterLearnsOfIt) {
              EXPECT_EQ(side.outcome(request), Status::peer_reset);
              start_afresh(side);
            }});
-}
-
-// Connecting to no address resets a connection, and drops what its socket holds in both directions.
-// By a raw call, because the thread sanitizer cannot know that we mean to race the library.
-void reset_connections() {
-  const sockaddr nowhere{.sa_family = AF_UNSPEC, .sa_data = {}};
-  for (const int fd : tcp_connections()) syscall(SYS_connect, fd, &nowhere, sizeof nowhere);
 }
 
 PATH_SUITE(Reset, tcp_paths);
