@@ -155,6 +155,10 @@ void Network::nft(const std::string& commands) const {
   });
 }
 
+void Network::set(const std::string& name, int value) const {
+  visit([&] { write_file(("/proc/sys/net/" + name).c_str(), std::to_string(value)); });
+}
+
 void Network::cable(const Network& other, const std::vector<std::string>& names,
                     const std::string& prefix) const {
   // The kernel puts off carrier changes for up to a second if both ends have the same index.

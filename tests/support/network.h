@@ -39,6 +39,8 @@ class Network {
   // These two skip the test if they fail, since the kernel may lack their modules.
   void tc(const std::string& commands) const;
   void nft(const std::string& commands) const;
+  // Changes a setting under /proc/sys/net.
+  void set(const std::string& name, int value) const;
 
   // Joins the two by a veth pair for each name, and waits for the carriers. The other network's
   // interfaces have `prefix` before the name.

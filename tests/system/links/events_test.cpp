@@ -10,6 +10,7 @@
 namespace polyrail::test {
 namespace {
 
+using testing::AnyOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -55,15 +56,17 @@ TEST(Events, TellBothSidesOfAPeerAndItsLinksInOrder) {
     const std::size_t at_first = history.all().size();
     side.meet();
     mend_link();
-    await("the link to return", [&] { return history.all().size() >= at_first + 2; });
+    await("the link to return", [&] { return healthy(side, 1); });
 
     const std::vector<Event> events = history.all();
-    ASSERT_EQ(events.size(), at_first + 2) << testing::PrintToString(events);
-    EXPECT_EQ(events[at_first].kind, link_down);
-    EXPECT_EQ(events[at_first].rail, rail(1));
-    EXPECT_NE(events[at_first].detail, "");
-    EXPECT_EQ(events.back().kind, link_up);
-    EXPECT_EQ(events.back().rail, rail(1));
+    std::vector<EventKind> outage;
+    for (const Event& event : std::span(events).subspan(at_first)) {
+      outage.push_back(event.kind);
+      EXPECT_EQ(event.rail, rail(1));
+      EXPECT_NE(event.detail, "");
+    }
+    EXPECT_THAT(outage, AnyOf(ElementsAre(link_down, link_up),
+                              ElementsAre(link_suspect, link_down, link_up)));
     EXPECT_TRUE(std::ranges::is_sorted(events, {}, &Event::time));
     EXPECT_GE(events.front().time, start);
     EXPECT_LE(events.back().time, Clock::now());
@@ -131,7 +134,8 @@ TEST(Events, WakeAWaitOnlyIfTheyAreAnnounced) {
       EXPECT_EQ(side.next().operation, Operation::event);
       const std::vector<Event> events = side.endpoint.events();
       ASSERT_FALSE(events.empty());
-      EXPECT_EQ(events.front().kind, link_down);
+      EXPECT_THAT(events.front().kind, AnyOf(link_suspect, link_down));
+      EXPECT_EQ(events.front().rail, rail(0));
     };
     const auto far = [&](Side& side) {
       answer(side);

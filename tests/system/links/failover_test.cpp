@@ -180,9 +180,12 @@ TEST(APeer, OutOfReachPastTheTimeoutFailsWithEachLinksFate) {
       EXPECT_GE(Clock::now() - start, timeout);
       EXPECT_EQ(side.outcome(receive), Status::peer_unreachable);
       const std::string detail = side.endpoint.peer_info(side.peer).detail;
-      std::puts(detail.c_str());
-      EXPECT_THAT(detail, AllOf(HasSubstr(rail(0)), HasSubstr(rail(1)), HasSubstr(far_address(0)),
-                                HasSubstr(far_address(1))));
+      EXPECT_THAT(detail, HasSubstr("peer " + std::to_string(side.peer.index)));
+      for (const int number : {0, 1}) {
+        const std::string link = rail(number) + " to " + far_address(number) + ": ";
+        EXPECT_THAT(detail, HasSubstr(link));
+        EXPECT_EQ(detail.find(link), detail.rfind(link)) << "is named twice in: " << detail;
+      }
       const std::vector<Event> events = failure_events(side);
       ASSERT_FALSE(events.empty());
       EXPECT_EQ(events.back().kind, EventKind::peer_down);

@@ -2,7 +2,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "support/inspect.h"
 #include "system/links/wires.h"
@@ -15,34 +14,37 @@ using testing::IsEmpty;
 // One side's view of a topology.
 struct Expected {
   std::size_t links = 0;
-  std::vector<std::string> interfaces;  // those that carry them
+  std::vector<std::string> interfaces;  // those that carry them; empty if any may
 };
 
 // Sends until each interface has carried a share. The kernel must agree that it left by that one.
 void send_over_all(Side& side, const Network& host, const std::vector<std::string>& interfaces) {
   const auto sent = [&](const std::string& name) { return side.traffic("tcp:" + name).bytes_sent; };
   const auto has_carried = [&](const std::string& name) { return sent(name) >= 256 * kib; };
-  for (const Deadline deadline("traffic on every interface");
-       !std::ranges::all_of(interfaces, has_carried); deadline.check()) {
+  const Deadline deadline("traffic on every interface");
+  do {
+    deadline.check();
     ASSERT_NO_FATAL_FAILURE(send_one(side, 8 * mib));
-  }
+  } while (!std::ranges::all_of(interfaces, has_carried));
   side.line.put(0);
-  for (const std::string& name : interfaces) {
+  for (const RailTraffic& each : side.endpoint.traffic()) {
+    if (each.bytes_sent == 0) continue;
     // A chunk that another link overtook may still be leaving.
-    await(("the kernel to count the bytes of " + name).c_str(),
-          [&] { return host.bytes_sent(name) >= sent(name); });
+    await(("the kernel to count the bytes of " + each.name).c_str(),
+          [&] { return host.bytes_sent(each.name.substr(sizeof "tcp")) >= each.bytes_sent; });
   }
 }
 
 void expect_only(Side& side, const Expected& expected) {
   EXPECT_EQ(side.links(), expected.links);
   EXPECT_EQ(tcp_connections().size(), expected.links);
+  EXPECT_THAT(failure_events(side), IsEmpty());
+  if (expected.interfaces.empty()) return;
   for (const RailTraffic& each : side.endpoint.traffic()) {
     const bool wanted = std::ranges::any_of(
         expected.interfaces, [&](const std::string& name) { return each.name == "tcp:" + name; });
     EXPECT_EQ(each.links != 0, wanted) << each.name;
   }
-  EXPECT_THAT(failure_events(side), IsEmpty());
 }
 
 struct Pairing {
@@ -94,6 +96,15 @@ void share_one_subnet(const TwoHosts& hosts, int near_count, int far_count) {
   }
   for (int i = 0; i < far_count; ++i) {
     hosts.far.ip("address add 192.0.2.2" + std::to_string(i) + "/24 dev " + wire(i));
+  }
+}
+
+// By default every interface answers ARP for all of its host's addresses, so that on one switch
+// either of them may get the packets for both.
+void answer_arp_by_interface(const TwoHosts& hosts) {
+  for (const Network* host : {&hosts.near, &hosts.far}) {
+    host->set("ipv4/conf/all/arp_ignore", 1);
+    host->set("ipv4/conf/all/arp_announce", 2);
   }
 }
 
@@ -196,8 +207,18 @@ TEST(Pairs, OnOneSwitchEachSendByTheirOwnInterface) {
   on_two_hosts([](const TwoHosts& hosts) {
     const Network the_switch;
     plug_in(the_switch, hosts, 2, 2);
+    answer_arp_by_interface(hosts);
     share_one_subnet(hosts, 2, 2);
     expect_pairing(hosts, {.near = {2, wires(2)}});
+  });
+}
+
+TEST(Pairs, OnOneSwitchWorkThoughArpMixesUpTheInterfaces) {
+  on_two_hosts([](const TwoHosts& hosts) {
+    const Network the_switch;
+    plug_in(the_switch, hosts, 2, 2);
+    share_one_subnet(hosts, 2, 2);
+    expect_pairing(hosts, {.near = {2, wires(2)}, .far = {2, {}}});
   });
 }
 
@@ -207,6 +228,7 @@ TEST(Pairs, ShareOutTheInterfacesOfTheHostThatHasFewer) {
     on_two_hosts([&](const TwoHosts& hosts) {
       const Network the_switch;
       plug_in(the_switch, hosts, counts.first, counts.second);
+      answer_arp_by_interface(hosts);
       share_one_subnet(hosts, counts.first, counts.second);
       expect_pairing(hosts, {.near = {3, wires(counts.first)}, .far = {3, wires(counts.second)}});
     });
@@ -218,7 +240,7 @@ TEST(Pairs, FormThroughARouterWithNoCommonSubnet) {
     const Network router;
     hosts.near.cable(router, wires(2), "near_");
     hosts.far.cable(router, wires(2), "far_");
-    router.visit([] { std::ofstream("/proc/sys/net/ipv4/ip_forward") << 1; });
+    router.set("ipv4/ip_forward", 1);
     for (int i = 0; i < 2; ++i) {
       const std::string near = "198.18." + std::to_string(i);
       const std::string far = "198.19." + std::to_string(i);
