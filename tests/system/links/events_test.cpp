@@ -181,7 +181,7 @@ TEST(Events, BeyondTheLatest1024AreCountedAsMissed) {
 }
 
 TEST(LinkStatistics, ListEachLinkAndCountEachByteOnce) {
-  static constexpr std::size_t size = 8 * mib;
+  static constexpr std::size_t size = several_chunks;
   const auto check = [](Side& side, std::string (*far_end)(int), std::uint64_t sent) {
     const Statistics statistics = side.endpoint.statistics();
     ASSERT_EQ(statistics.peers.size(), 1U);

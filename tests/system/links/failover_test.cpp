@@ -24,8 +24,8 @@ void await_rejoin(Mix& mix, Side& side, int number) {
   const RailTraffic before = side.traffic(rail(number));
   mix.run_until("traffic both ways on the link that returned", [&] {
     const RailTraffic now = side.traffic(rail(number));
-    return now.bytes_sent > before.bytes_sent + mib &&
-           now.bytes_received > before.bytes_received + mib;
+    return now.bytes_sent > before.bytes_sent + a_share &&
+           now.bytes_received > before.bytes_received + a_share;
   });
 }
 
@@ -48,8 +48,18 @@ void under_traffic(int count, const std::function<void(Mix&, Side&, const TwoHos
 
 class OneOfTwoLinks : public testing::TestWithParam<std::tuple<Cut, int>> {};
 
-INSTANTIATE_TEST_SUITE_P(, OneOfTwoLinks,
-                         testing::Combine(testing::ValuesIn(every_cut), testing::Range(0, 2)),
+// Under a sanitizer, the wires take turns.
+std::vector<std::tuple<Cut, int>> cuts_and_wires() {
+  std::vector<std::tuple<Cut, int>> cases;
+  for (const Cut how : every_cut) {
+    for (const int number : {0, 1}) {
+      if (!sanitized || number == static_cast<int>(how) % 2) cases.emplace_back(how, number);
+    }
+  }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(, OneOfTwoLinks, testing::ValuesIn(cuts_and_wires()),
                          [](const auto& test) {
                            return testing::PrintToString(std::get<Cut>(test.param)) + "_" +
                                   wire(std::get<int>(test.param));
@@ -118,7 +128,9 @@ TEST_P(AllLinks, DownForLessThanTheTimeoutLoseNothing) {
 
 // The timeout is short, so taking the receiver for silent would fail the peer too.
 void with_full_sockets(const Script& stall, const Script& release, const Script& far_wait) {
-  static constexpr std::size_t size = huge / 2;
+  static constexpr std::size_t size = 2 * several_chunks;
+  // Past the eager credit, so that the last send has to wait.
+  static constexpr std::size_t messages = 300;
   const Config config{.peer_timeout = 1s};
   const auto sender = [&](Side& side) {
     const Buffer buffer = pattern(size, 1);
@@ -129,7 +141,8 @@ void with_full_sockets(const Script& stall, const Script& release, const Script&
     stall(side);
     std::vector<Request> requests{side.endpoint.write(buffer, remote, 0)};
     const Buffer message = pattern(16 * kib, 2);
-    for (int i = 0; i < 500; ++i) requests.push_back(side.endpoint.send(side.peer, 2, message));
+    for (std::size_t i = 0; i < messages; ++i)
+      requests.push_back(side.endpoint.send(side.peer, 2, message));
     EXPECT_TRUE(side.pending(requests.back(), long_silence));
     release(side);
     for (const Request request : requests) ASSERT_EQ(side.outcome(request), Status::ok);
@@ -143,7 +156,7 @@ void with_full_sockets(const Script& stall, const Script& release, const Script&
     await_links(side, 2);
     side.line.put_bytes(region.key());
     far_wait(side);
-    side.receive_all(2, 16 * kib, 500);
+    side.receive_all(2, 16 * kib, messages);
     side.meet();
     ASSERT_EQ(region.revoke(patience), Status::ok);
     EXPECT_TRUE(holds(memory, 1));

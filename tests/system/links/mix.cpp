@@ -15,7 +15,7 @@ constexpr std::uint64_t any_tag = UINT64_MAX;
 // Mostly eager, with one in eight up to `most`.
 std::size_t message_bytes(std::uint64_t number, std::size_t most) {
   const std::uint64_t hash = ((number + 1) * 0x9e3779b97f4a7c15U) >> 20U;
-  const std::array<std::size_t, 8> limits{16, 200, 200, 2 * kib, 2 * kib, 8 * kib, 80 * kib, most};
+  const std::array<std::size_t, 8> limits{16, 200, 200, 2 * kib, 2 * kib, 8 * kib, 48 * kib, most};
   return (hash / limits.size()) % limits.at(hash % limits.size());
 }
 

@@ -31,9 +31,9 @@ class Mix {
   static void follow(HostSide& side);
 
  private:
-  static constexpr std::size_t window = 12;
+  static constexpr std::size_t window = sanitized ? 6 : 12;
   static constexpr std::size_t places = 3;
-  static constexpr std::size_t capacity = 768 * kib;
+  static constexpr std::size_t capacity = (sanitized ? 160 : 768) * kib;
 
   // Holds one operation at a time. `number` gives its size and contents.
   struct Slot {

@@ -20,11 +20,11 @@ struct Expected {
 // Sends until each interface has carried a share. The kernel must agree that it left by that one.
 void send_over_all(Side& side, const Network& host, const std::vector<std::string>& interfaces) {
   const auto sent = [&](const std::string& name) { return side.traffic("tcp:" + name).bytes_sent; };
-  const auto has_carried = [&](const std::string& name) { return sent(name) >= 256 * kib; };
+  const auto has_carried = [&](const std::string& name) { return sent(name) >= a_share; };
   const Deadline deadline("traffic on every interface");
   do {
     deadline.check();
-    ASSERT_NO_FATAL_FAILURE(send_one(side, 8 * mib));
+    ASSERT_NO_FATAL_FAILURE(send_one(side, several_chunks));
   } while (!std::ranges::all_of(interfaces, has_carried));
   side.line.put(0);
   for (const RailTraffic& each : side.endpoint.traffic()) {

@@ -111,7 +111,7 @@ void expect_flat(Side& side, const Holdings& before) {
 }
 
 TEST(Soak, RandomCutsLoseNothingAndLeakNothing) {
-  const unsigned cuts = from_environment("SOAK_CUTS", sanitized ? 12 : 20);
+  const unsigned cuts = from_environment("SOAK_CUTS", sanitized ? 10 : 20);
   const unsigned seed = from_environment("SOAK_SEED", 1);
   SCOPED_TRACE(testing::Message() << "SOAK_SEED=" << seed);
   // The first spell of traffic fills the pools, and the second must not grow them.

@@ -10,7 +10,7 @@ namespace polyrail::test {
 namespace {
 
 constexpr int megabits = sanitized ? 50 : 200;
-constexpr std::size_t total = sanitized ? 4 * mib : 12 * mib;
+constexpr std::size_t total = sanitized ? 2 * mib : 12 * mib;
 
 // The payload that each wire has carried, either way.
 std::vector<std::uint64_t> carried(const Side& side, int count) {

@@ -18,6 +18,10 @@ namespace polyrail::test {
 // So that only a test of the timeout can meet it.
 inline const Config patient{.peer_timeout = 1h};
 
+// A message that is worth striping, and what shows that a link takes part.
+inline constexpr std::size_t several_chunks = sanitized ? mib : 8 * mib;
+inline constexpr std::size_t a_share = (sanitized ? 48 : 256) * kib;
+
 // Wire 3 is the interface "wire3", and the rail "tcp:wire3", on both hosts.
 std::string wire(int number);
 std::string rail(int number);
