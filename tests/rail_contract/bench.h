@@ -65,7 +65,7 @@ class Bench {
   bool poll_until(const std::function<bool()>& done, End* only = nullptr);
 
  private:
-  sim::Network network_{1, 1};
+  sim::Network network_{1};
   std::unique_ptr<End> near_;
   std::unique_ptr<End> far_;
 };

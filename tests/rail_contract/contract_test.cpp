@@ -117,7 +117,7 @@ TEST_P(AnyRail, FramesOfEverySizeArriveWholeAndOnce) {
 
 TEST_P(AnyRail, PushesBackWhileNobodyReadsAndLosesNothing) {
   std::vector<Buffer> sent = fill();
-  EXPECT_TRUE(near.got.link->healthy());
+  EXPECT_LT(near.got.link->health(os::now()).silence, std::chrono::milliseconds(60));
   sent.push_back(noise(traits.max_frame, 1));
   send(sent.back());
   expect_frames(sent);

@@ -1,4 +1,11 @@
+# Optimised even where the tests are not, since its speed decides how many seeds there is time for.
+add_library(polyrail_simulation STATIC
+  audit.cpp calamities.cpp errands.cpp flow.cpp scenario.cpp stream.cpp weather.cpp world.cpp)
+target_link_libraries(polyrail_simulation PUBLIC polyrail_models)
+set_target_properties(polyrail_simulation PROPERTIES UNITY_BUILD ${POLYRAIL_UNITY})
+
 polyrail_add_test(simulation_tests
-  SOURCES world.cpp workload.cpp delivery_test.cpp peers_test.cpp
-          one_sided_workload.cpp one_sided_test.cpp
-  LIBRARIES polyrail_models)
+  SOURCES chaos_test.cpp links_test.cpp peers_test.cpp
+  LIBRARIES polyrail_simulation)
+target_compile_definitions(simulation_tests PRIVATE
+  DEFAULT_SEEDS=$<IF:$<STREQUAL:$<CONFIG>,Release>,3000,40>)

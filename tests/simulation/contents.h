@@ -2,12 +2,11 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <random>
 #include <vector>
 
-#include "models/sim_rail.h"
+#include "models/sim_network.h"
 
 namespace polyrail::sim {
 
@@ -30,9 +29,16 @@ inline bool same(ConstBytes one, ConstBytes other) {
   return one.empty() || std::memcmp(one.data(), other.data(), one.size()) == 0;
 }
 
+inline void reuse(Bytes buffer) {
+  if (!buffer.empty()) std::memset(buffer.data(), std::to_integer<int>(reused), buffer.size());
+}
+
+inline bool untouched(ConstBytes bytes) {
+  return bytes.empty() || (bytes[0] == reused && same(bytes.subspan(1), bytes));
+}
+
 inline std::size_t pick_size(Network& network) {
-  constexpr std::array<std::size_t, 6> bounds{1, 64, 64, 2000, 12'000, 120'000};
-  return network.below(bounds[network.below(bounds.size())]);
+  return network.below(network.one_of({1, 64, 64, 2000, 12'000, 12'000, 40'000, 120'000}));
 }
 
 }  // namespace polyrail::sim

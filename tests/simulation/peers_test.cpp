@@ -6,13 +6,14 @@
 
 #include "engine/closing.h"
 #include "engine/dialling.h"
+#include "engine/importing.h"
+#include "engine/posting.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
 namespace {
 
 using namespace std::chrono_literals;
-using Cable = Network::Cable;
 using testing::HasSubstr;
 
 class Peers : public testing::TestWithParam<int> {
@@ -28,10 +29,6 @@ class Peers : public testing::TestWithParam<int> {
     const Status received = world.next_completion(to).status;
     EXPECT_EQ(in, out);
     return received;
-  }
-
-  void set_both(Cable state) {
-    for (const std::size_t cable : {0, 1}) world.network.set(cable, state);
   }
 
   std::vector<std::byte> buffer = std::vector<std::byte>(50'000);
@@ -53,6 +50,19 @@ TEST_P(Peers, WithNoVersionInCommonTheErrorNamesBoth) {
   EXPECT_EQ(world.next_completion(old).status, Status::incompatible);
   EXPECT_THAT(old.detail(peer), testing::AllOf(HasSubstr("3 to 4"), HasSubstr("1 to 2")));
   EXPECT_EQ(recent.engine.channels, 0U);
+}
+
+TEST_P(Peers, OneWithoutOneSidedTransfersIsSentNoneOfTheirFrames) {
+  Node& ours = world.add_node();
+  Node& older = world.add_node({.features = 0});
+  const Peer peer = ours.add(older);
+  ASSERT_TRUE(engine::post_job(ours.engine, engine::import_id(ours.engine, peer, 7),
+                               std::make_unique<engine::Job>(), {}));
+  ASSERT_TRUE(engine::post_note(ours.engine, peer, 1, {}));
+  ours.settle();
+  EXPECT_EQ(world.next_completion(ours).status, Status::unsupported);
+  EXPECT_EQ(world.next_completion(ours).status, Status::unsupported);
+  EXPECT_EQ(exchange(ours, older), Status::ok);
 }
 
 TEST_P(Peers, AWrongSecretIsRefusedAndTheRightOneThenWorks) {
@@ -118,12 +128,12 @@ TEST_P(Peers, AnOutageShorterThanTheTimeoutCostsNothing) {
   Node& a = world.add_node({.peer_timeout = 3s});
   Node& b = world.add_node({.peer_timeout = 3s});
   ASSERT_EQ(exchange(a, b), Status::ok);
-  set_both(GetParam() % 2 == 0 ? Cable::severed : Cable::silent);
+  world.network.set_all(GetParam() % 2 == 0 ? Fault::severed : Fault::silent);
   std::vector<std::byte> in(buffer.size());
   ASSERT_TRUE(a.send(a.add(b), 0, buffer));
   ASSERT_TRUE(b.receive(b.add(a), 0, in));
   EXPECT_EQ(world.next_completion(a, 2s).status, Status::timed_out);
-  set_both(Cable::whole);
+  world.network.set_all(Fault::none);
   EXPECT_EQ(world.next_completion(a).status, Status::ok);
   EXPECT_EQ(world.next_completion(b).status, Status::ok);
 }
@@ -132,10 +142,10 @@ TEST_P(Peers, OutOfReachForTheTimeoutFailsAndNotSooner) {
   Node& a = world.add_node({.peer_timeout = 1s});
   Node& b = world.add_node();
   ASSERT_EQ(exchange(a, b), Status::ok);
-  set_both(GetParam() % 2 == 0 ? Cable::severed : Cable::silent);
+  world.network.set_all(GetParam() % 2 == 0 ? Fault::severed : Fault::silent);
   ASSERT_TRUE(a.receive(a.add(b), 0, buffer));
   EXPECT_EQ(world.next_completion(a, 990ms).status, Status::timed_out);
-  EXPECT_EQ(world.next_completion(a, 400ms).status, Status::peer_unreachable);
+  EXPECT_EQ(world.next_completion(a, keepalive + 400ms).status, Status::peer_unreachable);
 }
 
 TEST_P(Peers, OneThatWasGivenUpOnLearnsSoAndBothStartAfresh) {
@@ -144,9 +154,9 @@ TEST_P(Peers, OneThatWasGivenUpOnLearnsSoAndBothStartAfresh) {
   ASSERT_EQ(exchange(a, b), Status::ok);
   ASSERT_TRUE(a.receive(a.add(b), 0, buffer));
   ASSERT_TRUE(b.receive(b.add(a), 0, buffer));
-  set_both(Cable::severed);
+  world.network.set_all(Fault::severed);
   ASSERT_EQ(world.next_completion(a).status, Status::peer_unreachable);
-  set_both(Cable::whole);
+  world.network.set_all(Fault::none);
   EXPECT_EQ(world.next_completion(b).status, Status::peer_reset);
   EXPECT_EQ(GetParam() % 2 == 0 ? exchange(a, b) : exchange(b, a), Status::ok);
   EXPECT_EQ(GetParam() % 2 == 0 ? exchange(b, a) : exchange(a, b), Status::ok);
@@ -158,8 +168,9 @@ TEST_P(Peers, ClosingWaitsUntilCompletedSendsHaveArrivedThoughALinkIsCut) {
   ASSERT_EQ(exchange(a, b), Status::ok);
   constexpr std::size_t sends = 20;
   for (std::size_t i = 0; i < sends; ++i) ASSERT_TRUE(a.send(a.add(b), 0, Bytes(buffer).first(i)));
-  world.network.set(GetParam() % 2, Cable::severed);
+  world.network.set(GetParam() % 2, Fault::severed);
   engine::begin_close(a.engine);
+  a.settle();
   ASSERT_TRUE(world.run_until([&] { return a.engine.channels == 0; }));
   EXPECT_EQ(a.engine.undelivered, 0U);
   world.crash(a);

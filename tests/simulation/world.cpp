@@ -6,27 +6,44 @@
 #include "engine/dialling.h"
 #include "engine/receiving.h"
 #include "engine/sending.h"
+#include "simulation/check.h"
 
 namespace polyrail::sim {
 namespace {
 
-using std::chrono::microseconds;
+// What a pass takes.
+constexpr Duration tick = std::chrono::microseconds(10);
 
-engine::Options options_for(SimRail& rail, std::uint64_t identity, const NodeOptions& options) {
-  wire::Card card{.identity = identity, .ips = {}};
-  card.secret.fill(static_cast<std::byte>(identity));
-  return {.card = card,
-          .rails = {&rail},
-          .peer_timeout = options.peer_timeout,
-          .eager_credit = options.eager_credit,
-          .versions = options.versions,
-          .features = options.features};
+std::vector<std::unique_ptr<SimRail>> make_rails(Network& network, std::uint64_t identity) {
+  std::vector<std::unique_ptr<SimRail>> rails(network.fabric.kinds.size());
+  for (std::size_t kind = 0; kind < rails.size(); ++kind) {
+    rails[kind] = std::make_unique<SimRail>(network, identity, kind);
+  }
+  return rails;
+}
+
+engine::Options options_for(const std::vector<std::unique_ptr<SimRail>>& rails,
+                            std::uint64_t identity, const NodeOptions& given) {
+  engine::Options options;
+  options.card.identity = identity;
+  options.card.secret.fill(static_cast<std::byte>(identity));
+  for (const auto& rail : rails) options.rails.push_back(rail.get());
+  options.peer_timeout = given.peer_timeout;
+  options.eager_credit = given.eager_credit;
+  options.versions = given.versions;
+  options.features = given.features;
+  options.node_of = [node = given.buffers_node](const auto&...) { return node; };
+  return options;
 }
 
 }  // namespace
 
 Node::Node(Network& network, std::uint64_t identity, const NodeOptions& options)
-    : rail(network, identity), engine(options_for(rail, identity, options), log, regions) {
+    : host(network.host(identity)),
+      log(options.log),
+      rails(make_rails(network, identity)),
+      engine(options_for(rails, identity, options), log, regions),
+      network_(network) {
   engine.now = network.now();
 }
 
@@ -36,7 +53,7 @@ Peer Node::add(const Node& other) { return engine::add_peer(engine, other.addres
 
 Request Node::send(Peer to, Tag tag, std::span<const Bytes> parts, const SendOptions& options) {
   const Request request = engine::queue_send(engine, to, tag, parts, options);
-  engine.settle();
+  settle();
   return request;
 }
 
@@ -46,7 +63,7 @@ Request Node::send(Peer to, Tag tag, Bytes buffer, const SendOptions& options) {
 
 Request Node::receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options) {
   const Request request = engine::post_receive(engine, from, tag, {.buffer = buffer}, options);
-  engine.settle();
+  settle();
   return request;
 }
 
@@ -57,24 +74,53 @@ std::string Node::detail(Peer peer) const {
   return detail ? *detail : "";
 }
 
-std::uint64_t Node::links() const {
-  std::uint64_t total = 0;
-  for (const rail::Traffic& traffic : rail.traffic) total += traffic.links;
-  return total;
+engine::Channel* Node::channel_to(std::uint64_t identity) const {
+  const engine::PeerRecord* const record = engine.peers.find_identity(identity);
+  return record != nullptr ? record->channel.get() : nullptr;
 }
 
-void Node::step(Time now) {
-  if (stopped) return;
-  engine.now = now;
-  engine.progress(8);
-  if (engine.next_deadline() <= now) {
+const rail::Traffic& Node::traffic(std::size_t cable) const {
+  return rails[network_.fabric.cables[cable].kind]->traffic.at(cable);
+}
+
+std::uint64_t Node::total(std::uint64_t rail::Traffic::* count) const {
+  std::uint64_t sum = 0;
+  for (std::size_t cable = 0; cable < network_.cables(); ++cable) sum += traffic(cable).*count;
+  return sum;
+}
+
+void Node::settle() {
+  engine.settle();
+  awake_ = true;
+}
+
+Time Node::next_wake() {
+  if (stopped) return never;
+  if (awake_) return {};
+  Time next = engine.next_deadline();
+  for (const auto& rail : rails) next = std::min(next, rail->arm(engine.now));
+  return next;
+}
+
+void Node::step() {
+  awake_ = engine.progress(8);
+  if (engine.next_deadline() <= engine.now) {
     engine.run_timers();
-    engine.progress(8);
+    awake_ = engine.progress(8);
   }
+  // TAKE EVENTS
   for (Completion taken;; completions.push_back(taken)) {
     engine::open_tray(engine, {&taken, 1});
-    if (engine::close_tray(engine) == 0) return;
+    if (engine::close_tray(engine) == 0) break;
   }
+  awake_ |= engine.deferred;
+}
+
+bool in_touch(const Node& one, const Node& other) {
+  const engine::Channel* const ours = one.channel_to(other.identity());
+  const engine::Channel* const theirs = other.channel_to(one.identity());
+  return ours != nullptr && theirs != nullptr && ours->peer_incarnation == theirs->incarnation &&
+         theirs->peer_incarnation == ours->incarnation;
 }
 
 Node& World::add_node(const NodeOptions& options) {
@@ -86,24 +132,27 @@ void World::crash(const Node& node) {
   std::erase_if(nodes_, [&](const auto& each) { return each.get() == &node; });
 }
 
-void World::step() {
-  network.advance(microseconds(20) + stride_);
-  for (const auto& node : nodes_) node->step(network.now());
+void World::step(Time limit) {
+  for (const auto& node : nodes_) limit = std::min(limit, node->next_wake());
+  network.advance(std::max(limit - network.now(), tick));
+  for (const auto& node : nodes_) {
+    node->engine.now = network.now();
+    if (node->next_wake() <= network.now()) node->step();
+  }
+  check(network.misuse.empty(), "the rail interface was misused: {}", network.misuse);
 }
 
 void World::run_for(Duration time) {
   run_until([] { return false; }, time);
 }
 
-// The steps grow, so that a wait of seconds is quick to simulate.
 bool World::run_until(const std::function<bool()>& done, Duration limit) {
-  const Time start = network.now();
-  while (!done() && network.now() - start < limit) {
-    stride_ = std::min<Duration>((network.now() - start) / 200, microseconds(2000));
-    step();
+  const Time end = network.now() + limit;
+  while (!done()) {
+    if (network.now() >= end) return false;
+    step(end);
   }
-  stride_ = {};
-  return done();
+  return true;
 }
 
 Completion World::next_completion(Node& node, Duration limit) {

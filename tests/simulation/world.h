@@ -1,4 +1,5 @@
-// Real engines on a simulated network, stepped in virtual time.
+// Real engines on a simulated network, in virtual time. As in the runtime, an engine sleeps until
+// a rail or a deadline wakes it, so a wake-up that it forgets shows as a hang.
 #pragma once
 
 #include <deque>
@@ -16,6 +17,8 @@ struct NodeOptions {
   std::uint64_t eager_credit = 64 << 10;
   wire::Versions versions{};
   std::uint64_t features = wire::feature::all;
+  int buffers_node = rail::any_node;  // the NUMA node of all its memory
+  LogLevel log = LogLevel::off;
 };
 
 class Node : Pinned {
@@ -29,26 +32,45 @@ class Node : Pinned {
   Request receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options = {});
   [[nodiscard]] Status status(Peer peer) const;
   [[nodiscard]] std::string detail(Peer peer) const;
-  [[nodiscard]] std::uint64_t links() const;
+  [[nodiscard]] std::uint64_t identity() const { return engine.options.card.identity; }
+  [[nodiscard]] engine::Channel* channel_to(std::uint64_t identity) const;
+  [[nodiscard]] const rail::Traffic& traffic(std::size_t cable) const;
+  // Over all cables.
+  [[nodiscard]] std::uint64_t total(std::uint64_t rail::Traffic::* count) const;
 
-  void step(Time now);
+  // To follow every call of the engine from outside a step.
+  void settle();
+  [[nodiscard]] Time next_wake();
+  void step();
 
   bool stopped = false;
   std::deque<Completion> completions;
-  const Log log{LogLevel::off};
+  std::vector<Event> events;
+  Host& host;
+  const Log log;
   memory::RegionTable regions;
-  SimRail rail;
+  std::vector<std::unique_ptr<SimRail>> rails;  // by kind
   engine::Engine engine;
+
+ private:
+  Network& network_;
+  bool awake_ = false;
 };
+
+// Whether each has a channel to the other, and both know the other's.
+[[nodiscard]] bool in_touch(const Node& one, const Node& other);
 
 class World {
  public:
-  explicit World(std::uint64_t seed, std::size_t cables = 2) : network(seed, cables) {}
+  explicit World(std::uint64_t seed) : network(seed) {}
 
   Node& add_node(const NodeOptions& options = {});
   void crash(const Node& node);
 
-  void step();
+  [[nodiscard]] const std::vector<std::unique_ptr<Node>>& nodes() const { return nodes_; }
+
+  // Goes on to when the next node wakes, but no further than `limit`.
+  void step(Time limit);
   void run_for(Duration time);
   // False if `done` still does not hold after `limit` of virtual time.
   bool run_until(const std::function<bool()>& done, Duration limit = std::chrono::seconds(5));
@@ -59,7 +81,6 @@ class World {
 
  private:
   std::vector<std::unique_ptr<Node>> nodes_;
-  Duration stride_{};
 };
 
 }  // namespace polyrail::sim

@@ -1,0 +1,65 @@
+// One end of a simulated link.
+//
+// It is as awkward as rail.h allows: it turns busy, holds frames back, reads a chunk's payload late
+// and lands it in two steps, and counts silence only from the first time that it is asked.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "models/sim_connection.h"
+
+namespace polyrail::sim {
+
+class SimLink final : public rail::Link {
+ public:
+  SimLink(SimRail& rail, std::size_t cable, std::shared_ptr<Connection> connection, int side);
+  // Unless it was closed, this is a crash.
+  ~SimLink() override;
+
+  std::byte* reserve(std::size_t length) override;
+  bool commit(std::size_t length, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
+                  std::uint64_t owner) override;
+  void withdraw(std::uint64_t owner) noexcept override;
+  [[nodiscard]] rail::Health health(Time now) override;
+  [[nodiscard]] std::string far_end() const override { return "cable " + std::to_string(route); }
+  void close() noexcept override;
+
+  void flush();
+  void review(bool retime);
+  bool poll(rail::Sink& sink);
+
+  bool closed = false;
+  Time wake_at = never;  // poll() has nothing to do before
+
+ private:
+  void wake(Time at);
+  void hold(Packet packet);
+  bool work(rail::Sink& sink);
+  bool open(rail::Sink& sink);
+  bool deliver(rail::Sink& sink);
+  bool meets_mishap(ConstBytes frame);
+  void begin_landing(rail::Sink& sink, Packet packet);
+  void finish_landing(rail::Sink& sink);
+  bool lose(rail::Sink& sink, rail::Loss loss, std::string_view why);
+  [[nodiscard]] Time next_event();
+  [[nodiscard]] bool unplugged() const;
+
+  SimRail& rail_;
+  Network& network_;
+  std::shared_ptr<Connection> connection_;
+  int side_;
+  int far_;
+  std::optional<Time> opens_at_;
+  std::vector<std::byte> reserved_;
+  std::vector<Packet> held_;
+  rail::Landing landing_;
+  std::optional<Packet> half_landed_;
+  bool no_carrier_ = false;  // as the sink knows it
+  Time silent_from_ = never;
+  Time first_asked_{};  // in that silence
+};
+
+}  // namespace polyrail::sim
