@@ -94,7 +94,8 @@ rail::Health SimLink::health(Time now) {
   return {.silence = from <= now ? now - first_asked_ : Duration{},
           .round_trip = least + connection_->cable().jitter + queue,
           .least_round_trip = least,
-          .no_carrier = unplugged()};
+          .no_carrier = unplugged(),
+          .drained = held_.empty() && queue == Duration{}};
 }
 
 void SimLink::close() noexcept {

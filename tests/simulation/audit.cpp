@@ -1,6 +1,7 @@
 #include "simulation/audit.h"
 
 #include <map>
+#include <set>
 #include <string>
 
 #include "simulation/check.h"
@@ -15,7 +16,7 @@ void for_each_channel(const Node& node, Visit visit) {
   }
 }
 
-const char* leftover(const engine::Channel& channel) {
+const char* leftover(engine::Channel& channel) {
   const engine::OneSided& one_sided = channel.one_sided;
   if (!channel.retention.empty()) return "retained frames";
   if (!channel.control.empty() || channel.control_bytes != 0) return "control frames";
@@ -24,46 +25,60 @@ const char* leftover(const engine::Channel& channel) {
   if (!channel.withdrawn.empty() || channel.unanswered != 0) return "sends without an answer";
   if (one_sided.open_asks != 0 || one_sided.open_weight != 0) return "asks without an answer";
   if (!one_sided.served.empty() || one_sided.served_weight != 0) return "asks that it serves";
-  return nullptr;
+  bool confirmed = channel.redo.empty();
+  channel.ports.for_each([&](const engine::Port& port) {
+    confirmed &= port.gauge.flights.empty() && port.receipts.empty();
+  });
+  return confirmed ? nullptr : "chunks without a receipt";
 }
 
-// Of one peer, as its events tell.
-struct Told {
-  struct Links {
-    std::uint64_t up = 0;
-    std::uint64_t suspect = 0;
-  };
+// How many links of one rail to one peer are healthy, and how many suspect.
+using Count = std::pair<int, int>;
+// Events do not say which of a rail's links they mean, so several counts may fit them.
+using Counts = std::set<Count>;
 
+// Of one peer.
+struct Told {
   bool up = false;
-  std::map<std::string, Links> rails;
+  std::map<std::string, Counts> rails;
+
+  Counts& on(const std::string& rail) { return rails.try_emplace(rail, Counts{{}}).first->second; }
 };
 
-// The first connection and a pair may share a rail, so a link_up can be either's.
+Counts follow(const Counts& before, EventKind kind) {
+  Counts after;
+  for (const auto& [healthy, suspect] : before) {
+    if (kind == EventKind::link_up) {
+      after.insert({{healthy + 1, suspect}, {healthy + 1, suspect - 1}});
+    } else if (kind == EventKind::link_suspect) {
+      after.emplace(healthy - 1, suspect + 1);
+    } else {
+      after.insert({{healthy - 1, suspect}, {healthy, suspect - 1}});
+    }
+  }
+  // A pair and the first connection.
+  std::erase_if(after, [](Count n) { return n.first < 0 || n.second < 0 || n.first + n.second > 2; });
+  return after;
+}
+
+// False if the event is out of place.
 bool follow(Told& told, const Event& event) {
   if (event.kind == EventKind::peer_down) {
     told = {};
     return event.status != Status::ok;
   }
   if (event.kind == EventKind::peer_up) return !std::exchange(told.up, true);
-  Told::Links& links = told.rails[event.rail];
-  if (event.kind == EventKind::link_up) {
-    ++links.up;
-    return told.up;
-  }
-  if (links.up == 0) return false;
-  --links.up;
-  return told.up;
+  Counts& counts = told.on(event.rail);
+  counts = follow(counts, event.kind);
+  return told.up && !counts.empty();
 }
 
 }  // namespace
 
 void check_bounds(const Node& node, std::size_t cables, std::size_t operations) {
-  for_each_channel(node, [&](const engine::Channel& channel) {
+  for_each_channel(node, [&](engine::Channel& channel) {
     std::size_t ports = 0;
-    for (const auto* port = channel.ports.first(); port != nullptr;
-         port = channel.ports.next(*port)) {
-      ++ports;
-    }
+    channel.ports.for_each([&](const engine::Port& /*port*/) { ++ports; });
     // On each cable, a pair and a first connection, each dialled by both sides.
     check(ports <= 4 * cables, "a channel has {} links", ports);
     // Each loss of a link may repeat a request for each operation.
@@ -74,7 +89,7 @@ void check_bounds(const Node& node, std::size_t cables, std::size_t operations) 
 
 const char* leftover(const Node& node) {
   const char* found = nullptr;
-  for_each_channel(node, [&](const engine::Channel& channel) {
+  for_each_channel(node, [&](engine::Channel& channel) {
     if (found == nullptr) found = leftover(channel);
   });
   return found;
@@ -99,6 +114,18 @@ void check_events(const Node& node) {
           "{} of peer {} on '{}' is out of place", to_string(event.kind), event.peer.index,
           event.rail);
   }
+  for_each_channel(node, [&](engine::Channel& channel) {
+    Told& told = peers[channel.peer.index];
+    std::map<std::string, Count> actual;
+    for (const auto& [rail, counts] : told.rails) actual[rail] = {};
+    channel.ports.for_each([&](const engine::Port& port) {
+      Count& count = actual[port.link->traffic->name];
+      if (port.stage == engine::Port::Stage::up) ++(port.suspect ? count.second : count.first);
+    });
+    for (const auto& [rail, count] : actual) {
+      check(told.on(rail).contains(count), "the events do not add up to the links on {}", rail);
+    }
+  });
 }
 
 }  // namespace polyrail::sim

@@ -137,6 +137,7 @@ void Scenario::await_rest() {
 
 void Scenario::close_all() {
   for (const auto& node : world_.nodes()) {
+    check_events(*node);
     engine::begin_close(node->engine);
     node->settle();
   }
@@ -146,7 +147,6 @@ void Scenario::close_all() {
   for (const auto& node : world_.nodes()) {
     engine::abandon_channels(node->engine);
     check_closed(*node);
-    check_events(*node);
   }
 }
 

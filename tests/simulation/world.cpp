@@ -4,6 +4,7 @@
 
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/events.h"
 #include "engine/receiving.h"
 #include "engine/sending.h"
 #include "simulation/check.h"
@@ -108,7 +109,7 @@ void Node::step() {
     engine.run_timers();
     awake_ = engine.progress(8);
   }
-  // TAKE EVENTS
+  if (!engine.events.empty()) std::ranges::move(take_events(engine), std::back_inserter(events));
   for (Completion taken;; completions.push_back(taken)) {
     engine::open_tray(engine, {&taken, 1});
     if (engine::close_tray(engine) == 0) break;
