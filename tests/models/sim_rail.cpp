@@ -89,7 +89,8 @@ void SimRail::review(std::size_t cable, bool retime) {
 }
 
 std::size_t SimRail::open_links() const {
-  return std::ranges::count_if(links_, [](const auto& link) { return !link->closed; });
+  return std::ranges::count_if(links_,
+                               [](const auto& link) { return link->attachment && !link->closed; });
 }
 
 }  // namespace polyrail::sim

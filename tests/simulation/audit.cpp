@@ -57,7 +57,8 @@ Counts follow(const Counts& before, EventKind kind) {
     }
   }
   // A pair and the first connection.
-  std::erase_if(after, [](Count n) { return n.first < 0 || n.second < 0 || n.first + n.second > 2; });
+  std::erase_if(after,
+                [](Count n) { return n.first < 0 || n.second < 0 || n.first + n.second > 2; });
   return after;
 }
 

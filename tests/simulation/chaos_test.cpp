@@ -1,7 +1,10 @@
 // Seeded scenarios, held to the promises. docs/development.md says how to replay one.
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdlib>
+#include <iostream>
+#include <map>
 #include <string>
 
 #include "simulation/check.h"
@@ -21,12 +24,12 @@ TEST(Chaos, KeepsThePromises) {
   const std::uint64_t chosen = from_environment("SIM_SEED", 0);
   const std::uint64_t first = std::max<std::uint64_t>(chosen, 1);
   const std::uint64_t seeds = from_environment("SIM_SEEDS", chosen != 0 ? 1 : DEFAULT_SEEDS);
-  const auto log = std::array{LogLevel::off, LogLevel::info, LogLevel::debug}.at(
-      from_environment("SIM_LOG", 0));
+  const auto log =
+      std::array{LogLevel::off, LogLevel::info, LogLevel::debug}.at(from_environment("SIM_LOG", 0));
   std::map<std::string, std::uint64_t> seen;
   int failures = 0;
   for (std::uint64_t seed = first; seed < first + seeds && failures < max_failures; ++seed) {
-    if (log != LogLevel::off) Log(log).write(LogLevel::info, "seed {}", seed);
+    Log(log).write(LogLevel::info, "seed {}", seed);
     Scenario scenario(seed, log);
     try {
       scenario.run();

@@ -25,12 +25,10 @@ Cable cable(std::uint64_t bytes_per_second, Duration delay = 50us, int node = ra
 // Messages from `a` to `b`.
 class Links : public testing::Test {
  protected:
-  void connect(std::vector<Cable> cables, const NodeOptions& receiver = {}, int node = -1) {
+  void connect(std::vector<Cable> cables, std::uint64_t features = wire::feature::all) {
     network.fabric = {.kinds = {like_tcp}, .cables = std::move(cables), .pairing = pairing};
-    a = &world.add_node({.buffers_node = node});
-    NodeOptions options = receiver;
-    options.eager_credit = 8 << 20;
-    b = &world.add_node(options);
+    a = &world.add_node();
+    b = &world.add_node({.eager_credit = 8 << 20, .features = features});
     to = a->add(*b);
     ASSERT_TRUE(b->receive(any_peer, 0, {}));
     ASSERT_TRUE(a->send(to, 0, Bytes()));
@@ -153,13 +151,17 @@ TEST_F(Links, SmallMessagesTakeTheQuickest) {
   EXPECT_LT(longest_gap, 200us);
 }
 
-TEST_F(Links, OneNearTheBufferIsPreferred) {
-  connect({cable(gigabit, 50us, 0), cable(gigabit, 50us, 1)}, {}, 1);
-  for (int transfer = 0; transfer < 20; ++transfer) {
-    post(256 << 10);
+TEST_F(Links, OneNearTheBufferIsPreferredWhileItHasRoom) {
+  connect({cable(gigabit, 50us, 0), cable(gigabit, 50us, 1)});
+  for (const int near : {0, 1}) {
+    a->engine.options.node_of = [=](const std::byte* /*buffer*/) { return near; };
+    const std::uint64_t far_before = a->traffic(1 - near).sent;
+    stream(20ms, 40'000, 1);
     drain();
+    EXPECT_EQ(a->traffic(1 - near).sent, far_before);
   }
-  EXPECT_GT(a->traffic(1).sent, 2 * a->traffic(0).sent);
+  stream(100ms);
+  EXPECT_GE(stream(300ms), 0.9 * 2 * gigabit);
 }
 
 TEST_F(Links, AStoppedReceiverMakesNoneSuspect) {
@@ -193,7 +195,7 @@ TEST_F(Links, EventsTellWhatBecameOfEach) {
 }
 
 TEST_F(Links, APeerOfAnOlderReleaseFailsOverToo) {
-  connect({cable(gigabit / 4), cable(gigabit / 4)}, {.features = wire::feature::one_sided});
+  connect({cable(gigabit / 4), cable(gigabit / 4)}, wire::feature::one_sided);
   for (const std::size_t cut : {0, 1}) {
     EXPECT_GT(stream(1s), 0);
     network.set(cut, cut == 0 ? Fault::severed : Fault::silent);

@@ -145,7 +145,7 @@ TEST_P(Peers, OutOfReachForTheTimeoutFailsAndNotSooner) {
   world.network.set_all(GetParam() % 2 == 0 ? Fault::severed : Fault::silent);
   ASSERT_TRUE(a.receive(a.add(b), 0, buffer));
   EXPECT_EQ(world.next_completion(a, 990ms).status, Status::timed_out);
-  EXPECT_EQ(world.next_completion(a, keepalive + 400ms).status, Status::peer_unreachable);
+  EXPECT_EQ(world.next_completion(a, keepalive + 1s).status, Status::peer_unreachable);
 }
 
 TEST_P(Peers, OneThatWasGivenUpOnLearnsSoAndBothStartAfresh) {

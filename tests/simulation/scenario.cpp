@@ -18,7 +18,7 @@ constexpr std::size_t flows_in_a_bond = 4;
 constexpr std::uint64_t max_steps = 300'000;
 
 std::size_t pick_node_count(Network& network) {
-  if (network.one_in(100)) return 64 - network.below(48);
+  if (network.one_in(60)) return network.one_of({16, 32, 64});
   return network.one_in(4) ? 3 + network.below(4) : 2;
 }
 
@@ -152,7 +152,7 @@ void Scenario::close_all() {
 
 void Scenario::run() {
   const std::size_t count = pick_node_count(network_);
-  operations_ = std::max<std::size_t>(80 / count, 4);
+  operations_ = std::max<std::size_t>(network_.one_of({20, 100, 100, 400}) / count, 4);
   story_.write(LogLevel::info, "{} nodes, {} cables of {} kinds, pairing {}, older releases {}",
                count, network_.cables(), network_.fabric.kinds.size(), network_.fabric.pairing,
                mixed_releases_);

@@ -66,7 +66,7 @@ class Scenario : Pinned {
   Log story_;
   Agenda agenda_;
   Weather weather_;
-  Duration storm_{};  // traffic is spread over it
+  Duration storm_{};            // traffic is spread over it
   std::size_t operations_ = 0;  // the most of one flow
   bool meddling_ = false;
   bool mixed_releases_ = false;

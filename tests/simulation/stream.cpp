@@ -144,8 +144,8 @@ void Stream::on_received(Message& message, const Completion& completion) {
 void Stream::on_arrival(const Message& message, const Completion& completion) {
   const std::size_t wanted = message.receive.ticket.number / 2;
   // Removing a peer withdraws messages, and later ones take their receives.
-  check(completion.data == wanted || from_.withdrew,
-        "message {} matched the receive of message {}", completion.data, wanted);
+  check(completion.data == wanted || from_.withdrew, "message {} matched the receive of message {}",
+        completion.data, wanted);
   Message& got = messages_.at(completion.data);
   check(!std::exchange(got.arrived, true), "message {} arrived twice", completion.data);
   check(completion.message_bytes == got.size && completion.tag == got.tag &&

@@ -41,7 +41,7 @@ Weather::Weather(World& world, Agenda& agenda, const Log& story)
       network_(world.network),
       agenda_(agenda),
       story_(story),
-      changes_left_(network_.one_of({0, 2, 8, 30})),
+      changes_left_(network_.one_of({0, 2, 8, 30, 30})),
       mishaps_left_(network_.one_of({0, 2, 6, 12})),
       mishap_odds_(network_.one_of({2, 10, 50})),
       // Rare frames would seldom be hit if the common ones were always prey too.

@@ -33,7 +33,7 @@ engine::Options options_for(const std::vector<std::unique_ptr<SimRail>>& rails,
   options.eager_credit = given.eager_credit;
   options.versions = given.versions;
   options.features = given.features;
-  options.node_of = [node = given.buffers_node](const auto&...) { return node; };
+  options.node_of = [node = given.buffers_node](const std::byte* /*buffer*/) { return node; };
   return options;
 }
 
@@ -120,7 +120,8 @@ void Node::step() {
 bool in_touch(const Node& one, const Node& other) {
   const engine::Channel* const ours = one.channel_to(other.identity());
   const engine::Channel* const theirs = other.channel_to(one.identity());
-  return ours != nullptr && theirs != nullptr && ours->peer_incarnation == theirs->incarnation &&
+  return ours != nullptr && theirs != nullptr && ours->was_up && theirs->was_up &&
+         ours->peer_incarnation == theirs->incarnation &&
          theirs->peer_incarnation == ours->incarnation;
 }
 
