@@ -152,16 +152,17 @@ TEST_F(Links, SmallMessagesTakeTheQuickest) {
 }
 
 TEST_F(Links, OneNearTheBufferIsPreferredWhileItHasRoom) {
-  connect({cable(gigabit, 50us, 0), cable(gigabit, 50us, 1)});
-  for (const int near : {0, 1}) {
-    a->engine.options.node_of = [=](const std::byte* /*buffer*/) { return near; };
+  connect({cable(10 * gigabit, 5us, 0), cable(10 * gigabit, 5us, 1)});
+  for (const std::size_t near : {0, 1}) {
+    a->engine.options.node_of = [=](const std::byte* /*buffer*/) { return static_cast<int>(near); };
+    stream(10ms);
+    EXPECT_GE(stream(20ms), 0.9 * 20 * gigabit);
+    drain();
     const std::uint64_t far_before = a->traffic(1 - near).sent;
-    stream(20ms, 40'000, 1);
+    stream(5ms, 128 << 10, 1);
     drain();
     EXPECT_EQ(a->traffic(1 - near).sent, far_before);
   }
-  stream(100ms);
-  EXPECT_GE(stream(300ms), 0.9 * 2 * gigabit);
 }
 
 TEST_F(Links, AStoppedReceiverMakesNoneSuspect) {

@@ -132,7 +132,9 @@ void Scenario::await_rest() {
     }
     return nullptr;
   };
-  for (const auto& node : world_.nodes()) await([&] { return unsettled(*node); }, 5s);
+  // A pair that has never worked is dialled only every 8 s, and a dial may take 3 s.
+  const Duration patience = network_.fabric.pairing ? 12s : 2s;
+  for (const auto& node : world_.nodes()) await([&] { return unsettled(*node); }, patience);
 }
 
 void Scenario::close_all() {
