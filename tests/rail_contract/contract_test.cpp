@@ -176,6 +176,7 @@ TEST_P(AnyRail, AWithdrawnChunkArrivesAsItWasThoughItsBufferIsReused) {
     const std::uint64_t id = targets.size();
     far.got.places[id] = {targets.emplace_back(source.size())};
   }
+  near.rail->flush();
   near.got.link->withdraw(9);
   std::ranges::fill(source, std::byte{0});
   ASSERT_TRUE(bench.poll_until([&] { return far.got.landed.size() == targets.size(); }));

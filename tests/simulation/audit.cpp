@@ -45,11 +45,13 @@ struct Told {
   Counts& on(const std::string& rail) { return rails.try_emplace(rail, Counts{{}}).first->second; }
 };
 
-Counts follow(const Counts& before, EventKind kind) {
+Counts follow(const Counts& before, EventKind kind, bool pairing) {
   Counts after;
   for (const auto& [healthy, suspect] : before) {
     if (kind == EventKind::link_up) {
       after.insert({{healthy + 1, suspect}, {healthy + 1, suspect - 1}});
+      // It may be the first connection, which gives way to a pair with no event.
+      if (pairing) after.insert({{healthy, suspect}, {healthy, suspect - 1}});
     } else if (kind == EventKind::link_suspect) {
       after.emplace(healthy - 1, suspect + 1);
     } else {
@@ -63,14 +65,14 @@ Counts follow(const Counts& before, EventKind kind) {
 }
 
 // False if the event is out of place.
-bool follow(Told& told, const Event& event) {
+bool follow(Told& told, const Event& event, bool pairing) {
   if (event.kind == EventKind::peer_down) {
     told = {};
     return event.status != Status::ok;
   }
   if (event.kind == EventKind::peer_up) return !std::exchange(told.up, true);
   Counts& counts = told.on(event.rail);
-  counts = follow(counts, event.kind);
+  counts = follow(counts, event.kind, pairing);
   return told.up && !counts.empty();
 }
 
@@ -108,10 +110,10 @@ void check_closed(Node& node) {
   for (const auto& rail : node.rails) check(rail->open_links() == 0, "a link is left open");
 }
 
-void check_events(const Node& node) {
+void check_events(const Node& node, bool pairing) {
   std::map<std::uint32_t, Told> peers;
   for (const Event& event : node.events) {
-    check(event.missed == 0 && follow(peers[event.peer.index], event),
+    check(event.missed == 0 && follow(peers[event.peer.index], event, pairing),
           "{} of peer {} on '{}' is out of place", to_string(event.kind), event.peer.index,
           event.rail);
   }

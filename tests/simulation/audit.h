@@ -11,6 +11,6 @@ void check_bounds(const Node& node, std::size_t cables, std::size_t operations);
 [[nodiscard]] const char* leftover(const Node& node);
 void check_closed(Node& node);
 // That they follow each other as insight.h says, and add up to the links that the node has.
-void check_events(const Node& node);
+void check_events(const Node& node, bool pairing);
 
 }  // namespace polyrail::sim

@@ -139,7 +139,7 @@ void Scenario::await_rest() {
 
 void Scenario::close_all() {
   for (const auto& node : world_.nodes()) {
-    check_events(*node);
+    check_events(*node, network_.fabric.pairing);
     engine::begin_close(node->engine);
     node->settle();
   }
