@@ -92,7 +92,10 @@ void report_loss(Engine& engine, Port& port, std::string_view why) {
   // With no other link, it is the peer's failure that gets the warning, should it come to that.
   const bool replaced = any_other_port(
       port, [&](const Port& other) { return other.stage == Stage::up && other.lane != port.lane; });
-  if (replaced) state.retry_at = engine.now + (first_redial_pause * doublings(state));
+  // A peer that has yet to notice that its pair is dead retires each new first link at once.
+  const bool unwanted =
+      port.lane == rail::lanes::network.id && port.channel->striping && state.flaps > 1;
+  if (replaced || unwanted) state.retry_at = engine.now + (first_redial_pause * doublings(state));
   // A peer that dies loses all its links at once, and one warning will do.
   const bool warns = replaced && engine.now >= port.channel->warn_from;
   if (warns) port.channel->warn_from = engine.now + std::chrono::milliseconds(100);
