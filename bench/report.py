@@ -91,14 +91,14 @@ def matching_table(lines: list[dict[str, Any]]) -> str:
 
 
 def posting_table(lines: list[dict[str, Any]]) -> str:
-    """The longest list is held to the time, and to no more allocations than the shortest."""
+    """The longest list is held to the time, and to under one allocation in 1,000 pages."""
     rows = [["posting", "pages", "per page", "allocations", "until done", "target", "verdict"]]
     for route, group in groupby(lines, lambda line: f"{line['rail']}, {line['memory']}"):
         calls = list(group)
         for call in calls:
             met = call["ns_per_page"] <= POSTING_TARGET_NS
-            met = met and call["allocations"] <= calls[0]["allocations"]
-            judged = [f"<= {POSTING_TARGET_NS} ns, no growth", verdict(met=met)]
+            met = met and call["allocations_until_done"] < call["pages"] / 1000
+            judged = [f"<= {POSTING_TARGET_NS} ns, none a page", verdict(met=met)]
             rows.append(
                 [
                     route if call is calls[0] else "",

@@ -45,7 +45,7 @@ struct Port final : rail::Attachment, Hook<Owned> {
   // Of one that is up.
   bool changed = false;  // its rail wants it examined
   bool suspect = false;
-  Time suspect_since{};
+  Time since{};                               // it came up, or last became suspect or trusted
   Time trusted_from{};                        // with numbered frames, if there is a choice
   std::optional<std::uint32_t> frames_until;  // where it last ceased to be the primary
   Gauge gauge;
@@ -72,6 +72,8 @@ struct LaneState {
   bool worn_out = false;       // it has had its tries, so a slower lane may be dialled
   bool only_absent = true;     // so far in the current dial
   bool absent = false;         // the last dial found nobody listening
+  // Where the peer's frames had got to when a route that has worked began to refuse us.
+  std::optional<std::uint32_t> refused_at{};
   Time retry_at{};
   unsigned flaps = 0;  // times that a link which was up has failed, of late
   Time failed_at{};
@@ -159,6 +161,9 @@ struct Channel : Hook<Working> {
   bool needs_tending = true;
   bool reachable = false;  // when last tended
   Duration out_of_reach{};
+  // Its last healthy link has. A path that drops only large packets still lets a handshake through,
+  // so until a link has proved itself with more than that, the peer timeout is only paused.
+  bool fell_silent = false;
   Time tended_at{};
   Time wake_at = never;
   std::unique_ptr<Channel> next_ended;

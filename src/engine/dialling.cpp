@@ -202,6 +202,12 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   LaneState& state = lane_state(channel, port.lane);
   // The address that worked before speaks for its rivals, which may never answer.
   const bool conclusive = absent && state.proven && state.route == port.link->route;
+  const auto same_route = [&](const LaneState& any) {
+    return any.proven && any.route == port.link->route;
+  };
+  if (absent && !state.refused_at && std::ranges::any_of(channel.lanes, same_route)) {
+    state.refused_at = channel.next_in;
+  }
   if (conclusive) {
     channel.ports.for_each([&](Port& rival) {
       if (rival.epoch == port.epoch && rival.stage == Port::Stage::opening) close_port(rival);
@@ -217,6 +223,11 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   state.worn_out =
       state.absent || state.failures >= (crowded ? tries_when_crowded : tries_per_tier);
   if (crowded && !state.worn_out) channel.out_of_reach = {};
+}
+
+bool seems_absent(const Channel& channel) noexcept {
+  return std::ranges::any_of(
+      channel.lanes, [&](const LaneState& state) { return state.refused_at == channel.next_in; });
 }
 
 bool is_absent(const Channel& channel) noexcept {

@@ -22,7 +22,7 @@ void find_pairs(const Engine& engine, Channel& channel);
 // A link that has been suspect for this long is replaced, by another link or by a new dial.
 inline constexpr Duration suspect_patience = std::chrono::seconds(1);
 inline bool is_given_up(const Engine& engine, const Port& port) noexcept {
-  return port.suspect && engine.now - port.suspect_since >= suspect_patience;
+  return port.suspect && engine.now - port.since >= suspect_patience;
 }
 
 // Dials the lanes that are due. Returns when the next one will be.
@@ -31,5 +31,8 @@ Time dial(Engine& engine, Channel& channel);
 void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss);
 // Whether every way that could tell has said that nobody listens.
 [[nodiscard]] bool is_absent(const Channel& channel) noexcept;
+// Whether one way that has worked says so, and the peer has not been heard from since. A firewall
+// on that way alone would say the same.
+[[nodiscard]] bool seems_absent(const Channel& channel) noexcept;
 
 }  // namespace polyrail::engine

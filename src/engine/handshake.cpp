@@ -77,7 +77,7 @@ void agree(Engine& engine, Port& port, const Greeting& greeting, Introduction in
   channel.peer_incarnation = greeting.incarnation;
   channel.features = greeting.features & engine.options.features;
   channel.send_credit.open(greeting.credit);
-  channel.out_of_reach = {};
+  if (!channel.fell_silent) channel.out_of_reach = {};
   update_address(engine, channel, introduction.address, std::move(introduction.card));
   channel.ports.for_each([&](Port& other) {
     if (&other == &port || other.lane != port.lane) return;
@@ -222,7 +222,7 @@ void on_refusal(Engine& engine, Port& port, const Greeting& refusal) {
     case Reason::superseded:
       close_port(port);
       channel.epoch = std::max(channel.epoch, refusal.epoch);
-      channel.out_of_reach = {};
+      if (!channel.fell_silent) channel.out_of_reach = {};
       lane_state(channel, port.lane).retry_at = engine.now + superseded_pause;
       lane_state(channel, port.lane).absent = false;
       return request_tending(engine, channel);

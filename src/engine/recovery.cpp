@@ -66,9 +66,15 @@ void welcome_back(Engine& engine, Port& port, LaneState& state) {
   state.worn_out = false;
   state.absent = false;
   state.fate.clear();
-  channel.out_of_reach = {};
+  port.since = engine.now;
+  for (LaneState& each : channel.lanes) each.refused_at.reset();
+  if (!channel.fell_silent) channel.out_of_reach = {};
   channel.reachable = true;
   choose_primary(engine, channel);
+  // One that fell silent last has kept its work.
+  channel.ports.for_each([](Port& other) {
+    if (other.suspect) take_work_from(other);
+  });
   request_tending(engine, channel);
   tell_of_link(engine, port, EventKind::link_up,
                state.flaps != 0 ? LogLevel::info : LogLevel::debug, port.link->far_end());
@@ -139,19 +145,26 @@ void suspect_link(Engine& engine, Port& port, std::string_view why) {
   Channel& channel = *port.channel;
   LaneState& state = lane_state(channel, port.lane);
   port.suspect = true;
-  port.suspect_since = engine.now;
+  port.since = engine.now;
   ++port.link->traffic->suspects;
   note_failure(engine, state);
   state.fate = fate_of(port, why);
   tell_of_link(engine, port, EventKind::link_suspect, LogLevel::info, cause_of(port, why));
   take_frames_from(engine, port);
   if (channel.primary != port.link) take_work_from(port);
+  channel.fell_silent |= !any_port(channel, is_healthy);
+  // An idle link cannot fall silent. With something to deliver, all are judged at the same time.
+  channel.ports.for_each([&](const Port& other) {
+    if (is_healthy(other)) send_unnumbered(engine, channel, *other.link, wire::Type::ack);
+  });
+  channel.alert_until = engine.now + alert_time;
   engine.stir(channel);
 }
 
 void trust_link(Engine& engine, Port& port) {
   port.suspect = false;
   --port.link->traffic->suspects;
+  port.channel->fell_silent = false;
   welcome_back(engine, port, lane_state(*port.channel, port.lane));
 }
 

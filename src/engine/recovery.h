@@ -7,6 +7,9 @@
 
 namespace polyrail::engine {
 
+// After its last traffic, a channel stays alert for long enough to see that go unanswered.
+inline constexpr Duration alert_time = std::chrono::milliseconds(100);
+
 // The link has finished its handshake.
 void bring_up(Engine& engine, Port& port);
 // Gives the link's work to the others, and none afterwards, until it is trusted again.

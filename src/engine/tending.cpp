@@ -18,8 +18,10 @@ constexpr Duration longest_check = std::chrono::seconds(1);
 constexpr Duration longest_busy_check = milliseconds(100);
 // Above the 40 ms for which TCP may hold an acknowledgement back.
 constexpr Duration least_silence = milliseconds(60);
-// After its last traffic, a channel stays alert for long enough to see that go unanswered.
-constexpr Duration alert_time = milliseconds(100);
+// A new link that has gone this long without silence carries more than handshakes.
+constexpr Duration proving_time = milliseconds(300);
+// For the other ways to answer, once one says that nobody listens.
+constexpr Duration absence_patience = milliseconds(500);
 
 bool has_jobs(const Channel& channel) {
   const OneSided& state = channel.one_sided;
@@ -49,7 +51,7 @@ void examine(Engine& engine, Port& port) {
   if (health.silence > Duration::zero() && !silent)
     port.channel->alert_until = engine.now + alert_time;
   if (port.stage != Port::Stage::up) {
-    if (health.no_carrier || health.silence >= suspect_patience / 2) {
+    if (health.no_carrier || health.silence >= (suspect_patience / 2) + (4 * health.round_trip)) {
       lose_link(engine, port, rail::Loss::broken, "it does not answer");
     }
   } else if (health.no_carrier && any_other_port(port, is_healthy)) {
@@ -58,6 +60,9 @@ void examine(Engine& engine, Port& port) {
     suspect_link(engine, port, health.no_carrier ? "it has no carrier" : "it does not answer");
   } else if (port.suspect && !health.no_carrier && health.silence < least_silence) {
     trust_link(engine, port);
+  } else if (!port.suspect && health.silence == Duration::zero() &&
+             engine.now - port.since >= proving_time) {
+    port.channel->fell_silent = false;
   }
 }
 
@@ -79,7 +84,7 @@ Contact contact_of(Channel& channel) {
 
 // Silence closes a link only if it never came up, or another can take over.
 Contact check_links(Engine& engine, Channel& channel) {
-  const bool probe = has_work(channel) || engine.now < channel.alert_until;
+  const bool probe = has_work(channel) || channel.fell_silent || engine.now < channel.alert_until;
   channel.ports.for_each([&](Port& port) {
     if (port.stage == Port::Stage::opening) {
       if (port.deadline <= engine.now)
@@ -124,7 +129,8 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
   if (channel.ports.empty() && !dialable) {
     end_channel(engine, channel, Status::peer_unreachable,
                 "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
-  } else if (channel.primary == nullptr && is_absent(channel)) {
+  } else if ((channel.primary == nullptr && is_absent(channel)) ||
+             (seems_absent(channel) && channel.out_of_reach >= absence_patience)) {
     end_channel(engine, channel, Status::peer_dead,
                 fmt::format("nobody listens at the address of endpoint {:016x} ({})",
                             channel.card.identity, fates_of(channel)));
@@ -154,6 +160,7 @@ Time next_check(const Engine& engine, const Channel& channel, const Contact& con
   channel.ports.for_each([&](const Port& port) {
     busy |= port.suspect || port.stage != Port::Stage::up || !port.gauge.flights.empty();
   });
+  busy |= channel.fell_silent || engine.now < channel.alert_until;
   Duration period = busy ? longest_busy_check : longest_check;
   if (channel.striping && engine.now < channel.alert_until) period = brisk_check;
   period = std::min(period, engine.options.peer_timeout / 10);
@@ -188,7 +195,7 @@ void tend(Engine& engine, Channel& channel) {
   choose_primary(engine, channel);
   channel.needs_tending = false;
   channel.reachable = contact.alive;
-  if (contact.up) channel.out_of_reach = {};
+  if (contact.up && !channel.fell_silent) channel.out_of_reach = {};
   if (give_up(engine, channel, contact)) return;
   if (!has_work(channel)) channel.retention.trim();
   const Time next_dial = dial(engine, channel);

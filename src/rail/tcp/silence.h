@@ -9,14 +9,18 @@ namespace polyrail::rail::tcp {
 
 class SilenceMeter {
  public:
+  void prepare(int socket) noexcept;
   Health measure(int socket, Time now) noexcept;
   // As last measured, for longer than an acknowledgement is held back.
-  [[nodiscard]] bool is_silent() const noexcept { return silence_ > std::chrono::milliseconds(50); }
+  [[nodiscard]] bool is_silent() const noexcept {
+    return silence_ > allowance_ + std::chrono::milliseconds(50);
+  }
 
  private:
+  Duration allowance_{};  // for acknowledgements that the peer's kernel may hold back
   Duration silence_{};
   std::uint64_t progress_ = 0;
-  Time waiting_since_ = never;  // with no progress
+  Time waiting_at_ = never;  // the last measurement, if it found the link waiting
 };
 
 // Whether its latest retry or probe has had no answer.

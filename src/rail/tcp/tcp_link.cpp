@@ -43,6 +43,7 @@ void TcpLink::start(const wire::Ip& far_ip) {
   route = hash64(far_ip.bytes);
   if (!socket_) return;
   tune(socket_.get(), commons_.services.settings.peer_timeout);
+  meter_.prepare(socket_.get());
   if (!commons_.services.poller.add(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLET, this)) {
     stop_writing(errno);
   }
@@ -143,7 +144,7 @@ void TcpLink::withdraw(std::uint64_t owner) noexcept {
 }
 
 Health TcpLink::health(Time now) {
-  if (!std::exchange(read_lately_, false) && !hot_) {
+  if (!std::exchange(read_lately_, false) && !hot_ && !unparsed_) {
     inbox_.trim();
     outbox_.trim();
   }
