@@ -37,12 +37,15 @@ Engine::Engine(Options given, const Log& given_log, memory::RegionTable& given_r
 [[gnu::noinline]] bool Engine::pump_all() noexcept {
   List<Channel, Working> turn;
   turn.take_all(restless);
+  // Whoever began the copies that are under way has called for the service thread already. In a
+  // stream of them, its further looks would only take time from the copying.
+  const bool streaming = !copying.empty();
   bool worked = false;
   while (Channel* const channel = turn.pop()) {
     guarded(*this, *channel, [&] { worked |= pump(*this, *channel); });
     worked |= channel->ended;
   }
-  deferred = true;
+  deferred |= !streaming || !restless.empty();
   return worked;
 }
 

@@ -64,7 +64,8 @@ rail::Step help_further(Engine& engine, Op& op) noexcept {
     });
     job.hand->finish(copied);
   }
-  if (!copied) end_helping(engine, op);
+  // Of two halves, each core keeps to its own, which it has in its cache if the buffers are reused.
+  if (!copied || job.pieces == 2) end_helping(engine, op);
   return copied ? rail::Step::copied : rail::Step::withdrawn;
 }
 
