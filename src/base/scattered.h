@@ -58,7 +58,7 @@ inline void end_streaming() noexcept {
 
 template <Warmth Kind>
 [[gnu::always_inline]] inline void copy_piece(Move move, const Move& later) noexcept {
-  if (move.length < 2 * line || move.length >= long_piece) {
+  if (move.length < 2 * line || (Kind == Warmth::warm && move.length >= long_piece)) {
     copy_bytes(move.to, move.from, move.length);
     return;
   }
@@ -98,7 +98,7 @@ void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
 
 template <typename MoveOf>
 void copy_scattered(std::size_t count, Warmth warmth, MoveOf move_of) noexcept {
-  if (count == 1) {
+  if (count == 1 && warmth == Warmth::warm) {
     const Move move = move_of(0);
     copy_bytes(move.to, move.from, move.length);
   } else if (warmth == Warmth::cold) {

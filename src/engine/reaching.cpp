@@ -36,6 +36,24 @@ void cut_into_pieces(Job& job) noexcept {
   job.pieces = count_pieces(job);
 }
 
+// With nobody to wait for us, a piece only has to leave messages their turn.
+void cut_for_one(Job& job) noexcept {
+  job.piece_bytes = 2 * usual_piece;
+  job.pieces = count_pieces(job);
+}
+
+// Where buffers are reused, the second half is in the helper's cache, and taking it would slow both
+// sides for several transfers. So a helper that lags a little is left to catch up.
+bool leaves_half_to_helper(const Engine& engine, const Op& op) noexcept {
+  const Job& job = *op.job;
+  if (job.pieces != 2 || job.pieces_done != 1 || op.channel->one_sided.unhelped != 0) return false;
+  const Transfer* later = op.transfer.get();
+  for (int lag = 0; lag < 16 && (later = engine.copying.next(*later)) != nullptr; ++lag) {
+    if (later->op->state == State::reaching && later->op->job->pieces_done == 0) return true;
+  }
+  return false;
+}
+
 bool is_time_to_invite(OneSided& state, std::uint64_t bytes) noexcept {
   state.uninvited_bytes += bytes;
   if (state.unhelped >= most_unhelped && state.uninvited_bytes < bytes_between_invitations) {
@@ -200,7 +218,8 @@ rail::Step reach_further(Engine& engine, Op& op) {
   Job& job = *op.job;
   if (job.refused) return ask_instead(engine, op);
   if (std::exchange(job.invites_later, false)) invite(engine, *op.channel, op);
-  const bool claimed = job.lead ? job.lead->claim() : job.pieces_done < job.pieces;
+  if (!job.lead && job.pieces_done == 0) cut_for_one(job);
+  const bool claimed = !job.lead || (!leaves_half_to_helper(engine, op) && job.lead->claim());
   const Touch touch = claimed ? copy_next_piece(engine, job) : Touch::done;
   if (touch != Touch::done || job.pieces_done == job.pieces || (job.lead && job.lead->whole())) {
     end_touched(engine, op, touch);
