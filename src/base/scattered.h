@@ -123,8 +123,8 @@ void copy_parts(std::span<const Bytes> parts, Warmth warmth, MoveOf move_of) noe
 }
 
 // As gather() and scatter(), for parts that may be many and far apart.
-inline void gather_chunk(std::byte* to, std::span<const Bytes> parts) noexcept {
-  copy_parts(parts, Warmth::warm, [&](Bytes part, std::size_t offset) {
+inline void gather_chunk(std::byte* to, std::span<const Bytes> parts, Warmth warmth) noexcept {
+  copy_parts(parts, warmth, [&](Bytes part, std::size_t offset) {
     return Move{to + offset, part.data(), part.size()};
   });
 }

@@ -65,6 +65,16 @@ TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
   EXPECT_FALSE(receiver.covers(1));
 }
 
+TEST(Coverage, CountsEachByteAsNewOnce) {
+  Coverage coverage;
+  EXPECT_EQ(coverage.add(30, 40), 10U);
+  EXPECT_EQ(coverage.add(10, 20), 10U);
+  EXPECT_EQ(coverage.add(15, 35), 10U);
+  EXPECT_EQ(coverage.add(12, 38), 0U);
+  EXPECT_EQ(coverage.add(0, 50), 20U);
+  EXPECT_EQ(coverage.add(0, 50), 0U);
+}
+
 TEST(Coverage, IsWholeOnlyOnceEveryGapIsFilled) {
   Coverage coverage;
   coverage.add(30, 40);

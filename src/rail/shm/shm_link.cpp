@@ -8,6 +8,7 @@ namespace {
 
 // A chunk's payload starts on a line of its own, where it copies fastest.
 constexpr std::size_t chunk_head_bytes = line_bytes - word_bytes;
+constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
 constexpr int records_per_poll = 256;
 constexpr int records_per_chunk = 32;
 
@@ -91,7 +92,10 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
   std::byte* const room = reserve(length);
   if (room == nullptr) return false;
-  gather_chunk(room + chunk_head_bytes, parts);
+  // Between cores that share no cache, taking the ring's lines back from the reader halves the rate
+  // of a long run of pages. Going through memory costs little where they do share one.
+  gather_chunk(room + chunk_head_bytes, parts,
+               parts.size() > 1 && chunk.offset >= long_run_bytes ? Warmth::cold : Warmth::warm);
   store(room, chunk);  // last, as the reader is polling this line
   rings_.writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);

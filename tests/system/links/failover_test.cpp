@@ -230,6 +230,43 @@ TEST(APeer, ThatIsKilledIsDeadOnAllItsLinks) {
       &Side::meet);
 }
 
+// Every new handshake gets through, as it does where the two ends differ in their MTU.
+TEST(APeer, BehindPathsThatDropOnlyLargePacketsIsOutOfReach) {
+  static constexpr auto timeout = 1500ms;  // longer than it takes to replace a silent link
+  for (const int count : {1, 2}) {
+    on_two_hosts([&](const TwoHosts& hosts) {
+      lay_wires(hosts, count);
+      const auto near = [&](Side& side) {
+        const Buffer buffer = pattern(16 * kib, 1);
+        dial(side);
+        await_links(side, count);
+        hosts.far.nft(
+            "table inet large { chain input { type filter hook input priority 0; "
+            "meta length > 600 drop; }; }");
+        EXPECT_EQ(
+            side.outcome(side.endpoint.send(side.peer, 1, buffer, {.level = Level::delivered})),
+            Status::peer_unreachable);
+      };
+      hosts.converse({.config = {.peer_timeout = timeout}, .script = near},
+                     {.config = patient, .script = answer});
+    });
+  }
+}
+
+TEST(APeer, ThatIsKilledIsDeadThoughOneWireIsCut) {
+  for (const Cut how : {Cut::own_down, Cut::drop_both}) {
+    over_wires(
+        2,
+        [&](Side& side, const TwoHosts& hosts) {
+          const Request receive = side.endpoint.receive(side.peer, 1, {});
+          cut(hosts, 1, how);
+          side.other->kill();
+          EXPECT_EQ(side.outcome(receive), Status::peer_dead);
+        },
+        &Side::meet);
+  }
+}
+
 TEST(APeer, ThatClosesLosesNoLinkOnTheWay) {
   const CapturedLog log;
   over_wires(
