@@ -40,7 +40,7 @@ std::vector<std::byte> body_for(Network& network, wire::Type type, std::uint64_t
   return body;
 }
 
-TEST(BadFrames, EndOnlyTheirChannelAndTouchNothingBeyondTheRights) {
+TEST(BadOneSidedFrames, EndOnlyTheirChannelAndTouchNothingBeyondTheRights) {
   std::uint64_t served = 0;
   std::uint64_t violations = 0;
   for (std::uint64_t seed = 1; seed <= 1000 && !HasFailure(); ++seed) {
@@ -48,7 +48,6 @@ TEST(BadFrames, EndOnlyTheirChannelAndTouchNothingBeyondTheRights) {
     // A read-only region and an open one, between guards.
     std::vector<std::byte> memory(4 * part, untouched);
     World world(seed);
-    world.network.cables.resize(1);
     Node& rogue = world.add_node();
     Node& target = world.add_node();
     const std::array buffers{Bytes(memory).subspan(part, part),
