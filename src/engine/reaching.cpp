@@ -98,7 +98,8 @@ void invite(Engine& engine, Channel& channel, Op& op) {
     return;
   }
   const std::vector<std::byte> key = lend_memory(path, op);
-  if (key.empty() || !(job.lead = path.lead(job.pieces))) return;
+  if (!key.empty()) job.lead = path.lead(job.pieces);
+  if (!job.lead) return;
   const wire::Invitation invitation{
       .region = {.id = job.far->key.id, .generation = job.far->key.generation},
       .ticket = job.lead->ticket(),

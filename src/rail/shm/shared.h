@@ -1,6 +1,8 @@
 // What a link shares with its direct copies, which may outlive it.
 #pragma once
 
+#include <polyrail/config.h>
+
 #include <atomic>
 #include <cstdint>
 #include <optional>

@@ -74,7 +74,7 @@ Terms ShmPath::terms(ConstBytes buffer, Access access) {
                            .knem = shared_->knem.cache != nullptr && peer_has(ability::has_knem),
                            .should_map = allocated},
                           shared_->setting)};
-  if (terms.reach.method == Method::knem) {
+  if (terms.reach.method == Method::knem && shared_->knem.cache != nullptr) {
     terms.registration = shared_->knem.cache->cost(buffer, access);
   }
   return terms;
