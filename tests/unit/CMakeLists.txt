@@ -6,4 +6,5 @@ target_compile_definitions(unit_tests PRIVATE POLYRAIL_DOCS="${PROJECT_SOURCE_DI
 # A program of its own, because it replaces functions of the C library.
 polyrail_add_test(pinning_tests
   SOURCES pinning/cache_test.cpp pinning/invalidation_test.cpp pinning/knem_test.cpp
+          pinning/region_test.cpp
   LIBRARIES polyrail_internals polyrail_knem_model polyrail_test_support)
