@@ -1,6 +1,8 @@
 #include "rail/tcp/tcp_link.h"
 
 #include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <system_error>
@@ -263,7 +265,8 @@ void TcpLink::close_socket() noexcept {
   if (is_unanswered(socket_.get()) || meter_.is_silent() || lost_carrier_)
     drop_output_on_close(socket_.get());
   ::shutdown(socket_.get(), SHUT_WR);
-  ::recv(socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC);
+  // A raw call, since sanitizers take the bytes that this drops for bytes written to null.
+  syscall(SYS_recvfrom, socket_.get(), nullptr, std::size_t{1} << 24U, MSG_TRUNC, nullptr, nullptr);
   socket_.reset();
 }
 

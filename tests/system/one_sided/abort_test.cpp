@@ -11,7 +11,8 @@
 namespace polyrail::test {
 namespace {
 
-constexpr std::size_t size = sanitized ? mib : 4 * mib;
+// Several pieces of a direct copy, also where nobody helps.
+constexpr std::size_t size = sanitized ? 2 * mib : 4 * mib;
 constexpr std::size_t page = 16 * kib;
 constexpr int rounds = sanitized ? 6 : 16;
 constexpr std::uint64_t reused = 1000;  // the seed of what a user puts in freed pages
