@@ -65,6 +65,7 @@ struct LaneState {
   rail::Lane lane;
   rail::Rail* rail = nullptr;  // null if only the peer can dial it
   std::uint64_t epoch = 0;     // of its latest agreed link; 0 if it never had one
+  bool sole_way = false;       // a pair whose rail takes no part in first contact
   bool proven = false;         // a link was once up
   std::uint64_t route = 0;     // of that link
   Duration round_trip{};       // likewise
@@ -155,6 +156,7 @@ struct Channel : Hook<Working> {
   std::vector<LaneState> lanes;
   bool was_up = false;
   bool pairs_links = false;  // this side dials the pairs
+  bool knows_sole_ways = false;
   std::uint64_t traffic_seen = 0;
   Time alert_until{};
   Time warn_from{};

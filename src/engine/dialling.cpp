@@ -37,6 +37,21 @@ void find_lanes(const Engine& engine, Channel& channel) {
     add_lanes(channel, *rail, rail->lanes(channel.card));
 }
 
+// With no link left, the first lane reaches the peer by any interface, but only of its own rail. So
+// either side then dials the pairs of the other rails: the one that paired them may be stopped.
+void find_sole_ways(const Engine& engine, Channel& channel) {
+  if (!is_striping_allowed(channel) || std::exchange(channel.knows_sole_ways, true)) return;
+  for (rail::Rail* const rail : engine.options.rails) {
+    if (!rail->lanes(channel.card).empty()) continue;
+    const std::vector<rail::Lane> pairs = rail->pairs(channel.card);
+    add_lanes(channel, *rail, pairs);
+    for (const rail::Lane lane : pairs) {
+      lane_state(channel, lane.id).sole_way = true;
+      lane_state(channel, lane.id).retry_at = {};
+    }
+  }
+}
+
 bool has_port(const Channel& channel, std::uint32_t lane) {
   return any_port(channel, [&](const Port& port) { return port.lane == lane; });
 }
@@ -55,6 +70,7 @@ bool any_proven(const Channel& channel) {
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
   if (state.lane.id == rail::lanes::network.id && any_port(channel, is_working_pair)) return false;
+  if (state.sole_way && !channel.pairs_links && any_port(channel, is_healthy)) return false;
   const std::uint8_t tier = state.lane.tier;
   const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.lanes, test); };
   if (!channel.ports.empty()) {
@@ -183,6 +199,7 @@ void find_pairs(const Engine& engine, Channel& channel) {
 }
 
 Time dial(Engine& engine, Channel& channel) {
+  if (channel.was_up && !any_port(channel, is_healthy)) find_sole_ways(engine, channel);
   Time next = never;
   // Slowest first: of two that are due, the quicker has had its tries.
   for (auto state = channel.lanes.rbegin(); state != channel.lanes.rend(); ++state) {
@@ -217,7 +234,7 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   if (has_live_port(engine, channel, port.lane)) return;
   state.absent = state.only_absent;
   const Duration back_off = milliseconds(1U << std::min(state.failures++, 13U));
-  const bool untried_pair = rail::lanes::is_pair(port.lane) && !state.proven;
+  const bool untried_pair = rail::lanes::is_pair(port.lane) && !state.proven && !state.sole_way;
   state.retry_at = engine.now + std::min(back_off, untried_pair ? longest_back_off_of_untried_pair
                                                                 : longest_back_off);
   state.worn_out =

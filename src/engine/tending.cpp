@@ -71,13 +71,15 @@ struct Contact {
   bool alive = false;  // or the peer's kernel holds a link that its engine has yet to answer
 };
 
-// Whoever holds a pair that has never worked may be anybody.
+// Whoever holds a pair that has never worked may be anybody, until it has shown the secret.
 Contact contact_of(Channel& channel) {
   Contact contact;
   channel.ports.for_each([&](const Port& port) {
     if (port.stage == Port::Stage::opening || port.suspect) return;
     contact.up |= port.stage == Port::Stage::up;
-    contact.alive |= !rail::lanes::is_pair(port.lane) || lane_state(channel, port.lane).proven;
+    const LaneState& state = lane_state(channel, port.lane);
+    contact.alive |= !rail::lanes::is_pair(port.lane) || port.stage >= Port::Stage::welcomed ||
+                     state.proven || state.sole_way;
   });
   return contact;
 }

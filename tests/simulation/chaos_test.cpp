@@ -52,6 +52,13 @@ TEST(Chaos, KeepsThePromises) {
   }
 }
 
+// In these, the side that dials the pairs is stopped for longer than the timeout while links fail.
+TEST(Chaos, AStoppedPeerIsFoundAliveByWhicheverWayIsLeft) {
+  for (const std::uint64_t seed : {8193, 19997, 29441, 52314, 79881, 81806, 86865, 90909}) {
+    EXPECT_NO_THROW(Scenario(seed, LogLevel::off).run()) << "seed " << seed;
+  }
+}
+
 TEST(Chaos, ASeedReplaysExactly) {
   const auto outcome = [](std::uint64_t seed) {
     Scenario scenario(seed, LogLevel::off);
