@@ -16,7 +16,7 @@ add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)
 target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts polyrail::polyrail)
 
 add_executable(polyrail_cli
-  info.cpp json.cpp main.cpp
+  info.cpp json.cpp launch.cpp main.cpp
   perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp
   perf/trace.cpp)
@@ -24,6 +24,8 @@ target_link_libraries(polyrail_cli PRIVATE
   polyrail_cli_linked_parts CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(launch.cpp PROPERTIES
+  COMPILE_DEFINITIONS "INSTALLED_PROVIDER_FOLDER=\"${bin_to_lib}/libfabric\"")
 
 # The library may lie in ../lib, beside the command, or where it was installed. One path serves both
 # trees: CMake pads a separate build path with an empty entry, which means the current directory.

@@ -8,9 +8,13 @@
 #include <iostream>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
 
 #include "fail.h"
 #include "info.h"
+#include "launch.h"
 #include "perf/options.h"
 #include "perf/perf.h"
 
@@ -26,6 +30,21 @@ constexpr const char* perf_examples = R"(Examples:
   polyrail perf bandwidth --connect first-host:7400    (on another)
 
 With neither --listen nor --connect, perf starts its own second process.)";
+
+constexpr const char* run_examples = R"(Examples:
+  polyrail run -- mpirun -np 4 ./app
+  POLYRAIL_REPORT=on polyrail run -- mpiexec -n 2 ./app    (prints each rank's traffic)
+
+Sets the environment for Open MPI, MPICH and libfabric, and keeps what you have set.)";
+
+// Removes the command of `polyrail run [--] COMMAND...` from the arguments, and gives it. CLI11
+// never sees those words, since it would take some for its own and split others.
+std::vector<std::string> take_command(int& argc, const char* const* argv) {
+  if (argc < 3 || std::string_view{argv[1]} != "run") return {};
+  const bool marked = std::string_view{argv[2]} == "--";
+  if (!marked && argv[2][0] == '-') return {};
+  return {argv + (marked ? 3 : 2), argv + std::exchange(argc, 2)};
+}
 
 void add_perf_options(CLI::App& perf, PerfArguments& typed) {
   const auto add = [&perf](const char* name, const char* shape, std::optional<std::string>& value,
@@ -55,7 +74,7 @@ void add_perf_options(CLI::App& perf, PerfArguments& typed) {
 }
 
 int run(int argc, const char* const* argv) {
-  CLI::App app{"Shows and measures the rails that polyrail can use on this machine.", "polyrail"};
+  CLI::App app{"Shows and measures the rails of this machine, and runs MPI on them.", "polyrail"};
   app.get_formatter()->column_width(26);
   app.set_version_flag("--version", std::string{"polyrail "} + version());
   app.require_subcommand(0, 1);
@@ -67,6 +86,10 @@ int run(int argc, const char* const* argv) {
   PerfArguments typed;
   CLI::App* perf = app.add_subcommand("perf", "Measure transfers between two processes");
   add_perf_options(*perf, typed);
+
+  const std::vector<std::string> command = take_command(argc, argv);
+  CLI::App* launch = app.add_subcommand("run", "Run an MPI job on polyrail: run -- COMMAND...");
+  launch->footer(run_examples);
   app.footer("Run 'polyrail SUBCOMMAND --help' for its options.");
 
   try {
@@ -81,8 +104,10 @@ int run(int argc, const char* const* argv) {
     run_info(info_json);
   } else if (perf->parsed()) {
     run_perf(interpret(typed));
+  } else if (launch->parsed()) {
+    run_on_provider(command);
   } else {
-    fail("name a subcommand: info or perf (see --help)");
+    fail("name a subcommand: info, perf or run (see --help)");
   }
   return 0;
 }

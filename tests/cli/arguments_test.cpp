@@ -60,7 +60,7 @@ TEST(CliTables, PerfPrintsARowPerSizeAndNoProgressOffATerminal) {
 
 TEST(CliErrors, BadArgumentsAreNamedOnStderrWithStatusOne) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"", "info or perf"},
+      {"", "info, perf or run"},
       {"frobnicate", "frobnicate"},
       {"info --bogus", "--bogus"},
       {"perf", "latency, bandwidth, write, read, pages or atomic"},

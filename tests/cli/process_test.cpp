@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
 #include <vector>
 
 #include "command.h"
+#include "folder.h"
 #include "perf/sockets.h"
 
 namespace polyrail::cli {
@@ -88,36 +88,20 @@ TEST(CliSecondProcess, ItsOwnErrorReachesTheUser) {
   EXPECT_THAT(outcome.err, HasSubstr("the second process failed: --cpus: cannot run on CPU 1023"));
 }
 
-class CliCopy : public testing::Test {
- protected:
-  void SetUp() override {
-    std::string name = fs::temp_directory_path() / "polyrail-copy-XXXXXX";
-    ASSERT_NE(mkdtemp(name.data()), nullptr);
-    root_ = fs::canonical(name);
-  }
-  void TearDown() override { fs::remove_all(root_); }
+void expect_runs_with_library_in(const fs::path& folder) {
+  const Folder root;
+  const fs::path program = root.take(COMMAND_FILE, "bin");
+  const fs::path library = root.take(LIBRARY_FILE, folder);
 
-  void expect_runs_with_library_in(const fs::path& folder) const {
-    const fs::path program = root_ / "bin" / "polyrail";
-    const fs::path library = root_ / folder / fs::path{LIBRARY_FILE}.filename();
-    fs::create_directories(program.parent_path());
-    fs::create_directories(library.parent_path());
-    fs::copy_file(COMMAND_FILE, program);
-    fs::copy_file(LIBRARY_FILE, library);
+  const Command command{"perf latency" + endless_run(), {.program = program}};
+  EXPECT_THAT(command.await_out_line(), HasSubstr("latency_ns"));
+  std::string maps;
+  std::getline(std::ifstream{"/proc/" + std::to_string(command.pid()) + "/maps"}, maps, '\0');
+  EXPECT_THAT(maps, HasSubstr(library.string()));
+}
 
-    const Command command{"perf latency" + endless_run(), {.program = program}};
-    EXPECT_THAT(command.await_out_line(), HasSubstr("latency_ns"));
-    std::string maps;
-    std::getline(std::ifstream{"/proc/" + std::to_string(command.pid()) + "/maps"}, maps, '\0');
-    EXPECT_THAT(maps, HasSubstr(library.string()));
-  }
-
- private:
-  fs::path root_;
-};
-
-TEST_F(CliCopy, RunsWithTheLibraryInLib) { expect_runs_with_library_in("lib"); }
-TEST_F(CliCopy, RunsWithTheLibraryBesideIt) { expect_runs_with_library_in("bin"); }
+TEST(CliCopy, RunsWithTheLibraryInLib) { expect_runs_with_library_in("lib"); }
+TEST(CliCopy, RunsWithTheLibraryBesideIt) { expect_runs_with_library_in("bin"); }
 
 }  // namespace
 }  // namespace polyrail::cli

@@ -1,0 +1,188 @@
+// `polyrail run`: where it finds the provider, what it sets, and how it becomes the command.
+// tests/mpi checks that the MPIs heed those settings.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "command.h"
+#include "folder.h"
+#include "text.h"
+
+namespace polyrail::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::AllOf;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::StartsWith;
+
+constexpr const char* public_list = "OMPI_MCA_mca_base_env_list";
+constexpr const char* inner_list = "OMPI_MCA_mca_base_env_list_internal";
+constexpr const char* collected = "PMIX_MCA_pmdl_ompi_include_envars";
+
+// A copy of the command. It never loads the provider, so an empty file will do for that.
+class CliRun : public testing::Test {
+ protected:
+  void copy_to(const fs::path& folder) {
+    program_ = root_.take(COMMAND_FILE, folder);
+    root_.take(LIBRARY_FILE, folder);
+  }
+
+  [[nodiscard]] fs::path write(const fs::path& file, const std::string& text) const {
+    const fs::path path = root_.place(file);
+    std::ofstream{path} << text;
+    return path;
+  }
+
+  fs::path put_provider_in(const fs::path& folder) {
+    return write(folder / "libpolyrail-fi.so", "").parent_path();
+  }
+
+  fs::path install() {
+    copy_to("bin");
+    return put_provider_in("lib");
+  }
+
+  [[nodiscard]] std::string script(const std::string& text) const {
+    return "sh " + write("script", text).string();
+  }
+
+  [[nodiscard]] Outcome launch(const std::string& words,
+                               const std::vector<std::string>& given = {}) const {
+    return run("run " + words, {.environment = given, .program = program_});
+  }
+
+  [[nodiscard]] std::map<std::string, std::string> environment(
+      const std::vector<std::string>& given = {}, const std::string& words = "") const {
+    const Outcome outcome = launch("-- " + script("env -0") + " " + words, given);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    std::map<std::string, std::string> variables;
+    for (const auto entry : split(outcome.out, '\0')) {
+      const auto equals = entry.find('=');
+      variables.emplace(entry.substr(0, equals), entry.substr(equals + 1));
+    }
+    return variables;
+  }
+
+  Folder root_;
+  fs::path program_;
+};
+
+TEST_F(CliRun, FindsTheProviderInEachKindOfTree) {
+  copy_to("bin");
+  for (const auto& folder : {fs::path{"bin"} / INSTALLED_PROVIDER_FOLDER, {"lib"}, {"bin"}}) {
+    const fs::path expected = put_provider_in(folder).lexically_normal();
+    EXPECT_EQ(environment()["FI_PROVIDER_PATH"], expected);
+  }
+}
+
+TEST_F(CliRun, FindsTheProviderThroughALinkToTheCommand) {
+  const fs::path expected = install();
+  const fs::path link = root_.place("far/away/polyrail");
+  fs::create_symlink(program_, link);
+  program_ = link;
+  EXPECT_EQ(environment()["FI_PROVIDER_PATH"], expected);
+}
+
+TEST_F(CliRun, WithoutAProviderItSaysWhereItLookedAndRunsNothing) {
+  copy_to("bin");
+  const Outcome outcome = launch("-- echo ran");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.out, IsEmpty());
+  EXPECT_THAT(outcome.err,
+              AllOf(HasSubstr("libpolyrail-fi.so"), HasSubstr(program_.parent_path().string())));
+}
+
+TEST_F(CliRun, RefusesAFolderThatLibfabricWouldSplit) {
+  copy_to("a:b");
+  put_provider_in("a:b");
+  const std::string library = root_.take(LIBRARY_FILE, "lib").parent_path();
+  const Outcome outcome = launch("-- true", {"LD_LIBRARY_PATH=" + library});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("colon"));
+}
+
+TEST_F(CliRun, AMissingCommandIsAnError) {
+  install();
+  for (const auto& [words, cause] :
+       std::map<std::string, std::string>{{"", "name a command"},
+                                          {"--", "name a command"},
+                                          {"--np 4 true", "see --help"},
+                                          {"-- no-such-\033program", "no-such-"},
+                                          {"-- /", "Permission denied"}}) {
+    const Outcome outcome = launch(words);
+    EXPECT_EQ(outcome.status, 1) << words;
+    EXPECT_THAT(outcome.err, AllOf(StartsWith("polyrail: "), HasSubstr(cause)));
+    EXPECT_EQ(outcome.err.find('\033'), std::string::npos);
+  }
+}
+
+TEST_F(CliRun, TheCommandsWordsArePassedAsTheyAre) {
+  install();
+  for (const std::string mark : {"", "-- "}) {
+    const Outcome outcome = launch(mark + "printf %s| --help -- perf [a,b] --version ++ -h");
+    EXPECT_EQ(outcome.out, "--help|--|perf|[a,b]|--version|++|-h|");
+    EXPECT_THAT(outcome.err, IsEmpty());
+  }
+}
+
+TEST_F(CliRun, BecomesTheCommandSoThatStatusAndSignalsAreItsOwn) {
+  install();
+  EXPECT_EQ(launch(script("exit 42")).status, 42);
+  Command command{"run " + script("echo $$; exec sleep 100"), {.program = program_}};
+  EXPECT_EQ(command.await_out_line(), std::to_string(command.pid()));
+  ASSERT_EQ(kill(command.pid(), SIGTERM), 0);
+  EXPECT_EQ(command.finish().status, 128 + SIGTERM);
+}
+
+TEST_F(CliRun, KeepsAUsersChoiceAndWarnsOfIt) {
+  install();
+  EXPECT_EQ(environment({"OMPI_MCA_pml=ob1"})["OMPI_MCA_pml"], "ob1");
+  EXPECT_THAT(launch("true", {"OMPI_MCA_pml=ob1"}).err, HasSubstr("OMPI_MCA_pml=\"ob1\" is kept"));
+  EXPECT_EQ(environment({"OMPI_MCA_pml="})["OMPI_MCA_pml"], "cm");
+}
+
+TEST_F(CliRun, AddsToAUsersLists) {
+  const std::string folder = install();
+  auto seen = environment({"FI_PROVIDER_PATH=/mine", std::string{public_list} + "=A=1+B",
+                           std::string{public_list} + "_delimiter=+",
+                           std::string{collected} + "=OMPI_*,MINE"});
+  EXPECT_EQ(seen["FI_PROVIDER_PATH"], "/mine:" + folder);
+  EXPECT_THAT(seen[public_list], StartsWith("A=1+B+FI_PROVIDER+"));
+  EXPECT_THAT(seen[collected], StartsWith("OMPI_*,MINE,FI_PROVIDER,"));
+  EXPECT_FALSE(seen.contains(inner_list));
+}
+
+TEST_F(CliRun, NamesEverySettingForOtherHostsWithoutForbiddingDashX) {
+  install();
+  auto seen = environment({"POLYRAIL_LOG=info"});
+  const auto all = IsSupersetOf({"FI_PROVIDER", "FI_PROVIDER_PATH", "POLYRAIL_LOG"});
+  EXPECT_THAT(split(seen[inner_list], ';'), all);
+  EXPECT_THAT(split(seen[collected], ','), all);
+  EXPECT_FALSE(seen.contains(public_list));
+}
+
+TEST_F(CliRun, LeavesAListOnTheCommandLineAlone) {
+  install();
+  for (const std::string words : {"--mca mca_base_env_list A", "--tune file"}) {
+    EXPECT_FALSE(environment({}, words).contains(inner_list)) << words;
+  }
+}
+
+TEST_F(CliRun, TwiceIsTheSameAsOnce) {
+  install();
+  const Outcome twice = launch("-- " + program_.string() + " run -- env");
+  EXPECT_EQ(twice.out, launch("-- env").out);
+  EXPECT_THAT(twice.err, IsEmpty());
+}
+
+}  // namespace
+}  // namespace polyrail::cli
