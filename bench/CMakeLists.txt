@@ -20,3 +20,8 @@ if(benchmark_FOUND)
   target_link_libraries(cache PRIVATE polyrail_internals benchmark::benchmark)
   add_dependencies(benchmarks cache)
 endif()
+
+# For the system's Open MPI. bench/run-mpi compiles its own copy, for Open MPI 5.
+if(open_mpi_FOUND)
+  polyrail_add_mpi_program(mpi_perf mpi/mpi_perf.cpp)
+endif()

@@ -9,7 +9,7 @@ Rail = Literal["shm", "tcp"]
 Test = Literal["latency", "bandwidth", "write", "read", "pages"]
 Memory = Literal["malloc", "shared"]
 # "contiguous" is polyrail itself, writing the bytes of a paged transfer in one piece.
-Tool = Literal["polyrail", "ucx", "bare", "contiguous"]
+Tool = Literal["polyrail", "ucx", "bare", "contiguous", "libfabric", "open-mpi"]
 
 MIB = 1 << 20
 LARGE_WRITE = 400_000_000

@@ -18,6 +18,12 @@ def case_names(groups: dict[str, list[str]], text: str) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def size_list(text: str) -> list[int]:
+    shifts = {"K": 10, "M": 20}
+    words = [word.strip().upper() for word in text.split(",")]
+    return sorted({int(word.rstrip("KM")) << shifts.get(word[-1], 0) for word in words})
+
+
 def changed_settings(*prefixes: str) -> dict[str, str]:
     """The variables that the measured programs will inherit. Says so if there are any."""
     settings = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}

@@ -5,6 +5,8 @@ caller=$PWD
 source "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../scripts/common.sh"
 root=$PWD
 python=python3
+# What run_with_test_hosts builds.
+targets=(polyrail polyrail_cli)
 
 # Makes `python` one that has matplotlib.
 need_matplotlib() {
@@ -34,7 +36,7 @@ run_with_test_hosts() {
     *)
       say "Building"
       configure release
-      cmake --build --preset release --target polyrail polyrail_cli
+      cmake --build --preset release --target "${targets[@]}"
       ;;
   esac
   run_module "$@"

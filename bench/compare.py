@@ -16,19 +16,13 @@ from typing import Any
 
 import report
 from cases import MESSAGE_CASES, ONE_SIDED_CASES, SWEEP_SIZES, SWEEPS, Case, Outcome, Tool, sweep
-from command_line import BUILD, case_names, changed_settings, show_progress
+from command_line import BUILD, case_names, changed_settings, show_progress, size_list
 from runners import RunError, Runner
 
 TARGETS = [*(case.name for case in MESSAGE_CASES), "footprint"]
 ONE_SIDED = [*(case.name for case in ONE_SIDED_CASES), "posting"]
 EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", *SWEEPS]
 GROUPS = {"targets": TARGETS, "one-sided": ONE_SIDED, "sweep": list(SWEEPS), "all": EVERYTHING}
-
-
-def size_list(text: str) -> list[int]:
-    shifts = {"K": 10, "M": 20}
-    words = [word.strip().upper() for word in text.split(",")]
-    return sorted({int(word.rstrip("KM")) << shifts.get(word[-1], 0) for word in words})
 
 
 def cpu_pair(text: str) -> tuple[int, int]:

@@ -48,6 +48,30 @@ need_packages() {
     fail "could not install: ${missing[*]}"
 }
 
+# need_conda FOLDER PROGRAM PACKAGE...
+# Installs packages of conda-forge in build/FOLDER, unless the program is there.
+need_conda() {
+  local prefix=$PWD/build/$1
+  [[ -x $prefix/bin/$2 ]] && return
+  command -v micromamba >/dev/null ||
+    fail "micromamba is not on PATH. Install it, or put your own ${*:3} in $prefix"
+  say "Installing ${*:3}"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
+    "${@:3}" >/dev/null || fail "could not install: ${*:3}"
+}
+
+need_open_mpi_5() {
+  need_conda ompi5 mpirun 'openmpi=5.0' 'ucx=1.22' 'libfabric=2.6'
+}
+
+# compile_for_mpi FOLDER NAME ARGUMENT...
+# Makes build/NAME-FOLDER with the system's compiler, for the MPI in build/FOLDER.
+compile_for_mpi() {
+  local prefix=$PWD/build/$1
+  g++ -std=c++20 -pthread -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX -I"$prefix/include" "${@:3}" \
+    -o "build/$2-$1" -L"$prefix/lib" -Wl,-rpath,"$prefix/lib" -Wl,--allow-shlib-undefined -lmpi
+}
+
 # configure PRESET [CMAKE OPTION...]
 configure() {
   cmake --log-level=WARNING --preset "$@"
