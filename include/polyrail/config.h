@@ -29,7 +29,7 @@ enum class CacheMode : std::uint8_t {
 /// Name the fields that you set: `Config{.rails = "shm"}`.
 struct Config {
   /// Tells a later library which fields this program knows. Leave it as it is.
-  std::uint32_t layout = 2;
+  std::uint32_t layout = 3;
 
   /// POLYRAIL_RAILS: "shm,tcp:eth0" selects, "tcp" is every TCP rail, a leading "^" excludes.
   std::optional<std::string> rails{};
@@ -60,6 +60,11 @@ struct Config {
   /// POLYRAIL_CACHE_BYTES: the most in one cache. 0 stands for 90% of the device's limit, and of
   /// the limit on locked memory.
   std::optional<std::uint64_t> cache_bytes{};
+
+  // Layout 3.
+
+  /// POLYRAIL_REPORT: each endpoint prints its traffic per rail to stderr when it closes.
+  std::optional<bool> report{};
 };
 
 }  // namespace polyrail

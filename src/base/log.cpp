@@ -81,10 +81,10 @@ std::string printable(std::string_view text) {
 }
 
 void Log::emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept {
-  constexpr std::array names{"off", "error", "warn", "info", "debug"};
+  constexpr std::array names{"", "error: ", "warn: ", "info: ", "debug: "};
   const int callers_errno = errno;
   try {
-    std::string line = fmt::format("polyrail: {}: {}", names.at(static_cast<std::size_t>(level)),
+    std::string line = fmt::format("polyrail: {}{}", names.at(static_cast<std::size_t>(level)),
                                    printable(fmt::vformat(format, args)));
     end_line(line);
     write_without_sigpipe(line);

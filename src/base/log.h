@@ -21,6 +21,12 @@ class Log {
     if (level <= level_) emit(level, format, fmt::make_format_args(args...));
   }
 
+  // What the user has asked to see, whatever the level.
+  template <typename... Args>
+  static void tell(fmt::format_string<Args...> format, Args&&... args) noexcept {
+    emit(LogLevel::off, format, fmt::make_format_args(args...));
+  }
+
  private:
   static void emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept;
 

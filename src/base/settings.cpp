@@ -82,6 +82,11 @@ void for_each_setting(const auto& visit) {
       &Settings::cache_bytes,
       "The most bytes in one cache; 0 is 90% of the device's limit, and of that on locked memory",
       second_layout});
+
+  constexpr std::uint32_t third_layout = 3;
+  visit(Setting{"POLYRAIL_REPORT", on_or_off, &Config::report, &Settings::report,
+                "Each endpoint prints its traffic per rail to stderr when it closes",
+                third_layout});
 }
 
 struct Variable {

@@ -26,6 +26,7 @@ struct Settings {
   std::uint64_t cache_alignment = 4096;
   std::uint64_t cache_entries = 0;
   std::uint64_t cache_bytes = 0;
+  bool report = false;
 };
 
 struct LoadedSettings {

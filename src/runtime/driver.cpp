@@ -6,6 +6,7 @@
 #include "engine/closing.h"
 #include "engine/fencing.h"
 #include "os/system.h"
+#include "runtime/traffic_report.h"
 
 namespace polyrail::runtime {
 namespace {
@@ -96,6 +97,7 @@ CloseReport Driver::close(Duration timeout) noexcept {
   engine.now = os::now();
   engine::check_fences(engine);
   closed_ = true;
+  if (services_.settings.report) report_traffic(traffic_);
   CloseReport report{.undelivered = engine.undelivered};
   engine.fencing.for_each([&](const engine::Transfer&) { ++report.unfenced; });
   if (report.unfenced != 0) {
