@@ -76,7 +76,7 @@ void complete(Endpoint& endpoint, Request request) {
 }
 
 // Both sides call this. Afterwards their link is up.
-Peer greet(Endpoint& endpoint, cli::Descriptor socket) {
+Peer greet(Endpoint& endpoint, Descriptor socket) {
   cli::Bootstrap bootstrap{std::move(socket), "the other process"};
   bootstrap.send("address", endpoint.address().text());
   const Peer peer = endpoint.add_peer(Address::from_text(bootstrap.receive("address", patience)));
@@ -87,7 +87,7 @@ Peer greet(Endpoint& endpoint, cli::Descriptor socket) {
 }
 
 void measure_wait(const std::string& rail, const Config& config) {
-  cli::SecondProcess silent{[&config](cli::Descriptor socket) {
+  cli::SecondProcess silent{[&config](Descriptor socket) {
     Endpoint endpoint{Context{config}};
     complete(endpoint, endpoint.receive(greet(endpoint, std::move(socket)), 1, {}));
     return 0;
@@ -116,7 +116,7 @@ void measure_wait(const std::string& rail, const Config& config) {
 
 // So that no measurement inherits the heap or the threads of another.
 void in_own_process(const std::function<void()>& measure) {
-  cli::SecondProcess{[&measure](cli::Descriptor /*socket*/) {
+  cli::SecondProcess{[&measure](Descriptor /*socket*/) {
     measure();
     return 0;
   }}.join();

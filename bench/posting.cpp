@@ -59,7 +59,7 @@ struct Route {
 
 // What each of the two processes holds.
 struct Party {
-  Party(const Route& route, cli::Descriptor socket)
+  Party(const Route& route, Descriptor socket)
       : context({.rails = route.rail}),
         buffers(context, {.test = cli::Test::pages,
                           .sizes = {page_bytes},
@@ -120,7 +120,7 @@ void measure(Party& party, Remote remote, const Route& route, std::size_t pages)
 }
 
 void measure_route(const Route& route, const std::pair<cli::Cpus, cli::Cpus>& cpus) {
-  cli::SecondProcess target{[&](cli::Descriptor socket) {
+  cli::SecondProcess target{[&](Descriptor socket) {
     cli::pin(cpus.second);
     Party party{route, std::move(socket)};
     serve(party);

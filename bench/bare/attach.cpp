@@ -44,7 +44,7 @@ Count attach_on_two_cores(const Job& job) {
   auto& board = make_shared_with_child<Board>();
   const std::size_t half = job.size / 2;
   // Each side allocates after the fork, so that no page is shared copy-on-write.
-  const cli::SecondProcess receiver{[&](cli::Descriptor /*socket*/) -> int {
+  const cli::SecondProcess receiver{[&](Descriptor /*socket*/) -> int {
     cli::pin(job.second_cpus);
     std::vector<char> target(job.size, 'y');
     board.target = target.data();

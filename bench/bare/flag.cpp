@@ -24,7 +24,7 @@ void await_value(const std::atomic<std::uint64_t>& flag, std::uint64_t value) {
 
 Count flag_ping_pong(const Job& job) {
   auto& flags = make_shared_with_child<Flags>();
-  const cli::SecondProcess echo{[&](cli::Descriptor /*socket*/) -> int {
+  const cli::SecondProcess echo{[&](Descriptor /*socket*/) -> int {
     cli::pin(job.second_cpus);
     for (std::uint64_t value = 1;; ++value) {
       await_value(flags.ping, value);

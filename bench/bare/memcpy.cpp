@@ -15,7 +15,7 @@ namespace {
 
 // It lasts as long as the process, and a later fork shares it.
 std::span<char> map_memfd(std::size_t size) {
-  const cli::Descriptor file{memfd_create("bare", MFD_CLOEXEC)};
+  const Descriptor file{memfd_create("bare", MFD_CLOEXEC)};
   if (!file || ftruncate(file.get(), static_cast<off_t>(size)) != 0) {
     cli::fail("cannot make a memfd: {}", cli::error_text());
   }
@@ -47,7 +47,7 @@ Count memcpy_on_two_cores(const Job& job) {
   const auto source = map_memfd(job.size);
   const auto target = map_memfd(job.size);
   const std::size_t half = job.size / 2;
-  const cli::SecondProcess second{[&](cli::Descriptor /*socket*/) {
+  const cli::SecondProcess second{[&](Descriptor /*socket*/) {
     cli::pin(job.second_cpus);
     return cores.run_second(job, [&] { copy(target.first(half), source.first(half)); });
   }};

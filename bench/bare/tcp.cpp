@@ -15,8 +15,6 @@
 namespace polyrail::bench {
 namespace {
 
-using cli::Descriptor;
-
 std::pair<Descriptor, Descriptor> connected_pair() {
   const Descriptor listening = cli::listen_on({.host = "127.0.0.1", .port = 0});
   Descriptor first = cli::connect_to({.host = "127.0.0.1", .port = cli::port_of(listening)});

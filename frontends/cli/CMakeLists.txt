@@ -8,7 +8,7 @@ add_library(polyrail_cli_parts STATIC
   perf/bootstrap.cpp perf/live_view.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp
   perf/rails.cpp perf/sockets.cpp perf/stopwatch.cpp perf/sums.cpp)
 target_include_directories(polyrail_cli_parts PUBLIC
-  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  ${CMAKE_CURRENT_SOURCE_DIR} ../common ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt)
 
 # The same for those that do.

@@ -5,7 +5,7 @@
 
 #include <utility>
 
-namespace polyrail::cli {
+namespace polyrail {
 
 class Descriptor {
  public:
@@ -29,4 +29,4 @@ class Descriptor {
   int number_ = -1;
 };
 
-}  // namespace polyrail::cli
+}  // namespace polyrail
