@@ -1,0 +1,59 @@
+// libfabric's buffers and lists of them, as spans.
+#pragma once
+
+#include <polyrail/operation.h>
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <span>
+#include <vector>
+
+#include "errors.h"
+#include "pending.h"
+
+namespace polyrail::fi {
+
+inline Bytes bytes_of(const iovec& part) noexcept {
+  return {static_cast<std::byte*>(part.iov_base), part.iov_len};
+}
+
+// An iovec cannot say that its bytes are only read.
+inline iovec part_at(const void* buffer, std::size_t size) noexcept {
+  return {.iov_base = const_cast<void*>(buffer), .iov_len = size};
+}
+
+template <typename Part>
+std::span<const Part> list_at(const Part* first, std::size_t count) {
+  require(count <= max_parts, FI_EINVAL, "there are more buffers than iov_limit");
+  require(first != nullptr || count == 0, FI_EINVAL, "the list of buffers is null");
+  return {first, count};
+}
+
+// Of a list that has one part or none.
+inline Bytes only_part(std::span<const iovec> parts) noexcept {
+  return parts.empty() ? Bytes() : bytes_of(parts.front());
+}
+
+template <typename Span>
+std::vector<Span> spans_of(std::span<const iovec> parts) {
+  std::vector<Span> spans;
+  spans.reserve(parts.size());
+  for (const iovec& part : parts) spans.emplace_back(bytes_of(part));
+  return spans;
+}
+
+// For FI_INJECT: a copy that lasts as long as the operation.
+inline Bytes keep_copy(Pending& operation, std::span<const iovec> parts) {
+  std::vector<std::byte>& copy = operation.need_scratch().bytes;
+  copy.clear();
+  for (const iovec& part : parts) {
+    require(part.iov_len <= max_inject_bytes - copy.size(), FI_EMSGSIZE,
+            "FI_INJECT takes inject_size bytes at most");
+    require(part.iov_base != nullptr || part.iov_len == 0, FI_EINVAL, "a buffer is null");
+    const Bytes bytes = bytes_of(part);
+    copy.insert(copy.end(), bytes.begin(), bytes.end());
+  }
+  return copy;
+}
+
+}  // namespace polyrail::fi

@@ -1,0 +1,106 @@
+#include "domain.h"
+
+#include <cstdio>
+#include <cstring>
+
+#include "address_vector.h"
+#include "completion_queue.h"
+#include "counter.h"
+#include "endpoint.h"
+#include "memory_region.h"
+#include "offer.h"
+#include "poll_set.h"
+#include "transfers.h"
+
+namespace polyrail::fi {
+namespace {
+
+template <typename Kind, typename Attributes, typename Handle>
+int open_in(fid_domain* domain, Attributes* attributes, Handle** result, void* context) noexcept {
+  return Kind::open_for(result, Domain::of(domain), attributes, context);
+}
+
+fi_ops_domain domain_calls{
+    .size = sizeof(fi_ops_domain),
+    .av_open = open_in<AddressVector>,
+    .cq_open = open_in<CompletionQueue>,
+    .endpoint = open_in<Endpoint>,
+    .scalable_ep = absent,
+    .cntr_open = open_in<Counter>,
+    .poll_open =
+        [](fid_domain* domain, fi_poll_attr* attributes, fid_poll** result) noexcept {
+          return open_in<PollSet>(domain, attributes, result, nullptr);
+        },
+    .stx_ctx = absent,
+    .srx_ctx = absent,
+    .query_atomic = query_atomic,
+    .query_collective = absent,
+    .endpoint2 =
+        [](fid_domain* domain, fi_info* info, fid_ep** result, std::uint64_t flags,
+           void* context) noexcept {
+          return flags != 0 ? refuse_flags(flags)
+                            : open_in<Endpoint>(domain, info, result, context);
+        }};
+
+const fi_domain_attr& attributes_of(const fi_info* info) {
+  require_offered(given(info), FI_EINVAL);
+  return given(info->domain_attr);
+}
+
+bool has_memory_mode(const fi_info& info, int mode) {
+  return (info.domain_attr->mr_mode & (mode | FI_MR_BASIC)) != 0;
+}
+
+// libfabric's log is off by default, and MPI shows only an error number. A mistake in a setting
+// must reach the user all the same.
+Context make_context() {
+  try {
+    return Context();
+  } catch (const Error& error) {
+    std::fprintf(stderr, "polyrail: error: %s\n", error.what());
+    throw;
+  }
+}
+
+}  // namespace
+
+Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
+    : Object(FI_CLASS_DOMAIN, user_context),
+      lock(attributes_of(info).threading != FI_THREAD_DOMAIN),
+      fabric(use(owner)),
+      av_type(info->domain_attr->av_type),
+      virtual_addresses(has_memory_mode(*info, FI_MR_VIRT_ADDR)),
+      our_keys(has_memory_mode(*info, FI_MR_PROV_KEY)),
+      counts_remote_access((info->caps & FI_RMA_EVENT) != 0),
+      context(make_context()) {
+  ops = &domain_calls;
+  mr = &registration_calls;
+}
+
+void Domain::bind(fid_t other, std::uint64_t flags) {
+  require_known_flags(flags, FI_REG_MR);
+  const Guard guard(lock);
+  bind_event_queue(events, other);
+  announces_registrations = flags != 0;
+}
+
+// A raw key is the key itself, which is all that a peer needs on any rail.
+void Domain::control(int command, void* argument) {
+  const Guard guard(lock);
+  if (command == FI_MAP_RAW_MR) {
+    const auto& request = argument_of<struct fi_mr_map_raw>(argument);
+    require_known_flags(request.flags, 0);
+    std::uint64_t& key = given(request.key);
+    require(request.key_size == sizeof key, FI_EINVAL, "a raw key has 8 bytes");
+    std::memcpy(&key, &given(request.raw_key), sizeof key);
+    mapped_keys_.insert(key);
+  } else if (command == FI_UNMAP_KEY) {
+    const auto mapped = mapped_keys_.find(argument_of<std::uint64_t>(argument));
+    require(mapped != mapped_keys_.end(), FI_EINVAL, "this key is not mapped");
+    mapped_keys_.erase(mapped);
+  } else {
+    Object::control(command, argument);
+  }
+}
+
+}  // namespace polyrail::fi

@@ -1,0 +1,244 @@
+// Messages, tagged or not. The calls for one buffer go straight down; lists and flags take the
+// general way.
+#include <optional>
+
+#include "buffers.h"
+#include "endpoint.h"
+#include "offer.h"
+#include "probing.h"
+#include "transfers.h"
+
+namespace polyrail::fi {
+namespace {
+
+using Data = std::optional<std::uint64_t>;
+
+constexpr std::uint64_t send_flags = transmit_defaults | FI_REMOTE_CQ_DATA | FI_MORE;
+constexpr std::uint64_t any_receive_flags = (receive_defaults & ~FI_MULTI_RECV) | FI_MORE;
+constexpr std::uint64_t probe_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
+
+constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_MSG; }
+
+constexpr Level level_for(std::uint64_t flags) {
+  if ((flags & FI_MATCH_COMPLETE) != 0) return Level::matched;
+  return (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0 ? Level::delivered
+                                                                      : Level::reusable;
+}
+
+[[gnu::always_inline]] inline SendOptions options_for(Pending& operation, Data data,
+                                                      std::uint64_t flags) noexcept {
+  return {.context = &operation,
+          .data = data.value_or(0),
+          .has_data = data.has_value(),
+          .level = level_for(flags),
+          .more = (flags & FI_MORE) != 0};
+}
+
+[[gnu::noinline]] ssize_t send_list(fid_ep* handle, const iovec* list, std::size_t count,
+                                    fi_addr_t to, Tag tag, Data data, void* context,
+                                    std::uint64_t flags) noexcept {
+  if ((flags & ~send_flags) != 0) return refuse_flags(flags & ~send_flags);
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Guard guard(endpoint.lock);
+  return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
+    const std::span parts = list_at(list, count);
+    const Peer peer = endpoint.peers.peer_at(to);
+    const SendOptions options = options_for(ours, data, flags);
+    if ((flags & FI_INJECT) != 0) {
+      return endpoint.native.send(peer, tag, keep_copy(ours, parts), options);
+    }
+    if (count <= 1) return endpoint.native.send(peer, tag, only_part(parts), options);
+    return endpoint.native.send_parts(peer, tag, spans_of<ConstBytes>(parts), options);
+  });
+}
+
+[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const void* buffer, std::size_t size,
+                                           fi_addr_t to, Tag tag, Data data,
+                                           void* context) noexcept {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const std::uint64_t flags = endpoint.transmit_flags;
+  if ((flags & FI_INJECT) != 0) [[unlikely]] {
+    const iovec part = part_at(buffer, size);
+    return send_list(handle, &part, 1, to, tag, data, context, flags);
+  }
+  const Guard guard(endpoint.lock);
+  return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
+    return endpoint.native.send(endpoint.peers.peer_at(to), tag, bytes_of(part_at(buffer, size)),
+                                options_for(ours, data, flags));
+  });
+}
+
+[[gnu::cold]] ssize_t refuse_injection(Endpoint& endpoint, std::size_t size,
+                                       Status status) noexcept {
+  if (!endpoint.sends.open) return endpoint.prepare(endpoint.sends);
+  if (size > max_inject_bytes) return refuse(FI_EMSGSIZE, "the message is over inject_size");
+  return endpoint.refuse_post(status);
+}
+
+[[gnu::always_inline]] inline ssize_t inject(fid_ep* handle, const void* buffer, std::size_t size,
+                                             fi_addr_t to, Tag tag, Data data) noexcept {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Guard guard(endpoint.lock);
+  const Status status =
+      endpoint.sends.open
+          ? endpoint.native.inject(endpoint.peers.peer_at(to), tag, bytes_of(part_at(buffer, size)),
+                                   {.data = data.value_or(0), .has_data = data.has_value()})
+          : Status::closed;
+  if (status != Status::ok) [[unlikely]]
+    return refuse_injection(endpoint, size, status);
+  if (endpoint.sends.counter) endpoint.sends.counter->count(true);
+  return 0;
+}
+
+[[gnu::always_inline]] inline Peer source_at(const Endpoint& endpoint, fi_addr_t from) noexcept {
+  const bool directed = from != FI_ADDR_UNSPEC && (endpoint.capabilities & FI_DIRECTED_RECV) != 0;
+  return directed ? endpoint.peers.peer_at(from) : any_peer;
+}
+
+[[gnu::noinline]] ssize_t receive_list(fid_ep* handle, const iovec* list, std::size_t count,
+                                       fi_addr_t from, Tag tag, std::uint64_t ignore, void* context,
+                                       std::uint64_t flags) noexcept {
+  const std::uint64_t known = any_receive_flags | (tag.tagged() ? 0 : FI_MULTI_RECV);
+  if ((flags & ~known) != 0) return refuse_flags(flags & ~known);
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Guard guard(endpoint.lock);
+  const std::uint64_t kind = FI_RECV | kind_of(tag) | (flags & FI_MULTI_RECV);
+  return endpoint.post(endpoint.receives, kind, context, flags, [&](Pending& ours) {
+    const std::span parts = list_at(list, count);
+    const Peer peer = source_at(endpoint, from);
+    const ReceiveOptions options{.context = &ours, .ignore = ignore};
+    if ((flags & FI_MULTI_RECV) != 0) {
+      require(count == 1, FI_EINVAL, "FI_MULTI_RECV takes one buffer");
+      ours.plain = false;
+      return endpoint.native.receive_many(peer, tag, only_part(parts), endpoint.min_multi_receive,
+                                          options);
+    }
+    if (count <= 1) return endpoint.native.receive(peer, tag, only_part(parts), options);
+    return endpoint.native.receive_parts(peer, tag, spans_of<Bytes>(parts), options);
+  });
+}
+
+[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, void* buffer, std::size_t size,
+                                              fi_addr_t from, Tag tag, std::uint64_t ignore,
+                                              void* context) noexcept {
+  Endpoint& endpoint = Endpoint::of(handle);
+  const std::uint64_t flags = endpoint.receive_flags;
+  if (!tag.tagged() && (flags & FI_MULTI_RECV) != 0) [[unlikely]] {
+    const iovec part = part_at(buffer, size);
+    return receive_list(handle, &part, 1, from, tag, ignore, context, flags);
+  }
+  const Guard guard(endpoint.lock);
+  return endpoint.post(endpoint.receives, FI_RECV | kind_of(tag), context, flags,
+                       [&](Pending& ours) {
+                         return endpoint.native.receive(source_at(endpoint, from), tag,
+                                                        bytes_of(part_at(buffer, size)),
+                                                        {.context = &ours, .ignore = ignore});
+                       });
+}
+
+Data data_if(std::uint64_t flags, std::uint64_t data) noexcept {
+  return (flags & FI_REMOTE_CQ_DATA) != 0 ? Data(data) : std::nullopt;
+}
+
+ssize_t receive_tagged(fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) noexcept {
+  if (message == nullptr) return refuse_null_message();
+  if ((flags & probe_flags) == 0) {
+    return receive_list(handle, message->msg_iov, message->iov_count, message->addr, message->tag,
+                        message->ignore, message->context, flags);
+  }
+  constexpr std::uint64_t known = any_receive_flags | probe_flags;
+  if ((flags & ~known) != 0) return refuse_flags(flags & ~known);
+  Endpoint& endpoint = Endpoint::of(handle);
+  const Guard guard(endpoint.lock);
+  return probe(endpoint, source_at(endpoint, message->addr), *message, flags);
+}
+
+}  // namespace
+
+fi_ops_msg message_calls{
+    .size = sizeof(fi_ops_msg),
+    .recv =
+        [](fid_ep* handle, void* buffer, std::size_t size, void*, fi_addr_t from,
+           void* context) noexcept {
+          return receive(handle, buffer, size, from, untagged, 0, context);
+        },
+    .recvv =
+        [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t from,
+           void* context) noexcept {
+          return receive_list(handle, list, count, from, untagged, 0, context,
+                              Endpoint::of(handle).receive_flags);
+        },
+    .recvmsg =
+        [](fid_ep* handle, const fi_msg* message, std::uint64_t flags) noexcept {
+          if (message == nullptr) return refuse_null_message();
+          return receive_list(handle, message->msg_iov, message->iov_count, message->addr, untagged,
+                              0, message->context, flags);
+        },
+    .send =
+        [](fid_ep* handle, const void* buffer, std::size_t size, void*, fi_addr_t to,
+           void* context) noexcept {
+          return send(handle, buffer, size, to, untagged, {}, context);
+        },
+    .sendv =
+        [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t to,
+           void* context) noexcept {
+          return send_list(handle, list, count, to, untagged, {}, context,
+                           Endpoint::of(handle).transmit_flags);
+        },
+    .sendmsg =
+        [](fid_ep* handle, const fi_msg* message, std::uint64_t flags) noexcept {
+          if (message == nullptr) return refuse_null_message();
+          return send_list(handle, message->msg_iov, message->iov_count, message->addr, untagged,
+                           data_if(flags, message->data), message->context, flags);
+        },
+    .inject = [](fid_ep* handle, const void* buffer, std::size_t size,
+                 fi_addr_t to) noexcept { return inject(handle, buffer, size, to, untagged, {}); },
+    .senddata =
+        [](fid_ep* handle, const void* buffer, std::size_t size, void*, std::uint64_t data,
+           fi_addr_t to, void* context) noexcept {
+          return send(handle, buffer, size, to, untagged, data, context);
+        },
+    .injectdata =
+        [](fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t data,
+           fi_addr_t to) noexcept { return inject(handle, buffer, size, to, untagged, data); }};
+
+fi_ops_tagged tagged_calls{
+    .size = sizeof(fi_ops_tagged),
+    .recv =
+        [](fid_ep* handle, void* buffer, std::size_t size, void*, fi_addr_t from, std::uint64_t tag,
+           std::uint64_t ignore, void* context) noexcept {
+          return receive(handle, buffer, size, from, tag, ignore, context);
+        },
+    .recvv =
+        [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t from,
+           std::uint64_t tag, std::uint64_t ignore, void* context) noexcept {
+          return receive_list(handle, list, count, from, tag, ignore, context,
+                              Endpoint::of(handle).receive_flags & ~FI_MULTI_RECV);
+        },
+    .recvmsg = receive_tagged,
+    .send = [](fid_ep* handle, const void* buffer, std::size_t size, void*, fi_addr_t to,
+               std::uint64_t tag,
+               void* context) noexcept { return send(handle, buffer, size, to, tag, {}, context); },
+    .sendv =
+        [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t to,
+           std::uint64_t tag, void* context) noexcept {
+          return send_list(handle, list, count, to, tag, {}, context,
+                           Endpoint::of(handle).transmit_flags);
+        },
+    .sendmsg =
+        [](fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) noexcept {
+          if (message == nullptr) return refuse_null_message();
+          return send_list(handle, message->msg_iov, message->iov_count, message->addr,
+                           message->tag, data_if(flags, message->data), message->context, flags);
+        },
+    .inject = [](fid_ep* handle, const void* buffer, std::size_t size, fi_addr_t to,
+                 std::uint64_t tag) noexcept { return inject(handle, buffer, size, to, tag, {}); },
+    .senddata =
+        [](fid_ep* handle, const void* buffer, std::size_t size, void*, std::uint64_t data,
+           fi_addr_t to, std::uint64_t tag,
+           void* context) noexcept { return send(handle, buffer, size, to, tag, data, context); },
+    .injectdata =
+        [](fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t data, fi_addr_t to,
+           std::uint64_t tag) noexcept { return inject(handle, buffer, size, to, tag, data); }};
+
+}  // namespace polyrail::fi

@@ -1,0 +1,51 @@
+#include "peer_map.h"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+namespace polyrail::fi {
+
+void PeerMap::add(fi_addr_t address, const Address& name) {
+  if (address >= peers_.size()) peers_.resize(address + 1, no_peer);
+  const Peer peer = endpoint_.add_peer(name);
+  if (peer.index >= listings_.size()) listings_.resize(peer.index + 1);
+  Listing& listing = listings_[peer.index];
+  if (listing.addresses++ == 0) listing.address = address;
+  listing.peer = peers_[address] = peer;
+}
+
+void PeerMap::remove(fi_addr_t address) noexcept {
+  if (peer_at(address) == no_peer) return;
+  const Peer peer = std::exchange(peers_[address], no_peer);
+  Listing& listing = listings_[peer.index];
+  if (--listing.addresses != 0) {
+    listing.address = std::ranges::find(peers_, peer) - peers_.begin();
+    return;
+  }
+  listing.address = FI_ADDR_NOTAVAIL;
+  // Often enough that memory stays in proportion, and seldom enough that a removal costs O(1).
+  if (++unlisted_ < 64 + listings_.size() / 4) return;
+  try {
+    forget_unlisted();
+  } catch (const std::exception&) {
+    // They stay until the next time.
+  }
+}
+
+// Removing an address is a local matter to libfabric: the peer goes on sending, and may be inserted
+// again. remove_peer() would disconnect it and drop its messages, so that waits until it is gone.
+void PeerMap::forget_unlisted() {
+  unlisted_ = 0;
+  std::vector<bool> connected(listings_.size());
+  for (const PeerTraffic& traffic : endpoint_.statistics().peers) {
+    if (traffic.peer.index < connected.size()) connected[traffic.peer.index] = true;
+  }
+  for (Listing& listing : listings_) {
+    if (listing.addresses != 0 || listing.peer == no_peer || connected[listing.peer.index])
+      continue;
+    endpoint_.remove_peer(std::exchange(listing.peer, no_peer));
+  }
+}
+
+}  // namespace polyrail::fi

@@ -1,0 +1,47 @@
+// One endpoint's view of its address vector: from an fi_addr_t to a peer, and back.
+#pragma once
+
+#include <polyrail/endpoint.h>
+#include <rdma/fabric.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace polyrail::fi {
+
+// Every call of the library refuses it with Status::unknown_peer.
+inline constexpr Peer no_peer{.index = UINT32_MAX - 1, .generation = 0};
+
+class PeerMap {
+ public:
+  explicit PeerMap(polyrail::Endpoint& endpoint) noexcept : endpoint_(endpoint) {}
+
+  void add(fi_addr_t address, const Address& name);
+  void remove(fi_addr_t address) noexcept;
+
+  [[gnu::always_inline]] [[nodiscard]] Peer peer_at(fi_addr_t address) const noexcept {
+    return address < peers_.size() ? peers_[address] : no_peer;
+  }
+  // Of a name that was inserted more than once, any of its addresses.
+  [[nodiscard]] fi_addr_t address_of(Peer peer) const noexcept {
+    const bool known = peer.index < listings_.size() && listings_[peer.index].peer == peer;
+    return known ? listings_[peer.index].address : FI_ADDR_NOTAVAIL;
+  }
+
+ private:
+  struct Listing {
+    Peer peer = no_peer;
+    fi_addr_t address = FI_ADDR_NOTAVAIL;
+    std::size_t addresses = 0;
+  };
+
+  void forget_unlisted();
+
+  polyrail::Endpoint& endpoint_;
+  std::vector<Peer> peers_;
+  std::vector<Listing> listings_;  // by Peer::index
+  std::size_t unlisted_ = 0;       // removals since the last forget_unlisted()
+};
+
+}  // namespace polyrail::fi

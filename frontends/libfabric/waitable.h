@@ -1,0 +1,88 @@
+// What queues and counters share: a way to sleep until they have news.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdint>
+#include <thread>
+
+#include "descriptor.h"
+#include "object.h"
+
+namespace polyrail::fi {
+
+class Waitable {
+ public:
+  Waitable(const Waitable&) = delete;
+  Waitable& operator=(const Waitable&) = delete;
+
+  // fi_trywait().
+  int try_wait() noexcept;
+  // Ends every wait that is under way, or else the next. It needs no lock.
+  int interrupt() noexcept;
+
+ protected:
+  using Clock = std::chrono::steady_clock;
+
+  Waitable(Lock& lock, fi_wait_obj kind);
+  virtual ~Waitable() = default;
+
+  // These are called with the lock held.
+
+  // Makes progress, and tells whether there is anything that the application has not seen.
+  virtual bool has_news() noexcept = 0;
+  // Whether the watched descriptors will now be readable by the time of any news.
+  virtual bool arm_sources() noexcept { return true; }
+  // Whether news can come that nobody rings for.
+  [[nodiscard]] virtual bool has_silent_sources() const noexcept { return false; }
+
+  [[nodiscard]] bool sleeps() const noexcept { return static_cast<bool>(bell_); }
+  void watch(int descriptor);
+  void forget(int descriptor) noexcept;
+  void announce() noexcept {
+    if (armed_) [[unlikely]]
+      wake();
+  }
+  void control_waiting(int command, void* argument) const;
+
+  // Calls `attempt` until it gives anything but -FI_EAGAIN, the timeout passes, or interrupt() is
+  // called. A negative timeout never passes.
+  template <typename Attempt>
+  auto wait_for(int milliseconds, Attempt attempt) noexcept -> decltype(attempt()) {
+    if (kind_ == FI_WAIT_NONE) return refuse(FI_EINVAL, "it was opened with FI_WAIT_NONE");
+    Patience patience{.milliseconds = milliseconds, .interruptions = interruptions_answered_};
+    for (;;) {
+      const auto result = attempt();
+      if (result != -FI_EAGAIN || !rest(patience)) return result;
+    }
+  }
+
+  Lock& lock_;
+
+ private:
+  struct Patience {
+    int milliseconds = 0;
+    std::uint64_t interruptions = 0;
+    unsigned attempts = 0;
+    Clock::time_point start{};
+  };
+
+  bool rest(Patience& patience) noexcept;
+  void sleep(Clock::time_point until, const Patience& patience) noexcept;
+  bool arm() noexcept;
+  void wake() noexcept;
+
+  const fi_wait_obj kind_;
+  Descriptor bell_;
+  Descriptor all_;  // an epoll set: the bell, and what is watched
+  bool armed_ = false;
+  bool sleeper_ = false;  // a thread sleeps on the descriptor; any others wait for it
+  std::condition_variable_any sleeper_woke_;
+  std::atomic<std::uint64_t> interruptions_{0};
+  std::uint64_t interruptions_answered_ = 0;
+};
+
+}  // namespace polyrail::fi
