@@ -116,43 +116,45 @@ template <typename Format>
   return static_cast<ssize_t>(taken);
 }
 
-// Once anything waits in the queue, the rest has to go behind it.
+// From the first completion that is not plain, they all go through the queue, to keep their order.
 template <typename Format>
-[[gnu::always_inline]] inline ssize_t CompletionQueue::take_polled(Batch batch, Format* out,
-                                                                   fi_addr_t* sources) noexcept {
+[[gnu::noinline]] ssize_t CompletionQueue::take_polled(Batch batch, Format* out, std::size_t count,
+                                                       fi_addr_t* sources) noexcept {
   Endpoint& endpoint = *sole_source_;
-  ssize_t taken = 0;
-  for (const Completion& completion : batch) {
-    auto* const operation = static_cast<Pending*>(completion.context);
-    if (completion.status != Status::ok || operation == nullptr || !operation->plain ||
-        waiting_ != 0) [[unlikely]] {
-      endpoint.deliver(completion);
-      continue;
-    }
-    store(out[taken], fields_of(*operation, completion));
-    if (sources != nullptr) sources[taken] = endpoint.source_of(completion);
+  Format* next = out;
+  const Completion* completion = batch.begin();
+  for (; completion != batch.end(); ++completion) {
+    auto* const operation = static_cast<Pending*>(completion->context);
+    if (completion->status != Status::ok || operation == nullptr || !operation->plain) [[unlikely]]
+      break;
+    if (sources != nullptr) *sources++ = endpoint.source_of(*completion);
+    store(*next++, fields_of(*operation, *completion));
     endpoint.operations.release(*operation);
-    ++taken;
   }
-  return taken;
+  for (; completion != batch.end(); ++completion) endpoint.deliver(*completion);
+  return next != out ? next - out : take_waiting(out, count, sources);
 }
 
 template <typename Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::take(Format* out, std::size_t count,
                                                             fi_addr_t* sources) noexcept {
-  if (sole_source_ != nullptr && waiting_ == 0 && count != 0) [[likely]] {
-    const Batch batch = sole_source_->poll(count);
-    if (batch.empty()) return -FI_EAGAIN;
-    if (const ssize_t taken = take_polled(batch, out, sources); taken != 0) return taken;
-  }
-  return take_waiting(out, count, sources);
+  if (sole_source_ == nullptr || waiting_ != 0 || count == 0) [[unlikely]]
+    return take_waiting(out, count, sources);
+  const Batch batch = sole_source_->poll(count);
+  return batch.empty() ? -FI_EAGAIN : take_polled(batch, out, count, sources);
+}
+
+template <typename Format>
+[[gnu::noinline]] ssize_t CompletionQueue::take_locked(Format* out, std::size_t count,
+                                                       fi_addr_t* sources) noexcept {
+  const Guard guard(lock_);
+  return take(out, count, sources);
 }
 
 template <typename Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read(Format* out, std::size_t count,
                                                             fi_addr_t* sources) noexcept {
-  const Guard guard(lock_);
-  return take(out, count, sources);
+  return lock_.needed() ? take_locked(out, count, sources) : take(out, count, sources);
 }
 
 template <typename Format>

@@ -43,7 +43,9 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Rep
   template <typename Format>
   ssize_t take(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
   template <typename Format>
-  ssize_t take_polled(Batch batch, Format* out, fi_addr_t* sources) noexcept;
+  ssize_t take_locked(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
+  template <typename Format>
+  ssize_t take_polled(Batch batch, Format* out, std::size_t count, fi_addr_t* sources) noexcept;
   template <typename Format>
   ssize_t take_waiting(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
 

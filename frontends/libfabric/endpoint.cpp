@@ -200,6 +200,19 @@ void Endpoint::control(int command, void* argument) {
   }
   require_known_flags(flags, side | (side == FI_RECV ? receive_defaults : transmit_defaults));
   defaults = flags & ~side;
+  choose_ways();
+}
+
+void Endpoint::choose_ways() noexcept {
+  const auto choose = [&](Route& route, std::uint64_t flags) {
+    route.express = route.open && !route.counter &&
+                    ((flags | route.implied) & (FI_COMPLETION | FI_INJECT)) == FI_COMPLETION;
+  };
+  // Other threads look at these before they take the lock.
+  if (lock.needed()) return;
+  choose(sends, transmit_flags);
+  choose(receives, receive_flags);
+  level = level_for(transmit_flags);
 }
 
 std::array<Reporter*, 8> Endpoint::reporters() const noexcept {
@@ -227,6 +240,7 @@ void Endpoint::enable() {
   }
   for (const auto& [capability, route] : routes) route->open = (capabilities & capability) != 0;
   enabled_ = true;
+  choose_ways();
 }
 
 void Endpoint::disable() noexcept {

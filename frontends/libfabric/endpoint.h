@@ -26,9 +26,18 @@ namespace polyrail::fi {
 // Ours, among libfabric's flags: no entry for a success, whatever the queue. It marks fi_inject_*.
 inline constexpr std::uint64_t unreported = std::uint64_t{1} << 63U;
 
+constexpr Level level_for(std::uint64_t flags) {
+  if ((flags & FI_MATCH_COMPLETE) != 0) return Level::matched;
+  return (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0 ? Level::delivered
+                                                                      : Level::reusable;
+}
+
 // One kind of operation: sends, receives, reads or writes.
 struct Route {
-  bool open = false;          // the endpoint is enabled, and has the capability
+  bool open = false;  // the endpoint is enabled, and has the capability
+  // Also, with the default flags, an operation needs no lock and no copy, and ends in a plain
+  // entry.
+  bool express = false;
   std::uint64_t implied = 0;  // FI_COMPLETION, unless completion is selective
   Use<CompletionQueue> queue;
   Use<Counter> counter;
@@ -46,23 +55,22 @@ class Endpoint : public Object<Endpoint, fid_ep> {
 
   // Fills a spare operation in, and has `start` post it. `kind` gives the flags of its completion.
   template <typename Start>
-  [[gnu::always_inline]] ssize_t post(const Route& route, std::uint64_t kind, void* context,
-                                      std::uint64_t flags, Start start) noexcept {
-    if (!route.open || !operations.has_spare()) [[unlikely]] {
+  ssize_t post(const Route& route, std::uint64_t kind, void* context, std::uint64_t flags,
+               Start start) noexcept {
+    if (!route.open || !operations.has_spare()) {
       if (const int error = prepare(route); error != 0) return error;
     }
-    Pending& operation = operations.spare();
-    operation.context = context;
-    operation.flags = kind;
-    operation.reported = ((flags | route.implied) & (FI_COMPLETION | unreported)) == FI_COMPLETION;
-    operation.plain = operation.reported && !route.counter;
-    return guarded([&]() __attribute__((always_inline)) -> ssize_t {
-      const Request request = start(operation);
-      if (!request) [[unlikely]]
-        return refuse_post(request.status);
-      operations.take_spare(request);
-      return 0;
-    });
+    const bool reported = ((flags | route.implied) & (FI_COMPLETION | unreported)) == FI_COMPLETION;
+    Pending& operation =
+        operations.describe_spare(context, kind, reported, reported && !route.counter);
+    return guarded([&] { return posted(start(operation)); });
+  }
+  // Takes the spare operation, if the library has.
+  [[gnu::always_inline]] ssize_t posted(Request request) noexcept {
+    if (!request) [[unlikely]]
+      return refuse_post(request.status);
+    operations.take_spare(request);
+    return 0;
   }
   // Gives 0 once `route` can take an operation.
   int prepare(const Route& route) noexcept;
@@ -93,6 +101,7 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   PendingPool operations;
   std::uint64_t transmit_flags = 0;
   std::uint64_t receive_flags = 0;
+  Level level = Level::reusable;  // of `transmit_flags`
   Route sends;
   Route receives;
   Route reads;
@@ -107,6 +116,7 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   void bind_counter(Counter& counter, std::uint64_t flags);
   void enable();
   void disable() noexcept;
+  void choose_ways() noexcept;
   [[nodiscard]] std::array<Reporter*, 8> reporters() const noexcept;  // some are null
   [[nodiscard]] const Route& route_of(const Pending& operation) const noexcept;
 

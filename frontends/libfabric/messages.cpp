@@ -19,21 +19,6 @@ constexpr std::uint64_t probe_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_MSG; }
 
-constexpr Level level_for(std::uint64_t flags) {
-  if ((flags & FI_MATCH_COMPLETE) != 0) return Level::matched;
-  return (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0 ? Level::delivered
-                                                                      : Level::reusable;
-}
-
-[[gnu::always_inline]] inline SendOptions options_for(Pending& operation, Data data,
-                                                      std::uint64_t flags) noexcept {
-  return {.context = &operation,
-          .data = data.value_or(0),
-          .has_data = data.has_value(),
-          .level = level_for(flags),
-          .more = (flags & FI_MORE) != 0};
-}
-
 [[gnu::noinline]] ssize_t send_list(fid_ep* handle, const iovec* list, std::size_t count,
                                     fi_addr_t to, Tag tag, Data data, void* context,
                                     std::uint64_t flags) noexcept {
@@ -43,7 +28,11 @@ constexpr Level level_for(std::uint64_t flags) {
   return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
     const std::span parts = list_at(list, count);
     const Peer peer = endpoint.peers.peer_at(to);
-    const SendOptions options = options_for(ours, data, flags);
+    const SendOptions options{.context = &ours,
+                              .data = data.value_or(0),
+                              .has_data = data.has_value(),
+                              .level = level_for(flags),
+                              .more = (flags & FI_MORE) != 0};
     if ((flags & FI_INJECT) != 0) {
       return endpoint.native.send(peer, tag, keep_copy(ours, parts), options);
     }
@@ -52,42 +41,52 @@ constexpr Level level_for(std::uint64_t flags) {
   });
 }
 
+[[gnu::noinline]] ssize_t send_one(fid_ep* handle, iovec part, fi_addr_t to, Tag tag, Data data,
+                                   void* context) noexcept {
+  return send_list(handle, &part, 1, to, tag, data, context, Endpoint::of(handle).transmit_flags);
+}
+
 [[gnu::always_inline]] inline ssize_t send(fid_ep* handle, const void* buffer, std::size_t size,
                                            fi_addr_t to, Tag tag, Data data,
                                            void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  const std::uint64_t flags = endpoint.transmit_flags;
-  if ((flags & FI_INJECT) != 0) [[unlikely]] {
-    const iovec part = part_at(buffer, size);
-    return send_list(handle, &part, 1, to, tag, data, context, flags);
-  }
-  const Guard guard(endpoint.lock);
-  return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
-    return endpoint.native.send(endpoint.peers.peer_at(to), tag, bytes_of(part_at(buffer, size)),
-                                options_for(ours, data, flags));
-  });
+  const iovec part = part_at(buffer, size);
+  if (!endpoint.sends.express || !endpoint.operations.has_spare()) [[unlikely]]
+    return send_one(handle, part, to, tag, data, context);
+  Pending& ours = endpoint.operations.describe_spare(context, FI_SEND | kind_of(tag), true, true);
+  return endpoint.posted(endpoint.native.send(endpoint.peers.peer_at(to), tag, bytes_of(part),
+                                              {.context = &ours,
+                                               .data = data.value_or(0),
+                                               .has_data = data.has_value(),
+                                               .level = endpoint.level}));
 }
 
-[[gnu::cold]] ssize_t refuse_injection(Endpoint& endpoint, std::size_t size,
-                                       Status status) noexcept {
+[[gnu::always_inline]] inline ssize_t try_injection(Endpoint& endpoint, iovec part, fi_addr_t to,
+                                                    Tag tag, Data data) noexcept {
+  const Status status =
+      endpoint.native.inject(endpoint.peers.peer_at(to), tag, bytes_of(part),
+                             {.data = data.value_or(0), .has_data = data.has_value()});
+  if (status == Status::ok) [[likely]]
+    return 0;
+  return part.iov_len > max_inject_bytes ? refuse(FI_EMSGSIZE, "the message is over inject_size")
+                                         : endpoint.refuse_post(status);
+}
+
+[[gnu::noinline]] ssize_t inject_any(Endpoint& endpoint, iovec part, fi_addr_t to, Tag tag,
+                                     Data data) noexcept {
+  const Guard guard(endpoint.lock);
   if (!endpoint.sends.open) return endpoint.prepare(endpoint.sends);
-  if (size > max_inject_bytes) return refuse(FI_EMSGSIZE, "the message is over inject_size");
-  return endpoint.refuse_post(status);
+  const ssize_t result = try_injection(endpoint, part, to, tag, data);
+  if (result == 0 && endpoint.sends.counter) endpoint.sends.counter->count(true);
+  return result;
 }
 
 [[gnu::always_inline]] inline ssize_t inject(fid_ep* handle, const void* buffer, std::size_t size,
                                              fi_addr_t to, Tag tag, Data data) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  const Guard guard(endpoint.lock);
-  const Status status =
-      endpoint.sends.open
-          ? endpoint.native.inject(endpoint.peers.peer_at(to), tag, bytes_of(part_at(buffer, size)),
-                                   {.data = data.value_or(0), .has_data = data.has_value()})
-          : Status::closed;
-  if (status != Status::ok) [[unlikely]]
-    return refuse_injection(endpoint, size, status);
-  if (endpoint.sends.counter) endpoint.sends.counter->count(true);
-  return 0;
+  if (!endpoint.sends.express) [[unlikely]]
+    return inject_any(endpoint, part_at(buffer, size), to, tag, data);
+  return try_injection(endpoint, part_at(buffer, size), to, tag, data);
 }
 
 [[gnu::always_inline]] inline Peer source_at(const Endpoint& endpoint, fi_addr_t from) noexcept {
@@ -118,22 +117,27 @@ constexpr Level level_for(std::uint64_t flags) {
   });
 }
 
+[[gnu::noinline]] ssize_t receive_defaulted(fid_ep* handle, const iovec* list, std::size_t count,
+                                            fi_addr_t from, Tag tag, std::uint64_t ignore,
+                                            void* context) noexcept {
+  const std::uint64_t flags = Endpoint::of(handle).receive_flags;
+  return receive_list(handle, list, count, from, tag, ignore, context,
+                      tag.tagged() ? flags & ~FI_MULTI_RECV : flags);
+}
+
 [[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, void* buffer, std::size_t size,
                                               fi_addr_t from, Tag tag, std::uint64_t ignore,
                                               void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  const std::uint64_t flags = endpoint.receive_flags;
-  if (!tag.tagged() && (flags & FI_MULTI_RECV) != 0) [[unlikely]] {
+  if (!endpoint.receives.express || !endpoint.operations.has_spare() ||
+      (!tag.tagged() && (endpoint.receive_flags & FI_MULTI_RECV) != 0)) [[unlikely]] {
     const iovec part = part_at(buffer, size);
-    return receive_list(handle, &part, 1, from, tag, ignore, context, flags);
+    return receive_defaulted(handle, &part, 1, from, tag, ignore, context);
   }
-  const Guard guard(endpoint.lock);
-  return endpoint.post(endpoint.receives, FI_RECV | kind_of(tag), context, flags,
-                       [&](Pending& ours) {
-                         return endpoint.native.receive(source_at(endpoint, from), tag,
-                                                        bytes_of(part_at(buffer, size)),
-                                                        {.context = &ours, .ignore = ignore});
-                       });
+  Pending& ours = endpoint.operations.describe_spare(context, FI_RECV | kind_of(tag), true, true);
+  return endpoint.posted(endpoint.native.receive(source_at(endpoint, from), tag,
+                                                 bytes_of(part_at(buffer, size)),
+                                                 {.context = &ours, .ignore = ignore}));
 }
 
 Data data_if(std::uint64_t flags, std::uint64_t data) noexcept {
@@ -165,8 +169,7 @@ fi_ops_msg message_calls{
     .recvv =
         [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t from,
            void* context) noexcept {
-          return receive_list(handle, list, count, from, untagged, 0, context,
-                              Endpoint::of(handle).receive_flags);
+          return receive_defaulted(handle, list, count, from, untagged, 0, context);
         },
     .recvmsg =
         [](fid_ep* handle, const fi_msg* message, std::uint64_t flags) noexcept {
@@ -212,8 +215,7 @@ fi_ops_tagged tagged_calls{
     .recvv =
         [](fid_ep* handle, const iovec* list, void**, std::size_t count, fi_addr_t from,
            std::uint64_t tag, std::uint64_t ignore, void* context) noexcept {
-          return receive_list(handle, list, count, from, tag, ignore, context,
-                              Endpoint::of(handle).receive_flags & ~FI_MULTI_RECV);
+          return receive_defaulted(handle, list, count, from, tag, ignore, context);
         },
     .recvmsg = receive_tagged,
     .send = [](fid_ep* handle, const void* buffer, std::size_t size, void*, fi_addr_t to,

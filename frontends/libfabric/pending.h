@@ -52,10 +52,19 @@ class PendingPool {
   }
 
   // It stays free until take_spare(), so there is nothing to undo if posting fails.
-  [[nodiscard]] Pending& spare() const noexcept { return *free_; }
+  [[gnu::always_inline]] Pending& describe_spare(void* context, std::uint64_t flags, bool reported,
+                                                 bool plain) noexcept {
+    Pending& operation = *free_;
+    operation.context = context;
+    operation.flags = flags;
+    operation.reported = reported;
+    operation.plain = plain;
+    return operation;
+  }
   void take_spare(Request request) noexcept {
-    free_->request = request.id;
-    free_ = free_->next_free;
+    Pending& operation = *free_;
+    free_ = operation.next_free;
+    operation.request = request.id;
   }
   void release(Pending& operation) noexcept {
     operation.request = 0;
