@@ -47,10 +47,14 @@ void Endpoint::deliver(const Completion& completion) noexcept {
     entry.fields.data = completion.data;
     return receives.queue->push(entry);
   }
-  // Any completion frees the buffer in libfabric, so this one has to wait for Operation::quiet.
-  if (completion.status == Status::unfenced) return;
-
   Pending& operation = *static_cast<Pending*>(completion.context);
+  // Any completion frees the buffer in libfabric, so this one has to wait for Operation::quiet,
+  // which must not pass for a success.
+  if (completion.status == Status::unfenced) {
+    operation.plain = false;
+    return;
+  }
+
   const bool cut_short =
       completion.operation == Operation::quiet && completion.status == Status::ok;
   Entry entry{.fields = fields_of(operation, completion),
