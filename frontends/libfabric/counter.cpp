@@ -41,9 +41,9 @@ void Counter::follow(const Region& region, std::uint64_t accesses) {
   for (const Followed& followed : followed_) {
     if (followed.region == &region) accesses &= ~followed.accesses;
   }
+  expect_silent_sources();
   followed_.push_back({.region = &region, .accesses = accesses});
   own_.succeeded -= followed_.back().count();
-  announce();  // whoever sleeps has to look from time to time now
 }
 
 void Counter::stop_following(const Region& region) noexcept {

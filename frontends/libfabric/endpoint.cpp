@@ -255,6 +255,16 @@ int Endpoint::wait_descriptor() {
   return descriptor_;
 }
 
+// All its queues and counters share the one descriptor. An attempt that fails has cleared it, and
+// left it unarmed for those who sleep on the others.
+bool Endpoint::arm() noexcept {
+  if (native.arm() != Status::busy) return true;
+  for (Reporter* const reporter : reporters()) {
+    if (reporter != nullptr) reporter->announce();
+  }
+  return false;
+}
+
 // An application that wants no completions need not poll, so its operations are taken back here.
 int Endpoint::prepare(const Route& route) noexcept {
   if (!enabled_) return refuse(FI_EOPBADSTATE, "call fi_enable() first");

@@ -89,6 +89,8 @@ class Endpoint : public Object<Endpoint, fid_ep> {
     return !sends.queue || !receives.queue || sends.queue == receives.queue;
   }
   int wait_descriptor();
+  // Whether that descriptor will now be readable by the time of the next completion.
+  bool arm() noexcept;
   // Has the counters of remote reads and writes count those of this region.
   void follow(const Region& region);
   void stop_following(const Region& region) noexcept;

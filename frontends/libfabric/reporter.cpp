@@ -29,9 +29,6 @@ void Reporter::progress() noexcept {
   for (Endpoint* const endpoint : sources_) endpoint->progress();
 }
 
-bool Reporter::arm_sources() noexcept {
-  return std::ranges::all_of(
-      sources_, [](Endpoint* endpoint) { return endpoint->native.arm() != Status::busy; });
-}
+bool Reporter::arm_sources() noexcept { return std::ranges::all_of(sources_, &Endpoint::arm); }
 
 }  // namespace polyrail::fi

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,7 +17,7 @@ constexpr unsigned attempts_between_clock_reads = 32;
 // Longer than the first, and the one we wait for may need our core.
 constexpr auto spin_before_yielding = 4us;
 constexpr auto spin_before_sleeping = 200us;
-constexpr auto look_at_silent_sources = 1ms;
+constexpr std::chrono::nanoseconds look_at_silent_sources = 1ms;
 constexpr auto longest_sleep = 1h;
 
 int checked(int result, const char* otherwise) {
@@ -46,6 +47,15 @@ void Waitable::forget(int descriptor) noexcept {
   epoll_ctl(all_.get(), EPOLL_CTL_DEL, descriptor, nullptr);
 }
 
+void Waitable::expect_silent_sources() {
+  if (sleeps() && !tick_) {
+    Descriptor tick(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot make a timer"));
+    watch(tick.get());
+    tick_ = std::move(tick);
+  }
+  announce();  // whoever sleeps has yet to set it
+}
+
 void Waitable::control_waiting(int command, void* argument) const {
   if (command == FI_GETWAITOBJ) {
     argument_of<fi_wait_obj>(argument) = kind_;
@@ -60,7 +70,7 @@ int Waitable::try_wait() noexcept {
   if (!sleeps()) return refuse(FI_EINVAL, "it was opened without a wait descriptor");
   const Guard guard(lock_);
   // The bell is the sleeper's to clear.
-  return !sleeper_ && !has_news() && !has_silent_sources() && arm() ? 0 : -FI_EAGAIN;
+  return !sleeper_ && !has_news() && arm() ? 0 : -FI_EAGAIN;
 }
 
 int Waitable::interrupt() noexcept {
@@ -73,6 +83,11 @@ int Waitable::interrupt() noexcept {
 bool Waitable::arm() noexcept {
   eventfd_t rings = 0;
   eventfd_read(bell_.get(), &rings);
+  if (tick_) {
+    itimerspec once{};
+    once.it_value.tv_nsec = has_silent_sources() ? look_at_silent_sources.count() : 0;
+    timerfd_settime(tick_.get(), 0, &once, nullptr);
+  }
   armed_ = true;
   return arm_sources();
 }
@@ -98,8 +113,7 @@ bool Waitable::rest(Patience& patience) noexcept {
   if (now >= deadline) return false;
 
   if (sleeps() && now - patience.start >= spin_before_sleeping) {
-    sleep(has_silent_sources() ? std::min(deadline, now + look_at_silent_sources) : deadline,
-          patience);
+    sleep(deadline, patience);
     return true;
   }
   lock_.unlock();

@@ -23,6 +23,11 @@ class Waitable {
   int try_wait() noexcept;
   // Ends every wait that is under way, or else the next. It needs no lock.
   int interrupt() noexcept;
+  // Wakes whoever sleeps here, to look again. It needs the lock.
+  void announce() noexcept {
+    if (armed_) [[unlikely]]
+      wake();
+  }
 
  protected:
   using Clock = std::chrono::steady_clock;
@@ -42,10 +47,8 @@ class Waitable {
   [[nodiscard]] bool sleeps() const noexcept { return static_cast<bool>(bell_); }
   void watch(int descriptor);
   void forget(int descriptor) noexcept;
-  void announce() noexcept {
-    if (armed_) [[unlikely]]
-      wake();
-  }
+  // Call it before has_silent_sources() becomes true.
+  void expect_silent_sources();
   void control_waiting(int command, void* argument) const;
 
   // Calls `attempt` until it gives anything but -FI_EAGAIN, the timeout passes, or interrupt() is
@@ -77,7 +80,8 @@ class Waitable {
 
   const fi_wait_obj kind_;
   Descriptor bell_;
-  Descriptor all_;  // an epoll set: the bell, and what is watched
+  Descriptor tick_;  // a timer, which stands in for silent sources
+  Descriptor all_;   // an epoll set: the bell, and what is watched
   bool armed_ = false;
   bool sleeper_ = false;  // a thread sleeps on the descriptor; any others wait for it
   std::condition_variable_any sleeper_woke_;
