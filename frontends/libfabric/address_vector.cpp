@@ -17,7 +17,12 @@ int on_address_vector(fid_av* vector, Arguments... arguments) noexcept {
 const char* name_as_text(fid_av*, const void* name, char* buffer, std::size_t* size) noexcept {
   const int result = guarded([&] {
     require(name != nullptr, FI_EINVAL, "the name is null");
-    const std::string text = address_at(name).text();
+    std::string text = "damaged";  // callers print the result without looking
+    guarded([&] {
+      const std::optional<Address> address = other_address(name_at(name));
+      text = address ? address->text() : "self";
+      return 0;
+    });
     std::snprintf(buffer, buffer != nullptr ? given(size) : 0, "%s", text.c_str());
     given(size) = text.size() + 1;
     return 0;
@@ -58,13 +63,13 @@ void AddressVector::bind(fid_t other, std::uint64_t flags) {
 
 void AddressVector::attach(PeerMap& map) {
   for (fi_addr_t address = 0; address < names_.size(); ++address) {
-    if (names_[address]) map.add(address, Address::from_bytes(*names_[address]));
+    if (names_[address]) map.add(address, other_address(*names_[address]));
   }
   maps_.push_back(&map);
 }
 
 fi_addr_t AddressVector::insert_one(const Name& name) {
-  const Address peer = Address::from_bytes(name);
+  const std::optional<Address> peer = other_address(name);
   if (vacant_.empty()) {
     names_.emplace_back();
     vacant_.push(names_.size() - 1);
@@ -82,7 +87,7 @@ fi_addr_t AddressVector::insert_one(const Name& name) {
 }
 
 int AddressVector::insert_each(std::size_t count, fi_addr_t* results, std::uint64_t flags,
-                               void* context, const std::function<Name(std::size_t)>& name_at) {
+                               void* context, const std::function<Name(std::size_t)>& name_for) {
   require_known_flags(flags, asynchronous_ ? FI_MORE : FI_MORE | FI_SYNC_ERR);
   require(count <= INT_MAX, FI_EINVAL, "there are too many addresses for one call");
   int* const errors = (flags & FI_SYNC_ERR) != 0 ? &argument_of<int>(context) : nullptr;
@@ -93,7 +98,7 @@ int AddressVector::insert_each(std::size_t count, fi_addr_t* results, std::uint6
   for (std::size_t i = 0; i < count; ++i) {
     fi_addr_t address = FI_ADDR_NOTAVAIL;
     const int error = -guarded([&] {
-      address = insert_one(name_at(i));
+      address = insert_one(name_for(i));
       return 0;
     });
     if (results != nullptr) results[i] = address;

@@ -37,9 +37,9 @@ class AddressVector : public Object<AddressVector, fid_av> {
   const Use<Domain> domain;
 
  private:
-  // `name_at` gives the name for each of `count` places, or throws Error.
+  // `name_for` gives the name for each of `count` places, or throws Error.
   int insert_each(std::size_t count, fi_addr_t* results, std::uint64_t flags, void* context,
-                  const std::function<Name(std::size_t)>& name_at);
+                  const std::function<Name(std::size_t)>& name_for);
   fi_addr_t insert_one(const Name& name);
   [[nodiscard]] bool holds(fi_addr_t address) const noexcept {
     return address < names_.size() && names_[address];

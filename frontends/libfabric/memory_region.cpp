@@ -64,6 +64,8 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   require(attributes->iov_count <= max_parts, FI_EINVAL,
           "there are more buffers than mr_iov_limit");
   require(attributes->mr_iov != nullptr || attributes->iov_count == 0, FI_EINVAL, "mr_iov is null");
+  require(owner.fabric->api_version < FI_VERSION(1, 5) || attributes->auth_key_size == 0, FI_EINVAL,
+          "there are no authorization keys");
   mem_desc = this;
   key = attributes->requested_key;
 

@@ -8,14 +8,30 @@
 #include <array>
 #include <cstddef>
 #include <cstring>
+#include <optional>
+#include <random>
 
 namespace polyrail::fi {
 
 using Name = std::array<std::byte, Address::compact_bytes>;
 
-// Throws Error if the bytes are damaged.
-inline Address address_at(const void* name) {
-  return Address::from_bytes({static_cast<const std::byte*>(name), sizeof(Name)});
+inline const Name& name_at(const void* bytes) noexcept { return *static_cast<const Name*>(bytes); }
+
+// The source address that fi_getinfo() gives, before there is any endpoint. To each endpoint it
+// means itself. It is random, so that another process takes it for damaged and not for its own.
+inline const Name& own_name() {
+  static const Name name = [] {
+    std::random_device source;
+    Name chosen{};
+    std::ranges::generate(chosen, [&] { return static_cast<std::byte>(source()); });
+    return chosen;
+  }();
+  return name;
+}
+
+// Empty for own_name(). Throws Error if the name is damaged.
+inline std::optional<Address> other_address(const Name& name) {
+  return name == own_name() ? std::nullopt : std::optional(Address::from_bytes(name));
 }
 
 inline Name name_from_text(const char* node, const char* service) {

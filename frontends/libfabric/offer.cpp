@@ -53,10 +53,15 @@ class Checker {
   void bits(const char* field, std::uint64_t wanted, std::uint64_t offered, fi_type type) const {
     const std::uint64_t missing = wanted & ~offered;
     if (missing == 0) return;
-    std::array<char, 1024> names{};
-    throw Refusal(error_,
-                  fmt::format("{} asks for 0x{:x} ({}), which is not offered", field, missing,
-                              fi_tostr_r(names.data(), names.size(), &missing, type)));
+    const std::string names = text_of(&missing, type);  // libfabric has none for some bits
+    refuse_value(field, names.empty() ? fmt::format("0x{:x}", missing) : names);
+  }
+
+  // A field that is 0 leaves the choice to us.
+  template <typename Value>
+  void one_of(const char* field, Value wanted, std::type_identity_t<Value> ours,
+              fi_type type) const {
+    if (wanted != Value{} && wanted != ours) refuse_value(field, text_of(&wanted, type));
   }
 
   void at_most(const char* field, std::size_t wanted, std::size_t limit) const {
@@ -66,7 +71,7 @@ class Checker {
 
   void is_ours(const char* field, const char* name) const {
     if (name == nullptr || std::string_view(name) == our_name) return;
-    throw Refusal(error_, fmt::format("{} can only be {}", field, our_name));
+    refuse_value(field, fmt::format("{:?}", std::string_view(name)));
   }
 
   void check(const fi_tx_attr& wanted) const {
@@ -90,12 +95,13 @@ class Checker {
   }
 
   void check(const fi_ep_attr& wanted) const {
-    holds(wanted.type == FI_EP_UNSPEC || wanted.type == FI_EP_RDM,
-          "ep_attr.type can only be FI_EP_RDM");
-    holds(wanted.protocol == FI_PROTO_UNSPEC || wanted.protocol == protocol,
-          "ep_attr.protocol names that of another provider");
+    one_of("ep_attr.type", wanted.type, FI_EP_RDM, FI_TYPE_EP_TYPE);
+    one_of("ep_attr.protocol", wanted.protocol, protocol, FI_TYPE_PROTOCOL);
     at_most("ep_attr.protocol_version", wanted.protocol_version, 1);
     at_most("ep_attr.max_msg_size", wanted.max_msg_size, largest_message);
+    at_most("ep_attr.max_order_raw_size", wanted.max_order_raw_size, largest_message);
+    at_most("ep_attr.max_order_war_size", wanted.max_order_war_size, largest_message);
+    at_most("ep_attr.max_order_waw_size", wanted.max_order_waw_size, largest_message);
     holds(wanted.tx_ctx_cnt <= 1 && wanted.rx_ctx_cnt <= 1,
           "ep_attr.tx_ctx_cnt, rx_ctx_cnt: there are no scalable endpoints or shared contexts");
     at_most("ep_attr.auth_key_size", wanted.auth_key_size, 0);
@@ -124,8 +130,33 @@ class Checker {
   }
 
  private:
+  static std::string text_of(const void* value, fi_type type) {
+    std::array<char, 1024> text{};
+    return fi_tostr_r(text.data(), text.size(), value, type);
+  }
+
+  [[noreturn]] void refuse_value(const char* field, const std::string& value) const {
+    throw Refusal(error_, fmt::format("{} asks for {}, which is not offered", field, value));
+  }
+
   int error_;
 };
+
+// fi_domain_attr has grown past the headers that we may be built against.
+void require_no_newer_wishes(const fi_domain_attr* hints, std::uint32_t version) {
+  if (hints == nullptr) return;
+  const auto field = [&](std::size_t after_tclass, auto value) {
+    const std::size_t at = offsetof(fi_domain_attr, tclass) + after_tclass;
+    std::memcpy(&value, reinterpret_cast<const std::byte*>(hints) + at, sizeof value);
+    return value;
+  };
+  const Checker checker(FI_ENODATA);
+  constexpr std::size_t word = sizeof(std::size_t);
+  if (version < FI_VERSION(1, 20)) return;
+  checker.at_most("domain_attr.max_ep_auth_key", field(word, std::size_t{}), 0);
+  if (version < FI_VERSION(2, 0)) return;
+  checker.at_most("domain_attr.max_group_id", field(2 * word, std::uint32_t{}), 0);
+}
 
 // With no hints it lists everything: MPICH sends that list back as its hints.
 std::uint64_t capabilities_for(std::uint64_t wanted) {
@@ -168,7 +199,7 @@ void describe_transfers(fi_info& info, const fi_info& hints) {
   const fi_tx_attr transmit = or_empty(hints.tx_attr);
   const fi_rx_attr receive = or_empty(hints.rx_attr);
   const std::uint64_t order = free_orders | transmit.msg_order | receive.msg_order;
-  info.caps = capabilities_for(hints.caps | transmit.caps | receive.caps);
+  info.caps = capabilities_for(with_implied(hints.caps) | transmit.caps | receive.caps);
 
   info.tx_attr->caps = info.caps & transmit_capabilities;
   info.tx_attr->op_flags = transmit.op_flags;
@@ -189,8 +220,9 @@ void describe_transfers(fi_info& info, const fi_info& hints) {
   endpoint.protocol = protocol;
   endpoint.protocol_version = 1;
   endpoint.max_msg_size = largest_message;
+  // Each holds only where `order` has the matching bit.
   endpoint.max_order_raw_size = endpoint.max_order_war_size = endpoint.max_order_waw_size =
-      (order & fenced_orders) != 0 ? largest_message : max_atomic_bytes;
+      largest_message;
   endpoint.mem_tag_format = or_else(or_empty(hints.ep_attr).mem_tag_format, any_tag_format);
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
 }
@@ -224,7 +256,8 @@ void describe_destination(fi_info& info, const char* node, const char* service, 
       name = name_from_text(node, service);
     } else if (hints.dest_addr != nullptr) {
       require(hints.dest_addrlen == sizeof name, FI_ENODATA, "dest_addr is no name of ours");
-      name = address_at(hints.dest_addr).compact();
+      name = name_at(hints.dest_addr);
+      other_address(name);  // to refuse a damaged one
     } else {
       return;
     }
@@ -249,9 +282,10 @@ std::uint64_t with_implied(std::uint64_t capabilities) noexcept {
 void require_offered(const fi_info& wanted, int error) {
   const Checker checker(error);
   checker.bits("caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-  checker.holds(wanted.addr_format == FI_FORMAT_UNSPEC,
-                "addr_format can only be FI_FORMAT_UNSPEC: a name holds a secret, and every rail");
-  checker.holds(wanted.src_addr == nullptr, "src_addr: an endpoint chooses its own name");
+  checker.one_of("addr_format", wanted.addr_format, FI_FORMAT_UNSPEC, FI_TYPE_ADDR_FORMAT);
+  checker.holds(wanted.src_addr == nullptr ||
+                    (wanted.src_addrlen == sizeof(Name) && name_at(wanted.src_addr) == own_name()),
+                "src_addr: an endpoint chooses its own name");
   checker.check(or_empty(wanted.ep_attr));
   checker.check(or_empty(wanted.tx_attr));
   checker.check(or_empty(wanted.rx_attr));
@@ -262,15 +296,20 @@ void require_offered(const fi_info& wanted, int error) {
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
              const fi_info* hints, fi_info** result) noexcept {
   return guarded([&] {
-    require((flags & for_layering) == 0, FI_ENODATA, "no utility provider is needed on top");
+    if ((flags & for_layering) != 0) {
+      return refuse(FI_ENODATA, "no utility provider is needed on top", FI_LOG_DEBUG);
+    }
     const fi_info wanted = or_empty(hints);
     require_offered(wanted, FI_ENODATA);
+    require_no_newer_wishes(wanted.domain_attr, version);
 
     // Only libfabric knows how large its structures are in the version that is running.
     std::unique_ptr<fi_info, decltype(&fi_freeinfo)> info(fi_allocinfo(), fi_freeinfo);
     if (!info) throw std::bad_alloc();
     describe_transfers(*info, wanted);
     describe_domain(*info->domain_attr, or_empty(wanted.domain_attr), version);
+    info->src_addr = copy_of(&own_name(), sizeof(Name));
+    info->src_addrlen = sizeof(Name);
     describe_destination(*info, node, service, flags, wanted);
     info->fabric_attr->fabric = or_empty(wanted.fabric_attr).fabric;
     info->fabric_attr->name = copy_of_our_name();

@@ -6,9 +6,9 @@
 
 namespace polyrail::fi {
 
-void PeerMap::add(fi_addr_t address, const Address& name) {
+void PeerMap::add(fi_addr_t address, const std::optional<Address>& name) {
   if (address >= peers_.size()) peers_.resize(address + 1, no_peer);
-  const Peer peer = endpoint_.add_peer(name);
+  const Peer peer = endpoint_.add_peer(name ? *name : endpoint_.address());
   if (peer.index >= listings_.size()) listings_.resize(peer.index + 1);
   Listing& listing = listings_[peer.index];
   if (listing.addresses++ == 0) listing.address = address;

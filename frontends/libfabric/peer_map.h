@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace polyrail::fi {
@@ -17,7 +18,8 @@ class PeerMap {
  public:
   explicit PeerMap(polyrail::Endpoint& endpoint) noexcept : endpoint_(endpoint) {}
 
-  void add(fi_addr_t address, const Address& name);
+  // With no name, it is the endpoint itself.
+  void add(fi_addr_t address, const std::optional<Address>& name);
   void remove(fi_addr_t address) noexcept;
 
   [[gnu::always_inline]] [[nodiscard]] Peer peer_at(fi_addr_t address) const noexcept {

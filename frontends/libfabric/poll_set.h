@@ -19,6 +19,7 @@ class PollSet : public Object<PollSet, fid_poll> {
   int add(fid_t member, std::uint64_t flags);
   int remove(fid_t member, std::uint64_t flags);
   int poll(void** contexts, int count);
+  void close() const { require(members_.empty(), FI_EBUSY, "take its members out first"); }
 
  private:
   // A queue or a counter.

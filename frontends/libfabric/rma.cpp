@@ -12,7 +12,14 @@ namespace {
 constexpr std::uint64_t read_flags = transmit_defaults | FI_MORE;
 constexpr std::uint64_t write_flags = read_flags | FI_REMOTE_CQ_DATA;
 
-// One of the two sides may be longer than the other.
+// A read ends with the shorter side, but a write that does not fit would lose bytes.
+void require_room(std::span<const iovec> parts, std::size_t room) {
+  for (const iovec& part : parts) {
+    require(part.iov_len <= room, FI_EINVAL, "the remote buffer is shorter than the local ones");
+    room -= part.iov_len;
+  }
+}
+
 template <typename Piece>
 std::vector<Piece> pieces_of(std::span<const iovec> parts, const fi_rma_iov& there) {
   std::vector<Piece> pieces;
@@ -38,6 +45,7 @@ Request start_transfer(Endpoint& endpoint, Pending& ours, const fi_msg_rma& mess
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.notify = message.data;
 
   const bool writing = (ours.flags & FI_WRITE) != 0;
+  if (writing) require_room(parts, there.len);
   const bool copied = writing && (flags & FI_INJECT) != 0;
   if (parts.size() > 1 && !copied) {
     return writing
