@@ -14,12 +14,14 @@ target_link_libraries(polyrail_test_headers PRIVATE GTest::gmock)
 target_precompile_headers(polyrail_test_headers PRIVATE
   <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <random> <span> <thread>)
 
-# polyrail_add_test(name SOURCES ... [LIBRARIES ...] [TIMEOUT seconds] [OPTIMISE] [PROPERTIES ...])
+# polyrail_add_test(name SOURCES ... [LIBRARIES ...] [TIMEOUT seconds] [OPTIMISE] [WHOLE]
+#                   [PROPERTIES ...])
 #
 # A GoogleTest program whose cases each become a CTest test. TIMEOUT is per case. OPTIMISE keeps the
-# build type's optimisation, for tests that do heavy work of their own.
+# build type's optimisation, for tests that do heavy work of their own. WHOLE makes all cases one
+# CTest test, for a program that is slow to start and skips nothing.
 function(polyrail_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "OPTIMISE" "TIMEOUT" "SOURCES;LIBRARIES;PROPERTIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "OPTIMISE;WHOLE" "TIMEOUT" "SOURCES;LIBRARIES;PROPERTIES")
   if(NOT test_TIMEOUT)
     set(test_TIMEOUT 120)
   endif()
@@ -40,12 +42,18 @@ function(polyrail_add_test name)
   endif()
 
   # A finding in a forked child must fail the test even where nobody reads that child's exit status.
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES TIMEOUT ${test_TIMEOUT}
-               FAIL_REGULAR_EXPRESSION "(ERROR|WARNING|FATAL):.[A-Za-z]+Sanitizer|runtime.error:"
-               ${test_PROPERTIES})
+  set(properties TIMEOUT ${test_TIMEOUT}
+      FAIL_REGULAR_EXPRESSION "(ERROR|WARNING|FATAL):.[A-Za-z]+Sanitizer|runtime.error:"
+      ${test_PROPERTIES})
+  if(test_WHOLE)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES ${properties})
+  else()
+    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+      PROPERTIES ${properties})
+  endif()
 endfunction()
 
-foreach(directory support models unit rail_contract simulation system system/links cli install)
+foreach(directory support models unit rail_contract simulation system system/links cli libfabric install)
   add_subdirectory(${directory})
 endforeach()

@@ -1,0 +1,27 @@
+# The provider, through libfabric's C API and as a file.
+if(NOT TARGET polyrail_fi)
+  return()
+endif()
+
+# Loading Debian's libfabric takes a third of a second, which is more than most cases do.
+polyrail_add_test(libfabric_tests WHOLE
+  SOURCES rig.cpp address_test.cpp atomic_test.cpp completion_test.cpp counter_test.cpp
+          endpoint_test.cpp event_queue_test.cpp failure_test.cpp info_test.cpp memory_test.cpp
+          message_test.cpp multi_receive_test.cpp rma_test.cpp tagged_test.cpp thread_test.cpp
+          waiting_test.cpp
+  LIBRARIES polyrail_test_support polyrail_libfabric
+  # Or a library that libfabric needs takes over the signals for crashes, and writes files.
+  PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+add_dependencies(libfabric_tests polyrail_fi)
+set_source_files_properties(rig.cpp PROPERTIES COMPILE_DEFINITIONS
+  "PROVIDER_FOLDER=\"$<TARGET_FILE_DIR:polyrail_fi>\"")
+
+# An instrumented provider needs its sanitizer's runtime, which Debian's programs do not have.
+if(NOT POLYRAIL_SANITIZE)
+  foreach(name exports_only_its_entry_point needs_only_libfabric_and_the_language_runtime
+               is_listed_by_fi_info)
+    add_test(NAME LoneProvider.${name}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${name} $<TARGET_FILE:polyrail_fi>)
+    set_tests_properties(LoneProvider.${name} PROPERTIES TIMEOUT 120)
+  endforeach()
+endif()

@@ -1,0 +1,167 @@
+// A peer in another process that dies, or stops and so fills every queue.
+#include <array>
+#include <csignal>
+#include <functional>
+
+#include "libfabric/rig.h"
+#include "support/process.h"
+
+namespace polyrail::test {
+namespace {
+
+OVER_EACH_RAIL(OtherProcess);
+
+constexpr std::uint64_t key = 77;
+
+void introduce(Node& node, const Line& line) {
+  line.put_bytes(node.name());
+  node.peer = node.insert(line.get_bytes());
+  Buffer nothing;
+  node.post(fi_tinject, nullptr, 0, node.peer, 99);
+  node.receive(nothing, 99);
+  node.done(context(99), received_tagged);
+  line.meet();
+}
+
+// A peer that exposes a word, and then runs `script`.
+Child spawn_peer(const std::function<void(Node&, Line&)>& script = {}) {
+  return Child([&](Line& line) {
+    Node node;
+    Buffer memory(8);
+    const auto region = node.expose(memory, key);
+    introduce(node, line);
+    if (script) script(node, line);
+    line.hang_up();
+  });
+}
+
+TEST_P(OtherProcess, ItsDeathFailsWhatWaitsForItAndNothingElse) {
+  Child child = spawn_peer();
+  const Buffer out = pattern(bulk, 1);
+  Buffer in(8);
+  Node node({.wait = FI_WAIT_UNSPEC, .counted = FI_SEND | FI_RECV});
+  introduce(node, child.line());
+  node.send(out, 1);
+  node.receive(in, 2);
+  node.post(fi_trecv, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 3, 0, context(3));
+  child.kill();
+
+  fi_cq_tagged_entry unused{};
+  EXPECT_EQ(fi_cq_sread(node.queue.get(), &unused, 1, nullptr, patience_ms), -FI_EAVAIL);
+  const Entry entry = node.failed(context(1), FI_ECONNRESET);
+  EXPECT_EQ(entry.flags, sent_tagged);
+  EXPECT_THAT(fi_cq_strerror(node.queue.get(), entry.prov_errno, nullptr, nullptr, 0),
+              testing::HasSubstr("dead"));
+  EXPECT_EQ(node.failed(context(2), FI_ECONNRESET).flags, received_tagged);
+  EXPECT_EQ(fi_cntr_readerr(node.counter.get()), 2U);
+
+  // A later operation fails at once or by an entry, and is never told to try again.
+  const auto error_of = [&](ssize_t result) { return result == 0 ? node.next().err : -result; };
+  EXPECT_EQ(error_of(fi_tinject(node.ep(), nullptr, 0, node.peer, 4)), FI_ECONNRESET);
+  EXPECT_EQ(error_of(fi_read(node.ep(), in.data(), 8, nullptr, node.peer, 0, key, nullptr)),
+            FI_ECONNRESET);
+
+  Node survivor;
+  survivor.post(fi_tinject, nullptr, 0, survivor.insert(node.name()), 3);
+  node.done(context(3), received_tagged);
+}
+
+TEST_P(OtherProcess, WhileItIsStoppedNothingCountsAsDelivered) {
+  Child child = spawn_peer();
+  const Buffer out = pattern(8, 2);
+  Node node;
+  introduce(node, child.line());
+  child.stop();
+  node.send(out, 1, FI_INJECT_COMPLETE);
+  node.send(out, 2, FI_DELIVERY_COMPLETE);
+  node.send(out, 3, FI_DELIVERY_COMPLETE | FI_INJECT);
+  node.send(out, 4, FI_TRANSMIT_COMPLETE);
+  node.done(context(1), sent_tagged);
+  EXPECT_TRUE(node.idle());
+  child.resume();
+  for (const int number : {2, 3, 4}) node.done(context(number), sent_tagged);
+  child.line().hang_up();
+}
+
+TEST_P(OtherProcess, ACancelledWriteEndsOnceItCanNoLongerLandAndIsNoSuccess) {
+  constexpr std::size_t size = 32 * mib;  // more than a ring or two socket buffers hold
+  const auto [at_origin, at_target] = Line::make_pair();
+  Child target([&](Line&) {
+    Node node;
+    Buffer memory(size);
+    const auto region = node.expose(memory, key);
+    introduce(node, at_target);
+    at_target.meet();
+    std::raise(SIGSTOP);
+    EXPECT_TRUE(node.idle());  // it agrees to the write, and is stopped before the bytes come
+    std::raise(SIGSTOP);
+    at_target.meet();
+  });
+  Child origin([&](Line& line) {
+    setenv("POLYRAIL_SHM_COPY", "bounce", 1);  // a direct copy would need nothing of the target
+    const Buffer out(size);
+    Node node;
+    introduce(node, at_origin);
+    node.post(fi_write, out.data(), 8, nullptr, node.peer, 0, key, context(1));
+    node.done(context(1), FI_RMA | FI_WRITE);
+    at_origin.meet();
+    line.meet();
+    node.post(fi_write, out.data(), size, nullptr, node.peer, 0, key, context(2));
+    EXPECT_TRUE(node.idle());
+    std::raise(SIGSTOP);
+    EXPECT_TRUE(node.idle());
+    must(fi_cancel(&node.ep()->fid, context(2)));
+    std::this_thread::sleep_for(120ms);  // the library waits 100 ms for a fence
+    EXPECT_TRUE(node.idle());
+    line.meet();
+    node.failed(context(2), FI_ECANCELED);
+    at_origin.meet();
+  });
+  target.await_stop();
+  origin.line().meet();
+  origin.await_stop();
+  target.resume();
+  target.await_stop();
+  origin.resume();
+  origin.line().meet();
+  target.resume();
+}
+
+TEST_P(OtherProcess, AFullQueueSaysTryAgainAndLosesNothing) {
+  Child child = spawn_peer([](Node& node, const Line& line) {
+    const std::uint64_t count = line.get();
+    std::array<std::uint64_t, 256> in{};
+    for (std::uint64_t first = 0; first < count; first += in.size()) {
+      const std::size_t batch = std::min(in.size(), count - first);
+      for (std::size_t index = 0; index < batch; ++index)
+        node.post(fi_recv, &in[index], 8, nullptr, node.peer, nullptr);
+      for (std::size_t index = 0; index < batch; ++index) ASSERT_EQ(node.next().err, 0);
+      for (std::size_t index = 0; index < batch; ++index) ASSERT_EQ(in[index], first + index);
+    }
+    line.put(count);
+  });
+  Node node;
+  introduce(node, child.line());
+  child.stop();
+  std::uint64_t count = 0;
+  ssize_t result = 0;
+  while ((result = fi_inject(node.ep(), &count, 8, node.peer)) == 0) ++count;
+  EXPECT_EQ(result, -FI_EAGAIN);
+
+  // Sends that complete have the room that the endpoint promises.
+  const std::size_t promised = node.info->tx_attr->size;
+  std::deque<std::uint64_t> out{count};
+  while ((result = fi_send(node.ep(), &out.back(), 8, nullptr, node.peer, nullptr)) == 0)
+    out.push_back(++count);
+  EXPECT_EQ(result, -FI_EAGAIN);
+  EXPECT_GT(out.size(), promised / 2);
+
+  child.resume();
+  child.line().put(count);
+  for (std::size_t index = 1; index < out.size(); ++index) ASSERT_EQ(node.next().err, 0);
+  EXPECT_EQ(child.line().get(), count);
+  child.line().hang_up();
+}
+
+}  // namespace
+}  // namespace polyrail::test
