@@ -7,8 +7,8 @@
 #include "completion_queue.h"
 #include "counter.h"
 #include "endpoint.h"
+#include "hints.h"
 #include "memory_region.h"
-#include "offer.h"
 #include "poll_set.h"
 #include "transfers.h"
 

@@ -4,6 +4,7 @@
 #include <rdma/fi_collective.h>
 
 #include "endpoint_options.h"
+#include "hints.h"
 #include "memory_region.h"
 #include "name.h"
 #include "offer.h"

@@ -1,162 +1,27 @@
 #include "offer.h"
 
-#include <fmt/core.h>
 #include <polyrail/address.h>
 #include <polyrail/transfer.h>
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <new>
-#include <string_view>
 
+#include "domain.h"
 #include "errors.h"
+#include "hints.h"
 #include "name.h"
 #include "object.h"
 
 namespace polyrail::fi {
 namespace {
 
-constexpr std::uint64_t interfaces = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
-constexpr std::uint64_t transmit_capabilities = interfaces | FI_SEND | FI_READ | FI_WRITE;
-constexpr std::uint64_t receive_capabilities = interfaces | FI_RECV | FI_REMOTE_READ |
-                                               FI_REMOTE_WRITE | FI_DIRECTED_RECV | FI_MULTI_RECV |
-                                               FI_SOURCE | FI_RMA_EVENT;
-// Open MPI insists on both, even where there is only loopback.
-constexpr std::uint64_t domain_capabilities = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr std::uint64_t all_capabilities =
-    transmit_capabilities | receive_capabilities | domain_capabilities;
-
-constexpr std::uint64_t free_orders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW |
-                                      FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
-
-constexpr std::size_t queue_size = std::size_t{1} << 16U;
-constexpr std::size_t largest_receive_queue = std::size_t{1} << 20U;
-constexpr std::size_t most_objects = std::size_t{1} << 16U;
-constexpr std::size_t most_regions = std::size_t{1} << 20U;
-constexpr std::size_t largest_message = PTRDIFF_MAX;
-constexpr std::uint32_t protocol = FI_PROV_SPECIFIC | 0x706cU;
 constexpr std::uint64_t any_tag_format = 0xaaaaaaaaaaaaaaaa;
 
 // Private to libfabric: ofi_rxm and ofi_rxd look for a provider to sit on. If we answered, Open MPI
 // would take that stack instead of us.
 constexpr std::uint64_t for_layering = std::uint64_t{1} << 59U;
-
-class Checker {
- public:
-  explicit Checker(int error) : error_(error) {}
-
-  void holds(bool condition, const char* otherwise) const { require(condition, error_, otherwise); }
-
-  void bits(const char* field, std::uint64_t wanted, std::uint64_t offered, fi_type type) const {
-    const std::uint64_t missing = wanted & ~offered;
-    if (missing == 0) return;
-    const std::string names = text_of(&missing, type);  // libfabric has none for some bits
-    refuse_value(field, names.empty() ? fmt::format("0x{:x}", missing) : names);
-  }
-
-  // A field that is 0 leaves the choice to us.
-  template <typename Value>
-  void one_of(const char* field, Value wanted, std::type_identity_t<Value> ours,
-              fi_type type) const {
-    if (wanted != Value{} && wanted != ours) refuse_value(field, text_of(&wanted, type));
-  }
-
-  void at_most(const char* field, std::size_t wanted, std::size_t limit) const {
-    if (wanted <= limit) return;
-    throw Refusal(error_, fmt::format("{} asks for {}, and the most is {}", field, wanted, limit));
-  }
-
-  void is_ours(const char* field, const char* name) const {
-    if (name == nullptr || std::string_view(name) == our_name) return;
-    refuse_value(field, fmt::format("{:?}", std::string_view(name)));
-  }
-
-  void check(const fi_tx_attr& wanted) const {
-    bits("tx_attr.caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-    bits("tx_attr.op_flags", wanted.op_flags, transmit_defaults, FI_TYPE_OP_FLAGS);
-    bits("tx_attr.msg_order", wanted.msg_order, free_orders | fenced_orders, FI_TYPE_MSG_ORDER);
-    holds(wanted.comp_order == FI_ORDER_NONE, "tx_attr.comp_order: completions are unordered");
-    at_most("tx_attr.inject_size", wanted.inject_size, max_inject_bytes);
-    at_most("tx_attr.size", wanted.size, queue_size);
-    at_most("tx_attr.iov_limit", wanted.iov_limit, max_parts);
-    at_most("tx_attr.rma_iov_limit", wanted.rma_iov_limit, 1);
-  }
-
-  void check(const fi_rx_attr& wanted) const {
-    bits("rx_attr.caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-    bits("rx_attr.op_flags", wanted.op_flags, receive_defaults, FI_TYPE_OP_FLAGS);
-    bits("rx_attr.msg_order", wanted.msg_order, free_orders | fenced_orders, FI_TYPE_MSG_ORDER);
-    holds(wanted.comp_order == FI_ORDER_NONE, "rx_attr.comp_order: completions are unordered");
-    at_most("rx_attr.size", wanted.size, largest_receive_queue);
-    at_most("rx_attr.iov_limit", wanted.iov_limit, max_parts);
-  }
-
-  void check(const fi_ep_attr& wanted) const {
-    one_of("ep_attr.type", wanted.type, FI_EP_RDM, FI_TYPE_EP_TYPE);
-    one_of("ep_attr.protocol", wanted.protocol, protocol, FI_TYPE_PROTOCOL);
-    at_most("ep_attr.protocol_version", wanted.protocol_version, 1);
-    at_most("ep_attr.max_msg_size", wanted.max_msg_size, largest_message);
-    at_most("ep_attr.max_order_raw_size", wanted.max_order_raw_size, largest_message);
-    at_most("ep_attr.max_order_war_size", wanted.max_order_war_size, largest_message);
-    at_most("ep_attr.max_order_waw_size", wanted.max_order_waw_size, largest_message);
-    holds(wanted.tx_ctx_cnt <= 1 && wanted.rx_ctx_cnt <= 1,
-          "ep_attr.tx_ctx_cnt, rx_ctx_cnt: there are no scalable endpoints or shared contexts");
-    at_most("ep_attr.auth_key_size", wanted.auth_key_size, 0);
-  }
-
-  void check(const fi_domain_attr& wanted) const {
-    is_ours("domain_attr.name", wanted.name);
-    bits("domain_attr.caps", wanted.caps, domain_capabilities, FI_TYPE_CAPS);
-    holds(wanted.threading <= FI_THREAD_ENDPOINT, "domain_attr.threading is unknown");
-    holds(wanted.av_type <= FI_AV_TABLE, "domain_attr.av_type is unknown");
-    const int legacy = wanted.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE);
-    holds(legacy == 0 || wanted.mr_mode == FI_MR_BASIC || wanted.mr_mode == FI_MR_SCALABLE,
-          "domain_attr.mr_mode: FI_MR_BASIC and FI_MR_SCALABLE stand alone");
-    at_most("domain_attr.cq_data_size", wanted.cq_data_size, sizeof(std::uint64_t));
-    at_most("domain_attr.mr_key_size", wanted.mr_key_size, sizeof(std::uint64_t));
-    at_most("domain_attr.mr_iov_limit", wanted.mr_iov_limit, max_parts);
-    at_most("domain_attr.mr_cnt", wanted.mr_cnt, most_regions);
-    at_most("domain_attr.cq_cnt", wanted.cq_cnt, most_objects);
-    at_most("domain_attr.ep_cnt", wanted.ep_cnt, most_objects);
-    at_most("domain_attr.cntr_cnt", wanted.cntr_cnt, most_objects);
-    at_most("domain_attr.max_ep_tx_ctx", wanted.max_ep_tx_ctx, 1);
-    at_most("domain_attr.max_ep_rx_ctx", wanted.max_ep_rx_ctx, 1);
-    at_most("domain_attr.max_ep_stx_ctx", wanted.max_ep_stx_ctx, 0);
-    at_most("domain_attr.max_ep_srx_ctx", wanted.max_ep_srx_ctx, 0);
-    at_most("domain_attr.auth_key_size", wanted.auth_key_size, 0);
-  }
-
- private:
-  static std::string text_of(const void* value, fi_type type) {
-    std::array<char, 1024> text{};
-    return fi_tostr_r(text.data(), text.size(), value, type);
-  }
-
-  [[noreturn]] void refuse_value(const char* field, const std::string& value) const {
-    throw Refusal(error_, fmt::format("{} asks for {}, which is not offered", field, value));
-  }
-
-  int error_;
-};
-
-// fi_domain_attr has grown past the headers that we may be built against.
-void require_no_newer_wishes(const fi_domain_attr* hints, std::uint32_t version) {
-  if (hints == nullptr) return;
-  const auto field = [&](std::size_t after_tclass, auto value) {
-    const std::size_t at = offsetof(fi_domain_attr, tclass) + after_tclass;
-    std::memcpy(&value, reinterpret_cast<const std::byte*>(hints) + at, sizeof value);
-    return value;
-  };
-  const Checker checker(FI_ENODATA);
-  constexpr std::size_t word = sizeof(std::size_t);
-  if (version < FI_VERSION(1, 20)) return;
-  checker.at_most("domain_attr.max_ep_auth_key", field(word, std::size_t{}), 0);
-  if (version < FI_VERSION(2, 0)) return;
-  checker.at_most("domain_attr.max_group_id", field(2 * word, std::uint32_t{}), 0);
-}
 
 // With no hints it lists everything: MPICH sends that list back as its hints.
 std::uint64_t capabilities_for(std::uint64_t wanted) {
@@ -177,11 +42,6 @@ int memory_mode_for(int wanted, std::uint32_t version) {
 template <typename Value>
 Value or_else(Value hint, std::type_identity_t<Value> ours) {
   return hint != Value{} ? hint : ours;
-}
-
-template <typename Attributes>
-Attributes or_empty(const Attributes* hints) {
-  return hints != nullptr ? *hints : Attributes{};
 }
 
 // fi_freeinfo() frees these.
@@ -227,6 +87,23 @@ void describe_transfers(fi_info& info, const fi_info& hints) {
   endpoint.tx_ctx_cnt = endpoint.rx_ctx_cnt = 1;
 }
 
+// Open MPI opens a domain for messages, and then asks what windows can do in that same one.
+void keep_to_open_domain(fi_domain_attr& domain, const fi_domain_attr& hints) {
+  const Domain* const open = Domain::if_ours(&hints.domain->fid);
+  require(open != nullptr, FI_ENODATA, "domain_attr.domain is another provider's");
+  const int modes =
+      (open->virtual_addresses ? FI_MR_VIRT_ADDR : 0) | (open->our_keys ? FI_MR_PROV_KEY : 0);
+  constexpr int basic = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+  const bool wants_basic = domain.mr_mode == FI_MR_BASIC;
+  require(wants_basic ? modes == basic : (modes & ~domain.mr_mode) == 0, FI_ENODATA,
+          "domain_attr.mr_mode does not fit the domain that is open");
+  if (!wants_basic && domain.mr_mode != FI_MR_SCALABLE) domain.mr_mode = modes;
+  if (open->lock.needed()) return;
+  domain.threading = or_else(hints.threading, FI_THREAD_DOMAIN);
+  require(domain.threading == FI_THREAD_DOMAIN, FI_ENODATA,
+          "domain_attr.threading asks for more than the domain that is open has");
+}
+
 // Each choice is echoed: MPICH gives up if it gets more thread safety than it asked for.
 void describe_domain(fi_domain_attr& domain, const fi_domain_attr& hints, std::uint32_t version) {
   domain.domain = hints.domain;
@@ -244,6 +121,7 @@ void describe_domain(fi_domain_attr& domain, const fi_domain_attr& hints, std::u
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
   domain.mr_iov_limit = max_parts;
   domain.mr_cnt = most_regions;
+  if (hints.domain != nullptr) keep_to_open_domain(domain, hints);
 }
 
 // With FI_SOURCE, `node` and `service` are left unused: an endpoint listens on all its rails, on a
@@ -277,20 +155,6 @@ std::uint64_t with_implied(std::uint64_t capabilities) noexcept {
   imply(FI_MSG | FI_TAGGED, FI_SEND | FI_RECV);
   imply(FI_RMA | FI_ATOMIC, FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
   return capabilities;
-}
-
-void require_offered(const fi_info& wanted, int error) {
-  const Checker checker(error);
-  checker.bits("caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-  checker.one_of("addr_format", wanted.addr_format, FI_FORMAT_UNSPEC, FI_TYPE_ADDR_FORMAT);
-  checker.holds(wanted.src_addr == nullptr ||
-                    (wanted.src_addrlen == sizeof(Name) && name_at(wanted.src_addr) == own_name()),
-                "src_addr: an endpoint chooses its own name");
-  checker.check(or_empty(wanted.ep_attr));
-  checker.check(or_empty(wanted.tx_attr));
-  checker.check(or_empty(wanted.rx_attr));
-  checker.check(or_empty(wanted.domain_attr));
-  checker.is_ours("fabric_attr.name", or_empty(wanted.fabric_attr).name);
 }
 
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,

@@ -4,12 +4,34 @@
 #include <polyrail/operation.h>
 #include <rdma/fabric.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace polyrail::fi {
 
 // Of the provider, its fabric and its domain.
 inline constexpr const char* our_name = "polyrail";
+
+inline constexpr std::uint64_t interfaces = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+inline constexpr std::uint64_t transmit_capabilities = interfaces | FI_SEND | FI_READ | FI_WRITE;
+inline constexpr std::uint64_t receive_capabilities = interfaces | FI_RECV | FI_REMOTE_READ |
+                                                      FI_REMOTE_WRITE | FI_DIRECTED_RECV |
+                                                      FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT;
+// Open MPI insists on both, even where there is only loopback.
+inline constexpr std::uint64_t domain_capabilities = FI_LOCAL_COMM | FI_REMOTE_COMM;
+inline constexpr std::uint64_t all_capabilities =
+    transmit_capabilities | receive_capabilities | domain_capabilities;
+
+inline constexpr std::uint64_t free_orders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR |
+                                             FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |
+                                             FI_ORDER_ATOMIC_WAW;
+
+inline constexpr std::size_t queue_size = std::size_t{1} << 16U;
+inline constexpr std::size_t largest_receive_queue = std::size_t{1} << 20U;
+inline constexpr std::size_t most_objects = std::size_t{1} << 16U;
+inline constexpr std::size_t most_regions = std::size_t{1} << 20U;
+inline constexpr std::size_t largest_message = PTRDIFF_MAX;
+inline constexpr std::uint32_t protocol = FI_PROV_SPECIFIC | 0x706cU;
 
 inline constexpr std::uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
@@ -25,9 +47,6 @@ inline constexpr std::uint64_t fenced_orders = FI_ORDER_RAR | FI_ORDER_RAW | FI_
 
 // Adds what `capabilities` implies by leaving it out: FI_MSG alone also means FI_SEND and FI_RECV.
 std::uint64_t with_implied(std::uint64_t capabilities) noexcept;
-
-// Throws a Refusal with `error` if `wanted` asks for anything that we do not offer.
-void require_offered(const fi_info& wanted, int error);
 
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
              const fi_info* hints, fi_info** result) noexcept;

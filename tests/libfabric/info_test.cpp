@@ -142,6 +142,30 @@ TEST(Info, KeepsOnlyTheRegistrationModesThatItUses) {
               testing::AnyOf(FI_MR_BASIC, FI_MR_SCALABLE));
 }
 
+TEST(Info, DescribesAnOpenDomainAsItWasOpened) {
+  const auto ask = [](const Site& site, int mode, fi_threading threading = FI_THREAD_UNSPEC) {
+    const auto hints = hints_for(FI_RMA);
+    hints->domain_attr->domain = site.domain.get();
+    hints->domain_attr->mr_mode = mode;
+    hints->domain_attr->threading = threading;
+    return query(hints.get());
+  };
+  constexpr int both = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
+  const Site plain;
+  const auto info = ask(plain, both);
+  ASSERT_TRUE(info);
+  EXPECT_EQ(info->domain_attr->domain, plain.domain.get());
+  EXPECT_EQ(info->domain_attr->mr_mode, 0);
+  EXPECT_EQ(info->domain_attr->threading, FI_THREAD_DOMAIN);
+  EXPECT_FALSE(ask(plain, 0, FI_THREAD_SAFE));
+  EXPECT_FALSE(ask(plain, FI_MR_BASIC));
+
+  const Site addressed({.threading = FI_THREAD_SAFE, .mr_mode = both});
+  EXPECT_TRUE(ask(addressed, both, FI_THREAD_DOMAIN));
+  EXPECT_TRUE(ask(addressed, FI_MR_BASIC));
+  EXPECT_FALSE(ask(addressed, FI_MR_PROV_KEY));
+}
+
 TEST(Info, RefusesWhatItCannotDoAndLogsWhy) {
   using Change = std::function<void(fi_info&)>;
   const std::vector<std::pair<const char*, Change>> refusals{
