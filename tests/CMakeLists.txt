@@ -54,6 +54,6 @@ function(polyrail_add_test name)
   endif()
 endfunction()
 
-foreach(directory support models unit rail_contract simulation system system/links cli libfabric install)
+foreach(directory support models unit rail_contract simulation system system/links cli libfabric install mpi)
   add_subdirectory(${directory})
 endforeach()

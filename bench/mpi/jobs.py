@@ -28,13 +28,13 @@ class Traffic:
     rail: str
     sent: int
     received: int
-    direct: int
+    direct: int  # among those sent and received
     repeated: int
     links_lost: int
 
     @property
     def moved(self) -> int:
-        return self.sent + self.received + self.direct
+        return self.sent + self.received
 
 
 def traffic_in(text: str) -> list[Traffic]:
