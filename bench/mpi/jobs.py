@@ -10,8 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from links.hosts import Link
-from runners import PATIENCE_SECONDS, RunError
+from runners import RunError
 
+# Ranks that share their cores with other work can be a hundred times slower.
+PATIENCE_SECONDS = 240
 REPORT = re.compile(
     r"polyrail: traffic of (?:rank (\d+), )?pid \d+, on (\S+): "
     r"sent (\d+), received (\d+), direct (\d+), repeated (\d+), links lost (\d+)"

@@ -39,6 +39,9 @@ constexpr std::array choices{
     Choice{"OMPI_MCA_osc", "^ucx"},
     Choice{"OMPI_MCA_osc_rdma_btls", "ofi"},
     Choice{"OMPI_MCA_osc_rdma_priority", "101"},
+    // Short accumulates would ask its ofi component for any operation, and that aborts on all but
+    // two. They hold the window's lock anyway.
+    Choice{"OMPI_MCA_osc_rdma_network_max_amo", "0"},
     // MPICH, which would keep the traffic within a host to itself.
     Choice{"MPIR_CVAR_CH4_NETMOD", "ofi"},
     Choice{"MPIR_CVAR_NOLOCAL", "1"},

@@ -6,8 +6,7 @@ from itertools import cycle
 from pathlib import Path
 
 from links.hosts import Cut, Link
-from mpi.jobs import Job
-from runners import PATIENCE_SECONDS
+from mpi.jobs import PATIENCE_SECONDS, Job
 from setting import Setting, expect
 
 ORDER = 500

@@ -1,7 +1,9 @@
-// mpi_check GROUP [CASE]: runs a group of self-checking cases on an even number of ranks.
+// mpi_check NAME...: runs self-checking cases, or groups of them, on an even number of ranks.
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <iterator>
 #include <map>
 #include <string_view>
 
@@ -12,17 +14,28 @@ namespace {
 
 std::atomic<unsigned long> bytes_arrived;
 
-std::vector<Case> cases_named(std::string_view group, std::string_view only) {
-  const std::map<std::string_view, std::vector<Case> (*)()> groups{
-      {"messages", message_cases},
-      {"matching", matching_cases},
-      {"collectives", collective_cases},
-      {"windows", window_cases},
-      {"threads", thread_cases}};
-  if (!groups.contains(group)) return {};
-  std::vector<Case> cases = groups.at(group)();
-  std::erase_if(cases, [only](const Case& one) { return !only.empty() && one.name != only; });
-  return cases;
+// Empty if a name is unknown.
+std::vector<Case> cases_named(const std::vector<std::string_view>& names) {
+  const std::map<std::string_view, std::vector<Case>> groups{{"messages", message_cases()},
+                                                             {"matching", matching_cases()},
+                                                             {"collectives", collective_cases()},
+                                                             {"windows", window_cases()},
+                                                             {"threads", thread_cases()}};
+  std::vector<Case> chosen;
+  for (const std::string_view name : names) {
+    const std::size_t before = chosen.size();
+    for (const auto& group : groups) {
+      std::ranges::copy_if(group.second, std::back_inserter(chosen), [&](const Case& one) {
+        return name == group.first || name == one.name;
+      });
+    }
+    if (chosen.size() == before) return {};
+  }
+  return chosen;
+}
+
+bool needs_threads(const Case& one) {
+  return std::ranges::count(thread_cases(), one.run, &Case::run) > 0;
 }
 
 void run(const std::vector<Case>& cases, World world) {
@@ -61,10 +74,10 @@ void expect_arrived(std::span<const std::byte> bytes, std::uint64_t seed,
 
 int main(int argc, char** argv) {
   using namespace polyrail::test;
-  const std::string_view group = argc > 1 ? argv[1] : "";
-  const std::vector<Case> cases = cases_named(group, argc > 2 ? argv[2] : "");
+  const std::vector<Case> cases = cases_named({argv + 1, argv + argc});
   // The level decides what an MPI asks of the provider, so the other groups keep to the lowest.
-  const int wanted = group == "threads" ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+  const int wanted =
+      std::ranges::any_of(cases, needs_threads) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   int given = 0;
   MPI_Init_thread(&argc, &argv, wanted, &given);
   expect(given >= wanted);
@@ -77,7 +90,7 @@ int main(int argc, char** argv) {
     run(cases, world);
   } else if (world.rank == 0) {
     std::fputs(
-        "usage: mpirun -np EVEN mpi_check messages|matching|collectives|windows|threads [CASE]\n",
+        "usage: mpirun -np EVEN mpi_check messages|matching|collectives|windows|threads|CASE...\n",
         stderr);
   }
   MPI_Finalize();

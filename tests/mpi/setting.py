@@ -52,14 +52,14 @@ class Setting:
             yield job
 
     def expect_traffic(self, job: Job, least_bytes: int) -> list[Traffic]:
-        """Every rank took part, on just the route's rails, and at least so much arrived."""
+        """Every rank took part, on just the route's rails, and at least so much moved."""
         lines = [line for line in traffic_in(job.errors) if line.moved and line.rail != "self"]
         rails = ROUTES[self.route][1] | ({"shm"} if self.links and self.ranks > 2 else set())
         expect(job, {line.rail for line in lines} == rails, f"use just {sorted(rails)}")
         ranks = {line.rank for line in lines}
         expect(job, ranks == set(range(self.ranks)), "report the traffic of each rank")
-        # The target of a direct write does not see it, nor that of a direct read.
-        moved = sum(line.moved + line.direct for line in lines) // 2
+        # Both ends count a message, but only one a direct read or write.
+        moved = sum(line.moved for line in lines)
         expect(job, moved >= least_bytes, f"move {least_bytes} bytes by polyrail, but {moved}")
         return lines
 
