@@ -7,6 +7,24 @@
 namespace polyrail::test {
 namespace {
 
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+constexpr bool open_mpi_4 = true;
+#else
+constexpr bool open_mpi_4 = false;
+#endif
+
+// The ranks on our host.
+struct Host : World {
+  explicit Host(const World& world) {
+    MPI_Comm_split_type(world.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &size);
+  }
+  ~Host() { MPI_Comm_free(&comm); }
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+};
+
 void fences_enclose_puts_and_gets(const World& world) {
   constexpr std::size_t margin = 13;
   for (const std::size_t size : {1UL, 8UL, 3000UL, 70'000UL, 3 * mib + 1}) {
@@ -141,13 +159,6 @@ void fetch_and_add_gives_each_number_once(const World& world) {
   draw_tickets<double>(world, MPI_DOUBLE);
 }
 
-// Open MPI 4.1.4 crashes there, also on its own transport.
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
-constexpr bool swaps_with_itself = false;
-#else
-constexpr bool swaps_with_itself = true;
-#endif
-
 void compare_and_swap_has_one_winner(const World& world) {
   constexpr int rounds = 10;
   const Window window{world, rounds * sizeof(long)};
@@ -156,7 +167,8 @@ void compare_and_swap_has_one_winner(const World& world) {
   MPI_Win_lock_all(0, window.handle);
   for (int round = 0; round < rounds; ++round) {
     const int target = round % world.size;
-    const bool competes = swaps_with_itself || target != world.rank;
+    // Open MPI 4.1.4 crashes if a rank is its own target, also on its own transport.
+    const bool competes = !open_mpi_4 || target != world.rank;
     long before = -1;
     if (competes) {
       MPI_Compare_and_swap(&claim, &vacant, &before, MPI_LONG, target,
@@ -206,6 +218,8 @@ void accumulates_take_other_operations_than_sums(const World& world) {
 }
 
 void a_dynamic_window_follows_what_is_attached(const World& world) {
+  // Between hosts, Open MPI 4.1.4 waits for a lock that it holds itself.
+  if (open_mpi_4 && Host{world}.size < world.size) return;
   MPI_Win window{};
   MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
   for (const std::size_t size : typical_sizes) {
@@ -228,23 +242,20 @@ void a_dynamic_window_follows_what_is_attached(const World& world) {
 
 // Within a host an MPI may map these itself, so their bytes are not counted.
 void windows_that_mpi_allocates_work_too(const World& world) {
-  World host;
-  MPI_Comm_split_type(world.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host.comm);
-  MPI_Comm_rank(host.comm, &host.rank);
-  MPI_Comm_size(host.comm, &host.size);
+  using Kind = std::pair<const World*, decltype(&MPI_Win_allocate)>;
+  const Host host{world};
   for (const auto& [ranks, allocate] :
-       {std::pair{world, &MPI_Win_allocate}, std::pair{host, &MPI_Win_allocate_shared}}) {
-    const Buffer out = pattern(5000, seed_of(ranks.rank, 0));
+       {Kind{&world, MPI_Win_allocate}, Kind{&host, MPI_Win_allocate_shared}}) {
+    const Buffer out = pattern(5000, seed_of(ranks->rank, 0));
     std::byte* memory = nullptr;
     MPI_Win window{};
-    allocate(count_of(out), 1, MPI_INFO_NULL, ranks.comm, static_cast<void*>(&memory), &window);
+    allocate(count_of(out), 1, MPI_INFO_NULL, ranks->comm, static_cast<void*>(&memory), &window);
     MPI_Win_fence(0, window);
-    put(out, ranks.next(), 0, window);
+    put(out, ranks->next(), 0, window);
     MPI_Win_fence(0, window);
-    expect(holds({memory, out.size()}, seed_of(ranks.previous(), 0)));
+    expect(holds({memory, out.size()}, seed_of(ranks->previous(), 0)));
     MPI_Win_free(&window);
   }
-  MPI_Comm_free(&host.comm);
 }
 
 }  // namespace
