@@ -54,6 +54,7 @@ function(polyrail_add_test name)
   endif()
 endfunction()
 
-foreach(directory support models unit rail_contract simulation system system/links cli libfabric install mpi)
+foreach(directory support models unit rail_contract simulation system system/links cli libfabric
+                  mpi install)
   add_subdirectory(${directory})
 endforeach()

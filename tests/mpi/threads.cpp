@@ -1,6 +1,7 @@
 // MPI_THREAD_MULTIPLE: several threads of each rank at once.
 #include <array>
 #include <atomic>
+#include <mutex>
 #include <thread>
 
 #include "window.h"
@@ -65,12 +66,16 @@ void collectives_run_side_by_side(const World& world) {
 void threads_share_a_window(const World& world) {
   constexpr MPI_Aint part = 20'000;
   const Window window{world, threads * part};
+  std::mutex turn;
   MPI_Win_lock_all(0, window.handle);
   in_each_thread([&](int thread) {
     for (int round = 0; round < 10; ++round) {
       const std::uint64_t seed = seed_of(world.rank, round * threads + thread);
       const Buffer out = pattern(part, seed);
       Buffer in(part);
+      // Open MPI 4.1.4 counts a transfer only after posting it, so another's flush can end early.
+      std::unique_lock alone{turn, std::defer_lock};
+      if (open_mpi_4) alone.lock();
       put(out, world.next(), thread * part, window.handle);
       MPI_Win_flush(world.next(), window.handle);
       get(in, world.next(), thread * part, window.handle);

@@ -7,12 +7,6 @@
 namespace polyrail::test {
 namespace {
 
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
-constexpr bool open_mpi_4 = true;
-#else
-constexpr bool open_mpi_4 = false;
-#endif
-
 // The ranks on our host.
 struct Host : World {
   explicit Host(const World& world) {
