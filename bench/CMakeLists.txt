@@ -14,6 +14,13 @@ target_link_libraries(posting PRIVATE polyrail_cli_linked_parts)
 
 add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting)
 
+if(TARGET polyrail_fi)
+  add_executable(provider provider.cpp)
+  target_link_libraries(provider PRIVATE polyrail::polyrail polyrail_libfabric polyrail_fmt)
+  add_dependencies(provider polyrail_fi)
+  add_dependencies(benchmarks provider)
+endif()
+
 find_package(benchmark QUIET)
 if(benchmark_FOUND)
   add_executable(cache cache.cpp)
