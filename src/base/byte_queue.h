@@ -4,6 +4,7 @@
 #include <polyrail/operation.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <memory>
@@ -16,12 +17,12 @@ class ByteQueue {
  public:
   [[nodiscard]] std::size_t size() const noexcept { return tail_ - head_; }
   [[nodiscard]] bool empty() const noexcept { return tail_ == head_; }
-  [[nodiscard]] Bytes bytes() const noexcept { return {storage_.get() + head_, size()}; }
+  [[nodiscard]] Bytes bytes() const noexcept { return {start() + head_, size()}; }
 
   // Room for `length` more bytes, which grow() then adds. May move what is queued.
   std::byte* room(std::size_t length) {
     if (capacity_ - tail_ < length) make_room(length);
-    return storage_.get() + tail_;
+    return start() + tail_;
   }
   void grow(std::size_t length) noexcept { tail_ += length; }
 
@@ -36,15 +37,25 @@ class ByteQueue {
   }
 
  private:
+  // malloc puts a large block 16 bytes into a page, where some CPUs are slow to copy a packet to.
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+
+  [[nodiscard]] std::byte* start() const noexcept {
+    return reinterpret_cast<std::byte*>(storage_.get());
+  }
+
   // Sliding only when it frees as much as it moves keeps the cost per byte constant.
   void make_room(std::size_t length) {
     const std::size_t used = size();
     if (head_ >= used && capacity_ - used >= length) {
-      copy_bytes(storage_.get(), storage_.get() + head_, used);
+      copy_bytes(start(), start() + head_, used);
     } else {
-      const std::size_t capacity = std::max<std::size_t>((2 * used) + length, 1024);
-      auto larger = std::make_unique_for_overwrite<std::byte[]>(capacity);
-      copy_bytes(larger.get(), storage_.get() + head_, used);
+      const std::size_t capacity =
+          round_up(std::max<std::size_t>((2 * used) + length, 1024), sizeof(Line));
+      auto larger = std::make_unique_for_overwrite<Line[]>(capacity / sizeof(Line));
+      copy_bytes(reinterpret_cast<std::byte*>(larger.get()), start() + head_, used);
       storage_ = std::move(larger);
       capacity_ = capacity;
     }
@@ -52,7 +63,7 @@ class ByteQueue {
     tail_ = used;
   }
 
-  std::unique_ptr<std::byte[]> storage_;
+  std::unique_ptr<Line[]> storage_;
   std::size_t capacity_ = 0;
   std::size_t head_ = 0;
   std::size_t tail_ = 0;

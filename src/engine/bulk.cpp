@@ -16,6 +16,7 @@ namespace {
 // A turn ends after this much payload, with each chunk counted as at least the least.
 constexpr std::size_t bytes_per_turn = std::size_t{256} << 10U;
 constexpr std::size_t least_counted = 1024;
+constexpr std::size_t least_padded = std::size_t{16} << 10U;
 
 // Through a ring, the receiver copies one chunk while the sender copies the next. So even a payload
 // that one chunk could hold goes as four.
@@ -24,11 +25,22 @@ std::size_t chunk_bytes(const rail::Link& link, std::size_t payload) {
   return std::min(round_up((payload / 4) + 1, 4096), link.traits.max_chunk);
 }
 
+// An ack can be of any length. Striped chunks go without: their links are seldom drained.
+void pad_for_chunk(Engine& engine, Channel& channel, rail::Link& link) {
+  const std::size_t length = link.padding_for_chunk();
+  std::byte* const frame = length != 0 ? link.reserve(length) : nullptr;
+  if (frame == nullptr) return;
+  std::fill_n(frame, length, std::byte{});
+  store_header(frame, channel, wire::Type::ack, 0);
+  commit(engine, link, length, true);
+}
+
 // Returns the chunk's length, or 0 if the link is busy.
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
   const std::size_t length =
       std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end));
+  if (length >= least_padded) pad_for_chunk(engine, *send.channel, link);
   send.slice(transfer.cursor, length, engine.scratch);
   if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
                        send.id())) {

@@ -77,6 +77,9 @@ class Link : Pinned {
   // reading the parts until the peer has them all, or until withdraw(owner).
   virtual bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                           std::uint64_t owner) = 0;
+  // The length of a frame that would, held before it, make the next large chunk quicker to copy.
+  // 0 if none would, or the link is busy.
+  [[nodiscard]] virtual std::size_t padding_for_chunk() const noexcept { return 0; }
   // Stops touching the owner's memory. A chunk on its way out still arrives whole; one on its way
   // in is dropped.
   virtual void withdraw(std::uint64_t owner) noexcept = 0;

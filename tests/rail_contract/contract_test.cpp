@@ -123,6 +123,21 @@ TEST_P(AnyRail, PushesBackWhileNobodyReadsAndLosesNothing) {
   expect_frames(sent);
 }
 
+TEST_P(AnyRail, PaddingForAChunkIsOneFrameAndIsAskedForOnce) {
+  const rail::Link& link = *near.got.link;
+  std::vector<Buffer> sent;
+  for (std::size_t size = 1; size < 140; ++size) {
+    ASSERT_TRUE(try_send(near, sent.emplace_back(noise(size, size)), true));
+    const std::size_t padding = link.padding_for_chunk();
+    if (padding == 0) continue;
+    ASSERT_GE(padding, sizeof(wire::Header));
+    ASSERT_TRUE(try_send(near, sent.emplace_back(noise(padding, size)), true));
+    EXPECT_EQ(link.padding_for_chunk(), 0U) << size;
+  }
+  near.rail->flush();
+  expect_frames(sent);
+}
+
 TEST_P(AnyRail, HeldFramesLeaveWithAFlush) {
   const std::vector<Buffer> sent{noise(20, 1), noise(20, 2), noise(20, 3)};
   for (const Buffer& frame : sent) ASSERT_TRUE(try_send(near, frame, true));

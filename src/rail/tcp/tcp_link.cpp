@@ -114,6 +114,18 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   return true;
 }
 
+// The kernel copies with `rep movsb`, which on AMD's Zen 3 is 15 times slower if the destination
+// lies 1 to 31 bytes further into its page than the source. A write to a drained socket starts a
+// page, as does a large buffer, or nearly: so a chunk's head alone would put its payload just
+// there.
+std::size_t TcpLink::padding_for_chunk() const noexcept {
+  constexpr std::size_t alignment = 128;
+  const std::size_t before = outbox_.buffered() + chunk_head_bytes;
+  if (!writable_ || outbox_.has_chunk() || before % alignment == 0) return 0;
+  const std::size_t taken = before + sizeof(Prefix);
+  return round_up(taken + sizeof(wire::Header), alignment) - taken;
+}
+
 void TcpLink::flush() noexcept {
   leave<Holding>(*this);
   if (!writable_) return;

@@ -52,6 +52,7 @@ class TcpLink final : public Link,
   bool commit(std::size_t length, bool more) override;
   bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                   std::uint64_t owner) override;
+  [[nodiscard]] std::size_t padding_for_chunk() const noexcept override;
   void withdraw(std::uint64_t owner) noexcept override;
   [[nodiscard]] Health health(Time now) override;
   void keep_to_interface() noexcept override;
