@@ -13,6 +13,13 @@
 
 namespace polyrail::test {
 
+// It has faults of its own, which some cases go round.
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+inline constexpr bool open_mpi_4 = true;
+#else
+inline constexpr bool open_mpi_4 = false;
+#endif
+
 // A case has a communicator to itself. There is an even number of ranks.
 struct World {
   MPI_Comm comm = MPI_COMM_NULL;

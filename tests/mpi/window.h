@@ -7,13 +7,6 @@
 
 namespace polyrail::test {
 
-// Its windows have faults that the cases go round.
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
-inline constexpr bool open_mpi_4 = true;
-#else
-inline constexpr bool open_mpi_4 = false;
-#endif
-
 struct Window {
   Window(const World& world, std::size_t size) : memory(size), rank(world.rank) {
     MPI_Win_create(memory.data(), count_of(memory), 1, MPI_INFO_NULL, world.comm, &handle);
