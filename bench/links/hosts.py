@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -139,6 +140,16 @@ def new_host(number: int) -> Iterator[Host]:
         host = Host(holder.pid, number)
         host.run("ip link set lo up")
         yield host
+
+
+def skip_unless_hosts_can_be_made() -> None:
+    """Ends a test with the reason, and with the status that CTest takes for a skip."""
+    try:
+        with new_host(1):
+            pass
+    except RunError as error:
+        print(error)
+        sys.exit(77)
 
 
 @contextmanager

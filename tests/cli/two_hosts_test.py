@@ -10,10 +10,7 @@ import time
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from links.hosts import new_host, two_hosts
-from runners import RunError
-
-SKIPPED = 77
+from links.hosts import skip_unless_hosts_can_be_made, two_hosts
 
 
 def demo(build: Path) -> None:
@@ -44,10 +41,5 @@ def idle_target(build: Path) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        with new_host(1):
-            pass
-    except RunError as error:
-        print(error)
-        sys.exit(SKIPPED)
+    skip_unless_hosts_can_be_made()
     {"demo": demo, "idle-target": idle_target}[sys.argv[2]](Path(sys.argv[1]))

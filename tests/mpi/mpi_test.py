@@ -11,12 +11,11 @@ from pathlib import Path
 
 import hpcc
 import lammps
-from links.hosts import new_host
+from links.hosts import skip_unless_hosts_can_be_made
 from mpi.jobs import Launch, Mpi, traffic_in
 from runners import RunError, listening
 from setting import ROUTES, Setting, expect, set_up
 
-SKIPPED = 77
 # Apart, because the bytes of messages must not cover for those of windows.
 JOBS = [["messages", "matching", "collectives"], ["windows"], ["threads"]]
 
@@ -102,12 +101,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     if arguments.route == "hosts":
-        try:
-            with new_host(1):
-                pass
-        except RunError as error:
-            print(error)
-            sys.exit(SKIPPED)
+        skip_unless_hosts_can_be_made()
     mpi = Mpi(arguments.launcher.absolute(), arguments.mpich)
     with set_up(arguments.build.resolve(), mpi, arguments.route, arguments.ranks) as setting:
         tests(arguments.check.resolve())[arguments.test](setting)
