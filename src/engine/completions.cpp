@@ -14,6 +14,12 @@ void publish_quiet(Engine& engine, Op& op) noexcept {
   publish(engine, op);
 }
 
+void release_part_of(Engine& engine, Op* many) noexcept {
+  if (many != nullptr && --many->children == 0 && many->state == State::retired) {
+    publish(engine, *many);
+  }
+}
+
 }  // namespace
 
 void complete_rare(Engine& engine, Op& op) noexcept {
@@ -26,14 +32,13 @@ void complete_rare(Engine& engine, Op& op) noexcept {
       break;
     case Notice::queued:
       op.state = State::completed;
-      break;
+      op.parent = parent;  // its `quiet` is still to come, and the release comes last
+      return;
     case Notice::taken:
       publish_quiet(engine, op);
       break;
   }
-  if (parent != nullptr && --parent->children == 0 && parent->state == State::retired) {
-    publish(engine, *parent);
-  }
+  release_part_of(engine, parent);
 }
 
 void complete_unfenced(Engine& engine, Op& op) noexcept {
@@ -47,7 +52,9 @@ void taken_rare(Engine& engine, Op& op) noexcept {
   if (op.notice == Notice::owed) {
     note_taken(engine, op);
   } else if (op.state == State::completed) {
+    Op* const parent = std::exchange(op.parent, nullptr);
     publish_quiet(engine, op);
+    release_part_of(engine, parent);
   } else {
     op.notice = Notice::taken;
   }

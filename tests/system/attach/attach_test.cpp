@@ -151,7 +151,7 @@ TEST(Yama, NobodyIsNamedIfTheSettingIsOff) {
 
 // Runs `then` on a receive whose sender has stopped just before writing a piece that it claimed.
 // Once `then` has returned, no byte may land.
-void with_a_stopped_writer(const std::function<void(Side&, Request)>& then) {
+void with_a_stopped_writer(const std::function<void(Side&, Request)>& then, bool many = false) {
   isolated([&] {
     Config config = attach_config();
     config.spin = patience;
@@ -166,7 +166,9 @@ void with_a_stopped_writer(const std::function<void(Side&, Request)>& then) {
             stopped = true;
           });
           Buffer buffer(large);
-          const Request request = side.endpoint.receive(side.peer, 1, buffer, {.context = &side});
+          const Request request =
+              many ? side.endpoint.receive_many(side.peer, 1, buffer, 1, {.context = &side})
+                   : side.endpoint.receive(side.peer, 1, buffer, {.context = &side});
           side.meet();
           await("the sender to stop", [&] { return side.endpoint.poll({}).empty() && stopped; });
           EXPECT_TRUE(side.pending(request));
@@ -231,6 +233,23 @@ TEST(StoppedWriter, IsReportedByClose) {
     side.other->resume();
     expect_quiet(side);
   });
+}
+
+TEST(StoppedWriter, IsQuietBeforeItsBufferOfManyIsReleased) {
+  with_a_stopped_writer(
+      [](Side& side, Request) {
+        EXPECT_EQ(side.endpoint.close(200ms).unfenced, 1U);
+        side.other->resume();
+        // It falls quiet while its `unfenced` has yet to be taken.
+        for (int round = 0; round < 5; ++round) {
+          std::this_thread::sleep_for(a_while);
+          side.endpoint.poll({});
+        }
+        EXPECT_EQ(side.next().status, Status::unfenced);
+        expect_quiet(side);
+        EXPECT_EQ(side.next().operation, Operation::release);
+      },
+      true);
 }
 
 TEST(StoppedReader, NeverTakesABufferThatWasCancelledAndReusedForTheMessage) {
