@@ -9,11 +9,6 @@
 namespace polyrail::fi {
 namespace {
 
-template <auto Method, typename... Arguments>
-int on_address_vector(fid_av* vector, Arguments... arguments) noexcept {
-  return guarded([&] { return (AddressVector::of(vector).*Method)(arguments...); });
-}
-
 const char* name_as_text(fid_av*, const void* name, char* buffer, std::size_t* size) noexcept {
   const int result = guarded([&] {
     require(name != nullptr, FI_EINVAL, "the name is null");
@@ -31,11 +26,11 @@ const char* name_as_text(fid_av*, const void* name, char* buffer, std::size_t* s
 }
 
 fi_ops_av address_vector_calls{.size = sizeof(fi_ops_av),
-                               .insert = on_address_vector<&AddressVector::insert>,
-                               .insertsvc = on_address_vector<&AddressVector::insert_text>,
+                               .insert = guarded_method<&AddressVector::insert>,
+                               .insertsvc = guarded_method<&AddressVector::insert_text>,
                                .insertsym = absent,
-                               .remove = on_address_vector<&AddressVector::remove>,
-                               .lookup = on_address_vector<&AddressVector::look_up>,
+                               .remove = guarded_method<&AddressVector::remove>,
+                               .lookup = guarded_method<&AddressVector::look_up>,
                                .straddr = name_as_text,
                                .av_set = absent};
 

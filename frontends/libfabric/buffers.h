@@ -24,7 +24,7 @@ inline iovec part_at(const void* buffer, std::size_t size) noexcept {
 
 template <typename Part>
 std::span<const Part> list_at(const Part* first, std::size_t count) {
-  require(count <= max_parts, FI_EINVAL, "there are more buffers than iov_limit");
+  require(count <= max_parts, FI_EINVAL, "there are more buffers than iov_limit or mr_iov_limit");
   require(first != nullptr || count == 0, FI_EINVAL, "the list of buffers is null");
   return {first, count};
 }

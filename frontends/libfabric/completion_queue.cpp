@@ -43,13 +43,13 @@ fi_ops_cq queue_calls{
           return CompletionQueue::of(queue).read_failure(out, flags);
         },
     .sread =
-        [](fid_cq* queue, void* out, std::size_t count, const void*, int timeout) noexcept {
+        [](fid_cq* queue, void* out, std::size_t count, const void*, int timeout) {
           return CompletionQueue::of(queue).wait(static_cast<Format*>(out), count, nullptr,
                                                  timeout);
         },
     .sreadfrom =
         [](fid_cq* queue, void* out, std::size_t count, fi_addr_t* sources, const void*,
-           int timeout) noexcept {
+           int timeout) {
           return CompletionQueue::of(queue).wait(static_cast<Format*>(out), count, sources,
                                                  timeout);
         },
@@ -102,7 +102,8 @@ bool CompletionQueue::has_news() noexcept {
 template <typename Format>
 [[gnu::noinline]] ssize_t CompletionQueue::take_waiting(Format* out, std::size_t count,
                                                         fi_addr_t* sources) noexcept {
-  if (waiting_ < std::max<std::size_t>(count, 1)) progress();
+  // Also if there is just enough, or a loop of peeks would keep all else from being found.
+  if (waiting_ <= count) progress();
   if (waiting_ == 0) return -FI_EAGAIN;
   const auto is_next_good = [&] { return !entries_.empty() && entries_[0].status == Status::ok; };
   if (!is_next_good()) return -FI_EAVAIL;
@@ -158,10 +159,9 @@ template <typename Format>
 }
 
 template <typename Format>
-ssize_t CompletionQueue::wait(Format* out, std::size_t count, fi_addr_t* sources,
-                              int timeout) noexcept {
+ssize_t CompletionQueue::wait(Format* out, std::size_t count, fi_addr_t* sources, int timeout) {
   const Guard guard(lock_);
-  return wait_for(timeout, [&] { return take(out, count, sources); });
+  return wait_for_entry(timeout, [&] { return take(out, count, sources); });
 }
 
 ssize_t CompletionQueue::read_failure(fi_cq_err_entry* out, std::uint64_t flags) noexcept {

@@ -36,7 +36,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Rep
   template <typename Format>
   ssize_t read(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
   template <typename Format>
-  ssize_t wait(Format* out, std::size_t count, fi_addr_t* sources, int timeout) noexcept;
+  ssize_t wait(Format* out, std::size_t count, fi_addr_t* sources, int timeout);
   ssize_t read_failure(fi_cq_err_entry* out, std::uint64_t flags) noexcept;
 
  private:

@@ -1,5 +1,6 @@
 #include "counter.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace polyrail::fi {
@@ -17,7 +18,7 @@ fi_ops_cntr counter_calls{
     .add = change_counter<&Counter::Values::succeeded, true>,
     .set = change_counter<&Counter::Values::succeeded, false>,
     .wait = [](fid_cntr* counter, std::uint64_t threshold,
-               int timeout) noexcept { return Counter::of(counter).wait(threshold, timeout); },
+               int timeout) { return Counter::of(counter).wait(threshold, timeout); },
     .adderr = change_counter<&Counter::Values::failed, true>,
     .seterr = change_counter<&Counter::Values::failed, false>};
 
@@ -31,31 +32,39 @@ Counter::Counter(Domain& owner, const fi_cntr_attr* attributes, void* context)
 }
 
 // A region does not tell atomics that fetch from those that do not, so all count as writes.
-std::uint64_t Counter::Followed::count() const noexcept {
-  const RegionCounts counts = region->counts();
-  return ((accesses & FI_REMOTE_WRITE) != 0 ? counts.writes + counts.atomics : 0) +
-         ((accesses & FI_REMOTE_READ) != 0 ? counts.reads : 0);
+std::uint64_t Counter::Followed::count(const RegionCounts& counts) const noexcept {
+  const std::uint64_t any = accesses[to_region] | accesses[to_endpoint];
+  return ((any & FI_REMOTE_WRITE) != 0 ? counts.writes + counts.atomics : 0) +
+         ((any & FI_REMOTE_READ) != 0 ? counts.reads : 0);
 }
 
-void Counter::follow(const Region& region, std::uint64_t accesses) {
-  for (const Followed& followed : followed_) {
-    if (followed.region == &region) accesses &= ~followed.accesses;
-  }
+// The value stays as it is.
+void Counter::set_accesses(Followed& followed, Binding binding, std::uint64_t accesses) noexcept {
+  const RegionCounts counts = followed.region->counts();
+  own_.succeeded += followed.count(counts);
+  followed.accesses[binding] = accesses;
+  own_.succeeded -= followed.count(counts);
+}
+
+void Counter::follow(const Region& region, Binding binding, std::uint64_t accesses) {
   expect_silent_sources();
-  followed_.push_back({.region = &region, .accesses = accesses});
-  own_.succeeded -= followed_.back().count();
+  const auto known = std::ranges::find(followed_, &region, &Followed::region);
+  Followed& followed =
+      known != followed_.end() ? *known : followed_.emplace_back(Followed{.region = &region});
+  set_accesses(followed, binding, followed.accesses[binding] | accesses);
 }
 
-void Counter::stop_following(const Region& region) noexcept {
-  std::erase_if(followed_, [&](const Followed& followed) {
-    if (followed.region == &region) own_.succeeded += followed.count();
-    return followed.region == &region;
-  });
+void Counter::stop_following(const Region& region, Binding binding) noexcept {
+  const auto followed = std::ranges::find(followed_, &region, &Followed::region);
+  if (followed == followed_.end()) return;
+  set_accesses(*followed, binding, 0);
+  if (followed->accesses == Followed{}.accesses) followed_.erase(followed);
 }
 
 Counter::Values Counter::values() const noexcept {
   Values all = own_;
-  for (const Followed& followed : followed_) all.succeeded += followed.count();
+  for (const Followed& followed : followed_)
+    all.succeeded += followed.count(followed.region->counts());
   return all;
 }
 
@@ -81,14 +90,15 @@ int Counter::change(std::uint64_t Values::* which, std::uint64_t value, bool add
   return 0;
 }
 
-int Counter::wait(std::uint64_t threshold, int timeout) noexcept {
+int Counter::wait(std::uint64_t threshold, int timeout) {
   const Guard guard(lock_);
   const std::uint64_t failed = own_.failed;
-  const int result = wait_for(timeout, [&] {
+  const auto attempt = [&] {
     seen_ = look();
     if (seen_.succeeded >= threshold) return 0;
     return seen_.failed != failed ? -FI_EAVAIL : -FI_EAGAIN;
-  });
+  };
+  const int result = wait_for(timeout, attempt);
   return result == -FI_EAGAIN ? -FI_ETIMEDOUT : result;
 }
 

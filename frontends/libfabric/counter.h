@@ -5,6 +5,7 @@
 #include <polyrail/region.h>
 #include <rdma/fi_eq.h>
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -22,6 +23,8 @@ class Counter final : public Object<Counter, fid_cntr>, public Reporter {
     friend bool operator==(Values, Values) = default;
   };
 
+  enum Binding : std::uint8_t { to_region, to_endpoint };
+
   Counter(Domain& owner, const fi_cntr_attr* attributes, void* context);
 
   void control(int command, void* argument) const { control_waiting(command, argument); }
@@ -31,27 +34,29 @@ class Counter final : public Object<Counter, fid_cntr>, public Reporter {
     ++(succeeded ? own_.succeeded : own_.failed);
     announce();
   }
-  // From now on also counts `accesses`, FI_REMOTE_READ or FI_REMOTE_WRITE, to the region.
-  void follow(const Region& region, std::uint64_t accesses);
-  void stop_following(const Region& region) noexcept;
+  // From now on also counts `accesses`, FI_REMOTE_READ or FI_REMOTE_WRITE, to the region. Those
+  // that both of its bindings ask for count once.
+  void follow(const Region& region, Binding binding, std::uint64_t accesses);
+  void stop_following(const Region& region, Binding binding) noexcept;
   // Makes progress first.
   Values look() noexcept;
 
   Values read() noexcept;
   int change(std::uint64_t Values::* which, std::uint64_t value, bool add) noexcept;
-  int wait(std::uint64_t threshold, int timeout) noexcept;
+  int wait(std::uint64_t threshold, int timeout);
 
  private:
   struct Followed {
     const Region* region = nullptr;
-    std::uint64_t accesses = 0;
+    std::array<std::uint64_t, 2> accesses{};  // by Binding
 
-    [[nodiscard]] std::uint64_t count() const noexcept;
+    [[nodiscard]] std::uint64_t count(const RegionCounts& counts) const noexcept;
   };
 
   bool has_news() noexcept override;
   // A peer on this host reads and writes a region with no word to its owner.
   [[nodiscard]] bool has_silent_sources() const noexcept override { return !followed_.empty(); }
+  void set_accesses(Followed& followed, Binding binding, std::uint64_t accesses) noexcept;
   [[nodiscard]] Values values() const noexcept;
 
   Values own_;  // to which the regions' counts are added, modulo 2^64

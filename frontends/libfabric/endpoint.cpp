@@ -66,9 +66,11 @@ fi_ops_collective collective_calls{.size = sizeof(fi_ops_collective),
                                    .msg = absent,
                                    .barrier2 = absent};
 
-std::uint64_t capabilities_of(const fi_info* info) {
+std::uint64_t capabilities_of(const fi_info* info, const Domain& domain) {
   require_offered(given(info), FI_EINVAL);
-  return with_implied(info->caps != 0 ? info->caps : FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC);
+  require((info->caps & FI_RMA_EVENT) == 0 || domain.counts_remote_access, FI_EINVAL,
+          "FI_RMA_EVENT needs a domain that was opened with it");
+  return with_implied(info->caps != 0 ? info->caps : interfaces);
 }
 
 }  // namespace
@@ -77,7 +79,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
     : Object(FI_CLASS_EP, context),
       domain(use(owner)),
       lock(owner.lock),
-      capabilities(capabilities_of(info)),
+      capabilities(capabilities_of(info, owner)),
       native(owner.context),
       transmit_flags(info->tx_attr != nullptr ? info->tx_attr->op_flags : 0),
       receive_flags(info->rx_attr != nullptr ? info->rx_attr->op_flags : 0),
@@ -177,13 +179,13 @@ void Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
 }
 
 void Endpoint::follow(const Region& region) {
-  if (remote_reads_) remote_reads_->follow(region, FI_REMOTE_READ);
-  if (remote_writes_) remote_writes_->follow(region, FI_REMOTE_WRITE);
+  if (remote_reads_) remote_reads_->follow(region, Counter::to_endpoint, FI_REMOTE_READ);
+  if (remote_writes_) remote_writes_->follow(region, Counter::to_endpoint, FI_REMOTE_WRITE);
 }
 
 void Endpoint::stop_following(const Region& region) noexcept {
-  if (remote_reads_) remote_reads_->stop_following(region);
-  if (remote_writes_) remote_writes_->stop_following(region);
+  if (remote_reads_) remote_reads_->stop_following(region, Counter::to_endpoint);
+  if (remote_writes_) remote_writes_->stop_following(region, Counter::to_endpoint);
 }
 
 void Endpoint::control(int command, void* argument) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "endpoint.h"
+#include "offer.h"
 
 namespace polyrail::fi {
 namespace {
@@ -17,7 +18,7 @@ std::optional<std::size_t> limit_for(int option) {
   constexpr int inject_atomic = 19;  // after the same four for injection
   if (option < max_message || option > inject_atomic) return std::nullopt;
   if (option > max_atomic) return max_inject_bytes;
-  return option == max_atomic ? max_atomic_bytes : PTRDIFF_MAX;
+  return option == max_atomic ? max_atomic_bytes : largest_message;
 }
 
 // Programs try options that only some providers have, so an unknown one is not worth a warning.

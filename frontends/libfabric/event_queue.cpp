@@ -8,20 +8,18 @@ namespace {
 
 constexpr std::size_t least_event_capacity = std::size_t{1} << 16U;
 
-template <auto Method, typename... Arguments>
-ssize_t on_event_queue(fid_eq* queue, Arguments... arguments) noexcept {
-  return guarded([&] { return (EventQueue::of(queue).*Method)(arguments...); });
-}
-
 fi_ops_eq event_queue_calls{
     .size = sizeof(fi_ops_eq),
-    .read = on_event_queue<&EventQueue::read>,
-    .readerr = on_event_queue<&EventQueue::read_failure>,
-    .write = on_event_queue<&EventQueue::write>,
-    .sread = on_event_queue<&EventQueue::wait>,
-    .strerror = [](fid_eq*, int status, const void*, char* buffer, std::size_t size) noexcept {
-      return describe_status(status, buffer, size);
-    }};
+    .read = guarded_method<&EventQueue::read>,
+    .readerr = guarded_method<&EventQueue::read_failure>,
+    .write = guarded_method<&EventQueue::write>,
+    .sread =
+        [](fid_eq* queue, std::uint32_t* kind, void* buffer, std::size_t size, int timeout,
+           std::uint64_t flags) {
+          return EventQueue::of(queue).wait(kind, buffer, size, timeout, flags);
+        },
+    .strerror = [](fid_eq*, int status, const void*, char* buffer,
+                   std::size_t size) noexcept { return describe_status(status, buffer, size); }};
 
 }  // namespace
 
@@ -80,7 +78,7 @@ ssize_t EventQueue::read(std::uint32_t* kind, void* buffer, std::size_t size, st
 ssize_t EventQueue::wait(std::uint32_t* kind, void* buffer, std::size_t size, int timeout,
                          std::uint64_t flags) {
   const Guard guard(lock_);
-  return wait_for(timeout, [&] { return take(kind, buffer, size, flags); });
+  return wait_for_entry(timeout, [&] { return take(kind, buffer, size, flags); });
 }
 
 ssize_t EventQueue::read_failure(fi_eq_err_entry* entry, std::uint64_t flags) {

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 
+#include "buffers.h"
 #include "endpoint.h"
 
 namespace polyrail::fi {
@@ -42,7 +43,7 @@ int register_parts(fid_t domain, const iovec* parts, std::size_t count, std::uin
 int register_buffer(fid_t domain, const void* buffer, std::size_t size, std::uint64_t access,
                     std::uint64_t offset, std::uint64_t key, std::uint64_t flags, fid_mr** result,
                     void* context) noexcept {
-  const iovec part{.iov_base = const_cast<void*>(buffer), .iov_len = size};
+  const iovec part = part_at(buffer, size);
   return register_parts(domain, &part, 1, access, offset, key, flags, result, context);
 }
 
@@ -61,18 +62,14 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   require((attributes->access & ~(known_access | harmless_access)) == 0, FI_EINVAL,
           "the access has unknown bits");
   require(attributes->offset == 0, FI_EINVAL, "the offset is reserved, and must be 0");
-  require(attributes->iov_count <= max_parts, FI_EINVAL,
-          "there are more buffers than mr_iov_limit");
-  require(attributes->mr_iov != nullptr || attributes->iov_count == 0, FI_EINVAL, "mr_iov is null");
-  require(owner.fabric->api_version < FI_VERSION(1, 5) || attributes->auth_key_size == 0, FI_EINVAL,
-          "there are no authorization keys");
+  const std::span parts = list_at(attributes->mr_iov, attributes->iov_count);
   mem_desc = this;
   key = attributes->requested_key;
 
   const Guard guard(domain->lock);
   const Access access = access_for(attributes->access);
   try {
-    if (access != Access::none) expose(*attributes, access);
+    if (access != Access::none) expose(spans_of<Bytes>(parts), access);
     if (domain->announces_registrations) {
       domain->events->post(FI_MR_COMPLETE, {.fid = &fid, .context = fid.context, .data = 0});
     }
@@ -83,16 +80,12 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   }
 }
 
-void MemoryRegion::expose(const fi_mr_attr& attributes, Access access) {
+void MemoryRegion::expose(std::span<const Bytes> buffers, Access access) {
   RegionOptions options{.counted = counted_};
   if (!domain->our_keys) {
     require(key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is no key");
     require(!domain->regions.contains(key), FI_ENOKEY, "the requested key is in use");
     options.id = key;
-  }
-  std::vector<Bytes> buffers;
-  for (const iovec& part : std::span(attributes.mr_iov, attributes.iov_count)) {
-    buffers.emplace_back(static_cast<std::byte*>(part.iov_base), part.iov_len);
   }
   if (domain->virtual_addresses && !buffers.empty()) {
     options.addressing = Addressing::address;
@@ -106,7 +99,7 @@ void MemoryRegion::expose(const fi_mr_attr& attributes, Access access) {
 }
 
 void MemoryRegion::withdraw() noexcept {
-  for (const Use<Counter>& counter : counters_) counter->stop_following(region);
+  for (const Use<Counter>& counter : counters_) counter->stop_following(region, Counter::to_region);
   if (domain->counting_endpoint != nullptr) domain->counting_endpoint->stop_following(region);
 }
 
@@ -133,7 +126,7 @@ void MemoryRegion::bind(fid_t other, std::uint64_t flags) {
   const Guard guard(domain->lock);
   if (!exposed_) return;
   counters_.push_back(use(*counter));
-  counter->follow(region, flags);
+  counter->follow(region, Counter::to_region, flags);
 }
 
 void MemoryRegion::control(int command, void* argument) const {

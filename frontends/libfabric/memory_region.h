@@ -5,6 +5,7 @@
 #include <rdma/fi_domain.h>
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "counter.h"
@@ -28,7 +29,7 @@ class MemoryRegion : public Object<MemoryRegion, fid_mr> {
   Region region;
 
  private:
-  void expose(const fi_mr_attr& attributes, Access access);
+  void expose(std::span<const Bytes> buffers, Access access);
   void withdraw() noexcept;
 
   const bool counted_;

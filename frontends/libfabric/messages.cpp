@@ -14,7 +14,9 @@ namespace {
 using Data = std::optional<std::uint64_t>;
 
 constexpr std::uint64_t send_flags = transmit_defaults | FI_REMOTE_CQ_DATA | FI_MORE;
-constexpr std::uint64_t any_receive_flags = (receive_defaults & ~FI_MULTI_RECV) | FI_MORE;
+// FI_REMOTE_CQ_DATA means nothing to a receive, but MPICH 3 passes it.
+constexpr std::uint64_t any_receive_flags =
+    (receive_defaults & ~FI_MULTI_RECV) | FI_MORE | FI_REMOTE_CQ_DATA;
 constexpr std::uint64_t probe_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_MSG; }

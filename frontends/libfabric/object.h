@@ -82,6 +82,20 @@ class Object : public Handle {
                                     .ops_set = absent};
 };
 
+template <typename Method>
+struct OwnerOf;
+template <typename Member, typename Owner>
+struct OwnerOf<Member Owner::*> {
+  using Type = Owner;
+};
+
+// An entry of a table that is a method, which may throw.
+template <auto Method, typename Result, typename Handle, typename... Arguments>
+Result guarded_method(Handle* handle, Arguments... arguments) noexcept {
+  using Owner = typename OwnerOf<decltype(Method)>::Type;
+  return guarded([&] { return (Owner::of(handle).*Method)(arguments...); });
+}
+
 struct EndUse {
   void operator()(auto* used) const noexcept { --used->users; }
 };

@@ -88,9 +88,16 @@ void describe_transfers(fi_info& info, const fi_info& hints) {
 }
 
 // Open MPI opens a domain for messages, and then asks what windows can do in that same one.
-void keep_to_open_domain(fi_domain_attr& domain, const fi_domain_attr& hints) {
+void keep_to_open_domain(fi_info& info, const fi_info& wanted) {
+  fi_domain_attr& domain = *info.domain_attr;
+  const fi_domain_attr& hints = *wanted.domain_attr;
   const Domain* const open = Domain::if_ours(&hints.domain->fid);
   require(open != nullptr, FI_ENODATA, "domain_attr.domain is another provider's");
+  if (!open->counts_remote_access) {
+    require((wanted.caps & FI_RMA_EVENT) == 0, FI_ENODATA, "the open domain lacks FI_RMA_EVENT");
+    info.caps &= ~FI_RMA_EVENT;
+    info.rx_attr->caps &= ~FI_RMA_EVENT;
+  }
   const int modes =
       (open->virtual_addresses ? FI_MR_VIRT_ADDR : 0) | (open->our_keys ? FI_MR_PROV_KEY : 0);
   constexpr int basic = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
@@ -121,7 +128,6 @@ void describe_domain(fi_domain_attr& domain, const fi_domain_attr& hints, std::u
   domain.max_ep_tx_ctx = domain.max_ep_rx_ctx = 1;
   domain.mr_iov_limit = max_parts;
   domain.mr_cnt = most_regions;
-  if (hints.domain != nullptr) keep_to_open_domain(domain, hints);
 }
 
 // With FI_SOURCE, `node` and `service` are left unused: an endpoint listens on all its rails, on a
@@ -172,6 +178,7 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
     if (!info) throw std::bad_alloc();
     describe_transfers(*info, wanted);
     describe_domain(*info->domain_attr, or_empty(wanted.domain_attr), version);
+    if (info->domain_attr->domain != nullptr) keep_to_open_domain(*info, wanted);
     info->src_addr = copy_of(&own_name(), sizeof(Name));
     info->src_addrlen = sizeof(Name);
     describe_destination(*info, node, service, flags, wanted);

@@ -25,7 +25,7 @@ void PeerMap::remove(fi_addr_t address) noexcept {
   }
   listing.address = FI_ADDR_NOTAVAIL;
   // Often enough that memory stays in proportion, and seldom enough that a removal costs O(1).
-  if (++unlisted_ < 64 + listings_.size() / 4) return;
+  if (++unlisted_ < 64 + listings_.size() / 4 || claims != 0) return;
   try {
     forget_unlisted();
   } catch (const std::exception&) {
@@ -33,8 +33,13 @@ void PeerMap::remove(fi_addr_t address) noexcept {
   }
 }
 
+bool PeerMap::has_messages(Peer from) {
+  return endpoint_.peek(from, untagged) || endpoint_.peek(from, 0, {.ignore = UINT64_MAX});
+}
+
 // Removing an address is a local matter to libfabric: the peer goes on sending, and may be inserted
-// again. remove_peer() would disconnect it and drop its messages, so that waits until it is gone.
+// again. remove_peer() would disconnect it and drop its messages, so that waits until both are
+// gone.
 void PeerMap::forget_unlisted() {
   unlisted_ = 0;
   std::vector<bool> connected(listings_.size());
@@ -44,6 +49,9 @@ void PeerMap::forget_unlisted() {
   for (Listing& listing : listings_) {
     if (listing.addresses != 0 || listing.peer == no_peer || connected[listing.peer.index])
       continue;
+    // A peek at one that has not failed would connect to it.
+    const bool failed = endpoint_.peer_info(listing.peer).status != Status::ok;
+    if (has_messages(failed ? listing.peer : any_peer)) continue;
     endpoint_.remove_peer(std::exchange(listing.peer, no_peer));
   }
 }

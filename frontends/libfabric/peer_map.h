@@ -31,6 +31,8 @@ class PeerMap {
     return known ? listings_[peer.index].address : FI_ADDR_NOTAVAIL;
   }
 
+  std::size_t claims = 0;  // messages that are claimed, and not yet received or discarded
+
  private:
   struct Listing {
     Peer peer = no_peer;
@@ -39,6 +41,7 @@ class PeerMap {
   };
 
   void forget_unlisted();
+  bool has_messages(Peer from);
 
   polyrail::Endpoint& endpoint_;
   std::vector<Peer> peers_;

@@ -6,15 +6,10 @@
 namespace polyrail::fi {
 namespace {
 
-template <auto Method, typename... Arguments>
-int on_poll_set(fid_poll* set, Arguments... arguments) noexcept {
-  return guarded([&] { return (PollSet::of(set).*Method)(arguments...); });
-}
-
 fi_ops_poll poll_set_calls{.size = sizeof(fi_ops_poll),
-                           .poll = on_poll_set<&PollSet::poll>,
-                           .poll_add = on_poll_set<&PollSet::add>,
-                           .poll_del = on_poll_set<&PollSet::remove>};
+                           .poll = guarded_method<&PollSet::poll>,
+                           .poll_add = guarded_method<&PollSet::add>,
+                           .poll_del = guarded_method<&PollSet::remove>};
 
 }  // namespace
 

@@ -26,7 +26,10 @@ ssize_t peek(Endpoint& endpoint, Peer from, const fi_msg_tagged& message, std::u
       from, message.tag, {.ignore = message.ignore, .claim = (flags & ~FI_PEEK) != 0});
   if (found.status == Status::unknown_peer) return endpoint.refuse_post(found.status);
   if (found && (flags & FI_DISCARD) != 0) endpoint.native.discard(found.claim);
-  if (found && (flags & FI_CLAIM) != 0) store_claim(message.context, found.claim);
+  if (found && (flags & FI_CLAIM) != 0) {
+    store_claim(message.context, found.claim);
+    ++endpoint.peers.claims;
+  }
   endpoint.receives.queue->push(
       {.fields = {.op_context = message.context,
                   .flags = tagged_receive | (found.has_data ? FI_REMOTE_CQ_DATA : 0),
@@ -39,12 +42,14 @@ ssize_t peek(Endpoint& endpoint, Peer from, const fi_msg_tagged& message, std::u
   return 0;
 }
 
-void require_claimed(Status status) {
+// `status` is that of the call that was to take the message.
+void end_claim(Endpoint& endpoint, Status status) {
   require(status != Status::not_found, FI_EINVAL, "no message was claimed with this context");
+  if (status == Status::ok) --endpoint.peers.claims;
 }
 
 ssize_t discard_claimed(Endpoint& endpoint, const fi_msg_tagged& message, std::uint64_t flags) {
-  require_claimed(endpoint.native.discard(load_claim(message.context)));
+  end_claim(endpoint, endpoint.native.discard(load_claim(message.context)));
   if (((flags | endpoint.receives.implied) & FI_COMPLETION) == 0) return 0;
   Entry entry;
   entry.fields.op_context = message.context;
@@ -62,7 +67,7 @@ ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message, std::u
     const Request request =
         parts.size() <= 1 ? endpoint.native.receive(claim, only_part(parts), options)
                           : endpoint.native.receive_parts(claim, spans_of<Bytes>(parts), options);
-    require_claimed(request.status);
+    end_claim(endpoint, request.status);
     return request;
   };
   return endpoint.post(endpoint.receives, tagged_receive, message.context, flags, start);

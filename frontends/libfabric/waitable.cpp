@@ -98,7 +98,7 @@ void Waitable::wake() noexcept {
 }
 
 // After an attempt that found nothing. Returns whether the wait goes on.
-bool Waitable::rest(Patience& patience) noexcept {
+bool Waitable::rest(Patience& patience) {
   if (const std::uint64_t all = interruptions_; all != patience.interruptions) {
     interruptions_answered_ = all;
     return false;
@@ -114,7 +114,11 @@ bool Waitable::rest(Patience& patience) noexcept {
 
   if (sleeps() && now - patience.start >= spin_before_sleeping) {
     sleep(deadline, patience);
-    return true;
+    return !patience.signalled;
+  }
+  {
+    const Cancellation allowed(patience.cancellation);
+    pthread_testcancel();
   }
   lock_.unlock();
   if (now - patience.start >= spin_before_yielding) {
@@ -126,8 +130,29 @@ bool Waitable::rest(Patience& patience) noexcept {
   return true;
 }
 
-void Waitable::sleep(Clock::time_point until, const Patience& patience) noexcept {
+// Does without the lock for as long as it exists.
+class Waitable::Sleeper {
+ public:
+  explicit Sleeper(Waitable& on) noexcept : on_(on) {
+    on_.sleeper_ = true;
+    on_.lock_.unlock();
+  }
+  // It stays armed: the application may be asleep on the descriptor too.
+  ~Sleeper() {
+    on_.lock_.lock();
+    on_.sleeper_ = false;
+    on_.sleeper_woke_.notify_all();
+  }
+  Sleeper(const Sleeper&) = delete;
+  Sleeper& operator=(const Sleeper&) = delete;
+
+ private:
+  Waitable& on_;
+};
+
+void Waitable::sleep(Clock::time_point until, Patience& patience) {
   if (sleeper_) {
+    const Cancellation allowed(patience.cancellation);
     sleeper_woke_.wait_until(lock_, until);
     return;
   }
@@ -135,13 +160,10 @@ void Waitable::sleep(Clock::time_point until, const Patience& patience) noexcept
   if (!arm() || interruptions_ != patience.interruptions) return;
   const auto left = std::chrono::ceil<std::chrono::milliseconds>(until - Clock::now());
   pollfd readable{.fd = all_.get(), .events = POLLIN, .revents = 0};
-  sleeper_ = true;
-  lock_.unlock();
-  poll(&readable, 1, static_cast<int>(std::max(left, 0ms).count()));
-  lock_.lock();
-  sleeper_ = false;
-  armed_ = false;
-  sleeper_woke_.notify_all();
+  const Sleeper sleeper(*this);
+  const Cancellation allowed(patience.cancellation);
+  patience.signalled =
+      poll(&readable, 1, static_cast<int>(std::max(left, 0ms).count())) < 0 && errno == EINTR;
 }
 
 }  // namespace polyrail::fi

@@ -1,6 +1,7 @@
 // What queues and counters share: a way to sleep until they have news.
 #pragma once
 
+#include <pthread.h>
 #include <rdma/fi_eq.h>
 
 #include <atomic>
@@ -52,29 +53,54 @@ class Waitable {
   void control_waiting(int command, void* argument) const;
 
   // Calls `attempt` until it gives anything but -FI_EAGAIN, the timeout passes, or interrupt() is
-  // called. A negative timeout never passes.
+  // called; or gives -FI_EINTR after a signal handler has run. A negative timeout never passes.
+  // pthread_cancel() unwinds it, so no caller may be noexcept.
   template <typename Attempt>
-  auto wait_for(int milliseconds, Attempt attempt) noexcept -> decltype(attempt()) {
+  auto wait_for(int milliseconds, Attempt attempt) -> decltype(attempt()) {
     if (kind_ == FI_WAIT_NONE) return refuse(FI_EINVAL, "it was opened with FI_WAIT_NONE");
-    Patience patience{.milliseconds = milliseconds, .interruptions = interruptions_answered_};
+    const Cancellation deferred(PTHREAD_CANCEL_DISABLE);
+    Patience patience{.milliseconds = milliseconds,
+                      .interruptions = interruptions_answered_,
+                      .cancellation = deferred.before};
     for (;;) {
       const auto result = attempt();
-      if (result != -FI_EAGAIN || !rest(patience)) return result;
+      if (result != -FI_EAGAIN) return result;
+      if (!rest(patience)) return patience.signalled ? -FI_EINTR : -FI_EAGAIN;
     }
+  }
+  // A queue gives the same for a signal as for a timeout.
+  template <typename Attempt>
+  ssize_t wait_for_entry(int milliseconds, Attempt attempt) {
+    const ssize_t result = wait_for(milliseconds, attempt);
+    return result == -FI_EINTR ? -FI_EAGAIN : result;
   }
 
   Lock& lock_;
 
  private:
+  // The library's system calls must not be cancelled: only our own sleep can be.
+  struct Cancellation {
+    explicit Cancellation(int state) noexcept { pthread_setcancelstate(state, &before); }
+    ~Cancellation() { pthread_setcancelstate(before, nullptr); }
+    Cancellation(const Cancellation&) = delete;
+    Cancellation& operator=(const Cancellation&) = delete;
+
+    int before = 0;
+  };
+
   struct Patience {
     int milliseconds = 0;
     std::uint64_t interruptions = 0;
+    int cancellation = 0;  // the caller's own state
+    bool signalled = false;
     unsigned attempts = 0;
     Clock::time_point start{};
   };
 
-  bool rest(Patience& patience) noexcept;
-  void sleep(Clock::time_point until, const Patience& patience) noexcept;
+  class Sleeper;
+
+  bool rest(Patience& patience);
+  void sleep(Clock::time_point until, Patience& patience);
   bool arm() noexcept;
   void wake() noexcept;
 

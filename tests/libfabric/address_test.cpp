@@ -192,5 +192,29 @@ TEST(Addresses, InsertedBeforeAnEndpointExistsServeIt) {
   EXPECT_EQ(other.arrival(1).err, 0);
 }
 
+TEST_P(Peers, ThatAreGoneAndRemovedKeepTheirMessages) {
+  for (const bool claimed : {false, true}) {
+    auto [sender, receiver] = Pair();
+    greet(sender, receiver);
+    sender.post(fi_tinject, nullptr, 0, sender.peer, 5);
+    fi_context claim{};
+    receiver.arrival(5, claimed ? FI_CLAIM : 0, &claim);
+    Buffer nothing;
+    receiver.receive(nothing, 6);
+    receiver.partner = nullptr;
+    sender.endpoint.reset();
+    receiver.failed(context(6), FI_ECONNRESET);
+
+    // So many removals that the provider forgets the peers which it can.
+    for (int round = 0; round < 200; ++round) {
+      must(fi_av_remove(receiver.addresses.get(), &receiver.peer, 1, 0));
+      receiver.peer = receiver.insert(receiver.name());
+    }
+    const fi_msg_tagged message{nullptr, nullptr, 0, FI_ADDR_UNSPEC, 5, 0, &claim, 0};
+    receiver.post(fi_trecvmsg, &message, claimed ? FI_CLAIM : 0);
+    receiver.done(&claim, received_tagged);
+  }
+}
+
 }  // namespace
 }  // namespace polyrail::test

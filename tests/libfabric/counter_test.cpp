@@ -153,5 +153,35 @@ TEST_P(Counting, ARegionsCounterSeesOnlyThatRegionChange) {
   EXPECT_EQ(fi_close(&counter->fid), -FI_EBUSY);
 }
 
+TEST(Counters, OfARegionGoOnWhenAnEndpointThatSharedThemCloses) {
+  auto [origin, target] = Pair({}, {.counted = FI_REMOTE_WRITE});
+  Buffer memory(8);
+  const auto region = target.expose(memory, 1);
+  must(fi_mr_bind(region.get(), &target.counter->fid, FI_REMOTE_WRITE));
+  access_region(origin, 1);
+  expect_count(target, target.counter.get(), 11);
+
+  target.endpoint.reset();
+  target.endpoint = target.open_endpoint();
+  must(fi_ep_bind(target.ep(), &target.addresses->fid, 0));
+  must(fi_ep_bind(target.ep(), &target.queue->fid, FI_TRANSMIT | FI_RECV));
+  must(fi_enable(target.ep()));
+  origin.peer = origin.insert(target.name());
+  access_region(origin, 1);
+  expect_count(target, target.counter.get(), 22);
+}
+
+TEST(Counters, OfRemoteAccessAreNotOfferedOnADomainThatKeepsNone) {
+  const Site site({.capabilities = FI_RMA});
+  const Owned<fi_info> hints = hints_for(FI_RMA | FI_RMA_EVENT);
+  fid_ep* refused = nullptr;
+  EXPECT_EQ(fi_endpoint(site.domain.get(), query(hints.get()).get(), &refused, nullptr),
+            -FI_EINVAL);
+  hints->domain_attr->domain = site.domain.get();
+  EXPECT_EQ(query(hints.get()), nullptr);
+  hints->caps = 0;
+  EXPECT_EQ(query(hints.get())->caps & FI_RMA_EVENT, 0U);
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -218,5 +218,18 @@ TEST_P(Tagged, ASendThatNobodyMatchedCanBeCancelled) {
   EXPECT_EQ(sender.failed(context(5), FI_ECANCELED).flags, sent_tagged);
 }
 
+TEST_P(Tagged, ALoopOfPeeksHidesNoOtherCompletion) {
+  auto [sender, receiver] = Pair();
+  greet(sender, receiver);
+  Buffer nothing;
+  receiver.receive(nothing, 1);
+  sender.post(fi_tinject, nullptr, 0, sender.peer, 1);
+  const fi_msg_tagged absent{nullptr, nullptr, 0, receiver.peer, 5, 0, context(9), 0};
+  await("the receive", [&] {
+    must(fi_trecvmsg(receiver.ep(), &absent, FI_PEEK));
+    return take(receiver.queue.get()).value().op_context == context(1);
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -1,5 +1,8 @@
 // Sleeping until something completes: blocking reads, wait descriptors and poll sets.
+#include <pthread.h>
+
 #include <array>
+#include <csignal>
 #include <future>
 
 #include "libfabric/rig.h"
@@ -223,6 +226,57 @@ TEST(PollSets, NameTheQueuesAndCountersThatHaveNews) {
   ASSERT_EQ(fi_close(&set->fid), -FI_EBUSY);
   for (fid* const member : members) EXPECT_EQ(fi_poll_del(set.get(), member, 0), 0);
   EXPECT_LT(fi_poll_del(set.get(), members[0], 0), 0);
+}
+
+TEST(Sleep, ThatTimesOutLeavesTheDescriptorArmed) {
+  const Site site({.threading = FI_THREAD_SAFE});
+  const auto counter = site.open_counter(FI_WAIT_FD);
+  must(try_wait(site, counter->fid));
+  EXPECT_EQ(fi_cntr_wait(counter.get(), 1, 20), -FI_ETIMEDOUT);
+  must(fi_cntr_add(counter.get(), 1));
+  EXPECT_TRUE(readable(descriptor_of(counter->fid), patience));
+}
+
+TEST(Sleep, EndsWhenASignalIsHandled) {
+  const Site site;
+  const auto queue = site.open_queue(FI_WAIT_UNSPEC);
+  const auto counter = site.open_counter();
+  const auto before = std::signal(SIGUSR1, [](int) {});
+  {
+    const std::jthread signaller([sleeper = pthread_self()](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        pthread_kill(sleeper, SIGUSR1);
+      }
+    });
+    fi_cq_tagged_entry entry{};
+    EXPECT_EQ(fi_cq_sread(queue.get(), &entry, 1, nullptr, -1), -FI_EAGAIN);
+    EXPECT_EQ(fi_cntr_wait(counter.get(), 1, -1), -FI_EINTR);
+  }
+  std::signal(SIGUSR1, before);
+}
+
+TEST(Sleep, OfAThreadThatIsCancelledLeavesTheQueueUsable) {
+  for (const fi_wait_obj wait : blocking_objects) {
+    auto [sender, receiver] = Pair({.threading = FI_THREAD_SAFE, .wait = wait});
+    const auto sleep = [](void* queue) -> void* {
+      fi_cq_tagged_entry entry{};
+      fi_cq_sread(static_cast<fid_cq*>(queue), &entry, 1, nullptr, -1);
+      return nullptr;
+    };
+    std::array<pthread_t, 2> threads{};
+    for (pthread_t& thread : threads) {
+      ASSERT_EQ(pthread_create(&thread, nullptr, sleep, receiver.queue.get()), 0);
+    }
+    std::this_thread::sleep_for(a_while);
+    for (const pthread_t thread : threads) pthread_cancel(thread);
+    for (const pthread_t thread : threads) {
+      void* result = nullptr;
+      ASSERT_EQ(pthread_join(thread, &result), 0);
+      EXPECT_EQ(result, PTHREAD_CANCELED);
+    }
+    greet(sender, receiver);
+  }
 }
 
 }  // namespace
