@@ -29,7 +29,7 @@ enum class CacheMode : std::uint8_t {
 /// Name the fields that you set: `Config{.rails = "shm"}`.
 struct Config {
   /// Tells a later library which fields this program knows. Leave it as it is.
-  std::uint32_t layout = 2;
+  std::uint32_t layout = 3;
 
   /// POLYRAIL_RAILS: "shm,tcp:eth0" selects, "tcp" is every TCP rail, a leading "^" excludes.
   std::optional<std::string> rails{};
@@ -60,6 +60,14 @@ struct Config {
   /// POLYRAIL_CACHE_BYTES: the most in one cache. 0 stands for 90% of the device's limit, and of
   /// the limit on locked memory.
   std::optional<std::uint64_t> cache_bytes{};
+
+  // Layout 3.
+
+  /// POLYRAIL_CUDA_HANDLES: the most allocations of peers' GPU memory that stay mapped. With 0, each
+  /// is closed when its transfer ends.
+  std::optional<std::uint64_t> cuda_handles{};
+  /// POLYRAIL_CUDA_STAGING: the most host memory that is pinned to stage GPU memory.
+  std::optional<std::uint64_t> cuda_staging{};
 };
 
 }  // namespace polyrail

@@ -46,10 +46,11 @@ class POLYRAIL_API Context {
   /// Reads the settings and finds the rails. Throws Error for a bad setting.
   explicit Context(const Config& config = {});
 
-  /// Every rail that was looked for, present or not.
+  /// Every rail that was looked for, present or not. The row "cuda" is available if the CUDA driver
+  /// is installed, so that GPU memory can work over any rail. Finding that out does not load it.
   [[nodiscard]] std::vector<RailInfo> rails() const;
   [[nodiscard]] std::vector<SettingInfo> settings() const;
-  /// One for each mechanism that pins memory. There may be none.
+  /// One for each mechanism that pins memory, and "cuda_ipc" once GPU memory has been seen.
   [[nodiscard]] std::vector<CacheInfo> caches() const;
 
   /// Memory that peers on this host copy to and from with no system call. Throws Error.

@@ -91,7 +91,7 @@ class POLYRAIL_API Endpoint {
   Request send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
                      const SendOptions& options = {}) noexcept;
   /// Sends up to max_inject_bytes, with no completion: the buffer is free on return.
-  /// `options.level` must be Level::reusable.
+  /// `options.level` must be Level::reusable, and `options.after` none.
   [[nodiscard]] Status inject(Peer to, Tag tag, ConstBytes buffer,
                               const SendOptions& options = {}) noexcept;
 

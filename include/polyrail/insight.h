@@ -21,15 +21,17 @@ struct PathOptions {
   std::size_t piece_bytes = 0;
   /// How long to wait for the link to open, and for the peer to describe its region.
   std::chrono::nanoseconds timeout = std::chrono::seconds(10);
-  std::array<std::uint64_t, 4> reserved{};
+  /// Where our side lives. For a one-sided transfer, `detect` stands for the same as the region.
+  MemoryKind memory = MemoryKind::detect;
+  std::array<std::uint64_t, 3> reserved{};
 };
 
 struct Path {
   /// ok; or timed_out; or how such a transfer would fail, such as peer_dead, revoked or slow_path.
   Status status = Status::ok;
-  std::string rail{};  ///< "shm", "tcp:eth0", "self"
-  /// Through the rail's buffers: "inline" or "chunks". Straight between the two sides' memory:
-  /// "mapped", "attach" or "knem". Later releases add more.
+  std::string rail{};  ///< "shm", "tcp:eth0", "self", "cuda_ipc"
+  /// Through the rail's buffers: "inline" or "chunks", or "staged" with GPU memory. Straight
+  /// between the two sides' memory: "mapped", "attach", "knem" or "ipc". Later releases add more.
   std::string method{};
   bool direct = false;    ///< The method is one of the straight ones.
   bool fallback = false;  ///< A faster path was refused, as opposed to not chosen.
@@ -108,7 +110,7 @@ struct Event {
 /// The enumerator's name, such as "link_down".
 POLYRAIL_API const char* to_string(EventKind kind) noexcept;
 
-/// One range of pinned memory.
+/// One range of pinned memory, or of a peer's GPU memory at the address that it has there.
 struct CacheEntry {
   std::uintptr_t address = 0;
   std::size_t bytes = 0;
@@ -117,9 +119,9 @@ struct CacheEntry {
   std::array<std::uint64_t, 2> reserved{};
 };
 
-/// The registration cache of one mechanism that pins memory.
+/// The registration cache of one mechanism that pins memory, or the cache of peers' GPU handles.
 struct CacheInfo {
-  std::string name{};    ///< "knem"
+  std::string name{};    ///< "knem", "cuda_ipc"
   bool enabled = false;  ///< If not, every use registers afresh, and counts as a miss.
   std::string detail{};  ///< For people: its bounds, or why it is not enabled.
   std::uint64_t hits = 0;
@@ -127,7 +129,8 @@ struct CacheInfo {
   std::uint64_t evictions = 0;
   std::uint64_t invalidations = 0;    ///< Entries dropped because their memory changed.
   std::vector<CacheEntry> entries{};  ///< By address.
-  std::array<std::uint64_t, 8> reserved{};
+  std::uint64_t peak_entries = 0;     ///< The most that were open at once. Of "cuda_ipc" only.
+  std::array<std::uint64_t, 7> reserved{};
 };
 
 }  // namespace polyrail

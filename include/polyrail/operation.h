@@ -58,8 +58,28 @@ enum class Level : std::uint8_t {
   matched,    ///< A receive took the message, or the peer discarded it.
 };
 
-/// Where a buffer lives. A hint saves the library from finding out.
-enum class MemoryKind : std::uint8_t { detect, host };
+/// Where a buffer lives. docs/gpu.md has the rules for GPU memory.
+enum class MemoryKind : std::uint8_t {
+  detect,  ///< Asks the CUDA driver, if the process has loaded it.
+  host,    ///< The CPU can touch it. This is not checked, which saves that question.
+  cuda,    ///< The CUDA driver knows it; else the call gives bad_address.
+};
+
+/// A CUstream or cudaStream_t, or none. As in CUDA, a null handle is the legacy default stream.
+class CudaStream {
+ public:
+  constexpr CudaStream() noexcept = default;
+  explicit CudaStream(void* handle) noexcept
+      : handle_(handle != nullptr ? reinterpret_cast<std::uintptr_t>(handle) : legacy) {}
+
+  /// 0 for none, and CU_STREAM_LEGACY for a null handle.
+  [[nodiscard]] constexpr std::uint64_t handle() const noexcept { return handle_; }
+  explicit constexpr operator bool() const noexcept { return handle_ != 0; }
+
+ private:
+  static constexpr std::uint64_t legacy = 1;
+  std::uint64_t handle_ = 0;
+};
 
 struct SendOptions {
   void* context = nullptr;  ///< Comes back in the completion.
@@ -69,7 +89,10 @@ struct SendOptions {
   bool silent = false;  ///< Report a completion only if the send fails.
   bool more = false;    ///< More sends follow at once, so this one may wait for them, up to 1 ms.
   MemoryKind memory = MemoryKind::detect;
-  std::array<std::uint64_t, 2> reserved{};
+  /// Read the buffer only once the work that this stream has now is done. Later sends to the peer
+  /// wait behind this one.
+  CudaStream after{};
+  std::array<std::uint64_t, 1> reserved{};
 };
 
 struct ReceiveOptions {
@@ -77,7 +100,8 @@ struct ReceiveOptions {
   std::uint64_t ignore = 0;  ///< Bits of the tag that need not match.
   bool silent = false;       ///< Report a completion only if the receive fails.
   MemoryKind memory = MemoryKind::detect;
-  std::array<std::uint64_t, 2> reserved{};
+  CudaStream after{};  ///< Fill the buffer only once the work that this stream has now is done.
+  std::array<std::uint64_t, 1> reserved{};
 };
 
 struct PeekOptions {

@@ -42,6 +42,8 @@ enum class Status : std::uint16_t {
   out_of_bounds,     ///< A byte or page lies outside its region or buffer.
   misaligned,        ///< An atomic value's address at the target is no multiple of its size.
   slow_path,         ///< Strict mode forbids the fall-back that this would take.
+  bad_address,       ///< The buffer is freed GPU memory, or runs past its allocation's end.
+  device_error,      ///< A call to the CUDA driver failed, here or at the peer. The log names it.
 };
 
 /// The enumerator's name, such as "peer_dead".

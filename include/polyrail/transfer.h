@@ -40,8 +40,11 @@ struct TransferOptions {
   bool silent = false;  ///< Report a completion only if the operation fails.
   /// Start this operation, and later ones, only once all earlier ones to the peer have ended.
   bool fence = false;
-  MemoryKind memory = MemoryKind::detect;
-  std::array<std::uint64_t, 4> reserved{};
+  MemoryKind memory = MemoryKind::detect;  ///< Of our own side.
+  /// Start this operation, and later ones to the peer, only once the work that this stream has now
+  /// is done.
+  CudaStream after{};
+  std::array<std::uint64_t, 3> reserved{};
 };
 
 /// One piece of a batch: a buffer here, and where it starts in the peer's region.

@@ -82,6 +82,16 @@ void for_each_setting(const auto& visit) {
       &Settings::cache_bytes,
       "The most bytes in one cache; 0 is 90% of the device's limit, and of that on locked memory",
       second_layout});
+
+  constexpr std::uint32_t third_layout = 3;
+  visit(Setting{"POLYRAIL_CUDA_HANDLES", Count{0, 1U << 20U}, &Config::cuda_handles,
+                &Settings::cuda_handles,
+                "The most allocations of peers' GPU memory that stay mapped; with 0, each is "
+                "closed when its transfer ends",
+                third_layout});
+  visit(Setting{"POLYRAIL_CUDA_STAGING", Size{8U << 20U, std::uint64_t{16} << 30U},
+                &Config::cuda_staging, &Settings::cuda_staging,
+                "The most host memory that is pinned to stage GPU memory", third_layout});
 }
 
 struct Variable {

@@ -26,6 +26,8 @@ struct Settings {
   std::uint64_t cache_alignment = 4096;
   std::uint64_t cache_entries = 0;
   std::uint64_t cache_bytes = 0;
+  std::uint64_t cuda_handles = 1024;
+  std::uint64_t cuda_staging = std::uint64_t{64} << 20U;
 };
 
 struct LoadedSettings {

@@ -69,6 +69,10 @@ const char* to_string(Status status) noexcept {
       return "misaligned";
     case Status::slow_path:
       return "slow_path";
+    case Status::bad_address:
+      return "bad_address";
+    case Status::device_error:
+      return "device_error";
   }
   return "unknown";
 }
