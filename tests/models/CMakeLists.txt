@@ -9,3 +9,5 @@ add_library(polyrail_knem_model OBJECT knem_model.cpp)
 target_include_directories(polyrail_knem_model PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(polyrail_knem_model PRIVATE ${test_optimisation})
 target_link_libraries(polyrail_knem_model PUBLIC ${CMAKE_DL_LIBS})
+
+add_subdirectory(cuda)

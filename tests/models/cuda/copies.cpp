@@ -1,0 +1,156 @@
+// Copies. Each returns as early as NVIDIA's "API synchronization behavior" lets it.
+#include <algorithm>
+#include <cstring>
+
+#include "models/cuda/device.h"
+
+namespace polyrail::test::cuda::model {
+namespace {
+
+constexpr std::size_t bytes_per_step = std::size_t{128} << 10U;
+
+// One end of a copy.
+class End {
+ public:
+  End(Pointer start, std::size_t size, const Context& context, int needed) : start_(start) {
+    const AddressSpace& space = state().space;
+    if (!space.find(start)) {
+      // The driver would take it for pageable memory, and fault.
+      if (space.is_device_address(start)) violation("a copy names freed or unmapped device memory");
+      require(start != 0);
+      return;
+    }
+    // Only virtual memory may go on from one mapping into the next.
+    for (Pointer at = start; at - start < size; at = mappings_.back()->end()) {
+      const auto& mapping = mappings_.emplace_back(space.find(at));
+      require(mapping != nullptr);
+      if (mapping->kind == Kind::mapped) {
+        require((mapping->rights.at(context.device) & needed) == needed);
+        require(space.reservation_of(at) == space.reservation_of(start));
+      } else {
+        require(at == start && size <= mapping->end() - start);
+      }
+    }
+  }
+
+  [[nodiscard]] bool pageable() const { return mappings_.empty() && !staged_; }
+  [[nodiscard]] bool on_host() const { return mappings_.empty() || mappings_.front()->on_host(); }
+
+  // The caller may change pageable memory as soon as the call returns.
+  void stage(std::size_t size) {
+    const auto* const bytes = reinterpret_cast<const std::byte*>(start_);
+    staged_ = std::make_shared<std::vector<std::byte>>(bytes, bytes + size);
+    start_ = reinterpret_cast<Pointer>(staged_->data());
+  }
+
+  // Up to `most` bytes that lie together and end at this offset.
+  [[nodiscard]] std::span<std::byte> before(std::size_t offset, std::size_t most) const {
+    const Pointer end = start_ + offset;
+    for (const auto& mapping : mappings_) {
+      if (end > mapping->end()) continue;
+      mapping->check_alive();
+      most = std::min(most, end - mapping->start);
+      return {mapping->bytes_at(end - most), most};
+    }
+    return {reinterpret_cast<std::byte*>(end - most), most};
+  }
+
+ private:
+  Pointer start_;
+  std::vector<std::shared_ptr<Mapping>> mappings_;
+  std::shared_ptr<std::vector<std::byte>> staged_;
+};
+
+enum class Must : std::uint8_t { any, be_host, be_device };
+
+struct Copy {
+  Pointer to;
+  Pointer from;
+  std::size_t size;
+  StreamHandle stream = StreamHandle::legacy;
+  Must target = Must::any;
+  Must source = Must::any;
+  const Context* target_context = nullptr;
+  const Context* source_context = nullptr;
+  bool synchronous = false;
+};
+
+End end_of(Pointer start, std::size_t size, Must must, const Context& context, int needed) {
+  if (must == Must::be_device) require(state().space.find(start) != nullptr);
+  End end(start, size, context, needed);
+  if (must == Must::be_host) require(!state().space.is_device_address(start));
+  return end;
+}
+
+Result start(const Copy& copy) {
+  current();
+  const auto stream = stream_of(copy.stream);
+  if (copy.size == 0) return Result::success;
+  const auto or_streams = [&](const Context* given) -> const Context& {
+    return given != nullptr ? *given : *stream->context;
+  };
+  const End to =
+      end_of(copy.to, copy.size, copy.target, or_streams(copy.target_context), may_read_and_write);
+  End from = end_of(copy.from, copy.size, copy.source, or_streams(copy.source_context), may_read);
+  if (copy.to - copy.from < copy.size || copy.from - copy.to < copy.size) {
+    violation("the two ends of a copy overlap");
+  }
+  const bool waits = to.pageable() || (to.on_host() && from.on_host()) ||
+                     (copy.synchronous && (to.on_host() || (from.on_host() && !from.pageable())));
+  if (from.pageable() && !waits) from.stage(copy.size);
+
+  // Backwards, so that the last byte says nothing of the others.
+  const auto work =
+      enqueue(stream, {.step = [to, from, left = copy.size]() mutable {
+                const auto target = to.before(left, std::min(left, bytes_per_step));
+                const auto source = from.before(left, target.size());
+                std::memcpy(target.last(source.size()).data(), source.data(), source.size());
+                left -= source.size();
+                return left == 0;
+              }});
+  if (waits) wait_for(work);
+  return stream->context->ruin;
+}
+
+}  // namespace
+
+Result copy(Pointer to, Pointer from, std::size_t size) {
+  return start({.to = to, .from = from, .size = size, .synchronous = true});
+}
+
+Result copy_async(Pointer to, Pointer from, std::size_t size, StreamHandle stream) {
+  return start({to, from, size, stream});
+}
+
+Result copy_in_async(Pointer to, const void* from, std::size_t size, StreamHandle stream) {
+  return start({to, reinterpret_cast<Pointer>(from), size, stream, Must::be_device, Must::be_host});
+}
+
+Result copy_out_async(void* to, Pointer from, std::size_t size, StreamHandle stream) {
+  return start({reinterpret_cast<Pointer>(to), from, size, stream, Must::be_host, Must::be_device});
+}
+
+Result copy_across_async(Pointer to, Pointer from, std::size_t size, StreamHandle stream) {
+  return start({to, from, size, stream, Must::be_device, Must::be_device});
+}
+
+Result copy_peer_async(Pointer to, ContextHandle its, Pointer from, ContextHandle whose,
+                       std::size_t size, StreamHandle stream) {
+  return start({to, from, size, stream, Must::be_device, Must::be_device, &context_of(its),
+                &context_of(whose)});
+}
+
+Result set_bytes(Pointer to, unsigned char value, std::size_t size) {
+  const auto stream = stream_of(StreamHandle::legacy);
+  if (size == 0) return Result::success;
+  const End end = end_of(to, size, Must::be_device, *stream->context, may_read_and_write);
+  enqueue(stream, {.step = [end, value, left = size]() mutable {
+            const auto target = end.before(left, std::min(left, bytes_per_step));
+            std::memset(target.data(), value, target.size());
+            left -= target.size();
+            return left == 0;
+          }});
+  return Result::success;
+}
+
+}  // namespace polyrail::test::cuda::model
