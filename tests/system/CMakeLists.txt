@@ -19,3 +19,4 @@ polyrail_add_test(attach_tests
   LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})
 
 add_subdirectory(one_sided)
+add_subdirectory(gpu)

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "models/cuda/abi.h"
 
@@ -33,7 +32,6 @@ class Controls {
  public:
   // Functions go by their symbols, as in "cuIpcOpenMemHandle_v2". An unknown one ends the process.
   [[nodiscard]] virtual std::uint64_t calls(const std::string& symbol) const = 0;
-  [[nodiscard]] virtual std::vector<std::string> symbols() const = 0;
   // From now on, lets `after` calls pass, and has the next `times` do nothing and return `result`.
   virtual void fail(const std::string& symbol, Result result, std::uint64_t after = 0,
                     std::uint64_t times = UINT64_MAX) = 0;

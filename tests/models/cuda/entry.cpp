@@ -63,12 +63,6 @@ class TheControls final : public Controls {
     return entry_of(symbol).calls;
   }
 
-  [[nodiscard]] std::vector<std::string> symbols() const override {
-    std::vector<std::string> names;
-    for (const Entry& entry : entries) names.emplace_back(entry.symbol);
-    return names;
-  }
-
   void fail(const std::string& symbol, Result result, std::uint64_t after,
             std::uint64_t times) override {
     const std::lock_guard lock(state().mutex);

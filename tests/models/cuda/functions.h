@@ -132,3 +132,11 @@
      StreamHandle stream, void** parameters, void** extra), (function, grid_x, grid_y, grid_z, \
      block_x, block_y, block_z, shared_bytes, stream, parameters, extra))
 // clang-format on
+
+namespace polyrail::test::cuda {
+
+#define CUDA_SYMBOL(symbol, name, parameters, arguments) #symbol,
+inline constexpr std::array symbols{CUDA_FUNCTIONS(CUDA_SYMBOL)};
+#undef CUDA_SYMBOL
+
+}  // namespace polyrail::test::cuda

@@ -23,10 +23,6 @@ std::shared_ptr<Endpoint> open_endpoint(const Context& context, const Line* loop
   return endpoint;
 }
 
-std::size_t digest(ConstBytes bytes) {
-  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
-}
-
 // An order is a thunk and then its step. One without a thunk ends the child.
 void carry_out(const Other::Room& order, Party& party, Other::Room& result) {
   reinterpret_cast<Other::Thunk>(order[0])(party, &order[1], result.data());
@@ -271,32 +267,48 @@ const char* WayTest::rail() {
   return route() == Route::tcp ? "tcp:lo" : route() == Route::self ? "self" : "shm";
 }
 
+void play(const Cast& cast, const std::function<void(Party&, std::span<Other>)>& body) {
+  const Route route = cast.way.route;
+  std::deque<Child> children;
+  while (route != Route::self && children.size() < cast.others) {
+    children.emplace_back([&, number = children.size() + 1](Line& line) {
+      cast.before(number);
+      {
+        Party party(cast.config, route, line);
+        obey(party, cast.way.polling);
+      }
+      cast.after();
+    });
+  }
+  cast.before(0);
+  {
+    auto loop = Line::make_pair();
+    Party me(cast.config, route, children.empty() ? loop.first : children.front().line(),
+             children.empty() ? &loop.second : nullptr);
+    std::vector<Other> others;
+    others.emplace_back(me, me.peer, children.empty() ? nullptr : &children.front());
+    if (cast.others == 2) {
+      others.emplace_back(me, me.beside(children.at(1).line()).peer, &children[1]);
+    }
+    body(me, others);
+    for (Child& child : children) dismiss(child);
+  }
+  cast.after();
+}
+
 void WayTest::play(std::size_t count,
                    const std::function<void(Party&, std::span<Other>)>& body) const {
   isolated([&] {
     prepare();
-    std::deque<Child> children;
-    while (route() != Route::self && children.size() < count) {
-      children.emplace_back([&](Line& line) {
-        Party party(config, route(), line);
-        obey(party, GetParam().polling);
-      });
-    }
-    auto loop = Line::make_pair();
-    Party me(config, route(), children.empty() ? loop.first : children.front().line(),
-             children.empty() ? &loop.second : nullptr);
-    std::vector<Other> others;
-    others.emplace_back(me, me.peer, children.empty() ? nullptr : &children.front());
-    if (count == 2) others.emplace_back(me, me.beside(children.at(1).line()).peer, &children[1]);
-
-    body(me, others);
-
-    for (const RailTraffic& each : me.endpoint.traffic()) {
-      if (each.name != rail()) {
-        EXPECT_EQ(each.bytes_sent + each.bytes_received, 0U) << "went over " << each.name;
-      }
-    }
-    for (Child& child : children) dismiss(child);
+    test::play({.config = config, .way = GetParam(), .others = count},
+               [&](Party& me, std::span<Other> others) {
+                 body(me, others);
+                 for (const RailTraffic& each : me.endpoint.traffic()) {
+                   if (each.name == rail()) continue;
+                   EXPECT_EQ(each.bytes_sent + each.bytes_received, 0U)
+                       << "went over " << each.name;
+                 }
+               });
   });
 }
 
@@ -306,6 +318,10 @@ void WayTest::run(const std::function<void(Party&, Other&)>& body) const {
 
 void WayTest::run(const std::function<void(Party&, Other&, Other&)>& body) const {
   play(2, [&](Party& me, std::span<Other> others) { body(me, others[0], others[1]); });
+}
+
+std::size_t digest(ConstBytes bytes) {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
 void deny_attach() { deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM); }

@@ -176,6 +176,18 @@ class Other {
   Room result_{};
 };
 
+struct Cast {
+  Config config{};
+  Way way{Route::automatic};
+  std::size_t others = 1;  // or 2
+  // Each process runs these before it has a party, and once that is gone. The test's own is 0.
+  std::function<void(std::size_t number)> before = [](std::size_t) {};
+  std::function<void()> after = [] {};
+};
+
+// Starts the parties, runs `body` as the test's own, and ends them. Call it within isolated().
+void play(const Cast& cast, const std::function<void(Party& me, std::span<Other> others)>& body);
+
 class WayTest : public testing::TestWithParam<Way> {
  protected:
   WayTest();
@@ -196,6 +208,8 @@ class WayTest : public testing::TestWithParam<Way> {
   void play(std::size_t count, const std::function<void(Party&, std::span<Other>)>& body) const;
 };
 
+// To compare bytes with those of another process.
+std::size_t digest(ConstBytes bytes);
 // Makes cross-memory attach fail in this process, and in its later children.
 void deny_attach();
 // Page numbers from 0, in order or shuffled.
