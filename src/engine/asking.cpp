@@ -10,6 +10,7 @@ namespace {
 using wire::Verb;
 
 bool travels_inline(const Channel& channel, const Job& job) noexcept {
+  if (job.op->gpu && job.there.bytes != 0) return false;  // so that no pass waits for its copy
   return travels_inline(channel, job.verb, job.there.bytes, job.there.encoded_bytes());
 }
 

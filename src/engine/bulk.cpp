@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "engine/asking.h"
+#include "engine/gpu_messages.h"
 #include "engine/guard.h"
 #include "engine/receipts.h"
 #include "engine/rendezvous.h"
 #include "engine/serving.h"
+#include "engine/staging.h"
 #include "engine/striping.h"
 #include "engine/transmit.h"
 
@@ -24,14 +26,16 @@ std::size_t chunk_bytes(const rail::Link& link, std::size_t payload) {
   return std::min(round_up((payload / 4) + 1, 4096), link.traits.max_chunk);
 }
 
-// Returns the chunk's length, or 0 if the link is busy.
+// Returns the chunk's length, or 0 if the link or the GPU is busy.
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
   const std::size_t length =
-      std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end));
-  send.slice(transfer.cursor, length, engine.scratch);
+      ready_to_leave(engine, *send.channel, send, transfer.cursor,
+                     std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end)));
+  if (length == 0) return 0;
+  const std::uint64_t owner = slice_for_link(engine, *send.channel, send, transfer.cursor, length);
   if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
-                       send.id())) {
+                       owner)) {
     return 0;
   }
   engine.holding = true;
@@ -44,7 +48,7 @@ int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t 
   bool differ = false;
   channel.ports.for_each(
       [&](const Port& port) { differ |= port.link->node != channel.ports.first()->link->node; });
-  if (!differ || !engine.options.node_of) return rail::any_node;
+  if (!differ || op.gpu || !engine.options.node_of) return rail::any_node;
   op.slice(offset, 1, engine.scratch);
   return engine.options.node_of(engine.scratch.front().data());
 }
@@ -53,6 +57,7 @@ int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t 
 Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
   if (op == nullptr || op->channel != &channel) return nullptr;
+  if (op->gpu && op->gpu->wait == GpuSide::Wait::to_land) return nullptr;
   const bool lands = op->state == State::receiving || op->state == State::serving ||
                      (op->state == State::asked && !op->job->landed);
   return lands ? op : nullptr;
@@ -71,6 +76,13 @@ Op* find_pulled(const Engine& engine, const Channel& channel, std::uint64_t id) 
   return write;
 }
 
+void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept {
+  channel.ports.for_each([&](Port& port) {
+    port.link->withdraw(op.id());
+    if (port.landing && port.landing->receive == op.id()) end_landing(engine, port);
+  });
+}
+
 }  // namespace
 
 void pull(Engine& engine, Channel& channel, Op& receive) {
@@ -81,12 +93,13 @@ void pull(Engine& engine, Channel& channel, Op& receive) {
          wire::Pull{.send = receive.remote_id,
                     .receive = receive.id(),
                     .from = transfer.coverage.prefix(),
-                    .to = receive.result.bytes});
+                    .to = receive.result.bytes},
+         receive.gpu && receive.gpu->declined ? transfer.offer_key : wire::RailKey{});
 }
 
-void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
-                 std::size_t length, rail::Landing& landing) {
-  const Op* const receive = find_landing(engine, channel, chunk.receive);
+void place_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
+                 rail::Landing& landing) {
+  const Op* const receive = find_landing(engine, *port.channel, chunk.receive);
   if (receive == nullptr) return;
   const std::size_t total = receive->result.bytes;
   require(receive->transfer && receive->transfer->pulled, "it sent a chunk that was not pulled");
@@ -95,25 +108,34 @@ void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk
   require(chunk.offset % wire::chunk_unit == 0 &&
               (length % wire::chunk_unit == 0 || chunk.offset + length == total),
           "it sent a misaligned chunk");
-  receive->slice(chunk.offset, length, landing.parts);
   landing.owner = receive->id();
   landing.warmth = warmth_of(total);
+  if (receive->gpu) return land_in_block(engine, port, *receive, length, landing);
+  receive->slice(chunk.offset, length, landing.parts);
 }
 
 void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length) {
   Op* const receive = find_landing(engine, *port.channel, chunk.receive);
   if (receive == nullptr) return;
+  if (receive->gpu && !copy_from_block(engine, port, *receive, chunk.offset, length)) return;
   Coverage& coverage = receive->transfer->coverage;
   const std::uint64_t fresh = coverage.add(chunk.offset, chunk.offset + length);
   port.link->traffic->received += fresh;
   port.channel->bytes_received += fresh;
   if (coverage.prefix() != receive->result.bytes) return;
-  if (receive->state == State::serving) {
-    end_serving(engine, *receive, Status::ok);
-  } else if (receive->state == State::asked) {
-    end_read(engine, *receive);
+  if (!receive->gpu) return end_landed(engine, *receive);
+  receive->transfer->pulled = false;  // or a lost link would have it pull nothing again
+  stop_chunks(engine, *port.channel, *receive);
+  wait_for(engine, *receive->gpu, GpuSide::Wait::to_land);
+}
+
+void end_landed(Engine& engine, Op& receive) {
+  if (receive.state == State::serving) {
+    end_serving(engine, receive, Status::ok);
+  } else if (receive.state == State::asked) {
+    end_read(engine, receive);
   } else {
-    end_receive(engine, *receive, status_when_whole(*receive));
+    end_receive(engine, receive, status_when_whole(receive));
   }
 }
 
@@ -130,9 +152,11 @@ void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, st
   engine.stir(channel);
 }
 
-void on_pull(Engine& engine, Channel& channel, const wire::Pull& request) {
+void on_pull(Engine& engine, Channel& channel, const wire::Pull& request,
+             const wire::RailKey& refused) {
   Op* const send = find_pulled(engine, channel, request.send);
   if (send == nullptr) return;  // withdrawn
+  if (send->gpu && !end_offer(engine, channel, *send, refused)) return;
   require(!send->job || request.to == send->capacity, "it pulled only a part of a write");
   send->remote_id = request.receive;
   send_range(engine, channel, *send, request.from, request.to);
@@ -169,10 +193,8 @@ bool send_chunks(Engine& engine, Channel& channel) {
 }
 
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept {
-  channel.ports.for_each([&](Port& port) {
-    port.link->withdraw(op.id());
-    if (port.landing && port.landing->receive == op.id()) end_landing(engine, port);
-  });
+  stop_chunks(engine, channel, op);
+  if (op.gpu) end_staging(channel, op);
 }
 
 }  // namespace polyrail::engine

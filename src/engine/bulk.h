@@ -15,13 +15,16 @@ inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint
 
 // Asks for all that has not landed, from the first gap on.
 void pull(Engine& engine, Channel& channel, Op& receive);
-void place_chunk(const Engine& engine, const Channel& channel, const wire::Chunk& chunk,
-                 std::size_t length, rail::Landing& landing);
+void place_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
+                 rail::Landing& landing);
 void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length);
+// All of its payload is in its buffer.
+void end_landed(Engine& engine, Op& receive);
 
 // Hands these bytes to the links, in place of any that were still to go.
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
-void on_pull(Engine& engine, Channel& channel, const wire::Pull& request);
+void on_pull(Engine& engine, Channel& channel, const wire::Pull& request,
+             const wire::RailKey& refused);
 // The op whose chunk this is, if it is still to be sent.
 const Op* find_sender(const Engine& engine, const Channel& channel, const Flight& flight) noexcept;
 // The port has taken the transfer's next bytes.
@@ -29,7 +32,7 @@ void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexce
 // Returns whether any link took a chunk.
 bool send_chunks(Engine& engine, Channel& channel);
 
-// Afterwards no link reads or writes the op's buffer.
+// Afterwards no link, and no copy that stages for one, reads or writes the op's buffer.
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
 
 }  // namespace polyrail::engine

@@ -1,6 +1,7 @@
 #include "engine/cancelling.h"
 
 #include "engine/completions.h"
+#include "engine/gpu_messages.h"
 #include "engine/guard.h"
 #include "engine/job_ending.h"
 #include "engine/receiving.h"
@@ -21,18 +22,13 @@ bool hold_back(const Op& send) {
 
 Status cancel_awaiting(Engine& engine, Op& send, bool force) {
   if (send.notice != Notice::none) return Status::too_late;
+  if (send.gpu && send.gpu->offered) return recall_offer(engine, send);
   if (!hold_back(send)) {
     if (!force) return Status::too_late;
     complete_unfenced(engine, send);
     return Status::ok;
   }
-  Channel& channel = *send.channel;
-  guarded(engine, channel, [&] {
-    notify(engine, channel, wire::Withdraw{.send = send.id()});
-    auto& slot = channel.withdrawn[send.id()];
-    if (send.transfer) slot = std::move(send.transfer->offered);
-    end_send(engine, send, Status::cancelled);
-  });
+  withdraw_send(engine, send, Status::cancelled);
   return Status::ok;
 }
 
@@ -58,6 +54,16 @@ Status cancel_flush(Engine& engine, const Op& all) {
 }
 
 }  // namespace
+
+void withdraw_send(Engine& engine, Op& send, Status status) noexcept {
+  Channel& channel = *send.channel;
+  guarded(engine, channel, [&] {
+    notify(engine, channel, wire::Withdraw{.send = send.id()});
+    auto& slot = channel.withdrawn[send.id()];
+    if (send.transfer) slot = std::move(send.transfer->offered);
+    end_send(engine, send, status);
+  });
+}
 
 Status cancel(Engine& engine, Op& op, bool force) noexcept {
   if (op.job) return cancel_job(engine, op, force);

@@ -54,6 +54,8 @@ struct Port final : rail::Attachment, Hook<Owned> {
   bool refused_chunk = false;     // in this turn
   std::optional<wire::Chunk> landing;
   std::vector<wire::Chunk> receipts;  // that we owe
+  device::Block block;                // where a chunk for GPU memory is landing
+  std::uint64_t block_for = 0;        // that op
 };
 
 inline Port& port_of(rail::Link& link) noexcept {
@@ -143,6 +145,7 @@ struct Channel : Hook<Working> {
 
   OneSided one_sided;
   std::uint64_t fallbacks = 0;
+  GpuChannel gpu;
 
   // Links.
   PeerRecord* record = nullptr;

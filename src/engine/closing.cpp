@@ -2,6 +2,7 @@
 
 #include "engine/cancelling.h"
 #include "engine/ending.h"
+#include "engine/gpu_waiting.h"
 #include "engine/guard.h"
 #include "engine/receiving.h"
 #include "engine/serving.h"
@@ -93,6 +94,7 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
 
 void begin_close(Engine& engine) noexcept {
   engine.closing = true;
+  cancel_unfilled(engine);
   engine.posted.pass_over_all();
   while (!engine.undirected.empty()) cancel(engine, *engine.undirected.first(), true);
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {

@@ -1,6 +1,7 @@
 #include "engine/direct.h"
 
 #include "engine/bulk.h"
+#include "engine/gpu_messages.h"
 #include "engine/guard.h"
 #include "engine/helping.h"
 #include "engine/reaching.h"
@@ -72,6 +73,7 @@ Route route_of_message(const Channel& channel, const rail::Terms& terms,
 // Where we know of no method, the offer is still made: the receiver may know better, and says why
 // if it does not.
 Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
+  if (send.gpu) return offer_from_gpu(channel, send);
   Offering offering;
   rail::DirectPath* const path = path_for(channel, send, send.capacity);
   if (path == nullptr) return offering;
@@ -93,7 +95,7 @@ Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key) {
   rail::DirectPath* const path = path_for(channel, receive, receive.result.bytes);
-  if (path == nullptr || offer.address == 0) return false;
+  if (path == nullptr || offer.address == 0 || wire::rail_key::is_gpu(key.kind)) return false;
   Transfer& transfer = *receive.transfer;
   const Bytes destination(receive.base, receive.result.bytes);
   transfer.accepted = path->accept(offer, key, destination);

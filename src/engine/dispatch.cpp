@@ -5,6 +5,7 @@
 #include "engine/ending.h"
 #include "engine/engine.h"
 #include "engine/express.h"
+#include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
 #include "engine/one_sided_frames.h"
@@ -24,7 +25,7 @@ using wire::Type;
 constexpr Duration ack_delay = std::chrono::milliseconds(10);
 constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
 
-// The key that may follow the body of an envelope or a share.
+// The key that may follow the body of an envelope, a share or a pull.
 template <typename Body>
 wire::RailKey read_key(ConstBytes body) {
   const bool has_one = body.size() >= sizeof(Body) + sizeof(wire::RailKey);
@@ -43,7 +44,7 @@ wire::Fence read_fence(const Channel& channel, ConstBytes body) {
       return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body),
                          read_key<wire::Envelope>(body));
     case Type::pull:
-      return on_pull(engine, channel, read_body<wire::Pull>(body));
+      return on_pull(engine, channel, read_body<wire::Pull>(body), read_key<wire::Pull>(body));
     case Type::share:
       return on_share(engine, channel, read_body<wire::Share>(body), read_key<wire::Share>(body));
     case Type::done:
@@ -52,6 +53,12 @@ wire::Fence read_fence(const Channel& channel, ConstBytes body) {
       return on_withdraw(engine, channel, read_body<wire::Withdraw>(body));
     case Type::fence:
       return on_fence(engine, channel, read_fence(channel, body));
+    case Type::want:
+      return on_want(engine, channel, read_body<wire::Want>(body));
+    case Type::grant: {
+      const auto grant = read_body<wire::Grant>(body);
+      return on_grant(engine, channel, grant, body.subspan(sizeof grant));
+    }
     default:
       return take_one_sided(engine, channel, header.type, body);
   }
@@ -203,7 +210,7 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
     Port& port = port_of(link);
     if (port.stage == Port::Stage::welcomed) bring_up(*this, port);
     require(port.stage == Port::Stage::up, "it sent payload before the handshake");
-    place_chunk(*this, *port.channel, begin_landing(*this, port, chunk), length, landing);
+    place_chunk(*this, port, begin_landing(*this, port, chunk), length, landing);
     if (landing.parts.empty()) end_landing(*this, port);
   });
 }

@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "engine/events.h"
+#include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/importing.h"
 #include "engine/job_ending.h"
@@ -79,6 +80,7 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
   forget_imports(channel);
   while (!channel.ports.empty()) close_port(*channel.ports.first());
   end_receives(engine, channel, status);
+  forget_mappings(engine, channel);
   note_undelivered(engine, retained, status);
 
   const bool orderly = status == Status::peer_closed || status == Status::cancelled;
@@ -101,6 +103,7 @@ void close_port(Port& port) noexcept {
   port.stage = Port::Stage::closed;
   leave<Owned>(port);
   port.link->close();
+  port.block.reset();
 }
 
 }  // namespace polyrail::engine

@@ -4,6 +4,7 @@
 
 #include "engine/direct.h"
 #include "engine/fencing.h"
+#include "engine/gpu_waiting.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
 #include "engine/pump.h"
@@ -19,14 +20,15 @@ Engine::Engine(Options given, const Log& given_log, memory::RegionTable& given_r
       imports(options.card.identity) {}
 
 [[gnu::noinline]] bool Engine::finish_pass() noexcept {
-  bool worked = !restless.empty() && pump_all();
+  bool worked = gpu.awaited && advance_gpu(*this);
+  worked |= !restless.empty() && pump_all();
   // After the pump, so that the peer learns where to help before we start to copy.
   if (!copying.empty()) {
     worked |= copy_a_piece(*this);
     settle();
   }
   if (holding) {
-    holding = false;
+    holding = gpu.awaited;
     for (rail::Rail* const rail : options.rails) rail->flush();
   }
   if (ended) [[unlikely]]
@@ -70,12 +72,13 @@ void Engine::run_timers() noexcept {
     stir(channel);
   }
   drop_silent_strangers(*this);
+  if (gpu.check_at <= now) gpu.check_at = never;  // the pass that follows looks
   if (lease_check_at <= now) check_leases(*this);
   if (fence_check_at <= now) check_fences(*this);
 }
 
 Time Engine::next_deadline() const noexcept {
-  Time next = std::min(fence_check_at, lease_check_at);
+  Time next = std::min({fence_check_at, lease_check_at, gpu.check_at});
   if (!timers.empty()) next = std::min(next, timers.begin()->first);
   if (const Port* const oldest = strangers.first()) next = std::min(next, oldest->deadline);
   return next;

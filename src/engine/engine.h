@@ -44,6 +44,7 @@ struct Options {
   bool announce_events = false;
   // The NUMA node of a buffer. Asked only where the links of a channel differ in theirs.
   std::function<int(const std::byte*)> node_of{};
+  device::Copier* copier = nullptr;  // needed once any op or region has GPU memory
 };
 
 struct Engine final : rail::Sink, Pinned {
@@ -116,7 +117,7 @@ struct Engine final : rail::Sink, Pinned {
 
   bool in_pass = false;
   bool unattended = false;      // the service thread drives it
-  bool holding = false;         // a rail holds frames until it is flushed
+  bool holding = false;         // a rail holds frames until it is flushed, or a GPU is awaited
   bool deferred = false;        // posting left work that needs a pass soon
   std::ptrdiff_t appetite = 0;  // what is left of it in this pass
   // The caller's own array, while it polls. A completion that nothing is queued before may be
@@ -124,6 +125,8 @@ struct Engine final : rail::Sink, Pinned {
   Completion* tray = nullptr;
   Completion* tray_next = nullptr;
   Completion* tray_end = nullptr;
+
+  GpuWork gpu;
 
   std::deque<Event> events;
   std::uint64_t events_missed = 0;

@@ -15,6 +15,7 @@ constexpr Duration slow_check = std::chrono::milliseconds(50);
 
 bool end_if_quiet(Engine& engine, Op& op) noexcept {
   if (op.state == State::revoking) return end_revocation_if_quiet(engine, op);
+  if (op.state == State::awaiting) return false;  // a send is quiet only with its answer
   return op.job ? end_job_if_quiet(engine, op) : end_receive_if_quiet(engine, op);
 }
 

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/long_frames.h"
 #include "engine/serving.h"
@@ -27,7 +28,13 @@ Remote add_import(Engine& engine, Peer owner, wire::RegionName name,
 }
 
 // Whether the import is as ready as the link lets it be, with no lookup.
-bool open_window(Channel& channel, Import& import) {
+bool open_window(Channel& channel, Import& import, bool from_gpu) {
+  if (rail::GpuPath* const gpus = gpu_path_of(channel);
+      gpus != nullptr && (import.shape ? import.shape->on_gpu : from_gpu)) {
+    return import.shape && channel.one_sided.admitted &&
+           gpus->look(*import.shape) != rail::Touch::stale;
+  }
+  if (import.shape && import.shape->on_gpu) return true;
   rail::DirectPath* const path = channel.primary->direct();
   if (path == nullptr || path->peer_declines()) return true;
   if (!import.shape || !channel.one_sided.admitted) return false;
@@ -48,6 +55,15 @@ Status look_up(Engine& engine, Channel& channel, const std::shared_ptr<Import>& 
   return Status::busy;
 }
 
+// Returns whether the link has any way for the peer to copy by itself.
+bool admit(const Channel& channel, const memory::Exposure& region) {
+  rail::DirectPath* const path = channel.primary->direct();
+  rail::GpuPath* const gpus = region.placement ? gpu_path_of(channel) : nullptr;
+  if (path != nullptr) path->admit();
+  if (gpus != nullptr) gpus->admit();
+  return path != nullptr || gpus != nullptr;
+}
+
 bool is_answered(const Import& import, std::uint64_t asker) {
   return !import.looking && import.asker == asker;
 }
@@ -66,9 +82,10 @@ Remote import_id(Engine& engine, Peer owner, std::uint64_t id) {
 
 // A refusal counts only for the one who asked: the id may name a region by the time of the next.
 Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-              std::uint64_t asker) {
+              std::uint64_t asker, bool from_gpu) {
   if (is_answered(*import, asker) && import->verdict != Status::ok) return import->verdict;
-  return open_window(channel, *import) ? Status::ok : look_up(engine, channel, import, asker);
+  return open_window(channel, *import, from_gpu) ? Status::ok
+                                                 : look_up(engine, channel, import, asker);
 }
 
 Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
@@ -94,14 +111,11 @@ void forget_imports(Channel& channel) noexcept {
 
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
   const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
-  rail::DirectPath* const path =
-      found.region && channel.primary != nullptr ? channel.primary->direct() : nullptr;
-  if (path != nullptr) path->admit();
+  const bool admitted = found.region && channel.primary != nullptr && admit(channel, *found.region);
   const ConstBytes key = found.region ? ConstBytes(found.region->key) : ConstBytes();
-  post_frame(
-      engine, channel,
-      wire::Found{.verdict = wire::verdict_of(found.status), .admitted = path != nullptr ? 1U : 0U},
-      key.size(), [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
+  post_frame(engine, channel,
+             wire::Found{.verdict = wire::verdict_of(found.status), .admitted = admitted ? 1U : 0U},
+             key.size(), [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
 }
 
 void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstBytes key) {

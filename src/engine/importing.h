@@ -10,9 +10,10 @@ Remote import_key(Engine& engine, Peer owner, ConstBytes key);
 Remote import_id(Engine& engine, Peer owner, std::uint64_t id);
 
 // For a channel that has a link. Gives ok once the import's window, if it can have one, is current;
-// or busy, and the same `asker` has to call again; or the owner's refusal.
+// or busy, and the same `asker` has to call again; or the owner's refusal. `from_gpu`: our own side
+// is GPU memory.
 Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-              std::uint64_t asker);
+              std::uint64_t asker, bool from_gpu = false);
 // The same, but ok only if the owner has confirmed the region, or a window does.
 Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
                std::uint64_t asker);

@@ -42,10 +42,11 @@ struct Job : Hook<Leasing> {
   wire::Verb verb{};
   std::optional<std::uint64_t> note;
 
-  // This side's memory: a region's parts, or `buffer`.
+  // This side's memory: a region's parts, or `buffer`, or for a batch on a GPU `buffers`.
   memory::Layout here;
   memory::Space space;
   memory::Part buffer;
+  std::vector<memory::Part> buffers;
   std::shared_ptr<memory::Exposure> region;
   memory::Lease lease;
 

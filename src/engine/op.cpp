@@ -19,6 +19,13 @@ void Op::take_job(std::unique_ptr<Job> given) noexcept {
   has_extras = true;
 }
 
+void Op::take_gpu(std::unique_ptr<GpuSide> given) noexcept {
+  if (!given) return;
+  gpu = std::move(given);
+  gpu->op = this;
+  has_extras = true;
+}
+
 void Op::keep(ConstBytes payload) {
   has_extras = true;
   stored = std::make_unique_for_overwrite<std::byte[]>(payload.size());
@@ -56,6 +63,7 @@ void Op::slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) 
 }
 
 void Op::drop_extras() noexcept {
+  gpu.reset();
   parts = std::vector<Bytes>();
   stored.reset();
   transfer.reset();

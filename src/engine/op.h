@@ -11,6 +11,7 @@
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/coverage.h"
+#include "engine/gpu.h"
 #include "engine/job.h"
 #include "rail/rail.h"
 
@@ -130,9 +131,10 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   std::unique_ptr<std::byte[]> stored;  // the library's own copy of a payload
   std::unique_ptr<Transfer> transfer;
   std::unique_ptr<Job> job;
-  Op* parent = nullptr;        // the receive_many() or flush that this is a part of
-  std::size_t min_free = 0;    // not 0 in a receive_many()
-  std::uint32_t children = 0;  // its unfinished parts
+  std::unique_ptr<GpuSide> gpu;  // after the job, whose lease has to outlast its copies
+  Op* parent = nullptr;          // the receive_many() or flush that this is a part of
+  std::size_t min_free = 0;      // not 0 in a receive_many()
+  std::uint32_t children = 0;    // its unfinished parts
 
   // Never 0, and never the same for two ops that could be confused.
   [[nodiscard]] std::uint64_t id() const noexcept {
@@ -141,6 +143,8 @@ struct Op : Hook<Owned>, Hook<InOrder> {
 
   Transfer& need_transfer();
   void take_job(std::unique_ptr<Job> given) noexcept;
+  // It may be null.
+  void take_gpu(std::unique_ptr<GpuSide> given) noexcept;
   // Makes the buffer a copy of `payload` that the op owns.
   void keep(ConstBytes payload);
   void set_parts(std::span<const Bytes> list);

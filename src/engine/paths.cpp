@@ -5,6 +5,8 @@
 #include "engine/asking.h"
 #include "engine/dialling.h"
 #include "engine/direct.h"
+#include "engine/gpu_jobs.h"
+#include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/importing.h"
 #include "engine/routing.h"
@@ -62,14 +64,53 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
           .reason = why_no_quicker(channel, route, able, is_inline)};
 }
 
+// `refusal` is why a copy between the GPUs is refused, and `choice` why it is not even tried.
+Path describe_gpu_path(const Engine& engine, const Channel& channel, std::string_view choice,
+                       std::string_view refusal) {
+  if (gpu_path_of(channel) == nullptr) {
+    choice = channel.lossless ? "POLYRAIL_RAILS leaves cuda_ipc out on one side, or the peer runs "
+                                "a release without it"
+                              : "cuda_ipc needs a peer that is reached by shared memory";
+  }
+  if (choice.empty() && refusal.empty())
+    return {.rail = "cuda_ipc", .method = "ipc", .direct = true};
+  const bool fallback = choice.empty() || !channel.detour.empty();
+  return {.status = fallback && engine.options.strict ? Status::slow_path : Status::ok,
+          .rail = channel.traffic->name,
+          .method = "staged",
+          .fallback = fallback,
+          .reason = !channel.detour.empty() ? "a quicker rail failed: " + channel.detour
+                                            : std::string(choice.empty() ? refusal : choice)};
+}
+
+Path path_from_gpu(const Engine& engine, const Channel& channel, const wire::RailKey& allocation,
+                   bool eager) {
+  const rail::GpuPath* const gpus = gpu_path_of(channel);
+  std::string_view refusal = gpus != nullptr ? obstacle_to(*gpus, allocation) : "";
+  if (refusal.empty() && allocation == channel.gpu.refused_ours) refusal = unmapped_by_peer;
+  return describe_gpu_path(engine, channel,
+                           eager ? "a message of this size travels in one frame" : "", refusal);
+}
+
+Path path_with_gpu(const Engine& engine, const Channel& channel, const Import& import,
+                   MemoryKind ours) {
+  if (ours == MemoryKind::host || !may_cross(channel, import)) {
+    return describe_gpu_path(engine, channel, "cuda_ipc needs GPU memory on both sides", "");
+  }
+  return describe_gpu_path(engine, channel, "", obstacle_to_region(channel, *import.shape));
+}
+
 }  // namespace
 
-Path path_of_message(Engine& engine, Peer to, ConstBytes buffer) {
+Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
+                     const device::Placement* placement) {
   Channel* channel = nullptr;
   if (const Status status = find_link(engine, to, channel); status != Status::ok) {
     return failed_path(engine, to, status);
   }
   const bool eager = buffer.size() <= channel->eager_limit;
+  if (placement != nullptr)
+    return path_from_gpu(engine, *channel, placement->allocations.front().key(), eager);
   rail::DirectPath* const direct = eager ? nullptr : channel->primary->direct();
   const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
   const Route route = route_of_message(*channel, terms, buffer.size());
@@ -81,7 +122,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer) {
 }
 
 Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
-                 std::uint64_t pieces, std::uint64_t asker) {
+                 std::uint64_t pieces, std::uint64_t asker, MemoryKind ours) {
   const std::shared_ptr<Import>* const found = engine.imports.find(remote);
   if (found == nullptr) return {.status = Status::unknown_region};
   const Import& import = **found;
@@ -96,6 +137,10 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
     status = Status::access_denied;
   }
   if (status != Status::ok) return failed_path(engine, import.peer, status);
+  if (ours == MemoryKind::cuda || import.shape->on_gpu) {
+    if (verb != wire::Verb::atomic) return path_with_gpu(engine, *channel, import, ours);
+    return {.status = Status::unsupported, .reason = "atomics need host memory on both sides"};
+  }
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
   Path path = describe_path(engine, *channel, route_for(*channel, import, verb, bytes, pieces),
                             Method::none, travels_inline(*channel, verb, bytes, layout_bytes));

@@ -9,9 +9,10 @@ namespace polyrail::engine {
 
 // Both give `busy` as the status while they wait for the peer, and may leave work for
 // Engine::settle().
-Path path_of_message(Engine& engine, Peer to, ConstBytes buffer);
+Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
+                     const device::Placement* placement = nullptr);
 // `asker` is the same in every call of one query, and is no op's id.
 Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
-                 std::uint64_t pieces, std::uint64_t asker);
+                 std::uint64_t pieces, std::uint64_t asker, MemoryKind ours = MemoryKind::detect);
 
 }  // namespace polyrail::engine

@@ -3,6 +3,7 @@
 #include "engine/asking.h"
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/gpu_jobs.h"
 #include "engine/importing.h"
 #include "engine/job_ending.h"
 #include "engine/long_frames.h"
@@ -22,7 +23,7 @@ bool trails(const Op& op) {
 }
 
 Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_ptr<Job> job,
-                    const TransferOptions& options) {
+                    const TransferOptions& options, const device::Use& use = {}) {
   PeerRecord* const record = engine.peers.find(peer);
   if (record == nullptr) return {.status = Status::unknown_peer};
   if (record->status != Status::ok) return {.status = record->status};
@@ -31,6 +32,7 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
     return {.status = Status::busy};
   }
   if (job->region && !take_lease(engine, *job)) return {.status = Status::revoked};
+  std::unique_ptr<GpuSide> gpu = side_for(use);
   OneSided& state = channel.one_sided;
   job->flushes = state.flushes;
   if (operation == Operation::flush) {
@@ -44,6 +46,7 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
   Op& op = engine.ops.acquire_spare();
   describe_job(op, peer, operation, job->there.bytes, options);
   op.take_job(std::move(job));
+  op.take_gpu(std::move(gpu));
   op.state = State::pending;
   op.channel = &channel;
   state.pending.push(op);
@@ -62,12 +65,28 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
   }
 }
 
-// Gives ok if it has started, busy if it has to wait, or why it fails.
+// This and the next give ok if it has started, busy if it has to wait, or why it fails.
+Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
+  const Status status = prepare_crossing(engine, channel, op);
+  if (status != Status::ok) return status;
+  if (op.gpu->visit) {
+    mark_started(channel, op, State::reaching);
+    begin_crossing(engine, channel, op);
+    return Status::ok;
+  }
+  if (!may_ask(channel, *op.job)) return Status::busy;
+  mark_started(channel, op, State::asked);
+  ask(engine, channel, op);
+  return Status::ok;
+}
+
 Status start_transfer(Engine& engine, Channel& channel, Op& op) {
   Job& job = *op.job;
-  if (const Status status = locate(engine, channel, job.import, op.id()); status != Status::ok) {
+  if (const Status status = locate(engine, channel, job.import, op.id(), op.gpu != nullptr);
+      status != Status::ok) {
     return status;
   }
+  if (op.gpu) return start_from_gpu(engine, channel, op);
   const Route route = route_for(channel, *job.import, job.verb, job.there.bytes, job.there.runs);
   // An atomic must not overtake those that the target has yet to apply.
   const bool direct = route.method != rail::Method::none &&
@@ -98,12 +117,11 @@ bool start_first(Engine& engine, Channel& channel) {
       (op->job->note && !has_room_for_note(channel))) {
     return false;
   }
-  Status status = Status::ok;
-  if (op->result.operation != Operation::flush && !has_one_sided(channel)) {
-    status = Status::unsupported;
-  } else if (trails(*op)) {
+  const bool known = op->result.operation == Operation::flush || has_one_sided(channel);
+  Status status = known ? pass_stream(engine, *op) : Status::unsupported;
+  if (status == Status::ok && trails(*op)) {
     mark_started(channel, *op, State::trailing);
-  } else {
+  } else if (status == Status::ok) {
     status = start_transfer(engine, channel, *op);
   }
   if (status != Status::ok && status != Status::busy) end_job(engine, *op, status);
@@ -156,7 +174,7 @@ bool any_backlog_is_full(const Engine& engine) {
 }  // namespace
 
 Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
-                 const TransferOptions& options) {
+                 const TransferOptions& options, const device::Use& use) {
   const std::shared_ptr<Import>* const import = engine.imports.find(remote);
   if (import == nullptr) return {.status = Status::unknown_region};
   for (memory::Layout* const layout : {&job->here, &job->there}) {
@@ -165,13 +183,14 @@ Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
   if (!memory::lies_in(job->here, job->space)) return {.status = Status::out_of_bounds};
   job->import = *import;
   const Operation operation = operation_of(job->verb);
-  return enqueue_job(engine, (*import)->peer, operation, std::move(job), options);
+  return enqueue_job(engine, (*import)->peer, operation, std::move(job), options, use);
 }
 
-Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOptions& options) {
+Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOptions& options,
+                  const device::Use& use) {
   TransferOptions with_value = options;
   with_value.notify = value;
-  return enqueue_job(engine, to, Operation::notify, std::make_unique<Job>(), with_value);
+  return enqueue_job(engine, to, Operation::notify, std::make_unique<Job>(), with_value, use);
 }
 
 Request post_flush(Engine& engine, Peer peer, void* context) {

@@ -21,8 +21,9 @@ inline void use_buffer(Job& job, ConstBytes buffer, std::uint64_t start = 0) noe
 
 // The job has its verb, both layouts and its own side's memory.
 Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
-                 const TransferOptions& options);
-Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOptions& options);
+                 const TransferOptions& options, const device::Use& use = {});
+Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOptions& options,
+                  const device::Use& use = {});
 Request post_flush(Engine& engine, Peer peer, void* context);
 
 inline bool has_job_to_start(const Channel& channel) noexcept {

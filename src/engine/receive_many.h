@@ -25,7 +25,9 @@ inline bool is_used_up(const Op& many) noexcept {
 inline Op* carve(Engine& engine, Op& many, std::size_t length) {
   const std::size_t used = many.result.bytes;
   if (used != 0 && length > many.capacity - used) return nullptr;
+  std::unique_ptr<GpuSide> gpu = many.gpu ? side_for(many.gpu->use) : nullptr;
   Op& part = engine.ops.acquire();
+  part.take_gpu(std::move(gpu));
   part.base = many.base + used;
   part.capacity = std::min(length, many.capacity - used);
   part.result = {
@@ -46,6 +48,7 @@ inline void retire(Engine& engine, Op& many, Status status) noexcept {
   many.result.status = status;
   many.report = Report::always;
   many.state = State::retired;
+  many.gpu.reset();
   if (many.children == 0) publish(engine, many);
 }
 

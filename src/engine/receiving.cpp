@@ -4,6 +4,7 @@
 
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/gpu_messages.h"
 #include "engine/guard.h"
 #include "engine/receive_many.h"
 #include "engine/rendezvous.h"
@@ -84,7 +85,8 @@ Op* take_receive(Engine& engine, const Heading& heading) {
 }
 
 void fill(Engine& engine, Op& receive, const std::byte* payload) noexcept {
-  if (receive.has_extras && !receive.parts.empty()) [[unlikely]] {
+  if (receive.has_extras && (receive.gpu || !receive.parts.empty())) [[unlikely]] {
+    if (receive.gpu) return fill_gpu_receive(engine, receive, payload);
     scatter_into(receive, payload);
   } else {
     copy_bytes(receive.base, payload, receive.result.bytes);
@@ -165,8 +167,10 @@ void deliver(Engine& engine, Op& message, Op& receive) noexcept {
 
 Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                 const ReceiveOptions& options) {
+  std::unique_ptr<GpuSide> gpu = side_for(target.use);
   Op& receive = engine.ops.acquire();
   describe_receive(receive, from, tag, target.buffer, options);
+  receive.take_gpu(std::move(gpu));
   if (!target.parts.empty()) {
     try {
       receive.set_parts(target.parts);
@@ -332,6 +336,10 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
     }
     channel.envelopes.emplace(envelope.send, &message);
   });
+}
+
+void fill_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept {
+  fill(engine, receive, payload);
 }
 
 void end_posted(Engine& engine, Op& receive, Status status) noexcept {

@@ -10,6 +10,7 @@ struct Target {
   Bytes buffer;
   std::span<const Bytes> parts{};
   std::size_t min_free = 0;  // not 0: many messages
+  device::Use use{};
 };
 
 // Fills in what matching needs of a receive. The rest of its completion waits for its end.
@@ -47,6 +48,8 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
 void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
                  const wire::Envelope& envelope, const wire::RailKey& key);
 
+// Copies a small message into a receive that describes it and is in no list, and completes that.
+void fill_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept;
 // Ends a receive that is still posted.
 void end_posted(Engine& engine, Op& receive, Status status) noexcept;
 // Forgets an unmatched or claimed message, and tells its sender if that waits to hear.

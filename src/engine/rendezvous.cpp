@@ -4,6 +4,7 @@
 #include "engine/completions.h"
 #include "engine/direct.h"
 #include "engine/fencing.h"
+#include "engine/gpu_waiting.h"
 #include "engine/guard.h"
 #include "engine/receiving.h"
 #include "engine/transmit.h"
@@ -16,6 +17,10 @@ bool is_whole(Status status) { return status == Status::ok || status == Status::
 wire::Outcome outcome_of(const Channel& channel, Status status) {
   if (is_whole(status)) return wire::Outcome::received;
   if (status == Status::slow_path) return wire::Outcome::slow_path;
+  if (status == Status::device_error || status == Status::bad_address ||
+      status == Status::out_of_resources) {
+    return wire::Outcome::device_error;
+  }
   return channel.leaving == Leaving::no ? wire::Outcome::cancelled : wire::Outcome::closing;
 }
 
@@ -41,7 +46,15 @@ void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Of
     return;
   }
   channel.envelopes.insert_or_assign(receive.remote_id, &receive);
-  receive.need_transfer();
+  Transfer& transfer = receive.need_transfer();
+  if (!receive.gpu) return fetch_payload(engine, channel, receive, offer, key);
+  transfer.offer = offer;
+  transfer.offer_key = key;
+  wait_for(engine, *receive.gpu, GpuSide::Wait::to_begin);
+}
+
+void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key) {
   if (!accept_direct(engine, channel, receive, offer, key)) pull(engine, channel, receive);
 }
 
@@ -52,7 +65,7 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
     return;
   }
   leave<Working>(*transfer);
-  if (receive.channel != nullptr && transfer->pulled)
+  if (receive.channel != nullptr && (transfer->pulled || receive.gpu))
     withdraw_from_links(engine, *receive.channel, receive);
   rail::DirectReceive* const copy = transfer->accepted.copy.get();
   if (copy != nullptr) copy->stop();

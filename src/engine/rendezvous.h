@@ -12,6 +12,9 @@ inline Status status_when_whole(const Op& receive) noexcept {
 // `receive` describes the message, and is in no list.
 void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key);
+// For one on host memory that has its transfer: copies directly, or pulls.
+void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key);
 // Stops every path into the buffer, and completes the receive once none can write.
 void end_receive(Engine& engine, Op& receive, Status status) noexcept;
 // For one that waits for that. Returns whether it was.

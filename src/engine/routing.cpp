@@ -7,7 +7,7 @@ namespace polyrail::engine {
 Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
                 std::uint64_t pieces) noexcept {
   const rail::DirectPath* const path = channel.primary->direct();
-  if (path == nullptr || path->peer_declines()) return {};
+  if (path == nullptr || path->peer_declines() || (import.shape && import.shape->on_gpu)) return {};
   const rail::Reach reach = import.window ? import.window->reach() : path->reach_without_window();
   if (verb != wire::Verb::atomic) return weigh(*channel.primary, {.reach = reach}, bytes, pieces);
   // Only a CPU can apply one.
@@ -19,12 +19,18 @@ Route route_for(const Channel& channel, const Import& import, wire::Verb verb, s
 }
 
 bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
+  const bool told = std::ranges::count(engine.told_of, what) != 0;
+  return fall_back_as(engine, channel, channel.traffic->name, what,
+                      told ? std::string() : channel.primary->direct()->why_refused());
+}
+
+bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::string_view what,
+                  std::string_view why) {
   ++channel.fallbacks;
   if (std::ranges::count(engine.told_of, what) != 0) return !engine.options.strict;
-  const std::string why = channel.primary->direct()->why_refused();
   if (why.empty()) return true;  // the peer has gone, and the operation is about to fail for that
   engine.told_of.push_back(what);
-  engine.log.write(LogLevel::warn, "{}: {} {}, as {}", channel.traffic->name, what,
+  engine.log.write(LogLevel::warn, "{}: {} {}, as {}", rail, what,
                    engine.options.strict ? "fail in strict mode" : "fall back to a slower path",
                    why);
   return !engine.options.strict;

@@ -30,5 +30,8 @@ Route route_for(const Channel& channel, const Import& import, wire::Verb verb, s
 // Counts a fall-back on a link with a direct path, and logs the first for `what`. False if strict
 // mode forbids it.
 bool fall_back(Engine& engine, Channel& channel, std::string_view what);
+// The same for any rail and reason. `what` is a literal.
+bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::string_view what,
+                  std::string_view why);
 
 }  // namespace polyrail::engine

@@ -3,6 +3,7 @@
 #include "engine/bulk.h"
 #include "engine/dialling.h"
 #include "engine/direct.h"
+#include "engine/gpu_messages.h"
 
 namespace polyrail::engine {
 namespace {
@@ -85,14 +86,16 @@ void await_done(Channel& channel, Op& op) noexcept {
 Status status_of(wire::Outcome outcome) {
   if (outcome == wire::Outcome::received) return Status::ok;
   if (outcome == wire::Outcome::slow_path) return Status::slow_path;
+  if (outcome == wire::Outcome::device_error) return Status::device_error;
   return outcome == wire::Outcome::closing ? Status::peer_closed : Status::withdrawn;
 }
 
 }  // namespace
 
 Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> parts,
-                   const SendOptions& options) {
+                   const SendOptions& options, const device::Use& use) {
   return enqueue(engine, to, tag, options, max_backlog, [&](Op& op, Channel&) {
+    op.take_gpu(side_for(use));
     if (parts.size() == 1) {
       op.base = parts[0].data();
       op.capacity = parts[0].size();
@@ -120,7 +123,12 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
   const bool may_await = channel.unanswered < wire::max_unanswered;
   const bool confirm = (op->flags & wire::flag::confirm) != 0;
   if (confirm && !may_await) return false;
-  const Obstacle obstacle = send_whole(engine, channel, *op);
+  if (const Status status = op->gpu ? prepare_gpu_send(engine, channel, *op) : Status::ok;
+      status != Status::ok) {
+    if (status != Status::busy) end_send(engine, *op, status);
+    return status != Status::busy;
+  }
+  const Obstacle obstacle = op->gpu ? Obstacle::other : send_whole(engine, channel, *op);
   if (obstacle == Obstacle::no_room) return false;
   if (obstacle != Obstacle::none) {
     const Status status = may_await ? send_envelope(engine, channel, *op) : Status::busy;
@@ -155,7 +163,8 @@ void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
           "it answered a message that was not sent");
   --channel.unanswered;
   if (op == nullptr) return;
-  const Status status = status_of(done.outcome);
+  Status status = status_of(done.outcome);
+  if (op->gpu) status = settle_offer(channel, *op, status);
   if (status == Status::ok && op->transfer)
     count_direct(channel, *op->transfer, rail::Direction::out);
   end_send(engine, *op, status);

@@ -93,7 +93,7 @@ inline Obstacle send_at_once(Engine& engine, Peer to, Tag tag, ConstBytes payloa
 
 // The general case: the send joins the backlog, and leaves with Engine::settle() or later.
 Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> parts,
-                   const SendOptions& options);
+                   const SendOptions& options, const device::Use& use = {});
 // As queue_send, with a copy of the payload and no completion.
 Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
                     const SendOptions& options);

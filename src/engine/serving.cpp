@@ -6,6 +6,7 @@
 #include "engine/long_frames.h"
 #include "engine/notes.h"
 #include "engine/revoking.h"
+#include "engine/staging.h"
 
 namespace polyrail::engine {
 namespace {
@@ -67,9 +68,29 @@ void apply_plea(const Plea& plea, memory::Space space, std::byte* previous) noex
                        [&](Bytes run) { memory::apply(plea.arithmetic(), run, operands); });
 }
 
+// Carries out a write, or fetches the payload of a read.
+Status stage_plea(Engine& engine, const Plea& plea, const memory::Exposure& region,
+                  std::vector<std::byte>& fetched) noexcept {
+  return on_gpu(engine, [&](device::Copier& copier) {
+    verify_region(copier, region, plea.layout);
+    engine.scratch.clear();
+    memory::for_each_run(plea.layout, region.shape.parts, 0, plea.layout.bytes,
+                         [&](Bytes run) { engine.scratch.push_back(run); });
+    if (plea.head.verb == wire::Verb::write)
+      return copy_in(engine, *region.placement, plea.rest.data());
+    fetched.resize(plea.layout.bytes);
+    copy_out(engine, *region.placement, fetched.data());
+  });
+}
+
 void serve_at_once(Engine& engine, Channel& channel, const Plea& plea, memory::Exposure& region) {
   memory::Lease lease;
   if (!lease.take(region)) return refuse_ask(engine, channel, plea.head.request, Status::revoked);
+  std::vector<std::byte> fetched;
+  if (region.placement) {
+    const Status status = stage_plea(engine, plea, region, fetched);
+    if (status != Status::ok) return refuse_ask(engine, channel, plea.head.request, status);
+  }
   const wire::Verb verb = plea.head.verb;
   const memory::Space space = region.shape.parts;
   const std::size_t bytes = plea.layout.bytes;
@@ -78,7 +99,9 @@ void serve_at_once(Engine& engine, Channel& channel, const Plea& plea, memory::E
   count_sent(channel, replies ? bytes : 0);
   post_frame(engine, channel, wire::Answer{.request = plea.head.request}, replies ? bytes : 0,
              [&](std::byte* reply) {
-               if (verb == wire::Verb::write) {
+               if (region.placement) {
+                 copy_bytes(reply, fetched.data(), fetched.size());
+               } else if (verb == wire::Verb::write) {
                  memory::scatter_to(plea.layout, space, plea.rest.data());
                } else if (verb == wire::Verb::read) {
                  memory::gather_from(plea.layout, space, reply);
@@ -100,6 +123,7 @@ void begin_serving(Engine& engine, Channel& channel, Plea& plea,
   job->weight = weight_of(plea.layout, 0);
   job->here = std::move(plea.layout);
   job->space = region->shape.parts;
+  std::unique_ptr<GpuSide> gpu = side_for({.placement = region->placement});
   job->region = std::move(region);
   require(state.served.size() < wire::max_open_asks && !state.served.contains(plea.head.request) &&
               state.served_weight + job->weight <= wire::max_open_weight,
@@ -117,6 +141,7 @@ void begin_serving(Engine& engine, Channel& channel, Plea& plea,
   state.served_weight += job->weight;
   state.serving.push(op);
   op.take_job(std::move(job));
+  op.take_gpu(std::move(gpu));
   state.served.emplace(op.remote_id, &op);
   op.need_transfer();
   if (op.job->verb == wire::Verb::write) {

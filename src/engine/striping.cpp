@@ -6,6 +6,7 @@
 #include "engine/bulk.h"
 #include "engine/primary.h"
 #include "engine/receipts.h"
+#include "engine/staging.h"
 
 namespace polyrail::engine {
 namespace {
@@ -111,9 +112,10 @@ class Striper {
   // False if the link is busy.
   bool put(Port& port, const Op& op, Flight flight) {
     port.gauge.make_room();
-    op.slice(flight.chunk.offset, flight.length, engine_.scratch);
+    const std::uint64_t owner =
+        slice_for_link(engine_, channel_, op, flight.chunk.offset, flight.length);
     const wire::Chunk flagged{flight.chunk.receive, flight.chunk.offset | wire::wants_receipt};
-    port.refused_chunk = !port.link->send_chunk(flagged, engine_.scratch, op.id());
+    port.refused_chunk = !port.link->send_chunk(flagged, engine_.scratch, owner);
     if (port.refused_chunk) return false;
     total_rate_ -= port.gauge.rate(now_);
     launch(engine_, port, flight);
@@ -142,7 +144,9 @@ class Striper {
       Port* const port = choose(flight.length, op->transfer->node);
       if (port == nullptr) return false;
       Flight part = flight;
-      part.length = chunk_for(*port, flight.length);
+      part.length = ready_to_leave(engine_, channel_, *op, flight.chunk.offset,
+                                   chunk_for(*port, flight.length));
+      if (part.length == 0) return false;
       const std::size_t length = repeat(*port, *op, part);
       flight.chunk.offset += length;
       flight.length -= length;
@@ -159,9 +163,11 @@ class Striper {
     Port* const port = choose(left, transfer->node);
     if (port == nullptr) return false;
     const Op& op = *transfer->op;
-    const Flight flight{.op = op.id(),
-                        .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
-                        .length = chunk_for(*port, left)};
+    const Flight flight{
+        .op = op.id(),
+        .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
+        .length = ready_to_leave(engine_, channel_, op, transfer->cursor, chunk_for(*port, left))};
+    if (flight.length == 0) return false;
     if (!put(*port, op, flight)) return true;
     backlog_ -= std::min(backlog_, flight.length);
     count_chunk_sent(*port, *transfer, flight.length);

@@ -6,6 +6,7 @@
 
 #include "engine/dialling.h"
 #include "engine/ending.h"
+#include "engine/gpu_mapping.h"
 #include "engine/primary.h"
 #include "engine/recovery.h"
 
@@ -189,6 +190,7 @@ void tend(Engine& engine, Channel& channel) {
       if (port.stage == Port::Stage::opening) close_port(port);
     });
     channel.needs_tending = false;
+    if (!channel.gpu.regions.empty()) sweep_regions(engine, channel);
     return;
   }
   engine.posted.pass_over_all();  // so that has_work() sees this channel's receives

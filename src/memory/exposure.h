@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "device/placement.h"
 #include "memory/board.h"
 #include "memory/registration_cache.h"
 #include "memory/shape.h"
@@ -22,7 +23,8 @@ struct Holdings {
 // Only its RegionTable changes it.
 class Exposure : Pinned {
  public:
-  explicit Exposure(std::vector<std::byte> bytes) : key(std::move(bytes)), shape(key) {}
+  Exposure(std::vector<std::byte> bytes, std::shared_ptr<const device::Placement> where)
+      : key(std::move(bytes)), shape(key), placement(std::move(where)) {}
 
   // `live_` and `users_` are sequentially consistent: either a user sees the revocation, or the
   // revoker sees the user.
@@ -42,6 +44,7 @@ class Exposure : Pinned {
 
   const std::vector<std::byte> key;
   const Shape shape;
+  const std::shared_ptr<const device::Placement> placement;  // null if it is all host memory
 
  private:
   friend class RegionTable;

@@ -41,8 +41,22 @@ std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_addre
 
 }  // namespace
 
-RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches)
-    : caches_(caches), first_generation_((os::random_number() >> 1U) + 1) {}
+RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches,
+                         device::Locator* locator)
+    : caches_(caches), locator_(locator), first_generation_((os::random_number() >> 1U) + 1) {}
+
+std::shared_ptr<const device::Placement> RegionTable::locate(wire::RegionKey& key,
+                                                             MemoryKind hint) {
+  if (locator_ == nullptr) return nullptr;
+  device::Placement placement;
+  for (wire::Place& place : key.places) {
+    const auto allocation = locator_->locate({pointer_to(place.address), place.length}, hint);
+    if (allocation) place.rails.push_back(allocation->key());
+    placement.add(allocation);
+  }
+  if (placement.device < 0) return nullptr;
+  return std::make_shared<const device::Placement>(std::move(placement));
+}
 
 // Memory that peers map needs no pin, nor does memory that only atomics or we ourselves touch.
 void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
@@ -80,7 +94,8 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
   }
 }
 
-std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, Holdings& holdings) {
+std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, Holdings& holdings,
+                                             std::shared_ptr<const device::Placement> placement) {
   BoardEntry* const board = store_.board();
   const std::lock_guard lock(mutex_);
   if (live_.size() + draining_.size() >= max_regions) {
@@ -93,9 +108,16 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
     if (free_slots_.capacity() == slots_made_) free_slots_.reserve((2 * slots_made_) + 1);
     free_slots_.push_back(slots_made_++);
   }
-  if (board != nullptr) key.slot = free_slots_.back();
+  const std::uint32_t slot = board != nullptr ? free_slots_.back() : wire::no_slot;
+  if (placement) {
+    for (wire::Place& place : key.places) {
+      if (!place.rails.empty()) place.rails.front().fork_phase = slot;  // see Shape::slot
+    }
+  } else {
+    key.slot = slot;
+  }
   key.generation = first_generation_ + generations_++;
-  auto region = std::make_shared<Exposure>(wire::encode_key(key));
+  auto region = std::make_shared<Exposure>(wire::encode_key(key), std::move(placement));
   // So that revoking allocates nothing.
   if (const std::size_t all = live_.size() + draining_.size() + 1;
       all >= draining_.bucket_count()) {
@@ -105,7 +127,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
   region->holdings_ = std::move(holdings);
   if (board == nullptr) return region;
   free_slots_.pop_back();
-  region->entry_ = &board[key.slot];
+  region->entry_ = &board[slot];
   for (auto& count : region->entry_->counts) count.store(0);
   region->entry_->seal.store(region->shape.seal);
   return region;
@@ -114,7 +136,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
 std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Access access,
                                               const RegionOptions& options) {
   check_exposure(access <= Access::all && options.addressing <= Addressing::address &&
-                     options.memory <= MemoryKind::host,
+                     options.memory <= MemoryKind::cuda,
                  "an option has a value that this release does not know");
   const bool by_address = options.addressing == Addressing::address;
   wire::RegionKey key{.id = options.id.value_or(0),
@@ -122,10 +144,11 @@ std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Ac
                       .by_address = by_address,
                       .counted = options.counted,
                       .places = places_of(buffers, by_address)};
+  auto placement = locate(key, options.memory);
   Holdings holdings;
   try {
-    hold(key, holdings);
-    return enrol(std::move(key), options.id.has_value(), holdings);
+    if (!placement) hold(key, holdings);  // no peer's CPU copies with one that has GPU memory
+    return enrol(std::move(key), options.id.has_value(), holdings, std::move(placement));
   } catch (...) {
     for (Registration& registration : holdings.registrations) registration.discard();
     throw;
@@ -169,7 +192,7 @@ bool RegionTable::let_go(Exposure& region) noexcept {
     std::ranges::transform(region.entry_->counts, region.own_entry_.counts.begin(),
                            [](const auto& count) { return count.load(); });
     region.entry_ = &region.own_entry_;
-    free_slots_.push_back(region.shape.key.slot);
+    free_slots_.push_back(static_cast<std::uint32_t>(region.shape.slot));
   }
   region.holdings_ = {};
   return region.quiet_ = true;

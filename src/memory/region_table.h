@@ -45,8 +45,10 @@ class RegionTable : Pinned {
     std::shared_ptr<Exposure> region{};
   };
 
-  // Every region is registered with each of the caches, which outlive the table. Throws Error.
-  explicit RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches = {});
+  // Every region is registered with each of the caches, which outlive the table, as the locator
+  // does. Without one, all memory is the host's. Throws Error.
+  explicit RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches = {},
+                       device::Locator* locator = nullptr);
 
   [[nodiscard]] Store& store() noexcept { return store_; }
 
@@ -74,12 +76,15 @@ class RegionTable : Pinned {
  private:
   using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<Exposure>>;
 
+  std::shared_ptr<const device::Placement> locate(wire::RegionKey& key, MemoryKind hint);
   void hold(wire::RegionKey& key, Holdings& holdings);
-  std::shared_ptr<Exposure> enrol(wire::RegionKey key, bool own_id, Holdings& holdings);
+  std::shared_ptr<Exposure> enrol(wire::RegionKey key, bool own_id, Holdings& holdings,
+                                  std::shared_ptr<const device::Placement> placement);
   void drop_quiet_remnants() noexcept;
   bool let_go(Exposure& region) noexcept;
 
   std::span<const std::unique_ptr<RegistrationCache>> caches_;
+  device::Locator* locator_;
   Store store_;
   // Generations count up from a random start, so a key of another context is known for one.
   const std::uint64_t first_generation_;

@@ -3,20 +3,28 @@
 namespace polyrail::memory {
 
 Shape::Shape(ConstBytes key_bytes)
-    : key(wire::decode_key(key_bytes)), seal(wire::seal_of(key_bytes)) {
+    : key(wire::decode_key(key_bytes)), seal(wire::seal_of(key_bytes)), slot(key.slot) {
   std::uint64_t offset = 0;
   for (const wire::Place& place : key.places) {
     parts.push_back({.start = key.by_address ? place.address : offset,
                      .length = place.length,
                      .address = place.address});
     offset += place.length;
+    const auto gpu =
+        std::ranges::find_if(place.rails, wire::rail_key::is_gpu, &wire::RailKey::kind);
+    if (gpu == place.rails.end()) continue;
+    on_gpu = true;
+    slot = gpu->fork_phase;
+    if (gpu->covers(place.address, place.length)) gpu_keys.emplace_back(*gpu).fork_phase = 0;
   }
+  if (gpu_keys.size() != parts.size()) gpu_keys.clear();
 }
 
 Status Shape::judge(wire::Verb verb, const Layout& layout, std::size_t value_bytes) const noexcept {
   if (!allows(key.access, right_for(verb))) return Status::access_denied;
   if (!lies_in(layout, parts)) return Status::out_of_bounds;
   if (verb != wire::Verb::atomic) return Status::ok;
+  if (on_gpu) return Status::unsupported;
   // A value that straddles two buffers counts as misaligned too.
   bool aligned = true;
   for_each_run(layout, parts, 0, layout.bytes, [&](Bytes run) {

@@ -29,6 +29,11 @@ bool lies_in(const Layout& layout, Space space) noexcept {
   return true;
 }
 
+Space parts_under(const Layout& layout, Space space) noexcept {
+  if (layout.bytes == 0) return {};
+  return {find_part(space, layout.lowest), find_part(space, layout.highest - 1) + 1};
+}
+
 void gather_from(const Layout& layout, Space space, std::byte* to) noexcept {
   for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { to = gather(to, {&run, 1}); });
 }

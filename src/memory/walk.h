@@ -104,6 +104,9 @@ class Pieces {
 // Whether every byte of the measured layout lies in some part.
 bool lies_in(const Layout& layout, Space space) noexcept;
 
+// For one that does: the parts from that of its lowest byte to that of its highest.
+Space parts_under(const Layout& layout, Space space) noexcept;
+
 // For a layout that lies in the space, from a position before its end.
 class Walk {
  public:

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <array>
@@ -98,6 +99,12 @@ class MapsFile {
 };
 
 }  // namespace
+
+// The call reads its 8 bytes of mask as the CPU would, and only then rejects its first argument.
+bool can_read(std::uint64_t address) noexcept {
+  const std::uint64_t word = std::max<std::uint64_t>(address & ~std::uint64_t{7}, 8);
+  return ::syscall(SYS_rt_sigprocmask, -1, word, nullptr, 8) == 0 || errno != EFAULT;
+}
 
 std::uint64_t page_bytes() noexcept { return getpagesize(); }
 

@@ -43,6 +43,8 @@ struct Extent {
 inline constexpr Extent all_addresses{0, UINT64_MAX};
 
 std::uint64_t page_bytes() noexcept;
+// False only if the kernel says that a load from there would fault. A system call.
+bool can_read(std::uint64_t address) noexcept;
 
 // The whole of the mappings that an extent lies in, and what holds for every one of them.
 struct Mappings {

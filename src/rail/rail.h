@@ -19,6 +19,7 @@
 #include "base/scattered.h"
 #include "base/time.h"
 #include "rail/direct.h"
+#include "rail/gpu_path.h"
 #include "rail/ring.h"
 #include "wire/card.h"
 #include "wire/frame.h"
@@ -90,6 +91,8 @@ class Link : Pinned {
   [[nodiscard]] virtual std::string far_end() const { return {}; }
   // Null unless the two processes might reach each other's memory.
   [[nodiscard]] virtual DirectPath* direct() { return nullptr; }
+  // Null unless they might reach each other's GPUs. Only a lossless link has one.
+  [[nodiscard]] virtual GpuPath* gpu_path() noexcept { return nullptr; }
 
   // For a link with rings, after a frame was published there for a peer that wants waking.
   virtual void ring_doorbell() noexcept {}

@@ -1,6 +1,7 @@
 // What the runtime lends to the rails of one endpoint. All of it outlives them.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <string>
 
@@ -23,6 +24,11 @@ struct Services {
 
   [[nodiscard]] Traffic& add_traffic(std::string name) const {
     return traffic.emplace_back(Traffic{.name = std::move(name)});
+  }
+  // Made on first use, so that a program with only host memory has no such row.
+  [[nodiscard]] Traffic& gpu_traffic() const {
+    const auto found = std::ranges::find(traffic, "cuda_ipc", &Traffic::name);
+    return found != traffic.end() ? *found : add_traffic("cuda_ipc");
   }
 };
 

@@ -12,7 +12,8 @@ Host::Host(const Config& config)
       log(settings.values.log),
       rails(settings.values, log),
       pinning(settings.values, log, rails.registrars()),
-      regions(pinning.caches()) {
+      gpus(settings.values, log),
+      regions(pinning.caches(), &gpus) {
   for (const std::string& warning : settings.warnings) log.write(LogLevel::warn, "{}", warning);
 }
 
@@ -46,6 +47,7 @@ std::vector<CacheInfo> Context::caches() const {
   runtime::require_own(host_->birth);
   std::vector<CacheInfo> all;
   for (const auto& cache : host_->pinning.caches()) all.push_back(cache->describe());
+  if (host_->gpus.in_use()) all.push_back(host_->gpus.handles().describe());
   return all;
 }
 

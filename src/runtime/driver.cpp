@@ -42,7 +42,9 @@ engine::Options Driver::open_rails(const EndpointOptions& wanted) {
       .eager_credit = services_.settings.eager_credit,
       .strict = services_.settings.strict,
       .announce_events = wanted.announce_events,
-      .node_of = os::node_of};
+      .node_of = os::node_of,
+      .copier = &copier_};
+  if (!services_.settings.rails.allows("cuda_ipc")) options.features &= ~wire::feature::gpu;
   // Silent callers must not use up the descriptors of the whole process.
   options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.card.secret);

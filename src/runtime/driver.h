@@ -12,6 +12,7 @@
 #include <mutex>
 #include <optional>
 
+#include "cuda/copier.h"
 #include "engine/completions.h"
 #include "engine/engine.h"
 #include "os/poller.h"
@@ -59,6 +60,8 @@ class Driver final : Client {
 
   [[nodiscard]] const os::Birth& birth() const noexcept { return host_->birth; }
   [[nodiscard]] bool belongs_to(const Host& host) const noexcept { return host_.get() == &host; }
+
+  [[nodiscard]] cuda::Gpus& gpus() const noexcept { return host_->gpus; }
 
   // A turn for the paths that count instructions, and defer no work. False: take a Turn instead.
   [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept { return gate_.try_enter(); }
@@ -130,6 +133,7 @@ class Driver final : Client {
   std::deque<rail::Traffic> traffic_;
   rail::Services services_;
   std::vector<std::unique_ptr<rail::Rail>> rails_;
+  cuda::Copier copier_{host_->gpus};
 
   std::atomic<int> knocking_{0};  // threads of the application that want the mutex
   // The service thread has stopped watching, and has to be summoned when the application is back.

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "cuda/gpus.h"
 #include "memory/pinning.h"
 #include "memory/region_table.h"
 #include "os/fork.h"
@@ -23,6 +24,7 @@ class Host {
   const Log log;
   const RailInventory rails;
   memory::Pinning pinning;
+  cuda::Gpus gpus;
   memory::RegionTable regions;
   Service service;
 };

@@ -3,7 +3,7 @@
 
 #include "engine/events.h"
 #include "engine/paths.h"
-#include "runtime/calls.h"
+#include "runtime/buffers.h"
 
 namespace polyrail {
 namespace {
@@ -75,13 +75,18 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
 
 Path Endpoint::path(Peer to, ConstBytes buffer, const PathOptions& options) {
   if (!runtime::is_valid(buffer)) return {.status = Status::invalid_argument};
-  return await_path(*driver_, options.timeout,
-                    [&](Engine& engine) { return engine::path_of_message(engine, to, buffer); });
+  device::Use use;
+  const Status status = runtime::examine(*driver_, runtime::just(buffer), options.memory, {}, use);
+  if (status != Status::ok) return {.status = status};
+  return await_path(*driver_, options.timeout, [&](Engine& engine) {
+    return engine::path_of_message(engine, to, buffer, use.placement.get());
+  });
 }
 
 Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
                     const PathOptions& options) {
-  if (operation < Operation::write || operation > Operation::atomic || bytes > PTRDIFF_MAX) {
+  if (operation < Operation::write || operation > Operation::atomic || bytes > PTRDIFF_MAX ||
+      options.memory > MemoryKind::cuda) {
     return {.status = Status::invalid_argument};
   }
   const auto verb =
@@ -93,7 +98,7 @@ Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
   std::uint64_t asker = 0;
   return await_path(*driver_, options.timeout, [&](Engine& engine) {
     while (asker == 0) asker = ++engine.path_queries;  // an op's id has higher bits set
-    return engine::path_of_job(engine, remote, verb, bytes, pieces, asker);
+    return engine::path_of_job(engine, remote, verb, bytes, pieces, asker, options.memory);
   });
 }
 

@@ -5,7 +5,7 @@
 #include "engine/posting.h"
 #include "engine/reaching.h"
 #include "engine/revoking.h"
-#include "runtime/calls.h"
+#include "runtime/buffers.h"
 #include "runtime/owned.h"
 
 namespace polyrail {
@@ -16,7 +16,9 @@ using engine::Job;
 using memory::Layout;
 using runtime::Driver;
 using runtime::in_turn;
+using runtime::in_turn_with;
 using runtime::is_valid;
+using runtime::just;
 using wire::Verb;
 
 constexpr Request bad_argument{.status = Status::invalid_argument};
@@ -24,22 +26,22 @@ constexpr Request bad_argument{.status = Status::invalid_argument};
 // `describe` fills the job in, and returns whether its arguments are valid.
 template <typename Describe>
 Request post_described(Driver& driver, Remote remote, Verb verb, const TransferOptions& options,
-                       Describe describe) noexcept {
-  if (options.memory > MemoryKind::host) return bad_argument;
+                       const device::Use& use, Describe describe) noexcept {
   return in_turn(driver, [&](Engine& engine) {
     auto job = std::make_unique<Job>();
     job->verb = verb;
-    return describe(*job) ? engine::post_job(engine, remote, std::move(job), options)
+    return describe(*job) ? engine::post_job(engine, remote, std::move(job), options, use)
                           : bad_argument;
   });
 }
 
 Request post_stretch(Driver& driver, Verb verb, ConstBytes buffer, Remote remote, std::uint64_t at,
                      const TransferOptions& options) noexcept {
-  if (!is_valid(buffer) || options.memory > MemoryKind::host) return bad_argument;
-  return in_turn(driver, [&](Engine& engine) {
-    if (const auto request =
-            engine::reach_at_once(engine, remote, verb, runtime::unconst(buffer), at, options)) {
+  if (!is_valid(buffer)) return bad_argument;
+  return in_turn_with(driver, just(buffer), options, [&](Engine& engine, const device::Use& use) {
+    if (const auto request = use ? std::nullopt
+                                 : engine::reach_at_once(engine, remote, verb,
+                                                         runtime::unconst(buffer), at, options)) {
       return *request;
     }
     auto job = std::make_unique<Job>();
@@ -47,16 +49,38 @@ Request post_stretch(Driver& driver, Verb verb, ConstBytes buffer, Remote remote
     job->here = Layout::stretch(0, buffer.size());
     job->there = Layout::stretch(at, buffer.size());
     engine::use_buffer(*job, buffer);
-    return engine::post_job(engine, remote, std::move(job), options);
+    return engine::post_job(engine, remote, std::move(job), options, use);
   });
+}
+
+// A copy call must stay within one allocation, so neighbouring pieces in two are kept apart: each
+// allocation that begins within the span begins a part.
+void cut_at_allocations(Job& job, const device::Placement& placement) {
+  std::vector<std::uint64_t> cuts{job.here.lowest, job.here.highest};
+  for (const device::Allocation& each : placement.allocations) {
+    for (const std::uint64_t edge : {each.base, each.base + each.bytes}) {
+      cuts.push_back(std::clamp(edge, job.here.lowest, job.here.highest));
+    }
+  }
+  std::ranges::sort(cuts);
+  for (std::size_t i = 1; i < cuts.size(); ++i) {
+    const std::uint64_t start = cuts[i - 1];
+    if (cuts[i] != start)
+      job.buffers.push_back({.start = start, .length = cuts[i] - start, .address = start});
+  }
+  job.space = job.buffers;
 }
 
 // Our side's layout is in addresses, within one buffer that spans all the pieces.
 template <typename Piece>
 Request post_batch(Driver& driver, Verb verb, std::span<const Piece> pieces, Remote remote,
                    const TransferOptions& options) noexcept {
-  return post_described(driver, remote, verb, options, [&](Job& job) {
-    if (pieces.size() > max_pieces) return false;
+  if (pieces.size() > max_pieces) return bad_argument;
+  device::Use use;
+  if (const Status status = runtime::examine(driver, pieces, options, use); status != Status::ok) {
+    return {.status = status};
+  }
+  return post_described(driver, remote, verb, options, use, [&](Job& job) {
     job.here.extents.reserve(pieces.size());
     job.there.extents.reserve(pieces.size());
     for (const Piece& piece : pieces) {
@@ -67,6 +91,7 @@ Request post_batch(Driver& driver, Verb verb, std::span<const Piece> pieces, Rem
     if (job.here.measure() != Status::ok) return false;
     const std::uint64_t lowest = job.here.lowest;
     engine::use_buffer(job, {memory::pointer_to(lowest), job.here.highest - lowest}, lowest);
+    if (use.placement) cut_at_allocations(job, *use.placement);
     return true;
   });
 }
@@ -77,36 +102,40 @@ struct Pages {
   const PageLayout& layout;
 };
 
-// `place` gives the job its own side's memory, and returns whether that is valid.
-template <typename Place>
+// Our side of them: a buffer, unless there is a region.
+struct Near {
+  ConstBytes buffer{};
+  std::shared_ptr<memory::Exposure> region{};
+  bool valid = false;
+};
+
 Request post_pages(Driver& driver, Verb verb, Remote remote, const Pages& pages,
-                   const TransferOptions& options, Place place) noexcept {
-  if (pages.local.size() != pages.remote.size() || pages.local.size() > max_pieces ||
+                   const TransferOptions& options, const Near& near) noexcept {
+  if (!near.valid || pages.local.size() != pages.remote.size() || pages.local.size() > max_pieces ||
       pages.layout.page_bytes == 0 || !is_valid(std::as_bytes(pages.local)) ||
       !is_valid(std::as_bytes(pages.remote))) {
     return bad_argument;
   }
-  return post_described(driver, remote, verb, options, [&](Job& job) {
+  device::Use use{.placement = near.region ? near.region->placement : nullptr};
+  if (const Status status = runtime::examine(driver, just(near.buffer), options, use);
+      status != Status::ok) {
+    return {.status = status};
+  }
+  return post_described(driver, remote, verb, options, use, [&](Job& job) {
     job.here = Layout::paged(pages.local, pages.layout, pages.layout.local);
     job.there = Layout::paged(pages.remote, pages.layout, pages.layout.remote);
-    return place(job);
+    engine::use_buffer(job, near.buffer);
+    job.region = near.region;
+    if (job.region) job.space = job.region->shape.parts;
+    return true;
   });
 }
 
-auto in_buffer(ConstBytes buffer) noexcept {
-  return [buffer](Job& job) {
-    engine::use_buffer(job, buffer);
-    return is_valid(buffer);
-  };
-}
+Near in_buffer(ConstBytes buffer) noexcept { return {.buffer = buffer, .valid = is_valid(buffer)}; }
 
-auto in_region(const Driver& driver, const runtime::OwnedRegion* region) noexcept {
-  return [&driver, region](Job& job) {
-    if (region == nullptr || !driver.belongs_to(*region->host)) return false;
-    job.region = region->exposure;
-    job.space = job.region->shape.parts;
-    return true;
-  };
+Near in_region(const Driver& driver, const runtime::OwnedRegion* region) noexcept {
+  if (region == nullptr || !driver.belongs_to(*region->host)) return {};
+  return {.region = region->exposure, .valid = true};
 }
 
 // The size of its values, or 0 if it is not valid.
@@ -199,7 +228,13 @@ Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
                          const TransferOptions& options) noexcept {
   const std::size_t bytes = bytes_of(atomic);
   if (bytes == 0) return bad_argument;
-  return post_described(*driver_, remote, Verb::atomic, options, [&](Job& job) {
+  const std::array<ConstBytes, 3> buffers{atomic.operands, atomic.expected, atomic.previous};
+  device::Use use;
+  const Status status =
+      runtime::examine(*driver_, std::span<const ConstBytes>(buffers), options, use);
+  if (status != Status::ok || use.placement)
+    return {.status = use.placement ? Status::unsupported : status};
+  return post_described(*driver_, remote, Verb::atomic, options, use, [&](Job& job) {
     job.arithmetic = {.op = atomic.op, .type = atomic.type};
     job.operands.resize(atomic.operands.size() + atomic.expected.size());
     std::ranges::copy(atomic.expected,
@@ -212,9 +247,11 @@ Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
 }
 
 Request Endpoint::notify(Peer to, std::uint64_t value, const TransferOptions& options) noexcept {
-  if (options.notify || options.memory > MemoryKind::host) return bad_argument;
-  return in_turn(*driver_,
-                 [&](Engine& engine) { return engine::post_note(engine, to, value, options); });
+  if (options.notify) return bad_argument;
+  return in_turn_with(*driver_, std::span<const ConstBytes>(), options,
+                      [&](Engine& engine, const device::Use& use) {
+                        return engine::post_note(engine, to, value, options, use);
+                      });
 }
 
 Request Endpoint::flush(Peer peer, const FlushOptions& options) noexcept {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "cuda/presence.h"
 #include "rail/self/self_rail.h"
 #include "rail/shm/shm_rail.h"
 
@@ -30,11 +31,14 @@ RailInfo inspect(const os::Interface& interface) {
 
 RailInventory::RailInventory(const Settings& settings, const Log& log) {
   const RailSelection& selection = settings.rails;
-  shm_ = note(rail::inspect_shm(settings), selection);
+  // Handles travel by the shm rail's links, so naming cuda_ipc brings that along.
+  const bool for_gpus = !selection.excluding && selection.allows("cuda_ipc");
+  shm_ = note(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
   find_tcp(selection);
-  for (const char* const kind : {"verbs", "efa", "cuda_ipc"}) {
+  for (const char* const kind : {"verbs", "efa"}) {
     note({.name = kind, .detail = "not in this version of polyrail"}, selection);
   }
+  find_cuda(selection);
   find_knem(settings);
   if (selection.excluding) return;
   for (const std::string& name : selection.names) {
@@ -55,6 +59,21 @@ bool RailInventory::note(RailInfo info, const RailSelection& selection) {
     info.detail = "left out by POLYRAIL_RAILS";
   }
   return described_.emplace_back(std::move(info)).available;
+}
+
+// The second row is about GPU memory on any rail, so POLYRAIL_RAILS does not name it.
+void RailInventory::find_cuda(const RailSelection& selection) {
+  const bool installed = cuda::is_installed();
+  const char* const absent = "the CUDA driver, libcuda.so.1, is not installed";
+  const char* const copies =
+      shm_ ? "copies between GPU buffers on this host" : "left out with the shm rail";
+  note({.name = "cuda_ipc", .available = installed && shm_, .detail = installed ? copies : absent},
+       selection);
+  described_.push_back(
+      {.name = "cuda",
+       .available = installed,
+       .detail =
+           installed ? "GPU memory on any rail, staged where cuda_ipc does not carry it" : absent});
 }
 
 // It is a method of the shm rail, so POLYRAIL_RAILS does not name it.

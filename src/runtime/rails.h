@@ -31,6 +31,7 @@ class RailInventory {
  private:
   // Returns whether the rail is to be used.
   bool note(RailInfo info, const RailSelection& selection);
+  void find_cuda(const RailSelection& selection);
   void find_knem(const Settings& settings);
   void find_tcp(const RailSelection& selection);
 

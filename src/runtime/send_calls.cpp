@@ -4,7 +4,8 @@
 
 #include "engine/express.h"
 #include "engine/sending.h"
-#include "runtime/calls.h"
+#include "engine/staging.h"
+#include "runtime/buffers.h"
 
 namespace polyrail {
 namespace {
@@ -14,17 +15,15 @@ using engine::Engine;
 using engine::Obstacle;
 using express::Frames;
 using runtime::Driver;
-using runtime::in_turn;
+using runtime::in_turn_with;
 using runtime::is_valid;
 using runtime::unconst;
 
 // A value from a later release must not be taken for one of ours.
-bool is_known(const SendOptions& options) noexcept {
-  return options.level <= Level::matched && options.memory <= MemoryKind::host;
-}
+bool is_known(const SendOptions& options) noexcept { return options.level <= Level::matched; }
 
 bool is_plain(ConstBytes buffer, const SendOptions& options) noexcept {
-  return is_valid(buffer) && options.level == Level::reusable && options.memory <= MemoryKind::host;
+  return is_valid(buffer) && options.level == Level::reusable && runtime::is_plain_host(options);
 }
 
 // A sender that never polls would not see its credit come back, so it gets a pass here.
@@ -46,27 +45,44 @@ Obstacle send_at_once(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
 [[gnu::noinline]] Request send_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
                                    const SendOptions& options) noexcept {
   if (!is_valid(buffer) || !is_known(options)) return {.status = Status::invalid_argument};
-  return in_turn(driver, [&](Engine& engine) -> Request {
-    // The op for the completion is made ready first, but filled in once the message is on its way.
-    if (options.level == Level::reusable && (options.silent || engine.reserve_op()) &&
-        send_at_once(driver, to, tag, buffer, options) == Obstacle::none) {
-      return engine::complete_sent(engine, to, tag, buffer.size(), options);
-    }
-    const Bytes part = unconst(buffer);
-    return engine::queue_send(engine, to, tag, {&part, 1}, options);
-  });
+  return in_turn_with(driver, runtime::just(buffer), options,
+                      [&](Engine& engine, const device::Use& use) -> Request {
+                        // The op for the completion is made ready first, but filled in once the
+                        // message is on its way.
+                        if (!use && options.level == Level::reusable &&
+                            (options.silent || engine.reserve_op()) &&
+                            send_at_once(driver, to, tag, buffer, options) == Obstacle::none) {
+                          return engine::complete_sent(engine, to, tag, buffer.size(), options);
+                        }
+                        const Bytes part = unconst(buffer);
+                        return engine::queue_send(engine, to, tag, {&part, 1}, options, use);
+                      });
 }
 
 [[gnu::noinline]] Status inject_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
                                     const SendOptions& options) noexcept {
-  if (!is_plain(buffer, options) || buffer.size() > max_inject_bytes)
+  if (!is_valid(buffer) || buffer.size() > max_inject_bytes || options.level != Level::reusable ||
+      options.after) {
     return Status::invalid_argument;
-  return in_turn(driver, [&](Engine& engine) {
-    const Obstacle obstacle = send_at_once(driver, to, tag, buffer, options);
-    if (obstacle == Obstacle::none) return Status::ok;
-    if (obstacle == Obstacle::no_room) return Status::busy;
-    return engine::queue_inject(engine, to, tag, buffer, options);
-  });
+  }
+  return in_turn_with(driver, runtime::just(buffer), options,
+                      [&](Engine& engine, const device::Use& use) {
+                        std::array<std::byte, max_inject_bytes>
+                            fetched;  // NOLINT(*-member-init): filled if it is used
+                        if (use.placement) {
+                          engine.scratch.assign(1, unconst(buffer));
+                          const Status status = engine::on_gpu(engine, [&](device::Copier&) {
+                            engine::copy_out(engine, *use.placement, fetched.data());
+                          });
+                          if (status != Status::ok) return status;
+                        }
+                        const ConstBytes payload =
+                            use.placement ? ConstBytes(fetched).first(buffer.size()) : buffer;
+                        const Obstacle obstacle = send_at_once(driver, to, tag, payload, options);
+                        if (obstacle == Obstacle::none) return Status::ok;
+                        if (obstacle == Obstacle::no_room) return Status::busy;
+                        return engine::queue_inject(engine, to, tag, payload, options);
+                      });
 }
 
 // Ends a turn in which a message has left by an express path.
@@ -135,10 +151,10 @@ Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& o
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
                              const SendOptions& options) noexcept {
   if (!is_valid(parts) || !is_known(options)) return {.status = Status::invalid_argument};
-  return in_turn(*driver_, [&](Engine& engine) {
+  return in_turn_with(*driver_, parts, options, [&](Engine& engine, const device::Use& use) {
     engine.scratch.resize(parts.size());
     std::ranges::transform(parts, engine.scratch.begin(), unconst);
-    return engine::queue_send(engine, to, tag, engine.scratch, options);
+    return engine::queue_send(engine, to, tag, engine.scratch, options, use);
   });
 }
 

@@ -64,14 +64,20 @@ enum class Type : std::uint8_t {
   // Unnumbered, and only with feature::striping.
   mark = 23,
   receipt = 24,
+  // Numbered, and only with feature::gpu. gpu.h has their bodies.
+  want = 25,
+  grant = 26,
 };
 
-constexpr bool is_numbered(Type type) { return type >= Type::eager && type < Type::mark; }
+constexpr bool is_numbered(Type type) {
+  return (type >= Type::eager && type < Type::mark) || type == Type::want || type == Type::grant;
+}
 
 namespace feature {
 inline constexpr std::uint64_t one_sided = 0x01;
 inline constexpr std::uint64_t striping = 0x02;
-inline constexpr std::uint64_t all = one_sided | striping;
+inline constexpr std::uint64_t gpu = 0x04;
+inline constexpr std::uint64_t all = one_sided | striping | gpu;
 }  // namespace feature
 
 namespace flag {
@@ -109,6 +115,12 @@ inline constexpr std::size_t max_eager_overhead = sizeof(Header) + (3 * sizeof(s
 namespace rail_key {
 inline constexpr std::uint8_t store = 1;  // the key is an offset in the owner's store
 inline constexpr std::uint8_t knem = 2;   // the key is a cookie
+// GPU memory, by how it is mapped. The key is its identity.
+inline constexpr std::uint8_t gpu_handle = 3;
+inline constexpr std::uint8_t gpu_descriptors = 4;
+inline constexpr std::uint8_t gpu_private = 5;
+
+constexpr bool is_gpu(std::uint64_t kind) { return kind >= gpu_handle && kind <= gpu_private; }
 }  // namespace rail_key
 
 // What a rail knows a range of its owner's memory by. One may follow an envelope or a share.
@@ -117,7 +129,9 @@ struct RailKey {
   std::uint64_t base = 0;  // the range's address
   std::uint64_t length = 0;
   std::uint64_t key = 0;
-  std::uint64_t fork_phase = 0;  // its owner's, before it pinned the range
+  std::uint64_t fork_phase = 0;  // its owner's, before it pinned the range; but see Shape::slot
+
+  friend bool operator==(const RailKey&, const RailKey&) = default;
 
   [[nodiscard]] constexpr bool covers(std::uint64_t address, std::uint64_t bytes) const noexcept {
     return address >= base && bytes <= length && address - base <= length - bytes;
@@ -159,7 +173,13 @@ struct Share {
   Destination destination;
 };
 
-enum class Outcome : std::uint64_t { received = 0, closing = 1, cancelled = 2, slow_path = 3 };
+enum class Outcome : std::uint64_t {
+  received = 0,
+  closing = 1,
+  cancelled = 2,
+  slow_path = 3,
+  device_error = 4,
+};
 
 struct Done {
   static constexpr Type type = Type::done;

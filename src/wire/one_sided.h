@@ -32,17 +32,23 @@ inline constexpr std::array verdicts{Status::ok,
                                      Status::access_denied,
                                      Status::out_of_bounds,
                                      Status::misaligned,
-                                     Status::unsupported};
+                                     Status::unsupported,
+                                     Status::bad_address,
+                                     Status::device_error,
+                                     Status::out_of_resources,
+                                     Status::slow_path};
 
 enum class Verdict : std::uint64_t {};
 
 // Both take what they do not know for `unsupported`.
 constexpr Verdict verdict_of(Status status) {
-  return static_cast<Verdict>(std::find(verdicts.begin(), verdicts.end() - 1, status) -
-                              verdicts.begin());
+  const auto* const found = std::ranges::find(verdicts, status);
+  return found != verdicts.end() ? static_cast<Verdict>(found - verdicts.begin())
+                                 : verdict_of(Status::unsupported);
 }
 constexpr Status status_of(Verdict verdict) {
-  return verdicts[std::min(static_cast<std::size_t>(verdict), verdicts.size() - 1)];
+  const auto index = static_cast<std::size_t>(verdict);
+  return index < verdicts.size() ? verdicts[index] : Status::unsupported;
 }
 
 struct RegionName {

@@ -3,6 +3,7 @@
 #include "base/byte_queue.h"
 #include "base/bytes.h"
 #include "rail/link_store.h"
+#include "rail/self/self_gpu_path.h"
 
 namespace polyrail::rail {
 namespace {
@@ -43,6 +44,8 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
 
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // both copies are synchronous
 
+  [[nodiscard]] GpuPath* gpu_path() noexcept override { return gpus; }
+
   void close() noexcept override {
     closed_ = true;
     store_.retire(*this);
@@ -64,6 +67,8 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
     }
     return true;
   }
+
+  GpuPath* gpus = nullptr;
 
  private:
   void add(const Record& record) {
@@ -104,7 +109,10 @@ class SelfRail final : public Rail {
   std::vector<Link*> connect(const wire::Card& /*peer*/, Lane /*lane*/) override {
     if (traffic_ == nullptr) traffic_ = &services_.add_traffic("self");
     std::vector<Link*> links(1);
-    links[0] = &links_.add(links_, [&](SelfLink& link) { link.traffic = traffic_; });
+    links[0] = &links_.add(links_, [&](SelfLink& link) {
+      link.traffic = traffic_;
+      link.gpus = &gpu_path_;
+    });
     return links;
   }
 
@@ -116,6 +124,7 @@ class SelfRail final : public Rail {
  private:
   const Services& services_;
   Traffic* traffic_ = nullptr;
+  SelfGpuPath gpu_path_{services_};
   LinkStore<SelfLink> links_{needs_poll};
 };
 

@@ -11,9 +11,15 @@
 #include <bit>
 
 #include "os/system.h"
+#include "wire/gpu.h"
 
 namespace polyrail::rail::shm {
 namespace {
+
+// The byte that a descriptor of GPU memory rides on. Every other ring of the doorbell is 0.
+constexpr char piece_ring = 1;
+// With no exit to see, as after an exec, the driver is given this long.
+constexpr Duration gpu_teardown = std::chrono::seconds(2);
 
 class Name {
  public:
@@ -141,7 +147,15 @@ ssize_t Connection::read_rings() noexcept {
   std::array<char, 64> rings{};
   ssize_t got = 0;
   os::Fd passed = Parcel(rings.data(), rings.size()).receive(socket_, got);
-  if (passed && !peer_store_ && same_user_) peer_store_ = std::move(passed);
+  // A read ends with the byte that has a descriptor, also where we had no room for that.
+  if (got > 0 && rings[got - 1] == piece_ring) {
+    try {
+      if (pieces_.size() < wire::max_granted_pieces) pieces_.push_back(std::move(passed));
+    } catch (const std::bad_alloc&) {  // take_piece() comes up short, which fails the mapping
+    }
+  } else if (passed && !peer_store_ && same_user_) {
+    peer_store_ = std::move(passed);
+  }
   return got;
 }
 
@@ -154,6 +168,19 @@ bool Connection::pass_store(int store) const noexcept {
 const os::Fd& Connection::peer_store() noexcept {
   for (int reads = 0; reads < 256 && !peer_store_ && read_rings() > 0;) ++reads;
   return peer_store_;
+}
+
+bool Connection::pass_piece(int piece) const noexcept {
+  char ring = piece_ring;
+  return Parcel(&ring, 1).send(socket_, piece);
+}
+
+os::Fd Connection::take_piece() noexcept {
+  for (int reads = 0; reads < 256 && pieces_.empty() && read_rings() > 0;) ++reads;
+  if (pieces_.empty()) return {};
+  os::Fd piece = std::move(pieces_.front());
+  pieces_.erase(pieces_.begin());
+  return piece;
 }
 
 Failure Connection::drain_doorbell() {
@@ -169,6 +196,16 @@ bool Connection::peer_present() const noexcept {
   while (::poll(fds.data(), fds.size(), 0) < 0 && errno == EINTR) {
   }
   return fds[0].revents == 0 && fds[1].revents == 0;
+}
+
+bool Connection::peer_gpu_may_run() const noexcept {
+  if (peer_present()) return true;
+  pollfd exit{.fd = process_.get(), .events = POLLIN, .revents = 0};
+  if (::poll(&exit, 1, 0) > 0) return false;
+  const Time now = os::now();
+  Time since = never;
+  return absent_since_.compare_exchange_strong(since, now, std::memory_order_relaxed) ||
+         now - since < gpu_teardown;
 }
 
 Slot& Connection::own_slot(std::size_t index) const noexcept {

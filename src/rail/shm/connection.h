@@ -4,8 +4,10 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/pinned.h"
 #include "os/fd.h"
@@ -39,6 +41,9 @@ class Connection : Pinned {
   [[nodiscard]] bool pass_store(int store) const noexcept;
   // Empty if none has come. May read the doorbell's rings to get at it.
   [[nodiscard]] const os::Fd& peer_store() noexcept;
+  // The same two for descriptors of GPU memory, which are taken in order.
+  [[nodiscard]] bool pass_piece(int piece) const noexcept;
+  [[nodiscard]] os::Fd take_piece() noexcept;
 
   [[nodiscard]] bool mapped() const noexcept { return own_ != nullptr; }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
@@ -49,6 +54,8 @@ class Connection : Pinned {
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
   // A system call. Once false, the peer writes no more, and its pid may be another's.
   [[nodiscard]] bool peer_present() const noexcept;
+  // A dying process may close its socket before the driver has stopped its copies.
+  [[nodiscard]] bool peer_gpu_may_run() const noexcept;
 
   [[nodiscard]] Side& own() const noexcept { return *own_; }
   [[nodiscard]] Side& peer() const noexcept { return *peer_; }
@@ -83,6 +90,8 @@ class Connection : Pinned {
   os::Fd socket_;
   os::Fd process_;
   os::Fd peer_store_;
+  std::vector<os::Fd> pieces_;
+  mutable std::atomic<Time> absent_since_{never};  // relaxed: any thread's reading will do
   bool same_user_ = false;
   pid_t pid_ = 0;
   std::uint64_t probe_word_ = 0;

@@ -1,6 +1,7 @@
 // The layout of the memory that the two ends of a link share. See docs/protocol.md.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -43,6 +44,8 @@ inline constexpr std::uint32_t awaits_ptracer = 0x10;  // it probes again once o
 inline constexpr std::uint32_t has_knem = 0x20;
 }  // namespace ability
 
+inline constexpr std::size_t max_visited_regions = 8;
+
 // A side's words for the one-sided feature. Without that, they stay zero.
 struct Guest {
   // The seal of the other side's region that this side may be writing to, or 0.
@@ -52,6 +55,18 @@ struct Guest {
   std::atomic<std::uint32_t> abilities;  // how this side can reach the other's memory
   // Once this changes, a pin that this side has made may hold pages that it no longer uses.
   std::atomic<std::uint32_t> fork_phase;
+  // As `touching`, for regions that this side's GPU may be reading or writing.
+  alignas(64) std::array<std::atomic<std::uint64_t>, max_visited_regions> visiting;
+
+  // The index of the first of them that holds `seal`, or max_visited_regions.
+  [[nodiscard]] std::size_t find_visit(std::uint64_t seal) const noexcept {
+    std::size_t index = 0;
+    while (index < visiting.size() && visiting[index].load() != seal) ++index;
+    return index;
+  }
+  [[nodiscard]] bool visits_any() const noexcept {
+    return std::ranges::any_of(visiting, [](const auto& word) { return word.load() != 0; });
+  }
 };
 
 // Two words that have nothing to do with each other.

@@ -3,6 +3,7 @@
 
 #include <polyrail/config.h>
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -46,11 +47,15 @@ struct Shared final : memory::Visitor {
 
   // Sequentially consistent, against the peer's claim: it sees our revocation, or we its claim.
   [[nodiscard]] bool touches(std::uint64_t seal) const noexcept override {
-    return connection.peer_guest().touching.load() == seal && connection.peer_present();
+    const Guest& peer = connection.peer_guest();
+    return (peer.touching.load() == seal && connection.peer_present()) ||
+           (peer.find_visit(seal) != max_visited_regions && connection.peer_gpu_may_run());
   }
   [[nodiscard]] bool has_left() const noexcept override {
-    return closed.load() &&
-           (connection.peer_guest().touching.load() == 0 || !connection.peer_present());
+    if (!closed.load()) return false;
+    const Guest& peer = connection.peer_guest();
+    return (peer.touching.load() == 0 || !connection.peer_present()) &&
+           (!peer.visits_any() || !connection.peer_gpu_may_run());
   }
 
   // Sequentially consistent, like the mirror: a copy that came after the fork is seen to have.
@@ -71,8 +76,9 @@ struct Shared final : memory::Visitor {
   CopyChooser chooser;
   FreeSlots send_slots;
   FreeSlots lead_slots;
-  std::size_t receives = 0;         // under way
-  std::atomic<bool> closed{false};  // and the peer has been shut out
+  std::array<std::size_t, max_visited_regions> visits{};  // that share each word of `visiting`
+  std::size_t receives = 0;                               // under way
+  std::atomic<bool> closed{false};                        // and the peer has been shut out
 };
 
 }  // namespace polyrail::rail::shm

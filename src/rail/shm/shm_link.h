@@ -7,6 +7,7 @@
 #include "rail/link_store.h"
 #include "rail/ring.h"
 #include "rail/services.h"
+#include "rail/shm/shm_gpu_path.h"
 #include "rail/shm/shm_path.h"
 
 namespace polyrail::rail::shm {
@@ -42,6 +43,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
                   std::uint64_t owner) override;
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
   [[nodiscard]] DirectPath* direct() override;
+  [[nodiscard]] GpuPath* gpu_path() noexcept override { return &gpu_path_; }
   void ring_doorbell() noexcept override { connection().ring_doorbell(); }
   void close() noexcept override;
 
@@ -91,6 +93,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   Failure failure_;
   Landing landing_;
   Commons& commons_;
+  ShmGpuPath gpu_path_{commons_.services, path_};
 };
 
 }  // namespace polyrail::rail::shm

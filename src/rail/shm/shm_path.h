@@ -14,6 +14,7 @@ class ShmPath final : public DirectPath {
   ShmPath(const Services& services, KnemDevice knem);
 
   [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
+  [[nodiscard]] const std::shared_ptr<Shared>& shared() const noexcept { return shared_; }
   // Once the peer has sent a frame: tries our methods, and tells it which work.
   void probe();
   // Afterwards the peer starts no copy with our regions.

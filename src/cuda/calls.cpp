@@ -1,0 +1,86 @@
+#include "cuda/calls.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+
+#include <atomic>
+
+#include "cuda/presence.h"
+
+namespace polyrail::cuda {
+namespace {
+
+struct Resolved {
+  abi::Calls calls;
+  const char* missing = nullptr;
+};
+
+std::atomic<const Resolved*> resolved_calls{nullptr};
+
+template <typename... Parameters>
+void resolve(void* driver, abi::Call<Parameters...>& call, const char*& missing) noexcept {
+  call.function = reinterpret_cast<decltype(call.function)>(dlsym(driver, call.symbol));
+  if (call.function == nullptr) missing = call.symbol;
+}
+
+// With no lock, which a fork or the loader's own could find held. The winner is never freed.
+const Resolved& resolve_all(void* driver) {
+  auto made = std::make_unique<Resolved>();
+#define POLYRAIL_CUDA_RESOLVE(name, ...) resolve(driver, made->calls.name, made->missing);
+  POLYRAIL_CUDA_CALLS(POLYRAIL_CUDA_RESOLVE)
+#undef POLYRAIL_CUDA_RESOLVE
+  const Resolved* winner = nullptr;
+  return resolved_calls.compare_exchange_strong(winner, made.get()) ? *made.release() : *winner;
+}
+
+}  // namespace
+
+const abi::Calls* find_calls() {
+  const Resolved* known = resolved_calls.load(std::memory_order_acquire);
+  if (known == nullptr) {
+    void* const driver = find_driver();
+    if (driver == nullptr) return nullptr;
+    known = &resolve_all(driver);
+  }
+  if (known->missing == nullptr) return &known->calls;
+  throw Error(Status::unsupported,
+              fmt::format("the CUDA driver has no {}; upgrade it, or pass MemoryKind::host",
+                          known->missing));
+}
+
+const abi::Calls& calls() noexcept { return resolved_calls.load(std::memory_order_acquire)->calls; }
+
+Error failure_of(const char* symbol, abi::Result result) {
+  const char* name = nullptr;
+  if (calls().error_name(result, &name) != abi::result::success) name = nullptr;
+  return {result == abi::result::out_of_memory ? Status::out_of_resources : Status::device_error,
+          fmt::format("{} failed with {} ({})", symbol, name != nullptr ? name : "error", result)};
+}
+
+Scope::Scope(abi::Context context, std::nothrow_t /*tag*/) noexcept
+    : pushed_(calls().push_context(context)),
+      exchanged_(calls().exchange_capture_mode(&capture_mode_) == abi::result::success) {}
+
+// The other constructor has finished, so a throw runs the destructor.
+Scope::Scope(abi::Context context) : Scope(context, std::nothrow) {
+  if (pushed_ != abi::result::success) throw failure_of(calls().push_context.symbol, pushed_);
+}
+
+Scope::~Scope() {
+  abi::Context popped = nullptr;
+  if (exchanged_) calls().exchange_capture_mode(&capture_mode_);
+  if (pushed_ == abi::result::success) calls().pop_context(&popped);
+}
+
+void EventDeleter::operator()(abi::Event event) const noexcept {
+  const Scope scope(context, std::nothrow);
+  calls().destroy_event(event);
+}
+
+Event make_event(abi::Context context) {
+  abi::Event event = nullptr;
+  must(calls().create_event, &event, abi::untimed_event);
+  return {event, {context}};
+}
+
+}  // namespace polyrail::cuda

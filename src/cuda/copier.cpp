@@ -1,0 +1,81 @@
+#include "cuda/copier.h"
+
+#include <algorithm>
+
+#include "cuda/locating.h"
+
+namespace polyrail::cuda {
+namespace {
+
+device::Block pageable_block(std::size_t bytes) {
+  struct Pageable : device::Staging {
+    std::unique_ptr<std::byte[]> memory;
+  };
+  auto block = std::make_shared<Pageable>();
+  block->memory = std::make_unique_for_overwrite<std::byte[]>(bytes);
+  block->bytes = block->memory.get();
+  return block;
+}
+
+}  // namespace
+
+void Copier::verify(const device::Allocation& allocation) {
+  if (allocation.bytes == 0) return;
+  const auto [type, id] =
+      attributes_of(allocation.base, abi::Attribute::memory_type, abi::Attribute::buffer_id);
+  if (type != abi::device_memory || id != allocation.first_id) {
+    throw_bad_address(allocation.base, "was freed while it was posted or exposed");
+  }
+}
+
+// Copies in come first in the map, and theirs are the blocks that nothing else holds.
+device::Block Copier::await_pinned_block(int device, std::optional<Error>& refusal) {
+  for (;;) {
+    try {
+      if (device::Block block = gpus_.pinned_block(device)) return block;
+    } catch (const Error& error) {
+      refusal = error;
+    }
+    const auto busy = std::ranges::find_if(queues_, [](auto& each) { return each.second.busy(); });
+    if (busy == queues_.end()) return nullptr;
+    busy->second.await_oldest();
+  }
+}
+
+device::Block Copier::take_block(int device, std::size_t bytes) {
+  if (bytes > device::block_bytes) return pageable_block(bytes);
+  std::optional<Error> refusal;
+  if (device::Block block = await_pinned_block(device, refusal)) return block;
+  if (refusal) {
+    gpus_.fall_back("staging falls back to pageable memory", refusal->what());
+  } else {
+    gpus_.tell_once("staging goes on in pageable memory", "all of POLYRAIL_CUDA_STAGING is in use");
+  }
+  return pageable_block(bytes);
+}
+
+device::Block Copier::spare_block(int device) {
+  try {
+    return gpus_.pinned_block(device);
+  } catch (const Error&) {
+    return nullptr;  // take_block() will tell of it, should it matter
+  }
+}
+
+device::Block Copier::take_list_block(int device) {
+  std::optional<Error> refusal;
+  device::Block block = await_pinned_block(device, refusal);
+  return block ? block : pageable_block(device::block_bytes);
+}
+
+bool Copier::poll() noexcept {
+  bool ended = false;
+  for (auto& [name, queue] : queues_) ended |= queue.poll();
+  return ended;
+}
+
+bool Copier::busy() const noexcept {
+  return std::ranges::any_of(queues_, [](const auto& each) { return each.second.busy(); });
+}
+
+}  // namespace polyrail::cuda

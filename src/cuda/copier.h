@@ -1,0 +1,48 @@
+// An endpoint's side of the CUDA driver: a stream for each device and way, made on first use.
+#pragma once
+
+#include <map>
+#include <utility>
+
+#include "cuda/gpus.h"
+#include "cuda/queue.h"
+#include "device/copier.h"
+
+namespace polyrail::cuda {
+
+class Copier final : public device::Copier, Pinned {
+ public:
+  explicit Copier(Gpus& gpus) noexcept : gpus_(gpus) {}
+
+  std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
+    return gpus_.locate(buffer, hint);
+  }
+  void verify(const device::Allocation& allocation) override;
+
+  device::Block take_block(int device, std::size_t bytes) override;
+  device::Block spare_block(int device) override;
+  // As take_block(), for a kernel's lists, which are no slower for being pageable.
+  device::Block take_list_block(int device);
+
+  // In copies.cpp.
+  std::unique_ptr<device::Copies> begin(device::Way way, int device, bool uniform) override;
+  bool poll() noexcept override;
+  [[nodiscard]] bool busy() const noexcept override;
+
+  // In sharing.cpp.
+  device::Export export_from(const device::Allocation& allocation, std::uint64_t from) override;
+  std::unique_ptr<device::Importer> begin_import(device::Sharing sharing, std::uint64_t bytes,
+                                                 int device) override;
+  [[nodiscard]] device::HandleCache& handles() noexcept override { return gpus_.handles(); }
+
+  void report(const Error& error) noexcept override { gpus_.report(error); }
+
+ private:
+  // Null if none comes free. `refusal` is set if the pool could not grow.
+  device::Block await_pinned_block(int device, std::optional<Error>& refusal);
+
+  Gpus& gpus_;
+  std::map<std::pair<device::Way, int>, Queue> queues_;
+};
+
+}  // namespace polyrail::cuda

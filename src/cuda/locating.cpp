@@ -1,0 +1,128 @@
+#include "cuda/locating.h"
+
+#include <fmt/core.h>
+
+#include "base/hash.h"
+#include "cuda/gpus.h"
+#include "memory/walk.h"
+#include "os/address_space.h"
+
+namespace polyrail::cuda {
+namespace {
+
+using abi::Attribute;
+
+enum class Kind : std::uint8_t { unknown, host, device };
+
+constexpr const char* overruns = "runs past the end of its GPU memory";
+
+// Managed and pinned memory are the host's, since the CPU can touch them.
+Kind kind_at(abi::Pointer address) {
+  std::array<std::uint64_t, 2> values{};
+  const abi::Result result =
+      query(address, std::array{Attribute::memory_type, Attribute::is_managed}, values);
+  switch (result) {
+    case abi::result::success:
+      break;
+    case abi::result::not_initialized:
+    case abi::result::deinitialized:
+    case abi::result::stub_library:
+    case abi::result::no_device:
+    case abi::result::invalid_context:  // what cuda.h gives for a pointer of no context
+      return Kind::unknown;
+    default:
+      throw failure_of(calls().attributes.symbol, result);
+  }
+  if (values[0] == 0) return Kind::unknown;
+  return values[0] == abi::device_memory && values[1] == 0 ? Kind::device : Kind::host;
+}
+
+// To the driver, memory that it has freed looks like any of the host's. The kernel can tell them
+// apart, and is asked once for each stretch of the size that the driver takes addresses in.
+bool is_host_memory(abi::Pointer address) noexcept {
+  static std::array<std::atomic<std::uint64_t>, 4096> readable{};  // relaxed: each stands alone
+  const std::uint64_t stretch = (address >> 21U) + 1;
+  std::atomic<std::uint64_t>& known = readable[stretch % readable.size()];
+  if (known.load(std::memory_order_relaxed) == stretch) return true;
+  if (!os::can_read(address)) return false;
+  known.store(stretch, std::memory_order_relaxed);
+  return true;
+}
+
+// Memory that cannot be told from what was mapped there before must not be cached by a peer.
+void follow_pieces(device::Allocation& run, abi::Pointer address, abi::Pointer end) {
+  bool shareable = true;
+  for (abi::Pointer at = address; at < end; at = run.base + run.bytes) {
+    const Piece piece = piece_at(at);
+    const auto [id, handle_types, device] = attributes_of(
+        piece.base, Attribute::buffer_id, Attribute::handle_types, Attribute::device_ordinal);
+    std::uint64_t block = 0;
+    shareable &= (handle_types & abi::posix_descriptor) != 0 &&
+                 calls().attribute(&block, Attribute::block_id, piece.base) == abi::result::success;
+    if (at == address) {
+      run.base = piece.base;
+      run.first_id = id;
+    }
+    run.ordinary &= static_cast<int>(device) == run.device;
+    run.bytes = piece.base + piece.bytes - run.base;
+    const std::array<std::uint64_t, 4> facts{run.identity, run.bytes, id, block};
+    run.identity = hash64(std::as_bytes(std::span(facts)));
+  }
+  run.sharing = shareable ? device::Sharing::descriptors : device::Sharing::none;
+}
+
+}  // namespace
+
+void throw_bad_address(abi::Pointer address, const char* why) {
+  throw Error(Status::bad_address, fmt::format("the buffer at {:#x} {}", address, why));
+}
+
+Piece piece_at(abi::Pointer address) {
+  Piece piece;
+  const abi::Result result = calls().address_range(&piece.base, &piece.bytes, address);
+  if (result != abi::result::success && result != abi::result::not_found &&
+      result != abi::result::invalid_value) {
+    throw failure_of(calls().address_range.symbol, result);
+  }
+  if (result != abi::result::success || address - piece.base >= piece.bytes) {
+    throw_bad_address(address, "is not mapped");
+  }
+  return piece;
+}
+
+std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hint) {
+  if (hint == MemoryKind::host) return std::nullopt;
+  const abi::Pointer address = memory::address_of(buffer.data());
+  const bool loaded = find_calls() != nullptr;
+  const Kind kind = loaded ? kind_at(address) : Kind::unknown;
+  if (kind == Kind::unknown && hint == MemoryKind::cuda) {
+    throw_bad_address(address, "is not CUDA memory, or has been freed");
+  }
+  if (kind == Kind::unknown && loaded && !is_host_memory(address)) {
+    throw_bad_address(address, "is neither the host's nor a GPU's; it may have been freed");
+  }
+  if (kind != Kind::device) return std::nullopt;
+
+  const auto [owner, ordinal, id, base, bytes, has_handle, pool] = attributes_of(
+      address, Attribute::context, Attribute::device_ordinal, Attribute::buffer_id,
+      Attribute::range_start, Attribute::range_size, Attribute::has_legacy_handle, Attribute::pool);
+  device::Allocation found{.device = static_cast<int>(ordinal)};
+  const abi::Context primary = context(found.device);
+  found.ordinary = owner == 0 || reinterpret_cast<abi::Context>(owner) == primary;
+  if (has_handle == 0 && pool == 0) {
+    if (buffer.size() > UINT64_MAX - address) throw_bad_address(address, overruns);
+    const Scope scope(owner != 0 ? reinterpret_cast<abi::Context>(owner) : primary);
+    follow_pieces(found, address, address + buffer.size());
+    return found;
+  }
+  if (!wire::RailKey{.base = base, .length = bytes}.covers(address, buffer.size())) {
+    throw_bad_address(address, overruns);
+  }
+  found.base = base;
+  found.bytes = bytes;
+  found.identity = found.first_id = id;
+  found.sharing = pool == 0 ? device::Sharing::handle : device::Sharing::none;
+  return found;
+}
+
+}  // namespace polyrail::cuda

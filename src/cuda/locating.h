@@ -1,0 +1,42 @@
+// What the driver says of a pointer.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "cuda/calls.h"
+
+namespace polyrail::cuda {
+
+// The driver writes values of up to 8 bytes, and zeros for a pointer that it does not know.
+template <std::size_t Count>
+abi::Result query(abi::Pointer address, std::array<abi::Attribute, Count> wanted,
+                  std::array<std::uint64_t, Count>& values) noexcept {
+  std::array<void*, Count> slots{};
+  values = {};
+  for (std::size_t i = 0; i < Count; ++i) slots[i] = &values[i];
+  return calls().attributes(Count, wanted.data(), slots.data(), address);
+}
+
+// Throws Error.
+template <typename... Attributes>
+auto attributes_of(abi::Pointer address, Attributes... wanted) {
+  std::array<std::uint64_t, sizeof...(wanted)> values{};
+  const abi::Result result = query(address, std::array{wanted...}, values);
+  if (result != abi::result::success) throw failure_of(calls().attributes.symbol, result);
+  return values;
+}
+
+// One physical allocation of VMM memory, where it is mapped.
+struct Piece {
+  abi::Pointer base = 0;
+  std::size_t bytes = 0;
+};
+
+// Some context is current. Throws Error.
+Piece piece_at(abi::Pointer address);
+
+[[noreturn]] void throw_bad_address(abi::Pointer address, const char* why);
+
+}  // namespace polyrail::cuda

@@ -1,0 +1,60 @@
+#include "cuda/presence.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include <array>
+#include <climits>
+#include <cstring>
+
+namespace polyrail::cuda {
+namespace {
+
+constexpr const char* driver_name = "libcuda.so.1";
+
+std::atomic<void*> driver_handle{nullptr};
+
+// Keeps it loaded for good, so that its record can be read at any time. Null if it cannot.
+const link_map* pin_last_library() noexcept {
+  using Path = std::array<char, PATH_MAX>;
+  Path path{};
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, std::size_t, void* last) {
+        Path& name = *static_cast<Path*>(last);
+        name[0] = '\0';
+        std::strncat(name.data(), info->dlpi_name, name.size() - 1);
+        return 0;
+      },
+      &path);
+  void* const handle = dlopen(path.data(), RTLD_LAZY | RTLD_NOLOAD);
+  link_map* record = nullptr;
+  return handle != nullptr && dlinfo(handle, RTLD_DI_LINKMAP, &record) == 0 ? record : nullptr;
+}
+
+}  // namespace
+
+// Threads may race here. Whichever record is watched in the end, the driver is not before it, or it
+// has been found; and a record with any library after it only brings its reader back here.
+void* find_driver() noexcept {
+  if (is_surely_absent()) return nullptr;
+  if (void* const known = driver_handle.load(std::memory_order_acquire)) return known;
+  const link_map* const last = pin_last_library();  // first, so that no library slips in between
+  void* const driver = dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD);
+  dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own, and ours is not the
+              // caller's
+  if (driver != nullptr) {
+    driver_handle.store(driver, std::memory_order_release);
+  } else if (last != nullptr) {
+    tripwire.store(reinterpret_cast<const void* const*>(&last->l_next), std::memory_order_relaxed);
+  }
+  return driver;
+}
+
+// With RTLD_NOLOAD the loader still searches, and has an error only if it finds no such file.
+bool is_installed() noexcept {
+  if (find_driver() != nullptr) return true;
+  dlerror();
+  return dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD) != nullptr || dlerror() == nullptr;
+}
+
+}  // namespace polyrail::cuda

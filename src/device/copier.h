@@ -1,0 +1,102 @@
+// The one interface between the engine and a GPU driver. A copier belongs to one endpoint.
+//
+// Copies run by themselves once they are added, and never wait for the application's streams. So
+// waiting for one takes no longer than the copies before it. Whatever is not noexcept throws Error.
+#pragma once
+
+#include <polyrail/status.h>
+#include <polyrail/transfer.h>
+
+#include <array>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/scattered.h"
+#include "device/handle_cache.h"
+#include "device/placement.h"
+#include "os/fd.h"
+#include "wire/gpu.h"
+
+namespace polyrail::device {
+
+inline constexpr std::size_t block_bytes = std::size_t{1} << 20U;
+
+// Host memory that payload passes through.
+struct Staging {
+  std::byte* bytes = nullptr;
+  bool pinned = false;
+};
+using Block = std::shared_ptr<const Staging>;
+
+// Copies of one kind wait only for each other.
+enum class Way : std::uint8_t { in, out, across };
+
+// Each of `layers` is moved once for each pair of pages, and shifted by them.
+struct PageMoves {
+  std::span<const Move> layers;
+  PageList to_pages;
+  PageList from_pages;
+  std::uint64_t to_stride = 0;
+  std::uint64_t from_stride = 0;
+};
+
+class Copies : Pinned {
+ public:
+  // Waits for those that are under way.
+  virtual ~Copies() = default;
+
+  // `block` holds the host's side of them, if they have one, and is kept for as long as they run.
+  virtual void add(std::span<const Move> moves, Block block) = 0;
+  virtual void add(const PageMoves& pages) = 0;
+  // As of the last Copier::poll(). Then any stream sees the bytes.
+  [[nodiscard]] virtual bool done() const = 0;
+  virtual void wait() = 0;
+};
+
+// What lets another process map an allocation, or the next few pieces of one.
+struct Export {
+  wire::GpuHandle handle{};
+  std::vector<std::uint64_t> lengths{};  // of the pieces
+  std::vector<os::Fd> files{};           // one for each
+};
+
+class Importer : Pinned {
+ public:
+  virtual ~Importer() = default;
+
+  // Gives the mapping once it is whole, and else null.
+  virtual std::unique_ptr<Mapping> add(const Export& given) = 0;
+  [[nodiscard]] virtual std::uint64_t mapped_bytes() const noexcept = 0;
+};
+
+class Copier : public Locator {
+ public:
+  // Throws bad_address if it has been freed.
+  virtual void verify(const Allocation& allocation) = 0;
+
+  // Of at least `bytes`. It is not pinned if the pool has none that it could wait for.
+  virtual Block take_block(int device, std::size_t bytes) = 0;
+  // A pinned one that costs no wait, or null.
+  virtual Block spare_block(int device) = 0;
+
+  // `uniform`: a kernel on the device can reach all the GPU memory involved.
+  virtual std::unique_ptr<Copies> begin(Way way, int device, bool uniform) = 0;
+  // Returns whether any copy has ended since the last call.
+  virtual bool poll() noexcept = 0;
+  [[nodiscard]] virtual bool busy() const noexcept = 0;
+
+  // From the piece that starts `from` bytes into it.
+  virtual Export export_from(const Allocation& allocation, std::uint64_t from) = 0;
+  virtual std::unique_ptr<Importer> begin_import(Sharing sharing, std::uint64_t bytes,
+                                                 int device) = 0;
+  [[nodiscard]] virtual HandleCache& handles() noexcept = 0;
+
+  // Logs what was thrown, unless it repeats the last.
+  virtual void report(const Error& error) noexcept = 0;
+
+ protected:
+  ~Copier() = default;
+};
+
+}  // namespace polyrail::device

@@ -1,0 +1,143 @@
+#include "device/handle_cache.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace polyrail::device {
+namespace {
+
+// Two runs of VMM pieces can overlap and both be live. Any other two that do cannot.
+bool is_replaced(const wire::RailKey& old, const wire::RailKey& now) noexcept {
+  if (old == now || old.base + old.length <= now.base) return false;
+  const bool runs = old.kind == wire::rail_key::gpu_descriptors && old.kind == now.kind;
+  return !runs || (old.base == now.base && old.length == now.length);
+}
+
+}  // namespace
+
+HandleCache::Key HandleCache::key_of(const Name& name) noexcept {
+  return {name.owner, name.allocation.base, name.allocation.length, name.device};
+}
+
+// Without the mutex: should this throw, it releases the entry.
+Hold HandleCache::hold(std::shared_ptr<Entry> entry) {
+  const Mapping* const mapping = entry->mapping.get();
+  return {mapping, [this, held = std::move(entry)](const Mapping*) { release(*held); }};
+}
+
+void HandleCache::release(Entry& entry) noexcept {
+  const std::lock_guard lock(mutex_);
+  if (--entry.users != 0) return;
+  if (entry.kept) {
+    idle_.push(entry);
+    trim_to(bound_);
+  } else {
+    entry.mapping.reset();
+    --open_;
+  }
+}
+
+HandleCache::Entries::iterator HandleCache::drop(Entries::iterator at) noexcept {
+  Entry& entry = *at->second;
+  entry.kept = false;
+  leave<Idle>(entry);
+  if (entry.users == 0) {
+    entry.mapping.reset();
+    --open_;
+  }
+  return entries_.erase(at);
+}
+
+// Of the owner's entries whose base lies from `from` up to `to`. Returns how many it dropped.
+template <typename Test>
+std::uint64_t HandleCache::drop_each(std::uint64_t owner, std::uint64_t from, std::uint64_t to,
+                                     Test test) noexcept {
+  const std::size_t before = entries_.size();
+  auto at = entries_.lower_bound({.owner = owner, .base = from});
+  while (at != entries_.end() && at->first.owner == owner && at->first.base < to) {
+    at = test(at->second->name.allocation) ? drop(at) : std::next(at);
+  }
+  return before - entries_.size();
+}
+
+bool HandleCache::trim_to(std::uint64_t count) noexcept {
+  const std::uint64_t before = counts_.evictions;
+  for (; entries_.size() > count && !idle_.empty(); ++counts_.evictions) {
+    drop(entries_.find(key_of(idle_.first()->name)));
+  }
+  return counts_.evictions != before;
+}
+
+Hold HandleCache::find(const Name& name) {
+  std::unique_lock lock(mutex_);
+  const auto found = entries_.find(key_of(name));
+  if (found == entries_.end() || found->second->name.allocation != name.allocation) {
+    return nullptr;
+  }
+  std::shared_ptr<Entry> entry = found->second;
+  ++counts_.hits;
+  ++entry->users;
+  leave<Idle>(*entry);
+  lock.unlock();
+  return hold(std::move(entry));
+}
+
+void HandleCache::prepare(const Name& name) noexcept {
+  const std::lock_guard lock(mutex_);
+  const wire::RailKey& wanted = name.allocation;
+  ++counts_.misses;
+  counts_.invalidations +=
+      drop_each(name.owner, 0, wanted.base + wanted.length,
+                [&](const wire::RailKey& old) { return is_replaced(old, wanted); });
+  if (bound_ != 0) trim_to(bound_ - 1);
+}
+
+Hold HandleCache::add(const Name& name, std::unique_ptr<Mapping> mapping) {
+  auto entry = std::make_shared<Entry>();
+  entry->name = name;
+  entry->mapping = std::move(mapping);
+  entry->users = 1;
+  std::unique_lock lock(mutex_);
+  entry->kept = bound_ != 0 && entries_.emplace(key_of(name), entry).second;
+  ++open_;
+  trim_to(bound_);
+  counts_.peak_entries = std::max(counts_.peak_entries, open_);
+  lock.unlock();
+  return hold(std::move(entry));
+}
+
+void HandleCache::forget(std::uint64_t owner) noexcept {
+  const std::lock_guard lock(mutex_);
+  drop_each(owner, 0, UINT64_MAX, [](const wire::RailKey&) { return true; });
+}
+
+void HandleCache::forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept {
+  const std::lock_guard lock(mutex_);
+  drop_each(owner, allocation.base, allocation.base + 1,
+            [&](const wire::RailKey& kept) { return kept == allocation; });
+}
+
+bool HandleCache::evict_idle() noexcept {
+  const std::lock_guard lock(mutex_);
+  return trim_to(0);
+}
+
+CacheInfo HandleCache::describe() {
+  const std::lock_guard lock(mutex_);
+  CacheInfo info = counts_;
+  info.name = "cuda_ipc";
+  info.enabled = bound_ != 0;
+  info.detail = info.enabled ? fmt::format("up to {} handles", bound_)
+                             : "POLYRAIL_CUDA_HANDLES is 0, or POLYRAIL_CACHE is off";
+  for (const auto& [key, entry] : entries_) {
+    info.entries.push_back({.address = key.base,
+                            .bytes = key.bytes,
+                            .access = Access::read_write,
+                            .users = entry->users});
+  }
+  std::ranges::sort(info.entries, {}, &CacheEntry::address);
+  return info;
+}
+
+}  // namespace polyrail::device

@@ -1,0 +1,96 @@
+// Keeps peers' GPU memory mapped between transfers, since mapping it takes far longer than most of
+// them. Thread-safe.
+#pragma once
+
+#include <polyrail/insight.h>
+
+#include <atomic>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "base/list.h"
+#include "wire/frame.h"
+
+namespace polyrail::device {
+
+// A peer's allocation in our address space. It closes when it is destroyed.
+class Mapping : Pinned {
+ public:
+  virtual ~Mapping() = default;
+
+  std::uint64_t address = 0;
+};
+
+// While one exists, its mapping stays open. The cache outlives it.
+using Hold = std::shared_ptr<const Mapping>;
+
+class HandleCache : Pinned {
+ public:
+  struct Name {
+    std::uint64_t owner = 0;
+    wire::RailKey allocation{};
+    int device = 0;  // ours, which is to reach it
+  };
+
+  // With a bound of 0 nothing is kept, and no two transfers share a mapping.
+  explicit HandleCache(std::uint64_t bound) noexcept : bound_(bound) {}
+
+  // Stands for one incarnation of one peer. Never 0.
+  [[nodiscard]] std::uint64_t new_owner() noexcept { return ++owners_; }
+
+  // Null on a miss, which is not counted yet.
+  [[nodiscard]] Hold find(const Name& name);
+  // Before it is mapped: counts the miss, and closes whatever the owner used to have in its place.
+  void prepare(const Name& name) noexcept;
+  [[nodiscard]] Hold add(const Name& name, std::unique_ptr<Mapping> mapping);
+
+  // Those that are in use close once they no longer are.
+  void forget(std::uint64_t owner) noexcept;
+  void forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept;
+  // For when the driver has no room for another. Returns whether there were any.
+  bool evict_idle() noexcept;
+
+  [[nodiscard]] CacheInfo describe();
+
+ private:
+  struct Key {
+    std::uint64_t owner = 0;
+    std::uint64_t base = 0;
+    std::uint64_t bytes = 0;
+    int device = 0;
+
+    auto operator<=>(const Key&) const = default;
+  };
+  struct Idle;
+  struct Entry : Hook<Idle> {
+    Name name;
+    std::unique_ptr<Mapping> mapping;
+    std::uint64_t users = 0;
+    bool kept = false;  // it is in `entries_`
+  };
+  using Entries = std::map<Key, std::shared_ptr<Entry>>;
+
+  static Key key_of(const Name& name) noexcept;
+  Hold hold(std::shared_ptr<Entry> entry);
+  void release(Entry& entry) noexcept;
+  // These need the mutex.
+  Entries::iterator drop(Entries::iterator at) noexcept;
+  template <typename Test>
+  std::uint64_t drop_each(std::uint64_t owner, std::uint64_t from, std::uint64_t to,
+                          Test test) noexcept;
+  bool trim_to(std::uint64_t count) noexcept;
+
+  const std::uint64_t bound_;
+  std::atomic<std::uint64_t> owners_{0};
+
+  std::mutex mutex_;        // guards what follows, and the entries
+  List<Entry, Idle> idle_;  // least recently used first
+  Entries entries_;
+  std::uint64_t open_ = 0;  // mappings, kept or not
+  CacheInfo counts_;
+};
+
+}  // namespace polyrail::device

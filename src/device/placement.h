@@ -1,0 +1,92 @@
+// What is known of buffers that lie in GPU memory. Nothing in this folder calls a driver.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/pinned.h"
+#include "wire/frame.h"
+
+namespace polyrail::device {
+
+// How another process can map it. The values are kinds of rail key.
+enum class Sharing : std::uint8_t {
+  handle = wire::rail_key::gpu_handle,
+  descriptors = wire::rail_key::gpu_descriptors,
+  none = wire::rail_key::gpu_private,
+};
+
+// The allocation that holds a buffer; or, of VMM memory, the run of physical ones that does.
+struct Allocation {
+  std::uint64_t base = 0;
+  std::uint64_t bytes = 0;     // 0 stands for host memory
+  std::uint64_t identity = 0;  // changes whenever other memory comes to lie at any of its addresses
+  std::uint64_t first_id = 0;  // the driver's name for what lies at `base`
+  Sharing sharing = Sharing::none;
+  int device = 0;
+  bool ordinary = true;  // our kernel can reach it: it is of no context but the primary one
+
+  [[nodiscard]] wire::RailKey key() const noexcept {
+    return {
+        .kind = static_cast<std::uint8_t>(sharing), .base = base, .length = bytes, .key = identity};
+  }
+};
+
+// The memory of an operation or a region, of which at least some is on a GPU.
+struct Placement {
+  std::vector<Allocation> allocations;  // a region has one for each of its places
+  int device = -1;                      // of the first
+  bool uniform = true;                  // a kernel on that device can reach all of it
+
+  void add(const std::optional<Allocation>& allocation);
+};
+
+class Locator {
+ public:
+  // Nothing for host memory. The buffer is not empty. Throws Error.
+  virtual std::optional<Allocation> locate(ConstBytes buffer, MemoryKind hint) = 0;
+
+ protected:
+  ~Locator() = default;
+};
+
+// Finds the placement of any number of buffers, and asks once for each allocation.
+class Survey {
+ public:
+  Survey(Locator& locator, MemoryKind hint) noexcept : locator_(locator), hint_(hint) {}
+
+  // Throws Error.
+  void add(ConstBytes buffer);
+  // Null if all is host memory.
+  [[nodiscard]] std::shared_ptr<const Placement> take();
+
+ private:
+  Locator& locator_;
+  MemoryKind hint_;
+  Placement placement_;
+  std::map<std::uint64_t, std::uint64_t> known_;  // the base of each allocation, by its end
+};
+
+// A point in one of the application's streams.
+class Marker : Pinned {
+ public:
+  virtual ~Marker() = default;
+
+  // Whether the work before it is done. Throws Error.
+  [[nodiscard]] virtual bool passed() = 0;
+};
+
+// What sets an operation apart from one on host memory that is ready.
+struct Use {
+  std::shared_ptr<const Placement> placement{};
+  std::shared_ptr<Marker> after{};
+
+  explicit operator bool() const noexcept { return placement || after; }
+};
+
+}  // namespace polyrail::device

@@ -1,0 +1,222 @@
+#include "engine/gpu_mapping.h"
+
+#include <fmt/core.h>
+
+#include "engine/bulk.h"
+#include "engine/long_frames.h"
+#include "engine/routing.h"
+#include "engine/serving.h"
+
+namespace polyrail::engine {
+namespace {
+
+// Nothing tells us of a revocation, and until we close our handle, its owner cannot reuse the
+// memory.
+constexpr Duration sweep_period = std::chrono::milliseconds(100);
+
+struct Wanted {
+  Status status = Status::ok;
+  device::Allocation allocation{};
+  GpuSide* send = nullptr;
+};
+
+Wanted find_wanted(Engine& engine, const Channel& channel, const wire::Want& want) {
+  if (want.send != 0) {
+    const Op* const send = find_transfer(engine, channel, want.send, State::awaiting);
+    if (send == nullptr || !send->gpu || !send->gpu->offered) return {.status = Status::cancelled};
+    return {.allocation = send->gpu->use.placement->allocations.front(), .send = send->gpu.get()};
+  }
+  const auto [status, region] = find_region(engine, channel, want.region);
+  if (!region) return {.status = status};
+  require(region->placement && want.place < region->placement->allocations.size(),
+          "it wants a handle on what is no GPU memory");
+  if (region->shape.key.access == Access::none) return {.status = Status::access_denied};
+  return {.allocation = region->placement->allocations[want.place]};
+}
+
+device::Export read_grant(rail::GpuPath& path, const Opening& opening, const wire::Grant& grant,
+                          ConstBytes tail) {
+  require(grant.pieces <= wire::max_granted_pieces, "it granted more pieces than the limit");
+  device::Export given;
+  for (std::uint64_t i = 0; i < grant.pieces; ++i) given.files.push_back(path.take());
+  if (wire::status_of(grant.verdict) != Status::ok) return given;
+  if (opening.name.allocation.kind == wire::rail_key::gpu_handle) {
+    given.handle = read_body<wire::GpuHandle>(tail);
+    return given;
+  }
+  wire::Reader reader(tail);
+  std::uint64_t left = opening.name.allocation.length - opening.want.from;
+  for (std::uint64_t i = 0; i < grant.pieces; ++i) {
+    const std::uint64_t length = given.lengths.emplace_back(reader.read<std::uint64_t>());
+    require(length != 0 && length <= left, "it granted pieces that do not fit their allocation");
+    left -= length;
+  }
+  require(grant.pieces != 0, "it granted nothing");
+  return given;
+}
+
+// Null if it has ended, or no longer waits for a handle.
+GpuSide* find_asker(const Engine& engine, const Opening& opening) noexcept {
+  const Op* const op = engine.ops.find(opening.asker);
+  return op != nullptr && op->gpu && op->gpu->wanted == opening.name.allocation ? op->gpu.get()
+                                                                                : nullptr;
+}
+
+void note_refusal(Engine& engine, Channel& channel, const Opening& opening, Status status,
+                  std::string why) {
+  channel.gpu.refused_theirs = opening.name.allocation;
+  channel.gpu.why_refused = std::move(why);
+  if (GpuSide* const asker = find_asker(engine, opening)) {
+    asker->refusal = channel.gpu.why_refused;
+    if (status == Status::bad_address) asker->failure = status;
+    // Then it is not the mapping that is refused, and the op is about to hear why.
+    asker->declined = status >= Status::foreign_key && status <= Status::unknown_region;
+    asker->declined |= status == Status::cancelled || status == Status::peer_closed;
+  }
+}
+
+}  // namespace
+
+std::string_view obstacle_to(const rail::GpuPath& path, const wire::RailKey& allocation) noexcept {
+  if (path.same_process()) return {};
+  if (!path.same_user()) return "the peer is another user's";
+  if (allocation.kind != wire::rail_key::gpu_private) return {};
+  return "the memory is from a pool, or is VMM memory made without a POSIX file descriptor as its "
+         "handle type";
+}
+
+Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
+                    const wire::RailKey& allocation, const wire::Want& want) {
+  GpuSide& side = *op.gpu;
+  GpuChannel& state = channel.gpu;
+  if (side.failure != Status::ok) return side.failure;
+  if (side.holds.size() >= count) return Status::ok;
+  if (side.refusal.empty()) side.refusal = obstacle_to(*gpu_path_of(channel), allocation);
+  if (!side.refusal.empty()) return Status::slow_path;
+  device::HandleCache& cache = engine.options.copier->handles();
+  if (state.owner == 0) state.owner = cache.new_owner();
+  const device::HandleCache::Name name{
+      .owner = state.owner, .allocation = allocation, .device = side.use.placement->device};
+  if (device::Hold hold = cache.find(name)) {
+    side.holds.push_back(std::move(hold));
+    return Status::ok;
+  }
+  if (!state.opening) {
+    cache.prepare(name);
+    side.wanted = allocation;
+    state.opening = Opening{.asker = op.id(), .name = name, .want = want};
+    post_frame(engine, channel, want);
+  }
+  return Status::busy;
+}
+
+bool is_near(device::Copier& copier, const Op& op, std::uint64_t address) {
+  const auto far = copier.locate({memory::pointer_to(address), 1}, MemoryKind::cuda);
+  return far && far->ordinary && far->device == op.gpu->use.placement->device;
+}
+
+bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why) {
+  GpuSide& side = *op.gpu;
+  side.holds.clear();
+  if (std::exchange(side.declined, true)) return true;
+  return fall_back_as(engine, channel, "cuda_ipc", "copies between GPUs", why);
+}
+
+void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t bytes) {
+  if (channel.gpu.traffic == nullptr) {
+    channel.gpu.traffic = &gpu_path_of(channel)->traffic();
+    ++channel.gpu.traffic->links;
+  }
+  const bool out = direction == rail::Direction::out;
+  (out ? channel.gpu.traffic->sent : channel.gpu.traffic->received) += bytes;
+  (out ? channel.bytes_sent : channel.bytes_received) += bytes;
+  channel.gpu.traffic->direct += bytes;
+}
+
+void on_want(Engine& engine, Channel& channel, const wire::Want& want) {
+  rail::GpuPath* const path = channel.primary != nullptr ? gpu_path_of(channel) : nullptr;
+  require(path != nullptr && path->same_user(), "it wants a handle that it cannot have");
+  auto [status, allocation, send] = find_wanted(engine, channel, want);
+  device::Export made;
+  if (status == Status::ok) {
+    require(allocation.sharing != device::Sharing::none && want.from < allocation.bytes,
+            "it wants a handle that there cannot be");
+    status = on_gpu(engine, [&, &wanted = allocation](device::Copier& copier) {
+      made = copier.export_from(wanted, want.from);
+    });
+  }
+  if (status == Status::bad_address && send != nullptr) send->failure = status;
+  std::uint64_t passed = 0;
+  while (passed < made.files.size() && path->pass(made.files[passed])) ++passed;
+  if (passed < made.files.size()) status = Status::out_of_resources;
+  const ConstBytes tail =
+      made.files.empty() ? ConstBytes(made.handle) : std::as_bytes(std::span(made.lengths));
+  post_frame(engine, channel, wire::Grant{.verdict = wire::verdict_of(status), .pieces = passed},
+             tail.size(), [&](std::byte* to) { copy_bytes(to, tail.data(), tail.size()); });
+}
+
+void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstBytes tail) {
+  require(channel.gpu.opening.has_value(), "it granted a handle that was not wanted");
+  Opening opening = *std::exchange(channel.gpu.opening, std::nullopt);
+  const device::Export given = read_grant(*gpu_path_of(channel), opening, grant, tail);
+  engine.stir(channel);
+  if (const Status verdict = wire::status_of(grant.verdict); verdict != Status::ok) {
+    return note_refusal(engine, channel, opening, verdict,
+                        fmt::format("the peer could not export it: {}", to_string(verdict)));
+  }
+  device::Copier& copier = *engine.options.copier;
+  const device::HandleCache::Name& name = opening.name;
+  std::unique_ptr<device::Mapping> mapping;
+  try {
+    if (!opening.importer) {
+      opening.importer = copier.begin_import(static_cast<device::Sharing>(name.allocation.kind),
+                                             name.allocation.length, name.device);
+    }
+    mapping = opening.importer->add(given);
+  } catch (const Error& error) {
+    return note_refusal(engine, channel, opening, error.status(),
+                        fmt::format("the peer's memory cannot be mapped: {}", error.what()));
+  }
+  GpuSide* const asker = find_asker(engine, opening);
+  if (asker == nullptr) return;  // its region may have been revoked, and swept, meanwhile
+  if (!mapping) {
+    opening.want.from = opening.importer->mapped_bytes();
+    post_frame(engine, channel, opening.want);
+    channel.gpu.opening = std::move(opening);
+    return;
+  }
+  if (channel.gpu.refused_theirs == name.allocation) channel.gpu.refused_theirs = {};
+  asker->wanted = {};
+  asker->holds.push_back(copier.handles().add(name, std::move(mapping)));
+}
+
+void watch_region(Engine& engine, Channel& channel, std::shared_ptr<const memory::Shape> shape) {
+  GpuChannel& state = channel.gpu;
+  if (state.regions.empty()) state.sweep_at = engine.now + sweep_period;
+  state.regions.try_emplace(shape->seal, std::move(shape));
+  engine.wake(channel, state.sweep_at);
+}
+
+void sweep_regions(Engine& engine, Channel& channel) {
+  GpuChannel& state = channel.gpu;
+  if (state.sweep_at <= engine.now) {
+    state.sweep_at = (engine.now / sweep_period + 1) * sweep_period;  // shared with other channels
+    std::erase_if(state.regions, [&](const auto& entry) {
+      if (gpu_path_of(channel)->look(*entry.second) != rail::Touch::stale) return false;
+      for (const wire::RailKey& allocation : entry.second->gpu_keys) {
+        engine.options.copier->handles().forget(state.owner, allocation);
+      }
+      return true;
+    });
+  }
+  if (!state.regions.empty()) engine.wake(channel, state.sweep_at);
+}
+
+void forget_mappings(Engine& engine, Channel& channel) noexcept {
+  GpuChannel& state = channel.gpu;
+  state.opening.reset();
+  if (state.owner != 0) engine.options.copier->handles().forget(state.owner);
+  if (state.traffic != nullptr) --state.traffic->links;
+}
+
+}  // namespace polyrail::engine

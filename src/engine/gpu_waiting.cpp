@@ -1,0 +1,148 @@
+#include "engine/gpu_waiting.h"
+
+#include <algorithm>
+
+#include "engine/bulk.h"
+#include "engine/cancelling.h"
+#include "engine/gpu_jobs.h"
+#include "engine/gpu_messages.h"
+#include "engine/guard.h"
+#include "engine/job_ending.h"
+#include "engine/receiving.h"
+#include "engine/rendezvous.h"
+#include "engine/serving.h"
+
+namespace polyrail::engine {
+namespace {
+
+using Wait = GpuSide::Wait;
+
+constexpr Duration quickest_gpu_check = std::chrono::microseconds(50);
+constexpr Duration slowest_gpu_check = std::chrono::milliseconds(1);
+// A copy of ours is polled for, as one by the CPU would keep the core, unless it is held up.
+constexpr Duration longest_gpu_spin = std::chrono::milliseconds(10);
+
+void fail_now(Engine& engine, Op& op, Status failure) noexcept {
+  if (op.state == State::receiving) {
+    end_receive(engine, op, failure);
+  } else if (op.state == State::serving) {
+    end_serving(engine, op, failure);
+  } else if (op.state == State::awaiting) {
+    withdraw_send(engine, op, failure);
+  } else {
+    abort_job(engine, op, failure);
+  }
+}
+
+// This and the next give busy if the op waits on, and ok if they have dealt with it.
+Status end_if_copied(Engine& engine, Op& op) {
+  bool done = false;
+  const Status status = on_gpu(engine, [&](device::Copier&) { done = op.gpu->copies->done(); });
+  if (status != Status::ok) return status;
+  if (!done) return Status::busy;
+  if (op.gpu->wait == Wait::to_land) {
+    end_landed(engine, op);
+    return Status::ok;
+  }
+  // A peer that has left may have reused the memory. The end of its link ends the op.
+  if (!op.channel->primary->gpu_path()->is_open()) return Status::busy;
+  if (op.job) {
+    end_crossed_job(engine, op);
+  } else {
+    end_crossed_receive(engine, op);
+  }
+  return Status::ok;
+}
+
+Status advance_side(Engine& engine, Op& op) {
+  switch (op.gpu->wait) {
+    case Wait::to_fill:
+      return fill_when_ready(engine, op);
+    case Wait::to_begin:
+      return begin_when_ready(engine, op);
+    case Wait::to_report:
+      return op.gpu->failure;
+    default:
+      return end_if_copied(engine, op);
+  }
+}
+
+}  // namespace
+
+void await_gpu(Engine& engine) noexcept {
+  GpuWork& gpu = engine.gpu;
+  gpu.awaited = engine.holding = engine.deferred = true;
+  const Duration pause =
+      std::clamp((engine.now - gpu.active_at) / 8, quickest_gpu_check, slowest_gpu_check);
+  gpu.check_at = std::min(gpu.check_at, engine.now + pause);
+}
+
+void await_copies(Engine& engine) noexcept {
+  engine.gpu.active_at = engine.now;
+  await_gpu(engine);
+}
+
+void wait_for(Engine& engine, GpuSide& side, Wait wait) noexcept {
+  side.wait = wait;
+  engine.gpu.waiting.include(side);
+  await_copies(engine);
+}
+
+void fail_soon(Engine& engine, GpuSide& side, Status failure) noexcept {
+  side.failure = failure;
+  wait_for(engine, side, Wait::to_report);
+}
+
+Status pass_stream(Engine& engine, Op& op) noexcept {
+  if (!op.gpu) return Status::ok;
+  std::shared_ptr<device::Marker>& after = op.gpu->use.after;
+  bool passed = !after;
+  if (after) {
+    const Status status = on_gpu(engine, [&](device::Copier&) { passed = after->passed(); });
+    if (status != Status::ok) return status;
+  }
+  if (!passed) {
+    if (!std::exchange(op.gpu->held_up, true)) engine.gpu.active_at = engine.now;
+    await_gpu(engine);
+    return Status::busy;
+  }
+  after.reset();
+  if (!op.gpu->use.placement) op.gpu.reset();
+  return Status::ok;
+}
+
+bool advance_gpu(Engine& engine) noexcept {
+  GpuWork& gpu = engine.gpu;
+  device::Copier& copier = *engine.options.copier;
+  gpu.awaited = false;
+  bool worked = copier.poll();
+  List<GpuSide, Working> turn;
+  turn.take_all(gpu.waiting);
+  while (GpuSide* const side = turn.pop()) {
+    Op& op = *side->op;
+    Status status = Status::ok;
+    if (op.channel == nullptr) {
+      status = advance_side(engine, op);
+    } else {
+      guarded(engine, *op.channel, [&] { status = advance_side(engine, op); });
+    }
+    if (status == Status::busy) {
+      gpu.waiting.include(*side);
+    } else if (status != Status::ok) {
+      fail_now(engine, op, status);
+    }
+    worked |= status != Status::busy;
+  }
+  if (worked) gpu.active_at = engine.now;
+  const bool copying = copier.busy();
+  if (copying || !gpu.waiting.empty()) await_gpu(engine);
+  return worked || (copying && engine.now - gpu.active_at < longest_gpu_spin);
+}
+
+void cancel_unfilled(Engine& engine) noexcept {
+  engine.gpu.waiting.for_each([&](GpuSide& side) {
+    if (side.wait == Wait::to_fill) end_receive(engine, *side.op, Status::cancelled);
+  });
+}
+
+}  // namespace polyrail::engine

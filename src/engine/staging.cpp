@@ -1,0 +1,209 @@
+#include "engine/staging.h"
+
+#include <algorithm>
+
+namespace polyrail::engine {
+namespace {
+
+using device::block_bytes;
+using device::Way;
+
+constexpr std::size_t blocks_ahead = 3;
+// With two behind the one that is leaving, which the links may still be reading.
+constexpr std::size_t blocks_per_channel = blocks_ahead + 3;
+
+// Between the parts in engine.scratch, and a block that holds them end to end.
+void add_scratch(Engine& engine, device::Copies& copies, Way way, device::Block block) {
+  std::vector<Move>& moves = engine.gpu.moves;
+  moves.clear();
+  std::byte* at = block->bytes;
+  for (const Bytes part : engine.scratch) {
+    moves.push_back(way == Way::in ? Move{part.data(), at, part.size()}
+                                   : Move{at, part.data(), part.size()});
+    at += part.size();
+  }
+  copies.add(moves, std::move(block));
+}
+
+std::unique_ptr<device::Copies> begin_copies(Engine& engine, const device::Placement& placement,
+                                             Way way) {
+  return engine.options.copier->begin(way, placement.device, placement.uniform);
+}
+
+void copy_scratch(Engine& engine, const device::Placement& placement, Way way,
+                  const device::Block& block) {
+  const auto copies = begin_copies(engine, placement, way);
+  add_scratch(engine, *copies, way, block);
+  copies->wait();
+}
+
+auto is_block_of(const Op& op, std::uint64_t offset) noexcept {
+  return [id = op.id(), start = offset - (offset % block_bytes)](const StagedBlock& staged) {
+    return staged.op == id && staged.offset == start;
+  };
+}
+
+// A link that has yet to send some of it keeps a copy of that.
+void take_from_links(const Channel& channel, const StagedBlock& staged) noexcept {
+  channel.ports.for_each([&](const Port& port) { port.link->withdraw(staged.owner); });
+}
+
+// Makes the block that holds `offset` the last in the list, and starts its copy if it is new. One
+// that is not yet `needed` is left out if the pool has none to spare. Throws Error.
+bool fetch_block(Engine& engine, Channel& channel, const Op& op, std::uint64_t offset,
+                 bool needed) {
+  std::vector<StagedBlock>& outbound = channel.gpu.outbound;
+  if (const auto found = std::ranges::find_if(outbound, is_block_of(op, offset));
+      found != outbound.end()) {
+    std::rotate(found, found + 1, outbound.end());
+    return true;
+  }
+  if (outbound.size() == blocks_per_channel) {
+    take_from_links(channel, outbound.front());
+    outbound.erase(outbound.begin());
+  }
+  device::Copier& copier = *engine.options.copier;
+  const device::Placement& placement = *op.gpu->use.placement;
+  verify_memory(copier, op);
+  // An op's id has an odd number in its upper half, so the two are never the same.
+  StagedBlock staged{.op = op.id(),
+                     .offset = offset - (offset % block_bytes),
+                     .owner = (std::uint64_t{2} << 32U) | ++engine.gpu.blocks_made,
+                     .block = needed ? copier.take_block(placement.device, block_bytes)
+                                     : copier.spare_block(placement.device)};
+  if (!staged.block) return false;
+  staged.copies = begin_copies(engine, placement, Way::out);
+  op.slice(staged.offset, std::min(block_bytes, op.capacity - staged.offset), engine.scratch);
+  add_scratch(engine, *staged.copies, Way::out, staged.block);
+  outbound.push_back(std::move(staged));
+  await_copies(engine);
+  return true;
+}
+
+// The blocks that follow those which the links are at, of this transfer and of the next.
+void fetch_ahead(Engine& engine, Channel& channel) noexcept {
+  std::size_t left = blocks_ahead + 1;
+  for (const Transfer* transfer = channel.pulled.first(); transfer != nullptr && left != 0;
+       transfer = channel.pulled.next(*transfer)) {
+    const Op& op = *transfer->op;
+    if (!op.gpu || op.gpu->failure != Status::ok) return;
+    for (std::uint64_t at = transfer->cursor; at < transfer->end && left != 0; --left) {
+      bool fetched = false;
+      const Status status = on_gpu(
+          engine, [&](device::Copier&) { fetched = fetch_block(engine, channel, op, at, false); });
+      if (status != Status::ok) fail_soon(engine, *op.gpu, status);
+      if (!fetched) return;
+      at += block_bytes - (at % block_bytes);
+    }
+  }
+}
+
+}  // namespace
+
+void verify_region(device::Copier& copier, const memory::Exposure& region,
+                   const memory::Layout& layout) {
+  const memory::Space all = region.shape.parts;
+  for (const memory::Part& part : memory::parts_under(layout, all)) {
+    copier.verify(region.placement->allocations[&part - all.data()]);
+  }
+}
+
+void verify_memory(device::Copier& copier, const Op& op) {
+  if (op.gpu->verified) return;
+  if (op.job && op.job->region) {
+    verify_region(copier, *op.job->region, op.job->here);
+  } else {
+    for (const device::Allocation& each : op.gpu->use.placement->allocations) copier.verify(each);
+  }
+  op.gpu->verified = true;
+}
+
+void copy_in(Engine& engine, const device::Placement& placement, const std::byte* from) {
+  const std::size_t bytes = total_bytes(engine.scratch);
+  if (bytes == 0) return;
+  const device::Block block = engine.options.copier->take_block(placement.device, bytes);
+  copy_bytes(block->bytes, from, bytes);
+  copy_scratch(engine, placement, Way::in, block);
+}
+
+void copy_out(Engine& engine, const device::Placement& placement, std::byte* to) {
+  const std::size_t bytes = total_bytes(engine.scratch);
+  if (bytes == 0) return;
+  const device::Block block = engine.options.copier->take_block(placement.device, bytes);
+  copy_scratch(engine, placement, Way::out, block);
+  copy_bytes(to, block->bytes, bytes);
+}
+
+std::size_t ready_to_leave(Engine& engine, Channel& channel, const Op& op, std::uint64_t offset,
+                           std::size_t length) noexcept {
+  if (!op.gpu) return length;
+  if (op.gpu->failure != Status::ok) return 0;
+  bool ready = false;
+  bool first = false;
+  const Status status = on_gpu(engine, [&](device::Copier&) {
+    fetch_block(engine, channel, op, offset, true);
+    StagedBlock& staged = channel.gpu.outbound.back();
+    first = !std::exchange(staged.demanded, true);
+    ready = staged.copies->done();
+  });
+  if (status != Status::ok) {
+    fail_soon(engine, *op.gpu, status);
+    return 0;
+  }
+  if (first) fetch_ahead(engine, channel);
+  if (!ready) await_gpu(engine);
+  return ready ? std::min(length, block_bytes - (offset % block_bytes)) : 0;
+}
+
+std::uint64_t slice_for_link(Engine& engine, const Channel& channel, const Op& op,
+                             std::uint64_t offset, std::size_t length) {
+  if (!op.gpu) {
+    op.slice(offset, length, engine.scratch);
+    return op.id();
+  }
+  const StagedBlock& staged = *std::ranges::find_if(channel.gpu.outbound, is_block_of(op, offset));
+  engine.scratch.assign(1, {staged.block->bytes + (offset - staged.offset), length});
+  return staged.owner;
+}
+
+void land_in_block(Engine& engine, Port& port, const Op& op, std::size_t length,
+                   rail::Landing& landing) {
+  if (op.gpu->failure != Status::ok) return;
+  port.block.reset();
+  const Status status = on_gpu(engine, [&](device::Copier& copier) {
+    port.block = copier.take_block(op.gpu->use.placement->device, length);
+  });
+  if (status != Status::ok) return fail_soon(engine, *op.gpu, status);
+  port.block_for = op.id();
+  landing.parts.assign(1, {port.block->bytes, length});
+}
+
+bool copy_from_block(Engine& engine, Port& port, const Op& op, std::uint64_t offset,
+                     std::size_t length) noexcept {
+  device::Block block = std::exchange(port.block, nullptr);
+  GpuSide& side = *op.gpu;
+  if (side.failure != Status::ok) return false;
+  const Status status = on_gpu(engine, [&](device::Copier& copier) {
+    verify_memory(copier, op);
+    if (!side.copies) side.copies = begin_copies(engine, *side.use.placement, Way::in);
+    op.slice(offset, length, engine.scratch);
+    add_scratch(engine, *side.copies, Way::in, std::move(block));
+  });
+  if (status != Status::ok) fail_soon(engine, side, status);
+  await_copies(engine);
+  return status == Status::ok;
+}
+
+void end_staging(Channel& channel, const Op& op) noexcept {
+  std::erase_if(channel.gpu.outbound, [&](const StagedBlock& staged) {
+    if (staged.op == op.id()) take_from_links(channel, staged);
+    return staged.op == op.id();
+  });
+  channel.ports.for_each([&](Port& port) {
+    if (port.block_for == op.id()) port.block.reset();
+  });
+  op.gpu->copies.reset();
+  leave<Working>(*op.gpu);
+}
+
+}  // namespace polyrail::engine

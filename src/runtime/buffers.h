@@ -1,0 +1,70 @@
+// Finds out what kind of memory a call's buffers are, before the call takes its turn.
+#pragma once
+
+#include "cuda/presence.h"
+#include "runtime/calls.h"
+
+namespace polyrail::runtime {
+
+// Whether the CPU may touch the buffer at once, as far as is known with no call. In a process that
+// has not loaded the driver, there is neither GPU memory nor a stream.
+template <typename Options>
+[[gnu::always_inline]] inline bool is_plain_host(const Options& options) noexcept {
+  return options.memory <= MemoryKind::host &&
+         (cuda::is_surely_absent() || (options.memory == MemoryKind::host && !options.after));
+}
+
+inline ConstBytes bytes_of(ConstBytes buffer) noexcept { return buffer; }
+inline ConstBytes bytes_of(const WritePiece& piece) noexcept { return piece.local; }
+inline ConstBytes bytes_of(const ReadPiece& piece) noexcept { return piece.local; }
+
+// `use` may have a placement already, if there are no buffers.
+template <typename Buffer>
+[[gnu::noinline]] Status examine(Driver& driver, std::span<const Buffer> buffers, MemoryKind hint,
+                                 CudaStream after, device::Use& use) noexcept {
+  if (hint > MemoryKind::cuda) return Status::invalid_argument;
+  if (driver.birth().inherited()) return Status::forked;
+  cuda::Gpus& gpus = driver.gpus();
+  try {
+    device::Survey survey(gpus, hint);
+    for (const Buffer& buffer : buffers) {
+      if (!is_valid(bytes_of(buffer))) return Status::invalid_argument;
+      survey.add(bytes_of(buffer));
+    }
+    if (!use.placement) use.placement = survey.take();
+    if (after) use.after = gpus.mark(after, use.placement ? use.placement->device : -1);
+    return Status::ok;
+  } catch (const Error& error) {
+    gpus.report(error);
+    return error.status();
+  } catch (const std::bad_alloc&) {
+    return Status::out_of_resources;
+  }
+}
+
+template <typename Buffer, typename Options>
+Status examine(Driver& driver, std::span<const Buffer> buffers, const Options& options,
+               device::Use& use) noexcept {
+  if (is_plain_host(options)) [[likely]]
+    return Status::ok;
+  return examine(driver, buffers, options.memory, options.after, use);
+}
+
+// As in_turn(), and `call` also gets the device::Use of the buffers.
+template <typename Buffer, typename Options, typename Call>
+auto in_turn_with(Driver& driver, std::span<const Buffer> buffers, const Options& options,
+                  Call call) noexcept {
+  device::Use use;
+  using Result = decltype(call(driver.engine, use));
+  if (const Status status = examine(driver, buffers, options, use); status != Status::ok) {
+    return failure<Result>(status);
+  }
+  return in_turn(driver, [&](engine::Engine& engine) { return call(engine, use); });
+}
+
+template <typename Buffer>
+std::span<const Buffer> just(const Buffer& buffer) noexcept {
+  return {&buffer, 1};
+}
+
+}  // namespace polyrail::runtime
