@@ -61,10 +61,11 @@ struct Route {
 struct Party {
   Party(const Route& route, cli::Descriptor socket)
       : context({.rails = route.rail}),
-        buffers(context, {.test = cli::Test::pages,
-                          .sizes = {page_bytes},
-                          .pages = page_counts.back(),
-                          .shared_memory = route.shared_memory}),
+        buffers(context,
+                {.test = cli::Test::pages,
+                 .sizes = {page_bytes},
+                 .pages = page_counts.back(),
+                 .memory = route.shared_memory ? cli::Source::shared : cli::Source::malloc}),
         endpoint(context),
         bootstrap(std::move(socket), "the other process") {}
 

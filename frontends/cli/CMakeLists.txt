@@ -4,12 +4,12 @@ find_package(nlohmann_json REQUIRED)
 
 # The parts that do not call the library. The benchmarks and the unit tests use them too.
 add_library(polyrail_cli_parts STATIC
-  cpus.cpp panel.cpp second_process.cpp table.cpp text.cpp
+  cpus.cpp gpu.cpp panel.cpp second_process.cpp table.cpp text.cpp
   perf/bootstrap.cpp perf/live_view.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp
   perf/rails.cpp perf/sockets.cpp perf/stopwatch.cpp perf/sums.cpp)
 target_include_directories(polyrail_cli_parts PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt)
+target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt ${CMAKE_DL_LIBS})
 
 # The same for those that do.
 add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)

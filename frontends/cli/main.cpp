@@ -43,7 +43,7 @@ void add_perf_options(CLI::App& perf, PerfArguments& typed) {
   add("--window", "N", typed.window, "Transfers in flight, capped at 256 MiB [64]");
   add("--pages", "N", typed.pages, "Pages in one transfer of the pages test [256]");
   add("--rails", "LIST", typed.rails, "Rails to use, as in POLYRAIL_RAILS: shm, tcp:eth0, ^shm");
-  add("--memory", "KIND", typed.memory, "Where buffers come from: malloc or shared [malloc]");
+  add("--memory", "KIND", typed.memory, "The buffers: malloc, shared or cuda [malloc]");
   add("--target", "STATE", typed.target, "The one-sided tests' target: polling or idle [polling]");
   add("--cpus", "LIST", typed.cpus, "CPUs to pin to: 0,1 gives each process one");
   perf.add_flag("--verify", typed.verify, "Give each transfer its own contents; check every byte");

@@ -5,12 +5,15 @@ endif()
 find_package(nlohmann_json REQUIRED)
 
 polyrail_add_test(cli_tests
-  SOURCES command.cpp arguments_test.cpp json_test.cpp listen_test.cpp live_test.cpp
+  SOURCES command.cpp arguments_test.cpp cuda_test.cpp json_test.cpp listen_test.cpp live_test.cpp
           parts_test.cpp process_test.cpp trace_test.cpp verify_test.cpp
   LIBRARIES polyrail_cli_linked_parts nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests polyrail_cli)
 set_source_files_properties(command.cpp process_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "COMMAND_FILE=\"$<TARGET_FILE:polyrail_cli>\";LIBRARY_FILE=\"$<TARGET_SONAME_FILE:polyrail>\"")
+add_dependencies(cli_tests polyrail_cuda_model)
+set_property(SOURCE command.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+  "CUDA_MODEL_DIRECTORY=\"${cuda_model_directory}\"")
 
 # The failover demo, and a run whose --connect link is cut, between two test hosts.
 find_package(Python3 3.11 COMPONENTS Interpreter)

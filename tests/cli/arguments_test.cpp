@@ -74,7 +74,6 @@ TEST(CliErrors, BadArgumentsAreNamedOnStderrWithStatusOne) {
       {"perf write --target asleep", "'asleep'"},
       {"perf latency --target idle", "only one-sided tests"},
       {"perf write --size 1T --memory shared", "not enough memory"},
-      {"perf latency --memory cuda", "this version does not have"},
       {"perf latency --memory tape", "--memory"},
       {"perf latency --size", "--size"},
       {"perf latency --size 8,,4", "--size"},

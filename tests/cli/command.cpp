@@ -66,6 +66,11 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 
 }  // namespace
 
+Launch with_cuda_model(std::vector<std::string> environment) {
+  environment.emplace_back("LD_LIBRARY_PATH=" CUDA_MODEL_DIRECTORY);
+  return {.environment = std::move(environment)};
+}
+
 Command::Command(std::string_view arguments, const Launch& launch)
     : out_(memfd_create("out", MFD_CLOEXEC)), err_(memfd_create("err", MFD_CLOEXEC)) {
   std::vector<std::string> words{launch.program.empty() ? COMMAND_FILE : launch.program};

@@ -24,6 +24,9 @@ struct Launch {
   int err = -1;           // a descriptor for stderr, if it is not to be collected
 };
 
+// The command finds the model in the place of the CUDA driver.
+Launch with_cuda_model(std::vector<std::string> environment = {});
+
 // Each wait throws if it lasts so long that the command must be stuck.
 class Command {
  public:

@@ -188,7 +188,7 @@ TEST(CliPlan, SurvivesTheWireAndIsBoundedOnArrival) {
   const Plan too_long{.sizes = std::vector<std::uint64_t>(Plan::max_sizes + 1)};
   EXPECT_THROW(Plan::decode(too_long.encode()), std::runtime_error);
   for (const char* text :
-       {"", "latency", "latency,plain,1", "speed,plain,1,8", "write+cuda,plain,1,8",
+       {"", "latency", "latency,plain,1", "speed,plain,1,8", "write+tape,plain,1,8",
         "pages+pages=0,plain,1,8", "atomic,plain,1,4096", "latency,maybe,1,8", "latency,plain,0,8",
         "latency,plain,65537,8", "latency,plain,1,-8", "latency,plain,1,1099511627777"}) {
     EXPECT_THROW(Plan::decode(text), std::runtime_error) << text;

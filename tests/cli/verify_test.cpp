@@ -43,14 +43,14 @@ struct FakeClient {
     peer = endpoint.add_peer(Address::from_text(bootstrap.receive("address", patience)));
   }
 
-  Command listener{"perf --listen 127.0.0.1:0"};
+  Command listener{"perf --listen 127.0.0.1:0", with_cuda_model()};
   Endpoint endpoint{Context{{.rails = "tcp:lo"}}};
   Bootstrap bootstrap{connect_to_listener(listener), "the listener"};
   Peer peer;
 };
 
 TEST(CliVerify, AWrongByteInAMessageFailsTheRunAndTheClientHearsWhy) {
-  for (const std::string test : {"latency", "bandwidth"}) {
+  for (const std::string test : {"latency", "bandwidth", "latency+cuda", "bandwidth+cuda"}) {
     SCOPED_TRACE(test);
     FakeClient client{test + ",verify,4,100"};
     std::array<std::byte, 100> message{};
@@ -68,8 +68,8 @@ TEST(CliVerify, TheTargetFindsAWrongByteInAWriteAPageOrAFinalSum) {
     std::uint64_t transfer;  // whose contents the target expects
     int message;             // that holds the last page
   };
-  for (const Case& wrong :
-       {Case{"write", 1, 0, 0}, Case{"pages+pages=5", 5, 0, 4}, Case{"atomic", 1, 1, 1}}) {
+  for (const Case& wrong : {Case{"write", 1, 0, 0}, Case{"pages+pages=5", 5, 0, 4},
+                            Case{"atomic", 1, 1, 1}, Case{"write+cuda", 1, 0, 0}}) {
     SCOPED_TRACE(wrong.test);
     const Pages pages{{.size = 100, .pages = wrong.pages}, Role::server};
     std::vector<std::byte> contents(100 * wrong.pages);

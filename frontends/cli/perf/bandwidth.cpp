@@ -38,7 +38,7 @@ class Sender {
   void send(std::uint64_t message) {
     if (free_.empty()) reclaim();
     Slot* slot = free_.back();
-    if (round_.verify) Pattern{round_.number, message}.fill(slot->buffer);
+    if (round_.verify) side_->buffers().fill(slot->buffer, Pattern{round_.number, message});
     if (round_.size <= max_inject_bytes) {
       side_->inject(slot->buffer, options_);
     } else {
@@ -135,7 +135,7 @@ class Receiver {
   }
 
   void deliver() {
-    if (round_.verify) Pattern{round_.number, delivered_}.check(oldest_->buffer);
+    if (round_.verify) side_->buffers().check(oldest_->buffer, Pattern{round_.number, delivered_});
     ++delivered_;
     post(*oldest_);
     oldest_ = oldest_ == &slots_.back() ? slots_.data() : oldest_ + 1;

@@ -34,9 +34,13 @@ Buffers::Buffers(const Context& context, const Plan& plan) {
   for (const auto size : plan.sizes) {
     bytes = std::max(bytes, offset(slots(plan, size), size * plan.pages));
   }
+  if (plan.memory == Source::cuda) {
+    allocate_on_gpu(plan, bytes);
+    return;
+  }
   // Both kinds promise more than there is, and writing to that would summon the OOM killer.
   const bool fits = bytes <= available_memory();
-  if (fits && plan.shared_memory) {
+  if (fits && plan.memory == Source::shared) {
     shared_ = context.allocate(bytes);
     block_ = shared_.bytes();
   } else if (fits) {
@@ -45,6 +49,26 @@ Buffers::Buffers(const Context& context, const Plan& plan) {
   }
   if (block_.empty()) fail("not enough memory for {} of buffers; lower --size", format_size(bytes));
   std::memset(block_.data(), 0x5a, bytes);
+}
+
+void Buffers::allocate_on_gpu(const Plan& plan, std::size_t bytes) {
+  gpu_ = std::make_unique<Gpu>();
+  block_ = gpu_->allocate(bytes);
+  if (block_.empty()) {
+    fail("not enough GPU memory for {} of buffers; lower --size", format_size(bytes));
+  }
+  if (!plan.verify) return;
+  const std::size_t largest = std::ranges::max(plan.sizes) * plan.pages;
+  if (largest > available_memory()) {
+    fail("not enough memory to verify {} at a time; lower --size", format_size(largest));
+  }
+  mirror_.resize(largest);
+}
+
+ConstBytes Buffers::fetch(ConstBytes slot) const {
+  const Bytes on_host = Bytes{mirror_}.first(slot.size());
+  gpu_->copy(on_host, slot);
+  return on_host;
 }
 
 Bytes Buffers::slot(std::size_t index, std::size_t size) const {

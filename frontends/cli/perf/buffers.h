@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdlib>
 #include <memory>
+#include <vector>
 
+#include "gpu.h"
 #include "perf/plan.h"
 
 namespace polyrail::cli {
@@ -23,11 +25,28 @@ class Buffers {
   // Where that slot starts in the block, on either side.
   static std::size_t offset(std::size_t index, std::size_t size);
 
+  // For --verify, which cannot touch GPU memory itself. The contents are a Pattern or Pages.
+  template <typename Contents, typename... Arguments>
+  void fill(Bytes slot, const Contents& contents, Arguments... arguments) const {
+    const Bytes on_host = gpu_ ? Bytes{mirror_}.first(slot.size()) : slot;
+    contents.fill(on_host, arguments...);
+    if (gpu_) gpu_->copy(slot, on_host);
+  }
+  template <typename Contents, typename... Arguments>
+  void check(ConstBytes slot, const Contents& contents, Arguments... arguments) const {
+    contents.check(gpu_ ? fetch(slot) : slot, arguments...);
+  }
+
  private:
-  // One of these two owns the block.
+  [[nodiscard]] ConstBytes fetch(ConstBytes slot) const;
+  void allocate_on_gpu(const Plan& plan, std::size_t bytes);
+
+  // One of these three owns the block.
+  std::unique_ptr<Gpu> gpu_;
   std::unique_ptr<std::byte, void (*)(void*)> private_{nullptr, std::free};
   Memory shared_;
   Bytes block_;
+  mutable std::vector<std::byte> mirror_;  // room for one slot of GPU memory
 };
 
 }  // namespace polyrail::cli

@@ -21,7 +21,7 @@ class Player {
 
   // Sends, and only then posts the receive for the answer, while the message is under way.
   void play() {
-    if (round_.verify) Pattern{round_.number, messages_}.fill(out_);
+    if (round_.verify) side_->buffers().fill(out_, Pattern{round_.number, messages_});
     if (round_.size <= max_inject_bytes) {
       side_->inject(out_, inject_options_);
     } else {
@@ -51,7 +51,7 @@ class Player {
       }
     }
     if (ended) return false;
-    if (round_.verify) Pattern{round_.number, messages_}.check(in_);
+    if (round_.verify) side_->buffers().check(in_, Pattern{round_.number, messages_});
     ++messages_;
     return true;
   }

@@ -67,7 +67,8 @@ class Initiator {
       }
       if (!oldest_->done) side_->note_waiting();
     }
-    if (round_.verify && !is_writing(round_.test)) ours_.check(oldest_->buffer, delivered_);
+    if (round_.verify && !is_writing(round_.test))
+      side_->buffers().check(oldest_->buffer, ours_, delivered_);
     oldest_->done = false;
     ++delivered_;
     oldest_ = after(oldest_);
@@ -83,7 +84,7 @@ class Initiator {
   Slot* after(Slot* slot) { return slot == &slots_.back() ? slots_.data() : slot + 1; }
 
   void fill(const Slot& slot) {
-    if (is_writing(round_.test)) ours_.fill(slot.buffer, posted_);
+    if (is_writing(round_.test)) side_->buffers().fill(slot.buffer, ours_, posted_);
     if (round_.test == Test::atomic) fill_operands(operands_, round_.number, posted_);
   }
 
@@ -122,21 +123,23 @@ class Checker {
  public:
   Checker(Side& side, const Round& round)
       : side_(&side), round_(round), pages_(round, Role::server) {
-    if (round.test == Test::atomic) pages_.fill(slot(0), 0);
+    if (round.test == Test::atomic) side_->buffers().fill(slot(0), pages_, 0);
   }
 
   void prepare_burst() {
     if (round_.test == Test::read) {
-      for (std::size_t i = 0; i < round_.window; ++i) pages_.fill(slot(i), checked_ + i);
+      for (std::size_t i = 0; i < round_.window; ++i)
+        side_->buffers().fill(slot(i), pages_, checked_ + i);
     }
     side_->order_memory();
   }
 
   void check_burst(std::uint64_t transfers) {
     side_->order_memory();
-    if (round_.test == Test::atomic) pages_.check(slot(0), transfers);
+    if (round_.test == Test::atomic) side_->buffers().check(slot(0), pages_, transfers);
     if (is_writing(round_.test)) {
-      for (std::uint64_t i = checked_; i < transfers; ++i) pages_.check(slot(i), i);
+      for (std::uint64_t i = checked_; i < transfers; ++i)
+        side_->buffers().check(slot(i), pages_, i);
     }
     checked_ = transfers;
   }

@@ -19,12 +19,9 @@ Test interpret_test(std::string_view name) {
   fail("'{}' is not a test; choose {}", name, tests);
 }
 
-bool is_shared(std::string_view kind) {
-  if (kind == "malloc" || kind == "shared") return kind == "shared";
-  if (kind == "cuda") {
-    fail("--memory: this version does not have '{}' memory; use malloc or shared", kind);
-  }
-  fail("--memory: '{}' is not a kind of memory; use malloc or shared", kind);
+Source interpret_memory(std::string_view kind) {
+  if (const auto source = source_named(kind)) return *source;
+  fail("--memory: '{}' is not a kind of memory; use malloc, shared or cuda", kind);
 }
 
 bool is_idle(std::string_view target) {
@@ -72,7 +69,7 @@ Plan interpret_plan(const PerfArguments& typed) {
   plan.verify = typed.verify;
   plan.pages =
       interpret_count("--pages", typed.pages.value_or(plan.test == Test::pages ? "256" : "1"));
-  plan.shared_memory = is_shared(typed.memory.value_or("malloc"));
+  plan.memory = interpret_memory(typed.memory.value_or("malloc"));
   plan.idle_target = is_idle(typed.target.value_or("polling"));
   // A listener runs its client's plan, so its own options need not fit together.
   if (!typed.listen) plan.check();

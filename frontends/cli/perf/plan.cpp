@@ -14,6 +14,14 @@ namespace polyrail::cli {
 namespace {
 
 constexpr std::array test_names{"latency", "bandwidth", "write", "read", "pages", "atomic"};
+constexpr std::array source_names{"malloc", "shared", "cuda"};
+
+template <typename Enum>
+std::optional<Enum> named(std::span<const char* const> names, std::string_view name) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
 
 void check_size(const Plan& plan, std::uint64_t size) {
   if (size > Plan::max_size / plan.pages) {
@@ -27,7 +35,8 @@ void check_size(const Plan& plan, std::uint64_t size) {
 
 // "pages+shared+pages=256". Defaults are left out, so that an earlier release knows what it has.
 std::string encode_test(const Plan& plan) {
-  return fmt::format("{}{}{}{}", name_of(plan.test), plan.shared_memory ? "+shared" : "",
+  return fmt::format("{}{}{}{}", name_of(plan.test),
+                     plan.memory == Source::malloc ? "" : fmt::format("+{}", name_of(plan.memory)),
                      plan.idle_target ? "+idle" : "",
                      plan.pages == 1 ? "" : fmt::format("+pages={}", plan.pages));
 }
@@ -39,8 +48,8 @@ Plan decode_test(std::string_view text) {
   if (!test) fail("the listener does not have this test");
   Plan plan{.test = *test, .sizes = {}};
   for (const std::string_view word : std::span{words}.subspan(1)) {
-    if (word == "shared") {
-      plan.shared_memory = true;
+    if (const auto source = source_named(word)) {
+      plan.memory = *source;
     } else if (word == "idle") {
       plan.idle_target = true;
     } else if (word.starts_with(pages)) {
@@ -56,10 +65,12 @@ Plan decode_test(std::string_view text) {
 
 const char* name_of(Test test) { return test_names.at(static_cast<std::size_t>(test)); }
 
-std::optional<Test> test_named(std::string_view name) {
-  const auto* const found = std::ranges::find(test_names, name);
-  if (found == test_names.end()) return std::nullopt;
-  return static_cast<Test>(found - test_names.begin());
+std::optional<Test> test_named(std::string_view name) { return named<Test>(test_names, name); }
+
+const char* name_of(Source source) { return source_names.at(static_cast<std::size_t>(source)); }
+
+std::optional<Source> source_named(std::string_view name) {
+  return named<Source>(source_names, name);
 }
 
 void Plan::check() const {
@@ -67,6 +78,7 @@ void Plan::check() const {
   if (pages == 0 || pages > max_pieces) fail("--pages: give a number from 1 to {}", max_pieces);
   if (pages != 1 && test != Test::pages) fail("--pages: only the 'pages' test takes this");
   if (idle_target && !is_one_sided(test)) fail("--target: only one-sided tests can leave it idle");
+  if (memory == Source::cuda && test == Test::atomic) fail("--memory: atomics need host memory");
   for (const std::uint64_t size : sizes) check_size(*this, size);
   if (window == 0 || window > max_window) fail("--window: give a number from 1 to {}", max_window);
 }

@@ -18,6 +18,12 @@ std::optional<Test> test_named(std::string_view name);
 constexpr bool is_one_sided(Test test) { return test != Test::latency && test != Test::bandwidth; }
 constexpr bool is_writing(Test test) { return test == Test::write || test == Test::pages; }
 
+// Where buffers come from: malloc(), Context::allocate(), or the first CUDA device.
+enum class Source : std::uint8_t { malloc, shared, cuda };
+
+const char* name_of(Source source);
+std::optional<Source> source_named(std::string_view name);
+
 // The client leads a run, and initiates its one-sided transfers. The server is their target.
 enum class Role : std::uint8_t { client, server };
 
@@ -35,9 +41,9 @@ struct Plan {
   std::vector<std::uint64_t> sizes;
   std::uint64_t window = 64;
   bool verify = false;
-  std::uint64_t pages = 1;     // in one transfer, each of a size from `sizes`
-  bool shared_memory = false;  // buffers come from Context::allocate()
-  bool idle_target = false;    // the server leaves its endpoint alone while transfers run
+  std::uint64_t pages = 1;  // in one transfer, each of a size from `sizes`
+  Source memory = Source::malloc;
+  bool idle_target = false;  // the server leaves its endpoint alone while transfers run
 
   // Throws if a field is out of bounds.
   void check() const;

@@ -48,6 +48,11 @@ std::string title(const Plan& plan) {
                      plan.idle_target ? "idle" : "polling");
 }
 
+const char* memory_note(Source memory) {
+  if (memory == Source::cuda) return ", GPU memory";
+  return memory == Source::shared ? ", shared memory" : "";
+}
+
 const char* rate_unit(Test test) {
   if (test == Test::pages) return "page/s";
   return is_one_sided(test) ? "op/s" : "msg/s";
@@ -57,7 +62,7 @@ const char* rate_unit(Test test) {
 
 std::string table_heading(const Plan& plan) {
   return fmt::format(
-      "{}{}{}\n{}", title(plan), plan.shared_memory ? ", shared memory" : "",
+      "{}{}{}\n{}", title(plan), memory_note(plan.memory),
       plan.verify ? ", every byte verified" : "",
       line(plan.test, "size", "latency", "rate", "bandwidth", "longest stall", "method", "rails"));
 }
