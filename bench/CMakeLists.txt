@@ -6,6 +6,9 @@ endif()
 add_executable(bare bare/attach.cpp bare/flag.cpp bare/main.cpp bare/memcpy.cpp bare/tcp.cpp)
 target_link_libraries(bare PRIVATE polyrail_cli_parts)
 
+add_executable(cuda_copy cuda_copy.cpp)
+target_link_libraries(cuda_copy PRIVATE polyrail_cli_parts)
+
 foreach(program footprint matching posting)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)

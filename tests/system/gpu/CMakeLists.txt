@@ -5,3 +5,27 @@ polyrail_add_test(gpu_tests
   SOURCES ${sources} gpu.cpp scene.cpp ../links/wires.cpp ../one_sided/party.cpp
   LIBRARIES polyrail_test_cuda
   PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})
+
+add_library(polyrail_torch_shim MODULE torch/shim.cpp)
+target_compile_options(polyrail_torch_shim PRIVATE ${test_optimisation})
+target_link_libraries(polyrail_torch_shim PRIVATE polyrail::polyrail)
+
+if(cuda_assembler)
+  add_test(NAME GpuKernel.Assembles
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/assemble $<TARGET_FILE:gpu_tests> ${cuda_assembler})
+  set_tests_properties(GpuKernel.Assembles PROPERTIES
+    ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory} TIMEOUT 120)
+endif()
+
+# Neither Python nor a real driver runs under a sanitizer. Only RealGpu.* may skip in CI.
+if(TARGET polyrail_cli AND NOT POLYRAIL_SANITIZE)
+  set(script ${PROJECT_SOURCE_DIR}/scripts/test-gpu --prebuilt ${PROJECT_BINARY_DIR})
+  add_test(NAME GpuBenchmark.RunsOnTheModel COMMAND ${script} bench)
+  set_tests_properties(GpuBenchmark.RunsOnTheModel PROPERTIES
+    ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory} TIMEOUT 120
+    PASS_REGULAR_EXPRESSION "for no figure.*bench: ok")
+  foreach(part tests torch)
+    add_test(NAME RealGpu.${part} COMMAND ${script} ${part})
+    set_tests_properties(RealGpu.${part} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 400)
+  endforeach()
+endif()
