@@ -35,17 +35,20 @@ const Resolved& resolve_all(void* driver) {
 
 }  // namespace
 
-const abi::Calls* find_calls() {
+bool find_calls() {
   const Resolved* known = resolved_calls.load(std::memory_order_acquire);
   if (known == nullptr) {
     void* const driver = find_driver();
-    if (driver == nullptr) return nullptr;
+    if (driver == nullptr) return false;
     known = &resolve_all(driver);
   }
-  if (known->missing == nullptr) return &known->calls;
-  throw Error(Status::unsupported,
-              fmt::format("the CUDA driver has no {}; upgrade it, or pass MemoryKind::host",
-                          known->missing));
+  return known->calls.attributes.function != nullptr && known->calls.error_name.function != nullptr;
+}
+
+void require_all_calls() {
+  const char* const missing = resolved_calls.load(std::memory_order_acquire)->missing;
+  if (missing == nullptr) return;
+  throw Error(Status::unsupported, fmt::format("the CUDA driver has no {}; upgrade it", missing));
 }
 
 const abi::Calls& calls() noexcept { return resolved_calls.load(std::memory_order_acquire)->calls; }

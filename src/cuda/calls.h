@@ -11,9 +11,11 @@
 
 namespace polyrail::cuda {
 
-// Null while the application has not loaded the driver. Throws Error if that is too old.
-const abi::Calls* find_calls();
-// Once find_calls() has given them.
+// Whether the application has loaded a driver, and we can ask that about pointers.
+bool find_calls();
+// Once it has: throws Error if the driver is too old for the other calls.
+void require_all_calls();
+// Once it has.
 const abi::Calls& calls() noexcept;
 
 // Its status is device_error, or out_of_resources.

@@ -116,7 +116,8 @@ device::Block Gpus::pinned_block(int device) {
 }
 
 std::shared_ptr<device::Marker> Gpus::mark(CudaStream stream, int device) {
-  if (find_calls() == nullptr) return nullptr;
+  if (!find_calls()) return nullptr;
+  require_all_calls();
   auto* const handle = reinterpret_cast<abi::Stream>(stream.handle());
   abi::Context owner = nullptr;
   const abi::Result result = calls().stream_context(handle, &owner);

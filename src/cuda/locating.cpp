@@ -30,7 +30,8 @@ Kind kind_at(abi::Pointer address) {
     case abi::result::no_device:
     case abi::result::invalid_context:  // what cuda.h gives for a pointer of no context
       return Kind::unknown;
-    default:
+    default:  // a context that has crashed must not take host memory down with it
+      if (os::can_read(address)) return Kind::host;
       throw failure_of(calls().attributes.symbol, result);
   }
   if (values[0] == 0) return Kind::unknown;
@@ -39,15 +40,28 @@ Kind kind_at(abi::Pointer address) {
 
 // To the driver, memory that it has freed looks like any of the host's. The kernel can tell them
 // apart, and is asked once for each stretch of the size that the driver takes addresses in.
-bool is_host_memory(abi::Pointer address) noexcept {
-  static std::array<std::atomic<std::uint64_t>, 4096> readable{};  // relaxed: each stands alone
-  const std::uint64_t stretch = (address >> 21U) + 1;
-  std::atomic<std::uint64_t>& known = readable[stretch % readable.size()];
-  if (known.load(std::memory_order_relaxed) == stretch) return true;
-  if (!os::can_read(address)) return false;
-  known.store(stretch, std::memory_order_relaxed);
-  return true;
-}
+class ReadableStretches {
+ public:
+  bool holds(abi::Pointer address) noexcept {
+    if (slot_of(address).load(std::memory_order_relaxed) == name_of(address)) return true;
+    if (!os::can_read(address)) return false;
+    slot_of(address).store(name_of(address), std::memory_order_relaxed);
+    return true;
+  }
+  void forget(abi::Pointer address) noexcept {
+    slot_of(address).store(0, std::memory_order_relaxed);
+  }
+
+ private:
+  static std::uint64_t name_of(abi::Pointer address) noexcept { return (address >> 21U) + 1; }
+  std::atomic<std::uint64_t>& slot_of(abi::Pointer address) noexcept {
+    return slots_[name_of(address) % slots_.size()];
+  }
+
+  std::array<std::atomic<std::uint64_t>, 4096> slots_{};  // relaxed: each stands alone
+};
+
+constinit ReadableStretches readable_stretches;
 
 // Memory that cannot be told from what was mapped there before must not be cached by a peer.
 void follow_pieces(device::Allocation& run, abi::Pointer address, abi::Pointer end) {
@@ -93,15 +107,17 @@ Piece piece_at(abi::Pointer address) {
 std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hint) {
   if (hint == MemoryKind::host) return std::nullopt;
   const abi::Pointer address = memory::address_of(buffer.data());
-  const bool loaded = find_calls() != nullptr;
+  const bool loaded = find_calls();
   const Kind kind = loaded ? kind_at(address) : Kind::unknown;
   if (kind == Kind::unknown && hint == MemoryKind::cuda) {
     throw_bad_address(address, "is not CUDA memory, or has been freed");
   }
-  if (kind == Kind::unknown && loaded && !is_host_memory(address)) {
+  if (kind == Kind::unknown && loaded && !readable_stretches.holds(address)) {
     throw_bad_address(address, "is neither the host's nor a GPU's; it may have been freed");
   }
   if (kind != Kind::device) return std::nullopt;
+  readable_stretches.forget(address);
+  require_all_calls();
 
   const auto [owner, ordinal, id, base, bytes, has_handle, pool] = attributes_of(
       address, Attribute::context, Attribute::device_ordinal, Attribute::buffer_id,

@@ -42,6 +42,7 @@ struct GpuSide : Hook<Working> {
   bool offered = false;   // a send that the peer may be copying
   bool recalled = false;  // and that has been cancelled
   bool declined = false;  // it is staged, as a copy between the GPUs was refused
+  bool near = true;       // our kernel can reach the peer's memory
   std::vector<std::byte> payload;
   wire::RailKey wanted;  // the allocation that it has asked the peer for
   std::string refusal;   // why it cannot have that

@@ -80,12 +80,15 @@ void add_runs(std::vector<Move>& moves, device::Copies& copies, const End& to, c
 Status map_region(Engine& engine, Channel& channel, Op& op) {
   const memory::Shape& shape = *op.job->far;
   std::size_t count = 0;
-  watch_region(engine, channel, op.job->far);
+  const bool same_process = gpu_path_of(channel)->same_process();
+  if (!same_process) watch_region(engine, channel, op.job->far);
   for (const Part& part : memory::parts_under(op.job->there, shape.parts)) {
     const auto place = static_cast<std::size_t>(&part - shape.parts.data());
     const Status status =
-        hold_mapping(engine, channel, op, ++count, shape.gpu_keys[place],
-                     {.region = {shape.key.id, shape.key.generation}, .place = place});
+        same_process
+            ? reach_neighbour(engine, op, part.address)
+            : hold_mapping(engine, channel, op, ++count, shape.gpu_keys[place],
+                           {.region = {shape.key.id, shape.key.generation}, .place = place});
     if (status != Status::ok) return status;
   }
   return Status::ok;
@@ -126,7 +129,7 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
   if (touch == rail::Touch::shut) return Status::ok;  // the link's end will say why
   if (touch == rail::Touch::refused) side.refusal = obstacle_to_region(channel, *job.far);
   Status status = side.refusal.empty() ? Status::ok : Status::slow_path;
-  if (status == Status::ok && !path.same_process()) status = map_region(engine, channel, op);
+  if (status == Status::ok) status = map_region(engine, channel, op);
   if (status == Status::slow_path) {
     return decline_crossing(engine, channel, op, side.refusal) ? Status::ok : status;
   }
@@ -136,24 +139,19 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
   return side.visit ? Status::ok : Status::busy;
 }
 
-void begin_crossing(Engine& engine, Channel& channel, Op& op) noexcept {
+void begin_crossing(Engine& engine, Op& op) noexcept {
   const Job& job = *op.job;
   GpuSide& side = *op.gpu;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    const bool same_process = gpu_path_of(channel)->same_process();
     const Space under = memory::parts_under(job.there, job.far->parts);
     std::vector<Part> far(under.begin(), under.end());
-    bool uniform = side.use.placement->uniform;
-    for (std::size_t i = 0; i < far.size(); ++i) {
-      if (same_process) {
-        uniform &= is_near(copier, op, far[i].address);
-      } else {
-        const wire::RailKey& allocation = job.far->gpu_keys[&under[i] - job.far->parts.data()];
-        far[i].address = side.holds[i]->address + (far[i].address - allocation.base);
-      }
+    for (std::size_t i = 0; i < side.holds.size(); ++i) {
+      const wire::RailKey& allocation = job.far->gpu_keys[&under[i] - job.far->parts.data()];
+      far[i].address = side.holds[i]->address + (far[i].address - allocation.base);
     }
     verify_memory(copier, op);
-    side.copies = copier.begin(device::Way::across, side.use.placement->device, uniform);
+    side.copies = copier.begin(device::Way::across, side.use.placement->device,
+                               side.use.placement->uniform && side.near);
     const End here{job.here, job.space};
     const End there{job.there, far};
     const End& to = job.verb == wire::Verb::write ? there : here;

@@ -15,7 +15,7 @@ std::string_view obstacle_to_region(const Channel& channel, const memory::Shape&
 // for if it has no visit; busy if it has to wait; or its failure.
 Status prepare_crossing(Engine& engine, Channel& channel, Op& op);
 // The op is under way, in State::reaching.
-void begin_crossing(Engine& engine, Channel& channel, Op& op) noexcept;
+void begin_crossing(Engine& engine, Op& op) noexcept;
 void end_crossed_job(Engine& engine, Op& op);
 
 }  // namespace polyrail::engine

@@ -110,9 +110,19 @@ Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
   return Status::busy;
 }
 
-bool is_near(device::Copier& copier, const Op& op, std::uint64_t address) {
-  const auto far = copier.locate({memory::pointer_to(address), 1}, MemoryKind::cuda);
-  return far && far->ordinary && far->device == op.gpu->use.placement->device;
+// The driver copies plain allocations between any two GPUs. Others are closed to all but their own,
+// unless the application has opened them.
+Status reach_neighbour(Engine& engine, Op& op, std::uint64_t address) noexcept {
+  GpuSide& side = *op.gpu;
+  const Status status = on_gpu(engine, [&](device::Copier& copier) {
+    const auto far = copier.locate({memory::pointer_to(address), 1}, MemoryKind::cuda);
+    const bool same_device = far && far->device == side.use.placement->device;
+    side.near &= same_device && far->ordinary;
+    if (far && !same_device && far->sharing != device::Sharing::handle) {
+      side.refusal = "the memory is VMM or pool memory of another GPU in this process";
+    }
+  });
+  return status == Status::ok && !side.refusal.empty() ? Status::slow_path : status;
 }
 
 bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why) {

@@ -22,8 +22,8 @@ std::string_view obstacle_to(const rail::GpuPath& path, const wire::RailKey& all
 // while the peer has to answer. Gives slow_path if it was refused, or the op's failure.
 Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
                     const wire::RailKey& allocation, const wire::Want& want);
-// Whether our kernel can reach this address of a peer in our own process. Throws Error.
-bool is_near(device::Copier& copier, const Op& op, std::uint64_t address);
+// Its counterpart for a peer in our own process, whose memory at `address` needs no mapping.
+Status reach_neighbour(Engine& engine, Op& op, std::uint64_t address) noexcept;
 // The op is to be staged instead. Counts and logs that; false if strict mode forbids it.
 bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why);
 void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t bytes);

@@ -28,11 +28,10 @@ Status fill_from(Engine& engine, Op& receive, const std::byte* payload) noexcept
 }
 
 // `from` is where the message lies in our address space.
-Status cross_from(Engine& engine, Op& receive, std::uint64_t from, bool same_process) noexcept {
+Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
   GpuSide& side = *receive.gpu;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
     const device::Placement& placement = *side.use.placement;
-    const bool near = !same_process || is_near(copier, receive, from);
     verify_memory(copier, receive);
     receive.slice(0, receive.result.bytes, engine.scratch);
     engine.gpu.moves.clear();
@@ -40,7 +39,8 @@ Status cross_from(Engine& engine, Op& receive, std::uint64_t from, bool same_pro
       engine.gpu.moves.push_back({part.data(), memory::pointer_to(from), part.size()});
       from += part.size();
     }
-    side.copies = copier.begin(device::Way::across, placement.device, placement.uniform && near);
+    side.copies =
+        copier.begin(device::Way::across, placement.device, placement.uniform && side.near);
     side.copies->add(engine.gpu.moves, nullptr);
   });
   if (status == Status::ok) wait_for(engine, side, GpuSide::Wait::to_cross);
@@ -52,12 +52,15 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
   const std::uint64_t address = receive.transfer->offer.address;
   const wire::RailKey& allocation = receive.transfer->offer_key;
   require(allocation.covers(address, receive.result.bytes), "it made an impossible offer");
-  if (path.same_process()) return cross_from(engine, receive, address, true);
+  if (path.same_process()) {
+    const Status status = reach_neighbour(engine, receive, address);
+    return status == Status::ok ? cross_from(engine, receive, address) : status;
+  }
   const Status status =
       hold_mapping(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
   if (status != Status::ok) return status;
   const std::uint64_t mapped = receive.gpu->holds.front()->address + (address - allocation.base);
-  return cross_from(engine, receive, mapped, false);
+  return cross_from(engine, receive, mapped);
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
   if (status != Status::ok) return status;
   if (op.gpu->visit) {
     mark_started(channel, op, State::reaching);
-    begin_crossing(engine, channel, op);
+    begin_crossing(engine, op);
     return Status::ok;
   }
   if (!may_ask(channel, *op.job)) return Status::busy;
