@@ -1,6 +1,7 @@
 // What a test may ask of the model beyond the driver's API. All of it concerns the calling process.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <string>
 
@@ -42,8 +43,8 @@ class Controls {
 
   // How much may be allocated in all: on each device, and as pinned host memory.
   virtual void limit_memory(std::size_t device_bytes, std::size_t pinned_bytes) = 0;
-  // While paused, the devices take work and run none of it.
-  virtual void pause(bool paused) = 0;
+  // For this long from now, the devices take work and run none of it. It replaces an earlier pause.
+  virtual void pause(std::chrono::nanoseconds time) = 0;
   // Copies and kernels that have not finished.
   [[nodiscard]] virtual std::size_t unfinished() const = 0;
   [[nodiscard]] virtual Held held() const = 0;

@@ -40,9 +40,9 @@ std::shared_ptr<Stream> choose(bool for_host, Clock::time_point& next_due) {
   for (auto each = devices().busy.rbegin(); each != devices().busy.rend(); ++each) {
     const Work& work = *(*each)->queue.front();
     if (static_cast<bool>(work.on_host) != for_host || !is_free(work)) continue;
-    if (work.step && state().paused) continue;
-    if (work.due <= now) return *each;
-    next_due = std::min(next_due, work.due);
+    const auto due = work.step ? std::max(work.due, state().paused_until) : work.due;
+    if (due <= now) return *each;
+    next_due = std::min(next_due, due);
   }
   return nullptr;
 }

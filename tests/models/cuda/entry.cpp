@@ -90,9 +90,9 @@ class TheControls final : public Controls {
     state().pinned_limit = pinned_bytes;
   }
 
-  void pause(bool paused) override {
+  void pause(std::chrono::nanoseconds time) override {
     const std::lock_guard lock(state().mutex);
-    state().paused = paused;
+    state().paused_until = std::chrono::steady_clock::now() + time;
     wake_device();
   }
 

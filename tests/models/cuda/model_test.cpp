@@ -99,11 +99,11 @@ TEST(CudaModel, ACopyReadsAndWritesLate) {
     const auto from = pinned(100, 1);
     const Pointer device = allocate(100);
     const StreamHandle stream = new_stream();
-    controls().pause(true);
+    controls().pause(patience);
     must(cu().copy_in_async(device, from.data(), 100, stream));
     EXPECT_EQ(cu().query_stream(stream), Result::not_ready);
     fill(from, 2);
-    controls().pause(false);
+    controls().pause(0s);
     must(cu().synchronize_stream(stream));
     EXPECT_TRUE(holds(contents(device, 100), 2));
   });
@@ -113,11 +113,11 @@ TEST(CudaModel, ASynchronousCopyToTheDeviceReturnsEarly) {
   isolated([] {
     use();
     const Pointer device = allocate(200);
-    controls().pause(true);
+    controls().pause(patience);
     must(cu().copy(device, pointer_to(pattern(100, 1).data()), 100));
     must(cu().copy(device + 100, device, 100));
     EXPECT_EQ(controls().unfinished(), 2U);
-    controls().pause(false);
+    controls().pause(0s);
     EXPECT_TRUE(holds(contents(device + 100, 100), 1));
   });
 }
@@ -128,7 +128,7 @@ TEST(CudaModel, OnlyEventsAndTheLegacyStreamOrderStreams) {
     const std::array streams{new_stream(), new_stream(), new_stream(0)};
     std::array<EventHandle, 4> events{};
     for (EventHandle& event : events) must(cu().create_event(&event, 0));
-    controls().pause(true);
+    controls().pause(patience);
     must(cu().set_bytes(allocate(1), 0, 1));
     must(cu().record_event(events[3], StreamHandle::null));
     must(cu().wait_for_event(streams[1], events[3], 0));
@@ -137,7 +137,7 @@ TEST(CudaModel, OnlyEventsAndTheLegacyStreamOrderStreams) {
     std::this_thread::sleep_for(a_while);
     EXPECT_EQ(cu().query_event(events[1]), Result::not_ready);
     EXPECT_EQ(cu().query_event(events[2]), Result::not_ready);
-    controls().pause(false);
+    controls().pause(0s);
     for (const EventHandle event : events) must(cu().synchronize_event(event));
   });
 }
@@ -264,10 +264,10 @@ TEST(CudaModel, WhatIsUndefinedEndsTheProcess) {
   });
   expect_violation("while the device still used it", [] {
     const auto host = pinned(100, 1);
-    controls().pause(true);
+    controls().pause(patience);
     must(cu().copy_out_async(host.data(), allocate(100), 100, {}));
     must(cu().deallocate_host(host.data()));
-    controls().pause(false);
+    controls().pause(0s);
     cu().synchronize_context();
   });
 }

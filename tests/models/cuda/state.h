@@ -102,7 +102,7 @@ struct State {
 
   std::size_t device_limit = std::size_t{8} << 30U;
   std::size_t pinned_limit = SIZE_MAX;
-  bool paused = false;
+  std::chrono::steady_clock::time_point paused_until{};
   std::optional<std::uint64_t> work_until_failure;
   std::uint64_t failures = 0;
 

@@ -200,7 +200,7 @@ TEST(GpuCache, MoreTransfersThanEntriesMayBeUnderWay) {
     }
     std::vector<Bytes> ours;
     for (std::size_t i = 0; i < 8 * count; ++i) ours.push_back(gpu().buffer(Place::device, medium));
-    const auto pause = on_model() ? pause_devices() : std::jthread();
+    if (on_model()) pause_devices();
     std::vector<Request> requests;
     for (std::size_t i = 0; i < ours.size(); ++i) {
       const Target& target = targets[i % count];

@@ -61,13 +61,13 @@ TEST_P(GpuCancel, AReceiveOrAReadInMidCopyEndsOnlyOnceThatIsOver) {
     const Bytes ours = gpu().buffer(Place::device, large);
     const Target target = expose_at(other, patterned_at(other, Place::device, large, 1));
     for (const bool reading : {true, false}) {
-      cuda::controls().pause(true);
+      pause_devices(patience);
       const Request request = reading ? me.endpoint.read(ours, target.remote, 0)
                                       : me.endpoint.receive(me.peer, 1, ours);
       if (!reading)
         other([=](Party& it) { EXPECT_TRUE(it.endpoint.send(it.peer, 1, target.bytes)); });
       await_a_copy(me);
-      const auto pause = pause_devices();
+      pause_devices();
       me.endpoint.cancel(request, {.force = true});
       EXPECT_THAT(me.settle(request), AnyOf(Status::cancelled, Status::unfenced, Status::ok));
       EXPECT_EQ(cuda::controls().unfinished(), 0U);
@@ -83,18 +83,16 @@ TEST_P(GpuCancel, ARevocationWaitsForTheCopyThatIsUnderWay) {
     const Bytes ours = gpu().patterned(Place::device, large, 1);
     const Target target = expose_at(other, buffer_at(other, Place::device, large));
     const auto at_copier = [&](auto step) { return is_direct() ? step(me) : other(step); };
-    static std::jthread pause;
-    at_copier([](Party&) { cuda::controls().pause(true); });
+    at_copier([](Party&) { pause_devices(patience); });
     const Request write = me.endpoint.write(ours, target.remote, 0);
     at_copier([](Party& it) {
       await_a_copy(it);
-      pause = pause_devices();
+      pause_devices();
     });
     other.revoke(target);
     EXPECT_EQ(at_copier([](Party&) { return cuda::controls().unfinished(); }), 0U);
     free_at(other, target.bytes);
     EXPECT_THAT(me.outcome(write), AnyOf(Status::ok, Status::revoked));
-    at_copier([](Party&) { pause.join(); });
   });
 }
 
@@ -103,10 +101,10 @@ TEST_P(GpuCancel, ClosingWaitsForOurOwnCopies) {
     cuda::controls();
     const Bytes ours = gpu().buffer(Place::device, large);
     const Target target = expose_at(other, patterned_at(other, Place::device, large, 1));
-    cuda::controls().pause(true);
+    pause_devices(patience);
     ASSERT_TRUE(me.endpoint.read(ours, target.remote, 0));
     await_a_copy(me);
-    const auto pause = pause_devices();
+    pause_devices();
     EXPECT_EQ(me.endpoint.close(0s).unfenced, 0U);
     EXPECT_EQ(cuda::controls().unfinished(), 0U);
   });
@@ -117,11 +115,11 @@ TEST_P(GpuCancel, APeerThatDiesInMidCopyFailsOrFinishesTheTransfer) {
     cuda::controls();
     const Bytes ours = gpu().buffer(Place::device, large);
     const Bytes theirs = patterned_at(other, Place::device, large, 1);
-    cuda::controls().pause(true);
+    pause_devices(patience);
     const Request receive = me.endpoint.receive(me.peer, 1, ours);
     other([=](Party& it) { EXPECT_TRUE(it.endpoint.send(it.peer, 1, theirs)); });
     await_a_copy(me);
-    const auto pause = pause_devices();
+    pause_devices();
     other.process->kill();
     const Status status = me.outcome(receive);
     EXPECT_EQ(cuda::controls().unfinished(), 0U);
@@ -137,13 +135,13 @@ TEST(GpuCancelIpc, ASendThatItsReceiverIsCopyingIsNotFreeUntilThatEnds) {
     const Bytes theirs = buffer_at(other, Place::device, large);
     const Request send = me.endpoint.send(me.peer, 1, ours);
     const Request receive = other([=](Party& it) {
-      cuda::controls().pause(true);
+      pause_devices(patience);
       const Request posted = it.endpoint.receive(it.peer, 1, theirs);
       await_a_copy(it);
       return posted;
     });
     other.start([=](Party& it) {
-      const auto pause = pause_devices();
+      pause_devices();
       return it.outcome(receive);
     });
     me.endpoint.cancel(send, {.force = true});

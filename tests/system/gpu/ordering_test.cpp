@@ -6,6 +6,8 @@ namespace {
 
 VIA_SUITE(GpuOrder, every_via);
 
+constexpr auto a_moment = 10ms;
+
 Request receive_at(Other& other, std::uint64_t tag, Bytes theirs) {
   return other([=](Party& it) { return it.endpoint.receive(it.peer, tag, theirs); });
 }
@@ -126,52 +128,50 @@ TEST_P(GpuOrder, AFencedReadSeesTheWriteBeforeItAndANotificationFollowsItsBytes)
   });
 }
 
-// Nothing can have moved while a side's devices stand still, so nothing may be reported. With both
-// sides on the GPU, the one that copies is stopped.
-TEST_P(GpuOrder, NothingCompletesBeforeItsCopyHasRun) {
+// While its devices stand still, a side can start copies but finish none.
+TEST_P(GpuOrder, NothingCompletesBeforeOurCopyHasRun) {
   run([](Party& me, Other& other) {
-    const auto pause = [&](bool here, bool paused) {
-      if (here) return cuda::controls().pause(paused);
-      other([=](Party&) { cuda::controls().pause(paused); });
-    };
     cuda::controls();
-    for (const Places places : std::span(either_side).first(3)) {
-      for (const std::size_t size : {small, medium}) {
-        SCOPED_TRACE(testing::PrintToString(places) + ", size " + std::to_string(size));
-        const Bytes ours = gpu().buffer(places.ours, 3 * size);
-        const Target target = expose_at(other, buffer_at(other, places.theirs, 3 * size));
-        const bool here = places.ours != Place::host;
-        pause(here, true);
-        const std::array requests{me.endpoint.receive(me.peer, 1, ours.first(size)),
-                                  me.endpoint.write(ours.subspan(size, size), target.remote, size),
-                                  me.endpoint.read(ours.last(size), target.remote, 2 * size)};
-        other([=](Party& it) {
-          EXPECT_TRUE(it.endpoint.send(it.peer, 1, target.bytes.first(size), {.silent = true}));
-        });
-        for (const Request request : requests) EXPECT_TRUE(me.pending(request, 4ms));
-        pause(here, false);
-        for (const Request request : requests) EXPECT_EQ(me.outcome(request), Status::ok);
-      }
+    for (const auto& [place, size] :
+         {std::pair{Place::device, small}, {Place::device, medium}, {Place::host, medium}}) {
+      const Bytes ours = gpu().buffer(Place::device, size);
+      const Target target = expose_at(other, buffer_at(other, place, size));
+      const auto expect_over = [&](const char* what, const std::function<Request()>& post) {
+        pause_devices(a_moment);
+        EXPECT_EQ(me.outcome(post()), Status::ok);
+        EXPECT_EQ(cuda::controls().unfinished(), 0U) << what << " of " << size << " bytes";
+      };
+      other([=](Party& it) { EXPECT_TRUE(it.endpoint.send(it.peer, 1, target.bytes)); });
+      expect_over("a receive", [&] { return me.endpoint.receive(me.peer, 1, ours); });
+      expect_over("a write", [&] { return me.endpoint.write(ours, target.remote, 0); });
+      expect_over("a read", [&] { return me.endpoint.read(ours, target.remote, 0); });
     }
   });
 }
 
-TEST_P(GpuOrder, ASendersBufferIsFreeAtItsCompletion) {
+TEST_P(GpuOrder, NothingCompletesBeforeThePeersCopyHasRun) {
   run([](Party& me, Other& other) {
     cuda::controls();
     for (const std::size_t size : {small, medium}) {
-      const Bytes ours = gpu().patterned(Place::device, size, 1);
-      const Bytes theirs = buffer_at(other, Place::device, size);
-      const Request receive = receive_at(other, 1, theirs);
-      // A step's thread has to outlast the step.
-      static std::jthread pause;
-      other([](Party&) { pause = pause_devices(); });
+      const Bytes on_host = gpu().patterned(Place::host, size, 1);
+      const Target target = expose_at(other, buffer_at(other, Place::device, size));
+      other([](Party&) { pause_devices(a_moment); });
+      EXPECT_EQ(me.outcome(me.endpoint.write(on_host, target.remote, 0)), Status::ok);
+      EXPECT_EQ(other([](Party&) { return cuda::controls().unfinished(); }), 0U);
+
+      fill_at(other, target.bytes, 2);
+      other([](Party&) { pause_devices(a_moment); });
+      EXPECT_EQ(me.outcome(me.endpoint.read(on_host, target.remote, 0)), Status::ok);
+      EXPECT_TRUE(holds(on_host, 2));
+
+      const Bytes ours = gpu().patterned(Place::device, size, 3);
+      const Request receive = receive_at(other, 1, target.bytes);
+      other([](Party&) { pause_devices(a_moment); });
       EXPECT_EQ(me.outcome(me.endpoint.send(me.peer, 1, ours)), Status::ok);
-      gpu().fill(ours, 2);
+      gpu().fill(ours, 4);
       gpu().free(ours);
       EXPECT_EQ(outcome_at(other, receive), Status::ok);
-      EXPECT_TRUE(holds_at(other, theirs, 1));
-      other([](Party&) { pause.join(); });
+      EXPECT_TRUE(holds_at(other, target.bytes, 3));
     }
   });
 }

@@ -83,7 +83,7 @@ void free_at(Other& other, ConstBytes theirs) {
 
 Target expose_at(Other& other, Bytes theirs, const RegionOptions& options) {
   return other.import(
-      other([=](Party& owner) { return owner.expose(theirs, Access::read_write, options); }));
+      other([=](Party& owner) { return owner.expose(theirs, Access::all, options); }));
 }
 
 Ends take(Party& me, Other& other, Bytes ours, ConstBytes theirs) {
@@ -158,14 +158,6 @@ CacheInfo handle_cache(const Context& context) {
 std::uint64_t bytes_over_ipc(const Party& party) {
   const RailTraffic traffic = party.traffic("cuda_ipc");
   return traffic.bytes_sent + traffic.bytes_received;
-}
-
-std::jthread pause_devices() {
-  cuda::controls().pause(true);
-  return std::jthread([] {
-    std::this_thread::sleep_for(2 * a_while);
-    cuda::controls().pause(false);
-  });
 }
 
 }  // namespace polyrail::test

@@ -1,8 +1,6 @@
 // Parties that hold GPU memory, the ways between them, and the transfers that the tests repeat.
 #pragma once
 
-#include <thread>
-
 #include "system/gpu/gpu.h"
 #include "system/one_sided/party.h"
 
@@ -82,9 +80,11 @@ void expect_all_transfers_work(Party& me, Other& other, Places places, int our_d
 CacheInfo handle_cache(const Context& context);
 std::uint64_t bytes_over_ipc(const Party& party);
 
-// Pauses the model's devices in this process, for a while. It ends by itself, since a call under
-// test may wait for them.
-[[nodiscard]] std::jthread pause_devices();
+// Stops the model's devices in this process. They go on by themselves, since a call under test may
+// wait for them.
+inline void pause_devices(std::chrono::nanoseconds time = 2 * a_while) {
+  cuda::controls().pause(time);
+}
 
 }  // namespace polyrail::test
 
