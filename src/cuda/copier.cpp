@@ -68,6 +68,12 @@ device::Block Copier::take_list_block(int device) {
   return block ? block : pageable_block(device::block_bytes);
 }
 
+Queue& Copier::queue_for(device::Way way, int device) {
+  const auto found = queues_.find({way, device});
+  if (found != queues_.end()) return found->second;
+  return queues_.try_emplace({way, device}, gpus_.context(device)).first->second;
+}
+
 bool Copier::poll() noexcept {
   bool ended = false;
   for (auto& [name, queue] : queues_) ended |= queue.poll();

@@ -24,8 +24,11 @@ class Copier final : public device::Copier, Pinned {
   // As take_block(), for a kernel's lists, which are no slower for being pageable.
   device::Block take_list_block(int device);
 
+  Queue& queue_for(device::Way way, int device);
   // In copies.cpp.
-  std::unique_ptr<device::Copies> begin(device::Way way, int device, bool uniform) override;
+  std::unique_ptr<device::Copies> begin(device::Way way, const device::Placement& ours,
+                                        bool near) override;
+
   bool poll() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
 

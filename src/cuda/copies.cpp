@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "cuda/copier.h"
+#include "cuda/locating.h"
 #include "memory/walk.h"
 
 namespace polyrail::cuda {
@@ -53,19 +54,28 @@ std::span<const Item> at_most(std::span<const Item> list, std::size_t from, std:
 
 class StreamCopies final : public device::Copies {
  public:
-  StreamCopies(Copier& copier, Gpus& gpus, Queue& queue, int device, bool uniform) noexcept
-      : copier_(copier), gpus_(gpus), queue_(queue), device_(device), uniform_(uniform) {}
+  StreamCopies(Copier& copier, Gpus& gpus, device::Way way, const device::Placement& ours,
+               bool near)
+      : copier_(copier),
+        gpus_(gpus),
+        queue_(copier.queue_for(way, ours.device)),
+        way_(way),
+        device_(ours.device),
+        uniform_(ours.uniform && near),
+        spread_(ours.spread) {}
   ~StreamCopies() override { drain(); }
 
   void add(std::span<const Move> moves, device::Block block) override {
     const auto is_long = [](const Move& move) { return move.length >= long_piece; };
     const std::size_t short_ones = moves.size() - std::ranges::count_if(moves, is_long);
-    if (!can_launch(short_ones, block)) return copy_each(as_pages(moves), block);
+    if (!can_launch(short_ones, block)) {
+      return spread_ ? copy_by_device(moves, block) : copy_each(queue_, as_pages(moves), block);
+    }
     std::vector<Move> sorted;
     if (short_ones != moves.size()) {
       sorted.assign(moves.begin(), moves.end());
       moves = std::ranges::partition(sorted, is_long);
-      copy_each(as_pages(std::span(sorted).first(sorted.size() - short_ones)), block);
+      copy_each(queue_, as_pages(std::span(sorted).first(sorted.size() - short_ones)), block);
     }
     for (std::size_t at = 0; at < moves.size(); at += moves_per_launch) {
       launch(as_pages(at_most(moves, at, moves_per_launch)), block);
@@ -74,7 +84,7 @@ class StreamCopies final : public device::Copies {
 
   void add(const device::PageMoves& pages) override {
     if (!can_launch(pages.layers.size() * pages.to_pages.size(), nullptr)) {
-      return copy_each(pages, nullptr);
+      return copy_each(queue_, pages, nullptr);
     }
     device::PageMoves some = pages;
     for (std::size_t layer = 0; layer < pages.layers.size(); layer += layers_per_launch) {
@@ -104,6 +114,9 @@ class StreamCopies final : public device::Copies {
   }
 
   void drain() noexcept {
+    for (Queue* const other : other_queues_) {
+      while (other->has_step_of(progress_)) other->await_oldest();
+    }
     while (progress_.unfinished != 0) queue_.await_oldest();
   }
 
@@ -126,8 +139,21 @@ class StreamCopies final : public device::Copies {
     }
   }
 
-  void copy_each(const device::PageMoves& pages, const device::Block& block) {
-    queue_.submit(progress_, {block}, [&](abi::Stream stream) {
+  // VMM and pool memory are closed to the streams of other GPUs.
+  void copy_by_device(std::span<const Move> moves, const device::Block& block) {
+    for (const Move& move : moves) {
+      const auto [type, ordinal] =
+          attributes_of(memory::address_of(way_ == device::Way::in ? move.to : move.from),
+                        abi::Attribute::memory_type, abi::Attribute::device_ordinal);
+      Queue& queue =
+          type == abi::device_memory ? copier_.queue_for(way_, static_cast<int>(ordinal)) : queue_;
+      if (std::ranges::count(other_queues_, &queue) == 0) other_queues_.push_back(&queue);
+      copy_each(queue, as_pages({&move, 1}), block);
+    }
+  }
+
+  void copy_each(Queue& queue, const device::PageMoves& pages, const device::Block& block) {
+    queue.submit(progress_, {block}, [&](abi::Stream stream) {
       for (const Move& move : pages.layers) {
         for (std::size_t i = 0; i < pages.to_pages.size(); ++i) {
           must(calls().copy, memory::address_of(move.to) + (pages.to_pages[i] * pages.to_stride),
@@ -162,8 +188,11 @@ class StreamCopies final : public device::Copies {
   Copier& copier_;
   Gpus& gpus_;
   Queue& queue_;
+  std::vector<Queue*> other_queues_;
+  const device::Way way_;
   const int device_;
   const bool uniform_;
+  const bool spread_;
   abi::Function kernel_ = nullptr;
   abi::Pointer table_ = 0;
   Progress progress_;
@@ -171,11 +200,9 @@ class StreamCopies final : public device::Copies {
 
 }  // namespace
 
-std::unique_ptr<device::Copies> Copier::begin(device::Way way, int device, bool uniform) {
-  auto found = queues_.find({way, device});
-  if (found == queues_.end())
-    found = queues_.try_emplace({way, device}, gpus_.context(device)).first;
-  return std::make_unique<StreamCopies>(*this, gpus_, found->second, device, uniform);
+std::unique_ptr<device::Copies> Copier::begin(device::Way way, const device::Placement& ours,
+                                              bool near) {
+  return std::make_unique<StreamCopies>(*this, gpus_, way, ours, near);
 }
 
 }  // namespace polyrail::cuda

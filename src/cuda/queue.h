@@ -1,6 +1,7 @@
 // One stream of ours, and what is under way on it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <optional>
@@ -35,6 +36,9 @@ class Queue : Pinned {
   abi::Pointer table();
 
   [[nodiscard]] bool busy() const noexcept { return !steps_.empty(); }
+  [[nodiscard]] bool has_step_of(const Progress& progress) const noexcept {
+    return std::ranges::find(steps_, &progress, &Step::progress) != steps_.end();
+  }
   // Returns whether any step has ended.
   bool poll() noexcept;
   // It is busy.

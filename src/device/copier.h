@@ -80,8 +80,9 @@ class Copier : public Locator {
   // A pinned one that costs no wait, or null.
   virtual Block spare_block(int device) = 0;
 
-  // `uniform`: a kernel on the device can reach all the GPU memory involved.
-  virtual std::unique_ptr<Copies> begin(Way way, int device, bool uniform) = 0;
+  // `near`: a kernel that reaches our side of them also reaches the other. Across, our side is on
+  // one GPU.
+  virtual std::unique_ptr<Copies> begin(Way way, const Placement& ours, bool near) = 0;
   // Returns whether any copy has ended since the last call.
   virtual bool poll() noexcept = 0;
   [[nodiscard]] virtual bool busy() const noexcept = 0;

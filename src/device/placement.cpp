@@ -6,6 +6,7 @@ namespace polyrail::device {
 
 void Placement::add(const std::optional<Allocation>& allocation) {
   if (allocation && device < 0) device = allocation->device;
+  spread |= allocation && allocation->device != device;
   uniform &= allocation && allocation->ordinary && allocation->device == device;
   allocations.push_back(allocation.value_or(Allocation{}));
 }

@@ -42,6 +42,7 @@ struct Placement {
   std::vector<Allocation> allocations;  // a region has one for each of its places
   int device = -1;                      // of the first
   bool uniform = true;                  // a kernel on that device can reach all of it
+  bool spread = false;                  // over several GPUs
 
   void add(const std::optional<Allocation>& allocation);
 };

@@ -76,19 +76,16 @@ void add_runs(std::vector<Move>& moves, device::Copies& copies, const End& to, c
   }
 }
 
-// Gives ok once the op holds every buffer that it may touch, and else what hold_mapping() does.
+// Gives ok once the op holds every buffer that it may touch, and else what reach_allocation() does.
 Status map_region(Engine& engine, Channel& channel, Op& op) {
   const memory::Shape& shape = *op.job->far;
   std::size_t count = 0;
-  const bool same_process = gpu_path_of(channel)->same_process();
-  if (!same_process) watch_region(engine, channel, op.job->far);
+  if (!gpu_path_of(channel)->same_process()) watch_region(engine, channel, op.job->far);
   for (const Part& part : memory::parts_under(op.job->there, shape.parts)) {
     const auto place = static_cast<std::size_t>(&part - shape.parts.data());
     const Status status =
-        same_process
-            ? reach_neighbour(engine, op, part.address)
-            : hold_mapping(engine, channel, op, ++count, shape.gpu_keys[place],
-                           {.region = {shape.key.id, shape.key.generation}, .place = place});
+        reach_allocation(engine, channel, op, ++count, shape.gpu_keys[place],
+                         {.region = {shape.key.id, shape.key.generation}, .place = place});
     if (status != Status::ok) return status;
   }
   return Status::ok;
@@ -128,8 +125,7 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
   const rail::Touch touch = path.look(*job.far);
   if (touch == rail::Touch::shut) return Status::ok;  // the link's end will say why
   if (touch == rail::Touch::refused) side.refusal = obstacle_to_region(channel, *job.far);
-  Status status = side.refusal.empty() ? Status::ok : Status::slow_path;
-  if (status == Status::ok) status = map_region(engine, channel, op);
+  const Status status = map_region(engine, channel, op);
   if (status == Status::slow_path) {
     return decline_crossing(engine, channel, op, side.refusal) ? Status::ok : status;
   }
@@ -150,8 +146,7 @@ void begin_crossing(Engine& engine, Op& op) noexcept {
       far[i].address = side.holds[i]->address + (far[i].address - allocation.base);
     }
     verify_memory(copier, op);
-    side.copies = copier.begin(device::Way::across, side.use.placement->device,
-                               side.use.placement->uniform && side.near);
+    side.copies = copier.begin(device::Way::across, *side.use.placement, side.near);
     const End here{job.here, job.space};
     const End there{job.there, far};
     const End& to = job.verb == wire::Verb::write ? there : here;

@@ -75,6 +75,27 @@ void note_refusal(Engine& engine, Channel& channel, const Opening& opening, Stat
   }
 }
 
+// The driver copies plain allocations between any two GPUs. Others are closed to all but their own,
+// unless the application has opened them.
+Status reach_neighbour(Engine& engine, GpuSide& side, const wire::RailKey& allocation) noexcept {
+  const Status status = on_gpu(engine, [&](device::Copier& copier) {
+    const auto far = copier.locate({memory::pointer_to(allocation.base), 1}, MemoryKind::cuda);
+    // Of a run of VMM pieces this finds only the first, which has no identity to compare.
+    const bool is_first_piece = far && far->sharing != device::Sharing::handle &&
+                                allocation.kind != wire::rail_key::gpu_handle &&
+                                far->bytes < allocation.length;
+    if (!is_first_piece && (!far || far->key() != allocation)) {
+      throw Error(Status::bad_address, "a peer's buffer was freed while it was posted or exposed");
+    }
+    const bool same_device = far->device == side.use.placement->device;
+    side.near &= same_device && far->ordinary;
+    if (!same_device && far->sharing != device::Sharing::handle) {
+      side.refusal = "the memory is VMM or pool memory of another GPU in this process";
+    }
+  });
+  return status == Status::ok && !side.refusal.empty() ? Status::slow_path : status;
+}
+
 }  // namespace
 
 std::string_view obstacle_to(const rail::GpuPath& path, const wire::RailKey& allocation) noexcept {
@@ -85,14 +106,17 @@ std::string_view obstacle_to(const rail::GpuPath& path, const wire::RailKey& all
          "handle type";
 }
 
-Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
-                    const wire::RailKey& allocation, const wire::Want& want) {
+Status reach_allocation(Engine& engine, Channel& channel, Op& op, std::size_t count,
+                        const wire::RailKey& allocation, const wire::Want& want) {
   GpuSide& side = *op.gpu;
   GpuChannel& state = channel.gpu;
   if (side.failure != Status::ok) return side.failure;
   if (side.holds.size() >= count) return Status::ok;
-  if (side.refusal.empty()) side.refusal = obstacle_to(*gpu_path_of(channel), allocation);
+  const rail::GpuPath& path = *gpu_path_of(channel);
+  if (side.use.placement->spread) side.refusal = "our side of one transfer lies on several GPUs";
+  if (side.refusal.empty()) side.refusal = obstacle_to(path, allocation);
   if (!side.refusal.empty()) return Status::slow_path;
+  if (path.same_process()) return reach_neighbour(engine, side, allocation);
   device::HandleCache& cache = engine.options.copier->handles();
   if (state.owner == 0) state.owner = cache.new_owner();
   const device::HandleCache::Name name{
@@ -108,21 +132,6 @@ Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
     post_frame(engine, channel, want);
   }
   return Status::busy;
-}
-
-// The driver copies plain allocations between any two GPUs. Others are closed to all but their own,
-// unless the application has opened them.
-Status reach_neighbour(Engine& engine, Op& op, std::uint64_t address) noexcept {
-  GpuSide& side = *op.gpu;
-  const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    const auto far = copier.locate({memory::pointer_to(address), 1}, MemoryKind::cuda);
-    const bool same_device = far && far->device == side.use.placement->device;
-    side.near &= same_device && far->ordinary;
-    if (far && !same_device && far->sharing != device::Sharing::handle) {
-      side.refusal = "the memory is VMM or pool memory of another GPU in this process";
-    }
-  });
-  return status == Status::ok && !side.refusal.empty() ? Status::slow_path : status;
 }
 
 bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why) {

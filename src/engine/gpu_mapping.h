@@ -18,12 +18,11 @@ inline constexpr std::string_view unmapped_by_peer =
 // Why memory of this kind cannot be mapped across the path, or empty if it may be.
 std::string_view obstacle_to(const rail::GpuPath& path, const wire::RailKey& allocation) noexcept;
 
-// Sees that the op has `count` holds, of which the last is on `allocation`. Gives ok then, or busy
-// while the peer has to answer. Gives slow_path if it was refused, or the op's failure.
-Status hold_mapping(Engine& engine, Channel& channel, Op& op, std::size_t count,
-                    const wire::RailKey& allocation, const wire::Want& want);
-// Its counterpart for a peer in our own process, whose memory at `address` needs no mapping.
-Status reach_neighbour(Engine& engine, Op& op, std::uint64_t address) noexcept;
+// Sees that the op has `count` holds, of which the last is on `allocation`; with a peer in our own
+// process it needs none. Gives ok then, or busy while the peer has to answer. Gives slow_path if
+// the op has a refusal, or else its failure.
+Status reach_allocation(Engine& engine, Channel& channel, Op& op, std::size_t count,
+                        const wire::RailKey& allocation, const wire::Want& want);
 // The op is to be staged instead. Counts and logs that; false if strict mode forbids it.
 bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why);
 void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t bytes);

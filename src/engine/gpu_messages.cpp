@@ -31,7 +31,6 @@ Status fill_from(Engine& engine, Op& receive, const std::byte* payload) noexcept
 Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
   GpuSide& side = *receive.gpu;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    const device::Placement& placement = *side.use.placement;
     verify_memory(copier, receive);
     receive.slice(0, receive.result.bytes, engine.scratch);
     engine.gpu.moves.clear();
@@ -39,8 +38,7 @@ Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
       engine.gpu.moves.push_back({part.data(), memory::pointer_to(from), part.size()});
       from += part.size();
     }
-    side.copies =
-        copier.begin(device::Way::across, placement.device, placement.uniform && side.near);
+    side.copies = copier.begin(device::Way::across, *side.use.placement, side.near);
     side.copies->add(engine.gpu.moves, nullptr);
   });
   if (status == Status::ok) wait_for(engine, side, GpuSide::Wait::to_cross);
@@ -52,13 +50,10 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
   const std::uint64_t address = receive.transfer->offer.address;
   const wire::RailKey& allocation = receive.transfer->offer_key;
   require(allocation.covers(address, receive.result.bytes), "it made an impossible offer");
-  if (path.same_process()) {
-    const Status status = reach_neighbour(engine, receive, address);
-    return status == Status::ok ? cross_from(engine, receive, address) : status;
-  }
   const Status status =
-      hold_mapping(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
+      reach_allocation(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
   if (status != Status::ok) return status;
+  if (path.same_process()) return cross_from(engine, receive, address);
   const std::uint64_t mapped = receive.gpu->holds.front()->address + (address - allocation.base);
   return cross_from(engine, receive, mapped);
 }

@@ -25,14 +25,9 @@ void add_scratch(Engine& engine, device::Copies& copies, Way way, device::Block 
   copies.add(moves, std::move(block));
 }
 
-std::unique_ptr<device::Copies> begin_copies(Engine& engine, const device::Placement& placement,
-                                             Way way) {
-  return engine.options.copier->begin(way, placement.device, placement.uniform);
-}
-
 void copy_scratch(Engine& engine, const device::Placement& placement, Way way,
                   const device::Block& block) {
-  const auto copies = begin_copies(engine, placement, way);
+  const auto copies = engine.options.copier->begin(way, placement, true);
   add_scratch(engine, *copies, way, block);
   copies->wait();
 }
@@ -72,7 +67,7 @@ bool fetch_block(Engine& engine, Channel& channel, const Op& op, std::uint64_t o
                      .block = needed ? copier.take_block(placement.device, block_bytes)
                                      : copier.spare_block(placement.device)};
   if (!staged.block) return false;
-  staged.copies = begin_copies(engine, placement, Way::out);
+  staged.copies = copier.begin(Way::out, placement, true);
   op.slice(staged.offset, std::min(block_bytes, op.capacity - staged.offset), engine.scratch);
   add_scratch(engine, *staged.copies, Way::out, staged.block);
   outbound.push_back(std::move(staged));
@@ -137,15 +132,15 @@ void copy_out(Engine& engine, const device::Placement& placement, std::byte* to)
 std::size_t ready_to_leave(Engine& engine, Channel& channel, const Op& op, std::uint64_t offset,
                            std::size_t length) noexcept {
   if (!op.gpu) return length;
-  if (op.gpu->failure != Status::ok) return 0;
   bool ready = false;
   bool first = false;
-  const Status status = on_gpu(engine, [&](device::Copier&) {
-    fetch_block(engine, channel, op, offset, true);
-    StagedBlock& staged = channel.gpu.outbound.back();
-    first = !std::exchange(staged.demanded, true);
-    ready = staged.copies->done();
-  });
+  const Status status =
+      op.gpu->failure != Status::ok ? op.gpu->failure : on_gpu(engine, [&](device::Copier&) {
+        fetch_block(engine, channel, op, offset, true);
+        StagedBlock& staged = channel.gpu.outbound.back();
+        first = !std::exchange(staged.demanded, true);
+        ready = staged.copies->done();
+      });
   if (status != Status::ok) {
     fail_soon(engine, *op.gpu, status);
     return 0;
@@ -185,7 +180,7 @@ bool copy_from_block(Engine& engine, Port& port, const Op& op, std::uint64_t off
   if (side.failure != Status::ok) return false;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
     verify_memory(copier, op);
-    if (!side.copies) side.copies = begin_copies(engine, *side.use.placement, Way::in);
+    if (!side.copies) side.copies = copier.begin(Way::in, *side.use.placement, true);
     op.slice(offset, length, engine.scratch);
     add_scratch(engine, *side.copies, Way::in, std::move(block));
   });
