@@ -19,17 +19,12 @@ namespace polyrail::test::cuda {
   X(invalid_context, INVALID_CONTEXT, 201)                 \
   X(already_mapped, ALREADY_MAPPED, 208)                   \
   X(peer_access_unsupported, PEER_ACCESS_UNSUPPORTED, 217) \
-  X(invalid_ptx, INVALID_PTX, 218)                         \
   X(operating_system, OPERATING_SYSTEM, 304)               \
   X(invalid_handle, INVALID_HANDLE, 400)                   \
   X(not_found, NOT_FOUND, 500)                             \
   X(not_ready, NOT_READY, 600)                             \
   X(illegal_address, ILLEGAL_ADDRESS, 700)                 \
-  X(peer_already_enabled, PEER_ACCESS_ALREADY_ENABLED, 704)\
   X(context_is_destroyed, CONTEXT_IS_DESTROYED, 709)       \
-  X(already_registered, HOST_MEMORY_ALREADY_REGISTERED, 712)\
-  X(not_registered, HOST_MEMORY_NOT_REGISTERED, 713)       \
-  X(not_permitted, NOT_PERMITTED, 800)                     \
   X(not_supported, NOT_SUPPORTED, 801)                     \
   X(unknown, UNKNOWN, 999)
 
@@ -51,21 +46,11 @@ namespace polyrail::test::cuda {
   X(mapping_size, MAPPING_SIZE, 18)                 \
   X(mapping_base, MAPPING_BASE_ADDR, 19)            \
   X(block_id, MEMORY_BLOCK_ID, 20)
-
-#define CUDA_DEVICE_ATTRIBUTES(X)                                     \
-  X(threads_per_block, MAX_THREADS_PER_BLOCK, 1)                      \
-  X(multiprocessors, MULTIPROCESSOR_COUNT, 16)                        \
-  X(unified_addressing, UNIFIED_ADDRESSING, 41)                       \
-  X(capability_major, COMPUTE_CAPABILITY_MAJOR, 75)                   \
-  X(capability_minor, COMPUTE_CAPABILITY_MINOR, 76)                   \
-  X(virtual_memory, VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, 102)         \
-  X(descriptors, HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, 103)
 // clang-format on
 
 #define CUDA_ENUMERATOR(name, theirs, value) name = (value),
 enum class Result : int { success = 0, CUDA_ERRORS(CUDA_ENUMERATOR) };
 enum class PointerAttribute : int { CUDA_POINTER_ATTRIBUTES(CUDA_ENUMERATOR) };
-enum class DeviceAttribute : int { CUDA_DEVICE_ATTRIBUTES(CUDA_ENUMERATOR) };
 #undef CUDA_ENUMERATOR
 
 using Pointer = std::uint64_t;
@@ -76,7 +61,6 @@ enum class ModuleHandle : std::uintptr_t {};
 enum class FunctionHandle : std::uintptr_t {};
 enum class BlockHandle : std::uint64_t {};  // of physical memory
 using HostFunction = void (*)(void*);
-using Uuid = std::array<char, 16>;
 using IpcHandle = std::array<char, 64>;
 
 inline constexpr unsigned host_memory = 1;
@@ -85,7 +69,6 @@ inline constexpr unsigned non_blocking = 1;
 inline constexpr unsigned disable_timing = 2;
 inline constexpr unsigned interprocess = 4;
 inline constexpr unsigned lazy_peer_access = 1;
-inline constexpr unsigned portable = 1;
 inline constexpr unsigned attach_global = 1;
 inline constexpr int capture_global = 0;
 inline constexpr int capture_relaxed = 2;

@@ -103,15 +103,16 @@ void AddressSpace::remove(const Mapping& mapping) {
   if (gone->kind == Kind::plain) gone->block->header().freed = true;
   if (gone->kind == Kind::pinned || gone->kind == Kind::managed) {
     std::free(reinterpret_cast<void*>(gone->start));
-  } else if (gone->kind != Kind::mapped && gone->kind != Kind::registered) {
+  } else if (gone->kind != Kind::mapped) {
     give_back(gone->start);
   }
 }
 
 std::shared_ptr<Mapping> AddressSpace::find(Pointer pointer) const {
-  auto found = mappings.upper_bound(pointer);
-  if (found == mappings.begin() || pointer >= (--found)->second->end()) return nullptr;
-  return found->second;
+  const auto next = mappings.upper_bound(pointer);
+  if (next == mappings.begin()) return nullptr;
+  const auto& mapping = std::prev(next)->second;
+  return pointer < mapping->end() ? mapping : nullptr;
 }
 
 bool AddressSpace::overlaps(Pointer start, std::size_t size) const {

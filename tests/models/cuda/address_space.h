@@ -55,7 +55,7 @@ class Block {
   std::size_t file_size_ = 0;
 };
 
-enum class Kind : std::uint8_t { plain, pooled, opened, mapped, managed, pinned, registered };
+enum class Kind : std::uint8_t { plain, pooled, opened, mapped, managed, pinned };
 
 // A range of addresses that the driver knows.
 struct Mapping {
@@ -74,11 +74,9 @@ struct Mapping {
   // Kind::mapped
   BlockHandle handle{};
   std::array<int, model_devices> rights{};
-  // Kind::pinned and Kind::registered
-  bool everywhere = false;
 
   [[nodiscard]] Pointer end() const { return start + size; }
-  [[nodiscard]] bool on_host() const { return kind == Kind::pinned || kind == Kind::registered; }
+  [[nodiscard]] bool on_host() const { return kind == Kind::pinned; }
   [[nodiscard]] std::byte* bytes_at(Pointer pointer) const;
   // A violation if work that is running may no longer touch it.
   void check_alive() const;

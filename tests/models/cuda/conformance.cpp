@@ -16,6 +16,7 @@ namespace polyrail::test::cuda {
 namespace {
 
 // Whether the two are passed alike, and point to things of one size.
+// NOLINTBEGIN(bugprone-sizeof-expression): handles are pointers
 template <typename Ours, typename Theirs>
 constexpr bool alike() {
   if constexpr (std::is_pointer_v<Ours> && std::is_pointer_v<Theirs>) {
@@ -28,6 +29,7 @@ constexpr bool alike() {
   }
   return sizeof(Ours) == sizeof(Theirs) && std::is_class_v<Ours> == std::is_class_v<Theirs>;
 }
+// NOLINTEND(bugprone-sizeof-expression)
 
 template <typename... Ours, typename... Theirs>
 constexpr bool same_call(Result (*)(Ours...), CUresult (*)(Theirs...)) {
@@ -43,18 +45,16 @@ constexpr bool same_call(Result (*)(Ours...), CUresult (*)(Theirs...)) {
   static_assert(same_call(static_cast<Result(*) parameters>(nullptr), decltype(&symbol){}));
 #define CHECK_ERROR(name, theirs, value) static_assert(CUDA_ERROR_##theirs == value);
 #define CHECK_POINTER(name, theirs, value) static_assert(CU_POINTER_ATTRIBUTE_##theirs == value);
-#define CHECK_DEVICE(name, theirs, value) static_assert(CU_DEVICE_ATTRIBUTE_##theirs == value);
 // NOLINTEND(bugprone-macro-parentheses)
 CUDA_FUNCTIONS(CHECK_FUNCTION)
 CUDA_ERRORS(CHECK_ERROR)
 CUDA_POINTER_ATTRIBUTES(CHECK_POINTER)
-CUDA_DEVICE_ATTRIBUTES(CHECK_DEVICE)
 
 static_assert(host_memory == CU_MEMORYTYPE_HOST && device_memory == CU_MEMORYTYPE_DEVICE);
 static_assert(non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(disable_timing == CU_EVENT_DISABLE_TIMING && interprocess == CU_EVENT_INTERPROCESS);
 static_assert(lazy_peer_access == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
-static_assert(portable == CU_MEMHOSTREGISTER_PORTABLE && attach_global == CU_MEM_ATTACH_GLOBAL);
+static_assert(attach_global == CU_MEM_ATTACH_GLOBAL);
 static_assert(capture_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(by_descriptor == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);

@@ -1,4 +1,5 @@
 // Initialisation, devices, and each thread's stack of contexts.
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
@@ -101,11 +102,6 @@ Result init(unsigned flags) {
   return Result::success;
 }
 
-Result driver_version(int* version) {
-  *version = 13000;
-  return Result::success;
-}
-
 Result error_name(Result result, const char** name) {
   *name = result == Result::success ? "CUDA_SUCCESS" : nullptr;
 #define CUDA_NAME(ours, theirs, value) \
@@ -114,8 +110,6 @@ Result error_name(Result result, const char** name) {
 #undef CUDA_NAME
   return *name == nullptr ? Result::invalid_value : Result::success;
 }
-
-Result error_text(Result result, const char** text) { return error_name(result, text); }
 
 Result device_count(int* count) {
   *count = static_cast<int>(state().visible.size());
@@ -134,38 +128,6 @@ Result device_name(char* name, int room, int device) {
   return Result::success;
 }
 
-Result device_uuid(Uuid* uuid, int device) {
-  uuid->fill('m');
-  uuid->back() = static_cast<char>(device_of(device));
-  return Result::success;
-}
-
-Result device_attribute(int* value, DeviceAttribute which, int device) {
-  device_of(device);
-  using enum DeviceAttribute;
-  // Few multiprocessors, so that a kernel sized by them has to loop even over a short list.
-  static constexpr std::array<std::pair<DeviceAttribute, int>, 7> values{{{threads_per_block, 1024},
-                                                                          {multiprocessors, 2},
-                                                                          {unified_addressing, 1},
-                                                                          {capability_major, 9},
-                                                                          {capability_minor, 0},
-                                                                          {virtual_memory, 1},
-                                                                          {descriptors, 1}}};
-  const auto* const found =
-      std::ranges::find(values, which, &std::pair<DeviceAttribute, int>::first);
-  if (found == values.end()) {
-    violation("device attribute " + std::to_string(static_cast<int>(which)) + " is not modelled");
-  }
-  *value = found->second;
-  return Result::success;
-}
-
-// A device is not its own peer.
-Result can_access_peer(int* can, int device, int peer) {
-  *can = reaches(device_of(device), device_of(peer)) && device != peer ? 1 : 0;
-  return Result::success;
-}
-
 Result retain_primary(ContextHandle* context, int device) {
   Context& primary = primary_of(device);
   ++primary.references;
@@ -177,12 +139,6 @@ Result release_primary(int device) {
   Context& primary = primary_of(device);
   require(primary.references != 0, Result::invalid_context);
   if (--primary.references == 0) tear_down(primary);
-  return Result::success;
-}
-
-Result primary_state(int device, unsigned* flags, int* active) {
-  *active = primary_of(device).references != 0 ? 1 : 0;
-  *flags = 0;
   return Result::success;
 }
 
@@ -228,26 +184,10 @@ Result get_context(ContextHandle* context) {
   return Result::success;
 }
 
-Result context_device(int* device) {
-  *device = ordinal_of(current().device);
-  return Result::success;
-}
-
 Result synchronize_context() {
   Context& context = current();
   drain(context);
   return context.ruin;
-}
-
-Result enable_peer(ContextHandle peer, unsigned flags) {
-  Context& own = current();
-  const Context& other = context_of(peer);
-  require(&own != &other, Result::invalid_context);
-  require(flags == 0);
-  require(own.device != other.device && reaches(own.device, other.device),
-          Result::peer_access_unsupported);
-  require(own.peers.insert(&other).second, Result::peer_already_enabled);
-  return Result::success;
 }
 
 }  // namespace polyrail::test::cuda::model

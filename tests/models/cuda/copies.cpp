@@ -61,26 +61,15 @@ class End {
   std::shared_ptr<std::vector<std::byte>> staged_;
 };
 
-enum class Must : std::uint8_t { any, be_host, be_device };
-
 struct Copy {
   Pointer to;
   Pointer from;
   std::size_t size;
   StreamHandle stream = StreamHandle::legacy;
-  Must target = Must::any;
-  Must source = Must::any;
   const Context* target_context = nullptr;
   const Context* source_context = nullptr;
   bool synchronous = false;
 };
-
-End end_of(Pointer start, std::size_t size, Must must, const Context& context, int needed) {
-  if (must == Must::be_device) require(state().space.find(start) != nullptr);
-  End end(start, size, context, needed);
-  if (must == Must::be_host) require(!state().space.is_device_address(start));
-  return end;
-}
 
 Result start(const Copy& copy) {
   current();
@@ -89,9 +78,8 @@ Result start(const Copy& copy) {
   const auto or_streams = [&](const Context* given) -> const Context& {
     return given != nullptr ? *given : *stream->context;
   };
-  const End to =
-      end_of(copy.to, copy.size, copy.target, or_streams(copy.target_context), may_read_and_write);
-  End from = end_of(copy.from, copy.size, copy.source, or_streams(copy.source_context), may_read);
+  const End to(copy.to, copy.size, or_streams(copy.target_context), may_read_and_write);
+  End from(copy.from, copy.size, or_streams(copy.source_context), may_read);
   if (copy.to - copy.from < copy.size || copy.from - copy.to < copy.size) {
     violation("the two ends of a copy overlap");
   }
@@ -122,28 +110,16 @@ Result copy_async(Pointer to, Pointer from, std::size_t size, StreamHandle strea
   return start({to, from, size, stream});
 }
 
-Result copy_in_async(Pointer to, const void* from, std::size_t size, StreamHandle stream) {
-  return start({to, reinterpret_cast<Pointer>(from), size, stream, Must::be_device, Must::be_host});
-}
-
-Result copy_out_async(void* to, Pointer from, std::size_t size, StreamHandle stream) {
-  return start({reinterpret_cast<Pointer>(to), from, size, stream, Must::be_host, Must::be_device});
-}
-
-Result copy_across_async(Pointer to, Pointer from, std::size_t size, StreamHandle stream) {
-  return start({to, from, size, stream, Must::be_device, Must::be_device});
-}
-
 Result copy_peer_async(Pointer to, ContextHandle its, Pointer from, ContextHandle whose,
                        std::size_t size, StreamHandle stream) {
-  return start({to, from, size, stream, Must::be_device, Must::be_device, &context_of(its),
-                &context_of(whose)});
+  return start({to, from, size, stream, &context_of(its), &context_of(whose)});
 }
 
 Result set_bytes(Pointer to, unsigned char value, std::size_t size) {
   const auto stream = stream_of(StreamHandle::legacy);
   if (size == 0) return Result::success;
-  const End end = end_of(to, size, Must::be_device, *stream->context, may_read_and_write);
+  const End end(to, size, *stream->context, may_read_and_write);
+  require(!end.pageable());
   enqueue(stream, {.step = [end, value, left = size]() mutable {
             const auto target = end.before(left, std::min(left, bytes_per_step));
             std::memset(target.data(), value, target.size());

@@ -31,7 +31,7 @@ Entry& entry_of(std::string_view symbol) {
 }
 
 bool needs_init(std::string_view symbol) {
-  return symbol != "cuInit" && symbol != "cuDriverGetVersion" && !symbol.starts_with("cuGetError");
+  return symbol != "cuInit" && symbol != "cuGetErrorName";
 }
 
 template <typename Body>

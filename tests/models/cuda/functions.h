@@ -7,22 +7,13 @@
 // clang-format off
 #define CUDA_FUNCTIONS(X) \
   X(cuInit, init, (unsigned flags), (flags)) \
-  X(cuDriverGetVersion, driver_version, (int* version), (version)) \
   X(cuGetErrorName, error_name, (Result result, const char** name), (result, name)) \
-  X(cuGetErrorString, error_text, (Result result, const char** text), (result, text)) \
   X(cuDeviceGetCount, device_count, (int* count), (count)) \
   X(cuDeviceGet, device_get, (int* device, int ordinal), (device, ordinal)) \
   X(cuDeviceGetName, device_name, (char* name, int room, int device), (name, room, device)) \
-  X(cuDeviceGetUuid_v2, device_uuid, (Uuid* uuid, int device), (uuid, device)) \
-  X(cuDeviceGetAttribute, device_attribute, \
-    (int* value, DeviceAttribute which, int device), (value, which, device)) \
-  X(cuDeviceCanAccessPeer, can_access_peer, \
-    (int* can, int device, int peer), (can, device, peer)) \
   X(cuDevicePrimaryCtxRetain, retain_primary, \
     (ContextHandle* context, int device), (context, device)) \
   X(cuDevicePrimaryCtxRelease_v2, release_primary, (int device), (device)) \
-  X(cuDevicePrimaryCtxGetState, primary_state, \
-    (int device, unsigned* flags, int* active), (device, flags, active)) \
   X(cuCtxCreate_v2, create_context, \
     (ContextHandle* context, unsigned flags, int device), (context, flags, device)) \
   X(cuCtxDestroy_v2, destroy_context, (ContextHandle context), (context)) \
@@ -30,10 +21,7 @@
   X(cuCtxPopCurrent_v2, pop_context, (ContextHandle* context), (context)) \
   X(cuCtxSetCurrent, set_context, (ContextHandle context), (context)) \
   X(cuCtxGetCurrent, get_context, (ContextHandle* context), (context)) \
-  X(cuCtxGetDevice, context_device, (int* device), (device)) \
   X(cuCtxSynchronize, synchronize_context, (), ()) \
-  X(cuCtxEnablePeerAccess, enable_peer, (ContextHandle peer, unsigned flags), (peer, flags)) \
-  X(cuMemGetInfo_v2, memory_info, (std::size_t* left, std::size_t* total), (left, total)) \
   X(cuMemAlloc_v2, allocate, (Pointer* pointer, std::size_t size), (pointer, size)) \
   X(cuMemAllocManaged, allocate_managed, \
     (Pointer* pointer, std::size_t size, unsigned flags), (pointer, size, flags)) \
@@ -43,11 +31,6 @@
   X(cuMemHostAlloc, allocate_host, \
     (void** pointer, std::size_t size, unsigned flags), (pointer, size, flags)) \
   X(cuMemFreeHost, deallocate_host, (void* pointer), (pointer)) \
-  X(cuMemHostRegister_v2, register_host, \
-    (void* pointer, std::size_t size, unsigned flags), (pointer, size, flags)) \
-  X(cuMemHostUnregister, unregister_host, (void* pointer), (pointer)) \
-  X(cuMemHostGetDevicePointer_v2, host_on_device, \
-    (Pointer* pointer, void* host, unsigned flags), (pointer, host, flags)) \
   X(cuMemGetAddressRange_v2, address_range, \
     (Pointer* base, std::size_t* size, Pointer pointer), (base, size, pointer)) \
   X(cuPointerGetAttribute, pointer_attribute, \
@@ -68,8 +51,6 @@
   X(cuMemRelease, release_block, (BlockHandle block), (block)) \
   X(cuMemRetainAllocationHandle, retain_block, \
     (BlockHandle* block, void* pointer), (block, pointer)) \
-  X(cuMemGetAllocationPropertiesFromHandle, block_properties, \
-    (BlockProperties* properties, BlockHandle block), (properties, block)) \
   X(cuMemExportToShareableHandle, export_block, \
     (void* descriptor, BlockHandle block, int type, std::uint64_t flags), (descriptor, block, \
      type, flags)) \
@@ -86,9 +67,6 @@
   X(cuMemSetAccess, set_access, \
     (Pointer pointer, std::size_t size, const AccessRight* rights, std::size_t count), (pointer, \
      size, rights, count)) \
-  X(cuMemGetAccess, get_access, \
-    (std::uint64_t* flags, const Location* location, Pointer pointer), (flags, location, \
-     pointer)) \
   X(cuStreamCreate, create_stream, (StreamHandle* stream, unsigned flags), (stream, flags)) \
   X(cuStreamCreateWithPriority, create_ranked_stream, \
     (StreamHandle* stream, unsigned flags, int priority), (stream, flags, priority)) \
@@ -109,13 +87,6 @@
   X(cuEventSynchronize, synchronize_event, (EventHandle event), (event)) \
   X(cuMemcpy, copy, (Pointer to, Pointer from, std::size_t size), (to, from, size)) \
   X(cuMemcpyAsync, copy_async, \
-    (Pointer to, Pointer from, std::size_t size, StreamHandle stream), (to, from, size, stream)) \
-  X(cuMemcpyHtoDAsync_v2, copy_in_async, \
-    (Pointer to, const void* from, std::size_t size, StreamHandle stream), (to, from, size, \
-     stream)) \
-  X(cuMemcpyDtoHAsync_v2, copy_out_async, \
-    (void* to, Pointer from, std::size_t size, StreamHandle stream), (to, from, size, stream)) \
-  X(cuMemcpyDtoDAsync_v2, copy_across_async, \
     (Pointer to, Pointer from, std::size_t size, StreamHandle stream), (to, from, size, stream)) \
   X(cuMemcpyPeerAsync, copy_peer_async, \
     (Pointer to, ContextHandle its, Pointer from, ContextHandle whose, std::size_t size, \

@@ -34,11 +34,10 @@ std::shared_ptr<Block> open_block(const Exported& exported) {
 
 }  // namespace
 
-// The driver takes an inner pointer too, and silently gives the handle of the whole allocation.
 Result get_ipc_handle(IpcHandle* handle, Pointer pointer) {
   current();
   const auto mapping = state().space.find(pointer);
-  require(mapping && mapping->kind == Kind::plain);
+  require(mapping && mapping->kind == Kind::plain && mapping->start == pointer);
   const Exported exported{.process = getpid(),
                           .descriptor = mapping->block->descriptor(),
                           .inode = mapping->block->inode(),

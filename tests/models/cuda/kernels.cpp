@@ -1,4 +1,5 @@
 // Modules and launches, and the memory that a kernel may touch.
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -38,8 +39,7 @@ class KernelMemory final : public ptx::Memory {
     if (mapping.kind == Kind::mapped)
       return (mapping.rights.at(context_.device) & needed) == needed;
     if (mapping.kind == Kind::pooled) return mapping.block->header().device == context_.device;
-    return mapping.context == &context_ || mapping.everywhere || mapping.kind == Kind::managed ||
-           (mapping.kind == Kind::plain && context_.peers.contains(mapping.context));
+    return mapping.context == &context_ || !mapping.block;
   }
 
   const Context& context_;

@@ -32,11 +32,6 @@ Mapping& add_on_heap(Kind kind, std::size_t size) {
       {.kind = kind, .start = reinterpret_cast<Pointer>(start), .size = size, .context = &context});
 }
 
-void check_pinned_limit(std::size_t more) {
-  const std::size_t limit = state().pinned_limit;
-  require(more <= limit && bytes_pinned() <= limit - more, Result::out_of_memory);
-}
-
 template <typename Value>
 void store(void* to, Value value) {
   std::memcpy(to, &value, sizeof value);
@@ -56,7 +51,7 @@ int ordinal_of(const Mapping& mapping) {
 
 // `known` is null for a pointer that is not the driver's, whose attributes are all null.
 void describe(void* to, PointerAttribute which, Pointer pointer, const Mapping* known) {
-  const Mapping nothing{.kind = Kind::registered};
+  const Mapping nothing{.kind = Kind::pinned};
   const Mapping& it = known != nullptr ? *known : nothing;
   auto range = state().space.reservation_of(pointer);
   if (range.second == 0) range = {it.start, it.size};
@@ -102,12 +97,6 @@ void describe(void* to, PointerAttribute which, Pointer pointer, const Mapping* 
 
 }  // namespace
 
-Result memory_info(std::size_t* left, std::size_t* total) {
-  *total = state().device_limit;
-  *left = *total - std::min(*total, bytes_on(current().device));
-  return Result::success;
-}
-
 Result allocate(Pointer* pointer, std::size_t size) {
   Context& context = current();
   *pointer = add_on_device(Kind::plain, size, context.device, &context);
@@ -141,10 +130,9 @@ Result deallocate(Pointer pointer) {
 
 Result allocate_host(void** pointer, std::size_t size, unsigned flags) {
   require(flags < 8);
-  check_pinned_limit(size);
-  Mapping& mapping = add_on_heap(Kind::pinned, size);
-  mapping.everywhere = true;  // with unified addressing, whatever the flags
-  *pointer = mapping.bytes_at(mapping.start);
+  const std::size_t limit = state().pinned_limit;
+  require(size <= limit && bytes_pinned() <= limit - size, Result::out_of_memory);
+  *pointer = reinterpret_cast<void*>(add_on_heap(Kind::pinned, size).start);
   return Result::success;
 }
 
@@ -153,37 +141,6 @@ Result deallocate_host(void* pointer) {
   const auto mapping = state().space.find(reinterpret_cast<Pointer>(pointer));
   require(mapping && mapping->kind == Kind::pinned && mapping->bytes_at(mapping->start) == pointer);
   state().space.remove(*mapping);
-  return Result::success;
-}
-
-Result register_host(void* pointer, std::size_t size, unsigned flags) {
-  Context& context = current();
-  const auto start = reinterpret_cast<Pointer>(pointer);
-  require(start != 0 && size != 0 && flags < 16 && !state().space.is_device_address(start));
-  require(!state().space.overlaps(start, size), Result::already_registered);
-  check_pinned_limit(size);
-  state().space.add({.kind = Kind::registered,
-                     .start = start,
-                     .size = size,
-                     .context = &context,
-                     .everywhere = (flags & portable) != 0});
-  return Result::success;
-}
-
-Result unregister_host(void* pointer) {
-  current();
-  const auto mapping = state().space.find(reinterpret_cast<Pointer>(pointer));
-  require(mapping && mapping->kind == Kind::registered, Result::not_registered);
-  require(mapping->bytes_at(mapping->start) == pointer);
-  state().space.remove(*mapping);
-  return Result::success;
-}
-
-Result host_on_device(Pointer* pointer, void* host, unsigned flags) {
-  current();
-  const auto mapping = state().space.find(reinterpret_cast<Pointer>(host));
-  require(flags == 0 && mapping && mapping->on_host());
-  *pointer = reinterpret_cast<Pointer>(host);
   return Result::success;
 }
 

@@ -100,7 +100,7 @@ TEST(CudaModel, ACopyReadsAndWritesLate) {
     const Pointer device = allocate(100);
     const StreamHandle stream = new_stream();
     controls().pause(patience);
-    must(cu().copy_in_async(device, from.data(), 100, stream));
+    must(cu().copy_async(device, pointer_to(from.data()), 100, stream));
     EXPECT_EQ(cu().query_stream(stream), Result::not_ready);
     fill(from, 2);
     controls().pause(0s);
@@ -265,7 +265,7 @@ TEST(CudaModel, WhatIsUndefinedEndsTheProcess) {
   expect_violation("while the device still used it", [] {
     const auto host = pinned(100, 1);
     controls().pause(patience);
-    must(cu().copy_out_async(host.data(), allocate(100), 100, {}));
+    must(cu().copy_async(pointer_to(host.data()), allocate(100), 100, {}));
     must(cu().deallocate_host(host.data()));
     controls().pause(0s);
     cu().synchronize_context();

@@ -42,9 +42,8 @@ struct Context {
   ContextHandle handle{};
   int device = 0;  // as the machine numbers them, whatever CUDA_VISIBLE_DEVICES says
   bool primary = false;
-  std::size_t references = 0;        // at 0 it is destroyed, though a primary one may return
-  Result ruin = Result::success;     // the error of failed work, which every later call gets
-  std::set<const Context*> peers{};  // whose memory its kernels may touch
+  std::size_t references = 0;     // at 0 it is destroyed, though a primary one may return
+  Result ruin = Result::success;  // the error of failed work, which every later call gets
 };
 
 // One thing in a stream.

@@ -73,13 +73,6 @@ Result retain_block(BlockHandle* block, void* pointer) {
   return Result::success;
 }
 
-Result block_properties(BlockProperties* properties, BlockHandle block) {
-  const Block::Header& header = reference_to(block).block->header();
-  *properties = {.handle_types = header.handle_types,
-                 .location = {.id = ordinal_of(header.device)}};
-  return Result::success;
-}
-
 Result export_block(void* descriptor, BlockHandle block, int type, std::uint64_t flags) {
   const Block& exported = *reference_to(block).block;
   require(flags == 0 && type == by_descriptor && exported.header().handle_types == type);
@@ -150,13 +143,6 @@ Result set_access(Pointer pointer, std::size_t size, const AccessRight* rights, 
       mapping->rights.at(device) = right.flags;
     }
   }
-  return Result::success;
-}
-
-Result get_access(std::uint64_t* flags, const Location* location, Pointer pointer) {
-  const auto mapping = state().space.find(pointer);
-  require(mapping && mapping->kind == Kind::mapped && location->type == on_device);
-  *flags = mapping->rights.at(device_of(location->id));
   return Result::success;
 }
 
