@@ -38,6 +38,12 @@ Cast with_handles(std::uint64_t count) {
   return cast;
 }
 
+void with_two_senders(const std::function<void(Party&, std::span<Other>)>& body) {
+  Cast cast = cast_for(Via::ipc);
+  cast.others = 2;
+  isolated([&] { play(cast, body); });
+}
+
 TEST(GpuCache, AnAllocationIsOpenedOnceForAllItsParts) {
   stage([](Party& me, Other& other) {
     const Bytes theirs = allocation_at(other, 0);
@@ -143,36 +149,28 @@ TEST(GpuCache, AnyStretchOfVirtualMemoryMayFollowAnyOther) {
 
 // Both have the same address and the same buffer id, and the second gets the first one's index.
 TEST(GpuCache, ARestartedSenderIsNotTakenForItsFormerSelf) {
-  Cast cast = cast_for(Via::ipc);
-  cast.others = 2;
-  isolated([&] {
-    play(cast, [](Party& me, std::span<Other> senders) {
-      const std::array theirs{allocation_at(senders[0], 1), allocation_at(senders[1], 2)};
-      if (on_model()) {
-        ASSERT_EQ(theirs[0].data(), theirs[1].data());
-      }
-      const Address restarted = me.endpoint.peer_info(senders[1].peer).address;
-      me.endpoint.remove_peer(senders[1].peer);
-      expect_taken(me, senders[0], theirs[0], 1);
-      senders[0].process->kill();
-      me.endpoint.remove_peer(senders[0].peer);
-      senders[1].peer = me.endpoint.add_peer(restarted);
-      expect_taken(me, senders[1], theirs[1], 2);
-      EXPECT_EQ(handle_cache(me.context).hits, 0U);
-      await_open(me.context, 1);
-    });
+  with_two_senders([](Party& me, std::span<Other> senders) {
+    const std::array theirs{allocation_at(senders[0], 1), allocation_at(senders[1], 2)};
+    if (on_model()) {
+      ASSERT_EQ(theirs[0].data(), theirs[1].data());
+    }
+    const Address restarted = me.endpoint.peer_info(senders[1].peer).address;
+    me.endpoint.remove_peer(senders[1].peer);
+    expect_taken(me, senders[0], theirs[0], 1);
+    senders[0].process->kill();
+    me.endpoint.remove_peer(senders[0].peer);
+    senders[1].peer = me.endpoint.add_peer(restarted);
+    expect_taken(me, senders[1], theirs[1], 2);
+    EXPECT_EQ(handle_cache(me.context).hits, 0U);
+    await_open(me.context, 1);
   });
 }
 
 TEST(GpuCache, TwoSendersWithOneAddressEachHaveTheirEntry) {
-  Cast cast = cast_for(Via::ipc);
-  cast.others = 2;
-  isolated([&] {
-    play(cast, [](Party& me, std::span<Other> senders) {
-      const std::array theirs{allocation_at(senders[0], 0), allocation_at(senders[1], 1)};
-      for (const std::size_t i : {0, 1, 0, 1}) expect_taken(me, senders[i], theirs[i], i);
-      EXPECT_THAT(counters(me), ElementsAre(2, 2, 0, 0));
-    });
+  with_two_senders([](Party& me, std::span<Other> senders) {
+    const std::array theirs{allocation_at(senders[0], 0), allocation_at(senders[1], 1)};
+    for (const std::size_t i : {0, 1, 0, 1}) expect_taken(me, senders[i], theirs[i], i);
+    EXPECT_THAT(counters(me), ElementsAre(2, 2, 0, 0));
   });
 }
 

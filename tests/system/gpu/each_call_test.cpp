@@ -73,7 +73,7 @@ class Load {
  private:
   // Either side may fail before the other has heard of the message.
   Status take_message(const Transfer& each) {
-    const std::uint64_t tag = ++tags_;
+    const std::uint64_t tag = new_tag();
     const Request receive = me_.endpoint.receive(me_.peer, tag, each.ours);
     if (!receive) return receive.status;
     const Status sent = other_([tag, theirs = each.theirs.bytes](Party& it) {
@@ -102,7 +102,6 @@ class Load {
   }
 
   static constexpr std::size_t size = 40 * kib;
-  static inline std::uint64_t tags_ = 0;
 
   Party& me_;
   Other& other_;

@@ -11,12 +11,6 @@ constexpr std::array<std::uint32_t, 16> from_pages{9, 2,  14, 7, 0,  12, 5,  10,
 constexpr std::array<std::uint32_t, 16> to_pages{1, 4,  7,  10, 13, 0, 3,  6,
                                                  9, 12, 15, 2,  5,  8, 11, 14};
 
-// A tag of its own keeps a message that failed from matching a later receive.
-std::uint64_t new_tag() {
-  static std::uint64_t last = 1000;
-  return ++last;
-}
-
 // Waits for both at once, so that neither depends on its service thread.
 std::pair<Status, Status> outcomes(Party& me, Request ours, Other& other, Request theirs) {
   other.start([=](Party& party) { return party.outcome(theirs); });
@@ -84,6 +78,11 @@ void free_at(Other& other, ConstBytes theirs) {
 Target expose_at(Other& other, Bytes theirs, const RegionOptions& options) {
   return other.import(
       other([=](Party& owner) { return owner.expose(theirs, Access::all, options); }));
+}
+
+std::uint64_t new_tag() {
+  static std::uint64_t last = 1000;
+  return ++last;
 }
 
 Ends take(Party& me, Other& other, Bytes ours, ConstBytes theirs) {

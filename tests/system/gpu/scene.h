@@ -61,6 +61,8 @@ struct Ends {
 void PrintTo(Ends ends, std::ostream* out);
 inline constexpr Ends both_ok{};
 
+// A tag of its own keeps a message that failed from matching a later receive.
+std::uint64_t new_tag();
 // One message from the other party, which makes us the one that opens a handle; and one to it.
 Ends take(Party& me, Other& other, Bytes ours, ConstBytes theirs);
 Ends give(Party& me, Other& other, ConstBytes ours, Bytes theirs);
