@@ -137,6 +137,13 @@ std::shared_ptr<Work> enqueue(const std::shared_ptr<Stream>& stream, Work work) 
 }
 
 void wait_for(const std::shared_ptr<Work>& work) {
+  // Work that is waited for need not be late, and may then overtake more of the rest.
+  for (const auto& stream : devices().busy) {
+    const auto found = std::ranges::find(stream->queue, work);
+    if (found == stream->queue.end()) continue;
+    std::for_each(stream->queue.begin(), found + 1, [](auto& earlier) { earlier->due = {}; });
+    devices().for_device.notify_one();
+  }
   State& all = state();
   all.work_done.wait(all.mutex, [&] { return work->done || all.phase == State::Phase::ended; });
   require(work->done, Result::deinitialized);
