@@ -35,13 +35,15 @@ endif()
 add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)
 
-# Compiled as three units: that inlines across files as link-time optimisation would, and takes a
+# Compiled as four units: that inlines across files as link-time optimisation would, and takes a
 # fraction of the time.
 if(POLYRAIL_UNITY)
   set_target_properties(polyrail_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
     set(group support)
-    if(source MATCHES "/src/(engine|runtime)/[^/]*$")
+    if(source MATCHES "/src/((cuda|device)/|engine/(gpu_|staging))[^/]*$")
+      set(group gpu)  # apart, or it would use up the core's budget for inlining
+    elseif(source MATCHES "/src/(engine|runtime)/[^/]*$")
       set(group core)
     elseif(source MATCHES "/src/rail/")
       set(group rails)

@@ -14,6 +14,14 @@ template <typename Options>
          (cuda::is_surely_absent() || (options.memory == MemoryKind::host && !options.after));
 }
 
+// For a buffer that has turned out to be that.
+template <typename Options>
+Options as_plain_host(Options options) noexcept {
+  options.memory = MemoryKind::host;
+  options.after = {};
+  return options;
+}
+
 inline ConstBytes bytes_of(ConstBytes buffer) noexcept { return buffer; }
 inline ConstBytes bytes_of(const WritePiece& piece) noexcept { return piece.local; }
 inline ConstBytes bytes_of(const ReadPiece& piece) noexcept { return piece.local; }

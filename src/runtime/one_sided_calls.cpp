@@ -35,21 +35,39 @@ Request post_described(Driver& driver, Remote remote, Verb verb, const TransferO
   });
 }
 
+Request post_stretch_job(Engine& engine, Verb verb, ConstBytes buffer, Remote remote,
+                         std::uint64_t at, const TransferOptions& options, const device::Use& use) {
+  auto job = std::make_unique<Job>();
+  job->verb = verb;
+  job->here = Layout::stretch(0, buffer.size());
+  job->there = Layout::stretch(at, buffer.size());
+  engine::use_buffer(*job, buffer);
+  return engine::post_job(engine, remote, std::move(job), options, use);
+}
+
+Request post_stretch(Driver& driver, Verb verb, ConstBytes buffer, Remote remote, std::uint64_t at,
+                     const TransferOptions& options) noexcept;
+
+[[gnu::noinline]] Request post_examined(Driver& driver, Verb verb, ConstBytes buffer, Remote remote,
+                                        std::uint64_t at, const TransferOptions& options) noexcept {
+  device::Use use;
+  const Status status = runtime::examine(driver, just(buffer), options, use);
+  if (status != Status::ok) return {.status = status};
+  if (!use) return post_stretch(driver, verb, buffer, remote, at, runtime::as_plain_host(options));
+  return in_turn(driver, [&](Engine& engine) {
+    return post_stretch_job(engine, verb, buffer, remote, at, options, use);
+  });
+}
+
 Request post_stretch(Driver& driver, Verb verb, ConstBytes buffer, Remote remote, std::uint64_t at,
                      const TransferOptions& options) noexcept {
   if (!is_valid(buffer)) return bad_argument;
-  return in_turn_with(driver, just(buffer), options, [&](Engine& engine, const device::Use& use) {
-    if (const auto request = use ? std::nullopt
-                                 : engine::reach_at_once(engine, remote, verb,
-                                                         runtime::unconst(buffer), at, options)) {
-      return *request;
-    }
-    auto job = std::make_unique<Job>();
-    job->verb = verb;
-    job->here = Layout::stretch(0, buffer.size());
-    job->there = Layout::stretch(at, buffer.size());
-    engine::use_buffer(*job, buffer);
-    return engine::post_job(engine, remote, std::move(job), options, use);
+  if (!runtime::is_plain_host(options)) [[unlikely]]
+    return post_examined(driver, verb, buffer, remote, at, options);
+  return in_turn(driver, [&](Engine& engine) {
+    const auto request =
+        engine::reach_at_once(engine, remote, verb, runtime::unconst(buffer), at, options);
+    return request ? *request : post_stretch_job(engine, verb, buffer, remote, at, options, {});
   });
 }
 

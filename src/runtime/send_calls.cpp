@@ -15,7 +15,8 @@ using engine::Engine;
 using engine::Obstacle;
 using express::Frames;
 using runtime::Driver;
-using runtime::in_turn_with;
+using runtime::in_turn;
+using runtime::is_plain_host;
 using runtime::is_valid;
 using runtime::unconst;
 
@@ -23,8 +24,14 @@ using runtime::unconst;
 bool is_known(const SendOptions& options) noexcept { return options.level <= Level::matched; }
 
 bool is_plain(ConstBytes buffer, const SendOptions& options) noexcept {
-  return is_valid(buffer) && options.level == Level::reusable && runtime::is_plain_host(options);
+  return is_valid(buffer) && options.level == Level::reusable && is_plain_host(options);
 }
+
+// For a buffer that may be on a GPU, or wait for a stream.
+Request send_examined(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                      const SendOptions& options) noexcept;
+Status inject_examined(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                       const SendOptions& options) noexcept;
 
 // A sender that never polls would not see its credit come back, so it gets a pass here.
 [[gnu::noinline]] Obstacle retry_after_pass(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
@@ -45,18 +52,17 @@ Obstacle send_at_once(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
 [[gnu::noinline]] Request send_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
                                    const SendOptions& options) noexcept {
   if (!is_valid(buffer) || !is_known(options)) return {.status = Status::invalid_argument};
-  return in_turn_with(driver, runtime::just(buffer), options,
-                      [&](Engine& engine, const device::Use& use) -> Request {
-                        // The op for the completion is made ready first, but filled in once the
-                        // message is on its way.
-                        if (!use && options.level == Level::reusable &&
-                            (options.silent || engine.reserve_op()) &&
-                            send_at_once(driver, to, tag, buffer, options) == Obstacle::none) {
-                          return engine::complete_sent(engine, to, tag, buffer.size(), options);
-                        }
-                        const Bytes part = unconst(buffer);
-                        return engine::queue_send(engine, to, tag, {&part, 1}, options, use);
-                      });
+  if (!is_plain_host(options)) [[unlikely]]
+    return send_examined(driver, to, tag, buffer, options);
+  return in_turn(driver, [&](Engine& engine) -> Request {
+    // The op for the completion is made ready first, but filled in once the message is on its way.
+    if (options.level == Level::reusable && (options.silent || engine.reserve_op()) &&
+        send_at_once(driver, to, tag, buffer, options) == Obstacle::none) {
+      return engine::complete_sent(engine, to, tag, buffer.size(), options);
+    }
+    const Bytes part = unconst(buffer);
+    return engine::queue_send(engine, to, tag, {&part, 1}, options);
+  });
 }
 
 [[gnu::noinline]] Status inject_any(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
@@ -65,24 +71,14 @@ Obstacle send_at_once(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
       options.after) {
     return Status::invalid_argument;
   }
-  return in_turn_with(driver, runtime::just(buffer), options,
-                      [&](Engine& engine, const device::Use& use) {
-                        std::array<std::byte, max_inject_bytes>
-                            fetched;  // NOLINT(*-member-init): filled if it is used
-                        if (use.placement) {
-                          engine.scratch.assign(1, unconst(buffer));
-                          const Status status = engine::on_gpu(engine, [&](device::Copier&) {
-                            engine::copy_out(engine, *use.placement, fetched.data());
-                          });
-                          if (status != Status::ok) return status;
-                        }
-                        const ConstBytes payload =
-                            use.placement ? ConstBytes(fetched).first(buffer.size()) : buffer;
-                        const Obstacle obstacle = send_at_once(driver, to, tag, payload, options);
-                        if (obstacle == Obstacle::none) return Status::ok;
-                        if (obstacle == Obstacle::no_room) return Status::busy;
-                        return engine::queue_inject(engine, to, tag, payload, options);
-                      });
+  if (!is_plain_host(options)) [[unlikely]]
+    return inject_examined(driver, to, tag, buffer, options);
+  return in_turn(driver, [&](Engine& engine) {
+    const Obstacle obstacle = send_at_once(driver, to, tag, buffer, options);
+    if (obstacle == Obstacle::none) return Status::ok;
+    if (obstacle == Obstacle::no_room) return Status::busy;
+    return engine::queue_inject(engine, to, tag, buffer, options);
+  });
 }
 
 // Ends a turn in which a message has left by an express path.
@@ -142,6 +138,36 @@ template <Frames Kind, auto Otherwise>
   return express_inject<Frames::any, inject_any>(driver, to, tag, buffer, options);
 }
 
+[[gnu::noinline]] Request send_examined(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                        const SendOptions& options) noexcept {
+  device::Use use;
+  const Status status = runtime::examine(driver, runtime::just(buffer), options, use);
+  if (status != Status::ok) return {.status = status};
+  if (!use) return send_at_length(driver, to, tag, buffer, runtime::as_plain_host(options));
+  const Bytes part = unconst(buffer);
+  return in_turn(driver, [&](Engine& engine) {
+    return engine::queue_send(engine, to, tag, {&part, 1}, options, use);
+  });
+}
+
+[[gnu::noinline]] Status inject_examined(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                         const SendOptions& options) noexcept {
+  device::Use use;
+  std::array<std::byte, max_inject_bytes> fetched;  // NOLINT(*-member-init): filled if it is used
+  Status status = runtime::examine(driver, runtime::just(buffer), options, use);
+  if (status == Status::ok && use.placement) {
+    status = in_turn(driver, [&](Engine& engine) {
+      engine.scratch.assign(1, unconst(buffer));
+      return engine::on_gpu(engine, [&](device::Copier&) {
+        engine::copy_out(engine, *use.placement, fetched.data());
+      });
+    });
+    buffer = ConstBytes(fetched).first(buffer.size());
+  }
+  if (status != Status::ok) return status;
+  return inject_at_length(driver, to, tag, buffer, runtime::as_plain_host(options));
+}
+
 }  // namespace
 
 Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
@@ -151,11 +177,12 @@ Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& o
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
                              const SendOptions& options) noexcept {
   if (!is_valid(parts) || !is_known(options)) return {.status = Status::invalid_argument};
-  return in_turn_with(*driver_, parts, options, [&](Engine& engine, const device::Use& use) {
-    engine.scratch.resize(parts.size());
-    std::ranges::transform(parts, engine.scratch.begin(), unconst);
-    return engine::queue_send(engine, to, tag, engine.scratch, options, use);
-  });
+  return runtime::in_turn_with(
+      *driver_, parts, options, [&](Engine& engine, const device::Use& use) {
+        engine.scratch.resize(parts.size());
+        std::ranges::transform(parts, engine.scratch.begin(), unconst);
+        return engine::queue_send(engine, to, tag, engine.scratch, options, use);
+      });
 }
 
 Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
