@@ -87,6 +87,14 @@ void for_each_setting(const auto& visit) {
   visit(Setting{"POLYRAIL_REPORT", on_or_off, &Config::report, &Settings::report,
                 "Each endpoint prints its traffic per rail to stderr when it closes",
                 third_layout});
+  visit(Setting{"POLYRAIL_CUDA_HANDLES", Count{0, 1U << 20U}, &Config::cuda_handles,
+                &Settings::cuda_handles,
+                "The most allocations of peers' GPU memory that stay mapped; with 0, each is "
+                "closed when its transfer ends",
+                third_layout});
+  visit(Setting{"POLYRAIL_CUDA_STAGING", Size{8U << 20U, std::uint64_t{16} << 30U},
+                &Config::cuda_staging, &Settings::cuda_staging,
+                "The most host memory that is pinned to stage GPU memory", third_layout});
 }
 
 struct Variable {
