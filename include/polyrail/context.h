@@ -53,6 +53,9 @@ class POLYRAIL_API Context {
   /// One for each mechanism that pins memory, and "cuda_ipc" once GPU memory has been seen.
   [[nodiscard]] std::vector<CacheInfo> caches() const;
 
+  /// `cuda` if the CPU cannot touch the buffer, else `host`. Throws Error for freed GPU memory.
+  [[nodiscard]] MemoryKind memory_kind(ConstBytes buffer) const;
+
   /// Memory that peers on this host copy to and from with no system call. Throws Error.
   [[nodiscard]] Memory allocate(std::size_t bytes) const;
   /// Lets whoever has the region's key or id reach the buffer, which must be neither unmapped nor

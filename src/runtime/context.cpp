@@ -2,6 +2,7 @@
 #include <polyrail/status.h>
 #include <unistd.h>
 
+#include "cuda/presence.h"
 #include "runtime/host.h"
 
 namespace polyrail {
@@ -41,6 +42,14 @@ std::vector<RailInfo> Context::rails() const {
 std::vector<SettingInfo> Context::settings() const {
   runtime::require_own(host_->birth);
   return host_->settings.described;
+}
+
+MemoryKind Context::memory_kind(ConstBytes buffer) const {
+  runtime::require_own(host_->birth);
+  if (cuda::is_surely_absent()) return MemoryKind::host;
+  device::Survey survey(host_->gpus, MemoryKind::detect);
+  survey.add(buffer);
+  return survey.take() ? MemoryKind::cuda : MemoryKind::host;
 }
 
 std::vector<CacheInfo> Context::caches() const {
