@@ -141,23 +141,27 @@ struct Call {
 Request start_atomic(Endpoint& endpoint, Pending& ours, const Call& call) {
   const std::size_t size = value_size(call.family, call.type, call.op);
   require(size != 0, FI_EOPNOTSUPP, "no such atomic operation: ask fi_query_atomic()");
+  const Values inputs = call.op == FI_ATOMIC_READ ? Values() : call.operands;
+  for (const Values values : {inputs, call.expected, call.results}) {
+    values.for_each(size, [&](Bytes part, std::size_t) { endpoint.require_host_memory(part); });
+  }
   Gathered operands;
   Gathered expected;
   std::vector<Bytes> scatter_to;
-  const Atomic atomic{
-      .op = *op_for(call.op),
-      .type = *type_for(call.type),
-      .operands = call.op == FI_ATOMIC_READ ? ConstBytes() : gather(call.operands, size, operands),
-      .expected = gather(call.expected, size, expected),
-      .previous = place_for_results(call.results, size, ours, scatter_to)};
+  const Atomic atomic{.op = *op_for(call.op),
+                      .type = *type_for(call.type),
+                      .operands = gather(inputs, size, operands),
+                      .expected = gather(call.expected, size, expected),
+                      .previous = place_for_results(call.results, size, ours, scatter_to)};
   const std::size_t bytes =
       call.family == Family::plain ? atomic.operands.size() : atomic.previous.size();
   require(bytes != 0 && bytes / size <= call.there.count, FI_EINVAL,
           "there are no values, or more than the remote buffer has");
 
   const Remote remote = endpoint.remotes.find(endpoint.peers.peer_at(call.peer), call.there.key);
-  const Request request = endpoint.native.atomic(remote, call.there.addr, atomic,
-                                                 {.context = &ours, .fence = endpoint.fenced});
+  const Request request = endpoint.native.atomic(
+      remote, call.there.addr, atomic,
+      {.context = &ours, .fence = endpoint.fenced, .memory = MemoryKind::host});
   if (request && !scatter_to.empty()) ours.scratch->scatter_to = std::move(scatter_to);
   return request;
 }
@@ -282,7 +286,7 @@ ssize_t compare_message(fid_ep* handle, const fi_msg_atomic* message, const fi_i
 
 int query_atomic(fid_domain*, fi_datatype type, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept {
-  if ((flags & FI_TAGGED) != 0) return -FI_EOPNOTSUPP;
+  if ((flags & (FI_TAGGED | FI_HMEM)) != 0) return -FI_EOPNOTSUPP;
   if (flags != 0 && flags != FI_FETCH_ATOMIC && flags != FI_COMPARE_ATOMIC)
     return refuse_flags(flags);
   const std::size_t size = value_size(Family{flags}, type, op);

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "errors.h"
-#include "pending.h"
 
 namespace polyrail::fi {
 
@@ -40,20 +39,6 @@ std::vector<Span> spans_of(std::span<const iovec> parts) {
   spans.reserve(parts.size());
   for (const iovec& part : parts) spans.emplace_back(bytes_of(part));
   return spans;
-}
-
-// For FI_INJECT: a copy that lasts as long as the operation.
-inline Bytes keep_copy(Pending& operation, std::span<const iovec> parts) {
-  std::vector<std::byte>& copy = operation.need_scratch().bytes;
-  copy.clear();
-  for (const iovec& part : parts) {
-    require(part.iov_len <= max_inject_bytes - copy.size(), FI_EMSGSIZE,
-            "FI_INJECT takes inject_size bytes at most");
-    require(part.iov_base != nullptr || part.iov_len == 0, FI_EINVAL, "a buffer is null");
-    const Bytes bytes = bytes_of(part);
-    copy.insert(copy.end(), bytes.begin(), bytes.end());
-  }
-  return copy;
 }
 
 }  // namespace polyrail::fi

@@ -72,6 +72,7 @@ Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
       virtual_addresses(has_memory_mode(*info, FI_MR_VIRT_ADDR)),
       our_keys(has_memory_mode(*info, FI_MR_PROV_KEY)),
       counts_remote_access((info->caps & FI_RMA_EVENT) != 0),
+      device_memory((info->caps & FI_HMEM) != 0),
       context(make_context()) {
   ops = &domain_calls;
   mr = &registration_calls;

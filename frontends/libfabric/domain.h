@@ -31,6 +31,7 @@ class Domain : public Object<Domain, fid_domain> {
   const bool virtual_addresses;
   const bool our_keys;
   const bool counts_remote_access;
+  const bool device_memory;
   const Context context;
 
   Use<EventQueue> events;

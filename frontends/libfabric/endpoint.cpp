@@ -268,22 +268,4 @@ bool Endpoint::arm() noexcept {
   return false;
 }
 
-// An application that wants no completions need not poll, so its operations are taken back here.
-int Endpoint::prepare(const Route& route) noexcept {
-  if (!enabled_) return refuse(FI_EOPBADSTATE, "call fi_enable() first");
-  if (!route.open) return refuse(FI_EOPNOTSUPP, "the endpoint was opened without this capability");
-  progress();
-  return guarded([&] {
-    if (!operations.has_spare()) operations.grow();
-    return 0;
-  });
-}
-
-int Endpoint::refuse_post(Status status) noexcept {
-  if (status == Status::unknown_peer) return refuse(FI_EINVAL, "no such address was inserted");
-  // So that an application which only tries again gets somewhere.
-  if (status == Status::busy) progress();
-  return refuse(status);
-}
-
 }  // namespace polyrail::fi

@@ -1,5 +1,6 @@
 // A reliable datagram endpoint: one polyrail endpoint, and where its completions go.
-// endpoint.cpp sets it up, and delivery.cpp reports its completions. transfers.h names the rest.
+// endpoint.cpp sets it up, posting.cpp starts its operations and delivery.cpp reports their ends.
+// transfers.h names the rest.
 #pragma once
 
 #include <polyrail/endpoint.h>
@@ -74,6 +75,10 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   }
   // Gives 0 once `route` can take an operation.
   int prepare(const Route& route) noexcept;
+  // Throws for GPU memory, which we ourselves cannot copy.
+  void require_host_memory(ConstBytes buffer) const;
+  // For FI_INJECT: a copy that lasts as long as the operation.
+  Bytes keep_copy(Pending& operation, std::span<const iovec> parts) const;
   int refuse_post(Status status) noexcept;
 
   [[gnu::always_inline]] Batch poll(std::size_t most) noexcept {
@@ -98,6 +103,8 @@ class Endpoint : public Object<Endpoint, fid_ep> {
   const Use<Domain> domain;
   Lock& lock;
   const std::uint64_t capabilities;
+  // Only with FI_HMEM is the CUDA driver asked about each buffer.
+  const MemoryKind memory = (capabilities & FI_HMEM) != 0 ? MemoryKind::detect : MemoryKind::host;
   polyrail::Endpoint native;
   PeerMap peers{native};
   PendingPool operations;

@@ -26,6 +26,21 @@ bool is_known(int level, int option) {
   return level == FI_OPT_ENDPOINT && (option == FI_OPT_MIN_MULTI_RECV || limit_for(option));
 }
 
+constexpr int cuda_api_permitted = 10;  // FI_OPT_CUDA_API_PERMITTED, of libfabric 1.18
+
+// Both can only confirm what we do anyway: call the driver, and copy directly where that works.
+void confirm_device_option(int option, const void* value, std::size_t size) {
+  if (option == cuda_api_permitted) {
+    require(size == sizeof(bool), FI_EINVAL, "the option is a bool");
+    require(given(static_cast<const bool*>(value)), FI_EOPNOTSUPP, "GPU memory needs CUDA's calls");
+    return;
+  }
+  require(size == sizeof(int), FI_EINVAL, "the option is an int");
+  const int wanted = given(static_cast<const int*>(value));
+  require(wanted == FI_HMEM_P2P_ENABLED || wanted == FI_HMEM_P2P_PREFERRED, FI_EOPNOTSUPP,
+          "POLYRAIL_RAILS and POLYRAIL_STRICT decide on direct copies between GPUs");
+}
+
 }  // namespace
 
 int get_option(fid_t handle, int level, int option, void* value, std::size_t* size) noexcept {
@@ -42,6 +57,13 @@ int get_option(fid_t handle, int level, int option, void* value, std::size_t* si
 
 // A limit that is set lower is a promise of the application's, which we have no use for.
 int set_option(fid_t handle, int level, int option, const void* value, std::size_t size) noexcept {
+  if (level == FI_OPT_ENDPOINT && (option == FI_OPT_FI_HMEM_P2P || option == cuda_api_permitted) &&
+      (Endpoint::of(handle).capabilities & FI_HMEM) != 0) {
+    return guarded([&] {
+      confirm_device_option(option, value, size);
+      return 0;
+    });
+  }
   if (!is_known(level, option)) return -FI_ENOPROTOOPT;
   return guarded([&] {
     require(size == sizeof(std::size_t), FI_EINVAL, "the option is a size_t");

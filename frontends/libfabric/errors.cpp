@@ -50,6 +50,8 @@ int error_number(Status status) noexcept {
     case Status::access_denied:
     case Status::out_of_bounds:
       return FI_EACCES;
+    case Status::bad_address:
+      return FI_EFAULT;
     case Status::slow_path:
       return FI_EPERM;
     default:

@@ -118,6 +118,10 @@ class Checker {
 void require_offered(const fi_info& wanted, int error) {
   const Checker checker(error);
   checker.bits("caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
+  const std::uint64_t caps =
+      wanted.caps | or_empty(wanted.tx_attr).caps | or_empty(wanted.rx_attr).caps;
+  checker.holds((caps & FI_HMEM) == 0 || has_cuda_driver(),
+                "FI_HMEM needs the CUDA driver, libcuda.so.1");
   checker.one_of("addr_format", wanted.addr_format, FI_FORMAT_UNSPEC, FI_TYPE_ADDR_FORMAT);
   checker.holds(wanted.src_addr == nullptr ||
                     (wanted.src_addrlen == sizeof(Name) && name_at(wanted.src_addr) == own_name()),

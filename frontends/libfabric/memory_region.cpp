@@ -22,6 +22,13 @@ Access access_for(std::uint64_t flags) {
          ((flags & FI_REMOTE_WRITE) != 0 ? Access::write | Access::atomic : Access::none);
 }
 
+// An application that has not asked for FI_HMEM may have attributes that end before `iface`.
+MemoryKind memory_for(const Domain& domain, const fi_mr_attr& attributes) {
+  if (!domain.device_memory || attributes.iface == FI_HMEM_SYSTEM) return MemoryKind::detect;
+  require(attributes.iface == FI_HMEM_CUDA, FI_ENOSYS, "the only device memory is CUDA's");
+  return MemoryKind::cuda;
+}
+
 int register_by_attributes(fid_t domain, const fi_mr_attr* attributes, std::uint64_t flags,
                            fid_mr** result) noexcept {
   return MemoryRegion::open_for(result, Domain::of(domain), attributes, flags);
@@ -58,7 +65,9 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
     : Object(FI_CLASS_MR, given(attributes).context),
       domain(use(owner)),
       counted_(owner.counts_remote_access || (flags & FI_RMA_EVENT) != 0) {
-  require_known_flags(flags, FI_RMA_EVENT);
+  constexpr std::uint64_t about_devices = FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC;
+  require_known_flags(flags, FI_RMA_EVENT | (owner.device_memory ? about_devices : 0));
+  const MemoryKind memory = memory_for(owner, *attributes);
   require((attributes->access & ~(known_access | harmless_access)) == 0, FI_EINVAL,
           "the access has unknown bits");
   require(attributes->offset == 0, FI_EINVAL, "the offset is reserved, and must be 0");
@@ -69,7 +78,7 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   const Guard guard(domain->lock);
   const Access access = access_for(attributes->access);
   try {
-    if (access != Access::none) expose(spans_of<Bytes>(parts), access);
+    if (access != Access::none) expose(spans_of<Bytes>(parts), access, memory);
     if (domain->announces_registrations) {
       domain->events->post(FI_MR_COMPLETE, {.fid = &fid, .context = fid.context, .data = 0});
     }
@@ -80,8 +89,8 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   }
 }
 
-void MemoryRegion::expose(std::span<const Bytes> buffers, Access access) {
-  RegionOptions options{.counted = counted_};
+void MemoryRegion::expose(std::span<const Bytes> buffers, Access access, MemoryKind memory) {
+  RegionOptions options{.counted = counted_, .memory = memory};
   if (!domain->our_keys) {
     require(key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is no key");
     require(!domain->regions.contains(key), FI_ENOKEY, "the requested key is in use");

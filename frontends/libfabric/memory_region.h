@@ -29,7 +29,7 @@ class MemoryRegion : public Object<MemoryRegion, fid_mr> {
   Region region;
 
  private:
-  void expose(std::span<const Bytes> buffers, Access access);
+  void expose(std::span<const Bytes> buffers, Access access, MemoryKind memory);
   void withdraw() noexcept;
 
   const bool counted_;

@@ -34,9 +34,10 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
                               .data = data.value_or(0),
                               .has_data = data.has_value(),
                               .level = level_for(flags),
-                              .more = (flags & FI_MORE) != 0};
+                              .more = (flags & FI_MORE) != 0,
+                              .memory = endpoint.memory};
     if ((flags & FI_INJECT) != 0) {
-      return endpoint.native.send(peer, tag, keep_copy(ours, parts), options);
+      return endpoint.native.send(peer, tag, endpoint.keep_copy(ours, parts), options);
     }
     if (count <= 1) return endpoint.native.send(peer, tag, only_part(parts), options);
     return endpoint.native.send_parts(peer, tag, spans_of<ConstBytes>(parts), options);
@@ -60,14 +61,15 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
                                               {.context = &ours,
                                                .data = data.value_or(0),
                                                .has_data = data.has_value(),
-                                               .level = endpoint.level}));
+                                               .level = endpoint.level,
+                                               .memory = endpoint.memory}));
 }
 
 [[gnu::always_inline]] inline ssize_t try_injection(Endpoint& endpoint, iovec part, fi_addr_t to,
                                                     Tag tag, Data data) noexcept {
-  const Status status =
-      endpoint.native.inject(endpoint.peers.peer_at(to), tag, bytes_of(part),
-                             {.data = data.value_or(0), .has_data = data.has_value()});
+  const Status status = endpoint.native.inject(
+      endpoint.peers.peer_at(to), tag, bytes_of(part),
+      {.data = data.value_or(0), .has_data = data.has_value(), .memory = endpoint.memory});
   if (status == Status::ok) [[likely]]
     return 0;
   return part.iov_len > max_inject_bytes ? refuse(FI_EMSGSIZE, "the message is over inject_size")
@@ -107,7 +109,7 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
   return endpoint.post(endpoint.receives, kind, context, flags, [&](Pending& ours) {
     const std::span parts = list_at(list, count);
     const Peer peer = source_at(endpoint, from);
-    const ReceiveOptions options{.context = &ours, .ignore = ignore};
+    const ReceiveOptions options{.context = &ours, .ignore = ignore, .memory = endpoint.memory};
     if ((flags & FI_MULTI_RECV) != 0) {
       require(count == 1, FI_EINVAL, "FI_MULTI_RECV takes one buffer");
       ours.plain = false;
@@ -137,9 +139,9 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
     return receive_defaulted(handle, &part, 1, from, tag, ignore, context);
   }
   Pending& ours = endpoint.operations.describe_spare(context, FI_RECV | kind_of(tag), true, true);
-  return endpoint.posted(endpoint.native.receive(source_at(endpoint, from), tag,
-                                                 bytes_of(part_at(buffer, size)),
-                                                 {.context = &ours, .ignore = ignore}));
+  return endpoint.posted(
+      endpoint.native.receive(source_at(endpoint, from), tag, bytes_of(part_at(buffer, size)),
+                              {.context = &ours, .ignore = ignore, .memory = endpoint.memory}));
 }
 
 Data data_if(std::uint64_t flags, std::uint64_t data) noexcept {

@@ -1,6 +1,7 @@
 #include "offer.h"
 
 #include <polyrail/address.h>
+#include <polyrail/context.h>
 #include <polyrail/transfer.h>
 
 #include <cstdlib>
@@ -25,7 +26,7 @@ constexpr std::uint64_t for_layering = std::uint64_t{1} << 59U;
 
 // With no hints it lists everything: MPICH sends that list back as its hints.
 std::uint64_t capabilities_for(std::uint64_t wanted) {
-  if (wanted == 0) return all_capabilities;
+  if (wanted == 0) return has_cuda_driver() ? all_capabilities : all_capabilities & ~FI_HMEM;
   if ((wanted & interfaces) == 0) wanted |= interfaces;
   wanted = with_implied(wanted) | domain_capabilities;
   return (wanted & FI_MSG) != 0 && (wanted & FI_RECV) != 0 ? wanted | FI_MULTI_RECV : wanted;
@@ -154,6 +155,16 @@ void describe_destination(fi_info& info, const char* node, const char* service, 
 
 }  // namespace
 
+// Whatever is wrong with the settings is reported when a domain is opened.
+bool has_cuda_driver() noexcept try {
+  static const bool installed = std::ranges::any_of(
+      Context({.log = LogLevel::off, .cache = CacheMode::off}).rails(),
+      [](const RailInfo& rail) { return rail.name == "cuda" && rail.available; });
+  return installed;
+} catch (const std::exception&) {
+  return false;
+}
+
 std::uint64_t with_implied(std::uint64_t capabilities) noexcept {
   const auto imply = [&](std::uint64_t kinds, std::uint64_t directions) {
     if ((capabilities & kinds) != 0 && (capabilities & directions) == 0) capabilities |= directions;
@@ -179,6 +190,10 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
     describe_transfers(*info, wanted);
     describe_domain(*info->domain_attr, or_empty(wanted.domain_attr), version);
     if (info->domain_attr->domain != nullptr) keep_to_open_domain(*info, wanted);
+    // We need no registration, but with this mode FI_INJECT is never used on GPU memory.
+    if ((info->caps & FI_HMEM) != 0) {
+      info->domain_attr->mr_mode |= or_empty(wanted.domain_attr).mr_mode & FI_MR_HMEM;
+    }
     info->src_addr = copy_of(&own_name(), sizeof(Name));
     info->src_addrlen = sizeof(Name);
     describe_destination(*info, node, service, flags, wanted);

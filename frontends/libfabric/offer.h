@@ -13,14 +13,18 @@ namespace polyrail::fi {
 inline constexpr const char* our_name = "polyrail";
 
 inline constexpr std::uint64_t interfaces = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
-inline constexpr std::uint64_t transmit_capabilities = interfaces | FI_SEND | FI_READ | FI_WRITE;
-inline constexpr std::uint64_t receive_capabilities = interfaces | FI_RECV | FI_REMOTE_READ |
-                                                      FI_REMOTE_WRITE | FI_DIRECTED_RECV |
-                                                      FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT;
+inline constexpr std::uint64_t transmit_capabilities =
+    interfaces | FI_HMEM | FI_SEND | FI_READ | FI_WRITE;
+inline constexpr std::uint64_t receive_capabilities =
+    interfaces | FI_HMEM | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |
+    FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT;
 // Open MPI insists on both, even where there is only loopback.
 inline constexpr std::uint64_t domain_capabilities = FI_LOCAL_COMM | FI_REMOTE_COMM;
 inline constexpr std::uint64_t all_capabilities =
     transmit_capabilities | receive_capabilities | domain_capabilities;
+
+// Without the driver FI_HMEM is not offered.
+bool has_cuda_driver() noexcept;
 
 inline constexpr std::uint64_t free_orders = FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR |
                                              FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR |

@@ -63,7 +63,7 @@ ssize_t receive_claimed(Endpoint& endpoint, const fi_msg_tagged& message, std::u
   const auto start = [&](Pending& ours) {
     const std::span parts = list_at(message.msg_iov, message.iov_count);
     const Claim claim = load_claim(message.context);
-    const ReceiveOptions options{.context = &ours};
+    const ReceiveOptions options{.context = &ours, .memory = endpoint.memory};
     const Request request =
         parts.size() <= 1 ? endpoint.native.receive(claim, only_part(parts), options)
                           : endpoint.native.receive_parts(claim, spans_of<Bytes>(parts), options);

@@ -41,7 +41,7 @@ Request start_transfer(Endpoint& endpoint, Pending& ours, const fi_msg_rma& mess
   const fi_rma_iov& there = *message.rma_iov;
   const Remote remote = endpoint.remotes.find(endpoint.peers.peer_at(message.addr), there.key);
   const std::span parts = list_at(message.msg_iov, message.iov_count);
-  TransferOptions options{.context = &ours, .fence = endpoint.fenced};
+  TransferOptions options{.context = &ours, .fence = endpoint.fenced, .memory = endpoint.memory};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.notify = message.data;
 
   const bool writing = (ours.flags & FI_WRITE) != 0;
@@ -52,7 +52,7 @@ Request start_transfer(Endpoint& endpoint, Pending& ours, const fi_msg_rma& mess
                ? endpoint.native.write_batch(pieces_of<WritePiece>(parts, there), remote, options)
                : endpoint.native.read_batch(pieces_of<ReadPiece>(parts, there), remote, options);
   }
-  Bytes here = copied ? keep_copy(ours, parts) : only_part(parts);
+  Bytes here = copied ? endpoint.keep_copy(ours, parts) : only_part(parts);
   here = here.first(std::min(here.size(), there.len));
   return writing ? endpoint.native.write(here, remote, there.addr, options)
                  : endpoint.native.read(here, remote, there.addr, options);

@@ -13,6 +13,14 @@ polyrail_add_test(libfabric_tests WHOLE
   # Or a library that libfabric needs takes over the signals for crashes, and writes files.
   PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
 add_dependencies(libfabric_tests polyrail_fi)
+
+# FI_HMEM, with the model of the CUDA driver where the loader finds it.
+polyrail_add_test(libfabric_gpu_tests WHOLE
+  SOURCES rig.cpp gpu_test.cpp ../system/gpu/gpu.cpp
+  LIBRARIES polyrail_test_cuda polyrail_libfabric
+  PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1
+             ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=set:${cuda_model_directory})
+add_dependencies(libfabric_gpu_tests polyrail_fi)
 set_source_files_properties(rig.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROVIDER_FOLDER=\"$<TARGET_FILE_DIR:polyrail_fi>\"")
 

@@ -1,4 +1,5 @@
 // fi_getinfo(): what the provider offers, how hints narrow it, and why it refuses.
+#include <polyrail/context.h>
 #include <rdma/fi_ext.h>
 
 #include <cstring>
@@ -254,6 +255,13 @@ TEST(Info, ABadSettingIsAnErrorThatNamesIt) {
   EXPECT_EQ(fi_domain(site.fabric.get(), site.info.get(), &domain, nullptr), -FI_EINVAL);
   unsetenv("POLYRAIL_PEER_TIMEOUT");
   EXPECT_THAT(ProviderLog::text(), HasSubstr("POLYRAIL_PEER_TIMEOUT"));
+}
+
+TEST(Info, OffersDeviceMemoryExactlyWhereTheDriverIsInstalled) {
+  const auto rails = Context({.rails = "shm"}).rails();
+  const bool installed = std::ranges::find(rails, "cuda", &RailInfo::name)->available;
+  EXPECT_EQ(query(hints_for(FI_TAGGED | FI_HMEM).get()) != nullptr, installed);
+  EXPECT_EQ((query(hints_for(0).get())->caps & FI_HMEM) != 0, installed);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ Owned<fid_cq> open_queue_as(const Site& site, const Options& options) {
 
 }  // namespace
 
-void must(ssize_t result, Place place) {
+void must(ssize_t result, Where place) {
   if (result >= 0) return;
   throw std::runtime_error(std::string(place.file_name()) + ":" + std::to_string(place.line()) +
                            ": " + fi_strerror(static_cast<int>(-result)));
@@ -175,7 +175,7 @@ Entry Node::next(const void* wanted) {
   }
 }
 
-Entry Node::done(const void* wanted, std::uint64_t flags, Place place) {
+Entry Node::done(const void* wanted, std::uint64_t flags, Where place) {
   const testing::ScopedTrace trace(place.file_name(), static_cast<int>(place.line()), "");
   const Entry entry = next(wanted);
   EXPECT_EQ(entry.err, 0) << fi_strerror(entry.err);
@@ -183,7 +183,7 @@ Entry Node::done(const void* wanted, std::uint64_t flags, Place place) {
   return entry;
 }
 
-Entry Node::failed(const void* wanted, int error, Place place) {
+Entry Node::failed(const void* wanted, int error, Where place) {
   const testing::ScopedTrace trace(place.file_name(), static_cast<int>(place.line()), "");
   const Entry entry = next(wanted);
   EXPECT_EQ(entry.err, error) << fi_strerror(entry.err);

@@ -22,7 +22,7 @@
 
 namespace polyrail::test {
 
-using Place = std::source_location;
+using Where = std::source_location;
 
 inline constexpr std::uint32_t api_version = FI_VERSION(1, 17);
 inline constexpr std::uint64_t every_capability = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC |
@@ -33,7 +33,7 @@ inline constexpr int patience_ms = std::chrono::milliseconds(patience).count();
 inline constexpr std::size_t bulk = mib + 13;
 
 // Throws for a negative result, which ends the test.
-void must(ssize_t result, Place place = Place::current());
+void must(ssize_t result, Where place = Where::current());
 
 struct Close {
   void operator()(fi_info* info) const { fi_freeinfo(info); }
@@ -46,7 +46,7 @@ using Owned = std::unique_ptr<Object, Close>;
 template <typename Parent, typename Attributes, typename Object>
 Owned<Object> make(int (*open)(Parent*, Attributes*, Object**, void*), const Owned<Parent>& parent,
                    std::type_identity_t<Attributes> attributes, void* context = nullptr,
-                   Place place = Place::current()) {
+                   Where place = Where::current()) {
   Object* object = nullptr;
   must(open(parent.get(), &attributes, &object, context), place);
   return Owned<Object>(object);
@@ -142,8 +142,8 @@ class Node : public Site {
   // The oldest completion with this context. Others are kept for later.
   Entry next(const void* wanted);
   // The same, expecting success with exactly these flags, or this error.
-  Entry done(const void* wanted, std::uint64_t flags, Place place = Place::current());
-  Entry failed(const void* wanted, int error, Place place = Place::current());
+  Entry done(const void* wanted, std::uint64_t flags, Where place = Where::current());
+  Entry failed(const void* wanted, int error, Where place = Where::current());
   // Whether no completion comes for a while.
   bool idle();
   // Peeks until a message with the tag is there.

@@ -1,0 +1,44 @@
+// What posting any kind of operation needs of its endpoint.
+#include "buffers.h"
+#include "endpoint.h"
+
+namespace polyrail::fi {
+
+// An application that wants no completions need not poll, so its operations are taken back here.
+int Endpoint::prepare(const Route& route) noexcept {
+  if (!enabled_) return refuse(FI_EOPBADSTATE, "call fi_enable() first");
+  if (!route.open) return refuse(FI_EOPNOTSUPP, "the endpoint was opened without this capability");
+  progress();
+  return guarded([&] {
+    if (!operations.has_spare()) operations.grow();
+    return 0;
+  });
+}
+
+int Endpoint::refuse_post(Status status) noexcept {
+  if (status == Status::unknown_peer) return refuse(FI_EINVAL, "no such address was inserted");
+  // So that an application which only tries again gets somewhere.
+  if (status == Status::busy) progress();
+  return refuse(status);
+}
+
+void Endpoint::require_host_memory(ConstBytes buffer) const {
+  require(memory == MemoryKind::host || domain->context.memory_kind(buffer) == MemoryKind::host,
+          FI_EOPNOTSUPP, "FI_INJECT, injected writes and atomics take host memory only");
+}
+
+Bytes Endpoint::keep_copy(Pending& operation, std::span<const iovec> parts) const {
+  std::vector<std::byte>& copy = operation.need_scratch().bytes;
+  copy.clear();
+  for (const iovec& part : parts) {
+    require(part.iov_len <= max_inject_bytes - copy.size(), FI_EMSGSIZE,
+            "FI_INJECT takes inject_size bytes at most");
+    require(part.iov_base != nullptr || part.iov_len == 0, FI_EINVAL, "a buffer is null");
+    const Bytes bytes = bytes_of(part);
+    require_host_memory(bytes);
+    copy.insert(copy.end(), bytes.begin(), bytes.end());
+  }
+  return copy;
+}
+
+}  // namespace polyrail::fi
