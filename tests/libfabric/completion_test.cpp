@@ -114,6 +114,17 @@ TEST(Queues, LoseNothingBeyondTheirSize) {
     ASSERT_EQ(receiver.next().op_context, context(tag));
 }
 
+TEST(Queues, ThatNobodyReadsFillUpAndThenSayTryAgain) {
+  Node node;
+  const fi_msg_tagged peek{nullptr, nullptr, 0, FI_ADDR_UNSPEC, 1, 0, context(1), 0};
+  std::size_t count = 0;
+  while (count <= mib && fi_trecvmsg(node.ep(), &peek, FI_PEEK) == 0) ++count;
+  EXPECT_EQ(count, mib);
+  EXPECT_EQ(fi_trecvmsg(node.ep(), &peek, FI_PEEK), -FI_EAGAIN);
+  node.failed(context(1), FI_ENOMSG);
+  EXPECT_EQ(fi_trecvmsg(node.ep(), &peek, FI_PEEK), 0);
+}
+
 TEST(Queues, GetOnlyTheDirectionThatTheyAreBoundTo) {
   Node node({.two_queues = true});
   node.peer = node.insert(node.name());

@@ -41,6 +41,17 @@ TEST(EventQueues, GiveEventsBackInOrderAndKeepOneThatWasPeekedAt) {
   EXPECT_EQ(fi_close(&site.fabric->fid), -FI_EBUSY);
 }
 
+TEST(EventQueues, ThatAreFullSayTryAgain) {
+  const Site site;
+  const auto queue = open_events(site);
+  for (std::size_t count = 0; count < 64 * kib; ++count) write_event(queue.get(), count);
+  fi_eq_entry entry{};
+  EXPECT_EQ(fi_eq_write(queue.get(), FI_NOTIFY, &entry, sizeof entry, 0), -FI_EAGAIN);
+  std::uint32_t event = 0;
+  must(fi_eq_read(queue.get(), &event, &entry, sizeof entry, 0));
+  write_event(queue.get(), 1);
+}
+
 TEST(EventQueues, BlockUntilAnEventOrTheTimeout) {
   const Site site;
   std::uint32_t event = 0;

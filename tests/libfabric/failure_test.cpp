@@ -1,4 +1,7 @@
-// A peer in another process that dies, or stops and so fills every queue.
+// A peer that dies, cannot be reached, or stops and so fills every queue; and a lack of
+// descriptors.
+#include <sys/resource.h>
+
 #include <array>
 #include <csignal>
 #include <functional>
@@ -161,6 +164,37 @@ TEST_P(OtherProcess, AFullQueueSaysTryAgainAndLosesNothing) {
   for (std::size_t index = 1; index < out.size(); ++index) ASSERT_EQ(node.next().err, 0);
   EXPECT_EQ(child.line().get(), count);
   child.line().hang_up();
+}
+
+TEST(Failures, APeerWithNoRailInCommonIsUnreachable) {
+  const Child child([](Line&) {
+    setenv("POLYRAIL_PEER_TIMEOUT", "100ms", 1);
+    setenv("POLYRAIL_RAILS", "shm", 1);
+    Node sender;
+    setenv("POLYRAIL_RAILS", "tcp:lo", 1);
+    const Node receiver;
+    sender.peer = sender.insert(receiver.name());
+    sender.send({}, 1, FI_DELIVERY_COMPLETE);
+    sender.failed(context(1), FI_EHOSTUNREACH);
+  });
+}
+
+TEST(Failures, WithNoDescriptorLeftOpeningGivesAnErrorAndLeavesNothingInUse) {
+  const Child child([](Line&) {
+    auto [node, other] = Pair();
+    greet(node, other);
+    rlimit allowed{};
+    checked(getrlimit(RLIMIT_NOFILE, &allowed), "getrlimit");
+    const rlimit none{.rlim_cur = 0, .rlim_max = allowed.rlim_max};
+    fid_ep* endpoint = nullptr;
+    fid_cq* queue = nullptr;
+    auto attributes = with<fi_cq_attr>([](auto& wanted) { wanted.wait_obj = FI_WAIT_FD; });
+    checked(setrlimit(RLIMIT_NOFILE, &none), "setrlimit");
+    EXPECT_EQ(fi_endpoint(node.domain.get(), node.info.get(), &endpoint, nullptr), -FI_ENOMEM);
+    EXPECT_EQ(fi_cq_open(node.domain.get(), &attributes, &queue, nullptr), -FI_EMFILE);
+    checked(setrlimit(RLIMIT_NOFILE, &allowed), "setrlimit");
+    greet(node, other);
+  });
 }
 
 }  // namespace

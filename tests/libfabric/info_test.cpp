@@ -175,7 +175,7 @@ TEST(Info, RefusesWhatItCannotDoAndLogsWhy) {
       {"FI_COLLECTIVE", [](fi_info& hints) { hints.caps |= FI_COLLECTIVE; }},
       {"FI_SHARED_AV", [](fi_info& hints) { hints.caps |= FI_SHARED_AV; }},
       {"FI_FENCE", [](fi_info& hints) { hints.tx_attr->caps = FI_MSG | FI_FENCE; }},
-      {"FI_VARIABLE_MSG", [](fi_info& hints) { hints.rx_attr->caps = FI_VARIABLE_MSG; }},
+      {"FI_SOURCE_ERR", [](fi_info& hints) { hints.rx_attr->caps = FI_SOURCE_ERR; }},
       {"FI_SOCKADDR_IB", [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IB; }},
       {"inject_size", [](fi_info& hints) { hints.tx_attr->inject_size = 257; }},
       {"iov_limit", [](fi_info& hints) { hints.tx_attr->iov_limit = mib; }},

@@ -184,14 +184,16 @@ inline constexpr std::uint64_t received_tagged = FI_RECV | FI_TAGGED;
 
 // Confines the domains that a test opens to one rail.
 class OverEachRail : public testing::TestWithParam<std::string> {
- protected:
+ public:
   OverEachRail();
   ~OverEachRail() override;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares a name
 #define OVER_EACH_RAIL(suite)                                      \
   using suite = OverEachRail;                                      \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("shm", "tcp"), \
                            [](const auto& rail) { return rail.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace polyrail::test
