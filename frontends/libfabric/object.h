@@ -17,9 +17,6 @@ namespace polyrail::fi {
 template <typename Self, typename Handle>
 class Object : public Handle {
  public:
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
-
   static Self& of(Handle* handle) noexcept { return static_cast<Self&>(*handle); }
   static Self& of(fid_t any) noexcept { return of(reinterpret_cast<Handle*>(any)); }
   // Null for an object of another class or provider.
@@ -32,6 +29,7 @@ class Object : public Handle {
   static int open_for(Handle** result, Arguments&&... arguments) noexcept {
     return guarded([&] {
       require(result != nullptr, FI_EINVAL, "there is nowhere to put the new object");
+      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it
       *result = new Self(std::forward<Arguments>(arguments)...);
       return 0;
     });
@@ -50,6 +48,8 @@ class Object : public Handle {
     this->fid = {.fclass = kind, .context = context, .ops = &common_calls};
   }
   ~Object() = default;
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
 
   static int close_call(fid_t any) noexcept {
     return guarded([&] {

@@ -17,6 +17,7 @@ namespace polyrail::fi {
 
 class Waitable {
  public:
+  virtual ~Waitable() = default;
   Waitable(const Waitable&) = delete;
   Waitable& operator=(const Waitable&) = delete;
 
@@ -34,7 +35,6 @@ class Waitable {
   using Clock = std::chrono::steady_clock;
 
   Waitable(Lock& lock, fi_wait_obj kind);
-  virtual ~Waitable() = default;
 
   // These are called with the lock held.
 

@@ -17,8 +17,8 @@ OVER_EACH_RAIL(Waiting);
 constexpr std::array blocking_objects{FI_WAIT_UNSPEC, FI_WAIT_FD, FI_WAIT_YIELD};
 
 // Runs `action` in another thread, once this one has had time to fall asleep.
-[[nodiscard]] auto soon(auto action) {
-  return std::async(std::launch::async, [action] {
+[[nodiscard]] std::jthread soon(auto action) {
+  return std::jthread([action] {
     std::this_thread::sleep_for(a_while);
     action();
   });
