@@ -3,6 +3,8 @@ if(NOT TARGET polyrail_cli_parts)
   return()
 endif()
 
+include_directories(.)
+
 add_executable(bare bare/attach.cpp bare/flag.cpp bare/main.cpp bare/memcpy.cpp bare/tcp.cpp)
 target_link_libraries(bare PRIVATE polyrail_cli_parts)
 

@@ -1,13 +1,13 @@
 // The yardsticks for GPU memory: copies from device to device within one process, with no library.
 // It prints the rate under the name that `polyrail perf --json` uses.
 #include <exception>
-#include <iostream>
 #include <string_view>
 #include <vector>
 
 #include "bare/mechanisms.h"
 #include "gpu.h"
 #include "perf/pages.h"
+#include "program.h"
 #include "text.h"
 
 namespace polyrail::bench {
@@ -54,11 +54,6 @@ void run(const std::vector<std::string_view>& arguments) {
 }  // namespace polyrail::bench
 
 int main(int argc, char** argv) {
-  try {
-    polyrail::bench::run({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "cuda_copy: " << error.what() << '\n';
-    return 1;
-  }
+  return polyrail::bench::run_program("cuda_copy",
+                                      [&] { polyrail::bench::run({argv + 1, argv + argc}); });
 }

@@ -10,7 +10,6 @@
 #include <exception>
 #include <fstream>
 #include <functional>
-#include <iostream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,6 +17,7 @@
 
 #include "fail.h"
 #include "perf/bootstrap.h"
+#include "program.h"
 #include "second_process.h"
 #include "text.h"
 
@@ -127,14 +127,10 @@ void in_own_process(const std::function<void()>& measure) {
 
 int main() {
   namespace bench = polyrail::bench;
-  try {
+  return bench::run_program("footprint", [] {
     bench::in_own_process(bench::measure_endpoints);
     bench::in_own_process(bench::measure_peers);
     bench::in_own_process([] { bench::measure_wait("shm", {}); });
     bench::in_own_process([] { bench::measure_wait("tcp", {.rails = "tcp:lo"}); });
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "footprint: " << error.what() << '\n';
-    return 1;
-  }
+  });
 }

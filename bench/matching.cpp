@@ -6,9 +6,9 @@
 #include <chrono>
 #include <cstdint>
 #include <exception>
-#include <iostream>
 
 #include "fail.h"
+#include "program.h"
 #include "text.h"
 
 namespace polyrail::bench {
@@ -82,11 +82,5 @@ void run() {
 }  // namespace polyrail::bench
 
 int main() {
-  try {
-    polyrail::bench::run();
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "matching: " << error.what() << '\n';
-    return 1;
-  }
+  return polyrail::bench::run_program("matching", [] { polyrail::bench::run(); });
 }

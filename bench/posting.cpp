@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <exception>
-#include <iostream>
 #include <new>
 #include <string>
 #include <string_view>
@@ -20,6 +19,7 @@
 #include "perf/bootstrap.h"
 #include "perf/buffers.h"
 #include "perf/pages.h"
+#include "program.h"
 #include "second_process.h"
 #include "text.h"
 
@@ -149,11 +149,6 @@ void run(const std::vector<std::string_view>& arguments) {
 }  // namespace polyrail::bench
 
 int main(int argc, char** argv) {
-  try {
-    polyrail::bench::run({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "posting: " << error.what() << '\n';
-    return 1;
-  }
+  return polyrail::bench::run_program("posting",
+                                      [&] { polyrail::bench::run({argv + 1, argv + argc}); });
 }

@@ -14,6 +14,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include "program.h"
+
 namespace polyrail::bench {
 namespace {
 
@@ -172,20 +174,19 @@ void measure(Case timed) {
              timed.threaded ? "   shared" : "", median(natives), median(added));
 }
 
-}  // namespace
-}  // namespace polyrail::bench
-
-int main() try {
+void run() {
   setenv("POLYRAIL_RAILS", "shm", 1);
   fmt::print("call      window  threads   native  provider, ns\n");
   for (const bool threaded : {false, true}) {
     for (const bool injected : {true, false}) {
-      for (const std::size_t window : {std::size_t{1}, polyrail::bench::most_at_once}) {
-        polyrail::bench::measure({.injected = injected, .window = window, .threaded = threaded});
+      for (const std::size_t window : {std::size_t{1}, most_at_once}) {
+        measure({.injected = injected, .window = window, .threaded = threaded});
       }
     }
   }
-} catch (const std::exception& error) {
-  fmt::print(stderr, "provider: {}\n", error.what());
-  return 1;
 }
+
+}  // namespace
+}  // namespace polyrail::bench
+
+int main() { return polyrail::bench::run_program("provider", polyrail::bench::run); }

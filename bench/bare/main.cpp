@@ -2,12 +2,12 @@
 #include <unistd.h>
 
 #include <exception>
-#include <iostream>
 #include <map>
 #include <string_view>
 #include <vector>
 
 #include "mechanisms.h"
+#include "program.h"
 #include "text.h"
 
 namespace polyrail::bench {
@@ -49,11 +49,6 @@ void run(const std::vector<std::string_view>& arguments) {
 }  // namespace polyrail::bench
 
 int main(int argc, char** argv) {
-  try {
-    polyrail::bench::run({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::cerr << "bare: " << error.what() << '\n';
-    return 1;
-  }
+  return polyrail::bench::run_program("bare",
+                                      [&] { polyrail::bench::run({argv + 1, argv + argc}); });
 }
