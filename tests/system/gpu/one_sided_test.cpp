@@ -30,7 +30,8 @@ void expect_moves(Party& me, Other& other, Bytes ours, const Target& target,
                   writing ? &there[move.theirs] : &here[move.ours]);
     }
     EXPECT_EQ(me.outcome(post(writing)), Status::ok);
-    EXPECT_TRUE(gpu().get(ours) == here) << (writing ? "after the write" : "after the read");
+    EXPECT_EQ(digest(gpu().get(ours)), digest(here))
+        << (writing ? "after the write" : "after the read");
     EXPECT_TRUE(equals_at(other, target.bytes, there)) << (writing ? "write" : "read");
   }
 }
@@ -108,7 +109,7 @@ TEST_P(GpuOneSided, ABatchAndARegionMayEachSpanAllocationsOfSeveralKinds) {
       for (std::size_t i = 0; i < count; ++i) EXPECT_TRUE(holds_at(other, theirs[i], i + 1));
       const Bytes back = gpu().buffer(Place::device, count * size);
       EXPECT_EQ(me.outcome(me.endpoint.read(back, target.remote, 0)), Status::ok);
-      EXPECT_TRUE(gpu().get(back) == expected);
+      EXPECT_EQ(digest(gpu().get(back)), digest(expected));
     }
   });
 }
