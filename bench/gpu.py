@@ -119,7 +119,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=BUILD / "release", help="holds bin/ and lib/")
     programs = parser.parse_args().build / "bin"
 
-    changed_settings("POLYRAIL_", "CUDA_")
+    changed_settings("POLYRAIL_", "CUDA_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING")
     device = output_of(programs, "cuda_copy").strip()
     real = not device.startswith(MODEL_NAME)
     rows = rows_for("256M", 100_000, 1) if real else rows_for("1M", 20, 0.01)
