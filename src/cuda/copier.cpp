@@ -19,26 +19,33 @@ device::Block pageable_block(std::size_t bytes) {
 
 }  // namespace
 
-void Copier::verify(const device::Allocation& allocation) {
-  if (allocation.bytes == 0) return;
-  const auto [type, id] =
-      attributes_of(allocation.base, abi::Attribute::memory_type, abi::Attribute::buffer_id);
-  if (type != abi::device_memory || id != allocation.first_id) {
-    throw_bad_address(allocation.base, "was freed while it was posted or exposed");
+void Copier::verify(const device::Allocation& allocation, std::uint64_t from, std::uint64_t to) {
+  const auto& pieces = allocation.pieces;
+  auto piece = std::ranges::upper_bound(pieces, from, {}, &device::Allocation::Piece::base);
+  if (piece != pieces.begin()) --piece;
+  for (; piece != pieces.end() && piece->base < to; ++piece) {
+    const auto [type, id] =
+        attributes_of(piece->base, abi::Attribute::memory_type, abi::Attribute::buffer_id);
+    if (type != abi::device_memory || id != piece->id) {
+      throw_bad_address(piece->base, "was freed while it was posted or exposed");
+    }
   }
 }
 
-// Copies in come first in the map, and theirs are the blocks that nothing else holds.
+// The pool grows only if our own copies have nothing to give back yet. Those that go in come
+// first in the map, and theirs are the blocks that nothing else holds.
 device::Block Copier::await_pinned_block(int device, std::optional<Error>& refusal) {
+  poll();
   for (;;) {
     try {
       if (device::Block block = gpus_.pinned_block(device)) return block;
     } catch (const Error& error) {
       refusal = error;
     }
-    const auto busy = std::ranges::find_if(queues_, [](auto& each) { return each.second.busy(); });
-    if (busy == queues_.end()) return nullptr;
-    busy->second.await_oldest();
+    const auto holder =
+        std::ranges::find_if(queues_, [](auto& each) { return each.second.holds_block(); });
+    if (holder == queues_.end()) return nullptr;
+    holder->second.await_oldest();
   }
 }
 

@@ -17,7 +17,7 @@ class Copier final : public device::Copier, Pinned {
   std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
     return gpus_.locate(buffer, hint);
   }
-  void verify(const device::Allocation& allocation) override;
+  void verify(const device::Allocation& allocation, std::uint64_t from, std::uint64_t to) override;
 
   device::Block take_block(int device, std::size_t bytes) override;
   device::Block spare_block(int device) override;

@@ -56,6 +56,7 @@ Gpus::~Gpus() {
 }
 
 Gpus::Device& Gpus::open(int device) {
+  const std::lock_guard lock(mutex_);
   Device& entry = devices_[device];
   if (entry.context == nullptr) {
     abi::Context context = nullptr;
@@ -67,13 +68,10 @@ Gpus::Device& Gpus::open(int device) {
   return entry;
 }
 
-abi::Context Gpus::context(int device) {
-  const std::lock_guard lock(mutex_);
-  return open(device).context;
-}
+abi::Context Gpus::context(int device) { return open(device).context; }
 
 abi::Function Gpus::kernel(int device) {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(slow_mutex_);
   Device& entry = open(device);
   if (entry.kernel != nullptr) return entry.kernel;
   if (entry.no_kernel) throw Error(*entry.no_kernel);
@@ -91,24 +89,36 @@ abi::Function Gpus::kernel(int device) {
   }
 }
 
-device::Block Gpus::pinned_block(int device) {
-  std::unique_lock lock(mutex_);
-  if (free_blocks_.empty()) {
-    if (blocks_.size() >= settings_.cuda_staging / device::block_bytes) return nullptr;
-    blocks_.reserve(std::bit_ceil(blocks_.size() + 1));
-    free_blocks_.reserve(blocks_.capacity());
-    auto made = std::make_unique<PinnedBlock>();
-    made->context = open(device).context;
-    const Scope scope(made->context);
-    void* bytes = nullptr;
-    must(calls().allocate_pinned, &bytes, device::block_bytes, abi::portable_and_mapped);
-    made->bytes = static_cast<std::byte*>(bytes);
-    made->pinned = true;
-    free_blocks_.push_back(blocks_.emplace_back(std::move(made)).get());
-  }
+const Gpus::PinnedBlock* Gpus::take_free_block() noexcept {
+  const std::lock_guard lock(mutex_);
+  if (free_blocks_.empty()) return nullptr;
   const PinnedBlock* const block = free_blocks_.back();
   free_blocks_.pop_back();
-  lock.unlock();
+  return block;
+}
+
+const Gpus::PinnedBlock* Gpus::grow_pool(int device) {
+  const std::lock_guard growing(slow_mutex_);
+  if (blocks_.size() >= settings_.cuda_staging / device::block_bytes) return nullptr;
+  blocks_.reserve(std::bit_ceil(blocks_.size() + 1));
+  {
+    const std::lock_guard lock(mutex_);
+    free_blocks_.reserve(blocks_.capacity());
+  }
+  auto made = std::make_unique<PinnedBlock>();
+  made->context = context(device);
+  const Scope scope(made->context);
+  void* bytes = nullptr;
+  must(calls().allocate_pinned, &bytes, device::block_bytes, abi::portable_and_mapped);
+  made->bytes = static_cast<std::byte*>(bytes);
+  made->pinned = true;
+  return blocks_.emplace_back(std::move(made)).get();
+}
+
+device::Block Gpus::pinned_block(int device) {
+  const PinnedBlock* block = take_free_block();
+  if (block == nullptr) block = grow_pool(device);
+  if (block == nullptr) return nullptr;
   return {block, [this](const PinnedBlock* used) {
             const std::lock_guard giving_back(mutex_);
             free_blocks_.push_back(used);

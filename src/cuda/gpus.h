@@ -55,16 +55,21 @@ class Gpus final : public device::Locator, Pinned {
     abi::Context context = nullptr;
   };
 
-  Device& open(int device);  // needs the mutex
+  Device& open(int device);
+  const PinnedBlock* take_free_block() noexcept;
+  const PinnedBlock* grow_pool(int device);
 
   const Settings& settings_;
   const Log& log_;
   device::HandleCache handles_;
   std::atomic<bool> in_use_{false};
 
+  // Compiling and pinning can wait for the whole GPU, so they hold up only each other.
+  std::mutex slow_mutex_;  // guards the devices' kernels, and `blocks_`; taken first
+  std::vector<std::unique_ptr<PinnedBlock>> blocks_;
+
   std::mutex mutex_;  // guards what follows
   std::map<int, Device> devices_;
-  std::vector<std::unique_ptr<PinnedBlock>> blocks_;
   std::vector<const PinnedBlock*> free_blocks_;  // has room for all
   std::string last_report_;
   std::vector<std::string_view> told_of_;

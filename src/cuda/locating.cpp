@@ -64,19 +64,21 @@ class ReadableStretches {
 constinit ReadableStretches readable_stretches;
 
 // Memory that cannot be told from what was mapped there before must not be cached by a peer.
-void follow_pieces(device::Allocation& run, abi::Pointer address, abi::Pointer end) {
+void follow_pieces(Gpus& gpus, device::Allocation& run, abi::Pointer address, abi::Pointer end) {
   bool shareable = true;
   for (abi::Pointer at = address; at < end; at = run.base + run.bytes) {
     const Piece piece = piece_at(at);
     const auto [id, handle_types, device] = attributes_of(
         piece.base, Attribute::buffer_id, Attribute::handle_types, Attribute::device_ordinal);
     std::uint64_t block = 0;
-    shareable &= (handle_types & abi::posix_descriptor) != 0 &&
-                 calls().attribute(&block, Attribute::block_id, piece.base) == abi::result::success;
-    if (at == address) {
-      run.base = piece.base;
-      run.first_id = id;
+    shareable &= (handle_types & abi::posix_descriptor) != 0;
+    if (shareable &&
+        calls().attribute(&block, Attribute::block_id, piece.base) != abi::result::success) {
+      gpus.tell_once("VMM memory cannot be shared", "the driver does not tell its block id");
+      shareable = false;
     }
+    if (at == address) run.base = piece.base;
+    run.pieces.push_back({.base = piece.base, .id = id});
     run.ordinary &= static_cast<int>(device) == run.device;
     run.bytes = piece.base + piece.bytes - run.base;
     const std::array<std::uint64_t, 4> facts{run.identity, run.bytes, id, block};
@@ -128,7 +130,7 @@ std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hin
   if (has_handle == 0 && pool == 0) {
     if (buffer.size() > UINT64_MAX - address) throw_bad_address(address, overruns);
     const Scope scope(owner != 0 ? reinterpret_cast<abi::Context>(owner) : primary);
-    follow_pieces(found, address, address + buffer.size());
+    follow_pieces(*this, found, address, address + buffer.size());
     return found;
   }
   if (!wire::RailKey{.base = base, .length = bytes}.covers(address, buffer.size())) {
@@ -136,7 +138,8 @@ std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hin
   }
   found.base = base;
   found.bytes = bytes;
-  found.identity = found.first_id = id;
+  found.identity = id;
+  found.pieces.push_back({.base = base, .id = id});
   found.sharing = pool == 0 ? device::Sharing::handle : device::Sharing::none;
   return found;
 }

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstring>
@@ -13,6 +15,21 @@ namespace {
 constexpr const char* driver_name = "libcuda.so.1";
 
 std::atomic<void*> driver_handle{nullptr};
+
+constexpr const void* never_set = nullptr;
+
+// With RTLD_NOLOAD the loader still searches, and has an error only if it finds no such file.
+bool can_be_loaded() noexcept {
+  dlerror();
+  return dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD) != nullptr || dlerror() == nullptr;
+}
+
+// An application can load the driver by a path of its own, but only where the kernel has its half.
+bool may_ever_be_loaded() noexcept {
+  constexpr std::array signs{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"};
+  return can_be_loaded() ||
+         std::ranges::any_of(signs, [](const char* path) { return ::access(path, F_OK) == 0; });
+}
 
 // Keeps it loaded for good, so that its record can be read at any time. Null if it cannot.
 const link_map* pin_last_library() noexcept {
@@ -38,6 +55,10 @@ const link_map* pin_last_library() noexcept {
 void* find_driver() noexcept {
   if (is_surely_absent()) return nullptr;
   if (void* const known = driver_handle.load(std::memory_order_acquire)) return known;
+  if (!may_ever_be_loaded()) {
+    tripwire.store(&never_set, std::memory_order_relaxed);
+    return nullptr;
+  }
   const link_map* const last = pin_last_library();  // first, so that no library slips in between
   void* const driver = dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD);
   dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own, and ours is not the
@@ -50,11 +71,11 @@ void* find_driver() noexcept {
   return driver;
 }
 
-// With RTLD_NOLOAD the loader still searches, and has an error only if it finds no such file.
 bool is_installed() noexcept {
-  if (find_driver() != nullptr) return true;
-  dlerror();
-  return dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD) != nullptr || dlerror() == nullptr;
+  if (!can_be_loaded()) return false;
+  const void* const* unwatched = &never_set;
+  tripwire.compare_exchange_strong(unwatched, &ever_set);  // it has turned up after all
+  return true;
 }
 
 }  // namespace polyrail::cuda

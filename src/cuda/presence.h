@@ -10,7 +10,8 @@ namespace polyrail::cuda {
 inline constexpr const void* ever_set = "";
 
 // Null for as long as no library has been loaded since the driver was last found absent: it is the
-// link to the next one, in the loader's record of the last.
+// link to the next one, in the loader's record of the last. On a machine that has no driver, it
+// is null for good.
 inline constinit std::atomic<const void* const*> tripwire{&ever_set};
 
 // Relaxed: a caller that has GPU memory has seen the driver loaded, and records are never freed.

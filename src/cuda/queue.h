@@ -36,6 +36,9 @@ class Queue : Pinned {
   abi::Pointer table();
 
   [[nodiscard]] bool busy() const noexcept { return !steps_.empty(); }
+  [[nodiscard]] bool holds_block() const noexcept {
+    return std::ranges::any_of(steps_, [](const Step& step) { return step.blocks != Blocks{}; });
+  }
   [[nodiscard]] bool has_step_of(const Progress& progress) const noexcept {
     return std::ranges::find(steps_, &progress, &Step::progress) != steps_.end();
   }

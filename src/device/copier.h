@@ -72,8 +72,8 @@ class Importer : Pinned {
 
 class Copier : public Locator {
  public:
-  // Throws bad_address if it has been freed.
-  virtual void verify(const Allocation& allocation) = 0;
+  // Throws bad_address if any of it between these addresses has been freed.
+  virtual void verify(const Allocation& allocation, std::uint64_t from, std::uint64_t to) = 0;
 
   // Of at least `bytes`. It is not pinned if the pool has none that it could wait for.
   virtual Block take_block(int device, std::size_t bytes) = 0;

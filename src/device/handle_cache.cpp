@@ -16,6 +16,25 @@ bool is_replaced(const wire::RailKey& old, const wire::RailKey& now) noexcept {
 
 }  // namespace
 
+class HandleCache::Lock : Pinned {
+ public:
+  explicit Lock(HandleCache& cache) : cache_(cache) { cache_.mutex_.lock(); }
+  ~Lock() {
+    std::unique_ptr<Mapping> closing = std::move(cache_.closing_);
+    cache_.mutex_.unlock();
+    while (closing) closing = std::move(closing->next_to_close);
+  }
+
+ private:
+  HandleCache& cache_;
+};
+
+void HandleCache::close(Entry& entry) noexcept {
+  entry.mapping->next_to_close = std::move(closing_);
+  closing_ = std::move(entry.mapping);
+  --open_;
+}
+
 HandleCache::Key HandleCache::key_of(const Name& name) noexcept {
   return {name.owner, name.allocation.base, name.allocation.length, name.device};
 }
@@ -27,14 +46,13 @@ Hold HandleCache::hold(std::shared_ptr<Entry> entry) {
 }
 
 void HandleCache::release(Entry& entry) noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   if (--entry.users != 0) return;
   if (entry.kept) {
     idle_.push(entry);
     trim_to(bound_);
   } else {
-    entry.mapping.reset();
-    --open_;
+    close(entry);
   }
 }
 
@@ -43,8 +61,7 @@ HandleCache::Entries::iterator HandleCache::drop(Entries::iterator at) noexcept 
   entry.kept = false;
   leave<Idle>(entry);
   if (entry.users == 0) {
-    entry.mapping.reset();
-    --open_;
+    close(entry);
   }
   return entries_.erase(at);
 }
@@ -84,7 +101,7 @@ Hold HandleCache::find(const Name& name) {
 }
 
 void HandleCache::prepare(const Name& name) noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   const wire::RailKey& wanted = name.allocation;
   ++counts_.misses;
   counts_.invalidations +=
@@ -98,33 +115,34 @@ Hold HandleCache::add(const Name& name, std::unique_ptr<Mapping> mapping) {
   entry->name = name;
   entry->mapping = std::move(mapping);
   entry->users = 1;
-  std::unique_lock lock(mutex_);
-  entry->kept = bound_ != 0 && entries_.emplace(key_of(name), entry).second;
-  ++open_;
-  trim_to(bound_);
-  counts_.peak_entries = std::max(counts_.peak_entries, open_);
-  lock.unlock();
+  {
+    const Lock lock(*this);
+    entry->kept = bound_ != 0 && entries_.emplace(key_of(name), entry).second;
+    ++open_;
+    trim_to(bound_);
+    counts_.peak_entries = std::max(counts_.peak_entries, open_);
+  }
   return hold(std::move(entry));
 }
 
 void HandleCache::forget(std::uint64_t owner) noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   drop_each(owner, 0, UINT64_MAX, [](const wire::RailKey&) { return true; });
 }
 
 void HandleCache::forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   drop_each(owner, allocation.base, allocation.base + 1,
             [&](const wire::RailKey& kept) { return kept == allocation; });
 }
 
 bool HandleCache::evict_idle() noexcept {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   return trim_to(0);
 }
 
 CacheInfo HandleCache::describe() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(*this);
   CacheInfo info = counts_;
   info.name = "cuda_ipc";
   info.enabled = bound_ != 0;

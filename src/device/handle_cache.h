@@ -22,6 +22,7 @@ class Mapping : Pinned {
   virtual ~Mapping() = default;
 
   std::uint64_t address = 0;
+  std::unique_ptr<Mapping> next_to_close;
 };
 
 // While one exists, its mapping stays open. The cache outlives it.
@@ -73,10 +74,14 @@ class HandleCache : Pinned {
   };
   using Entries = std::map<Key, std::shared_ptr<Entry>>;
 
+  // Holds the mutex, and then closes what was dropped meanwhile: that can wait for the whole GPU.
+  class Lock;
+
   static Key key_of(const Name& name) noexcept;
   Hold hold(std::shared_ptr<Entry> entry);
   void release(Entry& entry) noexcept;
   // These need the mutex.
+  void close(Entry& entry) noexcept;
   Entries::iterator drop(Entries::iterator at) noexcept;
   template <typename Test>
   std::uint64_t drop_each(std::uint64_t owner, std::uint64_t from, std::uint64_t to,
@@ -89,7 +94,8 @@ class HandleCache : Pinned {
   std::mutex mutex_;        // guards what follows, and the entries
   List<Entry, Idle> idle_;  // least recently used first
   Entries entries_;
-  std::uint64_t open_ = 0;  // mappings, kept or not
+  std::uint64_t open_ = 0;            // mappings, kept or not
+  std::unique_ptr<Mapping> closing_;  // a chain
   CacheInfo counts_;
 };
 

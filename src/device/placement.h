@@ -23,10 +23,15 @@ enum class Sharing : std::uint8_t {
 
 // The allocation that holds a buffer; or, of VMM memory, the run of physical ones that does.
 struct Allocation {
+  struct Piece {
+    std::uint64_t base = 0;
+    std::uint64_t id = 0;  // the driver's name for what lies there
+  };
+
   std::uint64_t base = 0;
   std::uint64_t bytes = 0;     // 0 stands for host memory
   std::uint64_t identity = 0;  // changes whenever other memory comes to lie at any of its addresses
-  std::uint64_t first_id = 0;  // the driver's name for what lies at `base`
+  std::vector<Piece> pieces{};  // in order
   Sharing sharing = Sharing::none;
   int device = 0;
   bool ordinary = true;  // our kernel can reach it: it is of no context but the primary one

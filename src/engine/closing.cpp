@@ -38,9 +38,16 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
   }
 }
 
+// Its buffer is the application's again only with the peer's answer.
+bool has_recalled_send(const Channel& channel) {
+  bool found = false;
+  channel.awaiting.for_each([&](const Op& send) { found |= send.gpu && send.gpu->recalled; });
+  return found;
+}
+
 bool all_delivered(const Channel& channel) {
   const bool sends_ended = channel.leaving == Leaving::removed
-                               ? channel.injects == 0
+                               ? channel.injects == 0 && !has_recalled_send(channel)
                                : channel.backlog.empty() && channel.awaiting.empty();
   return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() &&
          channel.retention.empty();

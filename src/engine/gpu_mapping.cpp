@@ -68,7 +68,9 @@ void note_refusal(Engine& engine, Channel& channel, const Opening& opening, Stat
   channel.gpu.why_refused = std::move(why);
   if (GpuSide* const asker = find_asker(engine, opening)) {
     asker->refusal = channel.gpu.why_refused;
-    if (status == Status::bad_address) asker->failure = status;
+    if (status == Status::bad_address) {
+      asker->failure = opening.want.send != 0 ? Status::withdrawn : status;
+    }
     // Then it is not the mapping that is refused, and the op is about to hear why.
     asker->declined = status >= Status::foreign_key && status <= Status::unknown_region;
     asker->declined |= status == Status::cancelled || status == Status::peer_closed;
@@ -79,12 +81,9 @@ void note_refusal(Engine& engine, Channel& channel, const Opening& opening, Stat
 // unless the application has opened them.
 Status reach_neighbour(Engine& engine, GpuSide& side, const wire::RailKey& allocation) noexcept {
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    const auto far = copier.locate({memory::pointer_to(allocation.base), 1}, MemoryKind::cuda);
-    // Of a run of VMM pieces this finds only the first, which has no identity to compare.
-    const bool is_first_piece = far && far->sharing != device::Sharing::handle &&
-                                allocation.kind != wire::rail_key::gpu_handle &&
-                                far->bytes < allocation.length;
-    if (!is_first_piece && (!far || far->key() != allocation)) {
+    const auto far =
+        copier.locate({memory::pointer_to(allocation.base), allocation.length}, MemoryKind::cuda);
+    if (!far || far->key() != allocation) {
       throw Error(Status::bad_address, "a peer's buffer was freed while it was posted or exposed");
     }
     const bool same_device = far->device == side.use.placement->device;

@@ -50,6 +50,8 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
   const std::uint64_t address = receive.transfer->offer.address;
   const wire::RailKey& allocation = receive.transfer->offer_key;
   require(allocation.covers(address, receive.result.bytes), "it made an impossible offer");
+  // No mapping keeps the memory of a neighbour that has left. The end of its link ends the receive.
+  if (path.same_process() && !path.is_open()) return Status::busy;
   const Status status =
       reach_allocation(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
   if (status != Status::ok) return status;

@@ -34,7 +34,7 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   if (path == nullptr || engine.unattended || state.helping_weight > wire::max_open_weight) return;
   auto job = std::make_unique<Job>();
   job->region = find_region(engine, channel, invitation.region).region;
-  if (!job->region) return;
+  if (!job->region || job->region->placement) return;  // the CPU cannot touch GPU memory
   read_invitation(*job, invitation, tail);
   if (job->region->shape.judge(job->verb, job->here) != Status::ok) return;
   job->space = job->region->shape.parts;

@@ -142,6 +142,17 @@ bool end_first_if_trailing(Engine& engine, Channel& channel) {
   return true;
 }
 
+// Of a region on several GPUs, or partly on the host: only the buffers that the job lies in.
+device::Use narrowed(const Job& job, device::Use use) {
+  device::Placement under;
+  for (const memory::Part& part : memory::parts_under(job.here, job.space)) {
+    const device::Allocation& each = use.placement->allocations[&part - job.space.data()];
+    under.add(each.bytes != 0 ? std::optional(each) : std::nullopt);
+  }
+  if (under.device >= 0) use.placement = std::make_shared<device::Placement>(std::move(under));
+  return use;
+}
+
 // `all` takes the status of the first part that fails, and ends with the last.
 void flush_all(Engine& engine, Op& all) {
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
@@ -183,6 +194,10 @@ Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
   if (!memory::lies_in(job->here, job->space)) return {.status = Status::out_of_bounds};
   job->import = *import;
   const Operation operation = operation_of(job->verb);
+  if (job->region && use.placement && !use.placement->uniform) {
+    const device::Use narrow = narrowed(*job, use);
+    return enqueue_job(engine, (*import)->peer, operation, std::move(job), options, narrow);
+  }
   return enqueue_job(engine, (*import)->peer, operation, std::move(job), options, use);
 }
 

@@ -99,7 +99,11 @@ void verify_region(device::Copier& copier, const memory::Exposure& region,
                    const memory::Layout& layout) {
   const memory::Space all = region.shape.parts;
   for (const memory::Part& part : memory::parts_under(layout, all)) {
-    copier.verify(region.placement->allocations[&part - all.data()]);
+    const auto address_of = [&](std::uint64_t at) {
+      return part.address + (std::clamp(at, part.start, part.start + part.length) - part.start);
+    };
+    copier.verify(region.placement->allocations[&part - all.data()], address_of(layout.lowest),
+                  address_of(layout.highest));
   }
 }
 
@@ -108,7 +112,9 @@ void verify_memory(device::Copier& copier, const Op& op) {
   if (op.job && op.job->region) {
     verify_region(copier, *op.job->region, op.job->here);
   } else {
-    for (const device::Allocation& each : op.gpu->use.placement->allocations) copier.verify(each);
+    for (const device::Allocation& each : op.gpu->use.placement->allocations) {
+      copier.verify(each, 0, UINT64_MAX);
+    }
   }
   op.gpu->verified = true;
 }

@@ -99,6 +99,7 @@ Status Driver::arm() noexcept {
   if (!may_sleep) return Status::busy;
   if (is_over()) return Status::closed;
   alarm_->armed = true;
+  engine.deferred |= engine.gpu.awaited;  // a GPU makes no descriptor readable
   return Status::ok;
 }
 

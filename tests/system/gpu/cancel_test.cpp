@@ -153,5 +153,28 @@ TEST(GpuCancelIpc, ASendThatItsReceiverIsCopyingIsNotFreeUntilThatEnds) {
   });
 }
 
+TEST(GpuCancelIpc, RemovingThePeerDoesNotFreeASendThatItIsCopying) {
+  stage([](Party& me, Other& other) {
+    cuda::controls();
+    const Bytes ours = gpu().patterned(Place::device, large, 1);
+    const Bytes theirs = buffer_at(other, Place::device, large);
+    const Request send = me.endpoint.send(me.peer, 1, ours);
+    const Request receive = other([=](Party& it) {
+      pause_devices(patience);
+      const Request posted = it.endpoint.receive(it.peer, 1, theirs);
+      await_a_copy(it);
+      return posted;
+    });
+    other.start([=](Party& it) {
+      pause_devices();
+      return it.outcome(receive);
+    });
+    EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
+    me.settle(send);
+    gpu().free(ours);  // the model ends the receiver if its copy still runs
+    other.join<Status>();
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -77,6 +77,21 @@ TEST_P(GpuFailures, MemoryThatWasFreedBeforeItsFirstCopyIsNotTouched) {
 
 void exhaust(Party&) { cuda::controls().limit_memory(0, 0); }
 
+// Its first block may well stay, for the sake of a neighbour.
+TEST_P(GpuFailures, ARegionWhoseMiddleBlockWasReplacedIsNotTouched) {
+  run([](Party& me, Other& other) {
+    const Bytes ours = gpu().patterned(Place::device, 7 * mib, 1);
+    const Target target = expose_at(other, buffer_at(other, Place::segments, 7 * mib));
+    const Bytes successor = other([=](Party&) {
+      const Bytes fresh = gpu().replace_block(target.bytes, 7 * mib / 2);
+      gpu().fill(fresh, 2);
+      return fresh;
+    });
+    EXPECT_EQ(me.outcome(me.endpoint.write(ours, target.remote, 0)), Status::bad_address);
+    EXPECT_TRUE(holds_at(other, successor, 2));
+  });
+}
+
 TEST_P(GpuFailures, WithNoMemoryLeftTransfersFallBackAndSaySo) {
   run([](Party& me, Other& other) {
     cuda::controls();
