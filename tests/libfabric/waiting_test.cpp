@@ -264,7 +264,8 @@ TEST(Sleep, OfAThreadThatIsCancelledLeavesTheQueueUsable) {
       fi_cq_sread(static_cast<fid_cq*>(queue), &entry, 1, nullptr, -1);
       return nullptr;
     };
-    std::array<pthread_t, 2> threads{};
+    // The thread sanitizer misses the locks that a thread takes after it was cancelled in poll().
+    std::array<pthread_t, thread_sanitized ? 1 : 2> threads{};
     for (pthread_t& thread : threads) {
       ASSERT_EQ(pthread_create(&thread, nullptr, sleep, receiver.queue.get()), 0);
     }
