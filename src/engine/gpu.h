@@ -55,7 +55,8 @@ struct GpuSide : Hook<Working> {
 
 // Null for an empty one.
 inline std::unique_ptr<GpuSide> side_for(const device::Use& use) {
-  return use ? std::make_unique<GpuSide>(use) : nullptr;
+  if (!use) return nullptr;
+  return std::make_unique<GpuSide>(use);
 }
 
 // One block's worth of a payload, on its way from the GPU to the links.

@@ -208,10 +208,11 @@ void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstB
   asker->holds.push_back(copier.handles().add(name, std::move(mapping)));
 }
 
-void watch_region(Engine& engine, Channel& channel, std::shared_ptr<const memory::Shape> shape) {
+void watch_region(Engine& engine, Channel& channel,
+                  const std::shared_ptr<const memory::Shape>& shape) {
   GpuChannel& state = channel.gpu;
   if (state.regions.empty()) state.sweep_at = engine.now + sweep_period;
-  state.regions.try_emplace(shape->seal, std::move(shape));
+  state.regions.try_emplace(shape->seal, shape);
   engine.wake(channel, state.sweep_at);
 }
 

@@ -31,7 +31,8 @@ void on_want(Engine& engine, Channel& channel, const wire::Want& want);
 void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstBytes tail);
 
 // The region's memory may now be in the cache, until sweep_regions() finds it revoked.
-void watch_region(Engine& engine, Channel& channel, std::shared_ptr<const memory::Shape> shape);
+void watch_region(Engine& engine, Channel& channel,
+                  const std::shared_ptr<const memory::Shape>& shape);
 void sweep_regions(Engine& engine, Channel& channel);
 // The channel is ending, and its operations have.
 void forget_mappings(Engine& engine, Channel& channel) noexcept;

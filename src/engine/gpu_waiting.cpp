@@ -54,10 +54,9 @@ Status end_if_copied(Engine& engine, Op& op) {
   return Status::ok;
 }
 
+// For one that has a channel, as all have but those that wait to be filled.
 Status advance_side(Engine& engine, Op& op) {
   switch (op.gpu->wait) {
-    case Wait::to_fill:
-      return fill_when_ready(engine, op);
     case Wait::to_begin:
       return begin_when_ready(engine, op);
     case Wait::to_report:
@@ -122,7 +121,7 @@ bool advance_gpu(Engine& engine) noexcept {
     Op& op = *side->op;
     Status status = Status::ok;
     if (op.channel == nullptr) {
-      status = advance_side(engine, op);
+      status = fill_when_ready(engine, op);
     } else {
       guarded(engine, *op.channel, [&] { status = advance_side(engine, op); });
     }

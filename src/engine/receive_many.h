@@ -25,7 +25,8 @@ inline bool is_used_up(const Op& many) noexcept {
 inline Op* carve(Engine& engine, Op& many, std::size_t length) {
   const std::size_t used = many.result.bytes;
   if (used != 0 && length > many.capacity - used) return nullptr;
-  std::unique_ptr<GpuSide> gpu = many.gpu ? side_for(many.gpu->use) : nullptr;
+  std::unique_ptr<GpuSide> gpu;
+  if (many.gpu) gpu = side_for(many.gpu->use);
   Op& part = engine.ops.acquire();
   part.take_gpu(std::move(gpu));
   part.base = many.base + used;

@@ -41,7 +41,7 @@ template <typename Ours, typename Theirs>
 constexpr bool is_called_alike = false;
 template <typename... Ours, typename... Theirs>
 constexpr bool is_called_alike<Call<Ours...>, CUresult(Theirs...)> =
-    (is_passed_alike<Ours, Theirs>() && ...);
+    std::conjunction_v<std::bool_constant<is_passed_alike<Ours, Theirs>()>...>;
 
 constexpr bool is_same_text(std::string_view one, std::string_view other) { return one == other; }
 
