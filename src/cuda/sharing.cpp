@@ -158,6 +158,9 @@ device::Export Copier::export_from(const device::Allocation& allocation, std::ui
   if (from < allocation.bytes) return made;
   const auto now =
       locate({memory::pointer_to(allocation.base), allocation.bytes}, MemoryKind::cuda);
+  if (now && now->sharing != allocation.sharing) {
+    throw Error(Status::device_error, "the driver no longer tells which VMM memory this is");
+  }
   if (!now || now->identity != allocation.identity) {
     throw_bad_address(allocation.base, "was mapped anew while it was posted or exposed");
   }
