@@ -127,7 +127,8 @@ TEST_P(AnyRail, PaddingForAChunkIsOneFrameAndIsAskedForOnce) {
   const rail::Link& link = *near.got.link;
   std::vector<Buffer> sent;
   for (std::size_t size = 1; size < 140; ++size) {
-    ASSERT_TRUE(try_send(near, sent.emplace_back(noise(size, size)), true));
+    sent.push_back(noise(size, size));
+    ASSERT_TRUE(bench.poll_until([&] { return try_send(near, sent.back(), true); }));
     const std::size_t padding = link.padding_for_chunk();
     if (padding == 0) continue;
     ASSERT_GE(padding, sizeof(wire::Header));
