@@ -129,13 +129,13 @@ TEST_P(AnyRail, PaddingForAChunkIsOneFrameAndIsAskedForOnce) {
   for (std::size_t size = 1; size < 140; ++size) {
     sent.push_back(noise(size, size));
     ASSERT_TRUE(bench.poll_until([&] { return try_send(near, sent.back(), true); }));
-    const std::size_t padding = link.padding_for_chunk();
-    if (padding == 0) continue;
-    ASSERT_GE(padding, sizeof(wire::Header));
-    ASSERT_TRUE(try_send(near, sent.emplace_back(noise(padding, size)), true));
-    EXPECT_EQ(link.padding_for_chunk(), 0U) << size;
+    if (const std::size_t padding = link.padding_for_chunk(); padding != 0) {
+      ASSERT_GE(padding, sizeof(wire::Header));
+      ASSERT_TRUE(try_send(near, sent.emplace_back(noise(padding, size)), true));
+      EXPECT_EQ(link.padding_for_chunk(), 0U) << size;
+    }
+    near.rail->flush();
   }
-  near.rail->flush();
   expect_frames(sent);
 }
 
