@@ -65,8 +65,8 @@ struct Config {
 
   /// POLYRAIL_REPORT: each endpoint prints its traffic per rail to stderr when it closes.
   std::optional<bool> report{};
-  /// POLYRAIL_CUDA_HANDLES: the most allocations of peers' GPU memory that stay mapped. With 0, each
-  /// is closed when its transfer ends.
+  /// POLYRAIL_CUDA_HANDLES: the most allocations of peers' GPU memory that stay mapped. With 0,
+  /// each is closed when its transfer ends.
   std::optional<std::uint64_t> cuda_handles{};
   /// POLYRAIL_CUDA_STAGING: the most host memory that is pinned to stage GPU memory.
   std::optional<std::uint64_t> cuda_staging{};
