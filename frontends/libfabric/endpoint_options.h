@@ -7,7 +7,7 @@
 
 namespace polyrail::fi {
 
-int get_option(fid_t endpoint, int level, int option, void* value, std::size_t* size) noexcept;
-int set_option(fid_t endpoint, int level, int option, const void* value, std::size_t size) noexcept;
+int get_option(fid_t handle, int level, int option, void* value, std::size_t* size) noexcept;
+int set_option(fid_t handle, int level, int option, const void* value, std::size_t size) noexcept;
 
 }  // namespace polyrail::fi
