@@ -128,22 +128,27 @@ TEST_P(GpuCancel, APeerThatDiesInMidCopyFailsOrFinishesTheTransfer) {
   });
 }
 
+// Returns once its copy has begun, and is held up for a while. Joining gives its outcome.
+void start_held_up_receive(Other& other, Bytes theirs) {
+  const Request receive = other([=](Party& it) {
+    pause_devices(patience);
+    const Request posted = it.endpoint.receive(it.peer, 1, theirs);
+    await_a_copy(it);
+    return posted;
+  });
+  other.start([=](Party& it) {
+    pause_devices();
+    return it.outcome(receive);
+  });
+}
+
 TEST(GpuCancelIpc, ASendThatItsReceiverIsCopyingIsNotFreeUntilThatEnds) {
   stage([](Party& me, Other& other) {
     cuda::controls();
     const Bytes ours = gpu().patterned(Place::device, large, 1);
     const Bytes theirs = buffer_at(other, Place::device, large);
     const Request send = me.endpoint.send(me.peer, 1, ours);
-    const Request receive = other([=](Party& it) {
-      pause_devices(patience);
-      const Request posted = it.endpoint.receive(it.peer, 1, theirs);
-      await_a_copy(it);
-      return posted;
-    });
-    other.start([=](Party& it) {
-      pause_devices();
-      return it.outcome(receive);
-    });
+    start_held_up_receive(other, theirs);
     me.endpoint.cancel(send, {.force = true});
     me.settle(send);
     gpu().free(ours);  // the model ends the receiver if its copy still runs
@@ -159,16 +164,7 @@ TEST(GpuCancelIpc, RemovingThePeerDoesNotFreeASendThatItIsCopying) {
     const Bytes ours = gpu().patterned(Place::device, large, 1);
     const Bytes theirs = buffer_at(other, Place::device, large);
     const Request send = me.endpoint.send(me.peer, 1, ours);
-    const Request receive = other([=](Party& it) {
-      pause_devices(patience);
-      const Request posted = it.endpoint.receive(it.peer, 1, theirs);
-      await_a_copy(it);
-      return posted;
-    });
-    other.start([=](Party& it) {
-      pause_devices();
-      return it.outcome(receive);
-    });
+    start_held_up_receive(other, theirs);
     EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
     me.settle(send);
     gpu().free(ours);  // the model ends the receiver if its copy still runs
