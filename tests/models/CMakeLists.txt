@@ -11,3 +11,4 @@ target_compile_options(polyrail_knem_model PRIVATE ${test_optimisation})
 target_link_libraries(polyrail_knem_model PUBLIC ${CMAKE_DL_LIBS})
 
 add_subdirectory(cuda)
+add_subdirectory(rdma)

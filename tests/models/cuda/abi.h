@@ -73,6 +73,7 @@ inline constexpr unsigned attach_global = 1;
 inline constexpr int capture_global = 0;
 inline constexpr int capture_relaxed = 2;
 inline constexpr int by_descriptor = 1;
+inline constexpr int as_dmabuf = 1;
 inline constexpr int pinned_allocation = 1;
 inline constexpr int on_device = 1;
 inline constexpr int may_read = 1;

@@ -58,6 +58,7 @@ static_assert(attach_global == CU_MEM_ATTACH_GLOBAL);
 static_assert(capture_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(by_descriptor == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+static_assert(as_dmabuf == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
 static_assert(pinned_allocation == CU_MEM_ALLOCATION_TYPE_PINNED);
 static_assert(on_device == CU_MEM_LOCATION_TYPE_DEVICE);
 static_assert(may_read == CU_MEM_ACCESS_FLAGS_PROT_READ);

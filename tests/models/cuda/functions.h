@@ -56,6 +56,9 @@
      type, flags)) \
   X(cuMemImportFromShareableHandle, import_block, \
     (BlockHandle* block, void* descriptor, int type), (block, descriptor, type)) \
+  X(cuMemGetHandleForAddressRange, export_range, \
+    (void* descriptor, Pointer pointer, std::size_t size, int type, std::uint64_t flags), \
+    (descriptor, pointer, size, type, flags)) \
   X(cuMemAddressReserve, reserve, \
     (Pointer* pointer, std::size_t size, std::size_t alignment, Pointer hint, \
      std::uint64_t flags), (pointer, size, alignment, hint, flags)) \
