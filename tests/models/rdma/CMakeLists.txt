@@ -25,3 +25,8 @@ endforeach()
 add_library(polyrail_rdma_model INTERFACE)
 target_link_libraries(polyrail_rdma_model INTERFACE polyrail_verbs_model polyrail_efa_model)
 target_link_options(polyrail_rdma_model INTERFACE LINKER:--no-as-needed)
+
+polyrail_add_test(rdma_model_tests WHOLE
+  SOURCES efa_model_test.cpp memory_model_test.cpp node.cpp verbs_model_test.cpp
+  LIBRARIES polyrail_rdma_model polyrail_test_cuda
+  PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})
