@@ -66,6 +66,7 @@ class POLYRAIL_API Context {
                               const RegionOptions& options = {}) const;
 
  private:
+  friend class DatagramEndpoint;
   friend class Endpoint;
   std::shared_ptr<runtime::Host> host_;
 };

@@ -4,6 +4,7 @@
 #include <polyrail/address.h>
 #include <polyrail/config.h>
 #include <polyrail/context.h>
+#include <polyrail/datagram.h>
 #include <polyrail/endpoint.h>
 #include <polyrail/insight.h>
 #include <polyrail/operation.h>

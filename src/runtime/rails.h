@@ -22,6 +22,7 @@ class RailInventory {
   RailInventory(const Settings& settings, const Log& log);
 
   [[nodiscard]] const std::vector<RailInfo>& described() const noexcept { return described_; }
+  [[nodiscard]] const rail::TcpInterfaces& interfaces() const noexcept { return tcp_; }
   // The devices that pin memory.
   [[nodiscard]] std::vector<memory::Registrar*> registrars() const;
   // Quickest first. Throws Error.

@@ -8,7 +8,6 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "wire/reader.h"
 
 namespace polyrail::wire {
 namespace {
@@ -29,11 +28,6 @@ constexpr std::size_t head_bytes = 28;
 constexpr std::size_t checksum_bytes = 4;
 constexpr std::size_t compact_ip_bytes = Address::compact_bytes - head_bytes - checksum_bytes;
 
-[[noreturn]] void damaged(std::string_view why) {
-  throw Error(Status::invalid_argument,
-              fmt::format("the address is damaged: {}; pass it on whole and unchanged", why));
-}
-
 std::byte* store_head(std::byte* to, const Card& card, unsigned flags) {
   flags |= (card.shm ? flag_shm : 0) | (card.loopback4 ? flag_loopback4 : 0) |
            (card.loopback6 ? flag_loopback6 : 0);
@@ -45,24 +39,10 @@ std::byte* store_head(std::byte* to, const Card& card, unsigned flags) {
   return store(to, card.host);
 }
 
-void seal(Bytes address) {
-  const Bytes body = address.first(address.size() - checksum_bytes);
-  store(body.data() + body.size(), hash32(body));
-}
-
 Ip read_ip(Reader& reader, bool v6) {
   Ip ip{.v6 = v6};
   std::ranges::copy(reader.take(ip.size()), ip.bytes.begin());
   return ip;
-}
-
-void read_compact_ips(Reader& reader, unsigned v6_count, Card& card) {
-  if (reader.rest().size() != compact_ip_bytes) damaged("its length is wrong");
-  for (unsigned i = 0; i < v6_count; ++i) card.ips.push_back(read_ip(reader, true));
-  while (!reader.rest().empty()) {
-    const Ip ip = read_ip(reader, false);
-    if (ip != Ip{}) card.ips.push_back(ip);
-  }
 }
 
 // Entries of unknown kinds, and bytes after the known fields of an entry, are for later releases.
@@ -100,6 +80,57 @@ std::vector<Ip> choose_compact_ips(const std::vector<Ip>& all) {
 
 }  // namespace
 
+void damaged(std::string_view why) {
+  throw Error(Status::invalid_argument,
+              fmt::format("the address is damaged: {}; pass it on whole and unchanged", why));
+}
+
+void seal_address(Bytes address) {
+  const Bytes body = address.first(address.size() - checksum_bytes);
+  store(body.data() + body.size(), hash32(body));
+}
+
+ConstBytes unseal_address(ConstBytes bytes) {
+  if (bytes.size() < head_bytes + checksum_bytes || bytes.size() > max_address_bytes) {
+    damaged(fmt::format("it has {} bytes, not {} to {}", bytes.size(), head_bytes + checksum_bytes,
+                        max_address_bytes));
+  }
+  const ConstBytes body = bytes.first(bytes.size() - checksum_bytes);
+  if (load<std::uint32_t>(body.data() + body.size()) != hash32(body)) {
+    damaged("its checksum is wrong");
+  }
+  return body;
+}
+
+void require_version(unsigned found, unsigned known) {
+  if (found == known) return;
+  throw Error(Status::incompatible,
+              fmt::format("the address has format version {}, and this polyrail reads version {}; "
+                          "upgrade it",
+                          found, known));
+}
+
+unsigned store_compact_ips(std::byte* to, const std::vector<Ip>& all) {
+  const std::vector<Ip> ips = choose_compact_ips(all);
+  for (const bool v6 : {true, false}) {
+    for (const Ip& ip : ips) {
+      if (ip.v6 == v6) to = std::copy_n(ip.bytes.begin(), ip.size(), to);
+    }
+  }
+  return static_cast<unsigned>(std::ranges::count(ips, true, &Ip::v6));
+}
+
+std::vector<Ip> read_compact_ips(Reader& reader, unsigned v6_count) {
+  if (reader.rest().size() != compact_ip_bytes) damaged("its length is wrong");
+  std::vector<Ip> ips;
+  for (unsigned i = 0; i < v6_count; ++i) ips.push_back(read_ip(reader, true));
+  while (!reader.rest().empty()) {
+    const Ip ip = read_ip(reader, false);
+    if (ip != Ip{}) ips.push_back(ip);
+  }
+  return ips;
+}
+
 std::vector<std::byte> encode(const Card& card) {
   std::size_t size = head_bytes + checksum_bytes;
   for (const Ip& ip : card.ips) size += 2 + value_bytes(ip);
@@ -112,40 +143,26 @@ std::vector<std::byte> encode(const Card& card) {
     to = store(to, ip.prefix);
     if (ip.interface != 0) to = store(to, ip.interface);
   }
-  seal(address);
+  seal_address(address);
   return address;
 }
 
 std::array<std::byte, Address::compact_bytes> encode_compact(const Card& card) {
-  const std::vector<Ip> ips = choose_compact_ips(card.ips);
-  const auto v6_count = static_cast<unsigned>(std::ranges::count(ips, true, &Ip::v6));
   std::array<std::byte, Address::compact_bytes> address{};
-  std::byte* to = store_head(address.data(), card, flag_compact | (v6_count << v6_count_shift));
-  for (const bool v6 : {true, false}) {
-    for (const Ip& ip : ips) {
-      if (ip.v6 == v6) to = std::copy_n(ip.bytes.begin(), ip.size(), to);
-    }
-  }
-  seal(address);
+  const unsigned v6_count = store_compact_ips(address.data() + head_bytes, card.ips);
+  store_head(address.data(), card, flag_compact | (v6_count << v6_count_shift));
+  seal_address(address);
   return address;
 }
 
 Card decode(ConstBytes bytes) {
-  if (bytes.size() < head_bytes + checksum_bytes || bytes.size() > max_address_bytes) {
-    damaged(fmt::format("it has {} bytes, not {} to {}", bytes.size(), head_bytes + checksum_bytes,
-                        max_address_bytes));
+  Reader reader(unseal_address(bytes));
+  const auto version = reader.read<std::uint8_t>();
+  if (is_datagram_version(version)) {
+    throw Error(Status::invalid_argument,
+                "this is the address of a datagram endpoint, which only a DatagramEndpoint takes");
   }
-  const ConstBytes body = bytes.first(bytes.size() - checksum_bytes);
-  if (load<std::uint32_t>(body.data() + body.size()) != hash32(body)) {
-    damaged("its checksum is wrong");
-  }
-  Reader reader(body);
-  if (const auto version = reader.read<std::uint8_t>(); version != address_version) {
-    throw Error(Status::incompatible,
-                fmt::format("the address has format version {}, and this polyrail reads version "
-                            "{}; upgrade it",
-                            version, address_version));
-  }
+  require_version(version, address_version);
   const unsigned flags = reader.read<std::uint8_t>();
   Card card;
   card.shm = (flags & flag_shm) != 0;
@@ -156,7 +173,7 @@ Card decode(ConstBytes bytes) {
   card.secret = reader.read<Secret>();
   card.host = reader.read<HostId>();
   if ((flags & flag_compact) != 0) {
-    read_compact_ips(reader, (flags >> v6_count_shift) & 3U, card);
+    card.ips = read_compact_ips(reader, (flags >> v6_count_shift) & 3U);
   } else {
     read_entries(reader, card);
   }

@@ -10,6 +10,8 @@
 #include <string_view>
 #include <vector>
 
+#include "wire/reader.h"
+
 namespace polyrail::wire {
 
 inline constexpr std::size_t max_address_bytes = 4096;
@@ -49,6 +51,22 @@ Card decode(ConstBytes bytes);
 std::string to_text(ConstBytes bytes);
 // Throws Error. The result is yet to be decoded.
 std::vector<std::byte> from_text(std::string_view text);
+
+// What follows is shared with the addresses of datagram endpoints, whose version byte has a mark.
+inline constexpr unsigned datagram_mark = 0x40;
+constexpr bool is_datagram_version(unsigned byte) { return (byte & 0xc0U) == datagram_mark; }
+
+// These three throw Error. The last gives all but the checksum.
+[[noreturn]] void damaged(std::string_view why);
+void require_version(unsigned found, unsigned known);
+ConstBytes unseal_address(ConstBytes bytes);
+// Puts the checksum at the end.
+void seal_address(Bytes address);
+
+// As many as fit in 32 bytes, which are zero. Gives the number of IPv6 addresses among them.
+unsigned store_compact_ips(std::byte* to, const std::vector<Ip>& all);
+// Throws Error unless those 32 bytes are all that is left.
+std::vector<Ip> read_compact_ips(Reader& reader, unsigned v6_count);
 
 // Takes as long for a near miss as for a far one.
 bool same_secret(const Secret& one, const Secret& other);

@@ -18,5 +18,6 @@ polyrail_add_test(attach_tests
   SOURCES attach/attach_test.cpp attach/kernel_model.cpp
   LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})
 
+add_subdirectory(datagrams)
 add_subdirectory(one_sided)
 add_subdirectory(gpu)

@@ -18,10 +18,9 @@ bool set(int socket, int level, int option, int value) {
   return setsockopt(socket, level, option, &value, sizeof value) == 0;
 }
 
-os::Fd open_socket(bool v6) {
-  return os::Fd::open([&] {
-    return ::socket(v6 ? AF_INET6 : AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  });
+os::Fd open_socket(bool v6, int type) {
+  return os::Fd::open(
+      [&] { return ::socket(v6 ? AF_INET6 : AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
 }
 
 bool bind_to(const os::Fd& socket, const wire::Ip& ip, std::uint16_t port) {
@@ -29,8 +28,8 @@ bool bind_to(const os::Fd& socket, const wire::Ip& ip, std::uint16_t port) {
   return ::bind(socket.get(), address.get(), address.size()) == 0;
 }
 
-os::Fd open_listener(const wire::Ip& ip) {
-  os::Fd socket = open_socket(ip.v6);
+os::Fd open_listener(const wire::Ip& ip, int type) {
+  os::Fd socket = open_socket(ip.v6, type);
   if (!socket) return socket;
   if (ip.v6) set(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   set(socket.get(), IPPROTO_IP, IP_FREEBIND, 1);  // an IPv6 address may still be on trial
@@ -39,7 +38,7 @@ os::Fd open_listener(const wire::Ip& ip) {
 
 // With port 0, takes the one that the kernel picks.
 bool add_socket(Bound& bound, const wire::Ip& ip) {
-  os::Fd socket = open_listener(ip);
+  os::Fd socket = open_listener(ip, bound.type);
   if (!socket) return false;
   if (!bind_to(socket, ip, bound.port)) return false;
   bound.port = os::SocketAddress::local(socket.get()).port();
@@ -47,25 +46,30 @@ bool add_socket(Bound& bound, const wire::Ip& ip) {
   return true;
 }
 
+[[noreturn]] void refuse_port(int type) {
+  os::throw_error(type == SOCK_STREAM ? "cannot open a port for the TCP rail"
+                                      : "cannot open a UDP port");
+}
+
 }  // namespace
 
-Bound bind_everywhere() {
-  Bound bound;
+Bound bind_everywhere(int type) {
+  Bound bound{.type = type};
   if (!add_socket(bound, {.v6 = true}) && !add_socket(bound, {.v6 = false})) {
-    os::throw_error("cannot open a port for the TCP rail");
+    refuse_port(type);
   }
   return bound;
 }
 
 // An address holds one port, and the first socket's may be taken on a later one's IP address.
-Bound bind_only(const std::vector<wire::Ip>& ips) {
+Bound bind_only(const std::vector<wire::Ip>& ips, int type) {
   for (int attempt = 1;; ++attempt) {
-    Bound bound;
+    Bound bound{.type = type};
     if (std::ranges::all_of(ips, [&](const wire::Ip& ip) { return add_socket(bound, ip); })) {
       return bound;
     }
     if (errno != EADDRINUSE || attempt == port_attempts) {
-      os::throw_error("cannot open a port for the TCP rail");
+      refuse_port(type);
     }
   }
 }
@@ -74,7 +78,7 @@ Bound bind_only(const std::vector<wire::Ip>& ips) {
 void add_interface(Bound& bound, std::size_t originals, const std::string& interface) {
   for (std::size_t i = 0; i < originals; ++i) {
     const wire::Ip ip = os::SocketAddress::local(bound.sockets[i].get()).ip();
-    os::Fd twin = open_listener(ip);
+    os::Fd twin = open_listener(ip, bound.type);
     if (twin && bind_to_interface(twin.get(), interface) &&
         set(bound.sockets[i].get(), SOL_SOCKET, SO_REUSEPORT, 1) &&
         set(twin.get(), SOL_SOCKET, SO_REUSEPORT, 1) && bind_to(twin, ip, bound.port)) {
@@ -99,7 +103,7 @@ std::string interface_of(int socket) {
 
 // Before Linux 5.7 only root may name the interface, and then the source address has to do.
 os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from) {
-  os::Fd socket = open_socket(to.v6);
+  os::Fd socket = open_socket(to.v6, SOCK_STREAM);
   if (!socket) return socket;
   if (from.ip) set(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
   const os::SocketAddress address(to, port);

@@ -1,6 +1,8 @@
 // The socket calls of the TCP rail: binding, dialling and options.
 #pragma once
 
+#include <sys/socket.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -13,13 +15,14 @@
 namespace polyrail::rail::tcp {
 
 struct Bound {
-  std::vector<os::Fd> sockets;
+  int type = SOCK_STREAM;
+  std::vector<os::Fd> sockets{};
   std::uint16_t port = 0;  // of them all
 };
 
-// Both throw Error.
-Bound bind_everywhere();
-Bound bind_only(const std::vector<wire::Ip>& ips);
+// Both throw Error. Datagram endpoints use them too, with SOCK_DGRAM.
+Bound bind_everywhere(int type = SOCK_STREAM);
+Bound bind_only(const std::vector<wire::Ip>& ips, int type = SOCK_STREAM);
 // Adds a twin of each socket, which takes the callers that arrive by this interface and answers
 // them by it. Does nothing where the kernel does not allow it.
 void add_interface(Bound& bound, std::size_t originals, const std::string& interface);

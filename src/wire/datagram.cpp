@@ -1,0 +1,102 @@
+#include "wire/datagram.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+
+#include "base/bytes.h"
+#include "wire/reader.h"
+
+namespace polyrail::wire {
+namespace {
+
+constexpr std::uint8_t datagram_address_version = 1;
+
+// They share a byte with the medium.
+constexpr unsigned medium_mask = 0x0f;
+constexpr unsigned udp_loopback4 = 0x10;
+constexpr unsigned udp_loopback6 = 0x20;
+constexpr unsigned udp_v6_count_shift = 6;
+constexpr unsigned ud_global = 0x10;
+
+// Both give the flags.
+unsigned store_place(std::byte* to, const UdpPlace& place) {
+  const unsigned v6_count = store_compact_ips(store(store(to, place.port), place.host), place.ips);
+  return (place.loopback4 ? udp_loopback4 : 0) | (place.loopback6 ? udp_loopback6 : 0) |
+         (v6_count << udp_v6_count_shift);
+}
+
+unsigned store_place(std::byte* to, const UdPlace& place) {
+  store(store(store(store(to, place.gid), place.queue_pair), place.qkey), place.lid);
+  return place.global ? ud_global : 0;
+}
+
+UdpPlace read_udp_place(Reader& reader, unsigned flags) {
+  return {.port = reader.read<std::uint16_t>(),
+          .host = reader.read<std::uint32_t>(),
+          .loopback4 = (flags & udp_loopback4) != 0,
+          .loopback6 = (flags & udp_loopback6) != 0,
+          .ips = read_compact_ips(reader, flags >> udp_v6_count_shift)};
+}
+
+UdPlace read_ud_place(Reader& reader, unsigned flags) {
+  return {.gid = reader.read<decltype(UdPlace::gid)>(),
+          .queue_pair = reader.read<std::uint32_t>(),
+          .qkey = reader.read<std::uint32_t>(),
+          .lid = reader.read<std::uint16_t>(),
+          .global = (flags & ud_global) != 0};
+}
+
+}  // namespace
+
+std::string name_of(Medium medium) {
+  switch (medium) {
+    case Medium::udp:
+      return "UDP";
+    case Medium::infiniband:
+      return "InfiniBand";
+    case Medium::roce:
+      return "RoCE";
+    case Medium::efa:
+      return "EFA";
+  }
+  return fmt::format("a later release's kind of rail ({})", static_cast<unsigned>(medium));
+}
+
+DatagramAddress encode_datagram_address(const DatagramCard& card) {
+  DatagramAddress address{};
+  std::byte* const kind =
+      store(address.data(), std::uint8_t{datagram_mark | datagram_address_version});
+  std::byte* const place =
+      store(store(store(kind + 1, card.max_payload), card.identity), card.secret);
+  const unsigned flags =
+      card.medium == Medium::udp ? store_place(place, card.udp) : store_place(place, card.ud);
+  store(kind, static_cast<std::uint8_t>(static_cast<unsigned>(card.medium) | flags));
+  seal_address(address);
+  return address;
+}
+
+DatagramCard decode_datagram_address(ConstBytes bytes) {
+  Reader reader(unseal_address(bytes));
+  const auto first = reader.read<std::uint8_t>();
+  if (!is_datagram_version(first)) {
+    throw Error(Status::invalid_argument,
+                "this is not the address of a datagram endpoint; pass on the result of "
+                "DatagramEndpoint::address(), and not that of an Endpoint");
+  }
+  require_version(first ^ datagram_mark, datagram_address_version);
+  if (bytes.size() != DatagramEndpoint::address_bytes) damaged("its length is wrong");
+  const unsigned flags = reader.read<std::uint8_t>();
+  DatagramCard card{.medium = static_cast<Medium>(flags & medium_mask),
+                    .max_payload = reader.read<std::uint16_t>(),
+                    .identity = reader.read<std::uint64_t>(),
+                    .secret = reader.read<Secret>()};
+  if (card.medium == Medium::udp) {
+    card.udp = read_udp_place(reader, flags);
+  } else {
+    card.ud = read_ud_place(reader, flags);
+  }
+  if (!reader.complete()) damaged("it is cut short");
+  return card;
+}
+
+}  // namespace polyrail::wire
