@@ -31,7 +31,7 @@ TEST_F(MemoryModel, ChargesWholePagesAgainForEachOverlap) {
 
 TEST_F(MemoryModel, RefusesRightsThatThePagesOrTheFlagsLack) {
   const Pages pages(1);
-  EXPECT_EQ(error_of(ibv_reg_mr(a.pd, pages.all().data(), 1, IBV_ACCESS_REMOTE_WRITE)), EINVAL);
+  EXPECT_EQ(error_of(ibv_reg_mr(a.pd, pages.all().data(), 1, +IBV_ACCESS_REMOTE_WRITE)), EINVAL);
   mprotect(pages.all().data(), page, PROT_READ);
   EXPECT_EQ(error_of(ibv_reg_mr(a.pd, pages.all().data(), 1, all_access)), EFAULT);
   ibv_mr* const region = ibv_reg_mr(a.pd, pages.all().data(), 8, 0);
