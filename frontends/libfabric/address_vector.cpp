@@ -9,13 +9,13 @@
 namespace polyrail::fi {
 namespace {
 
-const char* name_as_text(fid_av*, const void* name, char* buffer, std::size_t* size) noexcept {
+const char* name_as_text(fid_av* handle, const void* name, char* buffer,
+                         std::size_t* size) noexcept {
   const int result = guarded([&] {
     require(name != nullptr, FI_EINVAL, "the name is null");
     std::string text = "damaged";  // callers print the result without looking
     guarded([&] {
-      const std::optional<Address> address = other_address(name_at(name));
-      text = address ? address->text() : "self";
+      text = text_of_name(name_at(name), AddressVector::of(handle).domain->terms.type);
       return 0;
     });
     std::snprintf(buffer, buffer != nullptr ? given(size) : 0, "%s", text.c_str());
@@ -57,21 +57,27 @@ void AddressVector::bind(fid_t other, std::uint64_t flags) {
 }
 
 void AddressVector::attach(PeerMap& map) {
-  for (fi_addr_t address = 0; address < names_.size(); ++address) {
-    if (names_[address]) map.add(address, other_address(*names_[address]));
+  try {
+    for (fi_addr_t address = 0; address < names_.size(); ++address) {
+      if (names_[address]) map.add(address, *names_[address]);
+    }
+    maps_.push_back(&map);
+  } catch (...) {
+    // The application may remove the name that is out of reach, and enable again.
+    for (fi_addr_t address = 0; address < names_.size(); ++address) map.remove(address);
+    throw;
   }
-  maps_.push_back(&map);
 }
 
 fi_addr_t AddressVector::insert_one(const Name& name) {
-  const std::optional<Address> peer = other_address(name);
+  check_name(name, domain->terms.type);
   if (vacant_.empty()) {
     names_.emplace_back();
     vacant_.push(names_.size() - 1);
   }
   const fi_addr_t address = vacant_.top();
   try {
-    for (PeerMap* const map : maps_) map->add(address, peer);
+    for (PeerMap* const map : maps_) map->add(address, name);
   } catch (...) {
     for (PeerMap* const map : maps_) map->remove(address);
     throw;
@@ -119,8 +125,9 @@ int AddressVector::insert(const void* names, std::size_t count, fi_addr_t* resul
 
 int AddressVector::insert_text(const char* node, const char* service, fi_addr_t* result,
                                std::uint64_t flags, void* context) {
-  return insert_each(1, result, flags, context,
-                     [&](std::size_t) { return name_from_text(node, service); });
+  return insert_each(1, result, flags, context, [&](std::size_t) {
+    return name_from_text(node, service, domain->terms.type);
+  });
 }
 
 int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags) {

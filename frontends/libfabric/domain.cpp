@@ -6,6 +6,7 @@
 #include "address_vector.h"
 #include "completion_queue.h"
 #include "counter.h"
+#include "datagram_endpoint.h"
 #include "endpoint.h"
 #include "hints.h"
 #include "memory_region.h"
@@ -20,11 +21,17 @@ int open_in(fid_domain* domain, Attributes* attributes, Handle** result, void* c
   return Kind::open_for(result, Domain::of(domain), attributes, context);
 }
 
+int open_endpoint(fid_domain* domain, fi_info* info, fid_ep** result, void* context) noexcept {
+  return Domain::of(domain).terms.type == FI_EP_DGRAM
+             ? open_in<DatagramEndpoint>(domain, info, result, context)
+             : open_in<Endpoint>(domain, info, result, context);
+}
+
 fi_ops_domain domain_calls{
     .size = sizeof(fi_ops_domain),
     .av_open = open_in<AddressVector>,
     .cq_open = open_in<CompletionQueue>,
-    .endpoint = open_in<Endpoint>,
+    .endpoint = open_endpoint,
     .scalable_ep = absent,
     .cntr_open = open_in<Counter>,
     .poll_open =
@@ -38,13 +45,13 @@ fi_ops_domain domain_calls{
     .endpoint2 =
         [](fid_domain* domain, fi_info* info, fid_ep** result, std::uint64_t flags,
            void* context) noexcept {
-          return flags != 0 ? refuse_flags(flags)
-                            : open_in<Endpoint>(domain, info, result, context);
+          return flags != 0 ? refuse_flags(flags) : open_endpoint(domain, info, result, context);
         }};
 
-const fi_domain_attr& attributes_of(const fi_info* info) {
-  require_offered(given(info), FI_EINVAL);
-  return given(info->domain_attr);
+const Terms& terms_of(const fi_info* info) {
+  const Terms& terms = terms_for(given(info), reliable_terms);
+  require_offered(*info, terms, FI_EINVAL);
+  return terms;
 }
 
 bool has_memory_mode(const fi_info& info, int mode) {
@@ -66,7 +73,8 @@ Context make_context() {
 
 Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
     : Object(FI_CLASS_DOMAIN, user_context),
-      lock(attributes_of(info).threading != FI_THREAD_DOMAIN),
+      terms(terms_of(info)),
+      lock(given(info->domain_attr).threading != FI_THREAD_DOMAIN),
       fabric(use(owner)),
       av_type(info->domain_attr->av_type),
       virtual_addresses(has_memory_mode(*info, FI_MR_VIRT_ADDR)),

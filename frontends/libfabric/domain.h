@@ -11,6 +11,7 @@
 #include "event_queue.h"
 #include "fabric.h"
 #include "object.h"
+#include "offer.h"
 
 namespace polyrail::fi {
 
@@ -24,6 +25,8 @@ class Domain : public Object<Domain, fid_domain> {
   void bind(fid_t other, std::uint64_t flags);
   void control(int command, void* argument);
 
+  // All its endpoints are of one type.
+  const Terms& terms;
   // Guards the domain and all its objects. Only FI_THREAD_DOMAIN goes without.
   Lock lock;
   const Use<Fabric> fabric;

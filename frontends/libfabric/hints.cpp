@@ -17,7 +17,7 @@ namespace {
 
 class Checker {
  public:
-  explicit Checker(int error) : error_(error) {}
+  explicit Checker(int error, const Terms& terms = reliable_terms) : error_(error), terms_(terms) {}
 
   void holds(bool condition, const char* otherwise) const { require(condition, error_, otherwise); }
 
@@ -46,30 +46,30 @@ class Checker {
   }
 
   void check(const fi_tx_attr& wanted) const {
-    bits("tx_attr.caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-    bits("tx_attr.op_flags", wanted.op_flags, transmit_defaults, FI_TYPE_OP_FLAGS);
-    bits("tx_attr.msg_order", wanted.msg_order, free_orders | fenced_orders, FI_TYPE_MSG_ORDER);
+    bits("tx_attr.caps", wanted.caps, terms_.capabilities, FI_TYPE_CAPS);
+    bits("tx_attr.op_flags", wanted.op_flags, terms_.transmit_flags, FI_TYPE_OP_FLAGS);
+    bits("tx_attr.msg_order", wanted.msg_order, terms_.orders, FI_TYPE_MSG_ORDER);
     holds(wanted.comp_order == FI_ORDER_NONE, "tx_attr.comp_order: completions are unordered");
-    at_most("tx_attr.inject_size", wanted.inject_size, max_inject_bytes);
+    at_most("tx_attr.inject_size", wanted.inject_size, terms_.inject_bytes);
     at_most("tx_attr.size", wanted.size, queue_size);
-    at_most("tx_attr.iov_limit", wanted.iov_limit, max_parts);
+    at_most("tx_attr.iov_limit", wanted.iov_limit, terms_.parts);
     at_most("tx_attr.rma_iov_limit", wanted.rma_iov_limit, 1);
   }
 
   void check(const fi_rx_attr& wanted) const {
-    bits("rx_attr.caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
-    bits("rx_attr.op_flags", wanted.op_flags, receive_defaults, FI_TYPE_OP_FLAGS);
-    bits("rx_attr.msg_order", wanted.msg_order, free_orders | fenced_orders, FI_TYPE_MSG_ORDER);
+    bits("rx_attr.caps", wanted.caps, terms_.capabilities, FI_TYPE_CAPS);
+    bits("rx_attr.op_flags", wanted.op_flags, terms_.receive_flags, FI_TYPE_OP_FLAGS);
+    bits("rx_attr.msg_order", wanted.msg_order, terms_.orders, FI_TYPE_MSG_ORDER);
     holds(wanted.comp_order == FI_ORDER_NONE, "rx_attr.comp_order: completions are unordered");
-    at_most("rx_attr.size", wanted.size, largest_receive_queue);
-    at_most("rx_attr.iov_limit", wanted.iov_limit, max_parts);
+    at_most("rx_attr.size", wanted.size, terms_.most_receives);
+    at_most("rx_attr.iov_limit", wanted.iov_limit, terms_.parts);
   }
 
   void check(const fi_ep_attr& wanted) const {
-    one_of("ep_attr.type", wanted.type, FI_EP_RDM, FI_TYPE_EP_TYPE);
-    one_of("ep_attr.protocol", wanted.protocol, protocol, FI_TYPE_PROTOCOL);
+    one_of("ep_attr.type", wanted.type, terms_.type, FI_TYPE_EP_TYPE);
+    one_of("ep_attr.protocol", wanted.protocol, terms_.protocol, FI_TYPE_PROTOCOL);
     at_most("ep_attr.protocol_version", wanted.protocol_version, 1);
-    at_most("ep_attr.max_msg_size", wanted.max_msg_size, largest_message);
+    at_most("ep_attr.max_msg_size", wanted.max_msg_size, terms_.message_bytes);
     at_most("ep_attr.max_order_raw_size", wanted.max_order_raw_size, largest_message);
     at_most("ep_attr.max_order_war_size", wanted.max_order_war_size, largest_message);
     at_most("ep_attr.max_order_waw_size", wanted.max_order_waw_size, largest_message);
@@ -86,7 +86,7 @@ class Checker {
     const int legacy = wanted.mr_mode & (FI_MR_BASIC | FI_MR_SCALABLE);
     holds(legacy == 0 || wanted.mr_mode == FI_MR_BASIC || wanted.mr_mode == FI_MR_SCALABLE,
           "domain_attr.mr_mode: FI_MR_BASIC and FI_MR_SCALABLE stand alone");
-    at_most("domain_attr.cq_data_size", wanted.cq_data_size, sizeof(std::uint64_t));
+    at_most("domain_attr.cq_data_size", wanted.cq_data_size, terms_.data_bytes);
     at_most("domain_attr.mr_key_size", wanted.mr_key_size, sizeof(std::uint64_t));
     at_most("domain_attr.mr_iov_limit", wanted.mr_iov_limit, max_parts);
     at_most("domain_attr.mr_cnt", wanted.mr_cnt, most_regions);
@@ -111,13 +111,14 @@ class Checker {
   }
 
   int error_;
+  const Terms& terms_;
 };
 
 }  // namespace
 
-void require_offered(const fi_info& wanted, int error) {
-  const Checker checker(error);
-  checker.bits("caps", wanted.caps, all_capabilities, FI_TYPE_CAPS);
+void require_offered(const fi_info& wanted, const Terms& terms, int error) {
+  const Checker checker(error, terms);
+  checker.bits("caps", wanted.caps, terms.capabilities, FI_TYPE_CAPS);
   const std::uint64_t caps =
       wanted.caps | or_empty(wanted.tx_attr).caps | or_empty(wanted.rx_attr).caps;
   checker.holds((caps & FI_HMEM) == 0 || has_cuda_driver(),
@@ -131,6 +132,12 @@ void require_offered(const fi_info& wanted, int error) {
   checker.check(or_empty(wanted.rx_attr));
   checker.check(or_empty(wanted.domain_attr));
   checker.is_ours("fabric_attr.name", or_empty(wanted.fabric_attr).name);
+}
+
+void require_datagram_size(const fi_info& wanted, std::size_t most, int error) {
+  const Checker checker(error);
+  checker.at_most("ep_attr.max_msg_size", or_empty(wanted.ep_attr).max_msg_size, most);
+  checker.at_most("tx_attr.inject_size", or_empty(wanted.tx_attr).inject_size, most);
 }
 
 // fi_domain_attr has grown past the headers that we may be built against.

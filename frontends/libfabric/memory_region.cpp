@@ -6,6 +6,7 @@
 #include <span>
 
 #include "buffers.h"
+#include "datagram_endpoint.h"
 #include "endpoint.h"
 
 namespace polyrail::fi {
@@ -127,7 +128,10 @@ void MemoryRegion::close() {
 
 // Every endpoint of the domain serves every region, so binding to one changes nothing.
 void MemoryRegion::bind(fid_t other, std::uint64_t flags) {
-  if (member_of<Endpoint>(*domain, other) != nullptr) return require_known_flags(flags, 0);
+  if (member_of<Endpoint>(*domain, other) != nullptr ||
+      member_of<DatagramEndpoint>(*domain, other) != nullptr) {
+    return require_known_flags(flags, 0);
+  }
   auto* const counter = member_of<Counter>(*domain, other);
   require(counter != nullptr, FI_EINVAL, "a region binds to a counter or an endpoint");
   require_known_flags(flags, FI_REMOTE_READ | FI_REMOTE_WRITE);

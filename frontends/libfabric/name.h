@@ -1,15 +1,16 @@
-// An endpoint's name, as libfabric's calls carry it: the compact form of its address.
+// An endpoint's name, as libfabric's calls carry it: the compact form of its address, or the
+// address of a datagram endpoint.
 #pragma once
 
 #include <polyrail/address.h>
-#include <polyrail/status.h>
+#include <rdma/fabric.h>
 
 #include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstring>
-#include <optional>
 #include <random>
+#include <string>
 
 namespace polyrail::fi {
 
@@ -29,19 +30,10 @@ inline const Name& own_name() {
   return name;
 }
 
-// Empty for own_name(). Throws Error if the name is damaged.
-inline std::optional<Address> other_address(const Name& name) {
-  return name == own_name() ? std::nullopt : std::optional(Address::from_bytes(name));
-}
-
-inline Name name_from_text(const char* node, const char* service) {
-  if (node == nullptr || service != nullptr) {
-    throw Error(Status::invalid_argument,
-                "a host and a port cannot name a peer, since they lack its secret: exchange the "
-                "results of fi_getname(), or give the text of fi_av_straddr() as the node alone");
-  }
-  return Address::from_text(node).compact();
-}
+// All three throw Error if the name is damaged, or belongs to the other type of endpoint.
+void check_name(const Name& name, fi_ep_type type);
+Name name_from_text(const char* node, const char* service, fi_ep_type type);
+std::string text_of_name(const Name& name, fi_ep_type type);
 
 // Copies as much as fits, and puts the whole size in `size`. Returns whether all did fit.
 inline bool copy_name(const Name& name, void* to, std::size_t& size) noexcept {

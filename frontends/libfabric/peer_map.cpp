@@ -6,9 +6,9 @@
 
 namespace polyrail::fi {
 
-void PeerMap::add(fi_addr_t address, const std::optional<Address>& name) {
+void PeerMap::add(fi_addr_t address, const Name& name) {
   if (address >= peers_.size()) peers_.resize(address + 1, no_peer);
-  const Peer peer = endpoint_.add_peer(name ? *name : endpoint_.address());
+  const Peer peer = add_peer(name);
   if (peer.index >= listings_.size()) listings_.resize(peer.index + 1);
   Listing& listing = listings_[peer.index];
   if (listing.addresses++ == 0) listing.address = address;
@@ -24,6 +24,14 @@ void PeerMap::remove(fi_addr_t address) noexcept {
     return;
   }
   listing.address = FI_ADDR_NOTAVAIL;
+  on_unlisted(listing);
+}
+
+Peer ReliablePeers::add_peer(const Name& name) {
+  return endpoint_.add_peer(name == own_name() ? endpoint_.address() : Address::from_bytes(name));
+}
+
+void ReliablePeers::on_unlisted(Listing& /*listing*/) noexcept {
   // Often enough that memory stays in proportion, and seldom enough that a removal costs O(1).
   if (++unlisted_ < 64 + listings_.size() / 4 || claims != 0) return;
   try {
@@ -33,14 +41,14 @@ void PeerMap::remove(fi_addr_t address) noexcept {
   }
 }
 
-bool PeerMap::has_messages(Peer from) {
+bool ReliablePeers::has_messages(Peer from) {
   return endpoint_.peek(from, untagged) || endpoint_.peek(from, 0, {.ignore = UINT64_MAX});
 }
 
 // Removing an address is a local matter to libfabric: the peer goes on sending, and may be inserted
 // again. remove_peer() would disconnect it and drop its messages, so that waits until both are
 // gone.
-void PeerMap::forget_unlisted() {
+void ReliablePeers::forget_unlisted() {
   unlisted_ = 0;
   std::vector<bool> connected(listings_.size());
   for (const PeerTraffic& traffic : endpoint_.statistics().peers) {

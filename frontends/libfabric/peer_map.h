@@ -6,8 +6,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
+
+#include "name.h"
 
 namespace polyrail::fi {
 
@@ -16,10 +17,9 @@ inline constexpr Peer no_peer{.index = UINT32_MAX - 1, .generation = 0};
 
 class PeerMap {
  public:
-  explicit PeerMap(polyrail::Endpoint& endpoint) noexcept : endpoint_(endpoint) {}
+  virtual ~PeerMap() = default;
 
-  // With no name, it is the endpoint itself.
-  void add(fi_addr_t address, const std::optional<Address>& name);
+  void add(fi_addr_t address, const Name& name);
   void remove(fi_addr_t address) noexcept;
 
   [[gnu::always_inline]] [[nodiscard]] Peer peer_at(fi_addr_t address) const noexcept {
@@ -31,22 +31,38 @@ class PeerMap {
     return known ? listings_[peer.index].address : FI_ADDR_NOTAVAIL;
   }
 
-  std::size_t claims = 0;  // messages that are claimed, and not yet received or discarded
-
- private:
+ protected:
   struct Listing {
     Peer peer = no_peer;
     fi_addr_t address = FI_ADDR_NOTAVAIL;
     std::size_t addresses = 0;
   };
 
+  // own_name() is the endpoint itself. Throws Error.
+  virtual Peer add_peer(const Name& name) = 0;
+  // Its last address has been removed.
+  virtual void on_unlisted(Listing& listing) noexcept = 0;
+
+  std::vector<Listing> listings_;  // by Peer::index
+
+ private:
+  std::vector<Peer> peers_;
+};
+
+class ReliablePeers final : public PeerMap {
+ public:
+  explicit ReliablePeers(polyrail::Endpoint& endpoint) noexcept : endpoint_(endpoint) {}
+
+  std::size_t claims = 0;  // messages that are claimed, and not yet received or discarded
+
+ private:
+  Peer add_peer(const Name& name) override;
+  void on_unlisted(Listing& listing) noexcept override;
   void forget_unlisted();
   bool has_messages(Peer from);
 
   polyrail::Endpoint& endpoint_;
-  std::vector<Peer> peers_;
-  std::vector<Listing> listings_;  // by Peer::index
-  std::size_t unlisted_ = 0;       // removals since the last forget_unlisted()
+  std::size_t unlisted_ = 0;  // removals since the last forget_unlisted()
 };
 
 }  // namespace polyrail::fi

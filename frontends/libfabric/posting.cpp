@@ -6,8 +6,7 @@ namespace polyrail::fi {
 
 // An application that wants no completions need not poll, so its operations are taken back here.
 int Endpoint::prepare(const Route& route) noexcept {
-  if (!enabled_) return refuse(FI_EOPBADSTATE, "call fi_enable() first");
-  if (!route.open) return refuse(FI_EOPNOTSUPP, "the endpoint was opened without this capability");
+  if (!route.open) return refuse_route();
   progress();
   return guarded([&] {
     if (!operations.has_spare()) operations.grow();

@@ -8,13 +8,14 @@
 
 namespace polyrail::fi {
 
+class AnyEndpoint;
 class Endpoint;
 
 class Reporter : public Waitable {
  public:
   // These need the domain's lock. Doing either twice does no harm.
-  void add_source(Endpoint& endpoint);
-  void remove_source(Endpoint& endpoint) noexcept;
+  void add_source(AnyEndpoint& endpoint);
+  void remove_source(AnyEndpoint& endpoint) noexcept;
 
   const Use<Domain> domain;
 
@@ -23,8 +24,8 @@ class Reporter : public Waitable {
 
   void progress() noexcept;
 
-  std::vector<Endpoint*> sources_;
-  // The only source, if it has no other completion queue than this.
+  std::vector<AnyEndpoint*> sources_;
+  // The only source, if it is reliable and has no other completion queue than this.
   Endpoint* sole_source_ = nullptr;
 
  private:

@@ -8,7 +8,7 @@ polyrail_add_test(libfabric_tests WHOLE
   SOURCES rig.cpp address_test.cpp atomic_test.cpp completion_test.cpp counter_test.cpp
           endpoint_test.cpp event_queue_test.cpp failure_test.cpp info_test.cpp memory_test.cpp
           message_test.cpp multi_receive_test.cpp rma_test.cpp tagged_test.cpp thread_test.cpp
-          waiting_test.cpp
+          waiting_test.cpp datagram_test.cpp
   LIBRARIES polyrail_test_support polyrail_libfabric
   # Or a library that libfabric needs takes over the signals for crashes, and writes files.
   PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)

@@ -61,6 +61,7 @@ std::optional<Entry> take(fid_cq* queue) {
 
 Site::Site(const Options& options) {
   const auto hints = hints_for(options.capabilities);
+  hints->ep_attr->type = options.type;
   hints->domain_attr->threading = options.threading;
   hints->domain_attr->mr_mode = options.mr_mode;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;

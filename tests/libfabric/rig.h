@@ -71,6 +71,7 @@ Owned<fi_info> query(const fi_info* hints, std::uint32_t version = api_version);
 
 struct Options {
   std::uint64_t capabilities = every_capability;
+  fi_ep_type type = FI_EP_RDM;
   fi_threading threading = FI_THREAD_DOMAIN;
   int mr_mode = 0;
   std::uint64_t order = 0;
