@@ -2,10 +2,18 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 set(public_headers ${PROJECT_SOURCE_DIR}/include)
 
+# Only its headers: the libraries load at run time.
+find_path(POLYRAIL_RDMA_CORE_HEADERS infiniband/efadv.h)
+if(NOT POLYRAIL_RDMA_CORE_HEADERS)
+  message(FATAL_ERROR "polyrail needs rdma-core's headers: libibverbs-dev on Debian and Ubuntu, "
+                      "rdma-core-devel on Fedora and RHEL")
+endif()
+
 add_library(polyrail_objects OBJECT ${sources})
 set_target_properties(polyrail_objects PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(polyrail_objects PUBLIC ${public_headers} ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(polyrail_objects SYSTEM PUBLIC ${POLYRAIL_RDMA_CORE_HEADERS})
 target_compile_definitions(polyrail_objects PRIVATE POLYRAIL_VERSION="${PROJECT_VERSION}")
 target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
@@ -35,7 +43,7 @@ endif()
 add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)
 
-# Compiled as four units: that inlines across files as link-time optimisation would, and takes a
+# Compiled as a few units: that inlines across files as link-time optimisation would, and takes a
 # fraction of the time.
 if(POLYRAIL_UNITY)
   set_target_properties(polyrail_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -45,6 +53,8 @@ if(POLYRAIL_UNITY)
       set(group gpu)  # apart, or it would use up the core's budget for inlining
     elseif(source MATCHES "/src/(engine|runtime)/[^/]*$")
       set(group core)
+    elseif(source MATCHES "/src/rail/(rdma|verbs|efa)/")
+      set(group rdma)
     elseif(source MATCHES "/src/rail/")
       set(group rails)
     endif()

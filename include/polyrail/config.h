@@ -29,7 +29,7 @@ enum class CacheMode : std::uint8_t {
 /// Name the fields that you set: `Config{.rails = "shm"}`.
 struct Config {
   /// Tells a later library which fields this program knows. Leave it as it is.
-  std::uint32_t layout = 3;
+  std::uint32_t layout = 4;
 
   /// POLYRAIL_RAILS: "shm,tcp:eth0" selects, "tcp" is every TCP rail, a leading "^" excludes.
   std::optional<std::string> rails{};
@@ -70,6 +70,17 @@ struct Config {
   std::optional<std::uint64_t> cuda_handles{};
   /// POLYRAIL_CUDA_STAGING: the most host memory that is pinned to stage GPU memory.
   std::optional<std::uint64_t> cuda_staging{};
+
+  // Layout 4.
+
+  /// POLYRAIL_RDMA: whether RDMA devices move large payloads straight between the two buffers.
+  /// If not, they carry copies.
+  std::optional<bool> rdma{};
+  /// POLYRAIL_VERBS_DEVICE_MEMORY: the size of an endpoint's send ring in each NIC's own memory,
+  /// rounded up to 64 bytes. With 0 there is none.
+  std::optional<std::uint64_t> verbs_device_memory{};
+  /// POLYRAIL_VERBS_TRAFFIC_CLASS: the traffic class byte of RoCE packets.
+  std::optional<std::uint64_t> verbs_traffic_class{};
 };
 
 }  // namespace polyrail

@@ -29,9 +29,10 @@ struct PathOptions {
 struct Path {
   /// ok; or timed_out; or how such a transfer would fail, such as peer_dead, revoked or slow_path.
   Status status = Status::ok;
-  std::string rail{};  ///< "shm", "tcp:eth0", "self", "cuda_ipc"
+  std::string rail{};  ///< "shm", "tcp:eth0", "verbs:mlx5_0", "self", "cuda_ipc"
   /// Through the rail's buffers: "inline" or "chunks", or "staged" with GPU memory. Straight
-  /// between the two sides' memory: "mapped", "attach", "knem" or "ipc". Later releases add more.
+  /// between the two sides' memory: "mapped", "attach", "knem", "ipc" or "rdma". Later releases add
+  /// more.
   std::string method{};
   bool direct = false;    ///< The method is one of the straight ones.
   bool fallback = false;  ///< A faster path was refused, as opposed to not chosen.
@@ -51,7 +52,13 @@ struct RailTraffic {
   std::uint64_t lost_links = 0;     ///< Links that were up, and have failed.
   /// Not in `bytes_sent`: copies of what another link was slow with or lost, and probes.
   std::uint64_t bytes_repeated = 0;
-  std::array<std::uint64_t, 5> reserved{};
+  /// Of the send ring in a NIC's own memory: its size, or 0 if there is none; the packets that left
+  /// from it, and their bytes with headers; and the times that it was full.
+  std::uint64_t device_ring_size = 0;
+  std::uint64_t device_ring_packets = 0;
+  std::uint64_t device_ring_bytes = 0;
+  std::uint64_t device_ring_full = 0;
+  std::array<std::uint64_t, 1> reserved{};
 };
 
 /// One rail's connection to one peer.
@@ -121,7 +128,7 @@ struct CacheEntry {
 
 /// The registration cache of one mechanism that pins memory, or the cache of peers' GPU handles.
 struct CacheInfo {
-  std::string name{};    ///< "knem", "cuda_ipc"
+  std::string name{};    ///< "knem", "verbs:mlx5_0", "cuda_ipc"
   bool enabled = false;  ///< If not, every use registers afresh, and counts as a miss.
   std::string detail{};  ///< For people: its bounds, or why it is not enabled.
   std::uint64_t hits = 0;

@@ -95,6 +95,18 @@ void for_each_setting(const auto& visit) {
   visit(Setting{"POLYRAIL_CUDA_STAGING", Size{8U << 20U, std::uint64_t{16} << 30U},
                 &Config::cuda_staging, &Settings::cuda_staging,
                 "The most host memory that is pinned to stage GPU memory", third_layout});
+
+  constexpr std::uint32_t fourth_layout = 4;
+  visit(Setting{"POLYRAIL_RDMA", on_or_off, &Config::rdma, &Settings::rdma,
+                "Whether RDMA devices move large payloads straight between the two buffers",
+                fourth_layout});
+  visit(Setting{"POLYRAIL_VERBS_DEVICE_MEMORY", Size{0, 1U << 20U}, &Config::verbs_device_memory,
+                &Settings::verbs_device_memory,
+                "The size of an endpoint's send ring in each NIC's own memory; 0 is none",
+                fourth_layout});
+  visit(Setting{"POLYRAIL_VERBS_TRAFFIC_CLASS", Count{0, 255}, &Config::verbs_traffic_class,
+                &Settings::verbs_traffic_class, "The traffic class byte of RoCE packets",
+                fourth_layout});
 }
 
 struct Variable {

@@ -29,6 +29,9 @@ struct Settings {
   bool report = false;
   std::uint64_t cuda_handles = 1024;
   std::uint64_t cuda_staging = std::uint64_t{64} << 20U;
+  bool rdma = true;
+  std::uint64_t verbs_device_memory = std::uint64_t{8} << 10U;
+  std::uint64_t verbs_traffic_class = 0;
 };
 
 struct LoadedSettings {

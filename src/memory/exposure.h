@@ -8,6 +8,7 @@
 
 #include "device/placement.h"
 #include "memory/board.h"
+#include "memory/pin_set.h"
 #include "memory/registration_cache.h"
 #include "memory/shape.h"
 #include "memory/store.h"
@@ -45,6 +46,7 @@ class Exposure : Pinned {
   const std::vector<std::byte> key;
   const Shape shape;
   const std::shared_ptr<const device::Placement> placement;  // null if it is all host memory
+  PinSet pins;                                               // between enter() and leave()
 
  private:
   friend class RegionTable;

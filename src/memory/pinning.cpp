@@ -66,4 +66,9 @@ Pinning::Pinning(const Settings& settings, const Log& log, std::span<Registrar* 
   }
 }
 
+RegistrationCache& Pinning::cache_of(const Registrar& registrar) const noexcept {
+  return **std::ranges::find(caches_, &registrar,
+                             [](const auto& cache) { return &cache->registrar(); });
+}
+
 }  // namespace polyrail::memory

@@ -22,6 +22,8 @@ class Pinning : Pinned {
   [[nodiscard]] std::span<const std::unique_ptr<RegistrationCache>> caches() const noexcept {
     return caches_;
   }
+  // One of those given.
+  [[nodiscard]] RegistrationCache& cache_of(const Registrar& registrar) const noexcept;
 
  private:
   std::shared_ptr<UnmapMonitor> monitor_;

@@ -74,6 +74,7 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
     if (rights == Access::none) continue;
     for (const auto& cache : caches_) {
       const Registrar::Facts facts = cache->registrar().facts();
+      if (facts.kind == 0) continue;
       int error = 0;
       Registration& registration = holdings.registrations.emplace_back();
       if (!checkpoint) checkpoint = cache->checkpoint();
@@ -195,6 +196,7 @@ bool RegionTable::let_go(Exposure& region) noexcept {
     free_slots_.push_back(static_cast<std::uint32_t>(region.shape.slot));
   }
   region.holdings_ = {};
+  region.pins.clear();
   return region.quiet_ = true;
 }
 

@@ -45,8 +45,8 @@ class RegionTable : Pinned {
     std::shared_ptr<Exposure> region{};
   };
 
-  // Every region is registered with each of the caches, which outlive the table, as the locator
-  // does. Without one, all memory is the host's. Throws Error.
+  // Every region is registered with those caches that have entries in keys. They outlive the table,
+  // as the locator does. Without one, all memory is the host's. Throws Error.
   explicit RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches = {},
                        device::Locator* locator = nullptr);
 

@@ -4,6 +4,7 @@
 #include <polyrail/operation.h>
 #include <polyrail/region.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <string_view>
 
@@ -15,14 +16,15 @@ namespace polyrail::memory {
 constexpr bool allows(Access held, Access wanted) noexcept { return (held | wanted) == held; }
 
 struct Pin {
-  std::uint64_t key = 0;  // what a peer names the range by
+  std::uint64_t key = 0;   // what a peer names the range by
+  void* handle = nullptr;  // the registrar's own
 };
 
 class Registrar : Pinned {
  public:
   struct Facts {
     std::string_view name;  // "knem"
-    std::uint8_t kind = 0;  // of its entries in a key
+    std::uint8_t kind = 0;  // of its entries in a key; with 0, regions are pinned only on use
     Cost cost;              // of one pin()
     std::uint64_t max_pins = UINT64_MAX;
     std::uint64_t max_bytes = UINT64_MAX;
@@ -34,6 +36,11 @@ class Registrar : Pinned {
   [[nodiscard]] virtual Facts facts() const noexcept = 0;
   // Returns 0 or errno. A pin holds the pages that are there now, whatever is mapped there later.
   virtual int pin(ConstBytes range, Access access, Pin& made) noexcept = 0;
+  // The same for GPU memory. `dmabuf` starts where the range does, or is -1.
+  virtual int pin_gpu(ConstBytes /*range*/, int /*dmabuf*/, Access /*access*/,
+                      Pin& /*made*/) noexcept {
+    return EOPNOTSUPP;
+  }
   virtual void unpin(const Pin& pin) noexcept = 0;
 };
 

@@ -34,6 +34,12 @@ void next_phase() {
   for (std::atomic<std::uint32_t>* const mirror : registry().mirrors) mirror->store(phase);
 }
 
+void note(int fd) {
+  std::vector<bool>& ours = registry().ours;
+  if (ours.size() <= static_cast<std::size_t>(fd)) ours.resize(fd + 1);
+  ours[fd] = true;
+}
+
 void begin_fork() {
   registry().mutex.lock();
   next_phase();
@@ -77,17 +83,25 @@ ForkMirror::~ForkMirror() {
   std::erase(registry().mirrors, &word_);
 }
 
+ClosedInChildren::ClosedInChildren(int fd) : fd_(fd) {
+  const std::lock_guard lock(fork_mutex());
+  if (fd >= 0) note(fd);
+}
+
+ClosedInChildren::~ClosedInChildren() {
+  const std::lock_guard lock(fork_mutex());
+  if (fd_ >= 0) registry().ours[fd_] = false;
+}
+
 int close_in_children(int fd) noexcept {
   if (fd < 0) return fd;
-  std::vector<bool>& ours = registry().ours;
   try {
-    if (ours.size() <= static_cast<std::size_t>(fd)) ours.resize(fd + 1);
+    note(fd);
   } catch (const std::bad_alloc&) {
     ::close(fd);
     errno = ENOMEM;
     return -1;
   }
-  ours[fd] = true;
   return fd;
 }
 

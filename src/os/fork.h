@@ -23,6 +23,16 @@ int close_in_children(int fd) noexcept;
 // Keeps errno.
 void close_noted(int fd) noexcept;
 
+// For a descriptor that a library owns. It must be open for as long as this exists.
+class ClosedInChildren : Pinned {
+ public:
+  explicit ClosedInChildren(int fd);
+  ~ClosedInChildren();
+
+ private:
+  int fd_;
+};
+
 // Keeps a word equal to fork_phase, where another process can see it.
 class ForkMirror : Pinned {
  public:

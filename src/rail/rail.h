@@ -18,6 +18,7 @@
 #include "base/pinned.h"
 #include "base/scattered.h"
 #include "base/time.h"
+#include "memory/pin_set.h"
 #include "rail/direct.h"
 #include "rail/gpu_path.h"
 #include "rail/ring.h"
@@ -25,6 +26,14 @@
 #include "wire/frame.h"
 
 namespace polyrail::rail {
+
+// Counted by the rail.
+struct DeviceRingUse {
+  std::uint64_t size = 0;
+  std::uint64_t packets = 0;
+  std::uint64_t bytes = 0;
+  std::uint64_t full = 0;
+};
 
 // Counted by the engine, which alone can tell payload from protocol.
 struct Traffic {
@@ -36,6 +45,7 @@ struct Traffic {
   std::uint64_t repeated = 0;
   std::uint64_t suspects = 0;  // of `links`
   std::uint64_t lost = 0;
+  DeviceRingUse device_ring{};
 };
 
 struct Traits {
@@ -43,6 +53,7 @@ struct Traits {
   std::size_t max_chunk = 0;  // the most that send_chunk() takes; a multiple of wire::chunk_unit
   bool lossless = false;      // keeps order, and cannot fail apart from its peer
   Cost copying{};  // of a transfer through its own buffers, to weigh a direct one against
+  std::string_view advice{};  // for people, where such a link never opens
 };
 
 // As the transport's own acknowledgements show it. They go on while the peer is stopped, or does
@@ -56,6 +67,16 @@ struct Health {
 };
 
 inline constexpr int any_node = -1;
+
+// Memory that a link's device has pinned.
+struct Pins {
+  std::vector<std::uint64_t> keys{};  // one for each part
+  // While this is kept, the parts are not given to another use, and stay pinned.
+  std::shared_ptr<const void> hold{};
+};
+
+// The most in a chunk that is lent.
+inline constexpr std::size_t max_lent_parts = 4096;
 
 // What the engine keeps with a link.
 class Attachment : Pinned {
@@ -82,8 +103,24 @@ class Link : Pinned {
   // 0 if none would, or the link is busy.
   [[nodiscard]] virtual std::size_t padding_for_chunk() const noexcept { return 0; }
   // Stops touching the owner's memory. A chunk on its way out still arrives whole; one on its way
-  // in is dropped.
+  // in is dropped. To stop a fetch, this waits for the device for a moment, or loses the link.
   virtual void withdraw(std::uint64_t owner) noexcept = 0;
+
+  // Null unless its device can move payload straight between pinned memory at the two ends.
+  [[nodiscard]] virtual memory::Pinner* pinner() noexcept { return nullptr; }
+  // For people, if it has no pinner although it should. Empty if a setting or the device says so.
+  [[nodiscard]] virtual std::string_view why_no_pinner() const noexcept { return {}; }
+  // As send_chunk(), but the far end fetches the parts by itself, and withdraw() does not stop it.
+  // The link keeps the hold until the far end has done so, or no longer can.
+  virtual bool lend_chunk(const wire::Chunk& /*chunk*/, std::span<const Bytes> /*parts*/,
+                          const Pins& /*pins*/) {
+    return false;
+  }
+
+  // Not empty if the two ends have to hear of each other by another link first. That of a dialled
+  // link goes to Rail::answer(), and that of the link which this gives comes back to take_reply().
+  [[nodiscard]] virtual ConstBytes introduction() const noexcept { return {}; }
+  virtual void take_reply(ConstBytes /*introduction*/) {}
 
   // Silence is counted from the first call that finds the link waiting, at the latest.
   [[nodiscard]] virtual Health health(Time /*now*/) { return {}; }
@@ -123,6 +160,7 @@ struct Landing {
   std::vector<Bytes> parts;  // exactly the chunk's length; left empty to drop it
   std::uint64_t owner = 0;
   Warmth warmth = Warmth::warm;
+  Pins pins{};  // of a lent chunk; with no keys, it is fetched through the link's buffers
 };
 
 class Sink {
@@ -139,6 +177,12 @@ class Sink {
                         Landing& landing) = 0;
   // Follows on_chunk, unless the chunk was dropped or the link was lost first.
   virtual void on_landed(Link& link, const wire::Chunk& chunk, std::size_t length) = 0;
+  // The same two steps for a lent chunk, of which several may be under way. The second comes unless
+  // the link is lost first, with no parts if the chunk was dropped or withdrawn.
+  virtual void on_lent(Link& /*link*/, const wire::Chunk& /*chunk*/, std::size_t /*length*/,
+                       Landing& /*landing*/) {}
+  virtual void on_fetched(Link& /*link*/, const wire::Chunk& /*chunk*/, std::size_t /*length*/,
+                          const Landing& /*landing*/) {}
   // Its health() has changed, and should not wait for the next look.
   virtual void on_changed(Link& /*link*/) {}
   // Comes after everything that had arrived. Never comes after close().
@@ -173,7 +217,12 @@ inline constexpr Lane loopback{.id = 2, .tier = 2};
 inline constexpr Lane network{.id = 3, .tier = 3};
 // From this id on, each joins one interface of ours to one of the peer's.
 inline constexpr std::uint32_t first_pair = 256;
-constexpr bool is_pair(std::uint32_t id) { return id >= first_pair; }
+// From this id on, each joins an RDMA port of ours to one of the peer's. They come beside the
+// others, once those have made contact.
+inline constexpr std::uint32_t first_rdma = 1U << 16U;
+inline constexpr std::uint8_t rdma_tier = 4;
+constexpr bool is_rdma(std::uint32_t id) { return id >= first_rdma; }
+constexpr bool is_pair(std::uint32_t id) { return id >= first_pair && !is_rdma(id); }
 }  // namespace lanes
 
 // All of one endpoint's rails of one kind, which share a listener.
@@ -191,6 +240,11 @@ class Rail : Pinned {
   [[nodiscard]] virtual std::vector<Lane> pairs(const wire::Card& /*peer*/) { return {}; }
   // Starts one link or several rivals. Each later gets on_connected or on_lost.
   virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;
+
+  // The far end of a link whose introduction this is, or null. It gets no on_accepted.
+  virtual Link* answer(const wire::Card& /*peer*/, Lane /*lane*/, ConstBytes /*introduction*/) {
+    return nullptr;
+  }
 
   // Returns whether anything happened.
   virtual bool poll(Sink& sink) = 0;

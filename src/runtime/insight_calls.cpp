@@ -39,7 +39,11 @@ std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
                    .bytes_direct = rail.direct,
                    .suspect_links = rail.suspects,
                    .lost_links = rail.lost,
-                   .bytes_repeated = rail.repeated});
+                   .bytes_repeated = rail.repeated,
+                   .device_ring_size = rail.device_ring.size,
+                   .device_ring_packets = rail.device_ring.packets,
+                   .device_ring_bytes = rail.device_ring.bytes,
+                   .device_ring_full = rail.device_ring.full});
   }
   return all;
 }

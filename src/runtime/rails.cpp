@@ -29,15 +29,13 @@ RailInfo inspect(const os::Interface& interface) {
 
 }  // namespace
 
-RailInventory::RailInventory(const Settings& settings, const Log& log) {
+RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(settings) {
   const RailSelection& selection = settings.rails;
   // Handles travel by the shm rail's links, so naming cuda_ipc brings that along.
   const bool for_gpus = !selection.excluding && selection.allows("cuda_ipc");
   shm_ = note(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
   find_tcp(selection);
-  for (const char* const kind : {"verbs", "efa"}) {
-    note({.name = kind, .detail = "not in this version of polyrail"}, selection);
-  }
+  std::ranges::copy(rdma_.described(), std::back_inserter(described_));
   find_cuda(selection);
   find_knem(settings);
   if (selection.excluding) return;
@@ -90,8 +88,10 @@ void RailInventory::find_knem(const Settings& settings) {
 }
 
 std::vector<memory::Registrar*> RailInventory::registrars() const {
-  if (!knem_) return {};
-  return {knem_.get()};
+  std::vector<memory::Registrar*> all;
+  if (knem_) all.push_back(knem_.get());
+  for (const auto& nic : rdma_.nics()) all.push_back(nic.get());
+  return all;
 }
 
 void RailInventory::find_tcp(const RailSelection& selection) {
@@ -115,9 +115,7 @@ std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Service
   std::vector<std::unique_ptr<rail::Rail>> rails;
   rails.push_back(rail::make_self_rail(services));
   rail::shm::KnemDevice knem{.device = knem_.get()};
-  for (const auto& cache : pinning.caches()) {
-    if (&cache->registrar() == knem_.get()) knem.cache = cache.get();
-  }
+  if (knem_) knem.cache = &pinning.cache_of(*knem_);
   if (shm_) rails.push_back(rail::make_shm_rail(services, knem));
   if (!tcp_.selected.empty()) rails.push_back(rail::make_tcp_rail(services, tcp_));
   return rails;

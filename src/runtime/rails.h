@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "memory/pinning.h"
 #include "rail/rail.h"
+#include "rail/rdma/devices.h"
 #include "rail/services.h"
 #include "rail/shm/knem.h"
 #include "rail/tcp/tcp_rail.h"
@@ -25,6 +26,7 @@ class RailInventory {
   [[nodiscard]] const rail::TcpInterfaces& interfaces() const noexcept { return tcp_; }
   // The devices that pin memory.
   [[nodiscard]] std::vector<memory::Registrar*> registrars() const;
+  [[nodiscard]] const rail::rdma::Devices& rdma() const noexcept { return rdma_; }
   // Quickest first. Throws Error.
   [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services,
                                                               const memory::Pinning& pinning) const;
@@ -40,6 +42,7 @@ class RailInventory {
   bool shm_ = false;
   std::unique_ptr<rail::shm::Knem> knem_;
   rail::TcpInterfaces tcp_;
+  rail::rdma::Devices rdma_;
 };
 
 }  // namespace polyrail::runtime

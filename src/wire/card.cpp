@@ -19,10 +19,13 @@ constexpr unsigned flag_shm = 0x01;
 constexpr unsigned flag_loopback4 = 0x02;
 constexpr unsigned flag_loopback6 = 0x04;
 constexpr unsigned v6_count_shift = 3;  // two bits, in the compact form only
+constexpr unsigned flag_control_only = 0x20;
 constexpr unsigned flag_compact = 0x80;
 
 constexpr std::uint8_t entry_ipv4 = 1;
 constexpr std::uint8_t entry_ipv6 = 2;
+constexpr std::uint8_t entry_rdma = 3;
+constexpr std::uint8_t rdma_value_bytes = 26;
 
 constexpr std::size_t head_bytes = 28;
 constexpr std::size_t checksum_bytes = 4;
@@ -30,7 +33,7 @@ constexpr std::size_t compact_ip_bytes = Address::compact_bytes - head_bytes - c
 
 std::byte* store_head(std::byte* to, const Card& card, unsigned flags) {
   flags |= (card.shm ? flag_shm : 0) | (card.loopback4 ? flag_loopback4 : 0) |
-           (card.loopback6 ? flag_loopback6 : 0);
+           (card.loopback6 ? flag_loopback6 : 0) | (card.control_only ? flag_control_only : 0);
   to = store(to, address_version);
   to = store(to, static_cast<std::uint8_t>(flags));
   to = store(to, card.port);
@@ -45,11 +48,30 @@ Ip read_ip(Reader& reader, bool v6) {
   return ip;
 }
 
+// A port of a fabric that we do not know keeps its place, since lanes are named by places.
+void read_rdma_port(Reader& entry, Card& card) {
+  RdmaPort port;
+  port.fabric = entry.read<Fabric>();
+  port.prefix = entry.read<std::uint8_t>();
+  port.gid = entry.read<Gid>();
+  port.queue = entry.read<std::uint32_t>();
+  port.qkey = entry.read<std::uint32_t>();
+  if (!entry.complete()) damaged("an RDMA port in it is cut short");
+  if (card.rdma.size() < max_rdma_ports) card.rdma.push_back(port);
+}
+
+std::byte* store_rdma_port(std::byte* to, const RdmaPort& port) {
+  to = store(store(to, entry_rdma), rdma_value_bytes);
+  to = store(store(to, port.fabric), port.prefix);
+  return store(store(store(to, port.gid), port.queue), port.qkey);
+}
+
 // Entries of unknown kinds, and bytes after the known fields of an entry, are for later releases.
 void read_entries(Reader& reader, Card& card) {
   while (!reader.rest().empty()) {
     const auto kind = reader.read<std::uint8_t>();
     Reader entry(reader.take(reader.read<std::uint8_t>()));
+    if (kind == entry_rdma) read_rdma_port(entry, card);
     if (kind != entry_ipv4 && kind != entry_ipv6) continue;
     Ip ip = read_ip(entry, kind == entry_ipv6);
     ip.prefix = entry.read<std::uint8_t>();
@@ -132,7 +154,7 @@ std::vector<Ip> read_compact_ips(Reader& reader, unsigned v6_count) {
 }
 
 std::vector<std::byte> encode(const Card& card) {
-  std::size_t size = head_bytes + checksum_bytes;
+  std::size_t size = head_bytes + checksum_bytes + (card.rdma.size() * (2 + rdma_value_bytes));
   for (const Ip& ip : card.ips) size += 2 + value_bytes(ip);
   std::vector<std::byte> address(size);
   std::byte* to = store_head(address.data(), card, 0);
@@ -143,6 +165,7 @@ std::vector<std::byte> encode(const Card& card) {
     to = store(to, ip.prefix);
     if (ip.interface != 0) to = store(to, ip.interface);
   }
+  for (const RdmaPort& port : card.rdma) to = store_rdma_port(to, port);
   seal_address(address);
   return address;
 }
@@ -168,6 +191,7 @@ Card decode(ConstBytes bytes) {
   card.shm = (flags & flag_shm) != 0;
   card.loopback4 = (flags & flag_loopback4) != 0;
   card.loopback6 = (flags & flag_loopback6) != 0;
+  card.control_only = (flags & flag_control_only) != 0;
   card.port = reader.read<std::uint16_t>();
   card.identity = reader.read<std::uint64_t>();
   card.secret = reader.read<Secret>();

@@ -16,6 +16,7 @@ namespace polyrail::wire {
 
 inline constexpr std::size_t max_address_bytes = 4096;
 inline constexpr std::size_t max_ips = 128;
+inline constexpr std::size_t max_rdma_ports = 32;
 
 using Secret = std::array<std::byte, 10>;
 using HostId = std::array<std::byte, 6>;
@@ -30,6 +31,20 @@ struct Ip {
   friend bool operator==(const Ip&, const Ip&) = default;
 };
 
+using Gid = std::array<std::byte, 16>;
+
+enum class Fabric : std::uint8_t { infiniband = 1, roce = 2, efa = 3 };
+
+struct RdmaPort {
+  Fabric fabric{};
+  std::uint8_t prefix = 0;  // the bits of the GID that name its subnet
+  Gid gid{};
+  std::uint32_t queue = 0;  // on EFA, the number of the endpoint's queue pair
+  std::uint32_t qkey = 0;
+
+  friend bool operator==(const RdmaPort&, const RdmaPort&) = default;
+};
+
 struct Card {
   std::uint64_t identity = 0;  // random, so a restarted process has a new one
   Secret secret{};
@@ -38,7 +53,9 @@ struct Card {
   bool loopback4 = false;
   bool loopback6 = false;
   std::uint16_t port = 0;
-  std::vector<Ip> ips;  // without loopback
+  std::vector<Ip> ips;        // without loopback
+  bool control_only = false;  // its TCP connections carry no payload
+  std::vector<RdmaPort> rdma{};
 
   friend bool operator==(const Card&, const Card&) = default;
 };

@@ -67,6 +67,9 @@ enum class Type : std::uint8_t {
   // Numbered, and only with feature::gpu. gpu.h has their bodies.
   want = 25,
   grant = 26,
+  // Unnumbered, and only with feature::rdma.
+  call = 27,
+  reply = 28,
 };
 
 constexpr bool is_numbered(Type type) {
@@ -77,7 +80,8 @@ namespace feature {
 inline constexpr std::uint64_t one_sided = 0x01;
 inline constexpr std::uint64_t striping = 0x02;
 inline constexpr std::uint64_t gpu = 0x04;
-inline constexpr std::uint64_t all = one_sided | striping | gpu;
+inline constexpr std::uint64_t rdma = 0x08;
+inline constexpr std::uint64_t all = one_sided | striping | gpu | rdma;
 }  // namespace feature
 
 namespace flag {
@@ -196,6 +200,13 @@ struct Fence {
   static constexpr Type type = Type::fence;
   std::uint64_t epoch = 0;
   std::uint64_t resends = 0;  // with feature::striping: the sender knows what the link swallowed
+};
+
+// Starts a call or a reply. The rest is for the lane's rail; a reply with no more is a refusal.
+struct Call {
+  std::uint64_t epoch = 0;
+  std::uint32_t lane = 0;
+  std::uint32_t reserved = 0;
 };
 
 // Precedes a run of bulk payload. The rail carries the length.

@@ -1,0 +1,48 @@
+// One device's pins of GPU memory. A pin keeps its memory allocated even after it is freed, and
+// nothing tells of that, so an idle one is kept only briefly. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "base/time.h"
+#include "device/placement.h"
+#include "memory/registrar.h"
+#include "os/fd.h"
+
+namespace polyrail::memory {
+
+// A dmabuf of these pages of an allocation, or none.
+using ExportDmabuf = std::function<os::Fd(const device::Allocation&, ConstBytes)>;
+
+class GpuPins : Pinned {
+ public:
+  explicit GpuPins(Registrar& registrar) noexcept : registrar_(registrar) {}
+
+  // Of the whole allocation. It must not outlive the registrar. Null and errno on failure.
+  std::shared_ptr<const Pin> acquire(const device::Allocation& allocation, Access access,
+                                     const ExportDmabuf& export_dmabuf, int& error);
+  // Lets go of those that have not been asked for of late. Returns when to call it again.
+  Time expire(Time now) noexcept;
+
+ private:
+  struct Entry {
+    wire::RailKey allocation;
+    Access access = Access::none;
+    std::shared_ptr<const Pin> pin;  // null if it was refused
+    int error = 0;
+    bool fresh = true;
+  };
+
+  Entry pin(const device::Allocation& allocation, Access access, const ExportDmabuf& export_dmabuf);
+
+  Registrar& registrar_;
+  std::atomic<Time> look_at_{never};  // relaxed: it only spares the mutex
+  std::mutex mutex_;
+  std::vector<Entry> entries_;  // the oldest first
+};
+
+}  // namespace polyrail::memory

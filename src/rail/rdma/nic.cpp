@@ -1,0 +1,110 @@
+#include "rail/rdma/nic.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+
+#include <charconv>
+
+#include "memory/walk.h"
+#include "os/system.h"
+
+namespace polyrail::rail::rdma {
+namespace {
+
+// An estimate: it only has to be far above the cost of a copy.
+constexpr Cost cost_of_a_pin{.fixed = 30'000, .per_byte = 0.1};
+
+int rights_for(Access access) noexcept {
+  return (memory::allows(access, Access::read) ? IBV_ACCESS_REMOTE_READ : 0) |
+         (memory::allows(access, Access::write) ? IBV_ACCESS_LOCAL_WRITE : 0);
+}
+
+int take_pin(ibv_mr* region, memory::Pin& made) noexcept {
+  if (region == nullptr) return errno != 0 ? errno : EINVAL;
+  made = {.key = region->lkey | (std::uint64_t{region->rkey} << 32U), .handle = region};
+  return 0;
+}
+
+int node_of_device(std::string_view name) {
+  const std::string text =
+      os::read_line(fmt::format("/sys/class/infiniband/{}/device/numa_node", name).c_str());
+  int node = -1;
+  std::from_chars(text.data(), text.data() + text.size(), node);
+  return node;
+}
+
+}  // namespace
+
+void make_non_blocking(int descriptor) {
+  must(fcntl(descriptor, F_SETFL, fcntl(descriptor, F_GETFL) | O_NONBLOCK),
+       "cannot set up its events");
+}
+
+Nic::Nic(ibv_device& device)
+    : context_(own(library().open_device(&device), "cannot open it")),
+      commands_(context_->cmd_fd),
+      events_(context_->async_fd),
+      domain_(own(library().alloc_pd(context()), "cannot make a protection domain")) {
+  const Library& calls = library();
+  must(calls.query_device(context(), &limits_), "cannot ask for its limits");
+  make_non_blocking(event_descriptor());
+  if (efadv_device_attr efa{};
+      calls.why_no_efa.empty() && calls.efa_query_device(context(), &efa, sizeof efa) == 0) {
+    efa_ = efa;
+  }
+  const char* const name = calls.get_device_name(&device);
+  name_ = fmt::format("{}:{}", efa_ ? "efa" : "verbs", name);
+  node_ = node_of_device(name);
+  survives_fork_ = calls.fork_status != nullptr && calls.fork_status() != IBV_FORK_DISABLED;
+}
+
+// Each is acknowledged at once, since destroying its object waits for that. A queue pair that has
+// failed also says so in its completions.
+void Nic::take_events() noexcept {
+  const std::lock_guard lock(mutex_);
+  for (ibv_async_event event{}; library().get_async_event(context(), &event) == 0;) {
+    if (event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+      try {
+        drained_.insert(event.element.qp->qp_num);
+      } catch (const std::bad_alloc&) {
+        // Its link waits for a while instead.
+      }
+    } else {
+      changes_.fetch_add(1, std::memory_order_relaxed);
+    }
+    library().ack_async_event(&event);
+  }
+}
+
+bool Nic::took_last_receive(std::uint32_t queue) noexcept {
+  const std::lock_guard lock(mutex_);
+  return drained_.erase(queue) != 0;
+}
+
+memory::Registrar::Facts Nic::facts() const noexcept {
+  return {.name = name_,
+          .cost = cost_of_a_pin,
+          .max_pins = static_cast<std::uint64_t>(limits_.max_mr),
+          .max_bytes = limits_.max_mr_size,
+          .locks_memory = true};
+}
+
+int Nic::pin(ConstBytes range, Access access, memory::Pin& made) noexcept {
+  if (range.size() > limits_.max_mr_size) return EFBIG;
+  void* const start = memory::pointer_to(memory::address_of(range.data()));
+  return take_pin(library().reg_mr(domain(), start, range.size(), rights_for(access)), made);
+}
+
+int Nic::pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept {
+  if (dmabuf < 0) return pin(range, access, made);
+  if (library().reg_dmabuf_mr == nullptr) return EOPNOTSUPP;
+  if (range.size() > limits_.max_mr_size) return EFBIG;
+  return take_pin(
+      library().reg_dmabuf_mr(domain(), 0, range.size(), memory::address_of(range.data()), dmabuf,
+                              rights_for(access)),
+      made);
+}
+
+void Nic::unpin(const memory::Pin& pin) noexcept { Destroy{}(static_cast<ibv_mr*>(pin.handle)); }
+
+}  // namespace polyrail::rail::rdma

@@ -1,0 +1,80 @@
+// One RDMA device, as all of a context's endpoints share it: its protection domain, the pins made
+// in that, and its events. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_set>
+
+#include "memory/gpu_pins.h"
+#include "memory/registrar.h"
+#include "os/fork.h"
+#include "rail/rdma/library.h"
+
+namespace polyrail::rail::rdma {
+
+// A pin's key holds both of the device's.
+constexpr std::uint32_t local_key(std::uint64_t key) { return static_cast<std::uint32_t>(key); }
+constexpr std::uint32_t remote_key(std::uint64_t key) { return local_key(key >> 32U); }
+
+// A pin for Access::read lets peers read. One for Access::write lets only the device itself write:
+// no peer can ever write to our memory.
+class Nic final : public memory::Registrar {
+ public:
+  // Throws Error.
+  explicit Nic(ibv_device& device);
+
+  [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
+  [[nodiscard]] ibv_pd* domain() const noexcept { return domain_.get(); }
+  [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
+  // Null unless it is an EFA device.
+  [[nodiscard]] const efadv_device_attr* efa() const noexcept { return efa_ ? &*efa_ : nullptr; }
+  // With its kind: "verbs:mlx5_0".
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  [[nodiscard]] int node() const noexcept { return node_; }
+  [[nodiscard]] memory::GpuPins& gpu_pins() noexcept { return gpu_pins_; }
+
+  // False after a fork, where that may have moved the process off its pinned pages.
+  [[nodiscard]] bool pins_hold() const noexcept {
+    return survives_fork_ || fork_phase_ == os::fork_phase.load();
+  }
+
+  // Readable while take_events() has something to do.
+  [[nodiscard]] int event_descriptor() const noexcept { return context_->async_fd; }
+  void take_events() noexcept;
+  // Grows with each event that may have changed a port. Relaxed: the port is then asked itself.
+  [[nodiscard]] std::uint64_t changes() const noexcept {
+    return changes_.load(std::memory_order_relaxed);
+  }
+  // Whether the failed queue pair has taken its last buffer from a shared queue. True only once.
+  bool took_last_receive(std::uint32_t queue) noexcept;
+
+  [[nodiscard]] Facts facts() const noexcept override;
+  int pin(ConstBytes range, Access access, memory::Pin& made) noexcept override;
+  int pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept override;
+  void unpin(const memory::Pin& pin) noexcept override;
+
+ private:
+  Owner<ibv_context> context_;
+  os::ClosedInChildren commands_;
+  os::ClosedInChildren events_;
+  Owner<ibv_pd> domain_;
+  ibv_device_attr limits_{};
+  std::optional<efadv_device_attr> efa_;
+  std::string name_;
+  int node_ = -1;
+  bool survives_fork_ = false;
+  std::uint32_t fork_phase_ = os::fork_phase.load();
+  memory::GpuPins gpu_pins_{*this};
+
+  std::atomic<std::uint64_t> changes_{0};
+  std::mutex mutex_;  // guards what follows
+  std::unordered_set<std::uint32_t> drained_;
+};
+
+// Throws Error.
+void make_non_blocking(int descriptor);
+
+}  // namespace polyrail::rail::rdma
