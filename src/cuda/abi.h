@@ -62,6 +62,7 @@ inline constexpr unsigned untimed_event = 0x2;
 inline constexpr unsigned portable_and_mapped = 0x1 | 0x2;
 inline constexpr unsigned lazy_peer_access = 0x1;
 inline constexpr int posix_descriptor = 0x1;
+inline constexpr int dmabuf_descriptor = 0x1;
 inline constexpr int device_location = 0x1;
 inline constexpr int read_and_write = 0x3;
 inline constexpr int relaxed_capture = 2;
@@ -123,6 +124,9 @@ struct Calls {
 #define POLYRAIL_CUDA_MEMBER(name, symbol, ...) Call<__VA_ARGS__> name{#symbol};
   POLYRAIL_CUDA_CALLS(POLYRAIL_CUDA_MEMBER)
 #undef POLYRAIL_CUDA_MEMBER
+  // Null before CUDA 11.7.
+  Call<void*, Pointer, std::size_t, int, std::uint64_t> export_range{
+      "cuMemGetHandleForAddressRange"};
 };
 
 }  // namespace polyrail::cuda::abi

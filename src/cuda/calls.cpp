@@ -29,6 +29,8 @@ const Resolved& resolve_all(void* driver) {
 #define POLYRAIL_CUDA_RESOLVE(name, ...) resolve(driver, made->calls.name, made->missing);
   POLYRAIL_CUDA_CALLS(POLYRAIL_CUDA_RESOLVE)
 #undef POLYRAIL_CUDA_RESOLVE
+  const char* optional = nullptr;
+  resolve(driver, made->calls.export_range, optional);
   const Resolved* winner = nullptr;
   return resolved_calls.compare_exchange_strong(winner, made.get()) ? *made.release() : *winner;
 }

@@ -34,6 +34,7 @@ class Copier final : public device::Copier, Pinned {
 
   // In sharing.cpp.
   device::Export export_from(const device::Allocation& allocation, std::uint64_t from) override;
+  os::Fd export_dmabuf(const device::Allocation& allocation, ConstBytes pages) noexcept override;
   std::unique_ptr<device::Importer> begin_import(device::Sharing sharing, std::uint64_t bytes,
                                                  int device) override;
   [[nodiscard]] device::HandleCache& handles() noexcept override { return gpus_.handles(); }

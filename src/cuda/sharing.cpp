@@ -21,14 +21,18 @@ struct Physical : Pinned {
 };
 
 // The driver is not called under the lock that holds a fork off, so a child may inherit this one.
+os::Fd adopt_exported(int exported) noexcept {
+  ::fcntl(exported, F_SETFD, FD_CLOEXEC);
+  return os::Fd::open([&] { return exported; });
+}
+
 os::Fd export_piece(const Piece& piece) {
   Physical physical;
   must(calls().retain_physical, &physical.handle, memory::pointer_to(piece.base));
   physical.held = true;
   int exported = -1;
   must(calls().export_physical, &exported, physical.handle, abi::posix_descriptor, 0);
-  ::fcntl(exported, F_SETFD, FD_CLOEXEC);
-  os::Fd file = os::Fd::open([&] { return exported; });
+  os::Fd file = adopt_exported(exported);
   if (!file) os::throw_error("cannot keep the descriptor of GPU memory");
   return file;
 }
@@ -165,6 +169,19 @@ device::Export Copier::export_from(const device::Allocation& allocation, std::ui
     throw_bad_address(allocation.base, "was mapped anew while it was posted or exposed");
   }
   return made;
+}
+
+os::Fd Copier::export_dmabuf(const device::Allocation& allocation, ConstBytes pages) noexcept {
+  if (calls().export_range.function == nullptr) return {};
+  try {
+    const Scope scope(gpus_.context(allocation.device));
+    int exported = -1;
+    must(calls().export_range, &exported, memory::address_of(pages.data()), pages.size(),
+         abi::dmabuf_descriptor, 0);
+    return adopt_exported(exported);
+  } catch (const std::exception&) {
+    return {};
+  }
 }
 
 std::unique_ptr<device::Importer> Copier::begin_import(device::Sharing sharing, std::uint64_t bytes,

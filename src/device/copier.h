@@ -89,6 +89,8 @@ class Copier : public Locator {
 
   // From the piece that starts `from` bytes into it.
   virtual Export export_from(const Allocation& allocation, std::uint64_t from) = 0;
+  // For a device that is to reach these whole pages of it. Empty if the driver gives none.
+  virtual os::Fd export_dmabuf(const Allocation& allocation, ConstBytes pages) noexcept = 0;
   virtual std::unique_ptr<Importer> begin_import(Sharing sharing, std::uint64_t bytes,
                                                  int device) = 0;
   [[nodiscard]] virtual HandleCache& handles() noexcept = 0;

@@ -3,8 +3,11 @@
 #include <algorithm>
 
 #include "engine/asking.h"
+#include "engine/cancelling.h"
 #include "engine/gpu_messages.h"
 #include "engine/guard.h"
+#include "engine/job_ending.h"
+#include "engine/lending.h"
 #include "engine/receipts.h"
 #include "engine/rendezvous.h"
 #include "engine/serving.h"
@@ -41,15 +44,12 @@ void pad_for_chunk(Engine& engine, Channel& channel, rail::Link& link) {
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
   const std::size_t length =
-      ready_to_leave(engine, *send.channel, send, transfer.cursor,
-                     std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end)));
+      ready_for(engine, port_of(link), send, transfer.cursor,
+                std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end)));
   if (length == 0) return 0;
   if (length >= least_padded) pad_for_chunk(engine, *send.channel, link);
-  const std::uint64_t owner = slice_for_link(engine, *send.channel, send, transfer.cursor, length);
-  if (!link.send_chunk({.receive = send.remote_id, .offset = transfer.cursor}, engine.scratch,
-                       owner)) {
-    return 0;
-  }
+  const wire::Chunk chunk{.receive = send.remote_id, .offset = transfer.cursor};
+  if (!hand_over(engine, port_of(link), send, chunk, length)) return 0;
   engine.holding = true;
   port_of(link).sent_unconfirmed = true;
   count_chunk_sent(port_of(link), transfer, length);
@@ -95,6 +95,37 @@ void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept {
   });
 }
 
+// The op that the chunk is for, or null.
+const Op* check_chunk(const Engine& engine, const Port& port, const wire::Chunk& chunk,
+                      std::size_t length, rail::Landing& landing) {
+  const Op* const receive = find_landing(engine, *port.channel, chunk.receive);
+  if (receive == nullptr) return nullptr;
+  const std::size_t total = receive->result.bytes;
+  require(receive->transfer && receive->transfer->pulled, "it sent a chunk that was not pulled");
+  require(length != 0 && chunk.offset < total && length <= total - chunk.offset,
+          "it sent a chunk that lies outside its message");
+  require(chunk.offset % wire::chunk_unit == 0 &&
+              (length % wire::chunk_unit == 0 || chunk.offset + length == total),
+          "it sent a misaligned chunk");
+  landing.owner = receive->id();
+  landing.warmth = warmth_of(total);
+  return receive;
+}
+
+void cover(Engine& engine, const Port& port, Op& receive, std::uint64_t offset, std::size_t length,
+           bool direct) {
+  Coverage& coverage = receive.transfer->coverage;
+  const std::uint64_t fresh = coverage.add(offset, offset + length);
+  port.link->traffic->received += fresh;
+  port.link->traffic->direct += direct ? fresh : 0;
+  port.channel->bytes_received += fresh;
+  if (coverage.prefix() != receive.result.bytes) return;
+  if (!receive.gpu || !receive.gpu->copies) return end_landed(engine, receive);
+  receive.transfer->pulled = false;  // or a lost link would have it pull nothing again
+  stop_chunks(engine, *port.channel, receive);
+  wait_for(engine, *receive.gpu, GpuSide::Wait::to_land);
+}
+
 }  // namespace
 
 void pull(Engine& engine, Channel& channel, Op& receive) {
@@ -111,34 +142,46 @@ void pull(Engine& engine, Channel& channel, Op& receive) {
 
 void place_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
                  rail::Landing& landing) {
-  const Op* const receive = find_landing(engine, *port.channel, chunk.receive);
+  const Op* const receive = check_chunk(engine, port, chunk, length, landing);
   if (receive == nullptr) return;
-  const std::size_t total = receive->result.bytes;
-  require(receive->transfer && receive->transfer->pulled, "it sent a chunk that was not pulled");
-  require(length != 0 && chunk.offset < total && length <= total - chunk.offset,
-          "it sent a chunk that lies outside its message");
-  require(chunk.offset % wire::chunk_unit == 0 &&
-              (length % wire::chunk_unit == 0 || chunk.offset + length == total),
-          "it sent a misaligned chunk");
-  landing.owner = receive->id();
-  landing.warmth = warmth_of(total);
-  if (receive->gpu) return land_in_block(engine, port, *receive, length, landing);
-  receive->slice(chunk.offset, length, landing.parts);
+  if (!receive->gpu) return receive->slice(chunk.offset, length, landing.parts);
+  port.block.reset();
+  port.block = land_in_block(engine, *receive, length, landing);
+  port.block_for = receive->id();
 }
 
 void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length) {
   Op* const receive = find_landing(engine, *port.channel, chunk.receive);
   if (receive == nullptr) return;
-  if (receive->gpu && !copy_from_block(engine, port, *receive, chunk.offset, length)) return;
-  Coverage& coverage = receive->transfer->coverage;
-  const std::uint64_t fresh = coverage.add(chunk.offset, chunk.offset + length);
-  port.link->traffic->received += fresh;
-  port.channel->bytes_received += fresh;
-  if (coverage.prefix() != receive->result.bytes) return;
-  if (!receive->gpu) return end_landed(engine, *receive);
-  receive->transfer->pulled = false;  // or a lost link would have it pull nothing again
-  stop_chunks(engine, *port.channel, *receive);
-  wait_for(engine, *receive->gpu, GpuSide::Wait::to_land);
+  if (receive->gpu && !copy_from_block(engine, std::exchange(port.block, nullptr), *receive,
+                                       chunk.offset, length)) {
+    return;
+  }
+  cover(engine, port, *receive, chunk.offset, length, false);
+}
+
+void place_lent_chunk(Engine& engine, const Port& port, const wire::Chunk& chunk,
+                      std::size_t length, rail::Landing& landing) {
+  const Op* const receive = check_chunk(engine, port, chunk, length, landing);
+  if (receive == nullptr || land_pinned(engine, port, *receive, chunk.offset, length, landing) ||
+      is_forbidden(*receive)) {
+    return;
+  }
+  if (!receive->gpu) return receive->slice(chunk.offset, length, landing.parts);
+  landing.pins.hold = land_in_block(engine, *receive, length, landing);
+}
+
+void count_fetched_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
+                         const rail::Landing& landing) {
+  Op* const receive = find_landing(engine, *port.channel, chunk.receive);
+  const bool direct = !landing.pins.keys.empty();
+  if (receive == nullptr) return;
+  if (receive->gpu && !direct &&
+      !copy_from_block(engine, std::static_pointer_cast<const device::Staging>(landing.pins.hold),
+                       *receive, chunk.offset, length)) {
+    return;
+  }
+  cover(engine, port, *receive, chunk.offset, length, direct);
 }
 
 void end_landed(Engine& engine, Op& receive) {
@@ -184,6 +227,7 @@ const Op* find_sender(const Engine& engine, const Channel& channel, const Flight
 
 void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexcept {
   port.link->traffic->sent += length;
+  port.link->traffic->direct += port.lent_last ? length : 0;
   port.channel->bytes_sent += length;
   transfer.any_left = true;
   transfer.cursor += length;
@@ -204,8 +248,21 @@ bool send_chunks(Engine& engine, Channel& channel) {
   return sent != 0;
 }
 
+void fail_transfer(Engine& engine, Op& op, Status failure) noexcept {
+  if (op.state == State::receiving) {
+    end_receive(engine, op, failure);
+  } else if (op.state == State::serving) {
+    end_serving(engine, op, failure);
+  } else if (op.state == State::awaiting) {
+    withdraw_send(engine, op, failure);
+  } else {
+    abort_job(engine, op, failure);
+  }
+}
+
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept {
   stop_chunks(engine, channel, op);
+  if (op.transfer) op.transfer->pinned.reset();
   if (op.gpu) end_staging(channel, op);
 }
 

@@ -18,6 +18,11 @@ void pull(Engine& engine, Channel& channel, Op& receive);
 void place_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
                  rail::Landing& landing);
 void count_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length);
+// The same two steps for one that is lent.
+void place_lent_chunk(Engine& engine, const Port& port, const wire::Chunk& chunk,
+                      std::size_t length, rail::Landing& landing);
+void count_fetched_chunk(Engine& engine, Port& port, const wire::Chunk& chunk, std::size_t length,
+                         const rail::Landing& landing);
 // All of its payload is in its buffer.
 void end_landed(Engine& engine, Op& receive);
 
@@ -32,7 +37,11 @@ void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexce
 // Returns whether any link took a chunk.
 bool send_chunks(Engine& engine, Channel& channel);
 
-// Afterwards no link, and no copy that stages for one, reads or writes the op's buffer.
+// Ends an op whose chunks are moving, whichever side of whatever kind of transfer it is.
+void fail_transfer(Engine& engine, Op& op, Status failure) noexcept;
+
+// Afterwards no link, and no copy that stages for one, reads or writes the op's buffer. The peer
+// may still fetch what was lent.
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
 
 }  // namespace polyrail::engine

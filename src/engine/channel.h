@@ -40,7 +40,9 @@ struct Port final : rail::Attachment, Hook<Owned> {
   Stage stage = Stage::stranger;
   std::uint32_t lane = 0;
   std::uint64_t epoch = 0;
-  Time deadline = never;  // of a stranger, or of an opening link
+  Time deadline = never;        // of a stranger, an opening link, or an RDMA link that is not up
+  std::uint64_t called_by = 0;  // the incarnation of the channel whose call a stranger answers
+  bool control = false;         // it carries no payload
 
   // Of one that is up.
   bool changed = false;  // its rail wants it examined
@@ -52,6 +54,7 @@ struct Port final : rail::Attachment, Hook<Owned> {
   std::size_t unmarked = 0;       // bytes of frames since the last mark
   bool sent_unconfirmed = false;  // some chunk that the gauge does not know
   bool refused_chunk = false;     // in this turn
+  bool lent_last = false;         // the last chunk that it was given
   std::optional<wire::Chunk> landing;
   std::vector<wire::Chunk> receipts;  // that we owe
   device::Block block;                // where a chunk for GPU memory is landing
@@ -81,6 +84,9 @@ struct LaneState {
   unsigned flaps = 0;  // times that a link which was up has failed, of late
   Time failed_at{};
   std::string fate{};  // of its last link, for people
+  // Of an RDMA lane.
+  bool hesitated = false;
+  bool unreachable = false;  // its last link or dial failed, and not for want of the peer's engine
 };
 
 // A control frame that waits for its turn.
@@ -90,6 +96,13 @@ struct Control {
   std::array<std::byte, sizeof(wire::Share) + sizeof(wire::RailKey)> body{};
   std::vector<std::byte> long_body{};  // instead of `body`
   std::size_t sent = 0;                // of that
+};
+
+// A call or a reply that has yet to leave.
+struct PendingCall {
+  wire::Type type{};
+  std::uint32_t lane = 0;
+  std::vector<std::byte> body;
 };
 
 struct EarlyFrame {
@@ -146,6 +159,8 @@ struct Channel : Hook<Working> {
   OneSided one_sided;
   std::uint64_t fallbacks = 0;
   GpuChannel gpu;
+  std::string unpinned;  // why the last payload for an RDMA link could not be pinned
+  std::vector<std::uint64_t> forbidden;  // ops that strict mode has to end for that
 
   // Links.
   PeerRecord* record = nullptr;
@@ -157,6 +172,7 @@ struct Channel : Hook<Working> {
   std::uint64_t epoch = 0;             // the highest seen
   List<Port, Owned> ports;
   std::vector<LaneState> lanes;
+  std::vector<PendingCall> calls;
   bool was_up = false;
   bool pairs_links = false;  // this side dials the pairs
   bool knows_sole_ways = false;
@@ -186,8 +202,16 @@ bool any_other_port(const Port& port, Test test) {
   return any_port(*port.channel, [&](const Port& other) { return &other != &port && test(other); });
 }
 
-inline bool is_healthy(const Port& port) noexcept {
-  return port.stage == Port::Stage::up && !port.suspect;
+inline bool carries_payload(const Port& port) noexcept {
+  return port.stage == Port::Stage::up && !port.control;
+}
+
+inline bool is_healthy(const Port& port) noexcept { return carries_payload(port) && !port.suspect; }
+
+inline bool is_rdma(const Port& port) noexcept { return rail::lanes::is_rdma(port.lane); }
+
+inline bool has_rdma(const Channel& channel) noexcept {
+  return (channel.features & wire::feature::rdma) != 0;
 }
 
 // Its far end may be up already.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "engine/calling.h"
 #include "engine/ending.h"
 #include "engine/guard.h"
 #include "engine/strangers.h"
@@ -62,18 +63,23 @@ bool has_live_port(const Engine& engine, const Channel& channel, std::uint32_t l
       channel, [&](const Port& port) { return port.lane == lane && !is_given_up(engine, port); });
 }
 
+// An RDMA lane neither makes first contact, nor tells whether anybody listens.
+bool makes_contact(const LaneState& state) { return !rail::lanes::is_rdma(state.lane.id); }
+
 bool any_proven(const Channel& channel) {
-  return std::ranges::any_of(channel.lanes, &LaneState::proven);
+  return std::ranges::any_of(
+      channel.lanes, [](const LaneState& state) { return state.proven && makes_contact(state); });
 }
 
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
+  if (rail::lanes::is_rdma(state.lane.id)) return has_rdma(channel);
   if (state.lane.id == rail::lanes::network.id && any_port(channel, is_working_pair)) return false;
   if (state.sole_way && !channel.pairs_links && any_port(channel, is_healthy)) return false;
   const std::uint8_t tier = state.lane.tier;
   const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.lanes, test); };
-  if (!channel.ports.empty()) {
+  if (any_port(channel, std::not_fn(is_rdma))) {
     return any_lane([&](const LaneState& other) {
       return other.lane.tier == tier && has_port(channel, other.lane.id);
     });
@@ -95,8 +101,9 @@ std::uint64_t next_epoch(const Engine& engine, Channel& channel) {
 
 void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
   const std::uint64_t epoch = next_epoch(engine, channel);
-  const Duration patience =
-      state.proven ? least_reopening_deadline + (8 * state.round_trip) : opening_deadline;
+  const Duration patience = state.proven && makes_contact(state)
+                                ? least_reopening_deadline + (8 * state.round_trip)
+                                : opening_deadline;
   state.only_absent = true;
   const std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
   try {
@@ -113,6 +120,7 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
     for (rail::Link* const link : links) link->close();
     throw;
   }
+  for (rail::Link* const link : links) call_if_needed(engine, port_of(*link));
 }
 
 // Until a handshake has proved the address that we hold, another secret or more IP addresses
@@ -204,7 +212,8 @@ Time dial(Engine& engine, Channel& channel) {
   // Slowest first: of two that are due, the quicker has had its tries.
   for (auto state = channel.lanes.rbegin(); state != channel.lanes.rend(); ++state) {
     if (!may_dial(engine, channel, *state)) continue;
-    if (state->retry_at <= engine.now) {
+    if (state->retry_at <= engine.now &&
+        (makes_contact(*state) || !hesitates(engine, channel, *state))) {
       dial_lane(engine, channel, *state);
     } else {
       next = std::min(next, state->retry_at);
@@ -214,6 +223,7 @@ Time dial(Engine& engine, Channel& channel) {
 }
 
 void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss) {
+  if (is_rdma(port)) return note_failed_rdma_dial(engine, channel, port, loss);
   const bool absent = loss == rail::Loss::absent;
   const bool crowded = loss == rail::Loss::crowded;
   LaneState& state = lane_state(channel, port.lane);
@@ -251,7 +261,7 @@ bool is_absent(const Channel& channel) noexcept {
   const bool proven = any_proven(channel);
   bool asked = false;
   for (const LaneState& state : channel.lanes) {
-    if (state.rail == nullptr || (proven && !state.proven)) continue;
+    if (state.rail == nullptr || !makes_contact(state) || (proven && !state.proven)) continue;
     if (!state.absent) return false;
     asked = true;
   }

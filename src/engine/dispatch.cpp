@@ -1,6 +1,7 @@
 // Takes what the rails deliver: puts numbered frames in order, once each, and hands every frame
 // to the file whose job it is.
 #include "engine/bulk.h"
+#include "engine/calling.h"
 #include "engine/direct.h"
 #include "engine/ending.h"
 #include "engine/engine.h"
@@ -116,6 +117,8 @@ void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
   Channel& channel = *port.channel;
   if (header.type == Type::mark) return on_mark(engine, port, read_body<wire::Chunk>(body));
   if (header.type == Type::receipt) return on_receipt(engine, port, body);
+  if (header.type == Type::call && has_rdma(channel)) return on_call(engine, channel, body);
+  if (header.type == Type::reply && has_rdma(channel)) return on_reply(channel, body);
   if (header.type == Type::goodbye) {
     end_channel(engine, channel, Status::peer_closed, "it closed its endpoint, or removed ours");
     return;
@@ -145,6 +148,7 @@ void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
     take_unnumbered(engine, port, header, frame.subspan(sizeof header));
     return;
   }
+  require(!port.control, "it sent a numbered frame on the control connection");
   if ((header.flags & wire::flag::retained) != 0) owe_ack(engine, channel, frame.size());
   if (header.sequence != channel.next_in) [[unlikely]] {
     hold(channel, header.sequence, frame, *link.traffic);
@@ -153,6 +157,17 @@ void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
   take(engine, channel, header, frame, *link.traffic);
   if (!channel.early.empty()) [[unlikely]]
     take_early_frames(engine, channel);
+}
+
+Port& port_for_payload(Engine& engine, rail::Link& link) {
+  Port& port = port_of(link);
+  if (port.stage == Port::Stage::welcomed) bring_up(engine, port);
+  require(carries_payload(port), "it sent payload before the handshake");
+  return port;
+}
+
+wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
+  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_receipt};
 }
 
 // Only a link that has proved itself may take its peer down with it.
@@ -207,9 +222,7 @@ bool Engine::on_ring(rail::Link& link, rail::RingReader& reader) noexcept {
 void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                       rail::Landing& landing) {
   guarded(*this, link, [&] {
-    Port& port = port_of(link);
-    if (port.stage == Port::Stage::welcomed) bring_up(*this, port);
-    require(port.stage == Port::Stage::up, "it sent payload before the handshake");
+    Port& port = port_for_payload(*this, link);
     place_chunk(*this, port, begin_landing(*this, port, chunk), length, landing);
     if (landing.parts.empty()) end_landing(*this, port);
   });
@@ -217,8 +230,24 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
 
 void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
   end_landing(*this, port_of(link));
-  const wire::Chunk plain{chunk.receive, chunk.offset & ~wire::wants_receipt};
-  guarded(*this, link, [&] { count_chunk(*this, port_of(link), plain, length); });
+  guarded(*this, link, [&] { count_chunk(*this, port_of(link), without_flag(chunk), length); });
+}
+
+void Engine::on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                     rail::Landing& landing) {
+  guarded(*this, link, [&] {
+    place_lent_chunk(*this, port_for_payload(*this, link), without_flag(chunk), length, landing);
+  });
+}
+
+void Engine::on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                        const rail::Landing& landing) {
+  guarded(*this, link, [&] {
+    Port& port = port_of(link);
+    if ((chunk.offset & wire::wants_receipt) != 0) on_mark(*this, port, without_flag(chunk));
+    if (!landing.parts.empty())
+      count_fetched_chunk(*this, port, without_flag(chunk), length, landing);
+  });
 }
 
 void Engine::on_changed(rail::Link& link) {

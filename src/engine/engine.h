@@ -106,6 +106,7 @@ struct Engine final : rail::Sink, Pinned {
   std::set<std::pair<Time, std::uint32_t>> timers;  // by peer index
   std::unique_ptr<Channel> ended;                   // a chain, kept until the pass is over
   std::vector<Bytes> scratch;
+  rail::Pins pins;  // of that
 
   std::vector<rail::Stretch> stretches;  // scratch too
   std::shared_ptr<memory::Exposure> recent_region;
@@ -151,6 +152,10 @@ struct Engine final : rail::Sink, Pinned {
   void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                 rail::Landing& landing) override;
   void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
+  void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+               rail::Landing& landing) override;
+  void on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                  const rail::Landing& landing) override;
   void on_changed(rail::Link& link) override;
   void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
 };

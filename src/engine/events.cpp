@@ -37,6 +37,10 @@ void tell_of_link(Engine& engine, const Port& port, EventKind kind, LogLevel lev
                   std::string_view detail) noexcept {
   const Peer peer = port.channel->peer;
   const std::string& rail = port.link->traffic->name;
+  if (port.control) {
+    return engine.log.write(LogLevel::debug, "peer {}: {} of the control connection on {}: {}",
+                            peer.index, to_string(kind), rail, detail);
+  }
   engine.log.write(level, "peer {}: {} on {}{}{}", peer.index, to_string(kind), rail,
                    detail.empty() ? "" : ": ", detail);
   record_event(engine, [&] {

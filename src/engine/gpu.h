@@ -19,8 +19,8 @@ namespace polyrail::engine {
 struct Op;
 struct Working;
 
-// Of an op whose memory is on a GPU, or that waits for a stream. No link and no CPU copy ever gets
-// such an op's own buffer.
+// Of an op whose memory is on a GPU, or that waits for a stream. No CPU copy ever gets such an
+// op's own buffer.
 struct GpuSide : Hook<Working> {
   // What it waits for, while it is in the engine's list.
   enum class Wait : std::uint8_t {

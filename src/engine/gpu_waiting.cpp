@@ -3,14 +3,11 @@
 #include <algorithm>
 
 #include "engine/bulk.h"
-#include "engine/cancelling.h"
 #include "engine/gpu_jobs.h"
 #include "engine/gpu_messages.h"
 #include "engine/guard.h"
-#include "engine/job_ending.h"
 #include "engine/receiving.h"
 #include "engine/rendezvous.h"
-#include "engine/serving.h"
 
 namespace polyrail::engine {
 namespace {
@@ -21,18 +18,6 @@ constexpr Duration quickest_gpu_check = std::chrono::microseconds(50);
 constexpr Duration slowest_gpu_check = std::chrono::milliseconds(1);
 // A copy of ours is polled for, as one by the CPU would keep the core, unless it is held up.
 constexpr Duration longest_gpu_spin = std::chrono::milliseconds(10);
-
-void fail_now(Engine& engine, Op& op, Status failure) noexcept {
-  if (op.state == State::receiving) {
-    end_receive(engine, op, failure);
-  } else if (op.state == State::serving) {
-    end_serving(engine, op, failure);
-  } else if (op.state == State::awaiting) {
-    withdraw_send(engine, op, failure);
-  } else {
-    abort_job(engine, op, failure);
-  }
-}
 
 // This and the next give busy if the op waits on, and ok if they have dealt with it.
 Status end_if_copied(Engine& engine, Op& op) {
@@ -128,7 +113,7 @@ bool advance_gpu(Engine& engine) noexcept {
     if (status == Status::busy) {
       gpu.waiting.include(*side);
     } else if (status != Status::ok) {
-      fail_now(engine, op, status);
+      fail_transfer(engine, op, status);
     }
     worked |= status != Status::busy;
   }

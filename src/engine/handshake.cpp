@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "engine/calling.h"
 #include "engine/dialling.h"
 #include "engine/ending.h"
 #include "engine/guard.h"
@@ -79,6 +80,7 @@ void agree(Engine& engine, Port& port, const Greeting& greeting, Introduction in
   channel.send_credit.open(greeting.credit);
   if (!channel.fell_silent) channel.out_of_reach = {};
   update_address(engine, channel, introduction.address, std::move(introduction.card));
+  port.control = is_control(engine, channel.card, port);
   channel.ports.for_each([&](Port& other) {
     if (&other == &port || other.lane != port.lane) return;
     if (other.stage == Stage::up) {
@@ -144,6 +146,13 @@ void refuse(Engine& engine, Port& port, Reason reason, std::uint64_t epoch = 0) 
   drop_stranger(engine, port, "its hello was refused");
 }
 
+// An earlier release would send payload on a control connection.
+bool is_useless(const Engine& engine, const Port& port, const Greeting& greeting,
+                const Introduction& introduction) {
+  return is_control(engine, introduction.card, port) &&
+         (greeting.features & engine.options.features & wire::feature::rdma) == 0;
+}
+
 void on_hello(Engine& engine, Port& port, const Greeting& hello, wire::Reader& reader) {
   if (const auto reason = objection_of_endpoint(engine, hello))
     return refuse(engine, port, *reason);
@@ -155,6 +164,9 @@ void on_hello(Engine& engine, Port& port, const Greeting& hello, wire::Reader& r
               (record == nullptr ||
                wire::same_secret(introduction.card.secret, wire::decode(record->address).secret)),
           "it claimed another endpoint's identity");
+  port.lane = hello.lane;
+  if (is_useless(engine, port, hello, introduction))
+    return refuse(engine, port, Reason::no_common_rail);
   if (const auto reason = objection_of_channel(engine, record, hello)) {
     const bool tell_epoch = *reason == Reason::superseded;
     return refuse(engine, port, *reason, tell_epoch ? record->channel->epoch : 0);
@@ -165,7 +177,6 @@ void on_hello(Engine& engine, Port& port, const Greeting& hello, wire::Reader& r
   Channel& channel = need_channel(engine, *record);
   record->status = Status::ok;
   record->detail.reset();
-  port.lane = hello.lane;
   port.epoch = hello.epoch;
   if (rail::lanes::is_pair(hello.lane)) port.link->keep_to_interface();
   adopt_stranger(engine, port, channel);
@@ -188,11 +199,14 @@ void on_welcome(Engine& engine, Port& port, const Greeting& welcome, wire::Reade
     lose_link(engine, port, rail::Loss::broken, "its welcome was out of date");
   } else if (channel.peer_incarnation != 0 && welcome.incarnation != channel.peer_incarnation) {
     end_channel(engine, channel, Status::peer_reset, "it started afresh");
+  } else if (is_useless(engine, port, welcome, introduction)) {
+    end_channel(engine, channel, Status::peer_unreachable,
+                "it runs a release without RDMA, and POLYRAIL_RAILS leaves TCP out");
   } else {
     agree(engine, port, welcome, std::move(introduction));
     bring_up(engine, port);
     send_unnumbered(engine, channel, *port.link, Type::ack);
-    if (port.lane == rail::lanes::network.id) find_pairs(engine, channel);
+    if (port.lane == rail::lanes::network.id && !port.control) find_pairs(engine, channel);
   }
 }
 

@@ -19,6 +19,7 @@ namespace polyrail::engine {
 
 struct Channel;
 struct Op;
+struct PinnedMemory;
 
 // The lists that things can be in at the same time.
 struct Owned;    // of the channel, peer or engine that has to end it
@@ -37,6 +38,7 @@ struct Transfer : Hook<Working> {
   rail::Traffic* direct_traffic = nullptr;  // set while the payload is being copied directly
   std::uint64_t direct_bytes = 0;
   rail::Loan loan;
+  std::shared_ptr<PinnedMemory> pinned;  // once an RDMA link has been considered for it
 
   // Sending.
   std::unique_ptr<rail::DirectSend> offered;

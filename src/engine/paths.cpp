@@ -3,12 +3,14 @@
 #include <array>
 
 #include "engine/asking.h"
+#include "engine/calling.h"
 #include "engine/dialling.h"
 #include "engine/direct.h"
 #include "engine/gpu_jobs.h"
 #include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/importing.h"
+#include "engine/lending.h"
 #include "engine/routing.h"
 
 namespace polyrail::engine {
@@ -29,7 +31,7 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   if (record == nullptr) return Status::unknown_peer;
   if (record->status != Status::ok) return record->status;
   Channel& found = need_channel(engine, *record);
-  if (found.primary == nullptr) return Status::busy;
+  if (found.primary == nullptr || awaits_rdma(found)) return Status::busy;
   channel = &found;
   return Status::ok;
 }
@@ -62,6 +64,28 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
           .direct = direct,
           .fallback = fallback,
           .reason = why_no_quicker(channel, route, able, is_inline)};
+}
+
+// `copied` is how the payload goes if it is not lent. Whether memory can be pinned shows only when
+// it is, so that is told from the last transfer.
+Path describe_rdma_path(const Engine& engine, const Channel& channel, Path copied, bool worth) {
+  if (!is_rdma(port_of(*channel.primary)) || copied.fallback || copied.method == "inline")
+    return copied;
+  rail::Link& link = *channel.primary;
+  const std::string_view refusal =
+      link.pinner() != nullptr ? channel.unpinned : link.why_no_pinner();
+  if (link.pinner() == nullptr && refusal.empty()) {
+    copied.reason = "POLYRAIL_RDMA is off on one side, or a device has no RDMA reads";
+  } else if (!worth) {
+    copied.reason = "at this size, or in such small pieces, copying costs less than RDMA";
+  } else if (refusal.empty()) {
+    return {.rail = copied.rail, .method = "rdma", .direct = true};
+  } else {
+    copied.status = engine.options.strict ? Status::slow_path : Status::ok;
+    copied.fallback = true;
+    copied.reason = refusal;
+  }
+  return copied;
 }
 
 // `refusal` is why a copy between the GPUs is refused, and `choice` why it is not even tried.
@@ -109,8 +133,12 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
     return failed_path(engine, to, status);
   }
   const bool eager = buffer.size() <= channel->eager_limit;
-  if (placement != nullptr)
-    return path_from_gpu(engine, *channel, placement->allocations.front().key(), eager);
+  const bool worth = !eager && is_worth_lending(buffer.size(), 1, placement != nullptr);
+  if (placement != nullptr) {
+    return describe_rdma_path(
+        engine, *channel,
+        path_from_gpu(engine, *channel, placement->allocations.front().key(), eager), worth);
+  }
   rail::DirectPath* const direct = eager ? nullptr : channel->primary->direct();
   const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
   const Route route = route_of_message(*channel, terms, buffer.size());
@@ -118,7 +146,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
   if (route.method == Method::attach && !terms.reach.forced) {
     path.reason += "; the receiver takes chunks instead while they measure faster";
   }
-  return path;
+  return describe_rdma_path(engine, *channel, std::move(path), worth);
 }
 
 Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
@@ -138,7 +166,10 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   }
   if (status != Status::ok) return failed_path(engine, import.peer, status);
   if (ours == MemoryKind::cuda || import.shape->on_gpu) {
-    if (verb != wire::Verb::atomic) return path_with_gpu(engine, *channel, import, ours);
+    if (verb != wire::Verb::atomic) {
+      return describe_rdma_path(engine, *channel, path_with_gpu(engine, *channel, import, ours),
+                                is_worth_lending(bytes, pieces, true));
+    }
     return {.status = Status::unsupported, .reason = "atomics need host memory on both sides"};
   }
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
@@ -147,7 +178,8 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   if (verb == wire::Verb::atomic && import.window && !path.direct && !path.fallback) {
     path.reason = "the memory is not mapped here, so the target's CPU has to apply it";
   }
-  return path;
+  return describe_rdma_path(engine, *channel, std::move(path),
+                            is_worth_lending(bytes, pieces, false));
 }
 
 }  // namespace polyrail::engine

@@ -32,7 +32,7 @@ auto rank_of(const Engine& engine, const Port& port) {
                                     : Gauge::nanoseconds(port.gauge.round_trip) +
                                           std::max(queue - harmless_queue, 0.0);
   return std::tuple(!port.link->traits.lossless, port.suspect, engine.now < port.trusted_from,
-                    current ? (gain_wanted * delay) - least_gain : delay);
+                    !is_rdma(port), current ? (gain_wanted * delay) - least_gain : delay);
 }
 
 void send_mark(Engine& engine, Channel& channel, Port& port) {
@@ -56,7 +56,7 @@ void send_mark(Engine& engine, Channel& channel, Port& port) {
 void choose_primary(const Engine& engine, Channel& channel) noexcept {
   Port* best = nullptr;
   channel.ports.for_each([&](Port& port) {
-    if (port.stage != Port::Stage::up) return;
+    if (!carries_payload(port)) return;
     if (best == nullptr || rank_of(engine, port) < rank_of(engine, *best)) best = &port;
   });
   if (best == nullptr || best->link == channel.primary) return;

@@ -1,6 +1,7 @@
 #include "engine/pump.h"
 
 #include "engine/bulk.h"
+#include "engine/calling.h"
 #include "engine/closing.h"
 #include "engine/long_frames.h"
 #include "engine/posting.h"
@@ -92,6 +93,7 @@ bool pump(Engine& engine, Channel& channel) {
   if (channel.leaving != Leaving::no && try_to_leave(engine, channel)) return true;
   bool worked = channel.needs_tending;
   if (channel.needs_tending) tend(engine, channel);
+  if (!channel.calls.empty()) send_calls(engine, channel);
   if (channel.primary == nullptr) return worked;
   worked |= send_what_waits(engine, channel);
   if (has_more(channel)) engine.stir(channel);

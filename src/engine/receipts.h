@@ -11,6 +11,7 @@ wire::Chunk begin_landing(Engine& engine, Port& port, wire::Chunk chunk);
 // It has landed or is dropped, so its receipt is due if it wanted one.
 void end_landing(Engine& engine, Port& port) noexcept;
 
+// Also for a lent chunk that has been fetched or dropped.
 void on_mark(Engine& engine, Port& port, const wire::Chunk& mark);
 void on_receipt(Engine& engine, Port& port, ConstBytes body);
 // Returns whether any left.

@@ -24,19 +24,15 @@ constexpr unsigned most_doublings = 5;
 constexpr Duration failures_forgotten_after = std::chrono::seconds(60);
 constexpr Duration first_redial_pause = std::chrono::milliseconds(10);
 
-void note_detour(Engine& engine, Channel& channel, const LaneState& taken, const rail::Link& link) {
-  constexpr std::string_view kind = "rails";
+// `taken` has come up. Only shared memory is quicker than RDMA.
+void look_for_detour(Engine& engine, Channel& channel, const LaneState& taken, const Port& port) {
+  const std::uint8_t tier = is_rdma(port) ? rail::lanes::loopback.tier : taken.lane.tier;
   const auto failed = std::ranges::find_if(channel.lanes, [&](const LaneState& state) {
-    return state.lane.tier < taken.lane.tier && state.failures != 0;
+    return state.lane.tier < tier && state.failures != 0;
   });
-  if (link.traits.lossless) channel.detour.clear();
-  if (failed == channel.lanes.end() || link.traits.lossless || !channel.detour.empty()) return;
-  channel.detour = failed->fate;
-  ++channel.fallbacks;
-  if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
-  engine.told_of.push_back(kind);
-  engine.log.write(LogLevel::warn, "peer {} is reached by {}, as a quicker way failed: {}",
-                   channel.peer.index, link.traffic->name, failed->fate);
+  if (port.link->traits.lossless || is_rdma(port)) channel.detour.clear();
+  if (failed != channel.lanes.end() && !port.link->traits.lossless)
+    note_detour(engine, channel, *failed, *port.link);
 }
 
 std::string cause_of(const Port& port, std::string_view why) {
@@ -46,7 +42,12 @@ std::string cause_of(const Port& port, std::string_view why) {
 
 std::string fate_of(const Port& port, std::string_view why) {
   const std::string& rail = port.link->traffic->name;
-  return why.starts_with(rail) ? std::string(why) : fmt::format("{} {}", rail, cause_of(port, why));
+  std::string fate =
+      why.starts_with(rail) ? std::string(why) : fmt::format("{} {}", rail, cause_of(port, why));
+  const std::string_view advice = port.link->traits.advice;
+  if (!advice.empty() && !lane_state(*port.channel, port.lane).proven)
+    fate += fmt::format(" ({})", advice);
+  return fate;
 }
 
 void note_failure(const Engine& engine, LaneState& state) {
@@ -97,11 +98,15 @@ void report_loss(Engine& engine, Port& port, std::string_view why) {
   ++port.link->traffic->lost;
   // With no other link, it is the peer's failure that gets the warning, should it come to that.
   const bool replaced = any_other_port(
-      port, [&](const Port& other) { return other.stage == Stage::up && other.lane != port.lane; });
+      port, [&](const Port& other) { return carries_payload(other) && other.lane != port.lane; });
   // A peer that has yet to notice that its pair is dead retires each new first link at once.
   const bool unwanted =
       port.lane == rail::lanes::network.id && port.channel->striping && state.flaps > 1;
-  if (replaced || unwanted) state.retry_at = engine.now + (first_redial_pause * doublings(state));
+  // A device that fails each link as soon as it is used has to run the peer timeout down too.
+  state.unreachable = true;
+  port.channel->fell_silent |= is_rdma(port) && !any_other_port(port, is_healthy);
+  if (replaced || unwanted || is_rdma(port))
+    state.retry_at = engine.now + (first_redial_pause * doublings(state));
   // A peer that dies loses all its links at once, and one warning will do.
   const bool warns = replaced && engine.now >= port.channel->warn_from;
   if (warns) port.channel->warn_from = engine.now + std::chrono::milliseconds(100);
@@ -122,22 +127,35 @@ void pull_again(Engine& engine, Channel& channel) {
 
 }  // namespace
 
+void note_detour(Engine& engine, Channel& channel, const LaneState& failed,
+                 const rail::Link& link) {
+  constexpr std::string_view kind = "rails";
+  if (!channel.detour.empty()) return;
+  channel.detour = failed.fate;
+  ++channel.fallbacks;
+  if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
+  engine.told_of.push_back(kind);
+  engine.log.write(LogLevel::warn, "peer {} is reached by {}, as a quicker way failed: {}",
+                   channel.peer.index, link.traffic->name, failed.fate);
+}
+
 void bring_up(Engine& engine, Port& port) {
   Channel& channel = *port.channel;
   LaneState& state = lane_state(channel, port.lane);
   port.stage = Stage::up;
   ++port.link->traffic->links;
-  if (!std::exchange(channel.was_up, true)) tell_of_peer(engine, channel, EventKind::peer_up);
-  note_detour(engine, channel, state, *port.link);
   state.proven = true;
   state.route = port.link->route;
+  state.hesitated = false;
+  state.unreachable &= channel.fell_silent;
+  if (port.control) return welcome_back(engine, port, state);
+  if (!std::exchange(channel.was_up, true)) tell_of_peer(engine, channel, EventKind::peer_up);
+  look_for_detour(engine, channel, state, port);
   const bool lossy = !port.link->traits.lossless;
   if (lossy) port.gauge.round_trip = port.link->health(engine.now).least_round_trip;
   state.round_trip = port.gauge.round_trip;
-  channel.striping |=
-      lossy && is_striping_allowed(channel) &&
-      (rail::lanes::is_pair(port.lane) ||
-       any_other_port(port, [](const Port& other) { return other.stage == Stage::up; }));
+  channel.striping |= lossy && is_striping_allowed(channel) &&
+                      (rail::lanes::is_pair(port.lane) || any_other_port(port, carries_payload));
   welcome_back(engine, port, state);
 }
 
@@ -152,7 +170,7 @@ void suspect_link(Engine& engine, Port& port, std::string_view why) {
   tell_of_link(engine, port, EventKind::link_suspect, LogLevel::info, cause_of(port, why));
   take_frames_from(engine, port);
   if (channel.primary != port.link) take_work_from(port);
-  channel.fell_silent |= !any_port(channel, is_healthy);
+  channel.fell_silent |= !port.control && !any_port(channel, is_healthy);
   // An idle link cannot fall silent. With something to deliver, all are judged at the same time.
   channel.ports.for_each([&](const Port& other) {
     if (is_healthy(other)) send_unnumbered(engine, channel, *other.link, wire::Type::ack);
@@ -164,7 +182,7 @@ void suspect_link(Engine& engine, Port& port, std::string_view why) {
 void trust_link(Engine& engine, Port& port) {
   port.suspect = false;
   --port.link->traffic->suspects;
-  port.channel->fell_silent = false;
+  port.channel->fell_silent &= port.control;
   welcome_back(engine, port, lane_state(*port.channel, port.lane));
 }
 

@@ -19,6 +19,9 @@ void trust_link(Engine& engine, Port& port);
 void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why);
 void on_fence(Engine& engine, Channel& channel, const wire::Fence& fence);
 
+// The channel goes by this link, as a quicker lane has failed.
+void note_detour(Engine& engine, Channel& channel, const LaneState& failed, const rail::Link& link);
+
 inline void request_tending(Engine& engine, Channel& channel) noexcept {
   channel.needs_tending = true;
   engine.stir(channel);

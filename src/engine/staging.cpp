@@ -167,21 +167,23 @@ std::uint64_t slice_for_link(Engine& engine, const Channel& channel, const Op& o
   return staged.owner;
 }
 
-void land_in_block(Engine& engine, Port& port, const Op& op, std::size_t length,
-                   rail::Landing& landing) {
-  if (op.gpu->failure != Status::ok) return;
-  port.block.reset();
+device::Block land_in_block(Engine& engine, const Op& op, std::size_t length,
+                            rail::Landing& landing) {
+  device::Block block;
+  if (op.gpu->failure != Status::ok) return block;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    port.block = copier.take_block(op.gpu->use.placement->device, length);
+    block = copier.take_block(op.gpu->use.placement->device, length);
   });
-  if (status != Status::ok) return fail_soon(engine, *op.gpu, status);
-  port.block_for = op.id();
-  landing.parts.assign(1, {port.block->bytes, length});
+  if (status == Status::ok) {
+    landing.parts.assign(1, {block->bytes, length});
+  } else {
+    fail_soon(engine, *op.gpu, status);
+  }
+  return block;
 }
 
-bool copy_from_block(Engine& engine, Port& port, const Op& op, std::uint64_t offset,
+bool copy_from_block(Engine& engine, device::Block block, const Op& op, std::uint64_t offset,
                      std::size_t length) noexcept {
-  device::Block block = std::exchange(port.block, nullptr);
   GpuSide& side = *op.gpu;
   if (side.failure != Status::ok) return false;
   const Status status = on_gpu(engine, [&](device::Copier& copier) {

@@ -1,5 +1,5 @@
-// Payload in GPU memory passes through host blocks, which are all that a link ever sees of it.
-// Blocks are fetched ahead of the links, and copied in behind them.
+// Payload in GPU memory that is not lent passes through host blocks, which are all that a link
+// sees. Blocks are fetched ahead of the links, and copied in behind them.
 #pragma once
 
 #include "engine/gpu_waiting.h"
@@ -26,9 +26,9 @@ std::uint64_t slice_for_link(Engine& engine, const Channel& channel, const Op& o
                              std::uint64_t offset, std::size_t length);
 
 // Receiving: the two steps of a chunk's arrival. The second returns whether the op goes on.
-void land_in_block(Engine& engine, Port& port, const Op& op, std::size_t length,
-                   rail::Landing& landing);
-bool copy_from_block(Engine& engine, Port& port, const Op& op, std::uint64_t offset,
+device::Block land_in_block(Engine& engine, const Op& op, std::size_t length,
+                            rail::Landing& landing);
+bool copy_from_block(Engine& engine, device::Block block, const Op& op, std::uint64_t offset,
                      std::size_t length) noexcept;
 
 // Once no link has a chunk of the op: takes its blocks back, and waits for its copies.

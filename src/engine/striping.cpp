@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "engine/bulk.h"
+#include "engine/lending.h"
 #include "engine/primary.h"
 #include "engine/receipts.h"
-#include "engine/staging.h"
 
 namespace polyrail::engine {
 namespace {
@@ -55,8 +55,12 @@ class Striper {
  private:
   // While all links are silent, the primary stands for them. One that is lossless needs no others.
   [[nodiscard]] bool is_usable(const Port& port) const noexcept {
-    return port.link == channel_.primary ||
-           (port.stage == Port::Stage::up && !port.suspect && !channel_.lossless);
+    return port.link == channel_.primary || (is_healthy(port) && !channel_.lossless);
+  }
+  // Staging GPU memory for one link would only hold up those that can reach it.
+  [[nodiscard]] bool suits(const Port& port, const Op& op) const {
+    const auto reaches = [&](const Port& any) { return is_usable(any) && lends(engine_, any, op); };
+    return !op.gpu || reaches(port) || !any_port(channel_, reaches);
   }
   [[nodiscard]] bool is_open(const Port& port) const noexcept {
     return is_usable(port) && !port.refused_chunk && port.gauge.has_room(now_);
@@ -86,7 +90,8 @@ class Striper {
   }
 
   // Null if the chunk is better off waiting.
-  Port* choose(std::uint64_t left, int node) const noexcept {
+  Port* choose(const Op& op, std::uint64_t left) const {
+    const int node = op.transfer->node;
     const auto time_of = [&](const Port& port) {
       const bool far =
           node != rail::any_node && port.link->node != rail::any_node && port.link->node != node;
@@ -94,12 +99,12 @@ class Striper {
     };
     double soonest = never_done;
     channel_.ports.for_each([&](const Port& port) {
-      if (is_usable(port)) soonest = std::min(soonest, time_of(port));
+      if (is_usable(port) && suits(port, op)) soonest = std::min(soonest, time_of(port));
     });
     Port* best = nullptr;
     double best_time = never_done;
     channel_.ports.for_each([&](Port& port) {
-      if (!is_open(port)) return;
+      if (!is_open(port) || !suits(port, op)) return;
       const double time = time_of(port);
       if (time < best_time && time <= std::max(soonest, time_without(port))) {
         best = &port;
@@ -112,10 +117,8 @@ class Striper {
   // False if the link is busy.
   bool put(Port& port, const Op& op, Flight flight) {
     port.gauge.make_room();
-    const std::uint64_t owner =
-        slice_for_link(engine_, channel_, op, flight.chunk.offset, flight.length);
     const wire::Chunk flagged{flight.chunk.receive, flight.chunk.offset | wire::wants_receipt};
-    port.refused_chunk = !port.link->send_chunk(flagged, engine_.scratch, owner);
+    port.refused_chunk = !hand_over(engine_, port, op, flagged, flight.length);
     if (port.refused_chunk) return false;
     total_rate_ -= port.gauge.rate(now_);
     launch(engine_, port, flight);
@@ -141,11 +144,11 @@ class Striper {
     if (channel_.redo.empty()) return false;
     Flight& flight = channel_.redo.front();
     if (const Op* const op = find_sender(engine_, channel_, flight)) {
-      Port* const port = choose(flight.length, op->transfer->node);
+      Port* const port = choose(*op, flight.length);
       if (port == nullptr) return false;
       Flight part = flight;
-      part.length = ready_to_leave(engine_, channel_, *op, flight.chunk.offset,
-                                   chunk_for(*port, flight.length));
+      part.length =
+          ready_for(engine_, *port, *op, flight.chunk.offset, chunk_for(*port, flight.length));
       if (part.length == 0) return false;
       const std::size_t length = repeat(*port, *op, part);
       flight.chunk.offset += length;
@@ -160,13 +163,13 @@ class Striper {
     Transfer* const transfer = channel_.pulled.first();
     if (transfer == nullptr || !channel_.redo.empty()) return false;
     const std::uint64_t left = transfer->end - transfer->cursor;
-    Port* const port = choose(left, transfer->node);
-    if (port == nullptr) return false;
     const Op& op = *transfer->op;
+    Port* const port = choose(op, left);
+    if (port == nullptr) return false;
     const Flight flight{
         .op = op.id(),
         .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
-        .length = ready_to_leave(engine_, channel_, op, transfer->cursor, chunk_for(*port, left))};
+        .length = ready_for(engine_, *port, op, transfer->cursor, chunk_for(*port, left))};
     if (flight.length == 0) return false;
     if (!put(*port, op, flight)) return true;
     backlog_ -= std::min(backlog_, flight.length);
@@ -181,7 +184,9 @@ class Striper {
     channel_.ports.for_each([&](Port& port) {
       const bool left_out = port.gauge.flights.empty() && port.gauge.measured() &&
                             port.gauge.time_for(least_chunk, now_) > time_without(port);
-      if (is_open(port) && left_out && now_ - port.gauge.last_active() >= between_probes) {
+      if (is_open(port) && left_out && now_ - port.gauge.last_active() >= between_probes &&
+          suits(port, op) &&
+          ready_for(engine_, port, op, flight.chunk.offset, flight.length) == flight.length) {
         repeat(port, op, flight);
       }
     });

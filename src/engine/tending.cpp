@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "engine/calling.h"
 #include "engine/dialling.h"
 #include "engine/ending.h"
 #include "engine/gpu_mapping.h"
+#include "engine/lending.h"
 #include "engine/primary.h"
 #include "engine/recovery.h"
 
@@ -61,22 +63,33 @@ void examine(Engine& engine, Port& port) {
     suspect_link(engine, port, health.no_carrier ? "it has no carrier" : "it does not answer");
   } else if (port.suspect && !health.no_carrier && health.silence < least_silence) {
     trust_link(engine, port);
-  } else if (!port.suspect && health.silence == Duration::zero() &&
+  } else if (is_healthy(port) && health.silence == Duration::zero() &&
              engine.now - port.since >= proving_time) {
     port.channel->fell_silent = false;
+    lane_state(*port.channel, port.lane).unreachable = false;
   }
 }
 
 struct Contact {
-  bool up = false;     // a healthy link is
-  bool alive = false;  // or the peer's kernel holds a link that its engine has yet to answer
+  bool up = false;       // a healthy link is
+  bool alive = false;    // or the peer's kernel holds a link that its engine has yet to answer
+  bool control = false;  // a control connection is up
 };
 
-// Whoever holds a pair that has never worked may be anybody, until it has shown the secret.
+// Whoever holds a pair that has never worked may be anybody, until it has shown the secret. A
+// control connection shows that the peer lives, which is no use once its ports are out of reach.
+// And a device goes on answering for a process that has died, if a child keeps it open.
 Contact contact_of(Channel& channel) {
   Contact contact;
+  const bool abandoned = seems_absent(channel) && !channel.retention.empty();
   channel.ports.for_each([&](const Port& port) {
     if (port.stage == Port::Stage::opening || port.suspect) return;
+    if (is_rdma(port) && (port.stage != Port::Stage::up || abandoned)) return;
+    if (port.control && port.stage == Port::Stage::up) {
+      contact.control = true;
+      contact.alive |= may_reach_by_rdma(channel);
+      return;
+    }
     contact.up |= port.stage == Port::Stage::up;
     const LaneState& state = lane_state(channel, port.lane);
     contact.alive |= !rail::lanes::is_pair(port.lane) || port.stage >= Port::Stage::welcomed ||
@@ -89,7 +102,9 @@ Contact contact_of(Channel& channel) {
 Contact check_links(Engine& engine, Channel& channel) {
   const bool probe = has_work(channel) || channel.fell_silent || engine.now < channel.alert_until;
   channel.ports.for_each([&](Port& port) {
-    if (port.stage == Port::Stage::opening) {
+    if (is_rdma(port) && port.stage != Port::Stage::up && port.deadline <= engine.now) {
+      lose_link(engine, port, rail::Loss::crowded, "the peer does not answer");
+    } else if (port.stage == Port::Stage::opening && !is_rdma(port)) {
       if (port.deadline <= engine.now)
         lose_link(engine, port, rail::Loss::broken, "it does not answer");
     } else if (probe || port.changed || port.suspect || port.stage != Port::Stage::up) {
@@ -128,8 +143,10 @@ std::string fates_of(const Channel& channel) {
 // Returns whether the channel has ended.
 bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
   if (contact.alive) return false;
-  const bool dialable = std::ranges::any_of(channel.lanes, &LaneState::rail);
-  if (channel.ports.empty() && !dialable) {
+  const bool dialable = std::ranges::any_of(channel.lanes, [&](const LaneState& state) {
+    return state.rail != nullptr && (has_rdma(channel) || !rail::lanes::is_rdma(state.lane.id));
+  });
+  if ((channel.ports.empty() && !dialable) || (contact.control && !has_rdma_lanes(channel))) {
     end_channel(engine, channel, Status::peer_unreachable,
                 "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
   } else if ((channel.primary == nullptr && is_absent(channel)) ||
@@ -178,6 +195,8 @@ void tend(Engine& engine, Channel& channel) {
                 "strict mode forbids a slower rail, and the quicker one failed: " + channel.detour);
     return;
   }
+  if (!channel.forbidden.empty()) end_forbidden(engine, channel);
+  if (channel.ended) return;
   // A longer gap means that this process was stopped, which is no fault of the peer's.
   if (!channel.reachable) {
     channel.out_of_reach += std::min(engine.now - channel.tended_at, 2 * longest_busy_check);

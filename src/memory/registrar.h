@@ -6,7 +6,9 @@
 
 #include <cerrno>
 #include <cstdint>
+#include <string>
 #include <string_view>
+#include <system_error>
 
 #include "base/cost.h"
 #include "base/pinned.h"
@@ -40,6 +42,11 @@ class Registrar : Pinned {
   virtual int pin_gpu(ConstBytes /*range*/, int /*dmabuf*/, Access /*access*/,
                       Pin& /*made*/) noexcept {
     return EOPNOTSUPP;
+  }
+  // For people: why a pin of so many bytes gave this error.
+  [[nodiscard]] virtual std::string explain(std::size_t /*bytes*/, bool /*on_gpu*/,
+                                            int error) const {
+    return std::generic_category().message(error);
   }
   virtual void unpin(const Pin& pin) noexcept = 0;
 };

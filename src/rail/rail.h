@@ -46,6 +46,7 @@ struct Traffic {
   std::uint64_t suspects = 0;  // of `links`
   std::uint64_t lost = 0;
   DeviceRingUse device_ring{};
+  bool control_only = false;  // it is no rail to the application
 };
 
 struct Traits {

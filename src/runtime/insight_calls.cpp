@@ -32,6 +32,7 @@ Path await_path(Driver& driver, Duration timeout, Query query) {
 std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
   std::vector<RailTraffic> all;
   for (const rail::Traffic& rail : driver.traffic()) {
+    if (rail.control_only) continue;
     all.push_back({.name = rail.name,
                    .links = rail.links,
                    .bytes_sent = rail.sent,
@@ -70,7 +71,7 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
                       .notifications = tally.notes,
                       .fallbacks = channel.fallbacks};
   channel.ports.for_each([&](const engine::Port& port) {
-    if (port.stage == engine::Port::Stage::up) traffic.links.push_back(info_of(port, now));
+    if (engine::carries_payload(port)) traffic.links.push_back(info_of(port, now));
   });
   return traffic;
 }

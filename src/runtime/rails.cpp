@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/presence.h"
+#include "rail/rdma/rdma_rail.h"
 #include "rail/self/self_rail.h"
 #include "rail/shm/shm_rail.h"
 
@@ -103,11 +104,16 @@ void RailInventory::find_tcp(const RailSelection& selection) {
   }
   // Even one that is down now must not carry traffic if it comes up later.
   tcp_.restricted = !selection.allows("tcp:");
-  for (os::Interface& interface : interfaces) {
+  std::vector<os::Interface> usable;
+  for (const os::Interface& interface : interfaces) {
     RailInfo info = inspect(interface);
     tcp_.restricted |= !selection.allows(info.name);
-    if (note(std::move(info), selection)) tcp_.selected.push_back(std::move(interface));
+    if (info.available) usable.push_back(interface);
+    if (note(std::move(info), selection)) tcp_.selected.push_back(interface);
   }
+  // RDMA links are set up by way of a TCP connection, whatever rails are selected.
+  if (tcp_.selected.empty() && !rdma_.ports().empty())
+    tcp_ = {.selected = std::move(usable), .restricted = false, .control_only = true};
 }
 
 std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Services& services,
@@ -117,6 +123,7 @@ std::vector<std::unique_ptr<rail::Rail>> RailInventory::open(const rail::Service
   rail::shm::KnemDevice knem{.device = knem_.get()};
   if (knem_) knem.cache = &pinning.cache_of(*knem_);
   if (shm_) rails.push_back(rail::make_shm_rail(services, knem));
+  if (!rdma_.ports().empty()) rails.push_back(rail::make_rdma_rail(services, rdma_, pinning));
   if (!tcp_.selected.empty()) rails.push_back(rail::make_tcp_rail(services, tcp_));
   return rails;
 }

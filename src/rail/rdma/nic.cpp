@@ -105,6 +105,12 @@ int Nic::pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made)
       made);
 }
 
+std::string Nic::explain(std::size_t bytes, bool on_gpu, int error) const {
+  if (!on_gpu) return describe_failure(fmt::format("{} bytes cannot be pinned", bytes), error);
+  return os::describe_error("GPU memory cannot be pinned", error) +
+         "; that needs a driver and a kernel with dmabuf, or the nvidia-peermem module";
+}
+
 void Nic::unpin(const memory::Pin& pin) noexcept { Destroy{}(static_cast<ibv_mr*>(pin.handle)); }
 
 }  // namespace polyrail::rail::rdma

@@ -54,6 +54,7 @@ class Nic final : public memory::Registrar {
   [[nodiscard]] Facts facts() const noexcept override;
   int pin(ConstBytes range, Access access, memory::Pin& made) noexcept override;
   int pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept override;
+  [[nodiscard]] std::string explain(std::size_t bytes, bool on_gpu, int error) const override;
   void unpin(const memory::Pin& pin) noexcept override;
 
  private:

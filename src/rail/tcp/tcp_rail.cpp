@@ -20,13 +20,15 @@ class TcpRail final : public Rail {
   TcpRail(const Services& services, const TcpInterfaces& interfaces)
       : devices_(services, interfaces.selected, needs_poll),
         commons_{.services = services, .links = LinkStore<TcpLink>(needs_poll)},
-        restricted_(interfaces.restricted) {
+        restricted_(interfaces.restricted),
+        control_only_(interfaces.control_only) {
     std::vector<wire::Ip> ips;
     for (const tcp::LocalIp& local : devices_.ips()) ips.push_back(local.ip);
     tcp::Bound bound = restricted_ ? tcp::bind_only(ips) : tcp::bind_everywhere();
     port_ = bound.port;
     const std::size_t originals = bound.sockets.size();
     for (const tcp::Device& device : devices_.all()) {
+      device.traffic->control_only = control_only_;
       if (device.shares_subnet) tcp::add_interface(bound, originals, device.name);
     }
     for (os::Fd& socket : bound.sockets)
@@ -38,6 +40,7 @@ class TcpRail final : public Rail {
 
   void describe(wire::Card& own) const override {
     own.port = port_;
+    own.control_only = control_only_;
     own.loopback4 = has_loopback(false);
     own.loopback6 = has_loopback(true);
     own.ips = devices_.published();
@@ -182,6 +185,7 @@ class TcpRail final : public Rail {
   tcp::Commons commons_;
   bool needed_epoll_ = false;  // in the interval before this one
   bool restricted_;
+  bool control_only_;
   std::uint16_t port_ = 0;
   Time cool_at_{};
   std::list<Listener> listeners_;

@@ -12,7 +12,8 @@ namespace polyrail::rail {
 
 struct TcpInterfaces {
   std::vector<os::Interface> selected;
-  bool restricted = false;  // some were left out, so we must not listen or dial there
+  bool restricted = false;    // some were left out, so we must not listen or dial there
+  bool control_only = false;  // its links are to carry no payload
 };
 
 // There is at least one interface. Throws Error.

@@ -1,0 +1,85 @@
+// A link over EFA's reliable datagrams, which come in any order: it numbers its packets, and puts
+// the peer's back in order. srd_posting.cpp has its requests.
+#pragma once
+
+#include <map>
+
+#include "rail/efa/efa_station.h"
+
+namespace polyrail::rail::efa {
+
+class SrdLink final : public rdma::PacketLink {
+ public:
+  // Throws Error.
+  SrdLink(EfaStation& station, const wire::RdmaPort& far_port, std::uint64_t connection);
+  ~SrdLink() override;
+
+  static SrdLink& of(rdma::PacketLink* link) noexcept {
+    return *static_cast<SrdLink*>(link);  // NOLINT(*-static-cast-downcast): a station has one kind
+  }
+
+  std::byte* reserve(std::size_t length) override;
+  bool commit(std::size_t length, bool more) override;
+  void flush() noexcept override;
+  bool is_spent(Time now) noexcept override;
+
+  void dial(std::uint64_t identity) noexcept;
+  // From its route on. Returns whether the sink wants more.
+  [[gnu::always_inline]] bool take(Sink& sink, ConstBytes packet) {
+    const auto sequence = load<std::uint32_t>(&packet[offsetof(wire::packet::Route, sequence)]);
+    const ConstBytes rest = packet.subspan(sizeof(wire::packet::Route));
+    if (sequence != next_in_ || !in_step_) [[unlikely]]
+      return take_out_of_step(sink, sequence, rest);
+    ++next_in_;
+    return take_packet(sink, rest);
+  }
+  void complete(const ibv_wc& completion) noexcept;
+  void on_reads_replaced() noexcept;
+
+ private:
+  using Slots = List<rdma::Slot, rdma::Queued>;
+
+  void cut_off() noexcept override;
+  void stop_dropped_reads() noexcept override { efa_.replace_reads(); }
+  void probe() noexcept override { send_signal(wire::packet::Kind::credit); }
+  bool poll_rail(Sink& sink) override;
+  void before_loan() override;
+  void on_moved(const wire::packet::Lender& lender) noexcept override;
+
+  bool take_out_of_step(Sink& sink, std::uint32_t sequence, ConstBytes packet);
+  bool take_early_packets(Sink& sink);
+  void take_opening(Sink& sink, ConstBytes packet);
+  bool send_opening() noexcept;
+
+  void post() noexcept;
+  void post_packets(Slots& packets) noexcept;
+  void post_reads(Slots& reads) noexcept;
+  void count_awaited(const rdma::Slot& slot, bool awaited) noexcept;
+  void complete_badly(rdma::Slot& slot, const ibv_wc& completion) noexcept;
+  void drop_all(Slots& slots) noexcept;
+  bool resend_if_due() noexcept;
+
+  EfaStation& efa_;
+  rdma::AddressHandle handle_;
+  const std::uint32_t far_queue_;
+  const std::uint32_t far_qkey_;
+  const std::uint64_t connection_;
+  std::uint32_t next_out_ = 0;
+  std::uint32_t next_in_ = 0;
+  bool in_step_ = false;  // it is open, and holds no early packet
+  std::map<std::uint32_t, std::vector<std::byte>> early_;
+
+  std::optional<std::uint64_t> target_;  // of one that dials
+  bool owes_opening_ = false;
+  wire::packet::Lender far_lender_;
+  wire::packet::Lender told_lender_;
+
+  Slots fresh_reads_;
+  Slots reading_;
+  Slots stranded_;  // reads that wait to hear where the peer's lender has moved
+  Slots refused_;   // packets that wait for the peer to be ready
+  Duration back_off_{};
+  Time resend_at_{};
+};
+
+}  // namespace polyrail::rail::efa

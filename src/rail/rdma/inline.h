@@ -1,0 +1,123 @@
+// The part of stations and links that every small message passes through. Include station.h.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "os/system.h"
+#include "rail/rdma/station.h"
+
+namespace polyrail::rail::rdma {
+
+// So that a flood cannot keep a pass from the other rails.
+inline constexpr int packets_per_poll = 64;
+
+template <typename Arrive>
+bool Station::poll_with(Sink& sink, Arrive arrive) {
+  int packets = 0;
+  while (const ibv_wc* const arrival = receives.next()) {
+    const bool more = arrive(*arrival);
+    receives.pass();
+    if (++packets == packets_per_poll || !more || receives.is_drained()) break;
+  }
+  bool worked = packets != 0;
+  if (chores_due_) [[unlikely]]
+    worked |= do_chores();
+  if (awaited != 0) worked |= reap();
+  if (!restless.empty()) worked |= poll_links(sink);
+  worked_ |= worked;
+  return worked;
+}
+
+template <typename Complete>
+bool Station::reap_from(const CompletionQueue& queue, Complete complete) noexcept {
+  std::array<ibv_wc, 16> found;  // NOLINT(*-member-init): the device fills it
+  for (bool any = false;; any = true) {
+    const int count = queue.poll(found);
+    if (count < 0) break_down("its completion queue has failed");
+    if (count <= 0) return any;
+    std::for_each_n(found.begin(), count, complete);
+    if (count < std::ssize(found)) return true;
+  }
+}
+
+template <typename Done>
+bool Station::reap_until(Done done, Duration patience) noexcept {
+  const Time start = os::now();
+  Time heard_at = start;
+  while (!done()) {
+    const Time now = os::now();
+    if (reap()) {
+      heard_at = now;
+    } else if (now - heard_at > patience) {
+      return false;
+    }
+    if (now - start > std::chrono::seconds(1)) return done();
+    os::relax();
+  }
+  return true;
+}
+
+template <typename LinkType, typename... Arguments>
+LinkType& Station::add_link(Arguments&&... arguments) {
+  if (retired_.capacity() <= links_.size()) retired_.reserve((2 * links_.size()) + 1);
+  auto made = std::make_unique<LinkType>(std::forward<Arguments>(arguments)...);
+  LinkType& link = *made;
+  links_.emplace(&link, std::move(made));
+  awake_ = site.needs_poll = true;
+  return link;
+}
+
+void PacketLink::seal(Slot& slot, wire::packet::Head head, std::size_t length) noexcept {
+  reported_ = taken_;
+  store(slot.bytes + head_at_, static_cast<std::uint64_t>(head.kind) |
+                                   (std::uint64_t{taken_} << 16U) |
+                                   (std::uint64_t{head.length} << 32U));
+  slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
+}
+
+std::byte* PacketLink::begin_frame(std::size_t length) {
+  const SendPool& pool = station_.slots;
+  in_slot_ = length <= short_frame_ && has_credit() && slots_ < std::min(link_depth, pool.spare());
+  if (!in_slot_) [[unlikely]]
+    return reserve_in_outbox(length);
+  return pool.top().bytes + head_at_ + sizeof(wire::packet::Head);
+}
+
+void PacketLink::end_frame(std::size_t length) noexcept {
+  if (!in_slot_) [[unlikely]]
+    return commit_in_outbox(length);
+  Slot& slot = station_.slots.take();
+  slot.link = this;
+  slot.errand = Errand::packet;
+  ++slots_;
+  ++sent_;
+  seal(slot, {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)},
+       length);
+  ready_.push(slot);
+}
+
+void PacketLink::release(Slot& slot, bool done) noexcept {
+  leave<Queued>(slot);
+  if (slot.errand == Errand::read) end_read(slot, done);
+  --slots_;
+  station_.slots.give(slot);
+}
+
+bool PacketLink::take_packet(Sink& sink, ConstBytes packet) {
+  using wire::packet::Head;
+  if (packet.size() < sizeof(Head)) [[unlikely]]
+    return refuse("it sent a packet that is shorter than a head");
+  const auto head = load<Head>(packet.data());
+  const ConstBytes body = packet.subspan(sizeof head);
+  if (head.kind != wire::packet::Kind::frame || head.length != body.size() || arriving_.left != 0 ||
+      closed_) [[unlikely]] {
+    return take_other_packet(sink, head, body);
+  }
+  confirmed_ = head.taken;
+  if (static_cast<std::uint16_t>(++taken_ - reported_) >= report_after_) [[unlikely]]
+    stay_restless();
+  return sink.on_frame(*this, body);
+}
+
+}  // namespace polyrail::rail::rdma

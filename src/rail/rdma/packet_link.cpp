@@ -1,0 +1,154 @@
+// A link's beginning, its turn, its health and its end.
+#include "rail/rdma/station.h"
+
+namespace polyrail::rail::rdma {
+namespace {
+
+// Longer ones would leave the link with nothing to show for too long, on a busy fabric.
+constexpr std::size_t longest_read_wanted = std::size_t{512} << 10U;
+// Of a link that waits for its peer's engine.
+constexpr Duration between_probes = std::chrono::milliseconds(250);
+// Anything longer is more likely a pause of this process.
+constexpr Duration longest_round_trip = std::chrono::milliseconds(100);
+constexpr Duration doubtful_silence = std::chrono::milliseconds(50);
+
+}  // namespace
+
+PacketLink::PacketLink(Station& station, std::size_t head_at)
+    : station_(station),
+      head_at_(head_at),
+      report_after_(static_cast<std::uint16_t>((station.capacity().window + 3) / 4)) {
+  traits = link_traits;
+  traffic = &station.site.traffic;
+  node = station.site.port.nic.node();
+}
+
+void PacketLink::establish(const wire::packet::Capacity& theirs,
+                           std::size_t longest_read) noexcept {
+  if (theirs.packet_bytes < wire::packet::least_bytes ||
+      theirs.window - 1 >= wire::packet::max_window) {
+    fail(Loss::broken, "the far end has impossible buffers");
+    return;
+  }
+  body_bytes_ = std::min(theirs.packet_bytes, station_.capacity().packet_bytes) - head_at_ -
+                sizeof(wire::packet::Head);
+  window_ = static_cast<std::uint16_t>(theirs.window);
+  longest_read_ = std::min(longest_read, longest_read_wanted);
+}
+
+void PacketLink::stay_restless() noexcept { station_.restless.include(*this); }
+
+memory::Pinner* PacketLink::pinner() noexcept {
+  return longest_read_ != 0 && station_.site.port.nic.pins_hold() ? &station_.pinner : nullptr;
+}
+
+std::string_view PacketLink::why_no_pinner() const noexcept {
+  if (longest_read_ == 0) return {};
+  return "the process has forked, and this kernel or rdma-core does not keep pinned memory safe "
+         "from that; set RDMAV_FORK_SAFE=1";
+}
+
+bool PacketLink::poll(Sink& sink) {
+  if (closed_) return false;
+  bool worked = poll_rail(sink);
+  if (failure_ && !closed_) {
+    if (Hook<Restless>::listed() || station_.receives.laps() < failure_->lap + 2) {
+      stay_restless();
+    } else {
+      sink.on_lost(*this, failure_->loss, failure_->why);
+      close();
+    }
+    return true;
+  }
+  if (std::exchange(told_of_carrier_, station_.has_carrier()) != told_of_carrier_ && is_live())
+    sink.on_changed(*this);
+  worked |= end_fetches(sink);
+  if (is_live()) worked |= ask_for_reads(sink);
+  if (!is_live()) return true;
+  worked |= send_from_outbox();
+  const bool owes = static_cast<std::uint16_t>(taken_ - reported_) >= report_after_;
+  if ((owes && !send_signal(wire::packet::Kind::credit)) || !fetches_.empty()) stay_restless();
+  flush();
+  return worked;
+}
+
+void PacketLink::withdraw(std::uint64_t owner) noexcept {
+  if (arriving_.owner == owner) {
+    arriving_.lands = false;
+    arriving_.parts.reset();
+  }
+  if (!fetches_.empty()) drop_fetches(owner);
+  try {
+    outbox_.withdraw(owner);
+  } catch (const std::bad_alloc&) {
+    fail(Loss::broken, "out of memory");
+  }
+}
+
+void PacketLink::begin_timing() noexcept { timed_from_ = os::now(); }
+
+[[gnu::noinline]] void PacketLink::end_timing() noexcept {
+  round_trip_ = std::min(os::now() - std::exchange(timed_from_, never), longest_round_trip);
+  if (least_round_trip_ == Duration::zero() || round_trip_ < least_round_trip_)
+    least_round_trip_ = round_trip_;
+}
+
+// What was sent with no completion is confirmed by that of a probe. A link that only waits for the
+// peer, for credit or for its loans, is healthy for as long as the far device answers.
+Health PacketLink::health(Time now) {
+  const bool drained = slots_ == 0 && outbox_.empty() && loans_.empty();
+  const bool due = (slots_ != 0 && ready_.empty()) || round_trip_ == Duration::zero() ||
+                   (!drained && now >= probe_at_);
+  if (std::exchange(answered_, false)) waiting_since_ = never;
+  if (due && awaited_ == 0 && is_established() && is_live()) {
+    probe_at_ = now + between_probes;
+    begin_timing();
+    probe();
+    flush();
+  }
+  waiting_since_ = awaited_ != 0 ? std::min(waiting_since_, now) : never;
+  const Duration silence = now - std::min(waiting_since_, now);
+  silent_ = silence >= doubtful_silence + (4 * round_trip_);
+  return {.silence = silence,
+          .round_trip = round_trip_,
+          .least_round_trip = least_round_trip_,
+          .no_carrier = !station_.has_carrier(),
+          .drained = drained};
+}
+
+void PacketLink::fail(Loss loss, std::string_view why) noexcept {
+  if (!is_live()) return;
+  failure_.emplace(Failure{.loss = loss, .why = {}, .lap = station_.receives.laps()});
+  try {
+    failure_->why = why;
+  } catch (const std::bad_alloc&) {
+    failure_->why = "out of memory";  // short enough to need none
+  }
+  short_frame_ = 0;
+  outbox_.discard();
+  stay_restless();
+}
+
+// What a silent link holds must not arrive once the path is back: its sender may have been told
+// that it failed.
+void PacketLink::close() noexcept {
+  if (closed_) return;
+  const bool orderly = is_established() && !failure_ && !silent_;
+  // A chunk's memory may be the caller's again already, and what follows it cannot go without it.
+  if (orderly && !outbox_.has_chunk()) send_from_outbox();
+  if (orderly) send_signal(wire::packet::Kind::close);
+  flush();
+  closed_ = true;
+  closed_at_ = os::now();
+  short_frame_ = 0;
+  outbox_.discard();
+  arriving_.parts.reset();
+  for (Fetch& fetch : fetches_) fetch.landing.parts.clear();
+  if (!orderly || has_loans() || is_being_written()) cut_off();
+  loans_.clear();
+  for (Fetch& fetch : fetches_) fetch.landing.pins = {};
+  leave<Held>(*this);
+  station_.retire(*this);
+}
+
+}  // namespace polyrail::rail::rdma

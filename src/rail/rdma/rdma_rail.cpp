@@ -1,0 +1,207 @@
+#include "rail/rdma/rdma_rail.h"
+
+#include <polyrail/status.h>
+#include <sys/epoll.h>
+
+#include <list>
+
+#include "rail/efa/efa_station.h"
+#include "rail/rdma/pairing.h"
+#include "rail/verbs/verbs_station.h"
+
+namespace polyrail::rail {
+namespace {
+
+// A dial that failed at once.
+struct FailedLink final : Link {
+  std::byte* reserve(std::size_t /*length*/) override { return nullptr; }
+  bool commit(std::size_t /*length*/, bool /*more*/) override { return false; }
+  bool send_chunk(const wire::Chunk& /*chunk*/, std::span<const Bytes> /*parts*/,
+                  std::uint64_t /*owner*/) override {
+    return false;
+  }
+  void withdraw(std::uint64_t /*owner*/) noexcept override {}
+  void close() noexcept override { closed = true; }
+
+  std::string why;
+  bool closed = false;
+};
+
+class RdmaRail final : public Rail, os::Watcher {
+ public:
+  RdmaRail(const Services& services, const rdma::Devices& devices, const memory::Pinning& pinning)
+      : services_(services), devices_(devices) {
+    for (const auto& port : devices.ports()) {
+      Berth& berth =
+          berths_.emplace_back(Berth{.site = {.services = services,
+                                              .port = *port,
+                                              .cache = pinning.cache_of(port->nic),
+                                              .traffic = services.add_traffic(port->name),
+                                              .needs_poll = needs_poll}});
+      published_.push_back(publish(berth));
+    }
+    for (const auto& nic : devices.nics()) {
+      if (!services.poller.add(nic->event_descriptor(), EPOLLIN | EPOLLET, this))
+        os::throw_error("cannot watch an RDMA device");
+    }
+  }
+
+  ~RdmaRail() override {
+    for (const auto& nic : devices_.nics()) services_.poller.remove(nic->event_descriptor());
+  }
+
+  [[nodiscard]] Traits traits() const override { return rdma::link_traits; }
+  void describe(wire::Card& own) const override { own.rdma = published_; }
+
+  // The place in the address of the greater identity comes first in a lane's id.
+  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+    std::vector<Lane> found;
+    for (const rdma::PortPair pair : is_first(peer) ? rdma::pair_ports(published_, peer.rdma)
+                                                    : rdma::pair_ports(peer.rdma, published_)) {
+      const std::size_t id = lanes::first_rdma + (pair.first * wire::max_rdma_ports) + pair.second;
+      found.push_back({.id = static_cast<std::uint32_t>(id), .tier = lanes::rdma_tier});
+    }
+    return found;
+  }
+
+  std::vector<Link*> connect(const wire::Card& peer, Lane lane) override {
+    std::vector<Link*> links(1);
+    const auto [ours, theirs] = ends_of(peer, lane);
+    try {
+      if (theirs >= peer.rdma.size())
+        throw Error(Status::peer_unreachable, "the peer has no such port");
+      links[0] = &station_at(berths_[ours]).dial(peer, peer.rdma[theirs]);
+    } catch (const Error& error) {
+      FailedLink& link = failed_.emplace_back();
+      link.traits = rdma::link_traits;
+      link.traffic = &berths_[ours].site.traffic;
+      link.closed = true;  // unless its reason can be kept
+      link.why = error.what();
+      link.closed = false;
+      links[0] = &link;
+      chores_due_ = needs_poll = true;
+    }
+    return links;
+  }
+
+  Link* answer(const wire::Card& peer, Lane lane, ConstBytes introduction) override {
+    const std::size_t ours = ends_of(peer, lane).first;
+    if (ours >= berths_.size()) return nullptr;
+    try {
+      return station_at(berths_[ours]).answer(introduction);
+    } catch (const Error& error) {
+      services_.log.write(std::exchange(told_of_refusal_, true) ? LogLevel::debug : LogLevel::warn,
+                          "{}: cannot take a link: {}", berths_[ours].site.port.name, error.what());
+      return nullptr;
+    }
+  }
+
+  bool poll(Sink& sink) override {
+    bool worked = chores_due_ && do_chores(sink);
+    bool any = chores_due_;
+    // NOLINTNEXTLINE(*-loop-convert): the sink may open another
+    for (std::size_t i = 0; i < open_.size(); ++i) {
+      if (!open_[i]->needs_poll()) continue;
+      worked |= open_[i]->poll(sink);
+      any = true;
+    }
+    if (!any && !chores_due_) needs_poll = false;
+    return worked;
+  }
+
+  void flush() override {
+    for (rdma::Station* const station : open_) station->flush();
+  }
+
+  void attend(Time now) override {
+    for (rdma::Station* const station : open_) {
+      station->attend(now);
+      if (station->is_worn_out()) chores_due_ = needs_poll = true;
+    }
+  }
+
+  Time arm(Time now) override {
+    Time until = never;
+    for (rdma::Station* const station : open_) until = std::min(until, station->arm(now));
+    return until;
+  }
+
+ private:
+  struct Berth {
+    rdma::Site site;
+    std::unique_ptr<rdma::Station> station{};
+  };
+
+  void on_ready(std::uint32_t /*events*/) noexcept override { chores_due_ = needs_poll = true; }
+
+  [[nodiscard]] bool is_first(const wire::Card& peer) const noexcept {
+    return services_.identity > peer.identity;
+  }
+
+  // Our place, and the peer's.
+  [[nodiscard]] std::pair<std::size_t, std::size_t> ends_of(const wire::Card& peer,
+                                                            Lane lane) const {
+    const std::size_t first = (lane.id - lanes::first_rdma) / wire::max_rdma_ports;
+    const std::size_t second = (lane.id - lanes::first_rdma) % wire::max_rdma_ports;
+    return is_first(peer) ? std::pair(first, second) : std::pair(second, first);
+  }
+
+  // Throws Error.
+  rdma::Station& station_at(Berth& berth) {
+    if (berth.station) return *berth.station;
+    open_.reserve(open_.size() + 1);
+    berth.station = berth.site.port.nic.efa() != nullptr ? efa::make_station(berth.site)
+                                                         : verbs::make_station(berth.site);
+    open_.push_back(berth.station.get());
+    return *berth.station;
+  }
+
+  // A verbs port costs nothing until its first link. An EFA port has to listen from the start, and
+  // if it cannot, is published with no fabric.
+  wire::RdmaPort publish(Berth& berth) {
+    const rdma::PortState state = berth.site.port.state();
+    wire::RdmaPort entry{.fabric = state.fabric, .prefix = state.prefix, .gid = state.gid};
+    try {
+      if (state.fabric == wire::Fabric::efa) station_at(berth).describe(entry);
+    } catch (const Error& error) {
+      services_.log.write(LogLevel::warn, "{} is left out: {}", berth.site.port.name, error.what());
+      entry.fabric = {};
+    }
+    return entry;
+  }
+
+  [[gnu::noinline]] bool do_chores(Sink& sink) {
+    chores_due_ = false;
+    for (const auto& nic : devices_.nics()) nic->take_events();
+    for (Berth& berth : berths_) {
+      if (!berth.station || !berth.station->is_worn_out()) continue;
+      std::erase(open_, berth.station.get());
+      berth.station.reset();
+    }
+    attend(os::now());
+    failed_.remove_if([](const FailedLink& link) { return link.closed; });
+    for (FailedLink& link : failed_) {
+      if (!std::exchange(link.closed, true)) sink.on_lost(link, Loss::broken, link.why);
+    }
+    chores_due_ |= !failed_.empty();
+    return !failed_.empty();
+  }
+
+  const Services& services_;
+  const rdma::Devices& devices_;
+  std::deque<Berth> berths_;
+  std::vector<rdma::Station*> open_;
+  std::vector<wire::RdmaPort> published_;
+  std::list<FailedLink> failed_;
+  bool chores_due_ = false;
+  bool told_of_refusal_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Rail> make_rdma_rail(const Services& services, const rdma::Devices& devices,
+                                     const memory::Pinning& pinning) {
+  return std::make_unique<RdmaRail>(services, devices, pinning);
+}
+
+}  // namespace polyrail::rail

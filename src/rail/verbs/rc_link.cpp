@@ -1,0 +1,156 @@
+// A queue pair's beginning and end.
+#include "rail/verbs/rc_link.h"
+
+#include <fmt/core.h>
+#include <polyrail/status.h>
+
+namespace polyrail::rail::verbs {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr int most_reads_at_once = 16;
+constexpr std::uint32_t packet_number_mask = 0xff'ffff;
+// 67 ms for each of eight tries. The engine moves a link's work long before that.
+constexpr std::uint8_t ack_timeout = 14;
+constexpr std::uint8_t ack_retries = 7;
+// A peer with no buffer posted is slow or stopped, and is waited for: 0.64 ms each time, for ever.
+constexpr std::uint8_t not_ready_pause = 12;
+constexpr std::uint8_t not_ready_retries = 7;
+
+constexpr Duration lingering = milliseconds(200);
+// For flushed completions, and for the event that some devices never give.
+constexpr Duration flush_patience = milliseconds(250);
+
+}  // namespace
+
+RcLink::RcLink(VerbsStation& station, const wire::Gid& far_gid)
+    : PacketLink(station, 0), verbs_(station), pair_(station.make_queue_pair(inline_bytes_)) {
+  rdma::Port& port = station.site.port;
+  const rdma::PortState state = port.state();
+  const ibv_device_attr& limits = port.nic.limits();
+  const int reads =
+      std::min({most_reads_at_once, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
+  own_ = {.gid = state.gid,
+          .capacity = station.capacity(),
+          .queue = pair_->qp_num,
+          .first_packet = static_cast<std::uint32_t>(os::random_number()) & packet_number_mask,
+          .lid = state.lid,
+          .mtu = static_cast<std::uint8_t>(state.mtu),
+          .reads_in = static_cast<std::uint8_t>(station.site.services.settings.rdma ? reads : 0)};
+  far_end_ = rdma::to_string(far_gid);
+  traits.advice = "check that the two ports are on one fabric, or name the rails in POLYRAIL_RAILS";
+  port.nic.took_last_receive(own_.queue);  // of an earlier owner of the number
+  station.enrol(own_.queue, *this);
+}
+
+RcLink::RcLink(VerbsStation& station, ConstBytes introduction) : RcLink(station, wire::Gid{}) {
+  join(introduction);
+}
+
+RcLink::~RcLink() {
+  destroy_pair();
+  while (rdma::Slot* const slot = ready_.first()) release(*slot, false);
+}
+
+// Any completions that the device keeps name a number and slots that are about to be another's, so
+// those are taken first.
+void RcLink::destroy_pair() noexcept {
+  if (!pair_) return;
+  pair_.reset();
+  verbs_.forget(own_.queue);
+  if (!posted_.empty()) verbs_.reap();
+  while (rdma::Slot* const slot = posted_.first()) end_request(*slot, false);
+}
+
+void RcLink::join(ConstBytes introduction) {
+  if (introduction.size() < sizeof own_)
+    throw Error(Status::protocol_error, "the peer cannot take a link on its port");
+  const auto theirs = load<wire::packet::Introduction>(introduction.data());
+  rdma::Port& port = station_.site.port;
+  far_end_ = rdma::to_string(theirs.gid);
+  const std::uint8_t reads_out = std::min(own_.reads_in, theirs.reads_in);
+
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_RTR;
+  state.ah_attr = port.way_to(theirs.gid, theirs.lid);
+  state.path_mtu =
+      static_cast<ibv_mtu>(std::clamp<std::uint8_t>(theirs.mtu, IBV_MTU_256, own_.mtu));
+  state.dest_qp_num = theirs.queue;
+  state.rq_psn = theirs.first_packet & packet_number_mask;
+  state.max_dest_rd_atomic = own_.reads_in;
+  state.min_rnr_timer = not_ready_pause;
+  rdma::must(rdma::library().modify_qp(pair_.get(), &state,
+                                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
+                                           IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
+             "cannot find the way to the peer's port");
+  state.qp_state = IBV_QPS_RTS;
+  state.sq_psn = own_.first_packet;
+  state.max_rd_atomic = reads_out;
+  state.timeout = ack_timeout;
+  state.retry_cnt = ack_retries;
+  state.rnr_retry = not_ready_retries;
+  rdma::must(rdma::library().modify_qp(pair_.get(), &state,
+                                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
+                                           IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY),
+             "cannot start a queue pair");
+  establish(theirs.capacity, reads_out != 0 ? port.state().max_message : 0);
+}
+
+void RcLink::take_reply(ConstBytes introduction) {
+  if (is_established() || !is_live()) return;
+  try {
+    join(introduction);
+    connected_ = true;
+    stay_restless();
+  } catch (const Error& error) {
+    fail(Loss::broken, error.what());
+  }
+}
+
+bool RcLink::poll_rail(Sink& sink) {
+  if (!std::exchange(connected_, false) || !is_live()) return false;
+  sink.on_connected(*this);
+  return true;
+}
+
+[[gnu::noinline]] void RcLink::fail_with(const ibv_wc& completion) noexcept {
+  if (!is_live()) return;
+  std::array<char, 160> why{};
+  const auto end =
+      fmt::format_to_n(why.data(), why.size(), "{} (vendor error {:#x})",
+                       rdma::library().status_text(completion.status), completion.vendor_err);
+  fail(Loss::broken, {why.data(), end.out});
+}
+
+// A queue pair in the error state neither serves reads nor takes their answers. The flushed
+// completions prove that the device has let go of our buffers.
+void RcLink::cut_off() noexcept {
+  if (cut_off_at_ != never) return;
+  cut_off_at_ = os::now();
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_ERR;
+  if (rdma::library().modify_qp(pair_.get(), &state, IBV_QP_STATE) != 0 ||
+      !verbs_.reap_until([&] { return !is_being_written(); }, flush_patience)) {
+    destroy_pair();
+  }
+}
+
+void RcLink::stop_dropped_reads() noexcept {
+  fail(Loss::broken, "a read that was no longer wanted did not end");
+  cut_off();
+}
+
+// Destroying it any sooner could lose the receive buffers whose completions are still to be seen.
+bool RcLink::is_spent(Time now) noexcept {
+  if (cut_off_at_ == never && awaited_ != 0 && now - closed_at_ < lingering) return false;
+  cut_off();
+  if (!last_lap_ && (station_.site.port.nic.took_last_receive(own_.queue) ||
+                     now - cut_off_at_ > flush_patience)) {
+    last_lap_ = station_.receives.laps();
+  }
+  return last_lap_ && station_.receives.laps() >= *last_lap_ + 2;
+}
+
+}  // namespace polyrail::rail::verbs

@@ -1,0 +1,56 @@
+// A link on one reliably connected queue pair. rc_posting.cpp has its requests.
+#pragma once
+
+#include "rail/verbs/verbs_station.h"
+
+namespace polyrail::rail::verbs {
+
+class RcLink final : public rdma::PacketLink {
+ public:
+  // One that dials, and one that answers. Both throw Error.
+  RcLink(VerbsStation& station, const wire::Gid& far_gid);
+  RcLink(VerbsStation& station, ConstBytes introduction);
+  ~RcLink() override;
+
+  std::byte* reserve(std::size_t length) override;
+  bool commit(std::size_t length, bool more) override;
+  [[nodiscard]] ConstBytes introduction() const noexcept override {
+    return std::as_bytes(std::span(&own_, 1));
+  }
+  void take_reply(ConstBytes introduction) override;
+
+  void flush() noexcept override;
+  bool is_spent(Time now) noexcept override;
+
+  [[gnu::always_inline]] bool take(Sink& sink, ConstBytes packet) {
+    return take_packet(sink, packet);
+  }
+  void complete(const ibv_wc& completion) noexcept;
+  void fail_with(const ibv_wc& completion) noexcept;
+
+ private:
+  // Throws Error.
+  void join(ConstBytes introduction);
+  void destroy_pair() noexcept;
+  void cut_off() noexcept override;
+  void stop_dropped_reads() noexcept override;
+  void probe() noexcept override { take_slot(rdma::Errand::probe); }
+  bool poll_rail(Sink& sink) override;
+
+  void post() noexcept;
+  bool describe_other(rdma::Slot& slot) noexcept;
+  void take_back(const ibv_send_wr* refused, int error) noexcept;
+  void end_request(rdma::Slot& slot, bool done) noexcept;
+
+  VerbsStation& verbs_;
+  std::uint32_t inline_bytes_ = 0;
+  rdma::Owner<ibv_qp> pair_;
+  List<rdma::Slot, rdma::Queued> posted_;
+  std::size_t unsignalled_ = 0;  // at the end of those
+  wire::packet::Introduction own_;
+  bool connected_ = false;  // and the sink has yet to hear
+  Time cut_off_at_ = never;
+  std::optional<std::uint64_t> last_lap_;  // once it takes no more receive buffers
+};
+
+}  // namespace polyrail::rail::verbs
