@@ -62,8 +62,8 @@ class POLYRAIL_API DatagramEndpoint {
   /// Throws Error unless the bytes are the result of some endpoint's address().
   static void check_address(ConstBytes address);
 
-  /// Sends nothing. The same address gives the same peer. Throws Error for a bad address, and for
-  /// one that our rail cannot reach.
+  /// The peer is not told. The same address gives the same peer. Throws Error for a bad address,
+  /// and for one that our rail cannot reach.
   Peer add_peer(ConstBytes address);
   /// What the peer sends from now on arrives from any_peer.
   Status remove_peer(Peer peer) noexcept;

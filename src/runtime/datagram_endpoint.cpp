@@ -1,7 +1,10 @@
 // A datagram endpoint's choice of rail, and its guard against use in a forked child.
 #include <polyrail/datagram.h>
 
+#include <algorithm>
+
 #include "datagram/mailbox.h"
+#include "datagram/ud.h"
 #include "datagram/udp.h"
 #include "runtime/host.h"
 
@@ -15,6 +18,12 @@ std::unique_ptr<datagram::Carrier> open_carrier(const runtime::Host& host, std::
     throw Error(
         Status::invalid_argument,
         fmt::format("DatagramOptions::backlog is {}. Allowed: 1 to {}", backlog, longest_backlog));
+  }
+  if (const auto& ports = host.rails.rdma().ports(); !ports.empty()) {
+    const auto efa =
+        std::ranges::find_if(ports, [](const auto& port) { return port->nic.efa() != nullptr; });
+    rail::rdma::Port& port = efa != ports.end() ? **efa : *ports.front();
+    return datagram::make_ud_carrier(port, host.pinning.cache_of(port.nic), host.log, backlog);
   }
   if (host.rails.interfaces().selected.empty()) {
     throw Error(Status::unsupported,

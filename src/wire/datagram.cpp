@@ -16,7 +16,6 @@ constexpr unsigned medium_mask = 0x0f;
 constexpr unsigned udp_loopback4 = 0x10;
 constexpr unsigned udp_loopback6 = 0x20;
 constexpr unsigned udp_v6_count_shift = 6;
-constexpr unsigned ud_global = 0x10;
 
 // Both give the flags.
 unsigned store_place(std::byte* to, const UdpPlace& place) {
@@ -27,7 +26,7 @@ unsigned store_place(std::byte* to, const UdpPlace& place) {
 
 unsigned store_place(std::byte* to, const UdPlace& place) {
   store(store(store(store(to, place.gid), place.queue_pair), place.qkey), place.lid);
-  return place.global ? ud_global : 0;
+  return 0;
 }
 
 UdpPlace read_udp_place(Reader& reader, unsigned flags) {
@@ -38,12 +37,11 @@ UdpPlace read_udp_place(Reader& reader, unsigned flags) {
           .ips = read_compact_ips(reader, flags >> udp_v6_count_shift)};
 }
 
-UdPlace read_ud_place(Reader& reader, unsigned flags) {
-  return {.gid = reader.read<decltype(UdPlace::gid)>(),
+UdPlace read_ud_place(Reader& reader) {
+  return {.gid = reader.read<Gid>(),
           .queue_pair = reader.read<std::uint32_t>(),
           .qkey = reader.read<std::uint32_t>(),
-          .lid = reader.read<std::uint16_t>(),
-          .global = (flags & ud_global) != 0};
+          .lid = reader.read<std::uint16_t>()};
 }
 
 }  // namespace
@@ -93,7 +91,7 @@ DatagramCard decode_datagram_address(ConstBytes bytes) {
   if (card.medium == Medium::udp) {
     card.udp = read_udp_place(reader, flags);
   } else {
-    card.ud = read_ud_place(reader, flags);
+    card.ud = read_ud_place(reader);
   }
   if (!reader.complete()) damaged("it is cut short");
   return card;

@@ -28,11 +28,10 @@ struct UdpPlace {
 };
 
 struct UdPlace {
-  std::array<std::byte, 16> gid{};
+  Gid gid{};
   std::uint32_t queue_pair = 0;
   std::uint32_t qkey = 0;
   std::uint16_t lid = 0;
-  bool global = false;  // packets to it need a global route header
 
   friend bool operator==(const UdPlace&, const UdPlace&) = default;
 };

@@ -45,9 +45,8 @@ TEST(DatagramAddress, OfUdIsLaidOutAsDocumented) {
                  .ud = {.gid = {std::byte{0xfe}, std::byte{0x80}},
                         .queue_pair = 0x030201,
                         .qkey = 0x7a7b7c7d,
-                        .lid = 0x0102,
-                        .global = true}},
-                "4112ec0f0102030405060708a0a1a2a3a4a5a6a7a8a9"
+                        .lid = 0x0102}},
+                "4102ec0f0102030405060708a0a1a2a3a4a5a6a7a8a9"
                 "fe800000000000000000000000000000010203007d7c7b7a0201");
 }
 

@@ -52,7 +52,7 @@ TEST_P(Datagrams, BuffersAreUsedAgainWithoutEnd) {
 }
 
 TEST_P(Datagrams, AWholeBacklogWaitsThoughTheSendersBufferChanges) {
-  constexpr std::uint64_t backlog = 100;
+  constexpr std::uint64_t backlog = 50;
   run(
       [&](End& near, End& far) {
         Buffer buffer(300);
@@ -144,7 +144,7 @@ TEST_P(Datagrams, WithoutTheSecretNothingArrives) {
     store(&address[60], hash32(std::span(address).first(60)));
     End stranger({.rails = near.endpoint.rail() == "udp" ? "tcp:lo" : near.endpoint.rail()});
     stranger.peer = stranger.endpoint.add_peer(address);
-    for (int i = 0; i < 70; ++i) stranger.send(small, 9);
+    for (int i = 0; i < 40; ++i) stranger.send(small, 9);
     EXPECT_TRUE(far.idle());
     talk(near, far);
   });

@@ -12,11 +12,13 @@
 
 namespace polyrail::test {
 
+using WithRails = std::function<void(const std::string& near, const std::string& far)>;
+
 struct Medium {
   std::string name;
   // Sets its devices up, calls its argument with POLYRAIL_RAILS for each of two ends, and checks
   // what is left.
-  std::function<void(const std::function<void(const std::string&, const std::string&)>&)> run;
+  std::function<void(const WithRails&)> run;
 };
 
 // Each test program defines it.
