@@ -27,6 +27,14 @@ set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(launch.cpp PROPERTIES
   COMPILE_DEFINITIONS "INSTALLED_PROVIDER_FOLDER=\"${bin_to_lib}/libfabric\"")
 
+# Most files take longer to parse their headers than to compile. The timed loops stay apart, so that
+# what is inlined into them does not depend on their neighbours.
+set_target_properties(polyrail_cli polyrail_cli_parts PROPERTIES
+  UNITY_BUILD ${POLYRAIL_UNITY} UNITY_BUILD_BATCH_SIZE 0)
+set_source_files_properties(
+  perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp perf/pattern.cpp perf/stopwatch.cpp
+  perf/sums.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 # The library may lie in ../lib, beside the command, or where it was installed. One path serves both
 # trees: CMake pads a separate build path with an empty entry, which means the current directory.
 set_target_properties(polyrail_cli PROPERTIES OUTPUT_NAME polyrail BUILD_WITH_INSTALL_RPATH ON)
