@@ -1,6 +1,5 @@
 # What all test programs share. docs/development.md says which folder tests what.
 find_package(GTest REQUIRED)
-include(GoogleTest)
 include(${PROJECT_SOURCE_DIR}/cmake/batch_tests.cmake)
 
 # Tests spend their time in the library and the kernel, so optimising them only slows the build.
@@ -15,13 +14,15 @@ target_precompile_headers(polyrail_test_headers PRIVATE
   <gmock/gmock.h> <gtest/gtest.h> <chrono> <filesystem> <random> <span> <thread>)
 
 # polyrail_add_test(name SOURCES ... [LIBRARIES ...] [TIMEOUT seconds] [OPTIMISE] [WHOLE]
-#                   [PROPERTIES ...])
+#                   [BY_SUITE] [PROPERTIES ...])
 #
 # A GoogleTest program whose cases each become a CTest test. TIMEOUT is per case. OPTIMISE keeps the
 # build type's optimisation, for tests that do heavy work of their own. WHOLE makes all cases one
-# CTest test, for a program that is slow to start and skips nothing.
+# CTest test, for a program that is slow to start and skips nothing. BY_SUITE says that no case
+# needs a fresh process, so CI may run each suite as one test under a sanitizer.
 function(polyrail_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 test "OPTIMISE;WHOLE" "TIMEOUT" "SOURCES;LIBRARIES;PROPERTIES")
+  cmake_parse_arguments(PARSE_ARGV 1 test "OPTIMISE;WHOLE;BY_SUITE" "TIMEOUT"
+    "SOURCES;LIBRARIES;PROPERTIES")
   if(NOT test_TIMEOUT)
     set(test_TIMEOUT 120)
   endif()
@@ -42,15 +43,23 @@ function(polyrail_add_test name)
   endif()
 
   # A finding in a forked child must fail the test even where nobody reads that child's exit status.
-  set(properties TIMEOUT ${test_TIMEOUT}
+  set(properties
       FAIL_REGULAR_EXPRESSION "(ERROR|WARNING|FATAL):.[A-Za-z]+Sanitizer|runtime.error:"
       ${test_PROPERTIES})
   if(test_WHOLE)
     add_test(NAME ${name} COMMAND ${name})
-    set_tests_properties(${name} PROPERTIES ${properties})
+    set_tests_properties(${name} PROPERTIES TIMEOUT ${test_TIMEOUT} ${properties})
   else()
-    gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-      PROPERTIES ${properties})
+    if(NOT POLYRAIL_SANITIZE)
+      set(test_BY_SUITE FALSE)
+    endif()
+    set(arguments $<TARGET_FILE:${name}> ${test_BY_SUITE} ${test_TIMEOUT} ${properties})
+    list(JOIN arguments "]=] [=[" arguments)
+    set(listing ${CMAKE_CURRENT_BINARY_DIR}/${name}_listing.cmake)
+    file(GENERATE OUTPUT ${listing} CONTENT
+      "include([=[${PROJECT_SOURCE_DIR}/cmake/list_tests.cmake]=])
+       polyrail_list_tests([=[${arguments}]=])")
+    set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${listing})
   endif()
 endfunction()
 

@@ -4,7 +4,7 @@ if(NOT TARGET polyrail_cli)
 endif()
 find_package(nlohmann_json REQUIRED)
 
-polyrail_add_test(cli_tests
+polyrail_add_test(cli_tests BY_SUITE
   SOURCES command.cpp arguments_test.cpp cuda_test.cpp json_test.cpp listen_test.cpp live_test.cpp
           parts_test.cpp process_test.cpp run_test.cpp trace_test.cpp verify_test.cpp
   LIBRARIES polyrail_cli_linked_parts nlohmann_json::nlohmann_json)

@@ -8,7 +8,7 @@ target_compile_options(polyrail_test_wire PRIVATE ${test_optimisation})
 target_link_libraries(polyrail_test_wire PRIVATE polyrail_fmt)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-polyrail_add_test(system_tests SOURCES ${sources}
+polyrail_add_test(system_tests BY_SUITE SOURCES ${sources}
   LIBRARIES polyrail_test_support polyrail_test_wire)
 
 # Programs of their own, because they replace functions of the C library.
