@@ -1,5 +1,6 @@
-// A clang plugin that keeps clang-tidy's checks out of system headers. clang-tidy 19 walks all of
-// them in every file, which is most of its time, and then discards what it found there.
+// A clang plugin that keeps clang-tidy's checks out of system headers, and out of precompiled ones.
+// clang-tidy 19 walks all headers in every file, which is most of its time. It then discards what
+// it found in the system's, and scripts/lint has ours checked through a file that parses them.
 // The compiler's warnings and the static analyser do not use this scope.
 #include <clang/AST/ASTConsumer.h>
 #include <clang/AST/ASTContext.h>
@@ -11,28 +12,66 @@ namespace {
 
 using namespace clang;
 
-// bugprone-forward-declaration-namespace compares our declarations with the system's classes.
-void add_plain_classes(Decl* declaration, std::vector<Decl*>& scope) {
+bool is_system(const Decl* declaration) {
+  // What a system macro such as TEST declares counts as written where the macro is used.
+  return declaration->getASTContext().getSourceManager().isInSystemHeader(
+      declaration->getLocation());
+}
+
+void add_plain_classes(Decl* declaration, std::vector<Decl*>& classes) {
   if (declaration->getKind() == Decl::CXXRecord) {
-    if (declaration->getLexicalDeclContext()->isFileContext()) scope.push_back(declaration);
+    if (declaration->getLexicalDeclContext()->isFileContext()) classes.push_back(declaration);
   } else if (isa<NamespaceDecl, LinkageSpecDecl>(declaration)) {
-    for (Decl* inner : cast<DeclContext>(declaration)->decls()) add_plain_classes(inner, scope);
+    for (Decl* inner : cast<DeclContext>(declaration)->decls()) add_plain_classes(inner, classes);
   }
 }
 
+bool has_unused_forward_declaration(const std::vector<Decl*>& declarations) {
+  std::vector<Decl*> classes;
+  for (Decl* declaration : declarations) add_plain_classes(declaration, classes);
+  return llvm::any_of(classes, [](const Decl* each) {
+    return !cast<CXXRecordDecl>(each)->hasDefinition() && !each->isReferenced();
+  });
+}
+
 class Narrower : public ASTConsumer {
-  void HandleTranslationUnit(ASTContext& context) override {
-    std::vector<Decl*> scope;
-    for (Decl* declaration : context.getTranslationUnitDecl()->decls()) {
-      // What a system macro such as TEST declares counts as written where the macro is used.
-      if (context.getSourceManager().isInSystemHeader(declaration->getLocation())) {
-        add_plain_classes(declaration, scope);
-      } else {
-        scope.push_back(declaration);
+  // An instance is otherwise reached through its template, which is not walked if precompiled.
+  void add_if_instance_of_ours(Decl* instance, const Decl* pattern) {
+    if (pattern && pattern->isFromASTFile() && !is_system(pattern)) instances_.push_back(instance);
+  }
+
+  bool HandleTopLevelDecl(DeclGroupRef group) override {
+    for (Decl* declaration : group) {
+      auto* function = dyn_cast<FunctionDecl>(declaration);
+      if (function && function->isTemplateInstantiation()) {
+        add_if_instance_of_ours(function, function->getTemplateInstantiationPattern());
       }
     }
+    return true;
+  }
+
+  void HandleTagDeclDefinition(TagDecl* tag) override {
+    if (auto* record = dyn_cast<CXXRecordDecl>(tag)) {
+      add_if_instance_of_ours(record, record->getTemplateInstantiationPattern());
+    }
+  }
+
+  void HandleTranslationUnit(ASTContext& context) override {
+    const TranslationUnitDecl* unit = context.getTranslationUnitDecl();
+    const auto is_parsed_and_ours = [](Decl* d) { return !d->isFromASTFile() && !is_system(d); };
+    std::vector<Decl*> scope;
+    llvm::copy_if(unit->noload_decls(), std::back_inserter(scope), is_parsed_and_ours);
+    // bugprone-forward-declaration-namespace compares such a declaration with all other classes.
+    if (has_unused_forward_declaration(scope)) {
+      for (Decl* declaration : unit->decls()) {
+        if (!is_parsed_and_ours(declaration)) add_plain_classes(declaration, scope);
+      }
+    }
+    llvm::append_range(scope, instances_);
     context.setTraversalScope(scope);
   }
+
+  std::vector<Decl*> instances_;
 };
 
 class Plugin : public PluginASTAction {
@@ -43,6 +82,6 @@ class Plugin : public PluginASTAction {
   ActionType getActionType() override { return AddBeforeMainAction; }
 };
 
-const FrontendPluginRegistry::Add<Plugin> registration("tidy-scope", "skips system headers");
+const FrontendPluginRegistry::Add<Plugin> registration("tidy-scope", "skips others' headers");
 
 }  // namespace
