@@ -20,6 +20,13 @@ fail() {
   exit 1
 }
 
+# Scripts that run side by side take turns, since apt fails if it is in use.
+apt_get() {
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo)
+  flock --close scripts/common.sh "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get "$@"
+}
+
 need_packages() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
     say "This system has no apt, so nothing is installed for you. If a step below fails," \
@@ -36,16 +43,12 @@ need_packages() {
   done
   ((${#missing[@]} > 0)) || return 0
 
-  local as_root=()
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "there is no sudo; as root, run: apt-get install ${missing[*]}"
-    as_root=(sudo)
-  fi
+  ((EUID == 0)) || command -v sudo >/dev/null ||
+    fail "there is no sudo; as root, run: apt-get install ${missing[*]}"
   say "Installing ${missing[*]}"
   # One unreachable source fails the update, but the others may still have what we need.
-  "${as_root[@]}" apt-get update -qq || say "apt-get update failed; going on with the lists there are"
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -qq --yes --no-install-recommends "${missing[@]}" ||
+  apt_get update -qq || say "apt-get update failed; going on with the lists there are"
+  apt_get install -qq --yes --no-install-recommends "${missing[@]}" ||
     fail "could not install: ${missing[*]}"
 }
 
