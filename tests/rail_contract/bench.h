@@ -9,13 +9,24 @@
 #include <string>
 #include <vector>
 
+#include "memory/pinning.h"
+#include "models/rdma/fixture.h"
 #include "models/sim_rail.h"
 #include "rail/rail.h"
+#include "rail/rdma/devices.h"
 #include "rail/services.h"
 
 namespace polyrail::contract {
 
 using Buffer = std::vector<std::byte>;
+
+Buffer noise(std::size_t size, std::uint64_t seed);
+// Into `count` parts of unequal lengths.
+std::vector<Bytes> split(Bytes whole, std::size_t count);
+
+// The models "infiniband", "roce" and "efa". Or only "device", where RAIL_CONTRACT_DEVICES names
+// the real ports of the two ends, as in "verbs:rxe0,verbs:rxe1".
+std::vector<std::string> rdma_kinds();
 
 struct Recorder final : rail::Sink {
   void on_accepted(rail::Link& accepted) override { link = &accepted; }
@@ -24,6 +35,10 @@ struct Recorder final : rail::Sink {
   void on_chunk(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
                 rail::Landing& landing) override;
   void on_landed(rail::Link& on, const wire::Chunk& chunk, std::size_t length) override;
+  void on_lent(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
+               rail::Landing& landing) override;
+  void on_fetched(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
+                  const rail::Landing& landing) override;
   void on_lost(rail::Link& on, rail::Loss how, std::string_view why) override;
 
   rail::Link* link = nullptr;
@@ -31,9 +46,12 @@ struct Recorder final : rail::Sink {
   std::vector<Buffer> frames;
   // By wire::Chunk::receive, which is also the owner. A chunk without a place is dropped.
   std::map<std::uint64_t, std::vector<Bytes>> places;
+  std::map<std::uint64_t, rail::Pins> pins;  // likewise; each is handed over once
   std::vector<wire::Chunk> begun;
+  std::vector<wire::Chunk> dropped;  // of those that were lent
   std::vector<wire::Chunk> landed;
   std::optional<rail::Loss> loss;
+  std::string why_lost;
   std::size_t frames_before_loss = 0;
 };
 
@@ -46,6 +64,8 @@ struct End : Pinned {
   std::deque<rail::Traffic> traffic;
   memory::RegionTable regions;
   rail::Services services;
+  std::optional<rail::rdma::Devices> devices;
+  std::optional<memory::Pinning> pinning;
   std::unique_ptr<rail::Rail> rail;
   wire::Card card;
   Recorder got;
@@ -60,11 +80,14 @@ class Bench {
   End& far() { return far_ ? *far_ : *near_; }
 
   void dial();
+  // Dials, and polls until both ends have the link.
+  bool connect();
   bool poll(End& end);
   // Polls the given ends, or both. False if that takes unreasonably long.
   bool poll_until(const std::function<bool()>& done, End* only = nullptr);
 
  private:
+  std::optional<test::rdma::FreshModel> model_;
   sim::Network network_{1};
   std::unique_ptr<End> near_;
   std::unique_ptr<End> far_;

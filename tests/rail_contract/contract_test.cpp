@@ -11,24 +11,6 @@
 namespace polyrail::contract {
 namespace {
 
-Buffer noise(std::size_t size, std::uint64_t seed) {
-  Buffer bytes(size);
-  std::mt19937_64 random(seed);
-  std::ranges::generate(bytes, [&] { return static_cast<std::byte>(random()); });
-  return bytes;
-}
-
-// Into `count` parts of unequal lengths.
-std::vector<Bytes> split(Bytes whole, std::size_t count) {
-  std::vector<Bytes> parts;
-  for (; count > 1; --count) {
-    parts.push_back(whole.first(std::max<std::size_t>(whole.size() / count - (count % 3), 1)));
-    whole = whole.subspan(parts.back().size());
-  }
-  parts.push_back(whole);
-  return parts;
-}
-
 bool readable(int descriptor, int milliseconds) {
   pollfd fd{.fd = descriptor, .events = POLLIN, .revents = 0};
   return ::poll(&fd, 1, milliseconds) == 1;
@@ -37,9 +19,7 @@ bool readable(int descriptor, int milliseconds) {
 class AnyRail : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    bench.dial();
-    ASSERT_TRUE(
-        bench.poll_until([&] { return near.got.link != nullptr && far.got.link != nullptr; }));
+    ASSERT_TRUE(bench.connect());
     traits = near.got.link->traits;
   }
 
@@ -236,8 +216,11 @@ TEST_P(RailWithAPeer, WhatWasSentBeforeACloseArrivesBeforeTheLoss) {
 }
 
 TEST_P(RailWithAPeer, APeerThatIsGoneLosesTheLinkAndIsThenAbsent) {
+  const bool needs_introduction = !near.got.link->introduction().empty();
   far.rail.reset();
   ASSERT_TRUE(bench.poll_until([&] { return near.got.loss.has_value(); }));
+  // Such a link is opened by way of another, which would be the one to find the peer absent.
+  if (needs_introduction) return;
   near.got.loss.reset();
   bench.dial();
   ASSERT_TRUE(bench.poll_until([&] { return near.got.loss.has_value(); }));
@@ -276,6 +259,9 @@ INSTANTIATE_TEST_SUITE_P(Rails, AnyRail, testing::Values("self", "shm", "tcp4", 
 INSTANTIATE_TEST_SUITE_P(Rails, RailWithAPeer, testing::Values("shm", "tcp4", "tcp6", "sim"),
                          name_of);
 INSTANTIATE_TEST_SUITE_P(Rails, RailThatSleeps, testing::Values("shm", "tcp4", "tcp6"), name_of);
+INSTANTIATE_TEST_SUITE_P(Rdma, AnyRail, testing::ValuesIn(rdma_kinds()), name_of);
+INSTANTIATE_TEST_SUITE_P(Rdma, RailWithAPeer, testing::ValuesIn(rdma_kinds()), name_of);
+INSTANTIATE_TEST_SUITE_P(Rdma, RailThatSleeps, testing::ValuesIn(rdma_kinds()), name_of);
 
 }  // namespace
 }  // namespace polyrail::contract

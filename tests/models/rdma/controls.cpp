@@ -176,4 +176,6 @@ Controls& controls() {
   return the_controls;
 }
 
+EXPORTED Controls* rdma_model_controls() { return &controls(); }
+
 }  // namespace polyrail::test::rdma

@@ -186,5 +186,7 @@ class Controls {
 };
 
 [[gnu::visibility("default")]] Controls& controls();
+// A function `Controls* ()`, for a program that loads the model by itself.
+inline constexpr const char* controls_symbol = "rdma_model_controls";
 
 }  // namespace polyrail::test::rdma
