@@ -121,8 +121,10 @@ Link& EfaStation::dial(const wire::Card& peer, const wire::RdmaPort& far_port) {
   // A packet that was too long fails at its sender too. A flush means that the queue pair is over.
   if (arrival.status != IBV_WC_SUCCESS || arrival.byte_len < sizeof(wire::packet::Route))
       [[unlikely]] {
-    if (arrival.status != IBV_WC_SUCCESS && arrival.status != IBV_WC_LOC_LEN_ERR)
+    if (arrival.status != IBV_WC_SUCCESS && arrival.status != IBV_WC_LOC_LEN_ERR) {
+      reap();  // the request that ended it has the better reason
       break_down("its queue pair has failed");
+    }
     return true;
   }
   const ConstBytes packet = rdma::ReceivePool::packet_of(arrival);

@@ -91,9 +91,9 @@ void SrdLink::take_opening(Sink& sink, ConstBytes packet) {
   } else if (is_live()) {
     take_opening(sink, packet);
   }
-  if (more) return take_early_packets(sink);
-  stay_restless();
-  return false;
+  sated_ = !more || !take_early_packets(sink);
+  if (sated_) stay_restless();
+  return !sated_;
 }
 
 // Returns whether the sink wants more.
@@ -108,7 +108,11 @@ bool SrdLink::take_early_packets(Sink& sink) {
 
 bool SrdLink::poll_rail(Sink& sink) {
   const std::uint32_t before = next_in_;
-  if (!in_step_) take_early_packets(sink);
+  if (std::exchange(sated_, false)) {
+    stay_restless();
+  } else if (!in_step_) {
+    take_early_packets(sink);
+  }
   if (!is_live()) return true;
   if (owes_opening_) owes_opening_ = !send_opening();
   const bool resent = resend_if_due();

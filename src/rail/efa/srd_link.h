@@ -67,6 +67,7 @@ class SrdLink final : public rdma::PacketLink {
   std::uint32_t next_out_ = 0;
   std::uint32_t next_in_ = 0;
   bool in_step_ = false;  // it is open, and holds no early packet
+  bool sated_ = false;    // the sink wants no more in this poll
   std::map<std::uint32_t, std::vector<std::byte>> early_;
 
   std::optional<std::uint64_t> target_;  // of one that dials

@@ -136,7 +136,10 @@ void PacketLink::close() noexcept {
   const bool orderly = is_established() && !failure_ && !silent_;
   // A chunk's memory may be the caller's again already, and what follows it cannot go without it.
   if (orderly && !outbox_.has_chunk()) send_from_outbox();
-  if (orderly) send_signal(wire::packet::Kind::close);
+  if (orderly) {
+    send_signal(wire::packet::Kind::close);
+    probe();  // the last packets may have no completion of their own to wait for
+  }
   flush();
   closed_ = true;
   closed_at_ = os::now();
