@@ -37,3 +37,10 @@ endif()
 if(open_mpi_FOUND)
   polyrail_add_mpi_program(mpi_perf mpi/mpi_perf.cpp)
 endif()
+
+# On the tests' model of the devices. bench/run-rdma-cost runs it under callgrind.
+find_path(POLYRAIL_VALGRIND_HEADERS valgrind/callgrind.h)
+if(POLYRAIL_VALGRIND_HEADERS)
+  add_executable(rdma_cost EXCLUDE_FROM_ALL rdma_cost.cpp)
+  target_link_libraries(rdma_cost PRIVATE polyrail::polyrail polyrail_rdma_model)
+endif()

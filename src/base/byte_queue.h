@@ -21,8 +21,12 @@ class ByteQueue {
 
   // Room for `length` more bytes, which grow() then adds. May move what is queued.
   std::byte* room(std::size_t length) {
-    if (capacity_ - tail_ < length) make_room(length);
+    if (!has_room(length)) make_room(length);
     return start() + tail_;
+  }
+  // Whether room() would have nothing to do.
+  [[nodiscard]] bool has_room(std::size_t length) const noexcept {
+    return capacity_ - tail_ >= length;
   }
   void grow(std::size_t length) noexcept { tail_ += length; }
 

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <queue>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -110,6 +111,8 @@ struct EarlyFrame {
   rail::Traffic* traffic = nullptr;
 };
 
+using Timers = std::set<std::pair<Time, std::uint32_t>>;  // by peer index
+
 enum class Leaving : std::uint8_t { no, removed, closing };
 
 struct Channel : Hook<Working> {
@@ -119,6 +122,7 @@ struct Channel : Hook<Working> {
   rail::Traffic* traffic = nullptr;  // the primary's
   std::size_t eager_limit = 0;
   bool lossless = false;  // as the primary is
+  bool by_rdma = false;   // likewise
   Leaving leaving = Leaving::no;
   bool ack_due = false;
   bool ended = false;
@@ -187,6 +191,7 @@ struct Channel : Hook<Working> {
   bool fell_silent = false;
   Time tended_at{};
   Time wake_at = never;
+  Timers::node_type spare_timer;  // so that setting one allocates nothing
   std::unique_ptr<Channel> next_ended;
 };
 

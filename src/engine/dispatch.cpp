@@ -22,10 +22,6 @@ namespace {
 
 using wire::Type;
 
-// An acknowledgement waits this long for another frame to ride on, unless much is owed.
-constexpr Duration ack_delay = std::chrono::milliseconds(10);
-constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
-
 // The key that may follow the body of an envelope, a share or a pull.
 template <typename Body>
 wire::RailKey read_key(ConstBytes body) {
@@ -192,6 +188,11 @@ void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
   attempt(work, [&](Status status, const char* why) { fail_link(engine, link, status, why); });
 }
 
+[[gnu::noinline]] bool take_any_frame(Engine& engine, rail::Link& link, ConstBytes frame) noexcept {
+  guarded(engine, link, [&] { take_frame(engine, link, frame); });
+  return engine.appetite > 0;
+}
+
 [[gnu::noinline]] bool arrive_at_length(Engine& engine, Channel& channel,
                                         rail::RingReader& reader) noexcept {
   return express::arrive<express::Frames::any>(engine, channel, reader);
@@ -208,8 +209,8 @@ void Engine::on_connected(rail::Link& link) {
 }
 
 bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
-  guarded(*this, link, [&] { take_frame(*this, link, frame); });
-  return appetite > 0;
+  return express::arrive_retained(*this, link, frame) ? appetite > 0
+                                                      : take_any_frame(*this, link, frame);
 }
 
 bool Engine::on_ring(rail::Link& link, rail::RingReader& reader) noexcept {

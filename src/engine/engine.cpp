@@ -58,15 +58,22 @@ void Engine::bury() noexcept {
 
 void Engine::wake(Channel& channel, Time at) {
   if (at >= channel.wake_at || channel.ended) return;
-  timers.emplace(at, channel.peer.index);
-  timers.erase({channel.wake_at, channel.peer.index});
+  Timers::node_type timer = channel.wake_at != never
+                                ? timers.extract({channel.wake_at, channel.peer.index})
+                                : std::move(channel.spare_timer);
+  if (timer) {
+    timer.value().first = at;
+    timers.insert(std::move(timer));
+  } else {
+    timers.emplace(at, channel.peer.index);
+  }
   channel.wake_at = at;
 }
 
 void Engine::run_timers() noexcept {
   while (!timers.empty() && timers.begin()->first <= now) {
     Channel& channel = *peers.at(timers.begin()->second).channel;
-    timers.erase(timers.begin());
+    channel.spare_timer = timers.extract(timers.begin());
     channel.wake_at = never;
     channel.needs_tending = true;
     stir(channel);

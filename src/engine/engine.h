@@ -11,7 +11,6 @@
 #include <functional>
 #include <memory>
 #include <new>
-#include <set>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -103,8 +102,8 @@ struct Engine final : rail::Sink, Pinned {
   Time fence_check_at = never;
   List<Port, Owned> strangers;  // oldest first
   std::size_t stranger_count = 0;
-  std::set<std::pair<Time, std::uint32_t>> timers;  // by peer index
-  std::unique_ptr<Channel> ended;                   // a chain, kept until the pass is over
+  Timers timers;
+  std::unique_ptr<Channel> ended;  // a chain, kept until the pass is over
   std::vector<Bytes> scratch;
   rail::Pins pins;  // of that
 

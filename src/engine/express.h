@@ -1,6 +1,6 @@
-// The common case of a small message over a link with rings, straight down: posting its receive,
-// sending it, and its arrival. Each declines, having changed nothing, where anything more is
-// involved; receiving.cpp and sending.h then do the same job in full.
+// The common case of a small message over a link with rings or RDMA, straight down: posting its
+// receive, sending it, and its arrival. Each declines, having changed nothing, where anything more
+// is involved; receiving.cpp and sending.h then do the same job in full.
 //
 // These few hundred instructions are most of what a message costs beside its cache miss. They work
 // on plain values, since a small struct that passes through memory stalls the next load.
@@ -40,26 +40,24 @@ enum class Frames : std::uint8_t { short_only, any };
 }
 
 template <Frames Kind, bool HasData>
-[[gnu::always_inline]] inline Channel* write(Engine& engine, Peer to, Tag tag, ConstBytes payload,
-                                             const SendOptions& options) noexcept {
+[[gnu::always_inline]] inline bool write(Channel& channel, Tag tag, ConstBytes payload,
+                                         const SendOptions& options) noexcept {
   constexpr std::size_t head = head_bytes(HasData);
   constexpr std::size_t in_first_line = rail::short_frame_bytes - head;
   const std::size_t size = payload.size();
-  if (Kind == Frames::short_only && size > in_first_line) return nullptr;
-  Channel* const channel = engine.peers.find_channel(to);
-  if (channel == nullptr || channel->rings == nullptr || !channel->retention.empty() ||
-      !channel->backlog.empty()) [[unlikely]] {
-    return nullptr;
+  if (Kind == Frames::short_only && size > in_first_line) return false;
+  if (!channel.retention.empty() || !channel.backlog.empty()) [[unlikely]] {
+    return false;
   }
   const std::uint32_t cost = wire::credit_cost(size);
-  if ((Kind == Frames::any && size > channel->eager_limit) || !channel->send_credit.covers(cost))
+  if ((Kind == Frames::any && size > channel.eager_limit) || !channel.send_credit.covers(cost))
       [[unlikely]] {
-    return nullptr;
+    return false;
   }
-  rail::RingWriter& ring = channel->rings->writer;
+  rail::RingWriter& ring = channel.rings->writer;
   std::byte* const frame = ring.try_reserve(head + size);
   if (frame == nullptr) [[unlikely]]
-    return nullptr;
+    return false;
 
   // The reader is polling the first line, so that is written last.
   if (size <= in_first_line) {
@@ -72,22 +70,61 @@ template <Frames Kind, bool HasData>
       (tag.tagged() ? wire::flag::tagged : 0) | (HasData ? wire::flag::has_data : 0);
   std::byte* const after_tag = store(frame + sizeof(wire::Header), tag.value());
   if (HasData) store(after_tag, options.data);
-  store_header(frame, *channel, wire::Type::eager, static_cast<std::uint8_t>(flags));
+  store_header(frame, channel, wire::Type::eager, static_cast<std::uint8_t>(flags));
   ring.publish(frame, rail::Kind::frame, head + size);
 
   ring.prefetch(head + size);
-  ++channel->next_out;
-  channel->send_credit.spend(cost);
-  count_sent(*channel, size);
-  return channel;
+  ++channel.next_out;
+  channel.send_credit.spend(cost);
+  count_sent(channel, size);
+  return true;
 }
 
-// Returns the channel if the message has left. The caller then owes it a look at peer_sleeps().
+// The channel has rings. If the message has left, the caller owes it a look at peer_sleeps().
 template <Frames Kind>
-[[gnu::always_inline]] inline Channel* send(Engine& engine, Peer to, Tag tag, ConstBytes payload,
-                                            const SendOptions& options) noexcept {
-  return options.has_data ? write<Kind, true>(engine, to, tag, payload, options)
-                          : write<Kind, false>(engine, to, tag, payload, options);
+[[gnu::always_inline]] inline bool send(Channel& channel, Tag tag, ConstBytes payload,
+                                        const SendOptions& options) noexcept {
+  return options.has_data ? write<Kind, true>(channel, tag, payload, options)
+                          : write<Kind, false>(channel, tag, payload, options);
+}
+
+// For the frame that was retained last.
+[[gnu::noinline]] inline void send_the_long_way(Engine& engine, Channel& channel,
+                                                std::size_t length) noexcept {
+  channel.retention.resend_last(length);
+  engine.stir(channel);
+  engine.settle();
+}
+
+// A short message over RDMA, whose frame is made in the place where it is retained. The channel's
+// first in a while is declined, so that its timer gets set. It may leave work deferred.
+template <bool HasData>
+[[gnu::always_inline]] inline bool send_by_rdma(Engine& engine, Channel& channel, Tag tag,
+                                                ConstBytes payload,
+                                                const SendOptions& options) noexcept {
+  constexpr std::size_t head = head_bytes(HasData);
+  static_assert(head + short_copy_bytes <= rail::max_whole_frame);
+  const std::size_t size = payload.size();
+  const std::uint32_t cost = size != 0 ? wire::credit_cost(short_copy_bytes) : wire::credit_cost(0);
+  if (!channel.retention.has_room_in_place(rail::max_whole_frame) || options.more ||
+      !channel.backlog.empty() || !channel.send_credit.covers(cost) ||
+      (channel.striping && channel.wake_at > engine.now + brisk_check)) [[unlikely]] {
+    return false;
+  }
+  channel.send_credit.spend(cost);
+  channel.unacked_bytes = 0;
+  count_sent(channel, size);
+  std::byte* const frame = channel.retention.keep_in_place(channel.next_out, head + size);
+  const unsigned flags = wire::flag::retained | (tag.tagged() ? wire::flag::tagged : 0) |
+                         (HasData ? wire::flag::has_data : 0);
+  std::byte* const after_tag = store(frame + sizeof(wire::Header), tag.value());
+  if (HasData) store(after_tag, options.data);
+  copy_short(frame + head, payload.data(), size);
+  store_header(frame, channel, wire::Type::eager, static_cast<std::uint8_t>(flags));
+  ++channel.next_out;
+  if (!channel.primary->send_whole({frame, head + size})) [[unlikely]]
+    send_the_long_way(engine, channel, head + size);
+  return true;
 }
 
 [[gnu::always_inline]] inline bool peer_sleeps(const Channel& channel) noexcept {
@@ -95,7 +132,7 @@ template <Frames Kind>
 }
 
 // Gives the frame's message to `op`, if that takes it whole. Returns the payload's length, or -1.
-template <Frames Kind, bool HasData>
+template <Frames Kind, bool HasData, unsigned OtherFlags = 0>
 [[gnu::always_inline]] inline std::ptrdiff_t match(Engine& engine,
                                                    const rail::RingReader::Record& frame,
                                                    Peer source, std::uint32_t sequence,
@@ -107,7 +144,7 @@ template <Frames Kind, bool HasData>
                 .source = source.index,
                 .tagged = op.result.tagged};
   const unsigned flags =
-      (key.tagged ? wire::flag::tagged : 0) | (HasData ? wire::flag::has_data : 0);
+      OtherFlags | (key.tagged ? wire::flag::tagged : 0) | (HasData ? wire::flag::has_data : 0);
   if (load<std::uint64_t>(frame.body) !=
           wire::first_word(wire::Type::eager, static_cast<std::uint8_t>(flags), sequence) ||
       op.has_extras || op.report != Report::always || size > op.capacity ||
@@ -182,6 +219,48 @@ template <Frames Kind>
   count_received(channel, bytes);
   engine.tray_next = next;
   engine.appetite = 0;  // other links have their turn, but add little to a tray that is about to go
+  report_credit(engine, channel);
+  return true;
+}
+
+// The same for one short frame that its sender retains, as on any link but a lossless one. The
+// first that is owed an acknowledgement goes the long way, which sets the timer for that.
+[[gnu::always_inline]] inline bool arrive_retained(Engine& engine, rail::Link& link,
+                                                   ConstBytes frame) noexcept {
+  constexpr Frames kind = Frames::short_only;
+  constexpr unsigned retained = wire::flag::retained;
+  const Port& port = port_of(link);
+  Op* const op = engine.posted.first_fresh();
+  Completion* const next = engine.tray_next;
+  if (frame.size() - head_bytes(false) > short_copy_bytes || !carries_payload(port) ||
+      op == nullptr || next == engine.tray_end || !engine.completions.empty() ||
+      engine.posted.any_passed_over()) {
+    return false;
+  }
+  Channel& channel = *port.channel;
+  if (channel.leaving != Leaving::no || channel.early_bytes != 0 || channel.ack_at == never ||
+      channel.unacked_bytes >= ack_after_bytes - rail::line_bytes) [[unlikely]] {
+    return false;
+  }
+  const rail::RingReader::Record record{.length = frame.size(), .body = frame.data()};
+  const std::ptrdiff_t size =
+      (load<std::uint8_t>(&frame[offsetof(wire::Header, flags)]) & wire::flag::has_data) != 0
+          ? match<kind, true, retained>(engine, record, channel.peer, channel.next_in, *op, *next)
+          : match<kind, false, retained>(engine, record, channel.peer, channel.next_in, *op, *next);
+  if (size < 0) [[unlikely]]
+    return false;
+  ++channel.next_in;
+  engine.posted.remove_first_fresh();
+  engine.ops.release_plain(*op);
+  engine.tray_next = next + 1;
+  --engine.appetite;
+  channel.send_credit.restore(load<std::uint32_t>(&frame[offsetof(wire::Header, credit)]));
+  if (!channel.retention.empty())
+    channel.retention.acknowledge(load<std::uint32_t>(&frame[offsetof(wire::Header, ack)]));
+  channel.receive_credit.free(wire::credit_cost(size));
+  channel.unacked_bytes += frame.size();
+  link.traffic->received += size;
+  channel.bytes_received += size;
   report_credit(engine, channel);
   return true;
 }

@@ -67,6 +67,7 @@ void choose_primary(const Engine& engine, Channel& channel) noexcept {
   channel.rings = best->link->rings;
   channel.traffic = best->link->traffic;
   channel.lossless = best->link->traits.lossless;
+  channel.by_rdma = is_rdma(*best);
   channel.eager_limit = eager_limit_of(engine, *best->link);
 }
 
@@ -78,6 +79,7 @@ void take_frames_from(const Engine& engine, Port& port) noexcept {
     }
   } else if (port.stage != Port::Stage::up) {
     channel.primary = nullptr;
+    channel.by_rdma = false;
   }
   choose_primary(engine, channel);
   channel.ack_due = true;  // the last one may be lost, and the credit that rode on it
@@ -87,10 +89,11 @@ void take_frames_from(const Engine& engine, Port& port) noexcept {
 // next frame.
 void count_frame(Engine& engine, Channel& channel, std::size_t length) noexcept {
   Port& port = port_of(*channel.primary);
-  port.unmarked += length;
+  port.unmarked += channel.by_rdma ? 0 : length;
   const auto work = [&] {
     engine.wake(channel, engine.now + brisk_check);
-    send_mark(engine, channel, port);
+    // Timing marks would cost every pass the clock, which is much beside RDMA's latency.
+    if (!channel.by_rdma) send_mark(engine, channel, port);
   };
   attempt(work, [](Status, const char*) {});
 }

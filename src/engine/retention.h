@@ -22,10 +22,19 @@ class Retention {
 
   // Frames come in sequence with no gaps, and not while resending().
   void keep(std::uint32_t sequence, ConstBytes frame) {
-    std::byte* const record = records_.room(sizeof(Length) + frame.size());
-    copy_bytes(store(record, static_cast<Length>(frame.size())), frame.data(), frame.size());
-    records_.grow(sizeof(Length) + frame.size());
+    records_.room(sizeof(Length) + frame.size());
+    copy_bytes(keep_in_place(sequence, frame.size()), frame.data(), frame.size());
+  }
+  // The same for a frame that is yet to be made, in the place that the second gives.
+  [[gnu::always_inline]] [[nodiscard]] bool has_room_in_place(std::size_t length) const noexcept {
+    return records_.has_room(sizeof(Length) + length) && !resending() && has_room(length);
+  }
+  [[gnu::always_inline]] std::byte* keep_in_place(std::uint32_t sequence,
+                                                  std::size_t length) noexcept {
+    std::byte* const record = records_.bytes().data() + records_.size();
+    records_.grow(sizeof(Length) + length);
     if (count_++ == 0) oldest_ = sequence;
+    return store(record, static_cast<Length>(length));
   }
 
   // Drops the frames before `next`. A number outside what is kept is stale, and ignored.
@@ -43,6 +52,7 @@ class Retention {
   }
 
   void resend_all() noexcept { unsent_ = records_.size(); }
+  void resend_last(std::size_t length) noexcept { unsent_ = sizeof(Length) + length; }
   [[nodiscard]] bool resending() const noexcept { return unsent_ != 0; }
   [[nodiscard]] ConstBytes next_to_resend() const noexcept {
     return frame_at(records_.size() - unsent_);

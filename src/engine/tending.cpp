@@ -220,7 +220,7 @@ void tend(Engine& engine, Channel& channel) {
   channel.reachable = contact.alive;
   if (contact.up && !channel.fell_silent) channel.out_of_reach = {};
   if (give_up(engine, channel, contact)) return;
-  if (!has_work(channel)) channel.retention.trim();
+  if (!has_work(channel) && engine.now >= channel.alert_until) channel.retention.trim();
   const Time next_dial = dial(engine, channel);
   engine.wake(channel, std::min(next_dial, next_check(engine, channel, contact)));
 }

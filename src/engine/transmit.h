@@ -8,6 +8,10 @@
 
 namespace polyrail::engine {
 
+// An acknowledgement waits this long for another frame to ride on, unless much is owed.
+inline constexpr Duration ack_delay = std::chrono::milliseconds(10);
+inline constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
+
 // More than a peer within its limits can make us owe.
 inline constexpr std::size_t max_control = std::size_t{4} * wire::max_unanswered;
 

@@ -2,9 +2,10 @@
 
 #include <fmt/core.h>
 #include <polyrail/status.h>
-#include <sys/resource.h>
 
 #include <algorithm>
+
+#include "os/system.h"
 
 namespace polyrail::memory {
 namespace {
@@ -19,11 +20,10 @@ constexpr std::uint64_t nine_tenths(std::uint64_t limit) {
 
 // The limit is on the process, and memory that two devices pin is charged twice.
 std::uint64_t share_of_locked_memory(std::span<Registrar* const> registrars) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return UINT64_MAX;
-  return limit.rlim_cur / std::ranges::count_if(registrars, [](const Registrar* each) {
-           return each->facts().locks_memory;
-         });
+  const std::uint64_t limit = os::locked_memory_limit();
+  if (limit == UINT64_MAX) return limit;
+  return limit / std::ranges::count_if(
+                     registrars, [](const Registrar* each) { return each->facts().locks_memory; });
 }
 
 RegistrationCache::Bounds cache_bounds(const Settings& settings, const Registrar::Facts& facts,

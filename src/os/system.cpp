@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <linux/membarrier.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
@@ -49,6 +50,24 @@ std::uint64_t total_memory() noexcept {
 std::uint64_t file_size_limit() noexcept {
   rlimit limit{};
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
+}
+
+// The capability lifts the limit, unless it is only that of a user namespace. The first of those
+// has an inode number of its own for good.
+std::uint64_t locked_memory_limit() noexcept {
+  constexpr ino_t first_user_namespace = 0xefff'fffd;
+  __user_cap_header_struct whose{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held{};
+  struct stat user_namespace{};
+  if (syscall(SYS_capget, &whose, held.data()) == 0 &&
+      (held[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 &&
+      stat("/proc/self/ns/user", &user_namespace) == 0 &&
+      user_namespace.st_ino == first_user_namespace) {
+    return UINT64_MAX;
+  }
+  rlimit limit{};
+  return getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY ? UINT64_MAX
+                                                                                   : limit.rlim_cur;
 }
 
 std::string read_line(const char* path) {

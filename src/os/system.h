@@ -33,6 +33,9 @@ std::uint64_t total_memory() noexcept;
 // Making a larger file, even one in memory, raises a signal.
 std::uint64_t file_size_limit() noexcept;
 
+// What a device may pin for this process, or UINT64_MAX.
+std::uint64_t locked_memory_limit() noexcept;
+
 // The first line of a small file, or nothing.
 std::string read_line(const char* path);
 

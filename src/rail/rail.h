@@ -79,6 +79,9 @@ struct Pins {
 // The most in a chunk that is lent.
 inline constexpr std::size_t max_lent_parts = 4096;
 
+// The most that send_whole() takes. So many bytes can be read at any frame that it is given.
+inline constexpr std::size_t max_whole_frame = 64;
+
 // What the engine keeps with a link.
 class Attachment : Pinned {
  public:
@@ -95,6 +98,10 @@ class Link : Pinned {
   virtual std::byte* reserve(std::size_t length) = 0;
   // Sends the frame just reserved. Returns true if it is held back until Rail::flush().
   virtual bool commit(std::size_t length, bool more) = 0;
+
+  // Both in one, with nothing held back, on an RDMA link. It declines whatever is not the common
+  // case.
+  virtual bool send_whole(ConstBytes /*frame*/) noexcept { return false; }
 
   // Sends bulk payload, perhaps only with Rail::flush(); false if the link is busy. It may go on
   // reading the parts until the peer has them all, or until withdraw(owner).

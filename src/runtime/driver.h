@@ -73,6 +73,14 @@ class Driver final : Client {
     leave_gate();
   }
 
+  // Which express path a send tries first. Relaxed: each hands over to the other.
+  [[nodiscard]] bool expects_rdma() const noexcept {
+    return expects_rdma_.load(std::memory_order_relaxed);
+  }
+  void expect_rdma(bool expected) noexcept {
+    expects_rdma_.store(expected, std::memory_order_relaxed);
+  }
+
   // These need a turn.
   [[gnu::always_inline]] bool pass(std::size_t appetite) noexcept {
     if (watch_.count_pass()) [[unlikely]]
@@ -126,6 +134,7 @@ class Driver final : Client {
   [[nodiscard]] bool alarm_armed() const noexcept { return alarm_ && alarm_->armed; }
 
   Gate gate_;
+  std::atomic<bool> expects_rdma_{false};
   Watch watch_;
   std::shared_ptr<Host> host_;
   const bool shared_;

@@ -23,7 +23,8 @@ using runtime::unconst;
 // A value from a later release must not be taken for one of ours.
 bool is_known(const SendOptions& options) noexcept { return options.level <= Level::matched; }
 
-bool is_plain(ConstBytes buffer, const SendOptions& options) noexcept {
+[[gnu::always_inline]] inline bool is_plain(ConstBytes buffer,
+                                            const SendOptions& options) noexcept {
   return is_valid(buffer) && options.level == Level::reusable && is_plain_host(options);
 }
 
@@ -90,52 +91,103 @@ template <typename Result>
   return result;
 }
 
-template <Frames Kind, auto Otherwise>
-[[gnu::always_inline]] inline Request express_send(Driver& driver, Peer to, Tag tag,
-                                                   ConstBytes buffer,
-                                                   const SendOptions& options) noexcept {
-  if (is_plain(buffer, options) && driver.enter_gate()) [[likely]] {
-    Engine& engine = driver.engine;
-    if (auto* const channel = engine.ops.has_spare()
-                                  ? express::send<Kind>(engine, to, tag, buffer, options)
-                                  : nullptr) [[likely]] {
-      const Request request = engine::complete_sent(engine, to, tag, buffer.size(), options);
-      if (express::peer_sleeps(*channel)) [[unlikely]]
-        return wake_and_leave(driver, *channel, request);
-      driver.leave_gate();
-      return request;
-    }
-    driver.leave_gate();
-  }
-  return Otherwise(driver, to, tag, buffer, options);
+// The express paths serve send() and inject() alike.
+template <typename Result>
+[[gnu::always_inline]] inline bool can_conclude(const Engine& engine) noexcept {
+  return std::is_same_v<Result, Status> || engine.ops.has_spare();
 }
 
-template <Frames Kind, auto Otherwise>
-[[gnu::always_inline]] inline Status express_inject(Driver& driver, Peer to, Tag tag,
-                                                    ConstBytes buffer,
-                                                    const SendOptions& options) noexcept {
-  if (buffer.size() <= max_inject_bytes && is_plain(buffer, options) && driver.enter_gate())
+template <typename Result>
+[[gnu::always_inline]] inline Result conclude(Engine& engine, Peer to, Tag tag, std::size_t size,
+                                              const SendOptions& options) noexcept {
+  if constexpr (std::is_same_v<Result, Status>) {
+    return Status::ok;
+  } else {
+    return engine::complete_sent(engine, to, tag, size, options);
+  }
+}
+
+template <typename Result>
+[[gnu::always_inline]] inline Result in_full(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                             const SendOptions& options) noexcept {
+  if constexpr (std::is_same_v<Result, Status>) {
+    return inject_any(driver, to, tag, buffer, options);
+  } else {
+    return send_any(driver, to, tag, buffer, options);
+  }
+}
+
+template <typename Result>
+Result at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                 const SendOptions& options) noexcept;
+
+// The first try while the last message went by RDMA.
+template <typename Result>
+[[gnu::noinline]] Result by_rdma(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                 const SendOptions& options) noexcept {
+  if (buffer.size() <= short_copy_bytes && is_plain(buffer, options) && driver.enter_gate())
       [[likely]] {
-    if (auto* const channel = express::send<Kind>(driver.engine, to, tag, buffer, options))
+    Engine& engine = driver.engine;
+    engine::Channel* const channel = engine.peers.find_channel(to);
+    if (channel == nullptr || !channel->by_rdma) [[unlikely]] {
+      driver.expect_rdma(false);
+    } else if (can_conclude<Result>(engine) &&
+               (options.has_data
+                    ? express::send_by_rdma<true>(engine, *channel, tag, buffer, options)
+                    : express::send_by_rdma<false>(engine, *channel, tag, buffer, options)))
         [[likely]] {
-      if (express::peer_sleeps(*channel)) [[unlikely]]
-        return wake_and_leave(driver, *channel, Status::ok);
-      driver.leave_gate();
-      return Status::ok;
+      const auto result = conclude<Result>(engine, to, tag, buffer.size(), options);
+      driver.end_gate_turn();
+      return result;
     }
     driver.leave_gate();
   }
-  return Otherwise(driver, to, tag, buffer, options);
+  return at_length<Result>(driver, to, tag, buffer, options);
 }
 
-[[gnu::noinline]] Request send_at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
-                                         const SendOptions& options) noexcept {
-  return express_send<Frames::any, send_any>(driver, to, tag, buffer, options);
+template <typename Result, Frames Kind>
+[[gnu::always_inline]] inline Result express_send(Driver& driver, Peer to, Tag tag,
+                                                  ConstBytes buffer,
+                                                  const SendOptions& options) noexcept {
+  const bool fits = !std::is_same_v<Result, Status> || buffer.size() <= max_inject_bytes;
+  if (fits && is_plain(buffer, options) && driver.enter_gate()) [[likely]] {
+    Engine& engine = driver.engine;
+    engine::Channel* const channel = engine.peers.find_channel(to);
+    if (channel != nullptr && can_conclude<Result>(engine)) [[likely]] {
+      if (channel->rings == nullptr) [[unlikely]] {
+        const bool suits_rdma = Kind == Frames::short_only && channel->by_rdma;
+        if (suits_rdma) driver.expect_rdma(true);
+        driver.leave_gate();
+        return suits_rdma ? by_rdma<Result>(driver, to, tag, buffer, options)
+                          : in_full<Result>(driver, to, tag, buffer, options);
+      }
+      if (express::send<Kind>(*channel, tag, buffer, options)) [[likely]] {
+        const auto result = conclude<Result>(engine, to, tag, buffer.size(), options);
+        if (express::peer_sleeps(*channel)) [[unlikely]]
+          return wake_and_leave(driver, *channel, result);
+        driver.leave_gate();
+        return result;
+      }
+    }
+    driver.leave_gate();
+  }
+  if constexpr (Kind == Frames::short_only) {
+    return at_length<Result>(driver, to, tag, buffer, options);
+  } else {
+    return in_full<Result>(driver, to, tag, buffer, options);
+  }
 }
 
-[[gnu::noinline]] Status inject_at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
-                                          const SendOptions& options) noexcept {
-  return express_inject<Frames::any, inject_any>(driver, to, tag, buffer, options);
+template <typename Result>
+[[gnu::noinline]] Result at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                   const SendOptions& options) noexcept {
+  return express_send<Result, Frames::any>(driver, to, tag, buffer, options);
+}
+
+template <typename Result>
+[[gnu::noinline]] Result in_one_line(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                     const SendOptions& options) noexcept {
+  return express_send<Result, Frames::short_only>(driver, to, tag, buffer, options);
 }
 
 [[gnu::noinline]] Request send_examined(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
@@ -143,7 +195,7 @@ template <Frames Kind, auto Otherwise>
   device::Use use;
   const Status status = runtime::examine(driver, runtime::just(buffer), options, use);
   if (status != Status::ok) return {.status = status};
-  if (!use) return send_at_length(driver, to, tag, buffer, runtime::as_plain_host(options));
+  if (!use) return at_length<Request>(driver, to, tag, buffer, runtime::as_plain_host(options));
   const Bytes part = unconst(buffer);
   return in_turn(driver, [&](Engine& engine) {
     return engine::queue_send(engine, to, tag, {&part, 1}, options, use);
@@ -165,13 +217,14 @@ template <Frames Kind, auto Otherwise>
     buffer = ConstBytes(fetched).first(buffer.size());
   }
   if (status != Status::ok) return status;
-  return inject_at_length(driver, to, tag, buffer, runtime::as_plain_host(options));
+  return at_length<Status>(driver, to, tag, buffer, runtime::as_plain_host(options));
 }
 
 }  // namespace
 
 Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
-  return express_send<Frames::short_only, send_at_length>(*driver_, to, tag, buffer, options);
+  return driver_->expects_rdma() ? by_rdma<Request>(*driver_, to, tag, buffer, options)
+                                 : in_one_line<Request>(*driver_, to, tag, buffer, options);
 }
 
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
@@ -186,7 +239,8 @@ Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts
 }
 
 Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
-  return express_inject<Frames::short_only, inject_at_length>(*driver_, to, tag, buffer, options);
+  return driver_->expects_rdma() ? by_rdma<Status>(*driver_, to, tag, buffer, options)
+                                 : in_one_line<Status>(*driver_, to, tag, buffer, options);
 }
 
 }  // namespace polyrail

@@ -1,9 +1,11 @@
 #include "support/sandbox.h"
 
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include <cstddef>
@@ -27,6 +29,16 @@ void deny_system_calls(std::initializer_list<long> numbers, int error) {
   if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0) {
     throw Skip{std::string("no seccomp filter can be set: ") + std::strerror(errno)};
   }
+}
+
+void limit_locked_memory(unsigned long bytes) {
+  const rlimit limit{bytes, bytes};
+  checked(setrlimit(RLIMIT_MEMLOCK, &limit), "setrlimit");
+  __user_cap_header_struct whose{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held{};
+  checked(syscall(SYS_capget, &whose, held.data()), "capget");
+  held[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+  checked(syscall(SYS_capset, &whose, held.data()), "capset");
 }
 
 void keep_to_one_core() {

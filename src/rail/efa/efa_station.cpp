@@ -42,6 +42,7 @@ EfaStation::Reads::Reads(const rdma::Port& port, const rdma::CompletionChannel& 
 EfaStation::EfaStation(const rdma::Site& where)
     : Station(where, {.packet_bytes = packet_bytes_of(where.port),
                       .slots = depth_of(where.port.nic),
+                      .completions = depth_of(where.port.nic),
                       .receives = std::min<std::size_t>(most_efa_receives,
                                                         where.port.nic.efa()->max_rq_wr)}) {
   const rdma::Nic& nic = site.port.nic;

@@ -20,6 +20,7 @@ class SrdLink final : public rdma::PacketLink {
 
   std::byte* reserve(std::size_t length) override;
   bool commit(std::size_t length, bool more) override;
+  bool send_whole(ConstBytes frame) noexcept override;
   void flush() noexcept override;
   bool is_spent(Time now) noexcept override;
 
@@ -51,7 +52,9 @@ class SrdLink final : public rdma::PacketLink {
   void take_opening(Sink& sink, ConstBytes packet);
   bool send_opening() noexcept;
 
-  void post() noexcept;
+  void number(const rdma::Slot& slot) noexcept;
+  void describe(ibv_qp_ex* builder, const rdma::Slot& slot) const noexcept;
+  void take_back(rdma::Slot& slot) noexcept;
   void post_packets(Slots& packets) noexcept;
   void post_reads(Slots& reads) noexcept;
   void count_awaited(const rdma::Slot& slot, bool awaited) noexcept;

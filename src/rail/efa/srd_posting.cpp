@@ -10,6 +10,8 @@ constexpr Duration first_back_off = std::chrono::microseconds(100);
 // Well below the silence that makes a link suspect.
 constexpr Duration longest_back_off = std::chrono::milliseconds(20);
 
+constexpr std::string_view no_requests = "its queue pair takes no requests";
+
 std::uint64_t note_of(const wire::packet::Lender& lender) noexcept {
   return std::bit_cast<std::uint64_t>(lender);
 }
@@ -30,19 +32,26 @@ void SrdLink::drop_all(Slots& slots) noexcept {
   while (rdma::Slot* const slot = slots.first()) release(*slot, false);
 }
 
+[[gnu::always_inline]] inline void SrdLink::number(const rdma::Slot& slot) noexcept {
+  store(store(slot.bytes, connection_), std::uint64_t{next_out_++});
+}
+
+[[gnu::always_inline]] inline void SrdLink::describe(ibv_qp_ex* builder,
+                                                     const rdma::Slot& slot) const noexcept {
+  builder->wr_id = slot.id();
+  builder->wr_flags = IBV_SEND_SIGNALED;
+  ibv_wr_send(builder);
+  ibv_wr_set_sge(builder, slot.key, memory::address_of(slot.bytes), slot.length);
+  ibv_wr_set_ud_addr(builder, handle_.get(), far_queue_, far_qkey_);
+}
+
 // One bad request drops the whole batch. The pool has no more slots than the queue has room.
-[[gnu::always_inline]] inline void SrdLink::post_packets(Slots& packets) noexcept {
+void SrdLink::post_packets(Slots& packets) noexcept {
   ibv_qp_ex* const builder = efa_.packets().builder();
   ibv_wr_start(builder);
-  packets.for_each([&](const rdma::Slot& slot) {
-    builder->wr_id = slot.id();
-    builder->wr_flags = IBV_SEND_SIGNALED;
-    ibv_wr_send(builder);
-    ibv_wr_set_sge(builder, slot.key, memory::address_of(slot.bytes), slot.length);
-    ibv_wr_set_ud_addr(builder, handle_.get(), far_queue_, far_qkey_);
-  });
+  packets.for_each([&](const rdma::Slot& slot) { describe(builder, slot); });
   if (ibv_wr_complete(builder) != 0) [[unlikely]] {
-    fail(Loss::broken, "its queue pair takes no requests");
+    fail(Loss::broken, no_requests);
     return drop_all(packets);
   }
   while (const rdma::Slot* const slot = packets.pop()) count_awaited(*slot, true);
@@ -74,13 +83,13 @@ void SrdLink::drop_all(Slots& slots) noexcept {
 }
 
 // While the peer is not ready, new packets wait with those that it refused.
-[[gnu::always_inline]] inline void SrdLink::post() noexcept {
+void SrdLink::flush() noexcept {
   ready_.for_each([&](rdma::Slot& slot) {
     if (slot.errand == rdma::Errand::read) [[unlikely]] {
       leave<rdma::Queued>(slot);
       fresh_reads_.push(slot);
     } else {
-      store(store(slot.bytes, connection_), std::uint64_t{next_out_++});
+      number(slot);
     }
   });
   if (!fresh_reads_.empty()) [[unlikely]]
@@ -95,12 +104,31 @@ bool SrdLink::commit(std::size_t length, bool more) {
   if (more) {
     hold();
   } else {
-    post();
+    flush();
   }
   return more;
 }
 
-void SrdLink::flush() noexcept { post(); }
+bool SrdLink::send_whole(ConstBytes frame) noexcept {
+  rdma::Slot* const slot = refused_.empty() ? take_whole(frame) : nullptr;
+  if (slot == nullptr) [[unlikely]]
+    return false;
+  number(*slot);
+  ++awaited_;
+  ++efa_.awaited;
+  ibv_qp_ex* const builder = efa_.packets().builder();
+  ibv_wr_start(builder);
+  describe(builder, *slot);
+  if (ibv_wr_complete(builder) != 0) [[unlikely]]
+    take_back(*slot);
+  return true;
+}
+
+[[gnu::noinline]] void SrdLink::take_back(rdma::Slot& slot) noexcept {
+  fail(Loss::broken, no_requests);
+  count_awaited(slot, false);
+  release(slot, false);
+}
 
 bool SrdLink::resend_if_due() noexcept {
   if (refused_.empty()) return false;

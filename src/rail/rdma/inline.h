@@ -69,24 +69,17 @@ LinkType& Station::add_link(Arguments&&... arguments) {
 }
 
 void PacketLink::seal(Slot& slot, wire::packet::Head head, std::size_t length) noexcept {
-  reported_ = taken_;
-  store(slot.bytes + head_at_, static_cast<std::uint64_t>(head.kind) |
-                                   (std::uint64_t{taken_} << 16U) |
-                                   (std::uint64_t{head.length} << 32U));
+  store(slot.bytes + head_at_, head_word(head));
   slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
 }
 
-std::byte* PacketLink::begin_frame(std::size_t length) {
-  const SendPool& pool = station_.slots;
-  in_slot_ = length <= short_frame_ && has_credit() && slots_ < std::min(link_depth, pool.spare());
-  if (!in_slot_) [[unlikely]]
-    return reserve_in_outbox(length);
-  return pool.top().bytes + head_at_ + sizeof(wire::packet::Head);
+bool PacketLink::fits_at_once(std::size_t length) const noexcept {
+  return length <= short_frame_ && has_credit() && slots_ < link_depth &&
+         slots_ < station_.slots.spare();
 }
 
-void PacketLink::end_frame(std::size_t length) noexcept {
-  if (!in_slot_) [[unlikely]]
-    return commit_in_outbox(length);
+// For the pool's top slot.
+Slot& PacketLink::seal_frame(std::size_t length) noexcept {
   Slot& slot = station_.slots.take();
   slot.link = this;
   slot.errand = Errand::packet;
@@ -94,7 +87,28 @@ void PacketLink::end_frame(std::size_t length) noexcept {
   ++sent_;
   seal(slot, {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)},
        length);
-  ready_.push(slot);
+  return slot;
+}
+
+std::byte* PacketLink::begin_frame(std::size_t length) {
+  in_slot_ = fits_at_once(length);
+  if (!in_slot_) [[unlikely]]
+    return reserve_in_outbox(length);
+  return station_.slots.top().bytes + head_at_ + sizeof(wire::packet::Head);
+}
+
+void PacketLink::end_frame(std::size_t length) noexcept {
+  if (!in_slot_) [[unlikely]]
+    return commit_in_outbox(length);
+  ready_.push(seal_frame(length));
+}
+
+Slot* PacketLink::take_whole(ConstBytes frame) noexcept {
+  if (!fits_at_once(max_whole_frame) || !ready_.empty()) [[unlikely]]
+    return nullptr;
+  Slot& slot = seal_frame(frame.size());
+  std::memcpy(slot.bytes + head_at_ + sizeof(wire::packet::Head), frame.data(), max_whole_frame);
+  return &slot;
 }
 
 void PacketLink::release(Slot& slot, bool done) noexcept {

@@ -3,12 +3,12 @@
 #include <dlfcn.h>
 #include <fmt/core.h>
 #include <polyrail/status.h>
-#include <sys/resource.h>
 
 #include <atomic>
 
 #include "base/units.h"
 #include "os/fd.h"
+#include "os/system.h"
 
 namespace polyrail::rail::rdma {
 namespace {
@@ -63,11 +63,10 @@ const Library& library() {
 
 std::string describe_failure(std::string_view what, int error) {
   std::string text = os::describe_error(what, error);
-  rlimit limit{};
-  if (error == ENOMEM && getrlimit(RLIMIT_MEMLOCK, &limit) == 0 &&
-      limit.rlim_cur != RLIM_INFINITY) {
+  if (const std::uint64_t limit = os::locked_memory_limit();
+      error == ENOMEM && limit != UINT64_MAX) {
     text += fmt::format("; the limit on locked memory is {}, and `ulimit -l` raises it",
-                        units::format_size(limit.rlim_cur));
+                        units::format_size(limit));
   }
   return text;
 }

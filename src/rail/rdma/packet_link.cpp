@@ -96,9 +96,9 @@ void PacketLink::begin_timing() noexcept { timed_from_ = os::now(); }
 // What was sent with no completion is confirmed by that of a probe. A link that only waits for the
 // peer, for credit or for its loans, is healthy for as long as the far device answers.
 Health PacketLink::health(Time now) {
-  const bool drained = slots_ == 0 && outbox_.empty() && loans_.empty();
-  const bool due = (slots_ != 0 && ready_.empty()) || round_trip_ == Duration::zero() ||
-                   (!drained && now >= probe_at_);
+  const bool drained = slots_ == 0 && !has_unconfirmed() && outbox_.empty() && loans_.empty();
+  const bool due = ((slots_ != 0 || has_unconfirmed()) && ready_.empty()) ||
+                   round_trip_ == Duration::zero() || (!drained && now >= probe_at_);
   if (std::exchange(answered_, false)) waiting_since_ = never;
   if (due && awaited_ == 0 && is_established() && is_live()) {
     probe_at_ = now + between_probes;

@@ -81,6 +81,8 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   virtual void probe() noexcept = 0;
   // The rail's part of poll(). It calls stay_restless() to have another.
   virtual bool poll_rail(Sink& sink) = 0;
+  // Whether it has sent anything that no completion will confirm.
+  [[nodiscard]] virtual bool has_unconfirmed() const noexcept { return false; }
   virtual void before_loan() {}
   virtual void on_moved(const wire::packet::Lender& /*lender*/) noexcept {}
 
@@ -95,6 +97,18 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   // Sending. The first two are reserve() and commit(), which a rail ends with its own flush().
   [[gnu::always_inline]] inline std::byte* begin_frame(std::size_t length);
   [[gnu::always_inline]] inline void end_frame(std::size_t length) noexcept;
+  // For send_whole(): the slot with the frame in it, or null. It is in no list.
+  [[gnu::always_inline]] inline Slot* take_whole(ConstBytes frame) noexcept;
+  // Whether a short frame would be the next to leave, and has the credit.
+  [[nodiscard]] bool may_send_at_once() const noexcept {
+    return short_frame_ != 0 && has_credit() && ready_.empty();
+  }
+  // Gives the head of a packet that is a whole frame.
+  [[gnu::always_inline]] std::uint64_t spend_credit(std::size_t length) noexcept {
+    ++sent_;
+    return head_word(
+        {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)});
+  }
   void hold() noexcept;
   // Null if this link has to wait for one.
   Slot* take_slot(Errand errand) noexcept;
@@ -143,6 +157,13 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   }
   [[gnu::always_inline]] inline void seal(Slot& slot, wire::packet::Head head,
                                           std::size_t length) noexcept;
+  [[gnu::always_inline]] [[nodiscard]] inline bool fits_at_once(std::size_t length) const noexcept;
+  [[gnu::always_inline]] inline Slot& seal_frame(std::size_t length) noexcept;
+  [[gnu::always_inline]] std::uint64_t head_word(wire::packet::Head head) noexcept {
+    reported_ = taken_;
+    return static_cast<std::uint64_t>(head.kind) | (std::uint64_t{taken_} << 16U) |
+           (std::uint64_t{head.length} << 32U);
+  }
   bool may_take_slot() noexcept;
   std::byte* reserve_in_outbox(std::size_t length);
   void commit_in_outbox(std::size_t length) noexcept;

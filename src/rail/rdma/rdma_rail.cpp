@@ -97,6 +97,12 @@ class RdmaRail final : public Rail, os::Watcher {
   }
 
   bool poll(Sink& sink) override {
+    return only_ != nullptr && only_->needs_poll() && !chores_due_ ? only_->poll(sink)
+                                                                   : poll_all(sink);
+  }
+
+  [[gnu::noinline]] bool poll_all(Sink& sink) {
+    only_ = nullptr;
     bool worked = chores_due_ && do_chores(sink);
     bool any = chores_due_;
     // NOLINTNEXTLINE(*-loop-convert): the sink may open another
@@ -106,6 +112,7 @@ class RdmaRail final : public Rail, os::Watcher {
       any = true;
     }
     if (!any && !chores_due_) needs_poll = false;
+    only_ = open_.size() == 1 ? open_.front() : nullptr;
     return worked;
   }
 
@@ -153,6 +160,7 @@ class RdmaRail final : public Rail, os::Watcher {
     berth.station = berth.site.port.nic.efa() != nullptr ? efa::make_station(berth.site)
                                                          : verbs::make_station(berth.site);
     open_.push_back(berth.station.get());
+    only_ = nullptr;
     return *berth.station;
   }
 
@@ -191,6 +199,7 @@ class RdmaRail final : public Rail, os::Watcher {
   const rdma::Devices& devices_;
   std::deque<Berth> berths_;
   std::vector<rdma::Station*> open_;
+  rdma::Station* only_ = nullptr;  // of those, if poll() has seen that there is just one
   std::vector<wire::RdmaPort> published_;
   std::list<FailedLink> failed_;
   bool chores_due_ = false;

@@ -24,6 +24,8 @@ void SendPool::add_slab() {
     Slot& slot = slots_.emplace_back();
     slot.bytes = slab.buffer(index);
     slot.key = slab.key();
+    slot.request.wr_id = slot.id();
+    slot.request.sg_list = &slot.entry;
     give(slot);
   }
   roomy_ = slots_.size() - (slots_.size() / 4);

@@ -35,6 +35,7 @@ struct Slot : Hook<Queued> {
 
   // The rail's own.
   std::uint64_t note = 0;
+  std::size_t loose_before = 0;
   ibv_sge entry{};
   ibv_send_wr request{};
 

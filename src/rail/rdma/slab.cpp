@@ -1,19 +1,18 @@
 #include "rail/rdma/slab.h"
 
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 
 #include "base/bytes.h"
+#include "os/system.h"
 
 namespace polyrail::rail::rdma {
 namespace {
 
 // Queues, other ports and other endpoints are charged to the same limit.
 std::size_t buffers_within_limit(std::size_t stride) {
-  rlimit limit{};
-  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur / 16 / stride : SIZE_MAX;
+  return os::locked_memory_limit() / 16 / stride;
 }
 
 }  // namespace

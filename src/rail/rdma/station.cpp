@@ -23,7 +23,7 @@ Station::Station(const Site& where, const Sizes& sizes)
       pinner{.host = where.cache, .gpu = where.port.nic.gpu_pins()},
       slots(where.cache, sizes.packet_bytes, sizes.slots),
       channel_(where.port.nic),
-      sends_(channel_, sizes.slots),
+      sends_(channel_, sizes.completions),
       receives(where.cache, channel_, sizes.packet_bytes, sizes.receives),
       packet_bytes_(sizes.packet_bytes) {
   if (!site.services.poller.add(channel_.descriptor(), EPOLLIN | EPOLLET, this))

@@ -22,6 +22,13 @@ struct Site {
 
 class Station : os::Watcher, Pinned {
  public:
+  struct Sizes {
+    std::size_t packet_bytes = 0;
+    std::size_t slots = 0;
+    std::size_t completions = 0;  // of requests
+    std::size_t receives = 0;
+  };
+
   virtual ~Station();
 
   // Both throw Error. The second gives null if this kind has no introductions.
@@ -63,12 +70,6 @@ class Station : os::Watcher, Pinned {
   std::size_t awaited = 0;  // completions, of all links
 
  protected:
-  struct Sizes {
-    std::size_t packet_bytes = 0;
-    std::size_t slots = 0;
-    std::size_t receives = 0;
-  };
-
   // Throws Error.
   Station(const Site& where, const Sizes& sizes);
 

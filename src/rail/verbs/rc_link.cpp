@@ -38,6 +38,14 @@ RcLink::RcLink(VerbsStation& station, const wire::Gid& far_gid)
           .lid = state.lid,
           .mtu = static_cast<std::uint8_t>(state.mtu),
           .reads_in = static_cast<std::uint8_t>(station.site.services.settings.rdma ? reads : 0)};
+  most_loose_ = inline_bytes_ >= sizeof loose_head_ + max_whole_frame ? most_loose_of_link : 0;
+  loose_entries_[0] = {.addr = reinterpret_cast<std::uintptr_t>(&loose_head_),
+                       .length = sizeof loose_head_,
+                       .lkey = 0};
+  loose_request_.sg_list = loose_entries_.data();
+  loose_request_.num_sge = static_cast<int>(loose_entries_.size());
+  loose_request_.opcode = IBV_WR_SEND;
+  loose_request_.send_flags = IBV_SEND_INLINE;
   far_end_ = rdma::to_string(far_gid);
   traits.advice = "check that the two ports are on one fabric, or name the rails in POLYRAIL_RAILS";
   port.nic.took_last_receive(own_.queue);  // of an earlier owner of the number
@@ -61,6 +69,7 @@ void RcLink::destroy_pair() noexcept {
   verbs_.forget(own_.queue);
   if (!posted_.empty()) verbs_.reap();
   while (rdma::Slot* const slot = posted_.first()) end_request(*slot, false);
+  verbs_.loose -= std::exchange(loose_, 0);
 }
 
 void RcLink::join(ConstBytes introduction) {

@@ -14,6 +14,7 @@ class RcLink final : public rdma::PacketLink {
 
   std::byte* reserve(std::size_t length) override;
   bool commit(std::size_t length, bool more) override;
+  bool send_whole(ConstBytes frame) noexcept override;
   [[nodiscard]] ConstBytes introduction() const noexcept override {
     return std::as_bytes(std::span(&own_, 1));
   }
@@ -35,11 +36,13 @@ class RcLink final : public rdma::PacketLink {
   void cut_off() noexcept override;
   void stop_dropped_reads() noexcept override;
   void probe() noexcept override { take_slot(rdma::Errand::probe); }
+  [[nodiscard]] bool has_unconfirmed() const noexcept override { return unsignalled_ != 0; }
   bool poll_rail(Sink& sink) override;
 
-  void post() noexcept;
+  bool describe(rdma::Slot& slot, rdma::Slot* next, bool urgent) noexcept;
+  bool send_in_slot(ConstBytes frame) noexcept;
   bool describe_other(rdma::Slot& slot) noexcept;
-  void take_back(const ibv_send_wr* refused, int error) noexcept;
+  void take_back(const ibv_send_wr* refused) noexcept;
   void end_request(rdma::Slot& slot, bool done) noexcept;
 
   VerbsStation& verbs_;
@@ -47,6 +50,13 @@ class RcLink final : public rdma::PacketLink {
   rdma::Owner<ibv_qp> pair_;
   List<rdma::Slot, rdma::Queued> posted_;
   std::size_t unsignalled_ = 0;  // at the end of those
+  // Inline requests with no slot, which a later completion ends.
+  std::size_t most_loose_ = 0;
+  std::size_t loose_ = 0;
+  std::size_t loose_covered_ = 0;  // of those, the ones that lie before a signalled request
+  std::uint64_t loose_head_ = 0;
+  std::array<ibv_sge, 2> loose_entries_{};
+  ibv_send_wr loose_request_{};
   wire::packet::Introduction own_;
   bool connected_ = false;  // and the sink has yet to hear
   Time cut_off_at_ = never;

@@ -8,6 +8,7 @@ namespace {
 using rdma::Errand;
 using rdma::Slot;
 
+constexpr std::string_view no_requests = "its queue pair takes no requests";
 constexpr std::size_t most_unsignalled = 15;
 // Each read of this size has a completion of its own, so that the next can follow it soon.
 constexpr std::size_t long_read = std::size_t{64} << 10U;
@@ -35,45 +36,67 @@ std::byte* RcLink::reserve(std::size_t length) { return begin_frame(length); }
     request.wr.rdma = {};
     request.num_sge = 0;
   }
-  return ready_.next(slot) == nullptr || (slot.errand == Errand::read && slot.length >= long_read);
+  return slot.errand == Errand::read && slot.length >= long_read;
+}
+
+// Returns whether it goes inline. With `urgent`, it is signalled if it is the last of its chain.
+bool RcLink::describe(Slot& slot, Slot* next, bool urgent) noexcept {
+  ibv_send_wr& request = slot.request;
+  request.next = next != nullptr ? &next->request : nullptr;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_INLINE;
+  slot.entry.addr = memory::address_of(slot.bytes);
+  slot.entry.length = slot.length;
+  const bool goes_inline = slot.errand == Errand::packet && slot.length <= inline_bytes_;
+  const bool by_itself = !goes_inline && describe_other(slot);
+  if (++unsignalled_ > most_unsignalled || by_itself ||
+      ((urgent || !goes_inline) && next == nullptr)) [[unlikely]] {
+    request.send_flags |= IBV_SEND_SIGNALED;
+    slot.awaited = true;
+    slot.loose_before = loose_ - std::exchange(loose_covered_, loose_);
+    unsignalled_ = 0;
+    ++awaited_;
+    ++verbs_.awaited;
+  }
+  return goes_inline;
 }
 
 // The last of a chain is signalled unless the whole of it went inline, and slots are plentiful.
-[[gnu::always_inline]] inline void RcLink::post() noexcept {
+void RcLink::flush() noexcept {
   Slot* const first = ready_.first();
   if (first == nullptr) return;
   bool urgent = verbs_.slots.is_crowded();
-  for (Slot* slot = first; slot != nullptr;) {
-    Slot* const next = ready_.next(*slot);
-    ibv_send_wr& request = slot->request;
-    request.wr_id = slot->id();
-    request.next = next != nullptr ? &next->request : nullptr;
-    request.sg_list = &slot->entry;
-    request.num_sge = 1;
-    request.opcode = IBV_WR_SEND;
-    request.send_flags = IBV_SEND_INLINE;
-    slot->entry.addr = memory::address_of(slot->bytes);
-    slot->entry.length = slot->length;
-    bool signal = ++unsignalled_ > most_unsignalled || (urgent && next == nullptr);
-    if (slot->errand != Errand::packet || slot->length > inline_bytes_) [[unlikely]] {
-      signal |= describe_other(*slot);
-      urgent = true;
-    }
-    if (signal) [[unlikely]] {
-      request.send_flags |= IBV_SEND_SIGNALED;
-      slot->awaited = true;
-      unsignalled_ = 0;
-      ++awaited_;
-      ++verbs_.awaited;
-    }
-    slot = next;
-  }
+  ready_.for_each([&](Slot& slot) { urgent |= !describe(slot, ready_.next(slot), urgent); });
   posted_.take_all(ready_);
   ibv_send_wr* refused = &first->request;
-  if (const int error = pair_ ? ibv_post_send(pair_.get(), refused, &refused) : EIO; error != 0)
-      [[unlikely]] {
-    take_back(refused, error);
-  }
+  if ((pair_ ? ibv_post_send(pair_.get(), refused, &refused) : EIO) != 0) [[unlikely]]
+    take_back(refused);
+}
+
+// The device copies it during the call, so it needs no slot unless it is to be signalled.
+bool RcLink::send_whole(ConstBytes frame) noexcept {
+  if (unsignalled_ >= most_unsignalled || loose_ >= most_loose_ ||
+      verbs_.loose >= most_loose_of_station || !may_send_at_once()) [[unlikely]]
+    return send_in_slot(frame);
+  ++unsignalled_;
+  ++loose_;
+  ++verbs_.loose;
+  loose_head_ = spend_credit(frame.size());
+  loose_entries_[1].addr = memory::address_of(frame.data());
+  loose_entries_[1].length = static_cast<std::uint32_t>(frame.size());
+  ibv_send_wr* refused = nullptr;
+  if (ibv_post_send(pair_.get(), &loose_request_, &refused) != 0) [[unlikely]]
+    fail(Loss::broken, no_requests);
+  return true;
+}
+
+[[gnu::noinline]] bool RcLink::send_in_slot(ConstBytes frame) noexcept {
+  Slot* const slot = take_whole(frame);
+  if (slot == nullptr) return false;
+  ready_.push(*slot);
+  flush();
+  return true;
 }
 
 bool RcLink::commit(std::size_t length, bool more) {
@@ -81,16 +104,13 @@ bool RcLink::commit(std::size_t length, bool more) {
   if (more) {
     hold();
   } else {
-    post();
+    flush();
   }
   return more;
 }
 
-void RcLink::flush() noexcept { post(); }
-
-[[gnu::noinline]] void RcLink::take_back(const ibv_send_wr* refused, int error) noexcept {
-  fail(Loss::broken,
-       error == ENOMEM ? "its send queue is full" : "its queue pair takes no requests");
+[[gnu::noinline]] void RcLink::take_back(const ibv_send_wr* refused) noexcept {
+  fail(Loss::broken, no_requests);
   while (refused != nullptr) {
     ibv_wc unposted{};
     unposted.wr_id = std::exchange(refused, refused->next)->wr_id;
@@ -102,6 +122,9 @@ void RcLink::end_request(Slot& slot, bool done) noexcept {
   if (std::exchange(slot.awaited, false)) {
     --awaited_;
     --verbs_.awaited;
+    loose_ -= slot.loose_before;
+    loose_covered_ -= slot.loose_before;
+    verbs_.loose -= slot.loose_before;
   }
   if (slot.note != 0)
     verbs_.device_ring->release(static_cast<std::uint32_t>(std::exchange(slot.note, 0) - 1));
@@ -110,16 +133,15 @@ void RcLink::end_request(Slot& slot, bool done) noexcept {
 
 // Even of one that has failed, those before it have ended: each that fails has a completion.
 void RcLink::complete(const ibv_wc& completion) noexcept {
-  const Slot& last = Slot::of(completion);
   const bool done = completion.status == IBV_WC_SUCCESS;
   if (done) {
     note_answer();
   } else {
     fail_with(completion);
   }
-  for (bool more = true; more;) {
+  for (bool more = completion.wr_id != 0; more;) {
     Slot& slot = *posted_.first();
-    more = &slot != &last;
+    more = slot.id() != completion.wr_id;
     end_request(slot, done);
   }
 }

@@ -9,22 +9,22 @@ namespace {
 
 // A message of 8 KiB fits, with its headers.
 constexpr std::size_t usual_packet_bytes = (std::size_t{8} << 10U) + 64;
-constexpr int most_slots = 4096;
+constexpr std::size_t most_send_completions = 4096;
 constexpr int most_receives = 512;
 // With its other segments, such a request fills four of an mlx5 send queue's blocks.
 constexpr std::uint32_t most_inline = 220;
 
+rdma::Station::Sizes sizes_for(const ibv_device_attr& limits) {
+  return {.packet_bytes = usual_packet_bytes,
+          .slots = most_send_completions - most_loose_of_station,
+          .completions = most_send_completions,
+          .receives = static_cast<std::size_t>(std::min(most_receives, limits.max_srq_wr))};
+}
+
 }  // namespace
 
 VerbsStation::VerbsStation(const rdma::Site& where)
-    : Station(
-          where,
-          {.packet_bytes = usual_packet_bytes,
-           .slots = static_cast<std::size_t>(std::min(most_slots, where.port.nic.limits().max_cqe)),
-           .receives =
-               static_cast<std::size_t>(std::min({most_receives, where.port.nic.limits().max_srq_wr,
-                                                  where.port.nic.limits().max_cqe}))}),
-      inline_wanted_(most_inline) {
+    : Station(where, sizes_for(where.port.nic.limits())), inline_wanted_(most_inline) {
   const rdma::Nic& nic = site.port.nic;
   ibv_srq_init_attr wanted{
       .srq_context = nullptr,
@@ -56,8 +56,8 @@ rdma::Owner<ibv_qp> VerbsStation::make_queue_pair(std::uint32_t& inline_bytes) {
     wanted.send_cq = sends_.get();
     wanted.recv_cq = receives.queue().get();
     wanted.srq = shared_queue_.get();
-    wanted.cap.max_send_wr = rdma::link_depth;
-    wanted.cap.max_send_sge = 1;
+    wanted.cap.max_send_wr = rdma::link_depth + most_loose_of_link;
+    wanted.cap.max_send_sge = 2;
     wanted.cap.max_inline_data = trying;
     wanted.qp_type = IBV_QPT_RC;
     pair.reset(calls.create_qp(site.port.nic.domain(), &wanted));

@@ -10,6 +10,10 @@ namespace polyrail::rail::verbs {
 
 class RcLink;
 
+// Requests with no slot. The queues have room for them too.
+inline constexpr std::size_t most_loose_of_link = 64;
+inline constexpr std::size_t most_loose_of_station = 1024;
+
 class VerbsStation final : public rdma::Station {
  public:
   // Throws Error.
@@ -29,6 +33,7 @@ class VerbsStation final : public rdma::Station {
   void forget(std::uint32_t queue) noexcept;
 
   std::optional<DeviceRing> device_ring;
+  std::size_t loose = 0;
 
  private:
   bool arrive(Sink& sink, const ibv_wc& arrival);

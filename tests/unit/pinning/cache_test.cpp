@@ -114,8 +114,7 @@ TEST(Cache, DiscardsOnlyWhatNobodyElseUses) {
 
 TEST(Cache, IsBoundedByDefaultToNineTenthsOfTheLimits) {
   isolated([] {
-    const rlimit locked{40 * kib, 40 * kib};
-    checked(setrlimit(RLIMIT_MEMLOCK, &locked), "setrlimit");
+    limit_locked_memory(40 * kib);
     std::array<FakeRegistrar, 3> devices;
     devices[0].stated.max_pins = 50;
     devices[0].stated.max_bytes = 10 * mib;
