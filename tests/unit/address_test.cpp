@@ -60,6 +60,22 @@ TEST(AddressFormat, IsWrittenAsStored) {
   EXPECT_EQ(to_text(encode_compact(example())), stored_compact);
 }
 
+TEST(AddressFormat, RdmaPortsAreStoredAfterTheIpAddresses) {
+  Card card = example();
+  card.control_only = true;
+  card.rdma = {{.fabric = Fabric::efa, .prefix = 64, .queue = 0x0102, .qkey = 0x0a0b'0c0d}};
+  card.rdma[0].gid.fill(std::byte{0x99});
+  std::vector<std::byte> stored = from_text(stored_full);
+  stored[1] |= std::byte{0x20};
+  std::vector<std::uint8_t> entry{3, 26, 3, 64};
+  entry.resize(20, 0x99);
+  entry.insert(entry.end(), {2, 1, 0, 0, 0x0d, 0x0c, 0x0b, 0x0a});
+  EXPECT_EQ(encode(card), amended(stored, entry));
+  EXPECT_EQ(decode(amended(stored, entry)), card);
+  EXPECT_TRUE(decode(encode_compact(card)).control_only);
+  EXPECT_THROW(decode(amended(stored, {3, 2, 3, 64})), Error);
+}
+
 TEST(AddressFormat, TheCompactFormKeepsBothFamiliesAndAsManyAddressesAsFit) {
   Card card = example();
   card.ips.clear();
