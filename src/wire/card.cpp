@@ -145,6 +145,7 @@ unsigned store_compact_ips(std::byte* to, const std::vector<Ip>& all) {
 std::vector<Ip> read_compact_ips(Reader& reader, unsigned v6_count) {
   if (reader.rest().size() != compact_ip_bytes) damaged("its length is wrong");
   std::vector<Ip> ips;
+  ips.reserve(v6_count);
   for (unsigned i = 0; i < v6_count; ++i) ips.push_back(read_ip(reader, true));
   while (!reader.rest().empty()) {
     const Ip ip = read_ip(reader, false);

@@ -1,6 +1,7 @@
 // FI_EP_DGRAM, here over UDP. tests/system/datagrams has the other rails.
 #include <cstring>
 
+#include "../../src/base/hash.h"
 #include "libfabric/rig.h"
 #include "support/inspect.h"
 
@@ -88,6 +89,29 @@ TEST(Datagram, ADomainKeepsToOneTypeOfEndpointAndName) {
         fi_av_insert(node->open_addresses().get(), other->name().data(), 1, nullptr, 0, nullptr),
         0);
   }
+}
+
+TEST(Datagram, ANameOnAnotherKindOfRailIsRefusedAndCanBeRemoved) {
+  const Node node(datagrams());
+  Buffer on_efa = Node(datagrams()).name();
+  on_efa[1] = std::byte{4};
+  const std::uint32_t checksum = hash32(std::span(on_efa).first(60));
+  std::memcpy(&on_efa[60], &checksum, sizeof checksum);
+  int error = 0;
+  EXPECT_EQ(fi_av_insert(node.addresses.get(), on_efa.data(), 1, nullptr, FI_SYNC_ERR, &error), 0);
+  EXPECT_EQ(error, FI_EHOSTUNREACH);
+
+  const auto addresses = node.open_addresses();
+  const auto endpoint = node.open_endpoint();
+  std::array<fi_addr_t, 2> both{};
+  must(fi_av_insert(addresses.get(), node.name().data(), 1, both.data(), 0, nullptr));
+  must(fi_av_insert(addresses.get(), on_efa.data(), 1, &both[1], 0, nullptr));
+  must(fi_ep_bind(endpoint.get(), &addresses->fid, 0));
+  must(fi_ep_bind(endpoint.get(), &node.queue->fid, FI_TRANSMIT | FI_RECV));
+  EXPECT_EQ(fi_enable(endpoint.get()), -FI_EHOSTUNREACH);
+  must(fi_av_remove(addresses.get(), both.data(), 2, 0));
+  EXPECT_EQ(fi_enable(endpoint.get()), 0);
+  EXPECT_EQ(fi_inject(endpoint.get(), nullptr, 0, both[0]), -FI_EINVAL);
 }
 
 TEST(Datagram, EachCallMovesItsBytesAndNamesTheSource) {
