@@ -63,7 +63,7 @@ function(polyrail_add_test name)
   endif()
 endfunction()
 
-foreach(directory support models unit rail_contract simulation system system/links cli libfabric
+foreach(directory support models unit rail_contract simulation system system/links rdma cli libfabric
                   mpi install)
   add_subdirectory(${directory})
 endforeach()

@@ -138,7 +138,10 @@ End::End(const std::string& kind, sim::Network& network, std::uint64_t identity)
 }
 
 Bench::Bench(const std::string& kind) {
-  if (modelled_fabrics().contains(kind)) model_.emplace();
+  if (modelled_fabrics().contains(kind)) {
+    model_.emplace();
+    test::rdma::controls().scale_time(0.1);
+  }
   const std::uint64_t unique = static_cast<std::uint64_t>(getpid()) << 8U;
   near_ = std::make_unique<End>(kind, network_, unique + 1);
   if (kind != "self") far_ = std::make_unique<End>(kind, network_, unique + 2);

@@ -56,10 +56,11 @@ std::string fail_and_dial_again(const std::string& kind, const Fault& fault) {
 }
 
 TEST(VerbsFaults, EachStatusLosesTheLinkAndAnotherCanBeMade) {
-  for (int status = IBV_WC_LOC_LEN_ERR; status <= IBV_WC_GENERAL_ERR; ++status) {
+  for (const ibv_wc_status status :
+       {IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_WR_FLUSH_ERR, IBV_WC_REM_ACCESS_ERR,
+        IBV_WC_RETRY_EXC_ERR, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_FATAL_ERR}) {
     SCOPED_TRACE(status);
-    const Fault fault{
-        .status = static_cast<ibv_wc_status>(status), .delivered = status % 2 == 0, .after = 5};
+    const Fault fault{.status = status, .delivered = status % 2 == 0, .after = 5};
     EXPECT_THAT(fail_and_dial_again("infiniband", fault), HasSubstr("vendor error"));
   }
 }

@@ -122,6 +122,23 @@ TEST_P(RailThatLends, AClosedLinkServesNoLoan) {
   EXPECT_TRUE(is_untouched());
 }
 
+class RailWithAFaultyRead : public RailThatLends {};
+
+TEST_P(RailWithAFaultyRead, LosesTheLinkAndReadsOnTheNext) {
+  controls().fail_requests(far_port,
+                           {.status = IBV_WC_LOC_PROT_ERR, .vendor_error = 5, .only_reads = true});
+  far.got.places[1] = {target};
+  lend(1);
+  ASSERT_TRUE(bench.poll_until([&] { return far.got.loss.has_value(); }));
+  if (near.got.link != nullptr) std::exchange(near.got.link, nullptr)->close();
+  far.got.loss.reset();
+  ASSERT_TRUE(bench.connect());
+  expect(2);
+  lend(2);
+  ASSERT_TRUE(bench.poll_until([&] { return !far.got.landed.empty() || far.got.loss; }));
+  EXPECT_TRUE(target == source) << far.got.why_lost;
+}
+
 // The reads of one chunk are on their way, and stay there.
 class RailWithHeldReads : public RailThatLends {
  protected:
@@ -173,6 +190,8 @@ std::vector<std::string> modelled_kinds() {
 
 INSTANTIATE_TEST_SUITE_P(Rdma, RailThatLends, testing::ValuesIn(rdma_kinds()), name_of);
 INSTANTIATE_TEST_SUITE_P(Rdma, RailWithHeldReads, testing::ValuesIn(modelled_kinds()), name_of);
+INSTANTIATE_TEST_SUITE_P(Rdma, RailWithAFaultyRead, testing::ValuesIn(modelled_kinds()), name_of);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RailWithAFaultyRead);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(RailWithHeldReads);
 
 }  // namespace

@@ -86,6 +86,7 @@ void EfaStation::replace_reads() noexcept {
   }
   reap();
   reads_ = std::move(next);
+  reads_failed = false;
   for_each_link([](rdma::PacketLink& link) { SrdLink::of(&link).on_reads_replaced(); });
 }
 

@@ -37,6 +37,7 @@ class EfaStation final : public rdma::Station {
   const wire::Gid gid = site.port.state().gid;
   AddressTable<SrdLink> addresses;
   std::size_t reads_awaited = 0;
+  bool reads_failed = false;  // their queue pair may have ended, and has to be replaced
 
  private:
   struct Reads {

@@ -149,11 +149,12 @@ void SrdLink::on_reads_replaced() noexcept {
 
 void SrdLink::cut_off() noexcept {
   for (Slots* const waiting : {&refused_, &stranded_, &fresh_reads_}) drop_all(*waiting);
-  if (has_loans() || is_being_written()) efa_.replace_reads();
+  if (has_loans() || is_being_written() || efa_.reads_failed) efa_.replace_reads();
 }
 
 // Its address handle has to outlast its requests, however long the device takes to give up.
 bool SrdLink::is_spent(Time now) noexcept {
+  if (efa_.reads_failed) efa_.replace_reads();
   drop_all(stranded_);
   if (now - closed_at_ > last_resends) drop_all(refused_);
   resend_if_due();

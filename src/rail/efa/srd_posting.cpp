@@ -167,6 +167,7 @@ void SrdLink::complete(const ibv_wc& completion) noexcept {
     (slot.note == note_of(far_lender_) ? stranded_ : fresh_reads_).push(slot);
     stay_restless();
   } else {
+    efa_.reads_failed |= slot.errand == rdma::Errand::read && is_local(completion);
     fail(verdict.loss, verdict.why);
     release(slot, false);
   }

@@ -20,5 +20,7 @@ struct Verdict {
 };
 
 Verdict judge(const ibv_wc& completion) noexcept;
+// Whether the fault is our own queue pair's, which may have ended it.
+inline bool is_local(const ibv_wc& completion) noexcept { return completion.vendor_err <= 6; }
 
 }  // namespace polyrail::rail::efa

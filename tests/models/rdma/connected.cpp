@@ -29,7 +29,7 @@ void refuse(Request& request, QueuePair& target, ibv_wc_status status, ibv_event
 // `reads` of the pair's earlier reads are still open.
 void attempt(QueuePair& pair, Request& request, unsigned reads) {
   const PortState* const port = reach(request.route);
-  if (port != nullptr && pair.port->held) return;
+  if (port != nullptr && request.is_held()) return;
   inject_fault(request);
   if (request.decided) return;
   Pieces data;
@@ -57,7 +57,7 @@ void attempt(QueuePair& pair, Request& request, unsigned reads) {
 bool is_answered(QueuePair& pair, Request& request) {
   if (!request.needs_answer) return true;
   const PortState* const port = request.answer_strays ? nullptr : reach(request.route);
-  if (port != nullptr && pair.port->held) return false;
+  if (port != nullptr && request.is_held()) return false;
   const bool fetches = request.reads() && !request.failed();
   QueuePair* const target = port != nullptr ? target_of(request, *port) : nullptr;
   if (port == nullptr || (fetches && target == nullptr)) {

@@ -83,6 +83,7 @@ class TheControls final : public Controls {
   void take_down(Port port) override { set_port(port, false); }
   void bring_up(Port port) override { set_port(port, true); }
   void hold(Port port) override { set_flag(port, &PortState::held, true); }
+  void hold_reads(Port port) override { set_flag(port, &PortState::holds_reads, true); }
   void fail_receive(Port port) override { set_flag(port, &PortState::fails_receive, true); }
 
   void renumber(Port which) override {
@@ -96,7 +97,7 @@ class TheControls final : public Controls {
 
   void release(Port port) override {
     const Change change;
-    port_at(port).held = false;
+    port_at(port).held = port_at(port).holds_reads = false;
     land_strays(port_at(port));
   }
 

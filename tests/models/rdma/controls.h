@@ -95,6 +95,7 @@ struct Fault {
   bool delivered = false;  // the request has its effect at the peer, and fails all the same
   std::uint64_t after = 0;
   std::uint64_t times = 1;
+  bool only_reads = false;
 };
 
 // What a device has done since it was added.
@@ -158,6 +159,8 @@ class Controls {
   // Requests that leave the port stay on their way, and do not time out unless the path is cut too.
   // Sends and writes land at the release even if their queue pair has failed or gone by then.
   virtual void hold(Port port) = 0;
+  // The same for reads alone, and on a reliable connection for what is posted after one.
+  virtual void hold_reads(Port port) = 0;
   virtual void release(Port port) = 0;
 
   virtual void fail_requests(Port port, const Fault& fault) = 0;

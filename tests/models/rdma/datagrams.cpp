@@ -30,7 +30,7 @@ void note_order(QueuePair& pair, const Request& request) {
 
 void launch(QueuePair& pair, Request& request) {
   const PortState* const port = reach(request.route);
-  if (port != nullptr && pair.port->held) return;
+  if (port != nullptr && request.is_held()) return;
   inject_fault(request);
   if (request.decided) return;
   Pieces data;
@@ -55,7 +55,7 @@ void launch(QueuePair& pair, Request& request) {
 
 bool is_acknowledged(const QueuePair& pair, Request& request) {
   if (!request.needs_answer) return true;
-  if (reach(request.route) != nullptr) return !pair.port->held;
+  if (reach(request.route) != nullptr) return !request.is_held();
   hear_nothing_on_efa(pair, request);
   return !request.needs_answer;
 }

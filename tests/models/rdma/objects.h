@@ -34,6 +34,7 @@ struct PortState {
   std::uint16_t place = 0;  // on the subnet; the LID of InfiniBand
   bool cut = false;
   bool held = false;
+  bool holds_reads = false;
   bool fails_receive = false;
   std::optional<Fault> fault{};
   std::set<const PortState*> answered{};  // EFA tells these from peers that never did
@@ -220,6 +221,9 @@ struct Request {
   }
   [[nodiscard]] bool has_immediate() const {
     return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  }
+  [[nodiscard]] bool is_held() const {
+    return route.from->held || (route.from->holds_reads && reads());
   }
   [[nodiscard]] bool failed() const { return status != IBV_WC_SUCCESS; }
 };

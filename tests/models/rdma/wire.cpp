@@ -190,6 +190,7 @@ void fail_on_efa(Request& request, std::uint32_t vendor_error) {
 void inject_fault(Request& request) {
   std::optional<Fault>& fault = request.route.from->fault;
   if (std::exchange(request.tried, true) || !fault || fault->times == 0) return;
+  if (fault->only_reads && !request.reads()) return;
   if (fault->after != 0) {
     --fault->after;
     return;
