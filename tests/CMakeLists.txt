@@ -67,3 +67,4 @@ foreach(directory support models unit rail_contract simulation system system/lin
                   mpi install)
   add_subdirectory(${directory})
 endforeach()
+add_subdirectory(guest)

@@ -18,10 +18,11 @@ from setting import ROUTES, Setting, expect, set_up
 
 # Apart, because the bytes of messages must not cover for those of windows.
 JOBS = [["messages", "matching", "collectives"], ["windows"], ["threads"]]
+BRIEF_JOBS = [["datatypes_gather_and_scatter", "all_to_all_blocking_and_not"]]
 
 
-def check(program: Path, setting: Setting) -> None:
-    for groups in JOBS:
+def check(program: Path, jobs: list[list[str]], setting: Setting) -> None:
+    for groups in jobs:
         with setting.start(program, *groups) as job:
             job.finish()
             checked = re.findall(r"passed, with ([1-9]\d*) bytes", job.output)
@@ -77,7 +78,8 @@ def fi_pingpong(setting: Setting) -> None:
 
 def tests(program: Path) -> dict[str, Callable[[Setting], None]]:
     return {
-        "check": partial(check, program),
+        "check": partial(check, program, JOBS),
+        "check_briefly": partial(check, program, BRIEF_JOBS),
         "no_provider": partial(fails_without_provider, program),
         "exports": keeps_exports,
         "fi_info": fi_info,

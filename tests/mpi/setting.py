@@ -25,6 +25,7 @@ ROUTES = {
     "shm": ("shm,tcp:lo", {"shm"}),
     "tcp": ("tcp:lo", {"tcp:lo"}),
     "hosts": ("shm,tcp:net0,tcp:net1", {"tcp:net0", "tcp:net1"}),
+    "guest": ("verbs:rxe0,verbs:rxe2", {"verbs:rxe0", "verbs:rxe2"}),
 }
 
 
