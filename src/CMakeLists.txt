@@ -19,6 +19,8 @@ target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # Packing neighbouring fields into vectors makes loads wait for the narrower stores before them.
   target_compile_options(polyrail_objects PRIVATE -fno-tree-slp-vectorize)
+  # By default, the core's unit runs out of room to inline even one-line functions.
+  target_compile_options(polyrail_objects PRIVATE $<$<CONFIG:Release>:--param=inline-unit-growth=70>)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     # GCC would copy a payload whose size it can bound with `rep movs`, which is slow to start.
     target_compile_options(polyrail_objects PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
@@ -49,7 +51,7 @@ if(POLYRAIL_UNITY)
   set_target_properties(polyrail_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS sources)
     set(group support)
-    if(source MATCHES "/src/((cuda|device)/|engine/(gpu_|staging))[^/]*$")
+    if(source MATCHES "/src/((cuda|device)/|engine/(gpu_|staging|calling|lending))[^/]*$")
       set(group gpu)  # apart, or it would use up the core's budget for inlining
     elseif(source MATCHES "/src/(engine|runtime)/[^/]*$")
       set(group core)

@@ -208,7 +208,7 @@ void Engine::on_connected(rail::Link& link) {
   guarded(*this, link, [&] { greet(*this, port_of(link)); });
 }
 
-bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
+[[gnu::flatten]] bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
   return express::arrive_retained(*this, link, frame) ? appetite > 0
                                                       : take_any_frame(*this, link, frame);
 }

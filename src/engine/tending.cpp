@@ -212,7 +212,8 @@ void tend(Engine& engine, Channel& channel) {
     if (!channel.gpu.regions.empty()) sweep_regions(engine, channel);
     return;
   }
-  engine.posted.pass_over_all();  // so that has_work() sees this channel's receives
+  // So that has_work() sees this channel's receives. A busy one has its links examined anyway.
+  if (engine.now >= channel.alert_until) engine.posted.pass_over_all();
   const Contact contact = check_links(engine, channel);
   if (channel.pairs_links) retire_first_link(engine, channel);
   choose_primary(engine, channel);

@@ -123,8 +123,8 @@ Result at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
 
 // The first try while the last message went by RDMA.
 template <typename Result>
-[[gnu::noinline]] Result by_rdma(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
-                                 const SendOptions& options) noexcept {
+[[gnu::noinline, gnu::flatten]] Result by_rdma(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
+                                               const SendOptions& options) noexcept {
   if (buffer.size() <= short_copy_bytes && is_plain(buffer, options) && driver.enter_gate())
       [[likely]] {
     Engine& engine = driver.engine;

@@ -142,7 +142,7 @@ bool EfaStation::poll(Sink& sink) {
   return poll_with(sink, [&](const ibv_wc& arrival) { return arrive(sink, arrival); });
 }
 
-bool EfaStation::reap() noexcept {
+[[gnu::noinline]] bool EfaStation::reap() noexcept {
   const bool read = reads_awaited != 0 && reap_from(reads_->completions, complete_any);
   return reap_from(sends_, complete_any) || read;
 }

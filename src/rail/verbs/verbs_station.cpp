@@ -114,7 +114,7 @@ bool VerbsStation::poll(Sink& sink) {
 }
 
 // Some devices keep the completions of a queue pair that is gone, whose slots are another's by now.
-bool VerbsStation::reap() noexcept {
+[[gnu::noinline]] bool VerbsStation::reap() noexcept {
   return reap_from(sends_, [&](const ibv_wc& completion) {
     if (completion.qp_num == recent_queue_ || find_link(completion.qp_num))
       recent_->complete(completion);
