@@ -252,6 +252,14 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   if (crowded && !state.worn_out) channel.out_of_reach = {};
 }
 
+std::string fates_of(const Channel& channel) {
+  std::string text;
+  for (const LaneState& state : channel.lanes) {
+    if (text.find(state.fate) == std::string::npos) text += (text.empty() ? "" : "; ") + state.fate;
+  }
+  return text;
+}
+
 bool seems_absent(const Channel& channel) noexcept {
   return std::ranges::any_of(
       channel.lanes, [&](const LaneState& state) { return state.refused_at == channel.next_in; });

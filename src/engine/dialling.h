@@ -29,6 +29,8 @@ inline bool is_given_up(const Engine& engine, const Port& port) noexcept {
 Time dial(Engine& engine, Channel& channel);
 // Notes the fate of a dialled link that never came up, and has been closed.
 void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss);
+// For people: what became of each lane's last link.
+std::string fates_of(const Channel& channel);
 // Whether every way that could tell has said that nobody listens.
 [[nodiscard]] bool is_absent(const Channel& channel) noexcept;
 // Whether one way that has worked says so, and the peer has not been heard from since. A firewall

@@ -227,7 +227,8 @@ void on_refusal(Engine& engine, Port& port, const Greeting& refusal) {
                       refusal.versions.oldest, refusal.versions.newest, own.oldest, own.newest));
     case Reason::forgotten:
       return end_channel(engine, channel, Status::peer_reset,
-                         "it had given up on us; add it again to start afresh");
+                         fmt::format("it had given up on us; add it again to start afresh ({})",
+                                     fates_of(channel)));
     case Reason::closing:
       return end_channel(engine, channel, Status::peer_closed, "it is closing its endpoint");
     case Reason::no_common_rail:

@@ -132,14 +132,6 @@ void retire_first_link(Engine& engine, Channel& channel) {
   });
 }
 
-std::string fates_of(const Channel& channel) {
-  std::string text;
-  for (const LaneState& state : channel.lanes) {
-    if (text.find(state.fate) == std::string::npos) text += (text.empty() ? "" : "; ") + state.fate;
-  }
-  return text;
-}
-
 // Returns whether the channel has ended.
 bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
   if (contact.alive) return false;

@@ -249,8 +249,9 @@ class Rail : Pinned {
   // Starts one link or several rivals. Each later gets on_connected or on_lost.
   virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;
 
-  // The far end of a link whose introduction this is, or null. It gets no on_accepted.
-  virtual Link* answer(const wire::Card& /*peer*/, Lane /*lane*/, ConstBytes /*introduction*/) {
+  // The far end of a link whose introduction this is, or null. It gets no on_accepted. What the
+  // introduction says of the peer's port may correct its address.
+  virtual Link* answer(wire::Card& /*peer*/, Lane /*lane*/, ConstBytes /*introduction*/) {
     return nullptr;
   }
 

@@ -122,9 +122,10 @@ Result at_length(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
                  const SendOptions& options) noexcept;
 
 // The first try while the last message went by RDMA.
-template <typename Result>
+template <typename Result, bool HasData = false>
 [[gnu::noinline, gnu::flatten]] Result by_rdma(Driver& driver, Peer to, Tag tag, ConstBytes buffer,
                                                const SendOptions& options) noexcept {
+  if (!HasData && options.has_data) return by_rdma<Result, true>(driver, to, tag, buffer, options);
   if (buffer.size() <= short_copy_bytes && is_plain(buffer, options) && driver.enter_gate())
       [[likely]] {
     Engine& engine = driver.engine;
@@ -132,10 +133,7 @@ template <typename Result>
     if (channel == nullptr || !channel->by_rdma) [[unlikely]] {
       driver.expect_rdma(false);
     } else if (can_conclude<Result>(engine) &&
-               (options.has_data
-                    ? express::send_by_rdma<true>(engine, *channel, tag, buffer, options)
-                    : express::send_by_rdma<false>(engine, *channel, tag, buffer, options)))
-        [[likely]] {
+               express::send_by_rdma<HasData>(engine, *channel, tag, buffer, options)) [[likely]] {
       const auto result = conclude<Result>(engine, to, tag, buffer.size(), options);
       driver.end_gate_turn();
       return result;

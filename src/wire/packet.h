@@ -14,7 +14,7 @@ enum class Kind : std::uint8_t {
   chunk = 2,    // a Chunk, and its payload
   loan = 3,     // a Chunk, and the extents that hold its payload
   fetched = 4,  // a u32: how many of the oldest loans have ended
-  moved = 5,    // a Lender
+  moved = 5,    // a QueuePair
   // These need no credit, and may come between the packets of a message.
   credit = 6,
   close = 7,
@@ -36,12 +36,12 @@ inline constexpr std::uint32_t max_window = 1024;  // packets with credit, not y
 inline constexpr std::uint32_t max_loans = 64;     // that have not ended
 inline constexpr std::size_t least_bytes = 256;    // that a receive buffer holds
 
-// On EFA, the queue pair that serves reads.
-struct Lender {
+// On EFA. The one that serves a side's reads is its lender.
+struct QueuePair {
   std::uint32_t queue = 0;
   std::uint32_t qkey = 0;
 
-  friend bool operator==(const Lender&, const Lender&) = default;
+  friend bool operator==(const QueuePair&, const QueuePair&) = default;
 };
 
 struct Extent {
@@ -80,7 +80,7 @@ struct Opening {
   Gid gid{};
   std::uint32_t qkey = 0;
   std::uint32_t reads = 0;  // not 0 if it reads and lends
-  Lender lender;
+  QueuePair lender;
   Capacity capacity;
 };
 

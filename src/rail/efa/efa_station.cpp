@@ -69,7 +69,7 @@ void EfaStation::describe(wire::RdmaPort& own) const {
   own.qkey = packets().qkey();
 }
 
-wire::packet::Lender EfaStation::lender() const noexcept {
+wire::packet::QueuePair EfaStation::lender() const noexcept {
   if (!reads_) return {};
   return {.queue = reads_->pair.number(), .qkey = reads_->pair.qkey()};
 }
@@ -95,6 +95,16 @@ Link& EfaStation::dial(const wire::Card& peer, const wire::RdmaPort& far_port) {
   SrdLink& link = add_link<SrdLink>(*this, far_port, os::random_number());
   link.dial(peer.identity);
   return link;
+}
+
+// A link opens with no call. One is sent all the same, since a queue pair that has failed is made
+// anew, and two ends that had both done so could never find each other again.
+Link* EfaStation::answer(wire::RdmaPort& far_port, ConstBytes introduction) {
+  if (introduction.size() < sizeof(wire::packet::QueuePair)) return nullptr;
+  const auto theirs = load<wire::packet::QueuePair>(introduction.data());
+  far_port.queue = theirs.queue;
+  far_port.qkey = theirs.qkey;
+  return nullptr;
 }
 
 // First contact. The packet says where its sender lives, so its completion need not.

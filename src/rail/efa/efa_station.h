@@ -21,6 +21,7 @@ class EfaStation final : public rdma::Station {
   ~EfaStation() override;
 
   Link& dial(const wire::Card& peer, const wire::RdmaPort& far_port) override;
+  Link* answer(wire::RdmaPort& far_port, ConstBytes introduction) override;
   void describe(wire::RdmaPort& own) const override;
   bool poll(Sink& sink) override;
   bool reap() noexcept override;
@@ -30,7 +31,7 @@ class EfaStation final : public rdma::Station {
   [[nodiscard]] const SrdPair& packets() const noexcept { return *packets_; }
   // Null if there are no reads.
   [[nodiscard]] const SrdPair* reads() const noexcept { return reads_ ? &reads_->pair : nullptr; }
-  [[nodiscard]] wire::packet::Lender lender() const noexcept;
+  [[nodiscard]] wire::packet::QueuePair lender() const noexcept;
   // Afterwards no read that either side had begun touches our memory.
   void replace_reads() noexcept;
 

@@ -121,14 +121,14 @@ bool SrdLink::poll_rail(Sink& sink) {
 }
 
 void SrdLink::before_loan() {
-  const wire::packet::Lender lender = efa_.lender();
+  const wire::packet::QueuePair lender = efa_.lender();
   if (lender == told_lender_) return;
   if (efa_.reads() == nullptr) return fail(Loss::broken, "its port can no longer be read");
   send_message(Kind::moved, std::as_bytes(std::span(&lender, 1)));
   told_lender_ = lender;
 }
 
-void SrdLink::on_moved(const wire::packet::Lender& lender) noexcept {
+void SrdLink::on_moved(const wire::packet::QueuePair& lender) noexcept {
   far_lender_ = lender;
   post_reads(stranded_);
 }

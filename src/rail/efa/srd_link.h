@@ -21,6 +21,9 @@ class SrdLink final : public rdma::PacketLink {
   std::byte* reserve(std::size_t length) override;
   bool commit(std::size_t length, bool more) override;
   bool send_whole(ConstBytes frame) noexcept override;
+  [[nodiscard]] ConstBytes introduction() const noexcept override {
+    return std::as_bytes(std::span(&own_, 1));
+  }
   void flush() noexcept override;
   bool is_spent(Time now) noexcept override;
 
@@ -45,7 +48,7 @@ class SrdLink final : public rdma::PacketLink {
   void probe() noexcept override { send_signal(wire::packet::Kind::credit); }
   bool poll_rail(Sink& sink) override;
   void before_loan() override;
-  void on_moved(const wire::packet::Lender& lender) noexcept override;
+  void on_moved(const wire::packet::QueuePair& lender) noexcept override;
 
   bool take_out_of_step(Sink& sink, std::uint32_t sequence, ConstBytes packet);
   bool take_early_packets(Sink& sink);
@@ -63,6 +66,8 @@ class SrdLink final : public rdma::PacketLink {
   bool resend_if_due() noexcept;
 
   EfaStation& efa_;
+  const wire::packet::QueuePair own_{.queue = efa_.packets().number(),
+                                     .qkey = efa_.packets().qkey()};
   rdma::AddressHandle handle_;
   const std::uint32_t far_queue_;
   const std::uint32_t far_qkey_;
@@ -75,8 +80,8 @@ class SrdLink final : public rdma::PacketLink {
 
   std::optional<std::uint64_t> target_;  // of one that dials
   bool owes_opening_ = false;
-  wire::packet::Lender far_lender_;
-  wire::packet::Lender told_lender_;
+  wire::packet::QueuePair far_lender_;
+  wire::packet::QueuePair told_lender_;
 
   Slots fresh_reads_;
   Slots reading_;

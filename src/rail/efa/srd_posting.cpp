@@ -12,7 +12,7 @@ constexpr Duration longest_back_off = std::chrono::milliseconds(20);
 
 constexpr std::string_view no_requests = "its queue pair takes no requests";
 
-std::uint64_t note_of(const wire::packet::Lender& lender) noexcept {
+std::uint64_t note_of(const wire::packet::QueuePair& lender) noexcept {
   return std::bit_cast<std::uint64_t>(lender);
 }
 

@@ -20,7 +20,7 @@ bool is_possible(Kind kind, std::size_t length) noexcept {
     case Kind::fetched:
       return length == sizeof(std::uint32_t);
     case Kind::moved:
-      return length == sizeof(wire::packet::Lender);
+      return length == sizeof(wire::packet::QueuePair);
     default:
       return false;
   }
@@ -86,7 +86,7 @@ bool PacketLink::take_message(Sink& sink, Kind kind, ConstBytes body) {
   if (kind == Kind::frame) return sink.on_frame(*this, body);
   if (kind == Kind::loan) add_fetch(body);
   if (kind == Kind::fetched) end_loans(body);
-  if (kind == Kind::moved) on_moved(load<wire::packet::Lender>(body.data()));
+  if (kind == Kind::moved) on_moved(load<wire::packet::QueuePair>(body.data()));
   return true;
 }
 

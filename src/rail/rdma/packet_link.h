@@ -84,7 +84,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   // Whether it has sent anything that no completion will confirm.
   [[nodiscard]] virtual bool has_unconfirmed() const noexcept { return false; }
   virtual void before_loan() {}
-  virtual void on_moved(const wire::packet::Lender& /*lender*/) noexcept {}
+  virtual void on_moved(const wire::packet::QueuePair& /*lender*/) noexcept {}
 
   // The far end is known. With a `longest_read` of 0, there are no reads.
   void establish(const wire::packet::Capacity& theirs, std::size_t longest_read) noexcept;

@@ -84,11 +84,11 @@ class RdmaRail final : public Rail, os::Watcher {
     return links;
   }
 
-  Link* answer(const wire::Card& peer, Lane lane, ConstBytes introduction) override {
-    const std::size_t ours = ends_of(peer, lane).first;
-    if (ours >= berths_.size()) return nullptr;
+  Link* answer(wire::Card& peer, Lane lane, ConstBytes introduction) override {
+    const auto [ours, theirs] = ends_of(peer, lane);
+    if (ours >= berths_.size() || theirs >= peer.rdma.size()) return nullptr;
     try {
-      return station_at(berths_[ours]).answer(introduction);
+      return station_at(berths_[ours]).answer(peer.rdma[theirs], introduction);
     } catch (const Error& error) {
       services_.log.write(std::exchange(told_of_refusal_, true) ? LogLevel::debug : LogLevel::warn,
                           "{}: cannot take a link: {}", berths_[ours].site.port.name, error.what());

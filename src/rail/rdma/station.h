@@ -31,9 +31,9 @@ class Station : os::Watcher, Pinned {
 
   virtual ~Station();
 
-  // Both throw Error. The second gives null if this kind has no introductions.
+  // As in Rail, but both throw Error.
   virtual Link& dial(const wire::Card& peer, const wire::RdmaPort& far_port) = 0;
-  virtual Link* answer(ConstBytes /*introduction*/) { return nullptr; }
+  virtual Link* answer(wire::RdmaPort& far_port, ConstBytes introduction) = 0;
   // Adds what a peer needs to dial.
   virtual void describe(wire::RdmaPort& /*own*/) const {}
 

@@ -86,7 +86,7 @@ Link& VerbsStation::dial(const wire::Card& /*peer*/, const wire::RdmaPort& far_p
   return add_link<RcLink>(*this, far_port.gid);
 }
 
-Link* VerbsStation::answer(ConstBytes introduction) {
+Link* VerbsStation::answer(wire::RdmaPort& /*far_port*/, ConstBytes introduction) {
   require_working();
   return &add_link<RcLink>(*this, introduction);
 }

@@ -21,7 +21,7 @@ class VerbsStation final : public rdma::Station {
   ~VerbsStation() override;
 
   Link& dial(const wire::Card& peer, const wire::RdmaPort& far_port) override;
-  Link* answer(ConstBytes introduction) override;
+  Link* answer(wire::RdmaPort& far_port, ConstBytes introduction) override;
   bool poll(Sink& sink) override;
   bool reap() noexcept override;
 
