@@ -115,7 +115,7 @@ std::size_t receive_queue_size(const fi_info& info) {
 
 }  // namespace
 
-// With a backlog as long as the receive queue, nothing is lost for want of progress alone.
+// Receives are filled only by progress, so the backlog is asked to be as long as their queue.
 DatagramEndpoint::DatagramEndpoint(Domain& owner, const fi_info* info, void* context)
     : Object(FI_CLASS_EP, context),
       AnyEndpoint(owner, info),

@@ -40,8 +40,8 @@ class Checker {
     throw Refusal(error_, fmt::format("{} asks for {}, and the most is {}", field, wanted, limit));
   }
 
-  void is_ours(const char* field, const char* name) const {
-    if (name == nullptr || std::string_view(name) == our_name) return;
+  void is_ours(const char* field, const char* name, const char* ours = our_name) const {
+    if (name == nullptr || std::string_view(name) == ours) return;
     refuse_value(field, fmt::format("{:?}", std::string_view(name)));
   }
 
@@ -79,7 +79,7 @@ class Checker {
   }
 
   void check(const fi_domain_attr& wanted) const {
-    is_ours("domain_attr.name", wanted.name);
+    is_ours("domain_attr.name", wanted.name, terms_.domain_name);
     bits("domain_attr.caps", wanted.caps, domain_capabilities, FI_TYPE_CAPS);
     holds(wanted.threading <= FI_THREAD_ENDPOINT, "domain_attr.threading is unknown");
     holds(wanted.av_type <= FI_AV_TABLE, "domain_attr.av_type is unknown");

@@ -54,8 +54,8 @@ void* copy_of(const void* bytes, std::size_t size) {
   return std::memcpy(copy, bytes, size);
 }
 
-char* copy_of_our_name() {
-  return static_cast<char*>(copy_of(our_name, std::strlen(our_name) + 1));
+char* copy_of_name(const char* name) {
+  return static_cast<char*>(copy_of(name, std::strlen(name) + 1));
 }
 
 void describe_transfers(fi_info& info, const Terms& terms, const fi_info& hints) {
@@ -122,7 +122,6 @@ void keep_to_open_domain(fi_info& info, const fi_info& wanted) {
 // Each choice is echoed: MPICH gives up if it gets more thread safety than it asked for.
 void describe_domain(fi_domain_attr& domain, const fi_domain_attr& hints, std::uint32_t version) {
   domain.domain = hints.domain;
-  domain.name = copy_of_our_name();
   domain.caps = domain_capabilities;
   domain.threading = or_else(hints.threading, FI_THREAD_SAFE);
   domain.control_progress = or_else(hints.control_progress, FI_PROGRESS_AUTO);
@@ -184,6 +183,7 @@ fi_info* describe(const Terms& terms, std::uint32_t version, const char* node, c
   if (!info) throw std::bad_alloc();
   describe_transfers(*info, terms, wanted);
   describe_domain(*info->domain_attr, or_empty(wanted.domain_attr), version);
+  info->domain_attr->name = copy_of_name(terms.domain_name);
   info->domain_attr->cq_data_size = terms.data_bytes;
   if (info->domain_attr->domain != nullptr) keep_to_open_domain(*info, wanted);
   // We need no registration, but with this mode FI_INJECT is never used on GPU memory.
@@ -194,7 +194,7 @@ fi_info* describe(const Terms& terms, std::uint32_t version, const char* node, c
   info->src_addrlen = sizeof(Name);
   describe_destination(*info, node, service, flags, wanted);
   info->fabric_attr->fabric = or_empty(wanted.fabric_attr).fabric;
-  info->fabric_attr->name = copy_of_our_name();
+  info->fabric_attr->name = copy_of_name(our_name);
   if (terms.type == FI_EP_DGRAM) describe_datagram_size(*info, wanted);
   return info.release();
 }

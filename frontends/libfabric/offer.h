@@ -50,6 +50,7 @@ inline constexpr std::uint64_t fenced_orders = FI_ORDER_RAR | FI_ORDER_RAW | FI_
 // What differs between the two types of endpoint.
 struct Terms {
   fi_ep_type type;
+  const char* domain_name;
   std::uint32_t protocol;
   std::uint64_t capabilities;
   std::uint64_t transmit_flags;  // that may be defaults
@@ -64,6 +65,7 @@ struct Terms {
 };
 
 inline constexpr Terms reliable_terms{.type = FI_EP_RDM,
+                                      .domain_name = our_name,
                                       .protocol = FI_PROV_SPECIFIC | 0x706cU,
                                       .capabilities = all_capabilities,
                                       .transmit_flags = transmit_defaults,
@@ -79,6 +81,7 @@ inline constexpr Terms reliable_terms{.type = FI_EP_RDM,
 // The rail sets a lower limit on both sizes.
 inline constexpr Terms datagram_terms{
     .type = FI_EP_DGRAM,
+    .domain_name = "polyrail-dgram",
     .protocol = FI_PROV_SPECIFIC | 0x7064U,
     .capabilities = FI_MSG | FI_SEND | FI_RECV | FI_SOURCE | domain_capabilities,
     .transmit_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE,

@@ -63,7 +63,7 @@ class POLYRAIL_API DatagramEndpoint {
   static void check_address(ConstBytes address);
 
   /// The peer is not told. The same address gives the same peer. Throws Error for a bad address,
-  /// and for one that our rail cannot reach.
+  /// and for one that our rail cannot reach, which on RoCE can take a second to find out.
   Peer add_peer(ConstBytes address);
   /// What the peer sends from now on arrives from any_peer.
   Status remove_peer(Peer peer) noexcept;

@@ -119,9 +119,15 @@ class UdpCarrier final : public Carrier {
 
   // To an address that we do not have ourselves: one on a subnet of ours, else one with a route.
   [[nodiscard]] std::optional<Way> way_out(const wire::UdpPlace& peer) const {
+    const std::vector<os::Interface> all = os::find_interfaces();  // those not selected too
     std::vector<Way> ways;
     for (const wire::Ip& to : peer.ips) {
-      for (std::size_t from = 0; from < ips_.size() && !place_of(to); ++from) {
+      const auto has_it = [&](const os::Interface& interface) {
+        return std::ranges::any_of(interface.ips,
+                                   [&](const wire::Ip& ip) { return os::same_ip(ip, to); });
+      };
+      if (std::ranges::any_of(all, has_it)) continue;
+      for (std::size_t from = 0; from < ips_.size(); ++from) {
         if (ips_[from].v6 != to.v6 || os::is_loopback(ips_[from])) continue;
         if (os::in_subnet(to, ips_[from])) return Way{from, to};
         ways.push_back({from, to});

@@ -147,12 +147,16 @@ Bench::Bench(const std::string& kind) {
   if (kind != "self") far_ = std::make_unique<End>(kind, network_, unique + 2);
 }
 
+bool Bench::needs_reply() {
+  return !near().card.rdma.empty() && near().card.rdma.front().fabric != wire::Fabric::efa;
+}
+
 void Bench::dial() {
   const std::vector<rail::Lane> lanes = near().rail->lanes(far().card);
   ASSERT_FALSE(lanes.empty());
   const std::vector<rail::Link*> links = near().rail->connect(far().card, lanes.front());
   ASSERT_EQ(links.size(), 1U);
-  if (links[0]->introduction().empty()) return;
+  if (!needs_reply()) return;
   far().got.link = far().rail->answer(near().card, lanes.front(), links[0]->introduction());
   ASSERT_NE(far().got.link, nullptr);
   links[0]->take_reply(far().got.link->introduction());

@@ -79,6 +79,8 @@ class Bench {
   End& near() { return *near_; }
   End& far() { return far_ ? *far_ : *near_; }
 
+  // Whether a link opens only once its introduction has been answered.
+  bool needs_reply();
   void dial();
   // Dials, and polls until both ends have the link.
   bool connect();

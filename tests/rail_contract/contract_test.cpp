@@ -216,11 +216,10 @@ TEST_P(RailWithAPeer, WhatWasSentBeforeACloseArrivesBeforeTheLoss) {
 }
 
 TEST_P(RailWithAPeer, APeerThatIsGoneLosesTheLinkAndIsThenAbsent) {
-  const bool needs_introduction = !near.got.link->introduction().empty();
   far.rail.reset();
   ASSERT_TRUE(bench.poll_until([&] { return near.got.loss.has_value(); }));
   // Such a link is opened by way of another, which would be the one to find the peer absent.
-  if (needs_introduction) return;
+  if (bench.needs_reply()) return;
   near.got.loss.reset();
   bench.dial();
   ASSERT_TRUE(bench.poll_until([&] { return near.got.loss.has_value(); }));

@@ -72,7 +72,9 @@ std::string describe_failure(std::string_view what, int error) {
 }
 
 void throw_failure(std::string_view what, int error) {
-  throw Error(Status::out_of_resources, describe_failure(what, error));
+  const bool no_way = error == ETIMEDOUT || error == ENETUNREACH || error == EHOSTUNREACH;
+  throw Error(no_way ? Status::peer_unreachable : Status::out_of_resources,
+              describe_failure(what, error));
 }
 
 }  // namespace polyrail::rail::rdma

@@ -85,7 +85,7 @@ using Owner = std::unique_ptr<Object, Destroy>;
 
 // "what: reason", with the remedy where the reason is likely to be a limit.
 std::string describe_failure(std::string_view what, int error);
-// Throws Error(out_of_resources).
+// Throws Error: peer_unreachable if there is no way to a port, and else out_of_resources.
 [[noreturn]] void throw_failure(std::string_view what, int error);
 
 // Throws for errno if there is none.

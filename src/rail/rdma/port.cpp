@@ -76,7 +76,7 @@ ibv_ah_attr Port::way_to(const wire::Gid& gid, std::uint16_t lid) {
 AddressHandle::AddressHandle(Port& port, const wire::Gid& gid, std::uint16_t lid)
     : port_(port), key_(gid, lid) {
   ibv_ah_attr way = port.way_to(gid, lid);
-  const std::lock_guard lock(port.mutex_);
+  const std::lock_guard lock(port.handles_mutex_);
   auto found = port.handles_.find(key_);
   if (found == port.handles_.end()) {
     Port::Counted made{.handle = own(library().create_ah(port.nic.domain(), &way),
@@ -95,7 +95,7 @@ AddressHandle::AddressHandle(Port& port, const wire::Gid& gid, std::uint16_t lid
 }
 
 AddressHandle::~AddressHandle() {
-  const std::lock_guard lock(port_.mutex_);
+  const std::lock_guard lock(port_.handles_mutex_);
   const auto found = port_.handles_.find(key_);
   if (--found->second.users == 0) port_.handles_.erase(found);
 }

@@ -67,9 +67,11 @@ class Port : Pinned {
   };
 
   const std::uint8_t traffic_class_;
-  std::mutex mutex_;  // guards what follows
+  std::mutex mutex_;  // guards the next two
   std::uint64_t changes_seen_ = UINT64_MAX;
   PortState state_;
+
+  std::mutex handles_mutex_;  // on RoCE, making one can take a second
   std::map<std::pair<wire::Gid, std::uint16_t>, Counted> handles_;
 };
 

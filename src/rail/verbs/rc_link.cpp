@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 #include <polyrail/status.h>
 
+#include "os/signals.h"
+
 namespace polyrail::rail::verbs {
 namespace {
 
@@ -21,6 +23,33 @@ constexpr std::uint8_t not_ready_retries = 7;
 constexpr Duration lingering = milliseconds(200);
 // For flushed completions, and for the event that some devices never give.
 constexpr Duration flush_patience = milliseconds(250);
+constexpr Duration usual_joining = milliseconds(2);
+
+// Throws Error.
+void start_queue_pair(ibv_qp* pair, const ibv_ah_attr& way, const wire::packet::Introduction& own,
+                      const wire::packet::Introduction& theirs) {
+  ibv_qp_attr state{};
+  state.qp_state = IBV_QPS_RTR;
+  state.ah_attr = way;
+  state.path_mtu = static_cast<ibv_mtu>(std::clamp<std::uint8_t>(theirs.mtu, IBV_MTU_256, own.mtu));
+  state.dest_qp_num = theirs.queue;
+  state.rq_psn = theirs.first_packet & packet_number_mask;
+  state.max_dest_rd_atomic = own.reads_in;
+  state.min_rnr_timer = not_ready_pause;
+  constexpr int to_receive = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  rdma::must(rdma::library().modify_qp(pair, &state, to_receive),
+             "cannot find the way to the peer's port");
+  state.qp_state = IBV_QPS_RTS;
+  state.sq_psn = own.first_packet;
+  state.max_rd_atomic = std::min(own.reads_in, theirs.reads_in);
+  state.timeout = ack_timeout;
+  state.retry_cnt = ack_retries;
+  state.rnr_retry = not_ready_retries;
+  constexpr int to_send = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
+                          IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+  rdma::must(rdma::library().modify_qp(pair, &state, to_send), "cannot start a queue pair");
+}
 
 }  // namespace
 
@@ -57,6 +86,7 @@ RcLink::RcLink(VerbsStation& station, ConstBytes introduction) : RcLink(station,
 }
 
 RcLink::~RcLink() {
+  joining_ = {};
   destroy_pair();
   while (rdma::Slot* const slot = ready_.first()) release(*slot, false);
 }
@@ -72,54 +102,55 @@ void RcLink::destroy_pair() noexcept {
   verbs_.loose -= std::exchange(loose_, 0);
 }
 
+// On RoCE the kernel looks for the far port first, and gives up only after a second. The other
+// links must not wait for that, so it is done on a thread.
 void RcLink::join(ConstBytes introduction) {
   if (introduction.size() < sizeof own_)
     throw Error(Status::protocol_error, "the peer cannot take a link on its port");
-  const auto theirs = load<wire::packet::Introduction>(introduction.data());
+  theirs_ = load<wire::packet::Introduction>(introduction.data());
   rdma::Port& port = station_.site.port;
-  far_end_ = rdma::to_string(theirs.gid);
-  const std::uint8_t reads_out = std::min(own_.reads_in, theirs.reads_in);
+  far_end_ = rdma::to_string(theirs_.gid);
+  const bool may_block = port.state().fabric == wire::Fabric::roce;
+  const os::SignalsBlocked blocked;
+  joining_ = std::async(
+      may_block ? std::launch::async | std::launch::deferred : std::launch::deferred,
+      start_queue_pair, pair_.get(), port.way_to(theirs_.gid, theirs_.lid), own_, theirs_);
+  stay_restless();
+  if (!is_joining(usual_joining)) end_joining();
+}
 
-  ibv_qp_attr state{};
-  state.qp_state = IBV_QPS_RTR;
-  state.ah_attr = port.way_to(theirs.gid, theirs.lid);
-  state.path_mtu =
-      static_cast<ibv_mtu>(std::clamp<std::uint8_t>(theirs.mtu, IBV_MTU_256, own_.mtu));
-  state.dest_qp_num = theirs.queue;
-  state.rq_psn = theirs.first_packet & packet_number_mask;
-  state.max_dest_rd_atomic = own_.reads_in;
-  state.min_rnr_timer = not_ready_pause;
-  rdma::must(rdma::library().modify_qp(pair_.get(), &state,
-                                       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU |
-                                           IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                           IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER),
-             "cannot find the way to the peer's port");
-  state.qp_state = IBV_QPS_RTS;
-  state.sq_psn = own_.first_packet;
-  state.max_rd_atomic = reads_out;
-  state.timeout = ack_timeout;
-  state.retry_cnt = ack_retries;
-  state.rnr_retry = not_ready_retries;
-  rdma::must(rdma::library().modify_qp(pair_.get(), &state,
-                                       IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC |
-                                           IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY),
-             "cannot start a queue pair");
-  establish(theirs.capacity, reads_out != 0 ? port.state().max_message : 0);
+bool RcLink::is_joining(Duration patience) const {
+  return joining_.valid() && joining_.wait_for(patience) == std::future_status::timeout;
+}
+
+void RcLink::end_joining() {
+  try {
+    joining_.get();
+    const bool reads = own_.reads_in != 0 && theirs_.reads_in != 0;
+    establish(theirs_.capacity, reads ? station_.site.port.state().max_message : 0);
+  } catch (const Error& error) {
+    fail(Loss::broken, error.what());
+  }
 }
 
 void RcLink::take_reply(ConstBytes introduction) {
-  if (is_established() || !is_live()) return;
+  if (is_established() || joining_.valid() || !is_live()) return;
   try {
     join(introduction);
-    connected_ = true;
-    stay_restless();
+    owes_connected_ = true;
   } catch (const Error& error) {
     fail(Loss::broken, error.what());
   }
 }
 
 bool RcLink::poll_rail(Sink& sink) {
-  if (!std::exchange(connected_, false) || !is_live()) return false;
+  if (is_live() && is_joining({})) {
+    verbs_.wake_at(os::now() + usual_joining);
+    stay_restless();
+    return false;
+  }
+  if (is_live() && joining_.valid()) end_joining();
+  if (!std::exchange(owes_connected_, false) || !is_live()) return false;
   sink.on_connected(*this);
   return true;
 }
@@ -136,7 +167,7 @@ bool RcLink::poll_rail(Sink& sink) {
 // A queue pair in the error state neither serves reads nor takes their answers. The flushed
 // completions prove that the device has let go of our buffers.
 void RcLink::cut_off() noexcept {
-  if (cut_off_at_ != never) return;
+  if (cut_off_at_ != never || is_joining({})) return;  // then it has had no request
   cut_off_at_ = os::now();
   ibv_qp_attr state{};
   state.qp_state = IBV_QPS_ERR;
@@ -153,6 +184,7 @@ void RcLink::stop_dropped_reads() noexcept {
 
 // Destroying it any sooner could lose the receive buffers whose completions are still to be seen.
 bool RcLink::is_spent(Time now) noexcept {
+  if (is_joining({})) return false;
   if (cut_off_at_ == never && awaited_ != 0 && now - closed_at_ < lingering) return false;
   cut_off();
   if (!last_lap_ && (station_.site.port.nic.took_last_receive(own_.queue) ||

@@ -1,6 +1,8 @@
 // A link on one reliably connected queue pair. rc_posting.cpp has its requests.
 #pragma once
 
+#include <future>
+
 #include "rail/verbs/verbs_station.h"
 
 namespace polyrail::rail::verbs {
@@ -32,6 +34,8 @@ class RcLink final : public rdma::PacketLink {
  private:
   // Throws Error.
   void join(ConstBytes introduction);
+  [[nodiscard]] bool is_joining(Duration patience) const;
+  void end_joining();
   void destroy_pair() noexcept;
   void cut_off() noexcept override;
   void stop_dropped_reads() noexcept override;
@@ -58,7 +62,9 @@ class RcLink final : public rdma::PacketLink {
   std::array<ibv_sge, 2> loose_entries_{};
   ibv_send_wr loose_request_{};
   wire::packet::Introduction own_;
-  bool connected_ = false;  // and the sink has yet to hear
+  wire::packet::Introduction theirs_;
+  std::future<void> joining_;
+  bool owes_connected_ = false;  // to the sink
   Time cut_off_at_ = never;
   std::optional<std::uint64_t> last_lap_;  // once it takes no more receive buffers
 };
