@@ -254,7 +254,9 @@ void fail_transfer(Engine& engine, Op& op, Status failure) noexcept {
   } else if (op.state == State::serving) {
     end_serving(engine, op, failure);
   } else if (op.state == State::awaiting) {
-    withdraw_send(engine, op, failure);
+    Channel& channel = *op.channel;
+    if (op.transfer && op.transfer->all_left && op.transfer->pinned) fence_loans(engine, channel);
+    if (!channel.ended) withdraw_send(engine, op, failure);
   } else {
     abort_job(engine, op, failure);
   }

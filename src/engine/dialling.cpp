@@ -74,7 +74,10 @@ bool any_proven(const Channel& channel) {
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
-  if (rail::lanes::is_rdma(state.lane.id)) return has_rdma(channel);
+  if (rail::lanes::is_rdma(state.lane.id)) {
+    return has_rdma(channel) &&
+           !any_port(channel, [](const Port& port) { return port.link->traits.lossless; });
+  }
   if (state.lane.id == rail::lanes::network.id && any_port(channel, is_working_pair)) return false;
   if (state.sole_way && !channel.pairs_links && any_port(channel, is_healthy)) return false;
   const std::uint8_t tier = state.lane.tier;

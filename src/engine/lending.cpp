@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/bulk.h"
+#include "engine/guard.h"
 #include "engine/recovery.h"
 #include "engine/routing.h"
 #include "engine/staging.h"
@@ -206,8 +207,9 @@ bool lends(Engine& engine, const Port& port, const Op& op) {
 
 std::size_t ready_for(Engine& engine, const Port& port, const Op& op, std::uint64_t offset,
                       std::size_t length) {
-  if (!lends(engine, port, op))
-    return is_forbidden(op) ? 0 : ready_to_leave(engine, *port.channel, op, offset, length);
+  const bool lent = lends(engine, port, op);
+  if (is_forbidden(op)) return 0;
+  if (!lent) return ready_to_leave(engine, *port.channel, op, offset, length);
   const std::size_t cuts = std::min(ranges_of(engine, port, op).size(), rail::max_lent_parts / 2);
   if ((op.job ? op.job->here.runs : op.parts.size()) + cuts <= rail::max_lent_parts) return length;
   for (;; length = round_up(length / 2, wire::chunk_unit)) {
@@ -240,6 +242,15 @@ bool land_pinned(Engine& engine, const Port& port, const Op& op, std::uint64_t o
   find_keys(ranges_of(engine, port, op), landing.parts, landing.pins.keys);
   landing.pins.hold = op.transfer->pinned;
   return true;
+}
+
+void fence_loans(Engine& engine, Channel& channel) noexcept {
+  guarded(engine, channel, [&] {
+    channel.ports.for_each([&](Port& port) {
+      if (is_rdma(port))
+        lose_link(engine, port, rail::Loss::broken, "a send failed while it was lent");
+    });
+  });
 }
 
 bool is_forbidden(const Op& op) noexcept {

@@ -28,6 +28,8 @@ bool hand_over(Engine& engine, Port& port, const Op& op, const wire::Chunk& chun
 // Makes the op's own memory the landing of a lent chunk. False if it cannot be.
 bool land_pinned(Engine& engine, const Port& port, const Op& op, std::uint64_t offset,
                  std::size_t length, rail::Landing& landing);
+// Closes the channel's RDMA links, for a send that fails after its last chunk has left.
+void fence_loans(Engine& engine, Channel& channel) noexcept;
 // Whether strict mode is about to end the op, as its memory could not be pinned.
 bool is_forbidden(const Op& op) noexcept;
 void end_forbidden(Engine& engine, Channel& channel) noexcept;

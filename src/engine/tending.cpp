@@ -200,6 +200,7 @@ void tend(Engine& engine, Channel& channel) {
     channel.ports.for_each([](Port& port) {
       if (port.stage == Port::Stage::opening) close_port(port);
     });
+    channel.calls.clear();
     channel.needs_tending = false;
     if (!channel.gpu.regions.empty()) sweep_regions(engine, channel);
     return;

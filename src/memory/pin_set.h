@@ -23,8 +23,11 @@ class PinSet : Pinned {
   // allocation.
   int pin(Pinner& pinner, ConstBytes buffer, const device::Allocation* allocation, Access access,
           const ExportDmabuf& export_dmabuf, std::uint64_t& key);
-  // Nobody uses any.
-  void clear() noexcept { held_.clear(); }
+  // For a region that is revoked and quiet: keeps none cached, as peers know their keys.
+  void clear() noexcept {
+    for (auto& entry : held_) entry.second.host.discard();
+    held_.clear();
+  }
 
  private:
   struct Held {

@@ -113,6 +113,10 @@ bool SrdLink::poll_rail(Sink& sink) {
   } else if (!in_step_) {
     take_early_packets(sink);
   }
+  if (!stranded_.empty()) {
+    if (os::now() >= stranded_until_) fail(Loss::broken, "the peer's device serves no reads");
+    efa_.wake_at(stranded_until_);
+  }
   if (!is_live()) return true;
   if (owes_opening_) owes_opening_ = !send_opening();
   const bool resent = resend_if_due();

@@ -45,7 +45,10 @@ class SrdLink final : public rdma::PacketLink {
 
   void cut_off() noexcept override;
   void stop_dropped_reads() noexcept override { efa_.replace_reads(); }
-  void probe() noexcept override { send_signal(wire::packet::Kind::credit); }
+  // Packets that are sent again and again are probes already.
+  void probe() noexcept override {
+    if (refused_.empty()) send_signal(wire::packet::Kind::credit);
+  }
   bool poll_rail(Sink& sink) override;
   void before_loan() override;
   void on_moved(const wire::packet::QueuePair& lender) noexcept override;
@@ -87,6 +90,7 @@ class SrdLink final : public rdma::PacketLink {
   Slots reading_;
   Slots stranded_;  // reads that wait to hear where the peer's lender has moved
   Slots refused_;   // packets that wait for the peer to be ready
+  Time stranded_until_{};
   Duration back_off_{};
   Time resend_at_{};
 };

@@ -6,6 +6,7 @@
 namespace polyrail::rail::efa {
 namespace {
 
+constexpr Duration patience_for_lender = std::chrono::milliseconds(500);
 constexpr Duration first_back_off = std::chrono::microseconds(100);
 // Well below the silence that makes a link suspect.
 constexpr Duration longest_back_off = std::chrono::milliseconds(20);
@@ -164,6 +165,7 @@ void SrdLink::complete(const ibv_wc& completion) noexcept {
     stay_restless();
   } else if (verdict.no_queue && slot.errand == rdma::Errand::read && is_live()) {
     // The peer has replaced its lender, and says where. If it has gone instead, a probe finds out.
+    if (stranded_.empty()) stranded_until_ = os::now() + patience_for_lender;
     (slot.note == note_of(far_lender_) ? stranded_ : fresh_reads_).push(slot);
     stay_restless();
   } else {

@@ -21,7 +21,8 @@ bool PacketLink::may_take_slot() noexcept {
   SendPool& pool = station_.slots;
   if (slots_ >= link_depth) return false;
   return slots_ < pool.spare() || pool.grow() ||
-         (pool.spare() != 0 && awaited_ == 0 && ready_.empty());
+         (pool.spare() != 0 && awaited_ == 0 && ready_.empty() &&
+          (slots_ == 0 || has_unconfirmed()));
 }
 
 Slot* PacketLink::take_slot(Errand errand) noexcept {

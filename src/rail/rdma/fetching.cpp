@@ -9,6 +9,8 @@ namespace {
 // find a slot.
 constexpr std::size_t most_reads = link_depth / 2;
 constexpr std::size_t most_read_bytes = std::size_t{8} << 20U;
+// In the outbox. Only a peer that lends on without reading our answers gets it so far.
+constexpr std::size_t most_owed = std::size_t{1} << 20U;
 constexpr Duration least_read_patience = std::chrono::milliseconds(10);
 
 // Shows `visit` the next `length` bytes of the parts, and moves the position past them.
@@ -33,7 +35,8 @@ void PacketLink::add_fetch(ConstBytes loan) {
   const ConstBytes list = loan.subspan(sizeof fetch.chunk);
   fetch.extents.resize(list.size() / sizeof(wire::packet::Extent));
   std::memcpy(fetch.extents.data(), list.data(), list.size());
-  bool possible = longest_read_ != 0 && fetches_.size() < wire::packet::max_loans;
+  bool possible = longest_read_ != 0 && fetches_.size() < wire::packet::max_loans &&
+                  outbox_.queued() < most_owed;
   for (const wire::packet::Extent& extent : fetch.extents) {
     possible &= extent.length != 0;
     fetch.length += extent.length;

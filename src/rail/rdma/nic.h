@@ -36,10 +36,11 @@ class Nic final : public memory::Registrar {
   [[nodiscard]] int node() const noexcept { return node_; }
   [[nodiscard]] memory::GpuPins& gpu_pins() noexcept { return gpu_pins_; }
 
-  // False after a fork, where that may have moved the process off its pinned pages.
-  [[nodiscard]] bool pins_hold() const noexcept {
-    return survives_fork_ || fork_phase_ == os::fork_phase.load();
+  // Whether a fork since that phase may have moved the process off the pages that the device holds.
+  [[nodiscard]] bool forked_since(std::uint32_t phase) const noexcept {
+    return !survives_fork_ && phase != os::fork_phase.load();
   }
+  [[nodiscard]] bool pins_hold() const noexcept { return !forked_since(fork_phase_); }
 
   // Readable while take_events() has something to do.
   [[nodiscard]] int event_descriptor() const noexcept { return context_->async_fd; }

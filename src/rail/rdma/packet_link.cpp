@@ -6,7 +6,7 @@ namespace {
 
 // Longer ones would leave the link with nothing to show for too long, on a busy fabric.
 constexpr std::size_t longest_read_wanted = std::size_t{512} << 10U;
-// Of a link that waits for its peer's engine.
+// Of a link that has nothing else for the far device to answer.
 constexpr Duration between_probes = std::chrono::milliseconds(250);
 // Anything longer is more likely a pause of this process.
 constexpr Duration longest_round_trip = std::chrono::milliseconds(100);
@@ -93,12 +93,12 @@ void PacketLink::begin_timing() noexcept { timed_from_ = os::now(); }
     least_round_trip_ = round_trip_;
 }
 
-// What was sent with no completion is confirmed by that of a probe. A link that only waits for the
-// peer, for credit or for its loans, is healthy for as long as the far device answers.
+// What was sent with no completion is confirmed by that of a probe. A link that is idle, or only
+// waits for the peer, is healthy for as long as the far device answers.
 Health PacketLink::health(Time now) {
   const bool drained = slots_ == 0 && !has_unconfirmed() && outbox_.empty() && loans_.empty();
   const bool due = ((slots_ != 0 || has_unconfirmed()) && ready_.empty()) ||
-                   round_trip_ == Duration::zero() || (!drained && now >= probe_at_);
+                   round_trip_ == Duration::zero() || now >= probe_at_;
   if (std::exchange(answered_, false)) waiting_since_ = never;
   if (due && awaited_ == 0 && is_established() && is_live()) {
     probe_at_ = now + between_probes;
@@ -106,7 +106,9 @@ Health PacketLink::health(Time now) {
     probe();
     flush();
   }
-  waiting_since_ = awaited_ != 0 ? std::min(waiting_since_, now) : never;
+  // Links to stopped peers may hold all the slots. Then another rail has to take over.
+  const bool starved = slots_ == 0 && station_.slots.spare() == 0;
+  waiting_since_ = awaited_ != 0 || starved ? std::min(waiting_since_, now) : never;
   const Duration silence = now - std::min(waiting_since_, now);
   silent_ = silence >= doubtful_silence + (4 * round_trip_);
   return {.silence = silence,

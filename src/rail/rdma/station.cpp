@@ -80,6 +80,8 @@ void Station::look_at_port() noexcept {
   // A completion may have come since this pass looked, and would ring no more.
   const bool rang = std::exchange(rung_, false);
   if (rang) channel_.clear();
+  // The provider keeps its queues in such pages too.
+  if (site.port.nic.forked_since(fork_phase_)) break_down("the process has forked");
   if (receives.failed()) break_down("its receive queue has failed");
   if (changes_seen_ != site.port.nic.changes()) look_at_port();
   const bool reaped = reap();

@@ -116,6 +116,7 @@ class Station : os::Watcher, Pinned {
   bool broken_ = false;
   bool carrier_ = true;
   bool worked_ = false;  // since it was last armed
+  std::uint32_t fork_phase_ = os::fork_phase.load();
   std::uint64_t changes_seen_ = 0;
   Time now_{};
   Time worked_at_{};
