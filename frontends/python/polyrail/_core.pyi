@@ -119,7 +119,7 @@ class Peer:
 
 @final
 class Remote:
-    """A peer's region, from import_region(). Leaving a `with` block closes it, as does dropping it."""
+    """A peer's region, from import_region(). It closes when dropped, or after a `with` block."""
 
     @property
     def peer(self) -> Peer:

@@ -58,7 +58,6 @@ _STATUSES: dict[str, tuple[type[Error], str]] = {
     "refused": (PeerError, "the peer did not accept the secret in its address"),
     "incompatible": (PeerError, "the peer has no version in common with us"),
     "protocol_error": (PeerError, "the peer sent something impossible"),
-    "invalid_argument": (Error, "an argument is beyond the library's limits"),
     "unsupported": (Error, "the peer or the memory does not support this"),
     "out_of_resources": (Error, "memory or descriptors ran out, or a limit was reached"),
     "closed": (ClosedError, "the endpoint is closed"),

@@ -35,7 +35,7 @@ class RailTraffic:
 
 @dataclass(frozen=True, slots=True)
 class LinkInfo:
-    """One rail's connection to a peer. The rate, and the round trip in seconds, are 0 if unknown."""
+    """One rail's connection to a peer. The rate and the round trip (seconds) are 0 if unknown."""
 
     rail: str
     far_end: str

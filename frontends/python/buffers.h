@@ -1,0 +1,104 @@
+// Finds the memory of Python objects, and keeps it from being freed. All of it needs the
+// interpreter's lock, destructors too.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "interpreter.h"
+
+namespace polyrail::python {
+
+namespace dlpack {
+struct Exchange;
+struct Versioned;
+}  // namespace dlpack
+
+struct Pointer {
+  Bytes bytes;
+  nb::object owner;
+};
+
+enum class Use : bool { read, write };
+
+// One object's bytes. It never moves, because an exporter may point into its Py_buffer.
+class View {
+ public:
+  enum class Number : std::uint8_t { other, signed_integer, unsigned_integer };
+
+  View() = default;
+  ~View();
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+
+  // Once only. `name` is the argument's, for errors.
+  void take(nb::handle object, Use use, const char* name);
+  // The stream that follows the work which a GPU tensor's framework has queued by now.
+  [[nodiscard]] CudaStream current_stream() const;
+
+  Bytes bytes;
+  MemoryKind kind = MemoryKind::host;
+  int gpu = -1;  // its number, if the object has told
+  bool writable = true;
+  Number number = Number::other;
+  std::size_t number_bytes = 0;
+  int dimensions = 1;
+
+ private:
+  bool take_buffer(const char* name);
+  void take_tensor(const char* name);
+  template <typename Tensor>
+  void describe(const Tensor& tensor, std::uint64_t flags, const char* name);
+
+  nb::object object_;
+  nb::object keeper_;  // a DLPack capsule, or a PyTorch storage
+  Py_buffer buffer_{};
+  dlpack::Versioned* tensor_ = nullptr;
+  const dlpack::Exchange* exchange_ = nullptr;
+};
+
+// What the library is told of a transfer's memory.
+struct Placement {
+  MemoryKind memory = MemoryKind::host;
+  CudaStream after{};
+};
+
+// A buffer, or a list of them.
+class Buffers {
+ public:
+  void take(nb::handle object, Use use, const char* name);
+  void take_one(nb::handle object, Use use, const char* name) { one_.take(object, use, name); }
+
+  [[nodiscard]] std::span<const View> views() const noexcept {
+    return many_ ? std::span<const View>(many_.get(), count_) : std::span(&one_, 1);
+  }
+  [[nodiscard]] bool is_list() const noexcept { return many_ != nullptr; }
+  [[nodiscard]] Bytes only() const noexcept { return one_.bytes; }
+  [[nodiscard]] MemoryKind kind() const noexcept;
+  // `stream` is the caller's choice, or None.
+  [[nodiscard]] Placement placement(nb::handle stream) const;
+
+  // As the parts of a message or a region.
+  template <typename Span>
+  [[nodiscard]] std::vector<Span> parts() const {
+    if (count_ > max_parts) fail(PyExc_ValueError, "a message or region has at most 1,024 buffers");
+    std::vector<Span> all;
+    all.reserve(views().size());
+    for (const View& view : views()) all.emplace_back(view.bytes);
+    return all;
+  }
+
+ private:
+  View one_;
+  std::unique_ptr<View[]> many_;
+  std::size_t count_ = 0;
+};
+
+// Page numbers or offsets, from an array or a list.
+template <typename Index>
+std::vector<Index> indices(nb::handle object, const char* name);
+
+}  // namespace polyrail::python

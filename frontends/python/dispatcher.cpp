@@ -1,0 +1,248 @@
+#include "dispatcher.h"
+
+#include <pthread.h>
+#include <sys/eventfd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+
+namespace polyrail::python {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t most_notifications = std::size_t{1} << 20U;
+constexpr std::size_t most_events = 1024;
+// So that a flood of notifications cannot hold a call that promises not to wait.
+constexpr int most_trays_in_a_poll = 1024;
+
+// Signals are for the application's threads.
+template <typename Body>
+std::thread start_thread(const char* name, Body body) {
+  struct Blocked {
+    sigset_t before{};
+    Blocked() {
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_SETMASK, &all, &before);
+    }
+    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
+  } const blocked;
+  try {
+    return std::thread([name, body] {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    throw Error(Status::out_of_resources, std::string("cannot start a thread: ") + error.what());
+  }
+}
+
+template <typename Item>
+void push_bounded(std::deque<Item>& queue, Item item, std::size_t most) {
+  queue.push_back(std::move(item));
+  if (queue.size() <= most) return;
+  queue[1].missed += queue[0].missed + 1;
+  queue.pop_front();
+}
+
+}  // namespace
+
+Bell::Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!descriptor_) throw Error(Status::out_of_resources, "cannot make an eventfd");
+}
+
+void Bell::ring(std::uint64_t token) {
+  const std::lock_guard lock(mutex_);
+  tokens_.push_back(token);
+  if (tokens_.size() == 1) eventfd_write(descriptor_.get(), 1);
+}
+
+std::vector<std::uint64_t> Bell::take() {
+  const std::lock_guard lock(mutex_);
+  eventfd_t rings = 0;
+  eventfd_read(descriptor_.get(), &rings);
+  return std::exchange(tokens_, {});
+}
+
+Dispatcher::Dispatcher(const Context& context)
+    : endpoint(context, {.shared = true, .announce_events = true}) {}
+
+Dispatcher::~Dispatcher() {
+  if (closer_.joinable()) closer_.join();
+  if (helper_.joinable()) helper_.join();
+}
+
+void Dispatcher::poll() {
+  Lock lock(mutex_);
+  for (int i = 0; i < most_trays_in_a_poll && !leading_; ++i) {
+    if (!lead(lock, Duration::zero())) break;
+  }
+}
+
+bool Dispatcher::wait(Subject subject, Duration timeout) {
+  Lock lock(mutex_);
+  return wait_until(lock, [&] { return is_ready(subject); }, timeout);
+}
+
+template <typename Ready>
+bool Dispatcher::wait_until(Lock& lock, Ready ready, Duration timeout) {
+  using Steady = std::chrono::steady_clock;
+  const Steady::time_point deadline = Steady::now() + timeout;
+  for (Duration left = timeout; !ready(); left = deadline - Steady::now()) {
+    if (left < Duration::zero()) return false;
+    if (leading_) {
+      changed_.wait_until(lock, deadline);
+    } else {
+      lead(lock, left);
+    }
+  }
+  return true;
+}
+
+// Gives true if the tray was full.
+bool Dispatcher::lead(Lock& lock, Duration timeout) {
+  leading_ = true;
+  lock.unlock();
+  const Batch batch =
+      timeout > Duration::zero() ? endpoint.wait(tray_, timeout) : endpoint.poll(tray_);
+  lock.lock();
+  leading_ = false;
+  changed_.notify_all();
+  for (const Completion& completion : batch) deliver(completion);
+  if (batch.status == Status::closed || batch.status == Status::forked) {
+    over_ = true;
+    while (!watches_.empty()) ring(watches_.begin()->first);
+    help_wanted_.notify_all();
+  }
+  return batch.size() == tray_.size();
+}
+
+void Dispatcher::deliver(const Completion& completion) {
+  if (completion.operation == Operation::notification) {
+    push_bounded(notifications_,
+                 {.peer = completion.peer, .value = completion.data, .bytes = completion.bytes},
+                 most_notifications);
+    ring(notifications());
+  } else if (completion.operation == Operation::event) {
+    for (Event& event : endpoint.events()) push_bounded(events_, std::move(event), most_events);
+    if (!events_.empty()) ring(events());
+  } else if (completion.context != nullptr) {
+    finish(*static_cast<Outcome*>(completion.context), completion);
+  }
+}
+
+// To Python, an operation is done only once its buffer is quiet.
+void Dispatcher::finish(Outcome& outcome, const Completion& completion) {
+  if (completion.operation != Operation::quiet) {
+    outcome.completion = completion;
+    if (completion.status == Status::unfenced) {
+      outcome.was_unfenced = true;
+      outcome.stage = Outcome::Stage::unfenced;
+      return;
+    }
+  } else {
+    outcome.completion.status =
+        completion.status == Status::ok ? Status::cancelled : completion.status;
+  }
+  outcome.stage.store(Outcome::Stage::done, std::memory_order_release);
+  ring(&outcome);
+  // From here on another thread may free it.
+  outcome.next = finished_.load();
+  while (!finished_.compare_exchange_weak(outcome.next, &outcome)) {
+  }
+}
+
+Outcome* Dispatcher::take_finished() noexcept {
+  return finished_.load() != nullptr ? finished_.exchange(nullptr) : nullptr;
+}
+
+bool Dispatcher::is_ready(Subject subject) const noexcept {
+  if (over_) return true;
+  if (subject == notifications()) return !notifications_.empty() || report_;
+  if (subject == events()) return !events_.empty() || report_;
+  return static_cast<const Outcome*>(subject)->done();
+}
+
+std::size_t Dispatcher::queued(Subject subject) {
+  const Lock lock(mutex_);
+  return subject == events() ? events_.size() : notifications_.size();
+}
+
+bool Dispatcher::is_closed() {
+  const Lock lock(mutex_);
+  return over_ || report_;
+}
+
+std::optional<Notification> Dispatcher::take_notification() {
+  const Lock lock(mutex_);
+  if (notifications_.empty()) return std::nullopt;
+  const Notification first = notifications_.front();
+  if (std::exchange(notifications_.front().missed, 0) == 0) notifications_.pop_front();
+  return first;
+}
+
+std::optional<Event> Dispatcher::take_event() {
+  const Lock lock(mutex_);
+  if (events_.empty()) return std::nullopt;
+  Event first = std::move(events_.front());
+  events_.pop_front();
+  return first;
+}
+
+bool Dispatcher::watch(Subject subject, std::shared_ptr<Bell> bell, std::uint64_t token) {
+  const Lock lock(mutex_);
+  if (is_ready(subject)) return false;
+  if (!helper_.joinable()) helper_ = start_thread("polyrail-await", [this] { help(); });
+  watches_.emplace(subject, Watch{.bell = std::move(bell), .token = token});
+  help_wanted_.notify_one();
+  return true;
+}
+
+void Dispatcher::unwatch(Subject subject, std::uint64_t token) {
+  const Lock lock(mutex_);
+  const auto [first, last] = watches_.equal_range(subject);
+  const auto found =
+      std::find_if(first, last, [&](const auto& watch) { return watch.second.token == token; });
+  if (found != last) watches_.erase(found);
+}
+
+void Dispatcher::ring(Subject subject) {
+  if (watches_.empty()) return;
+  const auto [first, last] = watches_.equal_range(subject);
+  for (auto each = first; each != last; ++each) each->second.bell->ring(each->second.token);
+  watches_.erase(first, last);
+}
+
+void Dispatcher::help() {
+  Lock lock(mutex_);
+  while (!over_) {
+    help_wanted_.wait(lock, [&] { return over_ || !watches_.empty(); });
+    wait_until(lock, [&] { return watches_.empty(); }, 1h);
+  }
+}
+
+void Dispatcher::begin_close(Duration timeout) {
+  const Lock lock(mutex_);
+  if (!closer_.joinable()) closer_ = start_thread("polyrail-close", [=, this] { close(timeout); });
+}
+
+void Dispatcher::close(Duration timeout) {
+  const CloseReport report = endpoint.close(timeout);
+  Lock lock(mutex_);
+  // The last completions are ready, but those that await a stopped peer may never come.
+  wait_until(lock, [&] { return is_over(); }, report.unfenced != 0 ? 20ms : 1h);
+  report_ = report;
+  ring(notifications());
+  ring(events());
+  changed_.notify_all();
+}
+
+std::optional<CloseReport> Dispatcher::wait_until_closed(Duration timeout) {
+  Lock lock(mutex_);
+  changed_.wait_for(lock, timeout, [&] { return report_.has_value(); });
+  return report_;
+}
+
+}  // namespace polyrail::python

@@ -1,0 +1,134 @@
+// Shares one endpoint's completions among threads and event loops. It knows nothing of Python, so
+// no thread ever wants the interpreter's lock while it holds ours or the library's.
+//
+// One thread at a time leads: it alone takes completions, and hands them to the others. So none
+// can sleep through a completion that another took. While an event loop waits, a helper thread
+// waits in its stead, which also keeps long copies off the loop.
+#pragma once
+
+#include <polyrail/endpoint.h>
+
+#include <array>
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <unordered_map>
+#include <vector>
+
+#include "descriptor.h"
+
+namespace polyrail::python {
+
+// An operation's `context`. It must live until take_finished() has given it back.
+struct Outcome {
+  enum class Stage : std::uint8_t { pending, unfenced, done };
+
+  // Acquires `completion`, which is not written again.
+  [[nodiscard]] bool done() const noexcept {
+    return stage.load(std::memory_order_acquire) == Stage::done;
+  }
+
+  std::atomic<Stage> stage{Stage::pending};
+  bool was_unfenced = false;
+  Completion completion;
+  Outcome* next = nullptr;
+};
+
+struct Notification {
+  Peer peer{};
+  std::uint64_t value = 0;
+  std::size_t bytes = 0;
+  std::uint64_t missed = 0;
+};
+
+// Wakes an event loop, and tells it which of its waits have ended.
+class Bell {
+ public:
+  Bell();
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
+  void ring(std::uint64_t token);
+  std::vector<std::uint64_t> take();
+
+ private:
+  Descriptor descriptor_;
+  std::mutex mutex_;
+  std::vector<std::uint64_t> tokens_;
+};
+
+class Dispatcher {
+ public:
+  using Duration = std::chrono::nanoseconds;
+  // What can be waited for: an Outcome, or one of the two queues.
+  using Subject = const void*;
+
+  explicit Dispatcher(const Context& context);
+  // Only once is_over().
+  ~Dispatcher();
+
+  [[nodiscard]] Subject notifications() const noexcept { return &notifications_; }
+  [[nodiscard]] Subject events() const noexcept { return &events_; }
+
+  // Takes what is ready, unless another thread is doing so.
+  void poll();
+  // Gives true if the subject is ready, or never will be.
+  bool wait(Subject subject, Duration timeout);
+  // Rings once at that time. If it has come, gives false instead.
+  bool watch(Subject subject, std::shared_ptr<Bell> bell, std::uint64_t token);
+  void unwatch(Subject subject, std::uint64_t token);
+
+  // A list, through `next`.
+  Outcome* take_finished() noexcept;
+  // Of a queue.
+  [[nodiscard]] std::size_t queued(Subject subject);
+  // If some were dropped, the first call gives only their number.
+  std::optional<Notification> take_notification();
+  std::optional<Event> take_event();
+
+  // The library's close cannot be interrupted, so it gets a thread. Later calls do nothing.
+  void begin_close(Duration timeout);
+  std::optional<CloseReport> wait_until_closed(Duration timeout);
+  // The queues get no more.
+  [[nodiscard]] bool is_closed();
+  // Closed, with no completion still to come.
+  [[nodiscard]] bool is_over() const noexcept { return over_; }
+
+  Endpoint endpoint;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+  struct Watch {
+    std::shared_ptr<Bell> bell;
+    std::uint64_t token;
+  };
+
+  template <typename Ready>
+  bool wait_until(Lock& lock, Ready ready, Duration timeout);
+  bool lead(Lock& lock, Duration timeout);
+  void deliver(const Completion& completion);
+  void finish(Outcome& outcome, const Completion& completion);
+  void ring(Subject subject);
+  [[nodiscard]] bool is_ready(Subject subject) const noexcept;
+  void help();
+  void close(Duration timeout);
+
+  std::atomic<Outcome*> finished_{nullptr};
+  std::atomic<bool> over_{false};
+  std::array<Completion, 64> tray_;  // the leader's
+
+  std::mutex mutex_;  // guards what follows
+  std::condition_variable changed_;
+  std::condition_variable help_wanted_;
+  bool leading_ = false;
+  std::deque<Notification> notifications_;
+  std::deque<Event> events_;
+  std::unordered_multimap<Subject, Watch> watches_;
+  std::optional<CloseReport> report_;
+  std::thread helper_;
+  std::thread closer_;
+};
+
+}  // namespace polyrail::python

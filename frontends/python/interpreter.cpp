@@ -1,0 +1,122 @@
+#include "interpreter.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <cmath>
+
+namespace polyrail::python {
+namespace {
+
+[[noreturn]] void sleep_until_exit() noexcept {
+  for (;;) pause();
+}
+
+void set_error(Status status, std::string_view detail) {
+  const nb::object error =
+      call_in(modules.errors, "exception_for", to_string(status), text(detail));
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+}
+
+void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    if (error.status() == Status::invalid_argument) {
+      PyErr_SetObject(PyExc_ValueError, text(error.what()).ptr());
+      return;
+    }
+    try {
+      set_error(error.status(), error.what());
+    } catch (nb::python_error& interruption) {
+      interruption.restore();
+    }
+  }
+}
+
+}  // namespace
+
+Modules modules;
+
+void meet_interpreter() {
+  modules = {.errors = nb::module_::import_("polyrail._errors").release(),
+             .process = nb::module_::import_("polyrail._process").release(),
+             .records = nb::module_::import_("polyrail._records").release(),
+             .statistics = nb::module_::import_("polyrail._statistics").release()};
+  nb::register_exception_translator(translate);
+  if (pthread_atfork(nullptr, nullptr, [] { ++Birth::forks; }) != 0) throw std::bad_alloc();
+}
+
+nb::object call(nb::handle function, nb::handle arguments, nb::handle keywords) {
+  PyObject* result = nullptr;
+  try {
+    result = PyObject_Call(function.ptr(), arguments.ptr(), keywords.ptr());
+  } catch (...) {
+    sleep_until_exit();
+  }
+  if (result == nullptr) throw nb::python_error();
+  return nb::steal(result);
+}
+
+WithoutGil::~WithoutGil() {
+  try {
+    PyEval_RestoreThread(state_);
+  } catch (...) {
+    sleep_until_exit();
+  }
+}
+
+void fail(Status status, const std::string& detail) {
+  if (status == Status::invalid_argument) {
+    fail(PyExc_ValueError, detail.empty() ? "a size or count is beyond polyrail's limits" : detail);
+  }
+  set_error(status, detail);
+  throw nb::python_error();
+}
+
+void fail(PyObject* kind, const std::string& message) {
+  PyErr_SetObject(kind, text(message).ptr());
+  throw nb::python_error();
+}
+
+std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
+
+nb::str text(std::string_view bytes) {
+  PyObject* const decoded = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+std::uint64_t natural(nb::handle number, const char* name) {
+  nb::object converted;
+  if (!PyLong_CheckExact(number.ptr())) [[unlikely]] {
+    if (PyIndex_Check(number.ptr()) == 0) {
+      fail(PyExc_TypeError, std::string(name) + " must be an integer, not " + class_of(number));
+    }
+    converted = nb::steal(PyNumber_Index(number.ptr()));
+    if (!converted) throw nb::python_error();
+    number = converted;
+  }
+  const std::uint64_t value = PyLong_AsUnsignedLong(number.ptr());
+  if (value == UINT64_MAX && PyErr_Occurred() != nullptr) [[unlikely]] {
+    PyErr_Clear();
+    fail(PyExc_ValueError, std::string(name) + " must be from 0 to 2**64 - 1");
+  }
+  return value;
+}
+
+Duration duration(nb::handle seconds, const char* name) {
+  constexpr std::chrono::duration<double> century = std::chrono::years(100);
+  const double value = seconds.is_none() ? century.count() : PyFloat_AsDouble(seconds.ptr());
+  if (value == -1 && PyErr_Occurred() != nullptr) {
+    if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
+    PyErr_Clear();
+    fail(PyExc_TypeError, std::string(name) + " must be in seconds, not " + class_of(seconds));
+  }
+  if (std::isnan(value) || value < 0) {
+    fail(PyExc_ValueError, std::string(name) + " must be 0 seconds or more");
+  }
+  return std::chrono::round<Duration>(std::min(std::chrono::duration<double>(value), century));
+}
+
+}  // namespace polyrail::python

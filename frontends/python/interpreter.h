@@ -1,0 +1,98 @@
+// What the binding needs of the interpreter: its lock, signals, exceptions, numbers and forks.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <polyrail/status.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace polyrail::python {
+
+namespace nb = nanobind;
+using Clock = std::chrono::steady_clock;
+using Duration = std::chrono::nanoseconds;
+
+// The package's modules that are written in Python. They are never released.
+struct Modules {
+  nb::handle errors;
+  nb::handle process;
+  nb::handle records;
+  nb::handle statistics;
+};
+extern Modules modules;
+
+// Imports those, and turns the library's Error into the package's.
+void meet_interpreter();
+
+// Before Python 3.14, a daemon thread that wants the interpreter's lock during exit is unwound,
+// which aborts the process if there are C++ frames. These two let it sleep instead, as 3.14 does.
+nb::object call(nb::handle function, nb::handle arguments, nb::handle keywords = {});
+
+class WithoutGil {
+ public:
+  WithoutGil() noexcept : state_(PyEval_SaveThread()) {}
+  ~WithoutGil();
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_;
+};
+
+template <typename... Arguments>
+nb::object call_in(nb::handle module, const char* name, Arguments&&... arguments) {
+  const nb::object function = module.attr(name);
+  return call(function, nb::make_tuple(std::forward<Arguments>(arguments)...));
+}
+
+// An empty `detail` stands for the status's usual meaning.
+[[noreturn]] void fail(Status status, const std::string& detail = {});
+[[noreturn]] void fail(PyObject* kind, const std::string& message);
+
+inline void check(Status status) {
+  if (status != Status::ok) [[unlikely]]
+    fail(status);
+}
+
+std::string class_of(nb::handle object);
+// Text from a peer or from the environment need not be UTF-8.
+nb::str text(std::string_view bytes);
+// Any integer from 0 to 2^64 - 1. `name` is the argument's, for the error.
+std::uint64_t natural(nb::handle number, const char* name);
+// From seconds. None, and anything above a century, is a century.
+Duration duration(nb::handle seconds, const char* name);
+
+// Tells an object that a child has inherited. Its locks and threads stayed with the parent.
+class Birth {
+ public:
+  [[nodiscard]] bool inherited() const noexcept { return forks_ != forks; }
+  void require_own() const {
+    if (inherited()) [[unlikely]]
+      fail(Status::forked);
+  }
+
+ private:
+  friend void meet_interpreter();
+  static inline unsigned forks = 0;
+  unsigned forks_ = forks;
+};
+
+// Repeats `attempt(duration)` without the interpreter's lock until it succeeds, and gives false if
+// the time runs out. The library's waits ignore signals, so handlers get their turn in between.
+template <typename Attempt>
+bool wait_interruptibly(Duration timeout, Attempt attempt,
+                        Duration slice = std::chrono::milliseconds(100)) {
+  const Clock::time_point deadline = Clock::now() + timeout;
+  for (Duration left = timeout;;) {
+    if (const WithoutGil unlocked; attempt(std::min(left, slice))) return true;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    left = deadline - Clock::now();
+    if (left <= Duration::zero()) return false;
+  }
+}
+
+}  // namespace polyrail::python
