@@ -50,6 +50,7 @@ class View {
  private:
   bool take_buffer(const char* name);
   void take_tensor(const char* name);
+  void keep_storage(const char* name);
   template <typename Tensor>
   void describe(const Tensor& tensor, std::uint64_t flags, const char* name);
 

@@ -16,6 +16,10 @@ namespace {
          "is not C-contiguous, and polyrail makes no copy. Pass a contiguous one, or move pages");
 }
 
+[[noreturn]] void refuse_hollow(const char* name) {
+  refuse(PyExc_ValueError, name, "has no memory of its own");
+}
+
 // In a format of the struct module, where the names of fields stand between colons.
 bool names_objects(std::string_view format) {
   bool in_name = false;
@@ -52,6 +56,12 @@ View::Number number_of(std::string_view format) {
 }
 
 nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+nb::object ask(nb::handle object, nb::handle method) {
+  PyObject* const answer = PyObject_CallMethodNoArgs(object.ptr(), method.ptr());
+  if (answer == nullptr) throw nb::python_error();
+  return nb::steal(answer);
+}
 
 // What a type of tensor offers. The last one is remembered, and its type kept alive for that.
 struct Producer {
@@ -179,12 +189,16 @@ void View::take_tensor(const char* name) {
     refuse(PyExc_TypeError, name,
            "must have the buffer protocol or DLPack, or be a Pointer, not " + class_of(object_));
   }
-  if (!producer.is_torch) return;
+  if (producer.is_torch) keep_storage(name);
+}
 
-  // PyTorch's export holds the tensor, which lets go of its memory in `tensor.data = other`.
+// PyTorch's export holds the tensor, which lets go of its memory in `tensor.data = other`. And a
+// view still has an address once its storage was resized to nothing, as sharded training does.
+void View::keep_storage(const char* name) {
   static const nb::handle get_storage = interned("untyped_storage");
-  const nb::object storage = nb::steal(PyObject_CallMethodNoArgs(object_.ptr(), get_storage.ptr()));
-  if (!storage) throw nb::python_error();
+  static const nb::handle get_size = interned("nbytes");
+  const nb::object storage = ask(object_, get_storage);
+  if (natural(ask(storage, get_size), "a storage's size") < bytes.size()) refuse_hollow(name);
   keeper_ = keeper_ ? nb::object(nb::make_tuple(keeper_, storage)) : storage;
 }
 
@@ -220,7 +234,7 @@ void View::describe(const Tensor& tensor, std::uint64_t flags, const char* name)
   if (count == 0) return;
 
   if (has_gaps) refuse_gaps(name);
-  if (tensor.data == nullptr) refuse(PyExc_ValueError, name, "has no memory of its own");
+  if (tensor.data == nullptr) refuse_hollow(name);
   bytes = {static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
            (count * bits + CHAR_BIT - 1) / CHAR_BIT};
   if (on_gpu) {
