@@ -12,6 +12,9 @@ set(POLYRAIL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
+if(SKBUILD)
+  include(cmake/wheel_needs.cmake)
+endif()
 include(cmake/fmt.cmake)
 find_package(Threads REQUIRED)
 

@@ -48,6 +48,35 @@ need_packages() {
     fail "could not install: ${missing[*]}"
 }
 
+# need_pins FOLDER FILE
+# Installs the Python packages of a requirements file in the virtual environment build/FOLDER.
+need_pins() {
+  local venv=$PWD/build/$1 installed=$PWD/build/$1/installed-${2##*/}
+  [[ -x $venv/bin/pip && -x $venv/bin/python ]] || python3 -m venv --clear "$venv" ||
+    fail "could not make $venv"
+  cmp --silent "$2" "$installed" && return
+  say "Installing $2"
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile \
+    --requirement "$2" || fail "could not install $2 in $venv"
+  cp "$2" "$installed"
+}
+
+# Sets `python` to one that can build the extension, and `python_options` to CMake's options for it.
+# shellcheck disable=SC2034
+need_python() {
+  need_packages python3-dev python3-venv
+  need_pins python-venv scripts/python-requirements.txt
+  python=$PWD/build/python-venv/bin/python
+  python_options=(-DPOLYRAIL_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python")
+}
+
+# The same, with PyTorch and all else that the examples need: 6 GB, and a model of 350 MB.
+need_python_venv() {
+  need_python
+  need_pins python-venv scripts/torch-requirements.txt
+  "$python" scripts/fetch_model.py || say "The examples' model could not be downloaded"
+}
+
 # need_conda FOLDER PROGRAM PACKAGE...
 # Installs packages of conda-forge in build/FOLDER, unless the program is there.
 need_conda() {

@@ -55,6 +55,6 @@ function(polyrail_add_test name)
 endfunction()
 
 foreach(directory support models unit rail_contract simulation system system/links cli libfabric
-                  mpi install)
+                  mpi install python)
   add_subdirectory(${directory})
 endforeach()

@@ -1,0 +1,63 @@
+"""The fixtures that the tests share."""
+
+import os
+
+import pytest
+from support import Pair, Stranger
+
+import polyrail
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") == "true" and "real_gpu" not in item.name:
+        report.outcome = "failed"
+        report.longrepr = f"CI lets only the tests for a real GPU skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def make_pair():
+    """Makes two endpoints that know each other, and closes them afterwards."""
+    endpoints = []
+
+    def make(rails):
+        context = polyrail.Context(rails=rails)
+        near, far = polyrail.Endpoint(context), polyrail.Endpoint(context)
+        endpoints.extend([near, far])
+        return Pair(context, near, far, near.add_peer(far.address), far.add_peer(near.address))
+
+    yield make
+    for endpoint in endpoints:
+        endpoint.close(0)
+
+
+@pytest.fixture
+def pair(make_pair):
+    return make_pair("shm")
+
+
+@pytest.fixture(params=["shm", "tcp:lo"])
+def any_pair(make_pair, request):
+    return make_pair(request.param)
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def stranger():
+    """Starts peers in other processes, and kills them afterwards."""
+    started = []
+
+    def start(*arguments):
+        started.append(Stranger(*arguments))
+        return started[-1]
+
+    yield start
+    for each in started:
+        each.kill()
+        each.endpoint.close(0)

@@ -1,0 +1,88 @@
+"""Tests that test_gpu.py runs in a process whose CUDA driver is the model."""
+
+import pytest
+from cuda_tensors import FastTensor, Stream, Tensor, use_gpu
+from support import LARGE, PATIENCE, noise
+
+import polyrail
+
+KINDS = pytest.mark.parametrize("kind", [Tensor, FastTensor])
+
+
+@pytest.fixture(autouse=True)
+def stream():
+    use_gpu(0)
+    Stream.current = Stream()
+    return Stream.current
+
+
+@pytest.fixture
+def pair(make_pair):
+    return make_pair("shm,cuda_ipc")
+
+
+@KINDS
+def test_messages_cross_between_host_and_gpu(pair, kind):
+    contents = noise(LARGE).tobytes()
+    first, second, back = kind(bytes(LARGE)), kind(bytes(LARGE)), bytearray(LARGE + 1)
+    pair.carry(contents, first)
+    pair.carry(first, polyrail.Pointer(second.address, second.nbytes))
+    pair.carry([second, b"!"], back)
+    assert back == contents + b"!"
+
+
+@KINDS
+def test_pages_go_straight_from_gpu_to_gpu(pair, kind):
+    source, target = kind(b"aaaabbbbcccc"), kind(bytes(12))
+    with pair.remote(target) as remote:
+        assert pair.near.path(remote, source).method == "ipc"
+        assert pair.near.path(remote, polyrail.Pointer(source.address, 12)).method == "ipc"
+        assert pair.near.path(remote, bytes(12)).method == "staged"
+        pair.near.write_pages(source, [2, 0], remote, [0, 2], 4).wait(PATIENCE)
+    assert bytes(target) == b"cccc\0\0\0\0aaaa"
+
+
+@KINDS
+@pytest.mark.parametrize("call", ["write", "region", "send", "receive"])
+def test_a_transfer_waits_for_the_current_stream_unless_given_another(pair, stream, kind, call):
+    tensor = kind(b"data")
+    local = polyrail.expose(tensor, context=pair.context)
+    with pair.remote(bytearray(4)) as remote:
+
+        def start(**options):
+            if call == "write":
+                return pair.near.write(tensor, remote, **options)
+            if call == "region":
+                return pair.near.write_pages(local, [0], remote, [0], 4, **options)
+            if call == "send":
+                return pair.near.send(pair.to_far, tensor, **options)
+            pair.far.send(pair.to_near, b"data")
+            return pair.near.receive(None, tensor, **options)
+
+        start().wait(PATIENCE)
+        other = Stream()
+        with stream.held_up():
+            start(stream=other).wait(PATIENCE)
+            start(stream=other.cuda_stream).wait(PATIENCE)
+            transfer = start()
+            with pytest.raises(polyrail.TimedOutError):
+                transfer.wait(0.05)
+        assert transfer.wait(PATIENCE) == 4
+
+
+def test_what_cannot_work_on_a_gpu_is_refused(pair):
+    tensor = Tensor(bytes(8))
+    with pair.remote(bytearray(16)) as remote:
+        with pytest.raises(ValueError, match="host memory"):
+            pair.near.write_pages(bytes(8), tensor, remote, [0, 0], 4)
+        with pytest.raises(ValueError, match="several GPUs"):
+            pair.near.write([tensor, Tensor(bytes(8), gpu=1)], remote)
+        with pytest.raises(polyrail.Error, match="bad_address"):
+            pair.near.write(polyrail.Pointer(tensor.address, 1 << 30), remote)
+        tensor.managed.flags = 2
+        with pytest.raises(ValueError, match="a copy"):
+            pair.near.write(tensor, remote)
+        tensor.managed.flags, tensor.managed.device = 0, (10, 0)
+        tensor.__class__ = FastTensor
+        with pytest.raises(ValueError, match="neither host nor CUDA"):
+            pair.near.write(tensor, remote)
