@@ -2,10 +2,9 @@
 
 import os
 
+import polyrail
 import pytest
 from support import Pair, Stranger
-
-import polyrail
 
 
 @pytest.hookimpl(wrapper=True)

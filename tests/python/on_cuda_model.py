@@ -1,10 +1,9 @@
 """Tests that test_gpu.py runs in a process whose CUDA driver is the model."""
 
+import polyrail
 import pytest
 from cuda_tensors import FastTensor, Stream, Tensor, use_gpu
 from support import LARGE, PATIENCE, noise
-
-import polyrail
 
 KINDS = pytest.mark.parametrize("kind", [Tensor, FastTensor])
 

@@ -10,7 +10,6 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
-
 import polyrail
 
 PATIENCE = 60  # seconds, for what should take none

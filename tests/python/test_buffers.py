@@ -7,10 +7,9 @@ import mmap
 import weakref
 
 import numpy as np
+import polyrail
 import pytest
 from support import LARGE, PATIENCE, noise
-
-import polyrail
 
 
 class OnlyDLPack:

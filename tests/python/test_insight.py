@@ -6,10 +6,9 @@ import inspect
 import re
 from pathlib import Path
 
+import polyrail
 import pytest
 from support import LARGE, PATIENCE, noise
-
-import polyrail
 
 
 def test_the_path_tells_allocated_memory_from_other(pair):

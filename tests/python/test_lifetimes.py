@@ -3,10 +3,9 @@
 import weakref
 
 import numpy as np
+import polyrail
 import pytest
 from support import LARGE, PATIENCE, eventually, noise
-
-import polyrail
 
 
 def watched(array):

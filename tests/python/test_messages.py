@@ -3,10 +3,9 @@
 import pickle
 
 import numpy as np
+import polyrail
 import pytest
 from support import LARGE, PATIENCE, eventually, noise
-
-import polyrail
 
 
 @pytest.mark.parametrize("size", [1, 20_000, 3 * LARGE + 1])

@@ -1,11 +1,10 @@
 """Regions, reads, writes, pages and notifications."""
 
 import numpy as np
-import pytest
-from support import PATIENCE, eventually, noise
-
 import polyrail
+import pytest
 from polyrail import Grid
+from support import PATIENCE, eventually, noise
 
 
 def test_a_write_and_a_read_reach_another_process(stranger):

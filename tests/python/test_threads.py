@@ -7,10 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import polyrail
 import pytest
 from support import LARGE, PATIENCE, noise
-
-import polyrail
 
 ROUNDS = 150
 
