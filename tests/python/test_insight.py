@@ -89,3 +89,12 @@ def test_a_status_that_is_not_known_gives_a_general_error():
     error = polyrail._errors.exception_for("of_a_later_release", "")
     assert (type(error), error.status) == (polyrail.Error, "of_a_later_release")
     assert "of_a_later_release" in str(error)
+
+
+def test_the_manuals_first_example_runs():
+    manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    pytest.importorskip("torch")
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    names["endpoint"].close()
+    assert names["cache"].any(dim=1).nonzero().flatten().tolist() == [7, 31, 900]
