@@ -199,6 +199,22 @@ TEST_P(AnyRail, AWithdrawnChunkArrivesAsItWasThoughItsBufferIsReused) {
   for (const Buffer& target : targets) EXPECT_TRUE(target == original);
 }
 
+TEST_P(AnyRail, ChunksOfShortPartsKeepTheirOwnBytesWhileTheLinkIsFull) {
+  std::deque<Buffer> sources;
+  std::deque<Buffer> targets;
+  for (std::uint64_t id = 0;; ++id) {
+    Buffer& source = sources.emplace_back(noise(traits.max_chunk, id));
+    if (!near.got.link->send_chunk({.receive = id}, split(source, source.size() / 576), 9)) break;
+    far.got.places[id] = {targets.emplace_back(source.size())};
+  }
+  near.rail->flush();
+  // An idle link gives its buffers back, but not one that it has yet to send from.
+  for (int i = 0; i < 2; ++i) std::ignore = near.got.link->health(os::now());
+  ASSERT_TRUE(bench.poll_until([&] { return far.got.landed.size() == targets.size(); }));
+  sources.pop_back();
+  EXPECT_TRUE(targets == sources);
+}
+
 TEST_P(AnyRail, NothingLandsInAWithdrawnPlace) {
   Buffer source = noise(traits.max_chunk, 1);
   Buffer target(source.size());

@@ -5,13 +5,30 @@
 #include <array>
 #include <cerrno>
 
+#include "base/scattered.h"
+
 namespace polyrail::rail::tcp {
+namespace {
+
+// The kernel copies part by part, and waits for memory at each. For many short ones it is quicker
+// to copy twice: first here, where later parts are fetched meanwhile.
+constexpr std::size_t least_gathered_parts = 32;
+constexpr std::size_t longest_gathered_part = 1024;  // on average; from 2 KiB there is no gain
+
+}  // namespace
 
 void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                        std::uint64_t owner) {
   std::byte* const head = bytes_.room(chunk_head_bytes);
-  payload_.reset().assign(parts.begin(), parts.end());
-  store(store(head, static_cast<Prefix>(total_bytes(parts)) | chunk_bit), chunk);
+  const std::size_t length = total_bytes(parts);
+  if (parts.size() >= least_gathered_parts && length <= parts.size() * longest_gathered_part) {
+    const Bytes whole{gathered_.room(length), length};
+    gather_chunk(whole.data(), parts, Warmth::warm);
+    payload_.reset().push_back(whole);
+  } else {
+    payload_.reset().assign(parts.begin(), parts.end());
+  }
+  store(store(head, static_cast<Prefix>(length) | chunk_bit), chunk);
   bytes_.grow(chunk_head_bytes);
   payload_at_ = bytes_.size();
   owner_ = owner;
@@ -57,6 +74,11 @@ int Outbox::write(int socket) noexcept {
     if (written < 0 && errno != EINTR) return errno;
   }
   return 0;
+}
+
+void Outbox::trim() noexcept {
+  bytes_.trim();
+  if (!has_chunk()) gathered_.trim();
 }
 
 void Outbox::discard() noexcept {

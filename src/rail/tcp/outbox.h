@@ -1,5 +1,5 @@
 // What a TCP link has yet to write: frames in a buffer of its own, and among them at most one
-// chunk, whose payload goes straight from the caller's memory.
+// chunk, whose payload goes straight from the caller's memory unless that is in many short parts.
 #pragma once
 
 #include "base/byte_queue.h"
@@ -29,12 +29,13 @@ class Outbox {
   // Writes until all is gone, which gives 0, or until errno says why not.
   int write(int socket) noexcept;
   void discard() noexcept;
-  void trim() noexcept { bytes_.trim(); }
+  void trim() noexcept;
 
  private:
   ssize_t write_with_chunk(int socket) noexcept;
 
   ByteQueue bytes_;
+  ByteQueue gathered_;  // only its room is used, by a payload that came in short parts
   PartCursor payload_;
   std::size_t payload_at_ = 0;  // how many of bytes_ come before it
   std::uint64_t owner_ = 0;
