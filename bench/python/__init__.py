@@ -1,0 +1,1 @@
+"""The Python binding beside NIXL, Mooncake and Gloo. bench/run-python times them."""

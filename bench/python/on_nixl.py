@@ -1,0 +1,60 @@
+"""NIXL on UCX: each pool is described and prepared once, and a transfer selects by index."""
+
+from typing import Any
+
+import numpy as np
+from nixl import nixl_agent, nixl_agent_config
+from runners import RunError
+
+from python.side import Pages, Role, Side
+
+
+class End(Side):
+    def __init__(self, role: Role) -> None:
+        super().__init__(role)
+        self.operation = self.options.get("operation", "WRITE")
+        self.initiates = self.sends == (self.operation == "WRITE")
+        # Both ends poll, so a progress thread would only compete with them.
+        config = nixl_agent_config(enable_prog_thread=False, backends=[])
+        self.agent = nixl_agent("sender" if self.sends else "receiver", config)
+        self.agent.create_backend("UCX", self.options.get("backend", {}))
+        self.agent.register_memory([(self.pool.ctypes.data, self.pool.nbytes, 0, "")], "DRAM")
+
+    def card(self) -> Any:
+        return self.agent.get_agent_metadata(), self.pool.ctypes.data
+
+    def connect(self, card: Any) -> None:
+        metadata, address = card
+        peer = self.agent.add_remote_agent(metadata)
+        if self.initiates:
+            self.ours = self._prepare("NIXL_INIT_AGENT", self.pool.ctypes.data)
+            self.theirs = self._prepare(peer, address)
+
+    def _prepare(self, owner: str, address: int) -> Any:
+        # One strided descriptor: address, length, device, stride and count.
+        size = self.case.page_bytes
+        pool = np.array([[address, size, 0, size, self.case.pages]], np.uint64)
+        return self.agent.prep_xfer_dlist(owner, pool, "DRAM")
+
+    def move(self, source: Pages, target: Pages) -> None:
+        if not self.initiates:
+            while not self.agent.get_new_notifs():
+                pass
+            return
+        ours, theirs = (source, target) if self.sends else (target, source)
+        step = self.options.get("batch", len(ours))
+        for start in range(0, len(ours), step):
+            handle = self.agent.make_prepped_xfer(
+                self.operation,
+                self.ours,
+                ours[start : start + step].astype(np.int32),
+                self.theirs,
+                theirs[start : start + step].astype(np.int32),
+                notif_msg=b"done" if start + step >= len(ours) else b"",
+            )
+            state = self.agent.transfer(handle)
+            while state == "PROC":
+                state = self.agent.check_xfer_state(handle)
+            if state != "DONE":
+                raise RunError(f"the transfer ended as {state}")
+            handle.release()

@@ -1,0 +1,105 @@
+"""Two processes that play the ends of one library's transfers, each on a core of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe, wait
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from runners import PATIENCE_SECONDS, RunError
+
+from python.cases import Case, Contender
+from python.side import Role
+
+# Long enough for both ends to hear when to start.
+NOTICE_SECONDS = 0.003
+# NumPy asks for huge pages, which neither PyTorch's tensors nor the C++ side's malloc() get.
+ORDINARY_MEMORY = {"NUMPY_MADVISE_HUGEPAGE": "0"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    bytes: int
+    processes: list[subprocess.Popen[Any]]
+    controls: list[Connection]
+    log: Path
+
+    def ask(self, questions: Sequence[object]) -> list[Any]:
+        """Puts one question to each end, and returns their answers."""
+        answers: dict[object, Any] = {}
+        try:
+            for control, question in zip(self.controls, questions, strict=True):
+                control.send(question)
+            while waiting := [control for control in self.controls if control not in answers]:
+                if not (ready := wait(waiting, PATIENCE_SECONDS)):
+                    raise self._failure("hung")
+                answers |= {control: control.recv() for control in waiting if control in ready}
+        except (EOFError, ConnectionError):
+            raise self._failure("failed") from None
+        return [answers[control] for control in self.controls]
+
+    def rate(self, seconds: float, round_number: int) -> float:
+        """Bytes per second, over as many transfers as take that long."""
+        times: list[float] = []
+        with self.turn():
+            while sum(times) < seconds:
+                times.append(self.transfer((round_number + 1, len(times))))
+        return self.bytes * len(times) / sum(times)
+
+    def transfer(self, seed: tuple[int, int]) -> float:
+        """The seconds for one transfer, whose bytes are then checked."""
+        self.ask([seed, seed])
+        start = time.monotonic() + NOTICE_SECONDS
+        end: float = max(self.ask([start, start]))
+        self.ask([None, None])
+        return end - start
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Some libraries poll while they have nothing to do, so a pair is stopped between turns."""
+        self._signal(signal.SIGCONT)
+        yield
+        self._signal(signal.SIGSTOP)
+
+    def _signal(self, number: int) -> None:
+        for process in self.processes:
+            process.send_signal(number)
+
+    def _failure(self, what: str) -> RunError:
+        return RunError(f"{self.name} {what}:\n{self.log.read_text(errors='replace')[-4000:]}")
+
+
+@contextmanager
+def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Iterator[Pair]:
+    """Connected, and warmed up by one transfer."""
+    with ExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory(prefix="polyrail-python-"))
+        pair = Pair(f"{contender.name} on {case.name}", case.bytes, [], [], Path(folder, "log"))
+        log = stack.enter_context(pair.log.open("w"))
+        for _ in cpus:
+            ours, theirs = Pipe()
+            with theirs:
+                program = [sys.executable, "-P", "-m", "python.side", str(theirs.fileno())]
+                process = subprocess.Popen(
+                    ["setpriv", "--pdeathsig=KILL", *program],
+                    env={**os.environ, **ORDINARY_MEMORY, **contender.environment},
+                    pass_fds=[theirs.fileno()],
+                    stdout=log,
+                    stderr=log,
+                )
+            pair.processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+            pair.controls.append(stack.enter_context(ours))
+        with pair.turn():
+            cards = pair.ask([Role(case, contender, cpu == cpus[0], cpu, folder) for cpu in cpus])
+            pair.ask(cards[::-1])
+            pair.transfer(seed=(0, 0))
+        yield pair
