@@ -6,6 +6,7 @@
 #include <polyrail/context.h>
 #include <polyrail/endpoint.h>
 #include <polyrail/insight.h>
+#include <polyrail/log.h>
 #include <polyrail/operation.h>
 #include <polyrail/region.h>
 #include <polyrail/status.h>

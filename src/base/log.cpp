@@ -1,9 +1,12 @@
-// Turns a message into one safe line, and writes it to stderr in one piece.
+// Turns a message into one safe line, and gives it in one piece to stderr or the application's
+// sink.
 #include "base/log.h"
 
+#include <polyrail/log.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <csignal>
@@ -11,6 +14,8 @@
 
 namespace polyrail {
 namespace {
+
+std::atomic<LogSink> log_sink{nullptr};
 
 // The length of the character that `text` starts with, or 0 for a control or for broken UTF-8.
 std::size_t printable_length(std::string_view text) {
@@ -80,14 +85,21 @@ std::string printable(std::string_view text) {
   return result;
 }
 
+void set_log_sink(LogSink sink) noexcept { log_sink = sink; }
+
 void Log::emit(LogLevel level, fmt::string_view format, fmt::format_args args) noexcept {
   constexpr std::array names{"", "error: ", "warn: ", "info: ", "debug: "};
   const int callers_errno = errno;
   try {
-    std::string line = fmt::format("polyrail: {}{}", names.at(static_cast<std::size_t>(level)),
-                                   printable(fmt::vformat(format, args)));
-    end_line(line);
-    write_without_sigpipe(line);
+    const std::string text = printable(fmt::vformat(format, args));
+    if (const LogSink sink = log_sink) {
+      sink(level, text);
+    } else {
+      std::string line =
+          fmt::format("polyrail: {}{}", names.at(static_cast<std::size_t>(level)), text);
+      end_line(line);
+      write_without_sigpipe(line);
+    }
   } catch (...) {
     write_without_sigpipe("polyrail: error: a log message could not be formatted\n");
   }

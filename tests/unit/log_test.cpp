@@ -2,6 +2,7 @@
 #include "base/log.h"
 
 #include <gmock/gmock.h>
+#include <polyrail/log.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -49,6 +50,20 @@ TEST_F(Logging, WritesEachLineInOnePiece) {
   log.write(LogLevel::debug, "more");
   EXPECT_THAT(writes(),
               ElementsAre("polyrail: warn: 1 of tcp:lo after 1.5 s\n", "polyrail: debug: more\n"));
+}
+
+TEST_F(Logging, GoesToASinkInsteadWhileThereIsOne) {
+  static std::vector<std::pair<LogLevel, std::string>> heard;
+  heard.clear();
+  const Log log(LogLevel::warn);
+  set_log_sink(
+      [](LogLevel level, std::string_view text) noexcept { heard.emplace_back(level, text); });
+  log.write(LogLevel::warn, "two\n{}", "lines");
+  log.write(LogLevel::info, "unheard");
+  set_log_sink(nullptr);
+  log.write(LogLevel::error, "back");
+  EXPECT_THAT(heard, ElementsAre(testing::Pair(LogLevel::warn, R"(two\x0alines)")));
+  EXPECT_THAT(writes(), ElementsAre("polyrail: error: back\n"));
 }
 
 TEST_F(Logging, LeavesOutWhatIsBelowItsLevel) {
