@@ -38,6 +38,8 @@ void make_context(Context* self, std::optional<std::string> rails, std::optional
   Config config{.rails = std::move(rails), .strict = strict};
   if (!peer_timeout.is_none()) config.peer_timeout = duration(peer_timeout, "peer_timeout");
   if (!spin.is_none()) config.spin = duration(spin, "spin");
+  const nb::object level = call_in(modules.process, "open_log");
+  if (!level.is_none()) config.log = static_cast<LogLevel>(natural(level, "a log level"));
   new (self) Context(config);
 }
 
