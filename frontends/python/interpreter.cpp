@@ -82,7 +82,8 @@ void fail(PyObject* kind, const std::string& message) {
 std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 nb::str text(std::string_view bytes) {
-  PyObject* const decoded = PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
+  PyObject* const decoded =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
   if (decoded == nullptr) throw nb::python_error();
   return nb::steal<nb::str>(decoded);
 }
