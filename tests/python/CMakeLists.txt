@@ -3,6 +3,7 @@ if(NOT POLYRAIL_BUILD_PYTHON)
   return()
 endif()
 
+find_package(Python REQUIRED COMPONENTS Interpreter)
 # Without stored bytecode, each process would take ten seconds more to import PyTorch.
 set(environment PYTHONPATH=${PROJECT_BINARY_DIR}/python PYTHONDONTWRITEBYTECODE=
                 CUDA_MODEL_DIRECTORY=${cuda_model_directory})
