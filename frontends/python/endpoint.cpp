@@ -157,7 +157,8 @@ void bind_endpoint(nb::module_& module) {
       .method(
           "close",
           [](EndpointObject& self, nb::handle timeout) {
-            return self.session->close(duration(timeout, "timeout"));
+            const CloseReport report = self.session->close(duration(timeout, "timeout"));
+            return call_in(modules.records, "CloseReport", report.undelivered, report.unfenced);
           },
           "timeout"_a.none() = usual_seconds)
       .context_manager([](EndpointObject& self, bool raised) {

@@ -86,12 +86,11 @@ class Session : public std::enable_shared_from_this<Session> {
   void tidy_before_posting(std::size_t bytes);
   // Gives false if the time ran out.
   bool wait(Dispatcher::Subject subject, Duration timeout);
-  // Returns the number of undelivered messages.
-  std::uint64_t close(Duration timeout);
+  CloseReport close(Duration timeout);
 
  private:
   void close_unasked();
-  std::uint64_t conclude(const CloseReport& report);
+  CloseReport conclude(const CloseReport& report);
 
   nb::object context_;
   std::unique_ptr<Dispatcher> dispatcher_;

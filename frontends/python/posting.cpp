@@ -120,13 +120,12 @@ void check_lengths(std::size_t one, const char* one_name, std::size_t other,
 PageGrid grid_of(nb::handle grid, std::size_t layers, const char* name) {
   PageGrid result;
   if (!grid.is_none()) {
-    if (!PyTuple_Check(grid.ptr()) || nb::len(grid) != 3) {
+    if (!grid.type().is(nb::getattr(modules.records, "Grid"))) {
       fail(PyExc_TypeError, std::string(name) + " must be a Grid, not " + class_of(grid));
     }
-    const auto fields = nb::borrow<nb::tuple>(grid);
-    result = {.start = natural(fields[0], "a grid's start"),
-              .page_stride = natural(fields[1], "page_stride"),
-              .layer_stride = natural(fields[2], "layer_stride")};
+    result = {.start = natural(nb::getattr(grid, "start"), "a grid's start"),
+              .page_stride = natural(nb::getattr(grid, "page_stride"), "page_stride"),
+              .layer_stride = natural(nb::getattr(grid, "layer_stride"), "layer_stride")};
   }
   if (layers > 1 && result.layer_stride == 0) {
     fail(PyExc_ValueError,

@@ -73,8 +73,8 @@ void Session::close_unasked() {
   if (report) conclude(*report);
 }
 
-std::uint64_t Session::close(Duration timeout) {
-  if (inherited()) return 0;
+CloseReport Session::close(Duration timeout) {
+  if (inherited()) return {};
   dispatcher_->begin_close(timeout);
   std::optional<CloseReport> report;
   const auto closed = [&](Duration slice) {
@@ -87,12 +87,12 @@ std::uint64_t Session::close(Duration timeout) {
   return conclude(*report);
 }
 
-std::uint64_t Session::conclude(const CloseReport& report) {
+CloseReport Session::conclude(const CloseReport& report) {
   reap();
   if (!std::exchange(concluded_, true) && report.status != Status::ok) {
     call_in(modules.process, "warn_of_close", report.undelivered, report.unfenced);
   }
-  return report.undelivered;
+  return report;
 }
 
 Peer Session::unwrap(const PeerObject& peer) const {

@@ -109,6 +109,19 @@ nb::object tag_of(const TransferObject& self) {
   return is_message ? nb::cast(result.tag) : nb::none();
 }
 
+// Runs no bytecode, in which a signal's handler could raise and lose the items taken so far.
+nb::object record(const char* name,
+                  std::initializer_list<std::pair<const char*, nb::object>> fields) {
+  const nb::object type = modules.records.attr(name);
+  nb::object made = nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
+  if (!made) throw nb::python_error();
+  for (const auto& [field, value] : fields) {
+    if (PyObject_GenericSetAttr(made.ptr(), nb::str(field).ptr(), value.ptr()) != 0)
+      throw nb::python_error();
+  }
+  return made;
+}
+
 // Gives a null object if the inbox is empty.
 nb::object take_item(const InboxObject& self) {
   const Session& session = *self.session;
@@ -116,10 +129,14 @@ nb::object take_item(const InboxObject& self) {
   if (self.subject == dispatcher.events()) {
     const std::optional<Event> event = dispatcher.take_event();
     if (!event) return {};
-    return call_in(modules.records, "Event", to_string(event->kind), session.wrap(event->peer),
-                   text(event->rail), text(event->detail), to_string(event->status),
-                   std::chrono::duration<double>(event->time.time_since_epoch()).count(),
-                   event->missed);
+    const std::chrono::duration<double> time = event->time.time_since_epoch();
+    return record("Event", {{"kind", text(to_string(event->kind))},
+                            {"peer", nb::cast(session.wrap(event->peer))},
+                            {"rail", text(event->rail)},
+                            {"detail", text(event->detail)},
+                            {"status", text(to_string(event->status))},
+                            {"time", nb::cast(time.count())},
+                            {"missed", nb::cast(event->missed)}});
   }
   const std::optional<Notification> note = dispatcher.take_notification();
   if (!note) return {};
@@ -127,11 +144,13 @@ nb::object take_item(const InboxObject& self) {
     fail(Status::out_of_resources,
          std::to_string(note->missed) + " notifications were dropped, since none was taken");
   }
-  return call_in(modules.records, "Notification", session.wrap(note->peer), note->value,
-                 note->bytes);
+  return record("Notification", {{"peer", nb::cast(session.wrap(note->peer))},
+                                 {"value", nb::cast(note->value)},
+                                 {"nbytes", nb::cast(note->bytes)}});
 }
 
 nb::list poll_inbox(InboxObject& self) {
+  const bool closed = self.session->dispatcher().is_closed();
   self.session->poll();
   nb::list all;
   // Only those that are here now: another thread may go on adding more.
@@ -139,6 +158,7 @@ nb::list poll_inbox(InboxObject& self) {
     const nb::object item = take_item(self);
     if (item) all.append(item);
   }
+  if (closed && nb::len(all) == 0) fail(Status::closed);
   return all;
 }
 

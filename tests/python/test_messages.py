@@ -140,9 +140,9 @@ def test_closing_ends_transfers_and_refuses_new_ones(pair, caplog):
     near, peer = pair.near, pair.to_far
     with pair.remote(bytearray(8)) as remote:
         received, sent = near.receive(None, bytearray(1)), near.send(peer, noise(LARGE))
-        assert near.close(0.05) == near.close() == 1
+        assert near.close(0.05) == near.close() == polyrail.CloseReport(1, 0)
         assert received.status == sent.status == "cancelled"
-        assert sum("1 messages" in line for line in caplog.messages) == 1
+        assert sum("1 transfers" in line for line in caplog.messages) == 1
         for call in [
             lambda: near.send(peer, b""),
             lambda: near.receive(None, bytearray(1)),
@@ -152,7 +152,8 @@ def test_closing_ends_transfers_and_refuses_new_ones(pair, caplog):
             lambda: near.flush(),
             lambda: near.add_peer(pair.far.address),
             lambda: near.path(peer, b""),
-            lambda: near.notifications.wait(),
+            near.notifications.wait,
+            near.notifications.poll,
         ]:
             with pytest.raises(polyrail.ClosedError):
                 call()

@@ -45,7 +45,10 @@ def test_layers_go_from_a_region_of_tensors_to_another_layout(any_pair):
         any_pair.remote(target) as remote,
     ):
         assert local.nbytes == 3 * 6 * 32
-        grids = {"local_grid": Grid(layer_stride=6 * 32), "remote_grid": Grid(96, 96, 32)}
+        grids = {
+            "local_grid": Grid(layer_stride=6 * 32),
+            "remote_grid": Grid(start=96, page_stride=96, layer_stride=32),
+        }
         any_pair.near.write_pages(local, [5, 2], remote, range(2), 32, layers=3, **grids).wait()
     assert np.array_equal(target[1:3], np.stack(layers, axis=1)[[5, 2]])
     assert not target[[0, 3, 4]].any()

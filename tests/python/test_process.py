@@ -45,7 +45,7 @@ def test_ctrl_c_interrupts_each_wait_and_the_transfer_goes_on():
         print(received.wait())
         near.send(peer, bytes(1 << 20))
         interrupt(lambda: near.close(None))
-        print(far.receive(None, bytearray(1 << 20)).wait(), near.close())
+        print(far.receive(None, bytearray(1 << 20)).wait(), near.close().undelivered)
     """)
     assert output.split() == [*["interrupted"] * 3, "1", "interrupted", str(1 << 20), "0"]
 
@@ -130,4 +130,4 @@ def test_exit_delivers_what_was_sent_and_reports_what_it_gave_up(stranger, rails
         rails,
     )
     assert (received.wait(0), target) == (4, b"last")
-    assert "1 messages not known to have arrived" in errors
+    assert "1 transfers not known to have arrived" in errors

@@ -29,12 +29,13 @@ from ._errors import (
     RegionError,
     TimedOutError,
 )
-from ._records import Event, Grid, Notification, Path, PeerInfo, RailInfo
+from ._records import CloseReport, Event, Grid, Notification, Path, PeerInfo, RailInfo
 from ._statistics import LinkInfo, PeerTraffic, RailTraffic, Statistics
 
 __all__ = [
     "BusyError",
     "CancelledError",
+    "CloseReport",
     "ClosedError",
     "Context",
     "Endpoint",

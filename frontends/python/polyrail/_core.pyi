@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, final
 
 from typing_extensions import Buffer
 
-from ._records import Event, Grid, Notification, Path, PeerInfo, RailInfo
+from ._records import CloseReport, Event, Grid, Notification, Path, PeerInfo, RailInfo
 from ._statistics import Statistics
 
 class _DLPack(Protocol):
@@ -107,6 +107,8 @@ def expose(
 
     Every endpoint of the context serves the region, while this process makes no calls. With an
     `access` of "", it is only good as our own side of write_pages() and read_pages().
+
+    PyTorch's resize_() and share_memory_() move a tensor's memory, so call them before this.
     """
 
 @final
@@ -177,7 +179,7 @@ class Inbox(Generic[_Item]):
     """
 
     def poll(self) -> list[_Item]:
-        """Makes progress, and takes all that have arrived. Never waits."""
+        """Makes progress, and takes all that have arrived, or raises ClosedError. Never waits."""
 
     def wait(self, timeout: float | None = None) -> _Item:
         """Takes the next, or raises TimedOutError, or ClosedError once no more can come."""
@@ -359,10 +361,10 @@ class Endpoint:
     def statistics(self) -> Statistics:
         """The traffic so far, by rail and by peer."""
 
-    def close(self, timeout: float | None = 10.0) -> int:
+    def close(self, timeout: float | None = 10.0) -> CloseReport:
         """Cancels receives, waits for other transfers, cancels what is left, and disconnects.
 
-        Returns how many messages are not known to have arrived, and logs a warning if any.
+        Logs a warning unless both counts of its report are 0.
         """
 
     def __enter__(self) -> Endpoint: ...

@@ -70,7 +70,7 @@ def open_log() -> int | None:
 def warn_of_close(undelivered: int, unfenced: int) -> None:
     if undelivered:
         _logger.warning(
-            "an endpoint closed with %d messages not known to have arrived", undelivered
+            "an endpoint closed with %d transfers not known to have arrived", undelivered
         )
     if unfenced:
         _logger.warning("an endpoint closed while a stopped peer may use %d buffers", unfenced)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ._core import Peer
 
 
-class Grid(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Grid:
     """Where one side's pages lie, in bytes.
 
     Page `p` of layer `l` starts at `start + l * layer_stride + p * page_stride`. A `page_stride`
@@ -19,6 +20,18 @@ class Grid(NamedTuple):
     start: int = 0
     page_stride: int = 0
     layer_stride: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CloseReport:
+    """What close() left open.
+
+    `undelivered` counts the transfers that are not known to have arrived, and `unfenced` those
+    whose buffer a stopped peer may still touch. Each of the latter is done once it no longer can.
+    """
+
+    undelivered: int
+    unfenced: int
 
 
 @dataclass(frozen=True, slots=True)
