@@ -4,6 +4,7 @@ project(polyrail VERSION 0.1.0 LANGUAGES CXX
 
 option(POLYRAIL_BUILD_CLI "Build the polyrail command" ON)
 option(POLYRAIL_BUILD_PROVIDER "Build the libfabric provider, if libfabric is found" ON)
+option(POLYRAIL_BUILD_PYTHON "Build the Python package, for a Python that has nanobind" OFF)
 option(POLYRAIL_BUILD_TESTS "Build the tests, examples and benchmarks" OFF)
 option(POLYRAIL_UNITY "Compile the library as a few large units" ON)
 option(POLYRAIL_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
@@ -11,6 +12,9 @@ set(POLYRAIL_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,
 
 include(GNUInstallDirs)
 include(cmake/compiler.cmake)
+if(SKBUILD)
+  include(cmake/wheel_needs.cmake)
+endif()
 include(cmake/fmt.cmake)
 find_package(Threads REQUIRED)
 
@@ -21,6 +25,9 @@ if(POLYRAIL_BUILD_CLI)
 endif()
 if(POLYRAIL_BUILD_PROVIDER)
   add_subdirectory(frontends/libfabric)
+endif()
+if(POLYRAIL_BUILD_PYTHON)
+  add_subdirectory(frontends/python)
 endif()
 if(POLYRAIL_BUILD_TESTS)
   enable_testing()

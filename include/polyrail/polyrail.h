@@ -7,6 +7,7 @@
 #include <polyrail/datagram.h>
 #include <polyrail/endpoint.h>
 #include <polyrail/insight.h>
+#include <polyrail/log.h>
 #include <polyrail/operation.h>
 #include <polyrail/region.h>
 #include <polyrail/status.h>
