@@ -35,7 +35,10 @@ TEST(Striping, EachCableCarriesAShareByRdma) {
       [](HostSide& side) {
         link_up(side, 2);
         std::uint64_t total = 0;
-        for (; const std::uint64_t tag = side.line.get(); total += size) side.receive(tag, size);
+        for (std::uint64_t tag = side.line.get(); tag != 0; tag = side.line.get()) {
+          side.receive(tag, size);
+          total += size;
+        }
         const RailTraffic first = side.traffic(far_rails[0]);
         const RailTraffic second = side.traffic(far_rails[1]);
         EXPECT_EQ(first.bytes_received + second.bytes_received, total);
