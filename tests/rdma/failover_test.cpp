@@ -183,6 +183,18 @@ TEST_P(RdmaFailover, ALinkThatFailsOnEveryReadEndsTheTransferInsteadOfLooping) {
   });
 }
 
+TEST_P(RdmaFailover, AnIdleLinkThatAReceiveDependsOnIsProbed) {
+  plan.config.peer_timeout = 300ms;
+  run([](Scene& scene) {
+    Side& near = scene.near();
+    Buffer target(small);
+    const Request receive = near.endpoint.receive(near.peer, 99, target);
+    ASSERT_TRUE(near.pending(receive, 400ms));
+    controls().cut(scene.near_port());
+    EXPECT_THAT(near.outcome(receive), testing::AnyOf(Status::peer_unreachable, Status::peer_reset));
+  });
+}
+
 TEST_P(RdmaFailover, APeerThatClosesIsReportedAsSuch) {
   run([](Scene& scene) {
     scene.far().send(99, small);

@@ -1,4 +1,6 @@
 // One endpoint's queues and address table, shared by many peers and by their successors.
+#include <sys/resource.h>
+
 #include <list>
 
 #include "rdma/scene.h"
@@ -52,6 +54,26 @@ TEST_P(RdmaPeers, ManyOverrunTheSharedReceivesAndNoneIsTakenForDead) {
     for (const Event& event : hub.events()) {
       EXPECT_THAT(event.status, testing::AnyOf(Status::ok, Status::peer_closed)) << event.detail;
     }
+  });
+}
+
+TEST_P(RdmaPeers, HundredsOnThisHostGoBySharedMemoryAndOpenNoLink) {
+  plan.device.efa.receive_depth = 8;
+  plan.device.efa.send_depth = 8;
+  on_model([&] {
+    rlimit files{};
+    getrlimit(RLIMIT_NOFILE, &files);
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+    const int device = controls().add_device(plan.device);
+    const Context context({.rails = is_efa() ? "shm,efa" : "shm,verbs"});
+    Endpoint hub(context);
+    std::list<Endpoint> senders;
+    for (int i = 0; i < (sanitized ? 32 : 256); ++i) senders.emplace_back(context);
+    const std::uint64_t pairs = controls().counters(device).queue_pairs;
+    gather_from(senders, hub, small, 1);
+    EXPECT_EQ(controls().counters(device).queue_pairs, pairs);
+    EXPECT_EQ(controls().counters(device).requests, 0U);
   });
 }
 

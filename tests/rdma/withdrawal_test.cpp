@@ -119,6 +119,22 @@ TEST_P(RdmaWithdrawal, NoReadSucceedsWithBytesFromAfterItsRegionWasRevoked) {
   }
 }
 
+TEST_P(RdmaWithdrawal, TheKeyToARegionGoesWithItsRevocation) {
+  run([](Scene& scene) {
+    Side& near = scene.near();
+    Buffer exposed = pattern(lent, 1);
+    Buffer target(lent);
+    const auto regions = [&] { return controls().held(scene.far_port().device).regions; };
+    const std::size_t before = regions();
+    Region region = scene.far().context.expose(exposed, Access::read);
+    const Remote remote = near.endpoint.import(near.peer, region.key());
+    ASSERT_EQ(near.outcome(near.endpoint.read(target, remote, 0)), Status::ok);
+    EXPECT_EQ(regions(), before + 1);
+    ASSERT_EQ(region.revoke(patience), Status::ok);
+    EXPECT_EQ(regions(), before);
+  });
+}
+
 TEST_P(RdmaWithdrawal, NoWriteLandsWithBytesFromAfterItWasCancelled) {
   run([](Scene& scene) {
     Side& near = scene.near();
