@@ -168,6 +168,10 @@ Status Driver::wait_until(Ready ready, Duration timeout, std::span<Completion> t
   Patience patience{.timeout = timeout};
   for (;;) {
     if (patience.yielding) std::this_thread::yield();
+    // The mutex is not fair: a thread that has work for every turn would keep all others out.
+    for (int i = 0; shared_ && i < 256 && knocking_.load(std::memory_order_relaxed) != 0; ++i) {
+      std::this_thread::yield();
+    }
     Turn turn(*this, patience.sleepy);
     if (turn.status() == Status::forked) return Status::forked;
     const bool once = turn.locked() || patience.yielding || timeout <= Duration::zero();
