@@ -12,7 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::size_t most_notifications = std::size_t{1} << 20U;
+// With so many queued, their senders are held back until half have been taken.
+constexpr std::size_t many_notifications = std::size_t{1} << 16U;
 constexpr std::size_t most_events = 1024;
 // So that a flood of notifications cannot hold a call that promises not to wait.
 constexpr int most_trays_in_a_poll = 1024;
@@ -39,10 +40,9 @@ std::thread start_thread(const char* name, Body body) {
   }
 }
 
-template <typename Item>
-void push_bounded(std::deque<Item>& queue, Item item, std::size_t most) {
-  queue.push_back(std::move(item));
-  if (queue.size() <= most) return;
+void push_bounded(std::deque<Event>& queue, Event event) {
+  queue.push_back(std::move(event));
+  if (queue.size() <= most_events) return;
   queue[1].missed += queue[0].missed + 1;
   queue.pop_front();
 }
@@ -121,16 +121,19 @@ bool Dispatcher::lead(Lock& lock, Duration timeout) {
 
 void Dispatcher::deliver(const Completion& completion) {
   if (completion.operation == Operation::notification) {
-    push_bounded(notifications_,
-                 {.peer = completion.peer, .value = completion.data, .bytes = completion.bytes},
-                 most_notifications);
+    notifications_.push_back({.peer = completion.peer, .value = completion.data, .bytes = completion.bytes});
+    if (notifications_.size() >= many_notifications) hold_notifications(true);
     ring(notifications());
   } else if (completion.operation == Operation::event) {
-    for (Event& event : endpoint.events()) push_bounded(events_, std::move(event), most_events);
+    for (Event& event : endpoint.events()) push_bounded(events_, std::move(event));
     if (!events_.empty()) ring(events());
   } else if (completion.context != nullptr) {
     finish(*static_cast<Outcome*>(completion.context), completion);
   }
+}
+
+void Dispatcher::hold_notifications(bool held) {
+  if (std::exchange(holding_, held) != held) std::ignore = endpoint.hold_notifications(held);
 }
 
 // To Python, an operation is done only once its buffer is quiet.
@@ -179,7 +182,8 @@ std::optional<Notification> Dispatcher::take_notification() {
   const Lock lock(mutex_);
   if (notifications_.empty()) return std::nullopt;
   const Notification first = notifications_.front();
-  if (std::exchange(notifications_.front().missed, 0) == 0) notifications_.pop_front();
+  notifications_.pop_front();
+  if (notifications_.size() <= many_notifications / 2) hold_notifications(false);
   return first;
 }
 

@@ -42,7 +42,6 @@ struct Notification {
   Peer peer{};
   std::uint64_t value = 0;
   std::size_t bytes = 0;
-  std::uint64_t missed = 0;
 };
 
 // Wakes an event loop, and tells it which of its waits have ended.
@@ -84,7 +83,6 @@ class Dispatcher {
   Outcome* take_finished() noexcept;
   // Of a queue.
   [[nodiscard]] std::size_t queued(Subject subject);
-  // If some were dropped, the first call gives only their number.
   std::optional<Notification> take_notification();
   std::optional<Event> take_event();
 
@@ -109,6 +107,7 @@ class Dispatcher {
   bool wait_until(Lock& lock, Ready ready, Duration timeout);
   bool lead(Lock& lock, Duration timeout);
   void deliver(const Completion& completion);
+  void hold_notifications(bool held);
   void finish(Outcome& outcome, const Completion& completion);
   void ring(Subject subject);
   [[nodiscard]] bool is_ready(Subject subject) const noexcept;
@@ -123,6 +122,7 @@ class Dispatcher {
   std::condition_variable changed_;
   std::condition_variable help_wanted_;
   bool leading_ = false;
+  bool holding_ = false;
   std::deque<Notification> notifications_;
   std::deque<Event> events_;
   std::unordered_multimap<Subject, Watch> watches_;

@@ -140,10 +140,6 @@ nb::object take_item(const InboxObject& self) {
   }
   const std::optional<Notification> note = dispatcher.take_notification();
   if (!note) return {};
-  if (note->missed != 0) {
-    fail(Status::out_of_resources,
-         std::to_string(note->missed) + " notifications were dropped, since none was taken");
-  }
   return record("Notification", {{"peer", nb::cast(session.wrap(note->peer))},
                                  {"value", nb::cast(note->value)},
                                  {"nbytes", nb::cast(note->bytes)}});

@@ -181,6 +181,9 @@ class POLYRAIL_API Endpoint {
   /// A notification by itself. It leaves once all earlier one-sided operations to the peer have
   /// ended, well or not. `options.notify` must be empty.
   Request notify(Peer to, std::uint64_t value, const TransferOptions& options = {}) noexcept;
+  /// While held, notifications count as untaken even once their completions are, and so hold their
+  /// senders back. For a caller that has to go on polling while its own queue of them is full.
+  Status hold_notifications(bool held) noexcept;
   /// Completes once all earlier one-sided operations to the peer, or to any_peer, have ended. Its
   /// status is that of the first that failed since the last flush.
   Request flush(Peer peer, const FlushOptions& options = {}) noexcept;

@@ -135,6 +135,7 @@ struct Engine final : rail::Sink, Pinned {
   std::uint64_t incarnations = 0;
   std::size_t channels = 0;
   std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
+  bool holds_notes = false;
   bool closing = false;
   std::uint64_t undelivered = 0;  // with no completion to say so, or while closing
   Status undelivered_because = Status::ok;

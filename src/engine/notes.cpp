@@ -4,6 +4,23 @@
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
+namespace {
+
+// A few at a time, but at once where the initiator may be waiting for them. Those of a channel that
+// is leaving are dropped, and never held.
+void report_taken(Engine& engine, Channel& channel) noexcept {
+  OneSided& state = channel.one_sided;
+  if ((engine.holds_notes && channel.leaving == Leaving::no) || state.notes_taken == 0 ||
+      (state.notes_taken < 256 && state.notes_in < wire::max_untaken_notes)) {
+    return;
+  }
+  const std::uint32_t taken = std::exchange(state.notes_taken, 0);
+  state.notes_in -= taken;
+  guarded(engine, channel, [&] { notify(engine, channel, wire::Taken{.notes = taken}); });
+  engine.deferred = true;
+}
+
+}  // namespace
 
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note) {
   OneSided& state = channel.one_sided;
@@ -35,13 +52,15 @@ void note_taken(Engine& engine, Op& note) noexcept {
   note.notice = Notice::none;
   engine.ops.release(note);
   if (!same) return;
-  OneSided& state = channel->one_sided;
-  // A few at a time, but at once where the initiator may be waiting for them.
-  if (++state.notes_taken < 256 && state.notes_in < wire::max_untaken_notes) return;
-  const std::uint32_t taken = std::exchange(state.notes_taken, 0);
-  state.notes_in -= taken;
-  guarded(engine, *channel, [&] { notify(engine, *channel, wire::Taken{.notes = taken}); });
-  engine.deferred = true;
+  ++channel->one_sided.notes_taken;
+  report_taken(engine, *channel);
+}
+
+void hold_notes(Engine& engine, bool held) noexcept {
+  engine.holds_notes = held;
+  for (std::uint32_t index = 0; !held && index < engine.peers.slots(); ++index) {
+    if (Channel* const channel = engine.peers.at(index).channel.get()) report_taken(engine, *channel);
+  }
 }
 
 void on_taken(Engine& engine, Channel& channel, const wire::Taken& taken) {

@@ -12,6 +12,7 @@ inline bool has_room_for_note(const Channel& channel) noexcept {
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note);
 // The application has taken the notification's completion.
 void note_taken(Engine& engine, Op& note) noexcept;
+void hold_notes(Engine& engine, bool held) noexcept;
 void on_taken(Engine& engine, Channel& channel, const wire::Taken& taken);
 
 }  // namespace polyrail::engine

@@ -2,6 +2,7 @@
 #include <polyrail/endpoint.h>
 
 #include "engine/importing.h"
+#include "engine/notes.h"
 #include "engine/posting.h"
 #include "engine/reaching.h"
 #include "engine/revoking.h"
@@ -270,6 +271,13 @@ Request Endpoint::notify(Peer to, std::uint64_t value, const TransferOptions& op
                       [&](Engine& engine, const device::Use& use) {
                         return engine::post_note(engine, to, value, options, use);
                       });
+}
+
+Status Endpoint::hold_notifications(bool held) noexcept {
+  return in_turn(*driver_, [&](Engine& engine) {
+    engine::hold_notes(engine, held);
+    return Status::ok;
+  });
 }
 
 Request Endpoint::flush(Peer peer, const FlushOptions& options) noexcept {

@@ -79,15 +79,14 @@ def test_notifications_follow_their_bytes_in_order(any_pair):
     assert [(each.value, each.nbytes) for each in seen] == [(value, 0) for value in range(500)]
 
 
-def test_notifications_beyond_the_limit_are_reported_as_dropped(pair):
-    own, limit = pair.near.add_peer(pair.near.address), 1 << 20
-    for value in range(limit + 3):
-        pair.near.notify(own, value)
-    pair.near.flush().wait(PATIENCE)
-    pair.near.close()
-    with pytest.raises(polyrail.Error, match="3 notifications were dropped"):
-        pair.near.notifications.poll()
-    assert pair.near.notifications.wait(0).value == 3
+def test_untaken_notifications_hold_their_sender_back_and_none_is_lost(pair):
+    own, count = pair.near.add_peer(pair.near.address), (2 << 16) + 1000
+    for value in range(count):
+        last = pair.near.notify(own, value)
+    with pytest.raises(TimeoutError):
+        last.wait(0.3)
+    assert all(pair.near.notifications.wait(PATIENCE).value == value for value in range(count))
+    last.wait(PATIENCE)
 
 
 def test_rights_bounds_and_revocation_are_enforced(any_pair):
