@@ -121,7 +121,8 @@ bool Dispatcher::lead(Lock& lock, Duration timeout) {
 
 void Dispatcher::deliver(const Completion& completion) {
   if (completion.operation == Operation::notification) {
-    notifications_.push_back({.peer = completion.peer, .value = completion.data, .bytes = completion.bytes});
+    notifications_.push_back(
+        {.peer = completion.peer, .value = completion.data, .bytes = completion.bytes});
     if (notifications_.size() >= many_notifications) hold_notifications(true);
     ring(notifications());
   } else if (completion.operation == Operation::event) {

@@ -191,7 +191,8 @@ TEST_P(RdmaFailover, AnIdleLinkThatAReceiveDependsOnIsProbed) {
     const Request receive = near.endpoint.receive(near.peer, 99, target);
     ASSERT_TRUE(near.pending(receive, 400ms));
     controls().cut(scene.near_port());
-    EXPECT_THAT(near.outcome(receive), testing::AnyOf(Status::peer_unreachable, Status::peer_reset));
+    EXPECT_THAT(near.outcome(receive),
+                testing::AnyOf(Status::peer_unreachable, Status::peer_reset));
   });
 }
 

@@ -190,6 +190,29 @@ TEST_P(Untaken, NotificationsPushBackUntilTheyAreTaken) {
   });
 }
 
+WAY_SUITE(Held, sanitized ? idle({Route::mapped}) : idle({Route::mapped, Route::tcp}));
+
+TEST_P(Held, NotificationsPushBackThoughTheyAreTaken) {
+  static constexpr std::uint64_t limit = 65'536;
+  run([](Party& me, Other& owner) {
+    owner([](Party& party) { ASSERT_EQ(party.endpoint.hold_notifications(true), Status::ok); });
+    for (std::uint64_t value = 0; value < limit; ++value) {
+      ASSERT_TRUE(me.endpoint.notify(me.peer, value, {.silent = true}));
+      if (value % 4096 == 4095) {
+        ASSERT_EQ(me.outcome(me.endpoint.flush(me.peer)), Status::ok);
+      }
+    }
+    owner([](Party& party) {
+      for (std::uint64_t value = 0; value < limit; ++value) ASSERT_EQ(party.next().data, value);
+    });
+    const Request held = me.endpoint.notify(me.peer, limit);
+    EXPECT_TRUE(me.pending(held));
+    owner([](Party& party) { ASSERT_EQ(party.endpoint.hold_notifications(false), Status::ok); });
+    EXPECT_EQ(me.outcome(held), Status::ok);
+    owner([](Party& party) { EXPECT_EQ(party.next().data, limit); });
+  });
+}
+
 WAY_SUITE(Counters, every_way());
 
 TEST_P(Counters, CountEachOperationOnceOnBothSides) {
