@@ -119,14 +119,13 @@ class UdpCarrier final : public Carrier {
 
   // To an address that we do not have ourselves: one on a subnet of ours, else one with a route.
   [[nodiscard]] std::optional<Way> way_out(const wire::UdpPlace& peer) const {
-    const std::vector<os::Interface> all = os::find_interfaces();  // those not selected too
     std::vector<Way> ways;
     for (const wire::Ip& to : peer.ips) {
       const auto has_it = [&](const os::Interface& interface) {
         return std::ranges::any_of(interface.ips,
                                    [&](const wire::Ip& ip) { return os::same_ip(ip, to); });
       };
-      if (std::ranges::any_of(all, has_it)) continue;
+      if (std::ranges::any_of(all_interfaces_, has_it)) continue;
       for (std::size_t from = 0; from < ips_.size(); ++from) {
         if (ips_[from].v6 != to.v6 || os::is_loopback(ips_[from])) continue;
         if (os::in_subnet(to, ips_[from])) return Way{from, to};
@@ -153,6 +152,7 @@ class UdpCarrier final : public Carrier {
   }
 
   const std::uint32_t host_ = static_cast<std::uint32_t>(os::host_hash());
+  const std::vector<os::Interface> all_interfaces_ = os::find_interfaces();  // selected or not
   std::vector<wire::Ip> ips_;
   std::vector<std::string> interfaces_;  // of each of them
   rail::tcp::Bound bound_;               // one socket for each of them, or one for all
