@@ -11,13 +11,13 @@ target_link_libraries(bare PRIVATE polyrail_cli_parts)
 add_executable(cuda_copy cuda_copy.cpp)
 target_link_libraries(cuda_copy PRIVATE polyrail_cli_parts)
 
-foreach(program footprint matching posting)
+foreach(program footprint matching posting scale)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
 endforeach()
 target_link_libraries(posting PRIVATE polyrail_cli_linked_parts)
 
-add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting)
+add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting scale)
 
 if(TARGET polyrail_fi)
   add_executable(provider provider.cpp)

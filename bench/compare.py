@@ -21,7 +21,7 @@ from runners import RunError, Runner
 
 TARGETS = [*(case.name for case in MESSAGE_CASES), "footprint"]
 ONE_SIDED = [*(case.name for case in ONE_SIDED_CASES), "posting"]
-EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", *SWEEPS]
+EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", "scale", *SWEEPS]
 GROUPS = {"targets": TARGETS, "one-sided": ONE_SIDED, "sweep": list(SWEEPS), "all": EVERYTHING}
 
 
@@ -102,6 +102,10 @@ def compare(arguments: argparse.Namespace) -> None:
     if "matching" in arguments.cases:
         results["matching"] = runner.json_lines("matching")
         print(report.matching_table(results["matching"]), end="\n\n", flush=True)
+
+    if "scale" in arguments.cases:
+        results["scale"] = {line["name"]: line["value"] for line in runner.json_lines("scale")}
+        print(report.scale_table(results["scale"]), end="\n\n", flush=True)
 
     sweeps = []
     for name in SWEEPS:

@@ -1,6 +1,5 @@
 // What the library costs while nothing happens: memory per endpoint and per peer, and CPU in a
 // wait. Prints one JSON object a line.
-#include <malloc.h>
 #include <polyrail/polyrail.h>
 
 #include <algorithm>
@@ -8,14 +7,13 @@
 #include <chrono>
 #include <ctime>
 #include <exception>
-#include <fstream>
-#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "fail.h"
+#include "measuring.h"
 #include "perf/bootstrap.h"
 #include "program.h"
 #include "second_process.h"
@@ -29,24 +27,6 @@ using cli::fail;
 constexpr int added_endpoints = 32;
 constexpr int added_peers = 10000;
 constexpr std::chrono::seconds quiet_time{3};
-constexpr std::chrono::seconds patience{30};
-
-void report(std::string_view name, double value) {
-  cli::print(fmt::format(R"({{"name":"{}","value":{:.3f}}})"
-                         "\n",
-                         name, value));
-}
-
-double resident_bytes() {
-  // Freed memory that stayed resident would hide the next allocations.
-  malloc_trim(0);
-  std::ifstream rollup{"/proc/self/smaps_rollup"};
-  double kibibytes = 0;
-  for (std::string word; rollup >> word;) {
-    if (word == "Rss:" && rollup >> kibibytes) return kibibytes * 1024;
-  }
-  fail("cannot read /proc/self/smaps_rollup");
-}
 
 void measure_endpoints() {
   const double at_start = resident_bytes();
@@ -68,11 +48,6 @@ void measure_peers() {
   const double before = resident_bytes();
   for (const Address& address : addresses) endpoint.add_peer(address);
   report("unused_peer_bytes", (resident_bytes() - before) / added_peers);
-}
-
-void complete(Endpoint& endpoint, Request request) {
-  const Status status = endpoint.wait(request, patience).status;
-  if (status != Status::ok) fail("a message failed: {}", to_string(status));
 }
 
 // Both sides call this. Afterwards their link is up.
@@ -112,14 +87,6 @@ void measure_wait(const std::string& rail, const Config& config) {
   complete(endpoint, endpoint.send(peer, 1, {}));
   endpoint.close(patience);
   silent.join();
-}
-
-// So that no measurement inherits the heap or the threads of another.
-void in_own_process(const std::function<void()>& measure) {
-  cli::SecondProcess{[&measure](Descriptor /*socket*/) {
-    measure();
-    return 0;
-  }}.join();
 }
 
 }  // namespace

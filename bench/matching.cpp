@@ -8,6 +8,7 @@
 #include <exception>
 
 #include "fail.h"
+#include "measuring.h"
 #include "program.h"
 #include "text.h"
 
@@ -16,10 +17,6 @@ namespace {
 
 constexpr std::uint64_t max_depth = 1'000'000;
 constexpr std::uint64_t matches = 500'000;
-
-void require(Status status) {
-  if (status != Status::ok) cli::fail("an operation failed: {}", to_string(status));
-}
 
 // Which of the two has to wait for the other.
 enum class Waiting : std::uint8_t { receives, messages };

@@ -90,6 +90,22 @@ def matching_table(lines: list[dict[str, Any]]) -> str:
     return table(rows)
 
 
+def scale_table(figures: dict[str, float]) -> str:
+    idle = [["latency with 1,000 idle peers", "over none", "target", "verdict"]]
+    growth = [["", "count", "each", "", "time over a tenth's", "memory"]]
+    for key, value in figures.items():
+        kind, name = key.split("/")
+        if kind == "idle":
+            idle.append([name, f"{value:.2f}", "<= 1.1", verdict(met=value <= 1.1)])
+        elif kind == "count":
+            ns, size, time, memory = (
+                figures[f"{each}/{name}"] for each in ("ns", "bytes", "time", "memory")
+            )
+            each = [f"{ns:,.0f} ns", f"{size:,.0f} B"]
+            growth.append([name, f"{value:,.0f}", *each, f"{time:.1f}", f"{memory:.1f}"])
+    return f"{table(idle)}\n\n{table(growth)}"
+
+
 def posting_table(lines: list[dict[str, Any]]) -> str:
     """The longest list is held to the time, and to under one allocation in 1,000 pages."""
     rows = [["posting", "pages", "per page", "allocations", "until done", "target", "verdict"]]

@@ -1,8 +1,12 @@
-// Random cuts and returns under mixed traffic. SOAK_CUTS sets how many, and SOAK_SEED which.
+// Random cuts, returns and deaths under mixed traffic. SOAK_SECONDS sets how long, and SOAK_SEED
+// which.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <malloc.h>
 
 #include <algorithm>
+#include <future>
+#include <list>
 #include <optional>
 #include <random>
 
@@ -85,6 +89,78 @@ class Saboteur {
   std::array<std::optional<Outage>, wire_count> outages_{};
 };
 
+// One peer after another, each killed in mid-traffic. A process with one thread forks them, and
+// lends each its line.
+class Victims {
+ public:
+  explicit Victims(const Network& home)
+      : parent_([&](Line& line) {
+          home.enter();
+          serve(line);
+        }) {}
+
+  void outlive_one(const Context& context, Clock::duration lifetime) {
+    Line& line = parent_.line();
+    line.put(1);
+    HostSide side(context, {}, line);
+    Mix mix(side);
+    mix.run_for(lifetime);
+    line.put(1);
+    const std::string death = std::string("failed as ") + to_string(Status::peer_dead);
+    EXPECT_THAT([&] { mix.run_for(patience); },
+                testing::ThrowsMessage<std::runtime_error>(testing::HasSubstr(death)));
+    line.meet();
+    ++killed;
+  }
+
+  void dismiss() { parent_.line().put(0); }
+
+  std::uint64_t killed = 0;
+
+ private:
+  static void serve(Line& line) {
+    while (line.get() != 0) {
+      Child victim([&](Line& to_parent) {
+        HostSide side(Context(patient), {}, line);
+        Mix mix(side);
+        to_parent.meet();
+        mix.run_for(2 * patience);
+      });
+      victim.line().meet();
+      std::ignore = line.get();
+      victim.kill();
+      line.meet();
+    }
+  }
+
+  Child parent_;
+};
+
+// Cuts wires under the side's traffic, while each set of victims has a thread of the same context.
+// Returns how many cuts there were.
+std::uint64_t run_spell(HostSide& side, const TwoHosts& hosts, std::list<Victims>& victims,
+                        Clock::duration time, unsigned seed) {
+  const auto end = Clock::now() + time;
+  Mix mix(side);
+  std::list<std::future<void>> threads;
+  for (Victims& each : victims) {
+    threads.push_back(std::async(std::launch::async, [&, own_seed = seed + threads.size()] {
+      for (std::mt19937 random(own_seed); Clock::now() < end;) {
+        each.outlive_one(side.context,
+                         random() % 4 == 0 ? 1us * (random() % 2000) : 1ms * (random() % 800));
+      }
+    }));
+  }
+  Saboteur saboteur(mix, side, hosts, seed);
+  std::uint64_t cuts = 0;
+  for (; Clock::now() < end; ++cuts) saboteur.cut_one();
+  saboteur.await_all_links();
+  for (std::future<void>& thread : threads) mix.during([&] { thread.get(); });
+  mix.advance();
+  mix.finish();
+  return cuts;
+}
+
 // What a process holds once its links are up and idle.
 struct Holdings {
   explicit Holdings(Side& side) {
@@ -110,38 +186,40 @@ void expect_flat(Side& side, const Holdings& before) {
   }
 }
 
-TEST(Soak, RandomCutsLoseNothingAndLeakNothing) {
-  const unsigned cuts = from_environment("SOAK_CUTS", sanitized ? 10 : 20);
+TEST(Soak, RandomCutsAndKillsLoseNothingAndLeakNothing) {
+  const Clock::duration time = 1s * from_environment("SOAK_SECONDS", 5);
   const unsigned seed = from_environment("SOAK_SEED", 1);
   SCOPED_TRACE(testing::Message() << "SOAK_SEED=" << seed);
-  // The first spell of traffic fills the pools, and the second must not grow them.
-  const unsigned warm_up = cuts / 5;
-  const auto near = [&](HostSide& side, const TwoHosts& hosts) {
-    const auto spell = [&](unsigned count, unsigned spell_seed) {
-      Mix mix(side);
-      Saboteur saboteur(mix, side, hosts, spell_seed);
-      for (unsigned i = 0; i < count; ++i) saboteur.cut_one();
-      saboteur.await_all_links();
-      mix.advance();
-      mix.finish();
-    };
-    spell(warm_up, ~seed);
-    const Holdings before(side);
-    spell(cuts - warm_up, seed);
-    expect_flat(side, before);
-    std::uint64_t lost = 0;
-    for (const RailTraffic& each : side.endpoint.traffic()) lost += each.lost_links;
-    const PeerTraffic peer = side.endpoint.statistics().peers.at(0);
-    std::printf("%u cuts, %zu links lost, %zu MiB moved\n", cuts, lost,
-                (peer.bytes_sent + peer.bytes_received) / mib);
-  };
   const auto far = [](HostSide& side) {
     Mix::follow(side);
     const Holdings before(side);
     Mix::follow(side);
     expect_flat(side, before);
   };
-  over_wires(wire_count, near, far, (5 * patience) + (cuts * 1s));
+  const auto body = [&](const TwoHosts& hosts) {
+    lay_wires(hosts, wire_count);
+    std::list<Victims> victims;
+    victims.emplace_back(hosts.near);
+    victims.emplace_back(hosts.far);
+    const auto near = [&](HostSide& side) {
+      // The first spell of traffic fills the pools, and the second must not grow them.
+      std::uint64_t cuts = run_spell(side, hosts, victims, time / 5, ~seed);
+      const Holdings before(side);
+      cuts += run_spell(side, hosts, victims, time - (time / 5), seed);
+      for (Victims& each : victims) each.dismiss();
+      expect_flat(side, before);
+      std::uint64_t lost = 0;
+      for (const RailTraffic& each : side.endpoint.traffic()) lost += each.lost_links;
+      const PeerTraffic peer = side.endpoint.statistics().peers.at(0);
+      std::printf(
+          "%zu cuts, %zu local and %zu remote kills; the survivor lost %zu links and moved %zu "
+          "MiB\n",
+          cuts, victims.front().killed, victims.back().killed, lost,
+          (peer.bytes_sent + peer.bytes_received) / mib);
+    };
+    over_wires(hosts, wire_count, near, far);
+  };
+  on_two_hosts(body, (5 * patience) + time);
 }
 
 }  // namespace

@@ -69,24 +69,28 @@ void shape(const TwoHosts& hosts, int number, int megabits_per_second) {
   hosts.far.tc(command);
 }
 
+void over_wires(const TwoHosts& hosts, int count, const HostScript& near, const HostScript& far) {
+  hosts.converse({.config = patient,
+                  .script =
+                      [&](HostSide& side) {
+                        dial(side);
+                        await_links(side, count);
+                        side.meet();
+                        near(side);
+                      }},
+                 {.config = patient, .script = [&](HostSide& side) {
+                    answer(side);
+                    await_links(side, count);
+                    side.meet();
+                    far(side);
+                  }});
+}
+
 void over_wires(int count, const std::function<void(HostSide&, const TwoHosts&)>& near,
                 const HostScript& far, Clock::duration allowed) {
   const auto body = [&](const TwoHosts& hosts) {
     lay_wires(hosts, count);
-    hosts.converse({.config = patient,
-                    .script =
-                        [&](HostSide& side) {
-                          dial(side);
-                          await_links(side, count);
-                          side.meet();
-                          near(side, hosts);
-                        }},
-                   {.config = patient, .script = [&](HostSide& side) {
-                      answer(side);
-                      await_links(side, count);
-                      side.meet();
-                      far(side);
-                    }});
+    over_wires(hosts, count, [&](HostSide& side) { near(side, hosts); }, far);
   };
   on_two_hosts(body, allowed);
 }

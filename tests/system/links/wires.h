@@ -37,6 +37,8 @@ void shape(const TwoHosts& hosts, int number, int megabits_per_second);
 // Runs the scripts on two patient hosts, once each of `count` wires has its link.
 void over_wires(int count, const std::function<void(HostSide&, const TwoHosts&)>& near,
                 const HostScript& far, Clock::duration allowed = 5 * patience);
+// The same on wires that have been laid.
+void over_wires(const TwoHosts& hosts, int count, const HostScript& near, const HostScript& far);
 
 // Inward and outward are as the near host sees them.
 enum class Cut : std::uint8_t { own_down, far_down, drop_outward, drop_inward, drop_both, reset };
