@@ -7,6 +7,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -58,41 +59,47 @@ struct Helper {
 // Endpoints that each answer one message, and then do nothing until their process is killed.
 class Crowd {
  public:
-  Crowd(const Route& route, std::size_t count)
-      : helper_([&](cli::Bootstrap& parent) { serve(parent, route, count); }) {
-    while (addresses_.size() < count) addresses_.push_back(helper_.address());
+  Crowd(const Route& route, std::size_t count) {
+    while (addresses_.size() < count) {
+      Helper& helper = helpers_.emplace_back([&](cli::Bootstrap& parent) { serve(parent, route); });
+      for (std::size_t i = 0; i < per_process; ++i) addresses_.push_back(helper.address());
+    }
   }
 
   void connect(Endpoint& hub) {
-    std::array<std::byte, 8> bytes{};
+    std::vector<Request> answers;
     for (const Address& address : addresses_) {
       const Peer peer = hub.add_peer(address);
-      complete(hub, hub.send(peer, 0, bytes));
-      complete(hub, hub.receive(peer, 0, bytes));
+      require(hub.inject(peer, 0, {}));
+      answers.push_back(hub.receive(peer, 0, {}));
     }
+    for (const Request answer : answers) complete(hub, answer);
   }
 
   // They stand for processes that have cores of their own.
-  void keep_off_the_cores() const { kill(helper_.process.pid(), SIGSTOP); }
+  void keep_off_the_cores() const {
+    for (const Helper& helper : helpers_) kill(helper.process.pid(), SIGSTOP);
+  }
 
  private:
-  static void serve(cli::Bootstrap& parent, const Route& route, std::size_t count) {
+  static constexpr std::size_t per_process = 20;
+
+  static void serve(cli::Bootstrap& parent, const Route& route) {
     const Context context{{.rails = route.rails}};
     std::vector<Endpoint> endpoints;
-    while (endpoints.size() < count) {
+    while (endpoints.size() < per_process) {
       parent.send("address", endpoints.emplace_back(context).address().text());
     }
-    std::array<std::byte, 8> bytes{};
     for (Endpoint& endpoint : endpoints) {
-      const Completion greeting = endpoint.wait(endpoint.receive(any_peer, 0, bytes), patience);
+      const Completion greeting = endpoint.wait(endpoint.receive(any_peer, 0, {}), patience);
       require(greeting.status);
-      complete(endpoint, endpoint.send(greeting.peer, 0, bytes));
+      complete(endpoint, endpoint.send(greeting.peer, 0, {}));
     }
     while (!parent.hung_up(patience)) {
     }
   }
 
-  Helper helper_;
+  std::list<Helper> helpers_;
   std::vector<Address> addresses_;
 };
 
