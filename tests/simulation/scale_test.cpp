@@ -24,9 +24,7 @@ TEST(Scale, TenThousandPeersCallAtOnceOutliveACutAndLeave) {
   std::vector<test::Buffer> gathered;
   std::vector<test::Buffer> returned;
   World world(1);
-  // Each step of the world visits every node, so the fewer the better.
-  const Cable quick{.jitter = 20us, .bytes_per_second = 100'000'000'000};
-  world.network.fabric.cables = {quick, quick};
+  world.tick = 500us;  // each step visits every node
   Node& hub = world.add_node();
   std::vector<Node*> spokes;
   for (std::size_t i = 0; i < count; ++i) {

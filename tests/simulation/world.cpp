@@ -12,9 +12,6 @@
 namespace polyrail::sim {
 namespace {
 
-// What a pass takes.
-constexpr Duration tick = std::chrono::microseconds(10);
-
 std::vector<std::unique_ptr<SimRail>> make_rails(Network& network, std::uint64_t identity) {
   std::vector<std::unique_ptr<SimRail>> rails(network.fabric.kinds.size());
   for (std::size_t kind = 0; kind < rails.size(); ++kind) {

@@ -78,6 +78,7 @@ class World {
   Completion next_completion(Node& node, Duration limit = std::chrono::seconds(5));
 
   Network network;
+  Duration tick = std::chrono::microseconds(10);  // what a pass takes
 
  private:
   std::vector<std::unique_ptr<Node>> nodes_;
