@@ -55,6 +55,15 @@ inline void open_tray(Engine& engine, std::span<Completion> out) noexcept {
   engine.tray_end = out.data() + out.size();
 }
 
+// Moves queued completions to the tray in mid-pass, since no message may go straight there before
+// them. It stops at one whose taking has consequences.
+inline void make_way(Engine& engine) noexcept {
+  while (engine.tray_next != engine.tray_end && !engine.completions.empty() &&
+         engine.completions.first()->notice == Notice::none) {
+    take_completion(engine, *engine.completions.first(), *engine.tray_next++);
+  }
+}
+
 // Fills the tray up from the queue, and returns how many it holds.
 [[gnu::always_inline]] inline std::uint32_t close_tray(Engine& engine) noexcept {
   Completion* next = engine.tray_next;

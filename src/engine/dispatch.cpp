@@ -190,6 +190,7 @@ void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
 
 [[gnu::noinline]] bool take_any_frame(Engine& engine, rail::Link& link, ConstBytes frame) noexcept {
   guarded(engine, link, [&] { take_frame(engine, link, frame); });
+  make_way(engine);
   return engine.appetite > 0;
 }
 
