@@ -1,14 +1,35 @@
 // Small messages over a modelled RDMA device, for callgrind to count: see rdma_cost.py. Nothing
 // here is timed. Usage: rdma_cost verbs|efa RAILS send|post|receive|receive-16
 #include <polyrail/polyrail.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <valgrind/callgrind.h>
 
 #include <array>
+#include <atomic>
 #include <stdexcept>
 #include <thread>
 
 #include "models/rdma/controls.h"
 #include "program.h"
+
+namespace {
+std::atomic<std::int64_t> slow_from{INT64_MAX};  // in nanoseconds of the monotonic clock
+}
+
+// Callgrind runs the program about this much slower. By the real clock, timers would fire as many
+// times too often for each message, and the service thread would take the application for stopped.
+// NOLINTNEXTLINE(*-inconsistent-declaration-parameter-name)
+extern "C" int clock_gettime(clockid_t clock, timespec* time) noexcept {
+  constexpr std::int64_t slower = 50;
+  constexpr std::int64_t second = 1'000'000'000;
+  if (syscall(SYS_clock_gettime, clock, time) != 0) return -1;
+  const std::int64_t since = (time->tv_sec * second) + time->tv_nsec - slow_from;
+  if (clock != CLOCK_MONOTONIC || since < 0) return 0;
+  const std::int64_t nanoseconds = slow_from + (since / slower);
+  *time = {.tv_sec = nanoseconds / second, .tv_nsec = nanoseconds % second};
+  return 0;
+}
 
 namespace {
 
@@ -91,6 +112,12 @@ void run(std::span<const std::string> words) {
   one.peer = one.endpoint.add_peer(other.endpoint.address());
   other.peer = other.endpoint.add_peer(one.endpoint.address());
   check(one.endpoint.path(one.peer, {}).rail.starts_with(words[0]), "there is no RDMA link");
+  // Until the connection that set the link up is no longer read in every pass.
+  for (int i = 0; i < 10; ++i) {
+    std::array<Completion, 1> none{};
+    for (Host* host : {&one, &other}) host->endpoint.wait(none, std::chrono::milliseconds(30));
+  }
+  slow_from = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
   for (int i = 0; i < warm_windows + counted_windows; ++i) {
     pass_words(one, other, i >= warm_windows ? words[2] : "");
     pass_words(other, one, "");

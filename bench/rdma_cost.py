@@ -58,7 +58,7 @@ def measure(program: Path, kind: str, rails: str, part: str) -> bool:
     each = count.instructions / messages
     met = each <= (TARGETS[part] or each) and count.allocations == 0 and doorbells == 1
     print(
-        f"{rails:10} {part:10} {each:4.0f} instructions (target {TARGETS[part] or 'none'}), "
+        f"{rails:10} {part:10} {each:5.1f} instructions (target {TARGETS[part] or 'none'}), "
         f"{count.allocations} allocations in {messages}, {doorbells} doorbells for {batch}: "
         f"{'met' if met else 'MISSED'}"
     )
