@@ -164,7 +164,11 @@ void Bench::dial() {
 
 bool Bench::connect() {
   dial();
-  return poll_until([&] { return near().got.link != nullptr && far().got.link != nullptr; });
+  // A link that answers may learn only later whether it can lend.
+  return poll_until([&] {
+    return near().got.link != nullptr && far().got.link != nullptr &&
+           (near().got.link->pinner() == nullptr || far().got.link->pinner() != nullptr);
+  });
 }
 
 bool Bench::poll(End& end) {

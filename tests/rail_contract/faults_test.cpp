@@ -116,5 +116,16 @@ TEST(VerbsFaults, LinksThatComeAndGoWithUnreadPacketsUseUpNoReceiveBuffers) {
   EXPECT_EQ(controls().counters(near_port.device).not_ready, 0U);
 }
 
+TEST(RailThatJoinsSlowly, KeepsWhatItIsGivenMeanwhile) {
+  Bench bench("roce");
+  test::rdma::controls().slow_down_joining(std::chrono::milliseconds(50));
+  bench.dial();
+  ASSERT_TRUE(send_number(bench.far(), 7));
+  ASSERT_TRUE(bench.poll_until(
+      [&] { return bench.near().got.link != nullptr && !bench.near().got.frames.empty(); }));
+  EXPECT_EQ(load<std::uint32_t>(bench.near().got.frames[0].data()), 7U);
+  expect_traffic(bench, 100);
+}
+
 }  // namespace
 }  // namespace polyrail::contract

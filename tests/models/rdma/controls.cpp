@@ -47,6 +47,7 @@ class TheControls final : public Controls {
       if (!all.contexts.empty()) all.retired.push_back(std::move(device));
     }
     all.devices.clear();
+    all.joining_time = std::chrono::milliseconds{};
     all.subnets.clear();
     all.strays.clear();
     all.host.clear();
@@ -131,6 +132,8 @@ class TheControls final : public Controls {
     Call& call = state().calls[function];
     call = {.count = call.count, .error = error, .passes_left = after, .failures_left = times};
   }
+
+  void slow_down_joining(std::chrono::milliseconds time) override { state().joining_time = time; }
 
   std::uint64_t stop_failing() override {
     const Change change;

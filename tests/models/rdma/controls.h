@@ -175,6 +175,8 @@ class Controls {
   // "ibv_reg_mr", "ibv_create_cq" and "ibv_create_qp" cover their variants, efadv's too.
   virtual void fail_call(const std::string& function, int error, std::uint64_t after = 0,
                          std::uint64_t times = UINT64_MAX) = 0;
+  // Giving a queue pair its far end takes so long, as on RoCE while the kernel looks for that port.
+  virtual void slow_down_joining(std::chrono::milliseconds time) = 0;
   // Ends what fail_call and fail_requests began, and returns how many failures there were.
   virtual std::uint64_t stop_failing() = 0;
 

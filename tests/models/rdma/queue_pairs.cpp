@@ -205,6 +205,7 @@ EXPORTED ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
 }
 
 EXPORTED int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+  if ((attr_mask & IBV_QP_AV) != 0) std::this_thread::sleep_for(state().joining_time.load());
   return enter("ibv_modify_qp", [&] {
     QueuePair& pair = state().pairs.of(qp);
     Device& device = pair.nic();

@@ -4,6 +4,7 @@
 // is recorded by violation().
 #pragma once
 
+#include <atomic>
 #include <cerrno>
 #include <condition_variable>
 #include <mutex>
@@ -85,6 +86,7 @@ struct State {
   double time_scale = 1;
   std::uint64_t random = 1;
   std::map<std::string, Call> calls;
+  std::atomic<std::chrono::milliseconds> joining_time{};
   std::uint64_t failures = 0;
   std::vector<std::string> violations;
   bool violations_are_fatal = false;
