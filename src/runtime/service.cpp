@@ -22,7 +22,7 @@ Service::~Service() {
     const auto lock = knock();
     stopping_ = true;
   }
-  summon();
+  bell_.ring();
   thread_.join();
 }
 
@@ -46,21 +46,22 @@ void Service::add(Client& client) {
     }
   }
   spare_fds_.reserve(entries_.size() + 2);
-  entries_.push_back({.client = &client, .appointment = {}});
-  summon();
+  entries_.push_back({.client = &client, .appointment = {}, .ready = true});
+  bell_.ring();
 }
 
 void Service::remove(Client& client) noexcept {
   const auto lock = knock();
   std::erase_if(entries_, [&](const Entry& entry) { return entry.client == &client; });
-  summon();
+  bell_.ring();
 }
 
-Time Service::visit_clients(bool all) noexcept {
+Time Service::visit_clients() noexcept {
   const Time now = os::now();
   Time next = never;
   for (Entry& entry : entries_) {
-    if (all || entry.ready || entry.appointment.at <= now)
+    const bool summoned = entry.client->summoned_.exchange(false, std::memory_order_acquire);
+    if (summoned || entry.ready || entry.appointment.at <= now)
       entry.appointment = entry.client->visit();
     entry.ready = false;
     next = std::min(next, entry.appointment.at);
@@ -72,11 +73,11 @@ void Service::run() noexcept {
   pthread_setname_np(pthread_self(), "polyrail");
   os::prefer_short_turns();
   std::vector<pollfd> fds;
-  bool summoned = true;
+  bool rung = true;
   std::unique_lock lock(mutex_);
   while (!stopping_) {
-    if (summoned) bell_.clear();
-    const Time next = visit_clients(summoned);
+    if (rung) bell_.clear();
+    const Time next = visit_clients();
     if (spare_fds_.capacity() > fds.capacity()) fds.swap(spare_fds_);
     fds.clear();
     for (const Entry& entry : entries_) {
@@ -88,10 +89,10 @@ void Service::run() noexcept {
     while (knocking_.load(std::memory_order_relaxed) != 0)
       os::sleep_until({}, os::now() + giving_way);
     lock.lock();
-    // If the entries have changed meanwhile, the bell has rung and all get a visit anyway.
-    summoned = fds.back().revents != 0;
+    rung = fds.back().revents != 0;
+    // If the entries have changed meanwhile, one that this misses is found by the next poll.
     for (std::size_t i = 0; i < std::min(entries_.size(), fds.size() - 1); ++i) {
-      entries_[i].ready = fds[i].revents != 0;
+      entries_[i].ready |= fds[i].revents != 0;
     }
   }
 }

@@ -25,6 +25,10 @@ class Client : Pinned {
 
   // Runs on the service thread. May come earlier than asked.
   virtual Appointment visit() noexcept = 0;
+
+ private:
+  friend class Service;
+  std::atomic<bool> summoned_{false};
 };
 
 class Service : Pinned {
@@ -36,8 +40,11 @@ class Service : Pinned {
   void add(Client& client);
   // No visit is running when this returns, and none follows.
   void remove(Client& client) noexcept;
-  // Asks for a visit to every client now. Any thread may call it, under any lock.
-  void summon() const noexcept { bell_.ring(); }
+  // Asks for a visit now. Any thread may call it, under any lock.
+  void summon(Client& client) const noexcept {
+    client.summoned_.store(true, std::memory_order_release);  // its reasons come first
+    bell_.ring();
+  }
 
  private:
   struct Entry {
@@ -48,7 +55,7 @@ class Service : Pinned {
 
   std::unique_lock<std::mutex> knock() noexcept;
   void run() noexcept;
-  Time visit_clients(bool all) noexcept;
+  Time visit_clients() noexcept;
 
   os::Bell bell_;
   std::atomic<int> knocking_{0};  // relaxed: it only steers who takes the mutex

@@ -37,12 +37,12 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
   const bool parked = parked_.load(std::memory_order_relaxed);
   parked_.store(false, std::memory_order_relaxed);
   mutex_.unlock();
-  if (parked) host_->service.summon();
+  if (parked) host_->service.summon(*this);
 }
 
 [[gnu::noinline]] void Driver::hurry() noexcept {
   engine.deferred = false;
-  if (watch_.hurry()) host_->service.summon();
+  if (watch_.hurry()) host_->service.summon(*this);
 }
 
 Appointment Driver::visit() noexcept {
