@@ -81,6 +81,9 @@ struct Config {
   std::optional<std::uint64_t> verbs_device_memory{};
   /// POLYRAIL_VERBS_TRAFFIC_CLASS: the traffic class byte of RoCE packets.
   std::optional<std::uint64_t> verbs_traffic_class{};
+  /// POLYRAIL_SHM_DIRECTORY: where peers in other network namespaces of this host meet for shm.
+  /// An absolute path, or "none".
+  std::optional<std::string> shm_directory{};
 };
 
 }  // namespace polyrail

@@ -81,6 +81,26 @@ inline constexpr Choice<bool, 2> on_or_off{
     {Spellings{"off", "no", "n", "false", "0", "disable", "disabled"},
      Spellings{"on", "yes", "y", "true", "1", "enable", "enabled"}}};
 
+// The empty path stands for none.
+struct Directory {
+  // The path of a Unix socket in it has to fit in 107 bytes.
+  static constexpr std::size_t longest = 80;
+
+  static std::string parse(std::string_view text) {
+    const std::string_view path = words::trimmed(text);
+    if (words::lower_case(path) == "none") return {};
+    if (!path.starts_with('/') || path.find('\0') != std::string_view::npos) {
+      throw Error(Status::invalid_argument, "it is no absolute path");
+    }
+    if (path.size() > longest) throw Error(Status::invalid_argument, "it is too long");
+    return std::string(path);
+  }
+  static std::string format(const std::string& path) { return path.empty() ? "none" : path; }
+  static std::string allowed() {
+    return fmt::format("none, or an absolute path of up to {} bytes", longest);
+  }
+};
+
 struct Rails {
   static RailSelection parse(std::string_view text) { return RailSelection::parse(text); }
   static std::string format(const RailSelection& selection) { return selection.text(); }

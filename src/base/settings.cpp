@@ -107,6 +107,9 @@ void for_each_setting(const auto& visit) {
   visit(Setting{"POLYRAIL_VERBS_TRAFFIC_CLASS", Count{0, 255}, &Config::verbs_traffic_class,
                 &Settings::verbs_traffic_class, "The traffic class byte of RoCE packets",
                 fourth_layout});
+  visit(Setting{
+      "POLYRAIL_SHM_DIRECTORY", Directory{}, &Config::shm_directory, &Settings::shm_directory,
+      "Where peers in other network namespaces of this host meet for shm", fourth_layout});
 }
 
 struct Variable {

@@ -32,6 +32,7 @@ struct Settings {
   bool rdma = true;
   std::uint64_t verbs_device_memory = std::uint64_t{8} << 10U;
   std::uint64_t verbs_traffic_class = 0;
+  std::string shm_directory;  // empty: none
 };
 
 struct LoadedSettings {

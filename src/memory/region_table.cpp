@@ -97,7 +97,7 @@ void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
 
 std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, Holdings& holdings,
                                              std::shared_ptr<const device::Placement> placement) {
-  BoardEntry* const board = store_.board();
+  BoardEntry* board = store_.board();
   const std::lock_guard lock(mutex_);
   if (live_.size() + draining_.size() >= max_regions) {
     throw Error(Status::out_of_resources,
@@ -105,6 +105,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
   }
   while (!own_id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
   check_exposure(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
+  if (board != nullptr && free_slots_.empty() && !store_.commit_entry(slots_made_)) board = nullptr;
   if (board != nullptr && free_slots_.empty()) {
     if (free_slots_.capacity() == slots_made_) free_slots_.reserve((2 * slots_made_) + 1);
     free_slots_.push_back(slots_made_++);

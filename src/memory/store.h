@@ -45,6 +45,8 @@ class Store : Pinned {
 
   // Makes the file if need be. Null if this process can have none.
   [[nodiscard]] BoardEntry* board() noexcept;
+  // Before the first use of an entry of the board. False if the kernel has no page for it.
+  [[nodiscard]] bool commit_entry(std::size_t slot);
   // -1 while there is no file.
   [[nodiscard]] int descriptor() noexcept;
 

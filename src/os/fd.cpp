@@ -6,6 +6,8 @@
 
 #include <system_error>
 
+#include "os/system.h"
+
 namespace polyrail::os {
 
 std::size_t open_file_limit() noexcept {
@@ -17,6 +19,9 @@ std::string describe_error(std::string_view what, int error) {
   std::string text = fmt::format("{}: {}", what, std::generic_category().message(error));
   if (error == EMFILE) {
     text += fmt::format(" (the open-file limit is {}; raise it with ulimit -n)", open_file_limit());
+  } else if (error == EFBIG) {
+    text += fmt::format(" (the limit on file size is {} bytes; raise it with ulimit -f)",
+                        file_size_limit());
   }
   return text;
 }

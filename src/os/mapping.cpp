@@ -17,6 +17,10 @@ constexpr int size_seals = F_SEAL_SHRINK | F_SEAL_GROW;
 }  // namespace
 
 Fd make_shared_memory(std::size_t size) noexcept {
+  if (size > file_size_limit()) {
+    errno = EFBIG;
+    return {};
+  }
   Fd memory = Fd::open([] { return memfd_create("polyrail", MFD_CLOEXEC | MFD_ALLOW_SEALING); });
   if (memory && (ftruncate(memory.get(), static_cast<off_t>(size)) != 0 ||
                  fcntl(memory.get(), F_ADD_SEALS, size_seals | F_SEAL_SEAL) != 0)) {

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 
 #include "base/hash.h"
 #include "os/fd.h"
@@ -70,12 +71,24 @@ std::uint64_t locked_memory_limit() noexcept {
                                                                                    : limit.rlim_cur;
 }
 
-std::string read_line(const char* path) {
+std::string read_text(const char* path) {
   const Fd file = Fd::open([&] { return ::open(path, O_RDONLY | O_CLOEXEC); });
-  std::array<char, 128> buffer{};
+  std::array<char, 4096> buffer{};
   const ssize_t got = file ? ::read(file.get(), buffer.data(), buffer.size()) : 0;
-  const std::string_view text(buffer.data(), got > 0 ? got : 0);
-  return std::string(text.substr(0, text.find('\n')));
+  return {buffer.data(), static_cast<std::size_t>(got > 0 ? got : 0)};
+}
+
+std::string read_line(const char* path) {
+  const std::string text = read_text(path);
+  return text.substr(0, text.find('\n'));
+}
+
+std::optional<std::uint64_t> read_number(const char* path) {
+  const std::string text = read_text(path);
+  std::uint64_t number = 0;
+  const bool found =
+      std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
+  return found ? std::optional(number) : std::nullopt;
 }
 
 std::uint64_t host_hash() {

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "base/time.h"
@@ -36,8 +37,10 @@ std::uint64_t file_size_limit() noexcept;
 // What a device may pin for this process, or UINT64_MAX.
 std::uint64_t locked_memory_limit() noexcept;
 
-// The first line of a small file, or nothing.
+// A small file, its first line, and the number that it starts with; or nothing.
+std::string read_text(const char* path);
 std::string read_line(const char* path);
+std::optional<std::uint64_t> read_number(const char* path);
 
 // A hash of this boot and this network namespace. Cloned machines share it, so it is a hint.
 std::uint64_t host_hash();

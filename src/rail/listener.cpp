@@ -1,7 +1,10 @@
 #include "rail/listener.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
+
+#include <algorithm>
 
 #include "os/system.h"
 
@@ -9,11 +12,17 @@ namespace polyrail::rail {
 namespace {
 
 constexpr Duration rest_time = std::chrono::milliseconds(100);
+// So that a flood of callers cannot hold up the peers that are connected. With few descriptors a
+// batch is smaller than the engine's room for strangers, or it would push out callers unheard.
+constexpr std::size_t largest_batch = 64;
 
 }  // namespace
 
-Listener::Listener(const Services& services, os::Fd socket, bool& needs_poll)
-    : services_(services), socket_(std::move(socket)), needs_poll_(needs_poll) {
+Listener::Listener(const Services& services, os::Fd socket, bool& called)
+    : services_(services),
+      socket_(std::move(socket)),
+      called_(called),
+      batch_(std::clamp<std::size_t>(os::open_file_limit() / 16, 1, largest_batch)) {
   if (::listen(socket_.get(), SOMAXCONN) != 0 ||
       !services_.poller.add(socket_.get(), EPOLLIN, this)) {
     os::throw_error("cannot listen for peers");
@@ -26,10 +35,13 @@ Listener::~Listener() {
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
-os::Fd Listener::accept() noexcept {
+os::Fd Listener::accept_one() noexcept {
   ready_ = false;  // epoll says so again while callers are left
-  os::Fd accepted = os::Fd::open(
-      [&] { return ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+  // A caller over shm passes a descriptor, which the kernel would discard if there were no room.
+  const os::Fd spare = os::Fd::open([&] { return ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0); });
+  os::Fd accepted = os::Fd::open([&] {
+    return spare ? ::accept4(socket_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
+  });
   if (!accepted && errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) rest(errno);
   return accepted;
 }

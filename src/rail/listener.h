@@ -8,30 +8,38 @@
 
 namespace polyrail::rail {
 
-// So that a flood of callers cannot hold up the peers that are connected.
-inline constexpr int accepts_per_poll = 64;
-
 class Listener final : os::Watcher, Pinned {
  public:
-  // `socket` is bound. Sets `needs_poll` whenever it becomes ready. Throws Error.
-  Listener(const Services& services, os::Fd socket, bool& needs_poll);
+  // `socket` is bound. Sets `called` whenever it becomes ready. Throws Error.
+  Listener(const Services& services, os::Fd socket, bool& called);
   ~Listener();
 
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
-  [[nodiscard]] bool ready() const noexcept { return ready_; }
-  // The next connection, not blocking; or nothing.
-  os::Fd accept() noexcept;
+  // Gives `take` some of the connections that wait, without blocking. Returns whether there was
+  // one.
+  template <typename Take>
+  bool accept(Take take) {
+    if (!ready_) return false;
+    for (std::size_t count = 0; count < batch_; ++count) {
+      os::Fd socket = accept_one();
+      if (!socket) return count != 0;
+      take(std::move(socket));
+    }
+    return true;
+  }
   // Ends a rest that is over.
   void attend(Time now) noexcept;
   [[nodiscard]] Time resting_until() const noexcept { return resting_until_; }
 
  private:
-  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = needs_poll_ = true; }
+  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = called_ = true; }
+  os::Fd accept_one() noexcept;
   void rest(int error) noexcept;
 
   const Services& services_;
   os::Fd socket_;
-  bool& needs_poll_;
+  bool& called_;
+  std::size_t batch_;
   bool ready_ = false;
   bool warned_ = false;
   Time resting_until_ = never;

@@ -7,6 +7,7 @@
 #include "cuda/presence.h"
 #include "rail/rdma/rdma_rail.h"
 #include "rail/self/self_rail.h"
+#include "rail/shm/names.h"
 #include "rail/shm/shm_rail.h"
 
 namespace polyrail::runtime {
@@ -35,6 +36,7 @@ RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(s
   // Handles travel by the shm rail's links, so naming cuda_ipc brings that along.
   const bool for_gpus = !selection.excluding && selection.allows("cuda_ipc");
   shm_ = note(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
+  if (shm_ && !settings.shm_directory.empty()) rail::shm::sweep_directory(settings.shm_directory);
   find_tcp(selection);
   std::ranges::copy(rdma_.described(), std::back_inserter(described_));
   find_cuda(selection);

@@ -216,6 +216,14 @@ TEST(Settings, ForPinningTakeTheirOwnWords) {
   EXPECT_THAT(refusal({"POLYRAIL_CACHE_ENTRIES=4 KiB"}), HasSubstr("whole number"));
 }
 
+TEST(Settings, TakeADirectoryWhoseSocketsCanBeNamed) {
+  EXPECT_EQ(load({"POLYRAIL_SHM_DIRECTORY= /Run/x "}).values.shm_directory, "/Run/x");
+  EXPECT_EQ(load({"POLYRAIL_SHM_DIRECTORY=/run"}, {.shm_directory = "None"}).values.shm_directory,
+            "");
+  EXPECT_THAT(refusal({"POLYRAIL_SHM_DIRECTORY=run"}), HasSubstr("no absolute path"));
+  EXPECT_THAT(refusal_in_code({.shm_directory = std::string(81, '/')}), HasSubstr("too long"));
+}
+
 TEST(Settings, AreDocumentedAsTheTableHasThem) {
   std::string expected = "| Variable | Default | Allowed | Meaning |\n|---|---|---|---|\n";
   for (const SettingReference& row : settings_reference()) {

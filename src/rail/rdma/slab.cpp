@@ -23,8 +23,9 @@ Slab::Slab(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size
     : stride_(round_up(buffer_bytes, 64) | 64U),
       count_(std::clamp(buffers_within_limit(stride_), least, most)) {
   const std::size_t bytes = round_up(count_ * stride_, os::page_bytes());
+  const std::string failure = fmt::format("cannot make {} bytes of packet buffers", bytes);
   const os::Fd file = os::make_shared_memory(bytes);
-  if (!file || !memory_.map(file, bytes)) os::throw_error("cannot make packet buffers");
+  if (!file || !memory_.map(file, bytes)) os::throw_error(failure);
   for (;; count_ = std::max(count_ / 2, least)) {
     int error = 0;
     registration_ = cache.acquire({memory_.data(), count_ * stride_}, Access::write, error);

@@ -4,12 +4,11 @@
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <bit>
 
+#include "os/credentials.h"
 #include "os/system.h"
 #include "wire/gpu.h"
 
@@ -20,22 +19,6 @@ namespace {
 constexpr char piece_ring = 1;
 // With no exit to see, as after an exec, the driver is given this long.
 constexpr Duration gpu_teardown = std::chrono::seconds(2);
-
-class Name {
- public:
-  explicit Name(std::uint64_t identity) {
-    const std::string text = fmt::format("polyrail-{:016x}", identity);
-    std::ranges::copy(text, &address_.sun_path[1]);
-    size_ = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + text.size());
-  }
-
-  [[nodiscard]] const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  [[nodiscard]] socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un address_{.sun_family = AF_UNIX, .sun_path = {}};
-  socklen_t size_ = 0;
-};
 
 // Bytes with room for exactly one descriptor. The kernel closes any further ones.
 struct Parcel : Pinned {
@@ -79,18 +62,17 @@ struct Parcel : Pinned {
   msghdr message{};
 };
 
-os::Fd open_socket() {
-  return os::Fd::open(
-      [] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
-}
-
 // A user may have only as many descriptors in flight as its open-file limit, over all its
 // processes.
-Failure failure(std::string_view what) {
-  const int error = errno;
-  Loss loss = error == ECONNREFUSED ? Loss::absent : Loss::broken;
+Failure failure(std::string_view what, int error = errno) {
+  Loss loss = error == ECONNREFUSED || error == ENOENT ? Loss::absent : Loss::broken;
   if (error == EAGAIN || error == ETOOMANYREFS) loss = Loss::crowded;
   return {.loss = loss, .why = "shm: " + os::describe_error(what, error)};
+}
+
+Failure memory_failure(const char* verb, std::size_t bytes) {
+  const int error = errno;
+  return failure(fmt::format("cannot {} {} bytes of shared memory", verb, bytes), error);
 }
 
 bool is_valid(const Preface& preface) {
@@ -101,24 +83,14 @@ bool is_valid(const Preface& preface) {
 
 }  // namespace
 
-os::Fd bind_socket(std::uint64_t identity) {
-  const Name name(identity);
-  os::Fd socket = open_socket();
-  if (!socket || ::bind(socket.get(), name.get(), name.size()) != 0) {
-    os::throw_error("cannot open a Unix socket for the shm rail");
+Failure Connection::dial(const Name& name, std::size_t ring_bytes) {
+  socket_ = name.connect();
+  if (!socket_) return failure("cannot connect");
+  const std::size_t bytes = segment_bytes(ring_bytes);
+  const os::Fd memory = os::make_shared_memory(bytes);
+  if (!memory || !os::commit_if_strict(memory, 0, bytes) || !map(memory, ring_bytes, 0)) {
+    return memory_failure("make", bytes);
   }
-  return socket;
-}
-
-Failure Connection::dial(std::uint64_t identity, std::size_t ring_bytes) {
-  const Name name(identity);
-  socket_ = open_socket();
-  if (!socket_) return failure("cannot open a socket");
-  if (::connect(socket_.get(), name.get(), name.size()) != 0) {
-    return failure("cannot connect");
-  }
-  const os::Fd memory = os::make_shared_memory(segment_bytes(ring_bytes));
-  if (!memory || !map(memory, ring_bytes, 0)) return failure("cannot make shared memory");
   Preface preface{.ring_bytes = ring_bytes};
   if (!Parcel(&preface, sizeof preface).send(socket_, memory.get())) {
     return failure("cannot pass shared memory");
@@ -138,7 +110,8 @@ Failure Connection::receive_segment() {
       !os::is_safe_to_map(memory, segment_bytes(preface.ring_bytes))) {
     return {.loss = Loss::malformed, .why = "shm: it passed no usable shared memory"};
   }
-  if (!map(memory, preface.ring_bytes, 1)) return failure("cannot map shared memory");
+  if (!map(memory, preface.ring_bytes, 1))
+    return memory_failure("map", segment_bytes(preface.ring_bytes));
   identify_peer();
   return {};
 }
@@ -235,12 +208,9 @@ bool Connection::map(const os::Fd& memory, std::size_t ring_bytes, std::size_t s
   return true;
 }
 
-// The kernel gives the pid as our namespace sees it. A pid that the peer named would not be.
-void Connection::identify_peer() noexcept {
-  ucred credentials{};
-  socklen_t size = sizeof credentials;
-  if (getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) return;
-  same_user_ = credentials.uid == geteuid();
+void Connection::identify_peer() {
+  const os::Credentials credentials = os::identify_peer(socket_);
+  same_user_ = credentials.same_user;
   if (credentials.pid <= 0) return;
   process_ = os::Fd::open([&] { return syscall(SYS_pidfd_open, credentials.pid, 0); });
   if (same_user_) pid_ = credentials.pid;

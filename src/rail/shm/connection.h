@@ -14,12 +14,10 @@
 #include "os/mapping.h"
 #include "rail/rail.h"
 #include "rail/ring.h"
+#include "rail/shm/names.h"
 #include "rail/shm/segment.h"
 
 namespace polyrail::rail::shm {
-
-// A socket bound to the endpoint's name, which is abstract and so leaves no file. Throws Error.
-os::Fd bind_socket(std::uint64_t identity);
 
 struct Failure {
   Loss loss = Loss::broken;
@@ -31,7 +29,7 @@ struct Failure {
 class Connection : Pinned {
  public:
   // Connects, makes the segment and sends it.
-  Failure dial(std::uint64_t identity, std::size_t ring_bytes);
+  Failure dial(const Name& name, std::size_t ring_bytes);
   void adopt(os::Fd accepted) noexcept;
   // For an adopted socket: maps the segment if it has arrived.
   Failure receive_segment();
@@ -80,7 +78,7 @@ class Connection : Pinned {
   ssize_t read_rings() noexcept;
   [[nodiscard]] RingView ring(std::size_t writer, Side& reader) const noexcept;
   bool map(const os::Fd& memory, std::size_t ring_bytes, std::size_t side);
-  void identify_peer() noexcept;
+  void identify_peer();
 
   Side* own_ = nullptr;
   Side* peer_ = nullptr;

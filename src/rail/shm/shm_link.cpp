@@ -30,8 +30,9 @@ ShmLink::~ShmLink() {
   commons_.services.poller.remove(connection().process());
 }
 
-void ShmLink::dial(std::uint64_t identity) {
-  fail(connection().dial(identity, ring_bytes));
+void ShmLink::dial(const std::optional<Name>& name) {
+  fail(name ? connection().dial(*name, ring_bytes)
+            : Failure{.loss = Loss::absent, .why = "shm: its socket has gone"});
   dialled_ = true;
   if (failure_) return;
   watch(connection().socket());

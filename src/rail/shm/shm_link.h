@@ -34,7 +34,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   explicit ShmLink(Commons& commons);
   ~ShmLink() override;
 
-  void dial(std::uint64_t identity);
+  void dial(const std::optional<Name>& name);
   void adopt(os::Fd socket);
 
   std::byte* reserve(std::size_t length) override;

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <list>
+
 #include "os/mapping.h"
 #include "os/system.h"
 #include "rail/listener.h"
@@ -25,30 +27,36 @@ class ShmRail final : public Rail {
       : commons_{.services = services,
                  .traffic = services.add_traffic("shm"),
                  .knem = knem,
-                 .links = LinkStore<ShmLink>(needs_poll)},
-        listener_(services, shm::bind_socket(services.identity), needs_poll) {}
+                 .links = LinkStore<ShmLink>(needs_poll)} {
+    listeners_.emplace_back(services, shm::bind_socket(services.identity), called_);
+    if (services.settings.shm_directory.empty()) return;
+    file_.emplace(services.settings.shm_directory, services.identity);
+    listeners_.emplace_back(services, file_->bind(), called_);
+  }
 
   [[nodiscard]] Traits traits() const override { return shm::link_traits; }
   void describe(wire::Card& own) const override { own.shm = true; }
 
   [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
-    if (!peer.shm || peer.host != commons_.services.host) return {};
+    if (!shm::find_name(commons_.services, peer)) return {};
     return {lanes::shm};
   }
 
   std::vector<Link*> connect(const wire::Card& peer, Lane /*lane*/) override {
     std::vector<Link*> links(1);
-    links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(peer.identity); });
+    const std::optional<shm::Name> name = shm::find_name(commons_.services, peer);
+    links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(name); });
     return links;
   }
 
   bool poll(Sink& sink) override {
     ShmLink* const only = commons_.links.only_link();
-    return only != nullptr && !listener_.ready() ? only->poll(sink) : poll_all(sink);
+    return only != nullptr && !called_ ? only->poll(sink) : poll_all(sink);
   }
 
   void attend(Time now) override {
-    listener_.attend(now);
+    needs_poll |= called_;
+    for (Listener& listener : listeners_) listener.attend(now);
     if (now < park_at_) return;
     park_at_ = now + parking_interval;
     int active = 0;
@@ -62,7 +70,9 @@ class ShmRail final : public Rail {
     commons_.links.active().for_each([&](ShmLink& link) {
       if (link.arm()) settled_at_ = now + settling_time;
     });
-    return std::min(settled_at_ > now ? settled_at_ : never, listener_.resting_until());
+    Time until = settled_at_ > now ? settled_at_ : never;
+    for (const Listener& listener : listeners_) until = std::min(until, listener.resting_until());
+    return until;
   }
 
   void disarm() override {
@@ -72,22 +82,25 @@ class ShmRail final : public Rail {
  private:
   [[gnu::noinline]] bool poll_all(Sink& sink) {
     commons_.links.reap();
-    const bool accepted = listener_.ready() && accept_links(sink);
+    const bool accepted = std::exchange(called_, false) && accept_links(sink);
     return commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); }) || accepted;
   }
 
   [[gnu::noinline]] bool accept_links(Sink& sink) {
-    for (int count = 0; count < accepts_per_poll; ++count) {
-      os::Fd socket = listener_.accept();
-      if (!socket) return count != 0;
-      sink.on_accepted(
-          commons_.links.add(commons_, [&](ShmLink& link) { link.adopt(std::move(socket)); }));
+    bool accepted = false;
+    for (Listener& listener : listeners_) {
+      accepted |= listener.accept([&](os::Fd socket) {
+        sink.on_accepted(
+            commons_.links.add(commons_, [&](ShmLink& link) { link.adopt(std::move(socket)); }));
+      });
     }
-    return true;
+    return accepted;
   }
 
   shm::Commons commons_;
-  Listener listener_;
+  bool called_ = false;  // a listener may be ready
+  std::optional<shm::SocketFile> file_;
+  std::list<Listener> listeners_;
   Time park_at_{};
   Time settled_at_{};
 };

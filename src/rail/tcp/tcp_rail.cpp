@@ -169,14 +169,10 @@ class TcpRail final : public Rail {
   bool accept_links(Sink& sink) {
     bool accepted = false;
     for (Listener& listener : listeners_) {
-      if (!listener.ready()) continue;
-      for (int count = 0; count < accepts_per_poll; ++count) {
-        os::Fd socket = listener.accept();
-        if (!socket) break;
-        accepted = true;
+      accepted |= listener.accept([&](os::Fd socket) {
         sink.on_accepted(add_link(devices_.all().front(),
                                   [&](TcpLink& link) { link.adopt(std::move(socket)); }));
-      }
+      });
     }
     return accepted;
   }

@@ -1,0 +1,17 @@
+// Who is at the other end of a Unix socket, by the kernel's word and never by its own.
+#pragma once
+
+#include <sys/types.h>
+
+#include "os/fd.h"
+
+namespace polyrail::os {
+
+struct Credentials {
+  pid_t pid = 0;  // as our pid namespace sees it, or 0 if that does not
+  bool same_user = false;
+};
+
+Credentials identify_peer(const Fd& socket);
+
+}  // namespace polyrail::os
