@@ -57,6 +57,9 @@ class Network {
 struct HostSide : Side {
   HostSide(const Context& own, const EndpointOptions& options, Line& to_peer)
       : Side(std::make_shared<Endpoint>(own, options), to_peer), context(own) {}
+  // For a further peer of an endpoint that is open.
+  HostSide(std::shared_ptr<Endpoint> open, Context own, Line& to_peer)
+      : Side(std::move(open), to_peer), context(std::move(own)) {}
 
   Context context;
 };

@@ -106,9 +106,13 @@ void Child::resume() { checked(::kill(pid_, SIGCONT), "kill"); }
 
 void Child::kill() {
   checked(::kill(pid_, SIGKILL), "kill");
+  await_death(SIGKILL);
+}
+
+void Child::await_death(int signal) {
   const int status = await_change(0, patience);
-  EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)
-      << "process " << pid_ << " had ended already, with wait status " << status;
+  EXPECT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == signal)
+      << "process " << pid_ << " ended otherwise, with wait status " << status;
 }
 
 void Child::join(Clock::duration allowed) {

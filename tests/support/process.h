@@ -30,6 +30,8 @@ class Child {
   void join(Clock::duration allowed = patience);
   // For a child that stops itself.
   void await_stop();
+  // For a child that is to die of `signal`.
+  void await_death(int signal);
 
  private:
   int await_change(int options, Clock::duration allowed);

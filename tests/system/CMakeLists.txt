@@ -19,5 +19,6 @@ polyrail_add_test(attach_tests
   LIBRARIES polyrail_test_support ${CMAKE_DL_LIBS})
 
 add_subdirectory(datagrams)
+add_subdirectory(field)
 add_subdirectory(one_sided)
 add_subdirectory(gpu)
