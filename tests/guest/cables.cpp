@@ -10,13 +10,6 @@
 namespace polyrail::test {
 namespace {
 
-void need_guest() {
-  std::ifstream options("/proc/cmdline");
-  if (std::count(std::istream_iterator<std::string>(options), {}, "polyrail.guest") == 0) {
-    throw std::runtime_error("this program runs only in the guest: use scripts/test-verbs");
-  }
-}
-
 void play(const Ends& ends, const std::array<std::string, 2>& own, Line& line, Child* other,
           const HostScript& script) {
   Config config = ends.config;
@@ -32,6 +25,13 @@ void play(const Ends& ends, const std::array<std::string, 2>& own, Line& line, C
 void shell(const std::string& command) { EXPECT_EQ(std::system(command.c_str()), 0) << command; }
 
 }  // namespace
+
+void need_guest() {
+  std::ifstream options("/proc/cmdline");
+  if (std::count(std::istream_iterator<std::string>(options), {}, "polyrail.guest") == 0) {
+    throw std::runtime_error("this program runs only in the guest: use scripts/test-verbs");
+  }
+}
 
 void across(const Ends& ends, const HostScript& near, const HostScript& far) {
   need_guest();

@@ -22,6 +22,9 @@ struct Ends {
   std::function<void()> prepare = [] {};
 };
 
+// Throws anywhere else.
+void need_guest();
+
 // As TwoHosts::converse(). Throws outside the guest, where the interfaces are not ours to cut.
 void across(const Ends& ends, const HostScript& near, const HostScript& far);
 

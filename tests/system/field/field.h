@@ -11,6 +11,9 @@
 
 namespace polyrail::test {
 
+// An RDMA device would reach out of the namespaces that a test has made.
+inline const Config no_devices{.rails = "shm,tcp"};
+
 // As unshare(), but skips the test where that is not permitted.
 void need_namespaces(int kinds);
 // Gives this process a mount namespace of its own, in which an empty tmpfs hides `directory`.

@@ -29,7 +29,7 @@ struct Container {
   uid_t user = 0;
   bool maps_user = true;  // in a user namespace, as its root
   bool own_boot_id = false;
-  Config config{};
+  Config config = no_devices;
 };
 
 // Only a child is in the new namespace, so that is who returns.
@@ -156,7 +156,7 @@ TEST_P(OneNetwork, PeersUseShmAndCopyDirectlyOnlyWhatTheyMay) {
   });
 }
 
-const Config with_directory{.shm_directory = directory};
+const Config with_directory{.rails = no_devices.rails, .shm_directory = directory};
 
 TEST(TwoNetworks, PeersUseShmThroughTheDirectory) {
   const Container one{.namespaces = CLONE_NEWPID | CLONE_NEWIPC, .config = with_directory};
@@ -222,8 +222,11 @@ TEST(TwoNetworks, AnotherUserWhoTakesTheNameOfARemotePeerIsToldNothing) {
       expect_only(side, "tcp:wire");
       squatter.line().meet();
     };
-    hosts.converse({.setup = "address add 192.0.2.1/24 dev wire", .script = dial},
-                   {.setup = "address add 192.0.2.2/24 dev wire", .script = [](HostSide&) {}});
+    hosts.converse(
+        {.config = no_devices, .setup = "address add 192.0.2.1/24 dev wire", .script = dial},
+        {.config = no_devices,
+         .setup = "address add 192.0.2.2/24 dev wire",
+         .script = [](HostSide&) {}});
   });
 }
 
@@ -236,7 +239,7 @@ TEST(TwoNetworks, HostsThatLookAlikeInEveryWayUseTcp) {
     const auto play = [](Line& line) {
       const std::string namespaces = "/proc/thread-self/ns";
       hide(namespaces);
-      HostSide side(Context(), {}, line);
+      HostSide side(Context(no_devices), {}, line);
       checked(umount(namespaces.c_str()), "umount");
       ASSERT_EQ(wire::decode(side.peer_address.bytes()).host,
                 wire::decode(side.endpoint.address().bytes()).host);
@@ -257,7 +260,7 @@ TEST(OneHost, NeedsNoInterfaceButLoopbackAndForShmNotEvenThat) {
     isolated([&] {
       need_own_network();
       if (!loopback) ip("link set lo down");
-      play_both({.rails = loopback ? "^shm" : "all"}, [&](HostSide& side) {
+      play_both({.rails = loopback ? "tcp" : "shm"}, [&](HostSide& side) {
         exercise(side);
         expect_only(side, loopback ? "tcp:lo" : "shm");
       });
@@ -305,7 +308,7 @@ TEST(Leftovers, OfKilledProcessesAreNone) {
     for (const char* const place : places) hide(place);
     checked(chdir("/tmp"), "chdir");
     need_namespaces(CLONE_NEWIPC);
-    kill_a_busy_pair({});
+    kill_a_busy_pair(no_devices);
     for (const char* const place : places) EXPECT_THAT(files_in(place), testing::IsEmpty());
     EXPECT_EQ(rows_of("/proc/thread-self/net/unix"), 0);
     EXPECT_LE(rows_of("/proc/sysvipc/shm"), 0);

@@ -45,7 +45,7 @@ INSTANTIATE_TEST_SUITE_P(, Dying, testing::ValuesIn(moments), testing::PrintToSt
 
 TEST_P(Dying, ALocalPeerFailsAloneAndLeavesNoHalfMessage) {
   const Moment moment = GetParam();
-  const Config config{.shm_copy = moment.copy};
+  const Config config{.rails = no_devices.rails, .shm_copy = moment.copy};
   const auto transfer = [&](Side& side, bool sends, Bytes buffer) {
     return sends ? side.endpoint.send(side.peer, 1, buffer, {.level = Level::matched})
                  : side.endpoint.receive(side.peer, 1, buffer);

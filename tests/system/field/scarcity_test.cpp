@@ -22,7 +22,7 @@ TEST(ShortOfMemory, ATinyOrReadOnlyDevShmMakesNoDifference) {
   for (const unsigned long flags : {0UL, static_cast<unsigned long>(MS_RDONLY)}) {
     isolated([&] {
       hide("/dev/shm", "size=4k", flags);
-      play_both({}, [](HostSide& side) {
+      play_both(no_devices, [](HostSide& side) {
         EXPECT_GT(exercise(side), 0U);
         expect_only(side, "shm");
       });
@@ -34,12 +34,12 @@ const std::string segment_size = std::to_string(rail::shm::segment_bytes(256 * k
 
 // We dial once `restrict` has run, and the peer only answers. Expects TCP, and returns the log.
 std::string fall_back(const std::function<void()>& restrict) {
-  Child child = spawn({}, [](Side& side) {
+  Child child = spawn(no_devices, [](Side& side) {
     side.meet();
     side.receive(1, small);
   });
   restrict();
-  Side side(Config{}, child.line());
+  Side side(no_devices, child.line());
   const CapturedLog log;
   side.send(1, small, {.level = Level::delivered});
   expect_only(side, "tcp:lo");
@@ -55,7 +55,7 @@ TEST(ShortOfMemory, ALimitOnFileSizeIsNamedAndKillsNobody) {
     const CapturedLog outer;
     const std::string log = fall_back([] { set_limit(RLIMIT_FSIZE, 64 * kib); });
     set_limit(RLIMIT_FSIZE, 0);
-    const RailInfo shm = Context().rails().front();
+    const RailInfo shm = Context({.log = LogLevel::off}).rails().front();
     set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
     EXPECT_THAT(log, AllOf(HasSubstr(segment_size), HasSubstr("ulimit -f")));
     EXPECT_FALSE(shm.available);
@@ -84,7 +84,7 @@ std::size_t resident_shared_bytes() {
 TEST(ShortOfMemory, WithoutOvercommitNoPageIsUsedThatWasNotGranted) {
   isolated([] {
     EXPECT_THAT(fall_back(run_out_of_committed_memory), HasSubstr(segment_size));
-    const Context context;
+    const Context context(no_devices);
     EXPECT_THAT(error_of([&] { std::ignore = context.allocate(mib); }), HasSubstr("1048576 bytes"));
     Buffer buffer(small);
     const Region region = context.expose(buffer, Access::read);
@@ -112,7 +112,7 @@ TEST(ShortOfMemory, AnAllocationBeyondTheControlGroupsLimitNamesBoth) {
       write_text(folder + "/memory.swap.max", "0\n");
       write_text(folder + "/memory.memsw.limit_in_bytes", "67108864\n");
       fake_file("/proc/self/cgroup", layout.membership);
-      const Context context;
+      const Context context(no_devices);
       EXPECT_EQ(context.allocate(64 * mib).bytes().size(), 64 * mib);
       EXPECT_THAT(error_of([&] { std::ignore = context.allocate(65 * mib); }),
                   AllOf(HasSubstr("68157440 bytes"), HasSubstr("67108864")));
