@@ -6,7 +6,6 @@
 #include "base/bytes.h"
 #include "memory/walk.h"
 #include "os/address_space.h"
-#include "os/control_group.h"
 #include "os/system.h"
 
 namespace polyrail::memory {
@@ -14,23 +13,6 @@ namespace {
 
 // Where the kernel backs shared memory with huge pages, it needs this alignment in the file.
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20U;
-// No control group has less than this, so a smaller allocation is spared the look at its files.
-constexpr std::size_t least_group_bytes = std::size_t{4} << 20U;
-
-// Shared memory is charged as it is touched, and then the kernel can only kill the process.
-void require_room(std::size_t bytes, const std::string& failure) {
-  if (bytes > os::total_memory()) {
-    throw Error(Status::out_of_resources,
-                fmt::format("{}: this machine has {}", failure, os::total_memory()));
-  }
-  if (bytes <= least_group_bytes) return;
-  if (const std::uint64_t limit = os::group_memory_limit(); bytes > limit) {
-    throw Error(
-        Status::out_of_resources,
-        fmt::format("{}: the control group allows {}; give the container or job more memory",
-                    failure, limit));
-  }
-}
 
 }  // namespace
 
@@ -68,7 +50,10 @@ std::shared_ptr<Allocation> Store::allocate(std::size_t bytes) {
   auto allocation = std::make_shared<Allocation>(*this);
   if (bytes == 0) return allocation;
   const std::string failure = fmt::format("cannot allocate {} bytes", bytes);
-  require_room(bytes, failure);
+  if (bytes > os::total_memory()) {
+    throw Error(Status::out_of_resources,
+                fmt::format("{}: this machine has {}", failure, os::total_memory()));
+  }
   const std::size_t length = round_up(bytes, os::page_bytes());
   std::uint64_t offset = 0;
   {

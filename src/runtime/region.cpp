@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "os/control_group.h"
 #include "os/poller.h"
 #include "os/system.h"
 #include "runtime/owned.h"
@@ -90,6 +91,15 @@ Memory Context::allocate(std::size_t bytes) const {
   Memory memory;
   memory.owned_ = std::make_unique<runtime::OwnedMemory>(
       runtime::OwnedMemory{.host = host_, .allocation = host_->regions.store().allocate(bytes)});
+  // Pages are charged as they are touched, and then the kernel can only kill the process. Yet an
+  // allocation that stays sparse works. No group is so small that a few MiB need the look.
+  if (const std::uint64_t limit = bytes > (4U << 20U) ? os::group_memory_limit() : UINT64_MAX;
+      bytes > limit) {
+    host_->log.write(LogLevel::warn,
+                     "allocated {} bytes, but the control group allows only {}; give the container "
+                     "or job more memory, or it is killed when it uses them",
+                     bytes, limit);
+  }
   return memory;
 }
 

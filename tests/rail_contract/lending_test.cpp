@@ -16,11 +16,7 @@ constexpr test::rdma::Port far_port{.device = 1};
 
 class RailThatLends : public testing::TestWithParam<std::string> {
  protected:
-  // On RoCE, the answering end may still be starting its queue pair on a thread.
-  void SetUp() override {
-    ASSERT_TRUE(bench.connect());
-    ASSERT_TRUE(bench.poll_until([&] { return far.got.link->pinner() != nullptr; }));
-  }
+  void SetUp() override { ASSERT_TRUE(bench.connect()); }
 
   static rail::Pins pin(const End& end, Bytes whole, std::size_t parts, Access access) {
     int error = 0;

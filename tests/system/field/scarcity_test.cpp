@@ -113,9 +113,11 @@ TEST(ShortOfMemory, AnAllocationBeyondTheControlGroupsLimitNamesBoth) {
       write_text(folder + "/memory.memsw.limit_in_bytes", "67108864\n");
       fake_file("/proc/self/cgroup", layout.membership);
       const Context context(no_devices);
+      const CapturedLog log;
       EXPECT_EQ(context.allocate(64 * mib).bytes().size(), 64 * mib);
-      EXPECT_THAT(error_of([&] { std::ignore = context.allocate(65 * mib); }),
-                  AllOf(HasSubstr("68157440 bytes"), HasSubstr("67108864")));
+      EXPECT_EQ(log.text(), "");
+      EXPECT_EQ(context.allocate(65 * mib).bytes().size(), 65 * mib);
+      EXPECT_THAT(log.text(), AllOf(HasSubstr("68157440 bytes"), HasSubstr("67108864")));
     });
   }
 }
