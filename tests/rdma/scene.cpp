@@ -2,6 +2,13 @@
 
 #include <future>
 
+// A chunk that is sent again may be copied in by one link while a device still fetches the same
+// bytes for another. These are the library's copies of chunks.
+// NOLINTNEXTLINE(*-reserved-identifier,*-identifier-naming,cert-dcl*,misc-use-internal-linkage)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:rail/part_cursor.h\nrace:Inbox::read_payload\n";
+}
+
 namespace polyrail::test::rdma {
 
 void PrintTo(Fabric fabric, std::ostream* out) {

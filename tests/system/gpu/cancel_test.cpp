@@ -134,12 +134,10 @@ void start_held_up_receive(Other& other, Bytes theirs) {
     pause_devices(patience);
     const Request posted = it.endpoint.receive(it.peer, 1, theirs);
     await_a_copy(it);
+    pause_devices(5 * a_while);
     return posted;
   });
-  other.start([=](Party& it) {
-    pause_devices();
-    return it.outcome(receive);
-  });
+  other.start([=](Party& it) { return it.outcome(receive); });
 }
 
 TEST(GpuCancelIpc, ASendThatItsReceiverIsCopyingIsNotFreeUntilThatEnds) {
