@@ -25,6 +25,7 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note) {
   OneSided& state = channel.one_sided;
   require(state.notes_in < wire::max_untaken_notes, "it sent more notifications than the limit");
+  require(note.bytes <= PTRDIFF_MAX, "it told of a transfer that is longer than the limit");
   ++state.notes_in;
   Op& op = engine.ops.acquire();
   assign(op.result, {.operation = Operation::notification,

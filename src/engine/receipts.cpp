@@ -26,8 +26,10 @@ void owe_receipt(Engine& engine, Port& port, const wire::Chunk& chunk) noexcept 
 
 // False if the link is busy.
 bool send_some_receipts(Engine& engine, Port& port) {
+  const std::size_t room =
+      (port.link->traits.max_frame - sizeof(wire::Header)) / sizeof(wire::Chunk);
   const auto count =
-      static_cast<std::ptrdiff_t>(std::min(port.receipts.size(), receipts_per_frame));
+      static_cast<std::ptrdiff_t>(std::min({port.receipts.size(), receipts_per_frame, room}));
   if (!send_unnumbered(engine, *port.channel, *port.link, wire::Type::receipt, 0,
                        std::as_bytes(std::span(port.receipts).first(count)))) {
     return false;

@@ -317,6 +317,7 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
     return;
   }
   require(!channel.envelopes.contains(envelope.send), "it sent two envelopes with one id");
+  require(envelope.length <= PTRDIFF_MAX, "it sent a message that is longer than the limit");
   const Heading heading{.peer = channel.peer,
                         .flags = flags,
                         .tag = envelope.tag,

@@ -1,9 +1,10 @@
-// One-sided frames from a peer that keeps no rules. The seed replays a failure.
+// Frames from a peer that keeps no rules. The seed replays a failure.
 #include <gtest/gtest.h>
 
 #include <algorithm>
 #include <array>
 
+#include "engine/receipts.h"
 #include "engine/transmit.h"
 #include "simulation/world.h"
 
@@ -86,6 +87,55 @@ TEST(BadOneSidedFrames, EndOnlyTheirChannelAndTouchNothingBeyondTheRights) {
   }
   EXPECT_GT(served, 0U) << "none got as far as the memory";
   EXPECT_GT(violations, 0U);
+}
+
+class OddFrames : public testing::Test {
+ protected:
+  void connect() {
+    rogue = &world.add_node();
+    target = &world.add_node();
+    ASSERT_TRUE(rogue->send(rogue->add(*target), 1, Bytes(), {.level = Level::delivered}));
+    ASSERT_EQ(world.next_completion(*rogue).status, Status::ok);
+  }
+
+  // What a new target then makes of its peer.
+  template <typename Body>
+  Status status_after(wire::Type type, const Body& body) {
+    connect();
+    const ConstBytes bytes = std::as_bytes(std::span(&body, 1));
+    engine::queue_control(rogue->engine, *rogue->channel_to(target->identity()), type)
+        .long_body.assign(bytes.begin(), bytes.end());
+    rogue->settle();
+    rogue->stopped = true;
+    world.run_for(5ms);
+    return target->engine.peers.at(0).status;
+  }
+
+  World world{1};
+  Node* rogue = nullptr;
+  Node* target = nullptr;
+};
+
+// The application would take such a length for a negative one, or try to allocate it.
+TEST_F(OddFrames, CannotGiveTheApplicationALengthPastTheLimit) {
+  constexpr std::uint64_t longest = PTRDIFF_MAX;
+  for (const auto& [length, status] :
+       {std::pair(longest, Status::ok), std::pair(longest + 1, Status::protocol_error)}) {
+    EXPECT_EQ(status_after(wire::Type::envelope, wire::Envelope{.length = length, .offer = {}}),
+              status);
+    EXPECT_EQ(status_after(wire::Type::note, wire::Note{.bytes = length}), status);
+  }
+}
+
+TEST_F(OddFrames, GetTheirReceiptsInFramesThatFitTheLink) {
+  world.network.fabric.kinds[0].max_frame = 512;
+  connect();
+  engine::Channel& channel = *target->channel_to(rogue->identity());
+  for (int i = 0; i < 100; ++i) on_mark(target->engine, engine::port_of(*channel.primary), {});
+  rogue->stopped = true;
+  target->settle();
+  EXPECT_EQ(world.network.misuse, "");
+  EXPECT_FALSE(channel.receipts_due);
 }
 
 }  // namespace
