@@ -67,4 +67,5 @@ foreach(directory support models unit rail_contract simulation system system/lin
                   mpi install python)
   add_subdirectory(${directory})
 endforeach()
+add_subdirectory(fuzz)
 add_subdirectory(guest)

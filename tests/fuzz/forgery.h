@@ -1,0 +1,313 @@
+// Makes frames that the engine under test would accept right now, by looking at its state, and
+// then spoils some. Blind guesses would end the channel long before they reached anything deep.
+#pragma once
+
+#include "fuzz/application.h"
+#include "wire/gpu.h"
+
+namespace polyrail::fuzz {
+
+class Forger {
+ public:
+  using Op = engine::Op;
+  using State = engine::State;
+  using Type = wire::Type;
+
+  struct Frame {
+    Type type = Type::ack;
+    Buffer body{};
+    std::uint8_t flags = 0;
+  };
+
+  Forger(Stage& stage, Input& input) : stage_(stage), input_(input) {}
+
+  Frame make(const engine::Port& port) {
+    const engine::Channel& channel = *port.channel;
+    if (!channel.one_sided.lookups.empty() && !input_.one_in(2)) return found();
+    if (port.link->direct() != nullptr && input_.one_in(8))
+      return input_.one_in(2) ? share(channel) : invitation();
+    switch (input_.below(16)) {
+      case 0:
+      case 1:
+        return eager();
+      case 2:
+      case 3:
+        return envelope();
+      case 4:
+      case 5:
+        return pull(channel);
+      case 6:
+        return done(channel);
+      case 7:
+      case 8:
+      case 9:
+        return ask();
+      case 10:
+        return answer(channel);
+      case 11:
+        return about_served(channel);
+      case 12:
+      case 13:
+        return receipt(port);
+      default:
+        return rare(channel);
+    }
+  }
+
+  // The place and the length of a chunk that is awaited, if any is.
+  std::optional<std::pair<wire::Chunk, std::size_t>> chunk(const engine::Channel& channel) {
+    const Op* const op =
+        find(channel, [](const Op& any) { return any.transfer && any.transfer->pulled; });
+    if (op == nullptr) return std::nullopt;
+    const std::uint64_t total = op->result.bytes;
+    const std::uint64_t offset =
+        input_.one_in(3) ? unit_below(total) : op->transfer->coverage.prefix();
+    const std::size_t length =
+        std::min(total - offset, input_.pick<std::size_t>({64 << 10, 256, 1024}));
+    return std::pair(wire::Chunk{op->id(), offset | (input_.one_in(4) ? wire::wants_receipt : 0)},
+                     std::max<std::size_t>(length, 1));
+  }
+
+  std::uint64_t twist(std::uint64_t word) {
+    switch (input_.below(4)) {
+      case 0:
+        return word + input_.pick<std::uint64_t>({1, UINT64_MAX, 256, 0 - std::uint64_t{256}});
+      case 1:
+        return word ^ (std::uint64_t{1} << input_.below(64));
+      case 2:
+        return any_op();
+      default:
+        return input_.awkward();
+    }
+  }
+
+  void spoil(Buffer& bytes) {
+    do {
+      if (input_.one_in(8)) {
+        bytes.resize(1 + input_.below(bytes.size() + 48), plain);
+      } else if (bytes.size() >= 8) {
+        std::byte* const word =
+            &bytes[8 * input_.below(std::min<std::size_t>(bytes.size() / 8, 20))];
+        store(word, twist(load<std::uint64_t>(word)));
+      }
+    } while (input_.one_in(3));
+  }
+
+ private:
+  template <typename Body>
+  static Frame frame_of(const Body& body) {
+    return {.type = Body::type, .body = bytes_of(body)};
+  }
+
+  static void append_layout(Buffer& to, const memory::Layout& layout) {
+    to.resize(to.size() + layout.encoded_bytes());
+    layout.encode(Bytes(to).last(layout.encoded_bytes()).data());
+  }
+
+  template <typename Wanted>
+  const Op* find(const engine::Channel& channel, Wanted wanted) {
+    std::vector<const Op*> ops;
+    for (const auto* const list : {&channel.awaiting, &channel.receiving,
+                                   &channel.one_sided.underway, &channel.one_sided.serving}) {
+      list->for_each([&](const Op& op) {
+        if (wanted(op)) ops.push_back(&op);
+      });
+    }
+    return ops.empty() ? nullptr : input_.pick(ops);
+  }
+
+  // In any state, and of any peer.
+  std::uint64_t any_op() {
+    std::vector<std::uint64_t> ids{0};
+    stage_.engine().ops.for_each_live([&](const Op& op) { ids.push_back(op.id()); });
+    return input_.pick(ids);
+  }
+
+  std::uint64_t unit_below(std::uint64_t bound) {
+    return wire::chunk_unit *
+           input_.below(std::min<std::uint64_t>(((bound - 1) / wire::chunk_unit) + 1, 256));
+  }
+  wire::Verdict verdict() { return wire::Verdict{input_.one_in(4) ? input_.below(16) : 0}; }
+
+  Frame eager() {
+    Frame frame{.type = Type::eager, .body = bytes_of(input_.below(2))};
+    frame.flags = input_.one_in(2) ? input_.byte() % 16 : wire::flag::tagged;
+    if ((frame.flags & wire::flag::has_data) != 0) append(frame.body, std::uint64_t{1});
+    if ((frame.flags & wire::flag::confirm) != 0) append(frame.body, ++names_);
+    frame.body.resize(frame.body.size() + input_.below(input_.pick<std::size_t>({24, 1500})),
+                      plain);
+    return frame;
+  }
+
+  Frame envelope() {
+    const wire::Envelope body{.tag = input_.below(2),
+                              .send = ++names_,
+                              .length = pick_size(input_),
+                              .offer = {.address = input_.one_in(2) ? 4096U : 0U}};
+    return {Type::envelope, bytes_of(body), static_cast<std::uint8_t>(1U ^ input_.below(16))};
+  }
+
+  Frame pull(const engine::Channel& channel) {
+    const Op* const op = find(channel, [](const Op& any) {
+      return any.state == State::awaiting
+                 ? any.envelope && any.capacity != 0
+                 : any.state == State::asked && any.job->verb == wire::Verb::write &&
+                       !any.job->travels_inline;
+    });
+    if (op == nullptr) return {};
+    return frame_of(wire::Pull{.send = op->id(),
+                               .receive = op->id() + 1,
+                               .from = input_.one_in(4) ? unit_below(op->capacity) : 0,
+                               .to = op->capacity});
+  }
+
+  Frame done(const engine::Channel& channel) {
+    const wire::Outcome outcome{input_.one_in(3) ? input_.below(6) : 0};
+    if (!channel.withdrawn.empty() && input_.one_in(2))
+      return frame_of(wire::Done{input_.pick(channel.withdrawn).first, outcome});
+    const Op* const op = find(channel, [](const Op& any) { return any.state == State::awaiting; });
+    return op != nullptr ? frame_of(wire::Done{op->id(), outcome}) : Frame{};
+  }
+
+  wire::RegionName name_of(const wire::RegionKey& key) {
+    return {.id = key.id, .generation = input_.one_in(4) ? key.generation - input_.below(3) : 0};
+  }
+
+  // Mostly within the region.
+  memory::Layout layout_in(const memory::Shape& shape, bool atomic) {
+    const auto place = [&] { return input_.pick(shape.parts).start + (8 * input_.below(128)); };
+    const std::uint64_t bytes = atomic ? 8 * (1 + input_.below(4)) : 1 + pick_size(input_);
+    memory::Layout layout = memory::Layout::stretch(place(), bytes);
+    const std::uint64_t form = input_.below(4);
+    for (std::uint64_t left = form >= 2 ? 1 + input_.below(4) : 0; left != 0; --left) {
+      if (form == 2) layout.add_extent(place(), bytes);
+      if (form == 3) layout.pages.push_back(static_cast<std::uint32_t>(input_.below(4)));
+    }
+    if (form == 3) {
+      layout.page_stride = input_.pick<std::uint64_t>({bytes, 0, 8, 512});
+      layout.layers = 1 + input_.below(3);
+      layout.layer_stride =
+          input_.pick<std::uint64_t>({0, 64, shape.parts.back().start - shape.parts[0].start});
+    }
+    layout.measure();
+    return layout;
+  }
+
+  Frame ask() {
+    const memory::Shape& shape = input_.pick(stage_.exposed).region->shape;
+    wire::Ask head{.request = ++names_,
+                   .region = name_of(shape.key),
+                   .verb = static_cast<wire::Verb>(input_.below(5) / 2),
+                   .flags = static_cast<std::uint8_t>(input_.below(4))};
+    const bool atomic = head.verb == wire::Verb::atomic;
+    const memory::Layout layout = layout_in(shape, atomic);
+    if (layout.bytes > 8192) head.flags &= wire::ask_flag::notify;
+    std::size_t payload = head.verb == wire::Verb::write && head.has(wire::ask_flag::inline_payload)
+                              ? layout.bytes
+                              : 0;
+    if (atomic) {
+      head.atomic_op = static_cast<std::uint8_t>(input_.below(10));
+      head.atomic_type = static_cast<std::uint8_t>(input_.below(7));
+      payload = layout.bytes * memory::Arithmetic{.op = AtomicOp{head.atomic_op}}.inputs();
+    }
+    Frame frame = frame_of(head);
+    append_layout(frame.body, layout);
+    frame.body.resize(frame.body.size() + payload, plain);
+    return frame;
+  }
+
+  Frame answer(const engine::Channel& channel) {
+    const auto& orphans = channel.one_sided.orphans;
+    if (!orphans.empty() && input_.one_in(2))
+      return frame_of(wire::Answer{input_.pick(orphans).first, verdict()});
+    const Op* const op = find(channel, [](const Op& any) { return any.state == State::asked; });
+    if (op == nullptr) return {};
+    const engine::Job& job = *op->job;
+    const bool may_succeed = job.travels_inline || job.landed || op->transfer->all_left;
+    Frame frame = frame_of(wire::Answer{op->id(), may_succeed ? verdict() : wire::Verdict{1}});
+    if (job.travels_inline && job.verb != wire::Verb::write)
+      frame.body.resize(frame.body.size() + job.here.bytes, plain);
+    return frame;
+  }
+
+  Frame about_served(const engine::Channel& channel) {
+    const Op* const op = find(channel, [](const Op& any) { return any.state == State::serving; });
+    if (op == nullptr) return {};
+    if (op->job->verb == wire::Verb::write)
+      return frame_of(wire::Finish{op->remote_id, wire::Verdict{1}});
+    return input_.one_in(2) ? frame_of(wire::Repeat{op->remote_id, unit_below(op->capacity)})
+                            : frame_of(wire::Finish{op->remote_id, verdict()});
+  }
+
+  Frame found() {
+    Frame frame = frame_of(wire::Found{verdict(), input_.one_in(4) ? 0U : 1U});
+    append_bytes(frame.body, rogue_key(input_));
+    return frame;
+  }
+
+  Frame share(const engine::Channel& channel) {
+    const Op* const op =
+        find(channel, [](const Op& any) { return any.transfer && any.transfer->offered; });
+    if (op == nullptr) return {};
+    return frame_of(
+        wire::Share{op->id(), {.address = 4096, .length = op->capacity, .piece_bytes = 4096}});
+  }
+
+  Frame invitation() {
+    const memory::Shape& shape = input_.pick(stage_.exposed).region->shape;
+    const memory::Layout layout = layout_in(shape, false);
+    Frame frame = frame_of(wire::Invitation{.region = name_of(shape.key),
+                                            .ticket = {},
+                                            .piece_bytes = 1 + input_.below(layout.bytes - 1),
+                                            .reads = input_.below(2)});
+    append_layout(frame.body, layout);
+    append_layout(frame.body, memory::Layout::stretch(input_.byte(), layout.bytes));
+    append_bytes(frame.body, rogue_key(input_));
+    return frame;
+  }
+
+  Frame receipt(const engine::Port& port) {
+    Frame frame{.type = Type::receipt};
+    for (const engine::Flight& flight : port.gauge.flights) {
+      if (frame.body.size() < 256 && !input_.one_in(4)) append(frame.body, flight.chunk);
+    }
+    return frame;
+  }
+
+  Frame rare(const engine::Channel& channel) {
+    const wire::Call call{.epoch = channel.epoch, .lane = rail::lanes::first_rdma};
+    switch (input_.below(12)) {
+      case 0:
+      case 1:
+        if (channel.envelopes.empty()) return {};
+        return frame_of(wire::Withdraw{input_.pick(channel.envelopes).first});
+      case 2:
+        return frame_of(
+            wire::Fence{input_.pick(channel.lanes).epoch - input_.below(2), input_.below(2)});
+      case 3:
+        return frame_of(wire::Lookup{name_of(input_.pick(stage_.exposed).region->shape.key)});
+      case 4:
+        return frame_of(wire::Note{.value = 1, .follows_transfer = input_.below(2)});
+      case 5:
+        return frame_of(wire::Taken{channel.one_sided.notes_out});
+      case 6:
+        return {Type::mark, bytes_of(wire::Chunk{.offset = names_})};
+      case 7:
+        return {Type::call, bytes_of(call, plain)};
+      case 8:
+        return {Type::reply, bytes_of(call, plain)};
+      case 9:
+        return frame_of(wire::Share{.send = any_op(), .destination = {}});
+      case 10:
+        return {static_cast<Type>(input_.below(32)), Buffer(8 * input_.below(12))};
+      default:
+        return {.flags = wire::flag::ack_now};
+    }
+  }
+
+  Stage& stage_;
+  Input& input_;
+  std::uint64_t names_ = 0;  // of its own sends and asks
+};
+
+}  // namespace polyrail::fuzz

@@ -1,0 +1,223 @@
+// An invited peer that follows the input instead of the rules: the far end of the fuzzer's links.
+#pragma once
+
+#include "fuzz/forgery.h"
+#include "rail/tcp/framing.h"
+
+namespace polyrail::fuzz {
+
+class Rogue {
+ public:
+  using Port = engine::Port;
+
+  Rogue(Stage& stage, Input& input)
+      : stage_(stage), input_(input), forger_(stage, input), card_(pick_card()) {}
+
+  [[nodiscard]] const wire::Card& card() const { return card_; }
+
+  void act(rail::Sink& sink) {
+    const std::vector<FakeLink*> up = links([](const Port& port) { return carries_payload(port); });
+    if (up.empty() || input_.one_in(10)) return shake_hands(sink);
+    FakeLink& link = *input_.pick(up);
+    const std::vector<FakeLink*> all = links(is_any);
+    if (input_.one_in(8)) return trouble(sink, *input_.pick(all));
+    speak(sink, link);
+  }
+
+  // A frame or a chunk, on a link that is up.
+  void speak(rail::Sink& sink, FakeLink& link) {
+    if (!link.stalled) link.drain();
+    if (!input_.one_in(3) || !send_chunk(sink, link)) send_frame(sink, link);
+  }
+
+  // A link that is up at once.
+  FakeLink& connect(rail::Sink& sink) {
+    FakeLink& link = stage_.rail().add(rail::lanes::network.id);
+    sink.on_accepted(link);
+    link.deliver(sink, frame_of(wire::Type::hello, greeting_for(link), card_));
+    link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
+    return link;
+  }
+
+  // The hello that a stranger owes, or the welcome that answers the engine's.
+  [[nodiscard]] wire::Greeting greeting_for(FakeLink& link) const {
+    const Port& port = engine::port_of(link);
+    const engine::PeerRecord* const record = stage_.engine().peers.find_identity(card_.identity);
+    const engine::Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
+    const std::uint64_t next_epoch = channel != nullptr ? channel->epoch + 1 : 1;
+    return {.magic = wire::magic,
+            .versions = {},
+            .features = features_,
+            .target = Stage::own_identity,
+            .secret = stage_.engine().options.card.secret,
+            .incarnation = incarnation_,
+            .known_incarnation = link.dialled ? port.channel->incarnation : 0,
+            .epoch = link.dialled ? port.epoch : next_epoch,
+            .lane = static_cast<std::uint32_t>(link.route),
+            .credit = 64};
+  }
+
+  static Buffer frame_of(wire::Type type, wire::Greeting greeting, const wire::Card& card) {
+    const Buffer address = wire::encode(card);
+    greeting.address_bytes = static_cast<std::uint16_t>(address.size());
+    Buffer frame = bytes_of(wire::Header{.type = type}, greeting);
+    append_bytes(frame, address);
+    return frame;
+  }
+
+  Buffer* transcript = nullptr;  // gets what speak() says, as a TCP stream
+
+ private:
+  static bool is_any(const Port& /*port*/) { return true; }
+
+  wire::Card pick_card() {
+    wire::Card card = card_of(input_.one_in(2) ? Stage::own_identity * 2 : 1);
+    card.port = 1;
+    card.shm = input_.one_in(3);
+    card.ips.resize(input_.below(3));
+    card.rdma.resize(input_.below(2));
+    card.control_only = !card.rdma.empty() && input_.one_in(4);
+    return card;
+  }
+
+  std::vector<FakeLink*> links(bool (*wanted)(const Port&)) {
+    std::vector<FakeLink*> found;
+    for (FakeLink& link : stage_.rail().links) {
+      if (!link.has_twin && !link.closed && wanted(engine::port_of(link))) found.push_back(&link);
+    }
+    return found;
+  }
+
+  void shake_hands(rail::Sink& sink) {
+    const std::vector<FakeLink*> waiting =
+        links([](const Port& port) { return port.stage != Port::Stage::up; });
+    FakeLink* link = waiting.empty() || input_.one_in(4) ? nullptr : input_.pick(waiting);
+    if (link == nullptr) {
+      namespace lanes = rail::lanes;
+      link = &stage_.rail().add(input_.pick(
+          {lanes::network.id, lanes::first_pair, lanes::first_pair + 1, lanes::first_rdma,
+           lanes::first_rdma + 1, lanes::loopback.id, lanes::shm.id}));
+      sink.on_accepted(*link);
+    }
+    while (!link->closed && engine::port_of(*link).stage != Port::Stage::up && !input_.one_in(8)) {
+      const Port::Stage stage = engine::port_of(*link).stage;
+      if (stage == Port::Stage::opening) {
+        sink.on_connected(*link);
+      } else if (stage == Port::Stage::welcomed) {
+        return speak(sink, *link);
+      } else {
+        greet(sink, *link);
+      }
+    }
+  }
+
+  void greet(rail::Sink& sink, FakeLink& link) {
+    wire::Card card = card_;
+    wire::Type type = link.dialled ? wire::Type::welcome : wire::Type::hello;
+    const std::uint64_t quirk = input_.below(32);
+    if (quirk == 31) ++incarnation_;
+    if (quirk == 30) features_ = input_.below(16);
+    if (quirk == 29) card = pick_card();
+    if (quirk == 28) card.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
+    wire::Greeting greeting = greeting_for(link);
+    if (quirk == 27) greeting.lane = input_.pick({0U, 1U, 3U, 256U, rail::lanes::first_rdma});
+    if (quirk == 26 || quirk == 25) {
+      type = wire::Type::refusal;
+      greeting.reason = static_cast<std::uint32_t>(input_.below(10));
+    }
+    Buffer frame = frame_of(type, greeting, card);
+    if (quirk == 24 || quirk == 23) forger_.spoil(frame);
+    link.deliver(sink, frame);
+  }
+
+  void trouble(rail::Sink& sink, FakeLink& link) {
+    using std::chrono::milliseconds;
+    switch (input_.below(7)) {
+      case 0:
+        return link.lose(sink, static_cast<rail::Loss>(input_.below(7) / 2));
+      case 1:
+        link.stalled = !link.stalled;
+        return;
+      case 2:
+        link.state = {.silence = milliseconds(input_.pick({0, 10, 100, 2000})),
+                      .round_trip = milliseconds(input_.below(3)),
+                      .least_round_trip = std::chrono::microseconds(input_.byte()),
+                      .no_carrier = input_.one_in(4),
+                      .drained = input_.one_in(2)};
+        return sink.on_changed(link);
+      case 3:
+        return link.end_chunk(sink);
+      case 4:
+        stage_.path.peer_stopped = !stage_.path.peer_stopped;
+        return;
+      default:
+        return link.end_fetch(sink);
+    }
+  }
+
+  bool send_chunk(rail::Sink& sink, FakeLink& link) {
+    const auto awaited = forger_.chunk(*engine::port_of(link).channel);
+    if (!awaited) return false;
+    auto [chunk, length] = *awaited;
+    if (input_.one_in(16)) {
+      std::uint64_t& field = *input_.pick({&chunk.receive, &chunk.offset, &length});
+      field = forger_.twist(field);
+      length = std::clamp<std::size_t>(length, 1, 128 << 10);
+    }
+    if (transcript != nullptr) {
+      append(*transcript, static_cast<rail::tcp::Prefix>(length | rail::tcp::chunk_bit), chunk);
+      transcript->resize(transcript->size() + length, plain);
+    }
+    link.begin_chunk(sink, chunk, length, link.device != nullptr && input_.one_in(2));
+    if (input_.one_in(4)) return true;  // it stays on its way
+    link.end_chunk(sink);
+    link.end_fetch(sink);
+    return true;
+  }
+
+  void send_frame(rail::Sink& sink, FakeLink& link) {
+    const engine::Channel& channel = *engine::port_of(link).channel;
+    const Forger::Frame frame = forger_.make(engine::port_of(link));
+    wire::Header header{.type = frame.type,
+                        .flags = static_cast<std::uint8_t>(
+                            frame.flags | (link.traits.lossless ? 0 : wire::flag::retained)),
+                        .sequence = channel.next_in,
+                        .ack = channel.next_out - (input_.one_in(2) ? 2 : 0),
+                        .credit = credit_};
+    ConstBytes body = frame.body;
+    const std::uint64_t quirk = input_.below(32);
+    if (quirk == 31) header.sequence += static_cast<std::uint32_t>(input_.below(5) - 1);
+    if (quirk == 30) header.credit = credit_ = static_cast<std::uint32_t>(input_.below(256));
+    if (quirk == 29 && frame.type > wire::Type::more && frame.type < wire::Type::mark) {
+      wire::Header first = header;
+      first.type = wire::Type::more;
+      const std::size_t cut = input_.below(body.size() + 1);
+      say(sink, link, first, body.first(cut), false);
+      body = body.subspan(cut);
+      ++header.sequence;
+    }
+    say(sink, link, header, body, quirk >= 26 && quirk <= 28);
+  }
+
+  void say(rail::Sink& sink, FakeLink& link, const wire::Header& header, ConstBytes body,
+           bool spoilt) {
+    Buffer frame = bytes_of(header);
+    append_bytes(frame, body);
+    if (spoilt) forger_.spoil(frame);
+    if (transcript != nullptr) {
+      append(*transcript, static_cast<rail::tcp::Prefix>(frame.size()));
+      append_bytes(*transcript, frame);
+    }
+    link.deliver(sink, frame);
+  }
+
+  Stage& stage_;
+  Input& input_;
+  Forger forger_;
+  const wire::Card card_;
+  std::uint64_t incarnation_ = 1;
+  std::uint64_t features_ = wire::feature::all;
+  std::uint32_t credit_ = 0;
+};
+
+}  // namespace polyrail::fuzz
