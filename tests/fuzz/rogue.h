@@ -27,7 +27,10 @@ class Rogue {
   // A frame or a chunk, on a link that is up.
   void speak(rail::Sink& sink, FakeLink& link) {
     if (!link.stalled) link.drain();
-    if (!input_.one_in(3) || !send_chunk(sink, link)) send_frame(sink, link);
+    const std::uint8_t choice = input_.byte();
+    // Now and then it says what the honest peer could.
+    const Port& model = choice >= 240 ? stage_.honest_port() : engine::port_of(link);
+    if (choice % 3 != 2 || !send_chunk(sink, link, model)) send_frame(sink, link, model);
   }
 
   // A link that is up at once.
@@ -150,13 +153,16 @@ class Rogue {
       case 4:
         stage_.path.peer_stopped = !stage_.path.peer_stopped;
         return;
+      case 5:
+        stage_.honest_stopped = !stage_.honest_stopped;
+        return;
       default:
         return link.end_fetch(sink);
     }
   }
 
-  bool send_chunk(rail::Sink& sink, FakeLink& link) {
-    const auto awaited = forger_.chunk(*engine::port_of(link).channel);
+  bool send_chunk(rail::Sink& sink, FakeLink& link, const Port& model) {
+    const auto awaited = forger_.chunk(*model.channel);
     if (!awaited) return false;
     auto [chunk, length] = *awaited;
     if (input_.one_in(16)) {
@@ -175,9 +181,9 @@ class Rogue {
     return true;
   }
 
-  void send_frame(rail::Sink& sink, FakeLink& link) {
+  void send_frame(rail::Sink& sink, FakeLink& link, const Port& model) {
     const engine::Channel& channel = *engine::port_of(link).channel;
-    const Forger::Frame frame = forger_.make(engine::port_of(link));
+    const Forger::Frame frame = forger_.make(model);
     wire::Header header{.type = frame.type,
                         .flags = static_cast<std::uint8_t>(
                             frame.flags | (link.traits.lossless ? 0 : wire::flag::retained)),

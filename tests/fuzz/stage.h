@@ -93,6 +93,7 @@ class Stage {
   static constexpr std::uint64_t honest_identity = 101;
   // No receive from any peer matches it.
   static constexpr std::uint64_t honest_tag = 1U << 20U;
+  static constexpr std::byte honest_byte{0x22};
 
   explicit Stage(Input& input)
       : path(input),
@@ -115,6 +116,12 @@ class Stage {
   [[nodiscard]] engine::Engine& engine() { return own_.engine; }
   [[nodiscard]] FakeRail& rail() { return own_.rail; }
 
+  [[nodiscard]] const engine::Port& honest_port() {
+    const engine::Channel* const channel = own_.engine.peers.find_channel(honest_peer_);
+    check(channel != nullptr && channel->primary != nullptr, "the honest peer lost its link");
+    return engine::port_of(*channel->primary);
+  }
+
   Guarded& allocate(std::size_t size, std::byte value) { return memory_.emplace_back(size, value); }
 
   // `post` takes the context, and gives the request.
@@ -125,20 +132,21 @@ class Stage {
     check(ticket.request || !ticket.honest, "work with the honest peer was refused");
     if (!ticket.request) end(ticket);
     own_.engine.settle();
+    honest_.engine.settle();
   }
 
   // One pass of each engine, in which the far end of the fuzzer's links may act.
   bool pass(std::function<void(rail::Sink&)> act = nullptr) {
     own_.rail.next_act = std::move(act);
     const bool worked = pass_of(own_.engine);
-    return pass_of(honest_.engine) || worked;
+    return (!honest_stopped && pass_of(honest_.engine)) || worked;
   }
   void advance(Duration time) { honest_.engine.now = own_.engine.now += time; }
 
   // A message each way, a write and a read, to go on beside whatever comes next.
   void give_honest_work(std::size_t size) {
     for (const auto& [from, to] : {std::pair(&own_, &honest_), std::pair(&honest_, &own_)}) {
-      Guarded& source = allocate(size, plain);
+      Guarded& source = allocate(size, honest_byte);
       Guarded& target = allocate(size, hidden);
       post({.operation = Operation::send, .memory = {&source}, .honest = true}, [&](void* context) {
         const Bytes bytes = source.bytes();
@@ -153,7 +161,7 @@ class Stage {
     }
     for (const wire::Verb verb : {wire::Verb::write, wire::Verb::read}) {
       const bool reads = verb == wire::Verb::read;
-      Guarded& local = allocate(size, reads ? hidden : plain);
+      Guarded& local = allocate(size, reads ? hidden : honest_byte);
       auto job = std::make_unique<engine::Job>();
       job->verb = verb;
       job->here = job->there = memory::Layout::stretch(0, size);
@@ -170,6 +178,7 @@ class Stage {
 
   // With `vanish`, the fuzzer's links fail first, and that alone has to end its channels.
   void finish(bool vanish) {
+    honest_stopped = false;
     give_honest_work(700);
     const auto is_open = [](const Ticket& ticket) { return ticket.honest && !ticket.ended; };
     for (int passes = 0; std::ranges::any_of(tickets, is_open); ++passes) {
@@ -198,6 +207,7 @@ class Stage {
   FakeDevice device;
   FakePath path;
   std::deque<Ticket> tickets;
+  bool honest_stopped = false;
 
  private:
   std::deque<Guarded> memory_;
@@ -229,7 +239,7 @@ class Stage {
   }
 
   void meet_honest_peer() {
-    const Bytes bytes = allocate(4096, plain).bytes();
+    const Bytes bytes = allocate(4096, honest_byte).bytes();
     const auto region = own_.regions.expose({&bytes, 1}, Access::read_write, {});
     honest_peer_ = add_peer(own_.engine, wire::encode(honest_.engine.options.card));
     own_peer_ = add_peer(honest_.engine, wire::encode(own_.engine.options.card));
@@ -286,7 +296,7 @@ class Stage {
     for (Guarded* const memory : ticket.memory) {
       const Bytes bytes = memory->bytes();
       const std::size_t used = std::min(left, bytes.size());
-      check(ticket.honest ? is_all(bytes, plain) : !has_hidden(bytes.first(used)),
+      check(ticket.honest ? is_all(bytes, honest_byte) : !has_hidden(bytes.first(used)),
             "an operation succeeded without all its bytes");
       check(is_all(bytes.subspan(used), hidden), "bytes landed past the end of a message");
       left -= used;
