@@ -5,7 +5,6 @@
 #include <array>
 
 #include "os/system.h"
-#include "rail/rdma/station.h"
 
 namespace polyrail::rail::rdma {
 
