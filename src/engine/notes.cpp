@@ -60,7 +60,8 @@ void note_taken(Engine& engine, Op& note) noexcept {
 void hold_notes(Engine& engine, bool held) noexcept {
   engine.holds_notes = held;
   for (std::uint32_t index = 0; !held && index < engine.peers.slots(); ++index) {
-    if (Channel* const channel = engine.peers.at(index).channel.get()) report_taken(engine, *channel);
+    if (Channel* const channel = engine.peers.at(index).channel.get())
+      report_taken(engine, *channel);
   }
 }
 

@@ -143,7 +143,7 @@ class FakePath final : public rail::DirectPath {
   struct Lead final : rail::Lead {
     Lead(const FakePath& path, std::uint64_t pieces) : helper(path), left(pieces) {}
     [[nodiscard]] wire::Ticket ticket() const noexcept override { return {}; }
-    bool claim() noexcept override { return left > (quiet() ? 0 : 1) && left-- != 0; }
+    bool claim() noexcept override { return left > (quiet() ? 0 : 1) && take_one(left); }
     [[nodiscard]] bool whole() const noexcept override { return left == 0; }
     void halt() noexcept override {}
     [[nodiscard]] bool quiet() const noexcept override { return helper.quiet(); }
@@ -155,7 +155,7 @@ class FakePath final : public rail::DirectPath {
   struct Hand final : rail::Hand {
     Hand(FakePath& path, std::uint64_t pieces, std::span<const wire::Place> places)
         : far{path, {places.begin(), places.end()}}, left(std::min<std::uint64_t>(pieces, 8)) {}
-    bool claim() noexcept override { return left != 0 && left-- != 0; }
+    bool claim() noexcept override { return take_one(left); }
     bool copy(rail::Course course, std::span<const rail::Stretch> stretches) noexcept override {
       return far.copy(course, stretches) == Touch::done;
     }
@@ -164,6 +164,12 @@ class FakePath final : public rail::DirectPath {
     FarMemory far;
     std::uint64_t left;
   };
+
+  static bool take_one(std::uint64_t& left) {
+    if (left == 0) return false;
+    --left;
+    return true;
+  }
 
   rail::Reach pick_reach() {
     return {.method = static_cast<rail::Method>(input_.below(8) * input_.below(2) / 2),
