@@ -4,6 +4,7 @@
 #include "engine/ending.h"
 #include "engine/gpu_waiting.h"
 #include "engine/guard.h"
+#include "engine/notes.h"
 #include "engine/receiving.h"
 #include "engine/serving.h"
 #include "engine/strangers.h"
@@ -32,6 +33,7 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
       cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
     stop_serving(engine, *channel);
+    if (!channel->ended) report_taken(engine, *channel);
   }
   while (!record.messages.empty()) {
     drop_message(engine, *record.messages.first(), wire::Outcome::closing);

@@ -4,10 +4,8 @@
 #include "engine/transmit.h"
 
 namespace polyrail::engine {
-namespace {
 
-// A few at a time, but at once where the initiator may be waiting for them. Those of a channel that
-// is leaving are dropped, and never held.
+// A few at a time, but at once where the initiator may be waiting for them.
 void report_taken(Engine& engine, Channel& channel) noexcept {
   OneSided& state = channel.one_sided;
   if ((engine.holds_notes && channel.leaving == Leaving::no) || state.notes_taken == 0 ||
@@ -19,8 +17,6 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
   guarded(engine, channel, [&] { notify(engine, channel, wire::Taken{.notes = taken}); });
   engine.deferred = true;
 }
-
-}  // namespace
 
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note) {
   OneSided& state = channel.one_sided;

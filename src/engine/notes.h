@@ -12,6 +12,8 @@ inline bool has_room_for_note(const Channel& channel) noexcept {
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note);
 // The application has taken the notification's completion.
 void note_taken(Engine& engine, Op& note) noexcept;
+// Tells the initiator, unless they are held. Those of a channel that is leaving never are.
+void report_taken(Engine& engine, Channel& channel) noexcept;
 void hold_notes(Engine& engine, bool held) noexcept;
 void on_taken(Engine& engine, Channel& channel, const wire::Taken& taken);
 

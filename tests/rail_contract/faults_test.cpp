@@ -1,6 +1,7 @@
 // Each error of a device loses the link once, with its reason, and leaves the rail able to dial.
 #include <gmock/gmock.h>
 
+#include "os/system.h"
 #include "rail_contract/bench.h"
 
 namespace polyrail::contract {
@@ -114,6 +115,19 @@ TEST(VerbsFaults, LinksThatComeAndGoWithUnreadPacketsUseUpNoReceiveBuffers) {
   ASSERT_TRUE(bench.connect());
   expect_traffic(bench, 100);
   EXPECT_EQ(controls().counters(near_port.device).not_ready, 0U);
+}
+
+TEST(RailThatJoinsSlowly, AsksToBeWokenAgainAndAgain) {
+  Bench bench("roce");
+  test::rdma::controls().slow_down_joining(std::chrono::milliseconds(300));
+  bench.dial();
+  End& near = bench.near();
+  for (bench.poll(near); near.got.link == nullptr; bench.poll(near)) {
+    const Time now = os::now();
+    ASSERT_LT(near.rail->arm(now), now + std::chrono::milliseconds(10));
+    bench.poll(near);
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
 }
 
 TEST(RailThatJoinsSlowly, KeepsWhatItIsGivenMeanwhile) {

@@ -121,8 +121,7 @@ Time Station::arm(Time now) noexcept {
   const bool armed = arm_queues();
   attend(now);
   if (std::exchange(worked_, false)) worked_at_ = now;
-  if (wake_at_ <= now) wake_at_ = never;
-  Time until = std::min(wake_at_, pinner.gpu.expire(now));
+  Time until = std::min(std::exchange(wake_at_, never), pinner.gpu.expire(now));
   if (!retired_.empty()) until = std::min(until, now + between_looks_at_retired);
   if (!armed)
     until = std::min(until, now + std::clamp((now - worked_at_) / 8, shortest_nap, longest_nap));

@@ -60,6 +60,7 @@ class Station : os::Watcher, Pinned {
   template <typename Done>
   bool reap_until(Done done, Duration patience) noexcept;
   void retire(PacketLink& link) noexcept;
+  // For the next sleep only: a link that waits stays restless, and asks in each poll.
   void wake_at(Time at) noexcept { wake_at_ = std::min(wake_at_, at); }
 
   const Site site;

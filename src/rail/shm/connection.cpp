@@ -83,8 +83,9 @@ bool is_valid(const Preface& preface) {
 
 }  // namespace
 
-Failure Connection::dial(const Name& name, std::size_t ring_bytes) {
-  socket_ = name.connect();
+Failure Connection::dial(const Whereabouts& peer, std::size_t ring_bytes) {
+  if (!peer.name) return failure("cannot find its socket", peer.error);
+  socket_ = peer.name->connect();
   if (!socket_) return failure("cannot connect");
   const std::size_t bytes = segment_bytes(ring_bytes);
   const os::Fd memory = os::make_shared_memory(bytes);

@@ -29,7 +29,7 @@ struct Failure {
 class Connection : Pinned {
  public:
   // Connects, makes the segment and sends it.
-  Failure dial(const Name& name, std::size_t ring_bytes);
+  Failure dial(const Whereabouts& peer, std::size_t ring_bytes);
   void adopt(os::Fd accepted) noexcept;
   // For an adopted socket: maps the segment if it has arrived.
   Failure receive_segment();

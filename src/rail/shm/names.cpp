@@ -8,6 +8,8 @@
 
 #include <charconv>
 #include <filesystem>
+#include <thread>
+#include <vector>
 
 #include "base/setting_types.h"
 #include "base/words.h"
@@ -62,18 +64,19 @@ os::Fd Name::connect(int type) const noexcept {
   return socket;
 }
 
-std::optional<Name> find_name(const Services& services, const wire::Card& peer) {
-  if (!peer.shm) return std::nullopt;
+Whereabouts locate(const Services& services, const wire::Card& peer) {
+  if (!peer.shm) return {};
   if (const std::string& directory = services.settings.shm_directory; !directory.empty()) {
     const Name file(directory, peer.identity);
-    if (is_socket_file(file)) return file;
+    if (is_socket_file(file)) return {.name = file};
   }
   const Name abstract({}, peer.identity);
-  if (peer.host == services.host) return abstract;
+  if (peer.host == services.host) return {.name = abstract};
   // A container may have a boot id of its own, or no /proc, and yet share our network namespace.
   // But anybody can take the name of a peer that is elsewhere, and a hello would tell them secrets.
   const os::Fd probe = abstract.connect();
-  return probe && os::identify_peer(probe).same_user ? std::optional(abstract) : std::nullopt;
+  if (!probe) return {.error = errno};
+  return os::identify_peer(probe).same_user ? Whereabouts{.name = abstract} : Whereabouts{};
 }
 
 os::Fd bind_socket(std::uint64_t identity) {
@@ -91,12 +94,15 @@ os::Fd SocketFile::bind() {
   os::Fd socket = name_.bind();
   if (!socket) os::throw_error("cannot make a socket in POLYRAIL_SHM_DIRECTORY");
   made_ = true;
-  ::fchmodat(AT_FDCWD, name_.path(), DEFFILEMODE, AT_SYMLINK_NOFOLLOW);
+  // The first way needs /proc, and a recent C library.
+  if (::fchmodat(AT_FDCWD, name_.path(), DEFFILEMODE, AT_SYMLINK_NOFOLLOW) != 0 &&
+      is_socket_file(name_)) {
+    ::chmod(name_.path(), DEFFILEMODE);
+  }
   return socket;
 }
 
-// The kernel locks a directory against listing while it binds a socket there, so an endpoint that
-// is just starting is not taken for a dead one.
+// On older kernels a socket that is being bound looks stale for a moment, so each gets two looks.
 void sweep_directory(const std::string& directory) {
   std::error_code error;
   std::filesystem::directory_iterator entry(directory, error);
@@ -105,13 +111,18 @@ void sweep_directory(const std::string& directory) {
                 fmt::format("POLYRAIL_SHM_DIRECTORY={}: {}; make or mount the directory first",
                             words::quoted(directory), error.message()));
   }
+  std::vector<Name> stale;
   for (; !error && entry != std::filesystem::directory_iterator(); entry.increment(error)) {
     const std::string file = entry->path().filename();
     if (!file.starts_with(name_prefix)) continue;
     // The name is made afresh from the number, so it can only be one that an endpoint would have.
     std::uint64_t identity = 0;
     std::from_chars(file.data() + name_prefix.size(), file.data() + file.size(), identity, 16);
-    if (const Name name(directory, identity); is_stale(name)) ::unlink(name.path());
+    if (const Name name(directory, identity); is_stale(name)) stale.push_back(name);
+  }
+  if (!stale.empty()) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  for (const Name& name : stale) {
+    if (is_stale(name)) ::unlink(name.path());
   }
 }
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <cerrno>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -33,8 +34,12 @@ class Name {
   socklen_t size_ = 0;
 };
 
-// The name to dial, unless the peer is beyond the reach of a Unix socket.
-std::optional<Name> find_name(const Services& services, const wire::Card& peer);
+struct Whereabouts {
+  std::optional<Name> name{};  // to dial
+  int error = ECONNREFUSED;    // if there is none. Any other means that the search itself failed
+};
+
+Whereabouts locate(const Services& services, const wire::Card& peer);
 
 // A socket bound to the endpoint's abstract name. Throws Error.
 os::Fd bind_socket(std::uint64_t identity);

@@ -30,9 +30,8 @@ ShmLink::~ShmLink() {
   commons_.services.poller.remove(connection().process());
 }
 
-void ShmLink::dial(const std::optional<Name>& name) {
-  fail(name ? connection().dial(*name, ring_bytes)
-            : Failure{.loss = Loss::absent, .why = "shm: its socket has gone"});
+void ShmLink::dial(const Whereabouts& peer) {
+  fail(connection().dial(peer, ring_bytes));
   dialled_ = true;
   if (failure_) return;
   watch(connection().socket());

@@ -34,7 +34,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   explicit ShmLink(Commons& commons);
   ~ShmLink() override;
 
-  void dial(const std::optional<Name>& name);
+  void dial(const Whereabouts& peer);
   void adopt(os::Fd socket);
 
   std::byte* reserve(std::size_t length) override;

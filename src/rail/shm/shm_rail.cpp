@@ -38,14 +38,18 @@ class ShmRail final : public Rail {
   void describe(wire::Card& own) const override { own.shm = true; }
 
   [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
-    if (!shm::find_name(commons_.services, peer)) return {};
+    const shm::Whereabouts found = shm::locate(commons_.services, peer);
+    // A failed search is made again by each dial, if somebody listens or there is no other way.
+    const bool may_be_here =
+        found.error == EAGAIN || (found.error != ECONNREFUSED && peer.ips.empty());
+    if (!found.name && !may_be_here) return {};
     return {lanes::shm};
   }
 
   std::vector<Link*> connect(const wire::Card& peer, Lane /*lane*/) override {
     std::vector<Link*> links(1);
-    const std::optional<shm::Name> name = shm::find_name(commons_.services, peer);
-    links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(name); });
+    const shm::Whereabouts found = shm::locate(commons_.services, peer);
+    links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(found); });
     return links;
   }
 

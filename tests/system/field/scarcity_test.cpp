@@ -222,5 +222,26 @@ TEST_P(AtTheOpenFileLimit, APeerThatCannotBeDialledFailsWithTheLimitNamed) {
   });
 }
 
+TEST(WithAnotherBootId, APeerThatCannotBeLookedForIsNotTakenForDead) {
+  isolated([] {
+    Child child([](Line& line) {
+      fake_file("/proc/sys/kernel/random/boot_id", "another");
+      Side side(no_devices, line);
+      EXPECT_EQ(side.outcome(side.endpoint.receive(any_peer, 1, {})), Status::ok);
+      line.hang_up();
+    });
+    set_limit(RLIMIT_NOFILE, 64);
+    Side side(no_devices, child.line());
+    Request request;
+    {
+      const std::vector<Descriptor> held = use_up_descriptors(0);
+      request = side.endpoint.send(side.peer, 1, {}, {.level = Level::delivered});
+      EXPECT_TRUE(side.pending(request));
+    }
+    EXPECT_EQ(side.outcome(request), Status::ok);
+    side.line.hang_up();
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

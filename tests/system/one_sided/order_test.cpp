@@ -213,6 +213,21 @@ TEST_P(Held, NotificationsPushBackThoughTheyAreTaken) {
   });
 }
 
+TEST(HeldToSelf, NotificationsDoNotHoldUpClosing) {
+  isolated([] {
+    Endpoint endpoint{Context{}};
+    const Peer self = endpoint.add_peer(endpoint.address());
+    ASSERT_EQ(endpoint.hold_notifications(true), Status::ok);
+    std::array<Completion, 1> taken{};
+    for (std::uint64_t value = 0; value < 65'536; ++value) {
+      ASSERT_TRUE(endpoint.notify(self, value, {.silent = true}));
+      ASSERT_EQ(endpoint.wait(taken, patience).size(), 1U);
+    }
+    ASSERT_TRUE(endpoint.notify(self, 0));
+    EXPECT_EQ(endpoint.close(patience).status, Status::ok);
+  });
+}
+
 WAY_SUITE(Counters, every_way());
 
 TEST_P(Counters, CountEachOperationOnceOnBothSides) {
