@@ -131,7 +131,8 @@ class Forger {
 
   Frame eager() {
     Frame frame{.type = Type::eager, .body = bytes_of(input_.below(2))};
-    frame.flags = input_.one_in(2) ? input_.byte() % 16 : wire::flag::tagged;
+    frame.flags =
+        input_.one_in(2) ? static_cast<std::uint8_t>(input_.byte() % 16) : wire::flag::tagged;
     if ((frame.flags & wire::flag::has_data) != 0) append(frame.body, std::uint64_t{1});
     if ((frame.flags & wire::flag::confirm) != 0) append(frame.body, ++names_);
     frame.body.resize(frame.body.size() + input_.below(input_.pick<std::size_t>({24, 1500})),
