@@ -15,8 +15,9 @@
 namespace polyrail::fuzz {
 namespace {
 
+// It may quote the input twice, in part and escaped.
 void check_line(std::string_view line) {
-  check(!line.empty() && line.size() < 1000 && printable(line) == line,
+  check(!line.empty() && line.size() < 2000 && printable(line) == line,
         "this is not one short line of plain text: {}", printable(line));
 }
 
