@@ -69,6 +69,7 @@ std::vector<Buffer> buffers_of_region(const Job& job) {
 std::vector<Buffer> buffers_on_gpu(Engine& engine, const Op& op) {
   const device::Placement& placement = *op.gpu->use.placement;
   std::vector<Buffer> buffers;
+  buffers.reserve(placement.allocations.size());
   for (const device::Allocation& each : placement.allocations)
     buffers.push_back({{memory::pointer_to(each.base), each.bytes}, &each});
   if (placement.uniform) return buffers;
@@ -100,6 +101,7 @@ std::vector<Buffer> buffers_of(Engine& engine, const Op& op) {
   if (bytes / pieces < least_pinned) return {};
   op.slice(0, bytes, engine.scratch);
   std::vector<Buffer> buffers;
+  buffers.reserve(engine.scratch.size());
   for (const Bytes part : engine.scratch) buffers.push_back({.bytes = part});
   return buffers;
 }

@@ -1,5 +1,7 @@
 #include "rail/rdma/outbox.h"
 
+#include <utility>
+
 namespace polyrail::rail::rdma {
 
 void Outbox::commit(wire::packet::Kind kind, std::size_t length) noexcept {
