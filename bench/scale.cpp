@@ -7,6 +7,7 @@
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <ctime>
 #include <list>
 #include <string>
 #include <vector>
@@ -159,26 +160,28 @@ void measure_latency(const Route& route) {
   report(fmt::format("idle/{}", route.name), median(ratios));
 }
 
-// From its start until the process holds the most, and until it has let go again.
+// The memory that the process holds at its peak, and its processor time until it has let go again.
+// By the clock, the time would be mostly that of its peers, which share the cores.
 class Meter {
  public:
   explicit Meter(cli::Bootstrap& parent) : parent_(parent) {}
 
   void at_peak() {
-    const auto paused = Clock::now();
+    const std::clock_t paused = std::clock();
     bytes_ = resident_bytes() - bytes_;
-    start_ += Clock::now() - paused;
+    start_ += std::clock() - paused;
   }
 
   void finish() {
-    parent_.send("figure", std::to_string(Nanoseconds(Clock::now() - start_).count()));
+    const double seconds = static_cast<double>(std::clock() - start_) / CLOCKS_PER_SEC;
+    parent_.send("figure", std::to_string(seconds * 1e9));
     parent_.send("figure", std::to_string(bytes_));
   }
 
  private:
   cli::Bootstrap& parent_;
   double bytes_ = resident_bytes();
-  Clock::time_point start_ = Clock::now();
+  std::clock_t start_ = std::clock();
 };
 
 void grow_peers(cli::Bootstrap& parent, const Route& route, std::size_t count) {

@@ -152,5 +152,27 @@ TEST_P(Credit, UnmatchedPayloadBeyondItStaysWithTheSender) {
       });
 }
 
+TEST(LoneMessages, OfMiddleSizeLeaveWholeOverTcpAndAStreamOfThemDoesNot) {
+  static constexpr std::size_t size = 96 * kib;
+  const auto sender = [](Side& side) {
+    side.greet();
+    side.other->stop();
+    const Buffer first = pattern(size, 1);
+    const Buffer second = pattern(size, 2);
+    EXPECT_EQ(side.outcome(side.endpoint.send(side.peer, 1, first)), Status::ok);
+    const Request request = side.endpoint.send(side.peer, 2, second);
+    EXPECT_TRUE(side.pending(request));
+    side.other->resume();
+    EXPECT_EQ(side.outcome(request), Status::ok);
+  };
+  isolated([&] {
+    converse({.rails = "tcp:lo"}, sender, [](Side& side) {
+      side.greet();
+      side.receive(1, size);
+      side.receive(2, size);
+    });
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test
