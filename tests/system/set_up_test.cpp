@@ -47,14 +47,17 @@ std::array<int, 2> crowd_the_sockets() {
   __user_cap_header_struct header{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};
   std::array<__user_cap_data_struct, 2> none{};
   EXPECT_EQ(syscall(SYS_capset, &header, none.data()), 0);  // root has no such limit
-  const rlimit few{.rlim_cur = 64, .rlim_max = 64};
-  EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  const rlimit some{.rlim_cur = 128, .rlim_max = 128};
+  EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &some), 0);
   std::array<int, 2> pair{};
   EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair.data()), 0);
   const Buffer byte(1);
   while (send_with_descriptor(pair[0], byte, STDERR_FILENO) == 1) {
   }
   EXPECT_EQ(errno, ETOOMANYREFS);
+  // The user's other processes share the allowance, and may give some back.
+  const rlimit few{.rlim_cur = 64, .rlim_max = 64};
+  EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
   return pair;
 }
 
