@@ -35,6 +35,7 @@ class Case:
     idle: bool = False  # the target of a one-sided test makes no calls, instead of polling
     pages: int = 1  # in one transfer, each of `size` bytes
     contiguous_target: float | None = None
+    fall_back: bool = False  # as where cross-memory attach is denied
 
     @property
     def one_sided(self) -> bool:
@@ -68,6 +69,11 @@ MESSAGE_CASES = [
     Case("tcp-latency", "tcp", "latency", 8, 1.05, 1.1, "tcp-ping-pong"),
     Case("tcp-rate", "tcp", "bandwidth", 8, ucx_target=10),
     Case("tcp-1m", "tcp", "bandwidth", MIB, bare_target=0.9, mechanism="tcp-stream"),
+]
+
+FALL_BACK_CASES = [
+    Case(f"fall-back-{name}", "shm", "bandwidth", size, ucx_target=1, fall_back=True)
+    for name, size in {"64k": MIB // 16, "1m": MIB, "64m": 64 * MIB}.items()
 ]
 
 

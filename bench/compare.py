@@ -15,14 +15,31 @@ from pathlib import Path
 from typing import Any
 
 import report
-from cases import MESSAGE_CASES, ONE_SIDED_CASES, SWEEP_SIZES, SWEEPS, Case, Outcome, Tool, sweep
+from cases import (
+    FALL_BACK_CASES,
+    MESSAGE_CASES,
+    ONE_SIDED_CASES,
+    SWEEP_SIZES,
+    SWEEPS,
+    Case,
+    Outcome,
+    Tool,
+    sweep,
+)
 from command_line import BUILD, case_names, changed_settings, show_progress, size_list
 from runners import RunError, Runner
 
 TARGETS = [*(case.name for case in MESSAGE_CASES), "footprint"]
 ONE_SIDED = [*(case.name for case in ONE_SIDED_CASES), "posting"]
-EVERYTHING = [*TARGETS, *ONE_SIDED, "matching", "scale", *SWEEPS]
-GROUPS = {"targets": TARGETS, "one-sided": ONE_SIDED, "sweep": list(SWEEPS), "all": EVERYTHING}
+FALL_BACK = [case.name for case in FALL_BACK_CASES]
+EVERYTHING = [*TARGETS, *ONE_SIDED, *FALL_BACK, "matching", "scale", *SWEEPS]
+GROUPS = {
+    "targets": TARGETS,
+    "one-sided": ONE_SIDED,
+    "fall-back": FALL_BACK,
+    "sweep": list(SWEEPS),
+    "all": EVERYTHING,
+}
 
 
 def cpu_pair(text: str) -> tuple[int, int]:
@@ -34,7 +51,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__,
         epilog=f"cases: {', '.join(EVERYTHING)}. 'targets' is all up to footprint, 'one-sided' is "
-        "the rest up to posting, 'sweep' is both sweeps, and 'all' is everything.",
+        "the rest up to posting, 'fall-back' and 'sweep' are all that begin so, and 'all' is "
+        "everything.",
     )
     add = parser.add_argument
     names = partial(case_names, GROUPS)
@@ -85,7 +103,8 @@ def compare(arguments: argparse.Namespace) -> None:
     settings = changed_settings("POLYRAIL_", "UCX_")
     results: dict[str, Any] = {"seconds": runner.seconds, "cpus": runner.cpus, "settings": settings}
 
-    cases = [case for case in MESSAGE_CASES + ONE_SIDED_CASES if case.name in arguments.cases]
+    known = MESSAGE_CASES + ONE_SIDED_CASES + FALL_BACK_CASES
+    cases = [case for case in known if case.name in arguments.cases]
     outcomes = interleave(runner, cases, arguments.rounds)
     if outcomes:
         print(report.comparison_table(outcomes), end="\n\n", flush=True)

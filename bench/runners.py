@@ -19,6 +19,8 @@ UCX_ENVIRONMENTS = {
 }
 # UCX's best puts: it then maps its own memory, as allocate() does. With "sm" it uses attach.
 UCX_PUT_ENVIRONMENT = {"UCX_TLS": "posix,self"}
+# Each library's way without cross-memory attach: two copies, through shared memory.
+FALL_BACK_ENVIRONMENT = {"UCX_TLS": "posix,sysv,self", "POLYRAIL_SHM_COPY": "bounce"}
 UCX_TESTS = {"latency": "tag_lat", "bandwidth": "tag_bw", "write": "ucp_put_bw"}
 UCX_TESTS["read"] = UCX_TESTS["write"]  # reads are held to the same figure as writes
 PATIENCE_SECONDS = 120
@@ -61,8 +63,10 @@ class Runner:
             return self._polyrail(whole) * case.pages
         return {"polyrail": self._polyrail, "ucx": self._ucx, "bare": self._bare}[tool](case)
 
-    def json_lines(self, program: str, *arguments: object) -> list[dict[str, Any]]:
-        output = self._output([self.programs / program, *arguments])
+    def json_lines(
+        self, program: str, *arguments: object, environment: dict[str, str] | None = None
+    ) -> list[dict[str, Any]]:
+        output = self._output([self.programs / program, *arguments], environment)
         return [json.loads(line) for line in output.splitlines()]
 
     def _output(self, command: list[object], environment: dict[str, str] | None = None) -> str:
@@ -92,7 +96,8 @@ class Runner:
             options.append("--target=idle")
         if case.rail == "tcp":
             options.append("--rails=tcp")
-        (result,) = self.json_lines("polyrail", "perf", case.test, *options)
+        environment = os.environ | (FALL_BACK_ENVIRONMENT if case.fall_back else {})
+        (result,) = self.json_lines("polyrail", "perf", case.test, *options, environment=environment)
         used = {rail["name"].partition(":")[0] for rail in result["rails"] if rail["bytes"]}
         if used != {case.rail}:
             raise RunError(f"{case.name} should use {case.rail}, but used {sorted(used)}")
@@ -111,7 +116,7 @@ class Runner:
 
     def _ucx(self, case: Case) -> float:
         settings = UCX_PUT_ENVIRONMENT if case.one_sided else UCX_ENVIRONMENTS[case.rail]
-        environment = os.environ | settings
+        environment = os.environ | (FALL_BACK_ENVIRONMENT if case.fall_back else settings)
         iterations = self._ucx_iterations(case)
         program = [str(self.ucx_perftest), "-p", str(UCX_PORT)]
         client: list[object] = [*program, "127.0.0.1", "-c", self.cpus[0], "-f", "-v"]

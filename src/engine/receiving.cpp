@@ -84,16 +84,6 @@ Op* take_receive(Engine& engine, const Heading& heading) {
   }
 }
 
-void fill(Engine& engine, Op& receive, const std::byte* payload) noexcept {
-  if (receive.has_extras && (receive.gpu || !receive.parts.empty())) [[unlikely]] {
-    if (receive.gpu) return fill_gpu_receive(engine, receive, payload);
-    scatter_into(receive, payload);
-  } else {
-    copy_bytes(receive.base, payload, receive.result.bytes);
-  }
-  complete(engine, receive, status_when_whole(receive));
-}
-
 void free_credit(Engine& engine, Channel& channel, std::size_t length) noexcept {
   channel.receive_credit.free(wire::credit_cost(length));
   report_credit(engine, channel);
@@ -153,7 +143,7 @@ void deliver(Engine& engine, Op& message, Op& receive) noexcept {
   if (message.result.status != Status::ok) {
     complete(engine, receive, message.result.status);
   } else if (!message.envelope) {
-    fill(engine, receive, message.base);
+    fill_receive(engine, receive, message.base);
   } else {
     Channel& channel = *message.channel;
     const wire::Offer offer = message.transfer ? message.transfer->offer : wire::Offer{};
@@ -304,7 +294,7 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
     return heading.length;
   }
   describe(*receive, heading);
-  fill(engine, *receive, payload.data());
+  fill_receive(engine, *receive, payload.data());
   free_credit(engine, channel, heading.length);
   if (heading.has(wire::flag::confirm)) notify(engine, channel, wire::Done{.send = heading.send});
   return heading.length;
@@ -340,7 +330,13 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
 }
 
 void fill_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept {
-  fill(engine, receive, payload);
+  if (receive.has_extras && (receive.gpu || !receive.parts.empty())) [[unlikely]] {
+    if (receive.gpu) return fill_gpu_receive(engine, receive, payload);
+    scatter_into(receive, payload);
+  } else {
+    copy_bytes(receive.base, payload, receive.result.bytes);
+  }
+  complete(engine, receive, status_when_whole(receive));
 }
 
 void end_posted(Engine& engine, Op& receive, Status status) noexcept {

@@ -1,19 +1,13 @@
-// Transfers on a host that forbids cross-memory attach and has KNEM, which is a model here.
+// Transfers go by KNEM where they should, and by another way where it is absent or fails.
 #include <gmock/gmock.h>
-#include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <atomic>
-#include <csignal>
 #include <numeric>
 #include <random>
 
-#include "models/knem_model.h"
 #include "support/inspect.h"
 #include "support/pages.h"
-#include "support/sandbox.h"
-#include "support/side.h"
+#include "system/knem/party.h"
 
 namespace polyrail::test {
 namespace {
@@ -21,54 +15,6 @@ namespace {
 using testing::HasSubstr;
 
 const std::size_t mib_of_pages = mib / page;
-
-// A side that keeps its context at hand.
-struct Party : Side {
-  Party(const Context& its, Line& to_peer)
-      : Side(std::make_shared<Endpoint>(its), to_peer), context(its) {}
-
-  [[nodiscard]] CacheInfo cache() const { return context.caches().at(0); }
-  [[nodiscard]] std::uint64_t direct() const { return traffic("shm").bytes_direct; }
-
-  [[nodiscard]] Region publish(Bytes buffer) const {
-    Region region = context.expose(buffer, Access::read_write);
-    line.put_bytes(region.key());
-    return region;
-  }
-  Remote import() { return endpoint.import(peer, line.get_bytes()); }
-  void send_from(ConstBytes buffer, std::uint64_t tag) {
-    EXPECT_EQ(outcome(endpoint.send(peer, tag, buffer)), Status::ok);
-  }
-
-  Context context;
-};
-
-using Play = std::function<void(Party&)>;
-
-void forbid_attach() { deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM); }
-
-// `first` runs in this process. Neither context ends until both have finished.
-void play(const Config& config, const Play& first, const Play& second) {
-  const auto take_part = [&](Line& line, const Play& script, Child* other) {
-    Party party(Context(config), line);
-    party.other = other;
-    party.greet();
-    script(party);
-    line.hang_up();
-  };
-  Child child([&](Line& line) { take_part(line, second, nullptr); });
-  take_part(child.line(), first, &child);
-}
-
-void run(const Play& first, const Play& second, Config config = {}) {
-  config.rails = "shm";
-  isolated([&] {
-    load_knem();
-    forbid_attach();
-    play(config, first, second);
-    EXPECT_EQ(knem_counts().cut_short, 0U);
-  });
-}
 
 // Returns how many of its 2 * large bytes were copied directly.
 std::uint64_t exchange(Party& party) {
@@ -409,133 +355,6 @@ TEST(Knem, HoldsNothingAfterAFailedExposeARevocationOrTheEndOfItsContext) {
     }
     EXPECT_EQ(knem_counts().regions, 0U);
   });
-}
-
-// With no cache, the cookie of a pin that ends goes straight to the next one.
-const Config cookies_reused{.spin = patience, .cache = CacheMode::off};
-
-TEST(KnemCookie, OfARevokedRegionNeverReachesTheNextRegion) {
-  run(
-      [](Party& party) {
-        const Remote remote = party.import();
-        Buffer buffer = pattern(mib, 1);
-        EXPECT_EQ(party.endpoint.path(remote, Operation::write, mib).method, "knem");
-        party.meet();
-        party.meet();
-        EXPECT_EQ(party.outcome(party.endpoint.write(buffer, remote, 0)), Status::revoked);
-        EXPECT_EQ(party.outcome(party.endpoint.read(buffer, remote, 0)), Status::revoked);
-        EXPECT_TRUE(holds(buffer, 1));
-        party.meet();
-      },
-      [](Party& party) {
-        Buffer old(mib);
-        Buffer newer(mib);
-        Region region = party.publish(old);
-        party.meet();
-        EXPECT_EQ(region.revoke(patience), Status::ok);
-        region = party.context.expose(newer, Access::read_write);
-        party.meet();
-        party.meet();
-        EXPECT_TRUE(blank(old) && blank(newer));
-      },
-      cookies_reused);
-}
-
-TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeUsingItOnARegion) {
-  for (const bool writes : {true, false}) {
-    run(
-        [](Party& party) {
-          Buffer old(32 * kib);
-          Buffer newer = pattern(old.size(), 2);
-          Region region = party.publish(old);
-          party.other->await_stop();
-          EXPECT_EQ(region.revoke(a_while), Status::unfenced);
-          const Region next = party.context.expose(newer, Access::read_write);
-          party.other->resume();
-          EXPECT_EQ(region.revoke(patience), Status::ok);
-          party.meet();
-          EXPECT_TRUE(holds(newer, 2));
-        },
-        [&](Party& party) {
-          const Remote remote = party.import();
-          Buffer buffer(32 * kib);
-          EXPECT_EQ(party.endpoint.path(remote, Operation::read, buffer.size()).method, "knem");
-          before_next_knem_copy([] { raise(SIGSTOP); });
-          party.finish(writes ? party.endpoint.write(buffer, remote, 0)
-                              : party.endpoint.read(buffer, remote, 0));
-          EXPECT_TRUE(blank(buffer));
-          party.meet();
-        },
-        cookies_reused);
-  }
-}
-
-bool is_stopped(const Child& child) {
-  siginfo_t info{};
-  checked(waitid(P_PID, child.pid(), &info, WSTOPPED | WNOHANG | WNOWAIT), "waitid");
-  return info.si_pid != 0;
-}
-
-enum class Ending : std::uint8_t { cancel, close, destroy };
-
-// Our peer stops just before it writes its share into our buffer, and we give the operation up.
-void outlast_a_stopped_helper(bool one_sided, Ending ending) {
-  SCOPED_TRACE(testing::Message() << "ending " << static_cast<int>(ending));
-  run(
-      [&](Party& party) {
-        const Remote remote = party.import();
-        (void)party.endpoint.path(remote, Operation::read, large);
-        Buffer buffer(large);
-        Buffer newer(large);
-        party.meet();
-        // A service thread declines to help with a read, so it may take more than one.
-        Request request;
-        await("the peer to stop", [&] {
-          // We hold back, or might leave the peer nothing to claim.
-          before_next_knem_copy([&] {
-            const auto end = Clock::now() + (one_sided ? 200ms : patience);
-            await("a claim", [&] { return is_stopped(*party.other) || Clock::now() > end; });
-          });
-          request = one_sided ? party.endpoint.read(buffer, remote, 0)
-                              : party.endpoint.receive(party.peer, 1, buffer);
-          await("a stop or an end",
-                [&] { return !party.pending(request, 1ms) || is_stopped(*party.other); });
-          return is_stopped(*party.other);
-        });
-        if (ending == Ending::cancel) party.endpoint.cancel(request, {.force = true});
-        if (ending != Ending::cancel) party.endpoint.close(1ms);
-        EXPECT_EQ(party.outcome(request), Status::unfenced);
-        if (ending == Ending::destroy) party.endpoint = Endpoint(party.context);
-        const Region next = party.context.expose(newer, Access::read_write);
-        party.other->resume();
-        party.meet();
-        EXPECT_TRUE(blank(newer));
-      },
-      [&](Party& party) {
-        Buffer buffer = pattern(large, 1);
-        const Region region = party.publish(buffer);
-        std::atomic<bool> resumed = false;
-        before_next_knem_copy([&] {
-          raise(SIGSTOP);
-          resumed = true;
-        });
-        party.meet();
-        if (!one_sided) party.finish(party.endpoint.send(party.peer, 1, buffer));
-        await("our share", [&] { return party.endpoint.poll({}).empty() && resumed; });
-        party.endpoint.close(1ms);
-        party.meet();
-      },
-      cookies_reused);
-}
-
-TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeHelpingWithAReceive) {
-  for (const Ending ending : {Ending::cancel, Ending::close, Ending::destroy})
-    outlast_a_stopped_helper(false, ending);
-}
-
-TEST(KnemCookie, OutlastsAPeerThatStoppedJustBeforeHelpingWithARead) {
-  for (const Ending ending : {Ending::cancel, Ending::close, Ending::destroy})
-    outlast_a_stopped_helper(true, ending);
 }
 
 }  // namespace
