@@ -139,7 +139,6 @@ struct Channel : Hook<Working> {
   std::uint64_t bytes_received = 0;
 
   // Sending.
-  std::size_t lone_eager_limit = 0;  // for a message with nothing large under way before it
   std::size_t backlog_size = 0;
   std::size_t injects = 0;  // not yet delivered, although the caller was told "done"
   List<Op, Owned> awaiting;

@@ -14,9 +14,6 @@ constexpr double gain_wanted = 0.75;
 constexpr double least_gain = 20e3;
 constexpr double harmless_queue = 200e3;
 
-// Beyond this, the copies of an eager message slow a stream down.
-constexpr std::size_t usual_eager_limit = std::size_t{32} << 10U;
-
 // A retained frame must fit whichever link it is sent again on.
 std::size_t eager_limit_of(const Engine& engine, const rail::Link& link) {
   std::size_t frame = link.traits.max_frame;
@@ -71,8 +68,7 @@ void choose_primary(const Engine& engine, Channel& channel) noexcept {
   channel.traffic = best->link->traffic;
   channel.lossless = best->link->traits.lossless;
   channel.by_rdma = is_rdma(*best);
-  channel.lone_eager_limit = eager_limit_of(engine, *best->link);
-  channel.eager_limit = std::min(channel.lone_eager_limit, usual_eager_limit);
+  channel.eager_limit = eager_limit_of(engine, *best->link);
 }
 
 void take_frames_from(const Engine& engine, Port& port) noexcept {

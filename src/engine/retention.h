@@ -12,7 +12,6 @@ namespace polyrail::engine {
 class Retention {
  public:
   [[nodiscard]] bool empty() const noexcept { return count_ == 0; }
-  [[nodiscard]] std::size_t bytes() const noexcept { return records_.size(); }
   [[nodiscard]] bool has_room(std::size_t length) const noexcept {
     return count_ < wire::window_frames && records_.size() + length <= wire::window_bytes;
   }

@@ -32,18 +32,11 @@ enum class Obstacle : std::uint8_t {
   other,
 };
 
-// In a stream, the round trip of an envelope hides behind other payloads. A lone message would
-// have to wait it out, which takes longer than copying it, unless several links would share it.
-inline bool may_go_alone(const Channel& channel, std::size_t size) noexcept {
-  return size <= channel.lone_eager_limit && !channel.striping && channel.unanswered == 0 &&
-         channel.retention.bytes() < channel.eager_limit;
-}
-
 // `fill` copies the payload. `id` is sent only if the label asks for confirmation.
 template <typename Fill>
 Obstacle send_eager(Engine& engine, Channel& channel, const Label& label, std::uint64_t id,
                     std::size_t size, bool more, Fill fill) {
-  if (size > channel.eager_limit && !may_go_alone(channel, size)) return Obstacle::other;
+  if (size > channel.eager_limit) return Obstacle::other;
   const std::uint32_t cost = wire::credit_cost(size);
   if (!channel.send_credit.covers(cost)) return Obstacle::no_credit;
   const bool has_data = (label.flags & wire::flag::has_data) != 0;

@@ -152,26 +152,24 @@ TEST_P(Credit, UnmatchedPayloadBeyondItStaysWithTheSender) {
       });
 }
 
-TEST(LoneMessages, OfMiddleSizeLeaveWholeOverTcpAndAStreamOfThemDoesNot) {
-  static constexpr std::size_t size = 96 * kib;
-  const auto sender = [](Side& side) {
-    side.greet();
-    side.other->stop();
-    const Buffer first = pattern(size, 1);
-    const Buffer second = pattern(size, 2);
-    EXPECT_EQ(side.outcome(side.endpoint.send(side.peer, 1, first)), Status::ok);
-    const Request request = side.endpoint.send(side.peer, 2, second);
-    EXPECT_TRUE(side.pending(request));
-    side.other->resume();
-    EXPECT_EQ(side.outcome(request), Status::ok);
-  };
-  isolated([&] {
-    converse({.rails = "tcp:lo"}, sender, [](Side& side) {
-      side.greet();
-      side.receive(1, size);
-      side.receive(2, size);
-    });
-  });
+TEST_P(Credit, IsNotUsedByAMessageJustAboveTheEagerLimitWhichCanBeCancelled) {
+  config.eager_credit = 64 * kib;
+  run(
+      [](Side& side) {
+        side.greet();
+        const Buffer buffer = pattern((32 * kib) + 1, 1);
+        const Request request = side.endpoint.send(side.peer, 1, buffer);
+        for (int i = 0; i < 3; ++i) side.send(2, 16 * kib);  // each completes unmatched
+        EXPECT_TRUE(side.pending(request));
+        EXPECT_EQ(side.endpoint.cancel(request), Status::ok);
+        EXPECT_EQ(side.outcome(request), Status::cancelled);
+        side.meet();
+      },
+      [](Side& side) {
+        side.greet();
+        side.meet();
+        side.receive_all(2, 16 * kib, 3);
+      });
 }
 
 }  // namespace

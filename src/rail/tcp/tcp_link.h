@@ -15,7 +15,7 @@
 namespace polyrail::rail::tcp {
 
 inline constexpr Traits link_traits{
-    .max_frame = (std::size_t{96} << 10U) + wire::max_eager_overhead,
+    .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
     .max_chunk = std::size_t{1} << 20U,
     .lossless = false};
 
