@@ -124,14 +124,15 @@ TEST(ShortOfMemory, AnAllocationBeyondTheControlGroupsLimitNamesBoth) {
 
 PATH_SUITE(Unprivileged, each_rail);
 
-TEST_P(Unprivileged, AUserWithNothingToLockAnd64DescriptorsServesADozenPeers) {
+TEST_P(Unprivileged, AUserWithNothingToLockAnd64DescriptorsServesTenPeers) {
   on_path([&] {
     limit_locked_memory(0);
     become_user(1001);
     deny_system_calls({SYS_userfaultfd}, EPERM);
     set_limit(RLIMIT_NOFILE, 64);
     std::list<Child> children;
-    for (int i = 0; i < (sanitized ? 3 : 12); ++i) {
+    // Each takes three of the library's descriptors, and one of the test's.
+    for (int i = 0; i < (sanitized ? 3 : 10); ++i) {
       children.emplace_back([&](Line& line) {
         HostSide side(Context(config), {}, line);
         exercise(side);

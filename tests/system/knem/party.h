@@ -33,7 +33,9 @@ struct Party : Side {
 
 using Play = std::function<void(Party&)>;
 
-inline void forbid_attach() { deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM); }
+inline void forbid_attach() {
+  deny_system_calls({SYS_process_vm_readv, SYS_process_vm_writev}, EPERM);
+}
 
 // `first` runs in this process. Neither context ends until both have finished.
 inline void play(const Config& config, const Play& first, const Play& second) {

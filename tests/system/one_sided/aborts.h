@@ -12,7 +12,7 @@ inline constexpr std::uint64_t reused = 1000;  // the seed of what a user puts i
 
 // Moves all of `local`, as one stretch or in shuffled pages.
 inline Request transfer(Party& party, bool writing, bool paged, Bytes local, Remote remote,
-                 const TransferOptions& options = {}) {
+                        const TransferOptions& options = {}) {
   Endpoint& endpoint = party.endpoint;
   if (!paged) {
     return writing ? endpoint.write(local, remote, 0, options)

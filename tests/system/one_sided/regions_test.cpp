@@ -5,6 +5,11 @@
 namespace polyrail::test {
 namespace {
 
+struct Stretch {
+  std::size_t at;
+  std::size_t size;
+};
+
 WAY_SUITE(Regions, every_way());
 
 TEST_P(Regions, ByOffsetHaveTheirBuffersEndToEnd) {

@@ -194,21 +194,6 @@ Buffer laid_out(ConstBytes logical) {
   return whole;
 }
 
-// The plain loop that a paged transfer stands for.
-void copy_pages(ConstBytes from, const PageGrid& from_grid, PageList from_pages, Bytes to,
-                const PageGrid& to_grid, PageList to_pages, const PageLayout& layout) {
-  const auto start = [&](const PageGrid& grid, std::size_t layer, std::uint64_t page) {
-    return grid.start + (layer * grid.layer_stride) +
-           (page * (grid.page_stride == 0 ? layout.page_bytes : grid.page_stride));
-  };
-  for (std::size_t layer = 0; layer < layout.layers; ++layer) {
-    for (std::size_t i = 0; i < from_pages.size(); ++i) {
-      copy(from.subspan(start(from_grid, layer, from_pages[i]), layout.page_bytes), to,
-           start(to_grid, layer, to_pages[i]));
-    }
-  }
-}
-
 // A paged transfer whose pages do not overlap, and lie within `room` bytes on either side.
 struct RandomPages {
   static constexpr std::size_t room = 400 * kib;
