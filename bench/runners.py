@@ -97,7 +97,9 @@ class Runner:
         if case.rail == "tcp":
             options.append("--rails=tcp")
         environment = os.environ | (FALL_BACK_ENVIRONMENT if case.fall_back else {})
-        (result,) = self.json_lines("polyrail", "perf", case.test, *options, environment=environment)
+        (result,) = self.json_lines(
+            "polyrail", "perf", case.test, *options, environment=environment
+        )
         used = {rail["name"].partition(":")[0] for rail in result["rails"] if rail["bytes"]}
         if used != {case.rail}:
             raise RunError(f"{case.name} should use {case.rail}, but used {sorted(used)}")
