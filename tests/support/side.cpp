@@ -109,6 +109,10 @@ void Side::greet() {
   meet();
 }
 
+void Side::meet_the_service_thread() const {
+  if (thread_sanitized) std::ignore = endpoint.traffic();
+}
+
 RailTraffic Side::traffic(std::string_view rail) const {
   for (RailTraffic& each : endpoint.traffic()) {
     if (each.name == rail) return each;

@@ -55,6 +55,9 @@ class Side {
   void greet();
   // Both sides call it. It makes no call on the endpoint.
   void meet() const { line.meet(); }
+  // The thread sanitizer cannot see that we are ordered with the service thread's copies by way of
+  // another process. This orders the two where it can see.
+  void meet_the_service_thread() const;
 
   // All zero for a rail that the endpoint does not have.
   [[nodiscard]] RailTraffic traffic(std::string_view rail) const;

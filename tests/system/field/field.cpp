@@ -31,6 +31,7 @@ void exercise_on(HostSide& side, Bytes memory) {
     ASSERT_EQ(side.outcome(sent), Status::ok);
     ASSERT_EQ(side.outcome(side.endpoint.write(local.first(size), remote, 0)), Status::ok);
     side.meet();
+    side.meet_the_service_thread();
     EXPECT_TRUE(holds(exposed.first(size), size));
     fill(local, 0);
     ASSERT_EQ(side.outcome(side.endpoint.read(local.first(size), remote, 0)), Status::ok);

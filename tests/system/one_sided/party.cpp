@@ -28,12 +28,6 @@ void carry_out(const Other::Room& order, Party& party, Other::Room& result) {
   reinterpret_cast<Other::Thunk>(order[0])(party, &order[1], result.data());
 }
 
-// The thread sanitizer cannot see that a step is ordered with the service thread's copies by way of
-// another process. A call on the endpoint orders the two where it can see.
-void meet_the_service_thread(Party& party) {
-  if (thread_sanitized) std::ignore = party.endpoint.traffic();
-}
-
 void obey(Party& party, bool polling) {
   for (;;) {
     while (polling && !party.line.ready()) {
@@ -45,9 +39,9 @@ void obey(Party& party, bool polling) {
     Other::Room result{};
     std::memcpy(order.data(), bytes.data(), bytes.size());
     if (order[0] == 0) return;
-    meet_the_service_thread(party);
+    party.meet_the_service_thread();
     carry_out(order, party, result);
-    meet_the_service_thread(party);
+    party.meet_the_service_thread();
     party.line.put_bytes(std::as_bytes(std::span(result)));
   }
 }
@@ -191,7 +185,7 @@ PeerTraffic Party::peer_traffic() const {
 void Other::send(Thunk thunk, ConstBytes step) {
   order_[0] = reinterpret_cast<std::uintptr_t>(thunk);
   std::memcpy(&order_[1], step.data(), step.size());
-  meet_the_service_thread(me_);
+  me_.meet_the_service_thread();
   if (process != nullptr) process->line().put_bytes(std::as_bytes(std::span(order_)));
 }
 
@@ -201,7 +195,7 @@ const void* Other::receive() {
   } else {
     std::memcpy(result_.data(), process->line().get_bytes().data(), sizeof result_);
   }
-  meet_the_service_thread(me_);
+  me_.meet_the_service_thread();
   return result_.data();
 }
 
