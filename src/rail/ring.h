@@ -97,12 +97,13 @@ class RingWriter {
   }
 
   // In a stream, takes lines from the reader's cache before they are needed: those of the record
-  // after next, if it is as long as the last. Past a few KiB the core's own prefetcher does better.
+  // after next, if it is as long as the last. Past 2 KiB memcpy may turn to `rep movsb`, which
+  // overwrites whole lines without fetching them, and then this would halve the rate.
   [[gnu::always_inline]] void prefetch(std::size_t last_length) const noexcept {
     const std::size_t size = record_bytes(last_length);
     if (size <= 2 * line_bytes) {
       prefetch_to_write(ring_.at(tail_ + (6 * line_bytes)));
-    } else if (size <= 4096 + line_bytes && tail_ + (2 * size) <= limit_) {
+    } else if (size <= 2048 + line_bytes && tail_ + (2 * size) <= limit_) {
       for (std::size_t at = size + line_bytes; at <= 2 * size; at += line_bytes)
         prefetch_to_write(ring_.at(tail_ + at));
     }
