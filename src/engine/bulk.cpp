@@ -24,10 +24,11 @@ constexpr std::size_t least_counted = 1024;
 constexpr std::size_t least_padded = std::size_t{16} << 10U;
 
 // Through a ring, the receiver copies one chunk while the sender copies the next. So even a payload
-// that one chunk could hold goes as four.
-std::size_t chunk_bytes(const rail::Link& link, std::size_t payload) {
-  if (link.rings == nullptr) return link.traits.max_chunk;
-  return std::min(round_up((payload / 4) + 1, 4096), link.traits.max_chunk);
+// that one chunk could hold goes as four, unless another waits behind it.
+std::size_t chunk_bytes(const rail::Link& link, const Transfer& transfer) {
+  const bool followed = transfer.op->channel->pulled.next(transfer) != nullptr;
+  if (link.rings == nullptr || followed) return link.traits.max_chunk;
+  return std::min(round_up((transfer.end / 4) + 1, 4096), link.traits.max_chunk);
 }
 
 // An ack can be of any length. Striped chunks go without: their links are seldom drained.
@@ -45,7 +46,7 @@ std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
   const std::size_t length =
       ready_for(engine, port_of(link), send, transfer.cursor,
-                std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer.end)));
+                std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer)));
   if (length == 0) return 0;
   if (length >= least_padded) pad_for_chunk(engine, *send.channel, link);
   const wire::Chunk chunk{.receive = send.remote_id, .offset = transfer.cursor};
