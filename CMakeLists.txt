@@ -17,6 +17,7 @@ if(SKBUILD)
   include(cmake/wheel_needs.cmake)
 endif()
 include(cmake/fmt.cmake)
+include(cmake/sodium.cmake)
 find_package(Threads REQUIRED)
 
 add_subdirectory(src)

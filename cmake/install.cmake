@@ -5,7 +5,7 @@ set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/polyrail)
 
 install(TARGETS polyrail EXPORT polyrail INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/polyrail TYPE INCLUDE)
-install(FILES LICENSE TYPE DOC)
+install(FILES LICENSE NOTICE TYPE DOC)
 
 # The library has no public dependency to look for, so the exported target is the whole package.
 install(EXPORT polyrail NAMESPACE polyrail:: FILE polyrailConfig.cmake DESTINATION ${package_dir})

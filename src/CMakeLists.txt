@@ -26,7 +26,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     target_compile_options(polyrail_objects PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
   endif()
 endif()
-target_link_libraries(polyrail_objects PUBLIC polyrail_fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(polyrail_objects PUBLIC
+  polyrail_fmt polyrail_sodium Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(polyrail SHARED)
 add_library(polyrail::polyrail ALIAS polyrail)

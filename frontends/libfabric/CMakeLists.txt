@@ -18,7 +18,8 @@ target_include_directories(polyrail_fi PRIVATE ${PROJECT_SOURCE_DIR}/include ../
 target_compile_definitions(polyrail_fi PRIVATE
   POLYRAIL_MAJOR=${PROJECT_VERSION_MAJOR} POLYRAIL_MINOR=${PROJECT_VERSION_MINOR})
 target_compile_options(polyrail_fi PRIVATE $<TARGET_PROPERTY:polyrail_objects,COMPILE_OPTIONS>)
-target_link_libraries(polyrail_fi PRIVATE polyrail_libfabric polyrail_fmt Threads::Threads)
+target_link_libraries(polyrail_fi PRIVATE
+  polyrail_libfabric polyrail_fmt polyrail_sodium Threads::Threads)
 
 # libfabric unloads providers at exit, when the service thread of an open domain is still running.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
