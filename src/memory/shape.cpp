@@ -14,7 +14,7 @@ Shape::Shape(ConstBytes key_bytes)
         std::ranges::find_if(place.rails, wire::rail_key::is_gpu, &wire::RailKey::kind);
     if (gpu == place.rails.end()) continue;
     on_gpu = true;
-    slot = gpu->fork_phase;
+    if (key.slot == wire::no_slot) slot = gpu->fork_phase;
     if (gpu->covers(place.address, place.length)) gpu_keys.emplace_back(*gpu).fork_phase = 0;
   }
   if (gpu_keys.size() != parts.size()) gpu_keys.clear();

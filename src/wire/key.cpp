@@ -15,6 +15,9 @@ constexpr std::uint8_t key_version = 0x81;
 constexpr unsigned key_rights = 0x07;
 constexpr unsigned key_by_address = 0x08;
 constexpr unsigned key_counted = 0x10;
+constexpr unsigned key_blind_atomics = 0x20;
+constexpr unsigned key_unaligned_atomics = 0x40;
+constexpr unsigned key_migrates = 0x80;
 
 struct KeyHead {
   std::uint8_t version = key_version;
@@ -25,6 +28,7 @@ struct KeyHead {
   std::uint64_t generation = 0;
 };
 
+using PlaceNumber = std::uint16_t;
 using KeyChecksum = std::uint32_t;
 constexpr std::size_t place_head_bytes = 17;
 constexpr std::uint8_t rail_value_bytes = 32;
@@ -65,18 +69,35 @@ void check_places(const RegionKey& key) {
   }
 }
 
+// The numbers follow the places, unless each is its place's index.
+std::vector<PlaceNumber> numbers_of(const RegionKey& key) {
+  std::vector<PlaceNumber> numbers;
+  bool in_order = true;
+  for (const Place& place : key.places) {
+    const auto index = static_cast<PlaceNumber>(numbers.size());
+    in_order &= numbers.emplace_back(place.number.value_or(index)) == index;
+  }
+  if (in_order) numbers.clear();
+  return numbers;
+}
+
+unsigned flags_of(const RegionKey& key) noexcept {
+  return static_cast<unsigned>(key.access) | (key.by_address ? key_by_address : 0) |
+         (key.counted ? key_counted : 0) | (key.blind_atomics ? key_blind_atomics : 0) |
+         (key.unaligned_atomics ? key_unaligned_atomics : 0) | (key.migrates ? key_migrates : 0);
+}
+
 }  // namespace
 
 std::vector<std::byte> encode_key(const RegionKey& key) {
-  std::size_t size = sizeof(KeyHead) + sizeof(KeyChecksum);
+  const std::vector<PlaceNumber> numbers = numbers_of(key);
+  std::size_t size = sizeof(KeyHead) + std::span(numbers).size_bytes() + sizeof(KeyChecksum);
   for (const Place& place : key.places) {
     size += place_head_bytes + (place.rails.size() * (2U + rail_value_bytes));
   }
   std::vector<std::byte> bytes(size);
-  const unsigned flags = static_cast<unsigned>(key.access) | (key.by_address ? key_by_address : 0) |
-                         (key.counted ? key_counted : 0);
   std::byte* to =
-      store(bytes.data(), KeyHead{.flags = static_cast<std::uint8_t>(flags),
+      store(bytes.data(), KeyHead{.flags = static_cast<std::uint8_t>(flags_of(key)),
                                   .places = static_cast<std::uint16_t>(key.places.size()),
                                   .slot = key.slot,
                                   .id = key.id,
@@ -90,6 +111,7 @@ std::vector<std::byte> encode_key(const RegionKey& key) {
       to = store(to, rail.fork_phase);
     }
   }
+  for (const PlaceNumber number : numbers) to = store(to, number);
   store(to, hash32(ConstBytes(bytes).first(size - sizeof(KeyChecksum))));
   return bytes;
 }
@@ -114,8 +136,14 @@ RegionKey decode_key(ConstBytes bytes) {
                 .slot = head.slot,
                 .access = static_cast<Access>(head.flags & key_rights),
                 .by_address = (head.flags & key_by_address) != 0,
-                .counted = (head.flags & key_counted) != 0};
+                .counted = (head.flags & key_counted) != 0,
+                .blind_atomics = (head.flags & key_blind_atomics) != 0,
+                .unaligned_atomics = (head.flags & key_unaligned_atomics) != 0,
+                .migrates = (head.flags & key_migrates) != 0};
   for (unsigned i = 0; i < head.places; ++i) key.places.push_back(read_place(reader));
+  if (reader.rest().size() >= key.places.size() * sizeof(PlaceNumber)) {
+    for (Place& place : key.places) place.number = reader.read<PlaceNumber>();
+  }
   check_places(key);
   return key;
 }

@@ -5,6 +5,7 @@
 #include <polyrail/region.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "wire/frame.h"
@@ -16,6 +17,8 @@ struct Place {
   std::uint64_t address = 0;
   std::uint64_t length = 0;
   std::vector<RailKey> rails{};
+  // Its index in the list of buffers that was exposed. If empty, that is its index in the key.
+  std::optional<std::uint16_t> number{};
 };
 
 inline constexpr std::uint32_t no_slot = UINT32_MAX;
@@ -27,7 +30,10 @@ struct RegionKey {
   Access access = Access::none;
   bool by_address = false;
   bool counted = false;
-  std::vector<Place> places{};  // none is empty; by address, they ascend and do not overlap
+  bool blind_atomics = false;      // as in RegionOptions
+  bool unaligned_atomics = false;  // as in RegionOptions
+  bool migrates = false;           // some of it is managed memory, which no peer copies with
+  std::vector<Place> places{};     // none is empty; by address, they ascend and do not overlap
 };
 
 std::vector<std::byte> encode_key(const RegionKey& key);
