@@ -58,8 +58,9 @@ class POLYRAIL_API Context {
 
   /// Memory that peers on this host copy to and from with no system call. Throws Error.
   [[nodiscard]] Memory allocate(std::size_t bytes) const;
-  /// Lets whoever has the region's key or id reach the buffer, which must be neither unmapped nor
-  /// discarded until the region is revoked. Throws Error, and then no rail holds any of it.
+  /// Lets whoever has the region's key or id reach the buffer. It pins and touches no page. Unless
+  /// the region is `remappable`, the buffer must be neither unmapped nor discarded until the region
+  /// is revoked. Throws Error.
   [[nodiscard]] Region expose(Bytes buffer, Access access, const RegionOptions& options = {}) const;
   /// The same for up to max_parts buffers. The list itself is copied.
   [[nodiscard]] Region expose(std::span<const Bytes> buffers, Access access,

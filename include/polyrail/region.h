@@ -46,6 +46,13 @@ struct RegionOptions {
   Addressing addressing = Addressing::offset;
   bool counted = false;  ///< Keep Region::counts(), which slows each operation a little.
   MemoryKind memory = MemoryKind::detect;
+  /// The buffers may be unmapped and mapped again while no operation is using them. The region then
+  /// keeps no pin, and each transfer pins the pages that are there at the time.
+  bool remappable = false;
+  /// Access::atomic allows only operations that give no value back.
+  bool blind_atomics = false;
+  /// A value need not be aligned. One that is not is atomic only among peers' operations.
+  bool unaligned_atomics = false;
   std::array<std::uint64_t, 4> reserved{};
 };
 
@@ -78,8 +85,9 @@ class POLYRAIL_API Region {
   /// All zero unless the region is `counted`.
   [[nodiscard]] RegionCounts counts() const noexcept;
 
-  /// Ends all access, and frees the id. Gives ok once no more bytes can land in the buffers; or
-  /// `unfenced` after `timeout`, if a peer was stopped in the middle of a copy. Then call it again.
+  /// Ends all access, and frees the id. Gives ok once no more bytes can land in the buffers, and
+  /// their pins are gone; or `unfenced` after `timeout`, if a peer was stopped in the middle of a
+  /// copy. Then call it again.
   Status revoke(std::chrono::nanoseconds timeout) noexcept;
 
  private:

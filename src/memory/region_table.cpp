@@ -20,14 +20,16 @@ std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_addre
                  fmt::format("a region takes {} buffers at most", max_parts));
   std::vector<wire::Place> places;
   std::uint64_t total = 0;
-  for (const Bytes buffer : buffers) {
+  for (const Bytes& buffer : buffers) {
     if (buffer.empty()) continue;
     const std::uint64_t address = address_of(buffer.data());
     check_exposure(address != 0 && buffer.size() <= PTRDIFF_MAX - total &&
                        address <= UINT64_MAX - buffer.size(),
                    "a buffer is null, or impossibly long");
     total += buffer.size();
-    places.push_back({.address = address, .length = buffer.size()});
+    places.push_back({.address = address,
+                      .length = buffer.size(),
+                      .number = static_cast<std::uint16_t>(&buffer - buffers.data())});
   }
   if (!by_address) return places;
   std::ranges::sort(places, {}, &wire::Place::address);
@@ -110,14 +112,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
     if (free_slots_.capacity() == slots_made_) free_slots_.reserve((2 * slots_made_) + 1);
     free_slots_.push_back(slots_made_++);
   }
-  const std::uint32_t slot = board != nullptr ? free_slots_.back() : wire::no_slot;
-  if (placement) {
-    for (wire::Place& place : key.places) {
-      if (!place.rails.empty()) place.rails.front().fork_phase = slot;  // see Shape::slot
-    }
-  } else {
-    key.slot = slot;
-  }
+  key.slot = board != nullptr ? free_slots_.back() : wire::no_slot;
   key.generation = first_generation_ + generations_++;
   auto region = std::make_shared<Exposure>(wire::encode_key(key), std::move(placement));
   // So that revoking allocates nothing.
@@ -129,7 +124,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
   region->holdings_ = std::move(holdings);
   if (board == nullptr) return region;
   free_slots_.pop_back();
-  region->entry_ = &board[slot];
+  region->entry_ = &board[key.slot];
   for (auto& count : region->entry_->counts) count.store(0);
   region->entry_->seal.store(region->shape.seal);
   return region;
@@ -145,6 +140,8 @@ std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Ac
                       .access = access,
                       .by_address = by_address,
                       .counted = options.counted,
+                      .blind_atomics = options.blind_atomics,
+                      .unaligned_atomics = options.unaligned_atomics,
                       .places = places_of(buffers, by_address)};
   auto placement = locate(key, options.memory);
   Holdings holdings;
@@ -194,7 +191,7 @@ bool RegionTable::let_go(Exposure& region) noexcept {
     std::ranges::transform(region.entry_->counts, region.own_entry_.counts.begin(),
                            [](const auto& count) { return count.load(); });
     region.entry_ = &region.own_entry_;
-    free_slots_.push_back(static_cast<std::uint32_t>(region.shape.slot));
+    free_slots_.push_back(region.shape.key.slot);
   }
   region.holdings_ = {};
   region.pins.clear();

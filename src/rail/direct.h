@@ -10,8 +10,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/pinned.h"
+#include "memory/exposure.h"
 #include "memory/registration_cache.h"
 #include "memory/shape.h"
 #include "rail/window.h"
@@ -95,6 +97,8 @@ class DirectPath : Pinned {
 
   // Lets the peer open windows on our regions, once it has the next frame that we send.
   virtual void admit() = 0;
+  // The region's key as this peer should have it, with any pins that its copies need.
+  virtual std::vector<std::byte> key_for(memory::Exposure& region) { return region.key; }
   virtual std::unique_ptr<Window> open(const memory::Shape& shape) = 0;
   // What stands for the reach of a window that open() did not give.
   [[nodiscard]] virtual Reach reach_without_window() const noexcept = 0;

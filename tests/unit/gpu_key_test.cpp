@@ -32,7 +32,6 @@ TEST_F(GpuKey, HasItsSlotWhereOnlyThisReleaseLooks) {
   const auto first = expose({on_host_});
   const auto region = expose({on_gpu_.subspan(8)});
   const Shape shape(region->key);
-  EXPECT_EQ(shape.key.slot, wire::no_slot);
   ASSERT_LT(shape.slot, max_regions);
   EXPECT_NE(shape.slot, first->shape.slot);
   EXPECT_EQ(regions_.store().board()[shape.slot].seal, shape.seal);
@@ -46,7 +45,6 @@ TEST_F(GpuKey, HasItsSlotWhereOnlyThisReleaseLooks) {
 
 TEST_F(GpuKey, OfMixedMemoryAllowsNoDirectCopyAndNoAtomic) {
   const Shape shape(expose({on_host_, on_gpu_})->key);
-  EXPECT_EQ(shape.key.slot, wire::no_slot);
   EXPECT_TRUE(shape.gpu_keys.empty());
   Layout value = Layout::stretch(64, 8);
   ASSERT_EQ(value.measure(), Status::ok);

@@ -77,7 +77,7 @@ class RegionWindow final : public Window {
 std::unique_ptr<Window> make_window(const std::shared_ptr<Shared>& shared,
                                     const memory::Shape& shape) {
   memory::BoardEntry* const board = shared->peer_store.board();
-  if (board == nullptr || shape.key.slot >= memory::max_regions) return nullptr;
+  if (board == nullptr || shape.on_gpu || shape.key.slot >= memory::max_regions) return nullptr;
   return std::make_unique<RegionWindow>(shared, shape, board[shape.key.slot]);
 }
 

@@ -9,7 +9,7 @@
 
 namespace polyrail::rail::shm {
 
-// Null if there is no board to check the key against.
+// Null if there is no board to check the key against, or the region has GPU memory.
 std::unique_ptr<Window> make_window(const std::shared_ptr<Shared>& shared,
                                     const memory::Shape& shape);
 
