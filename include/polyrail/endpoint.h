@@ -34,7 +34,9 @@ struct EndpointOptions {
   /// Let threads call the endpoint at the same time, at the price of a mutex in every call.
   bool shared = false;
   /// Give an Operation::event completion when events() has news, so that waiting calls wake.
-  alignas(8) bool announce_events = false;
+  bool announce_events = false;
+  /// Give an Operation::loss completion for messages that fail after they had counted as sent.
+  bool announce_losses = false;
   std::array<std::uint64_t, 3> reserved{};
 };
 
@@ -64,7 +66,7 @@ class POLYRAIL_API Endpoint {
  public:
   /// Opens the context's rails. With none available, the endpoint can only send to itself.
   explicit Endpoint(const Context& context, const EndpointOptions& options = {});
-  /// Closes the endpoint, with the peer timeout as its timeout, unless close() was called.
+  /// Closes the endpoint as close(forever) does, unless close() was called.
   ~Endpoint();
   /// An endpoint that was moved from may only be destroyed or assigned to.
   Endpoint(Endpoint&& other) noexcept;
@@ -79,7 +81,7 @@ class POLYRAIL_API Endpoint {
   /// a peer for sends to self. Adding a failed peer again lets it start afresh.
   Peer add_peer(const Address& address);
   /// Cancels the peer's operations, drops its unmatched messages, and disconnects once the sends
-  /// that had completed have arrived.
+  /// that had completed have arrived. If any message is dropped, the peer is told.
   Status remove_peer(Peer peer) noexcept;
   /// Throws Error for an unknown peer.
   [[nodiscard]] PeerInfo peer_info(Peer peer) const;
@@ -179,7 +181,8 @@ class POLYRAIL_API Endpoint {
   }
 
   /// A notification by itself. It leaves once all earlier one-sided operations to the peer have
-  /// ended, well or not. `options.notify` must be empty.
+  /// ended. It fails instead, with that status, if an earlier write or atomic has failed and the
+  /// caller had not taken the news when it made this call. `options.notify` must be empty.
   Request notify(Peer to, std::uint64_t value, const TransferOptions& options = {}) noexcept;
   /// While held, notifications count as untaken even once their completions are, and so hold their
   /// senders back. For a caller that has to go on polling while its own queue of them is full.
@@ -224,8 +227,12 @@ class POLYRAIL_API Endpoint {
   /// The rails of statistics() alone.
   [[nodiscard]] std::vector<RailTraffic> traffic() const;
 
+  /// Begins to close, and waits up to `timeout` without giving anything up. Gives ok once nothing
+  /// is left to deliver, and else timed_out. It may be called again; close() finishes the job.
+  Status drain(std::chrono::nanoseconds timeout) noexcept;
   /// Cancels receives, waits up to `timeout` for every send and one-sided operation, cancels the
-  /// rest, and disconnects. Completions can still be taken afterwards.
+  /// rest, and disconnects. A peer need not post a receive for that. With `forever`, it waits for
+  /// as long as the peers live, or until SIGINT. Completions can still be taken afterwards.
   CloseReport close(std::chrono::nanoseconds timeout) noexcept;
 
  private:

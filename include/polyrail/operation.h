@@ -158,6 +158,9 @@ enum class Operation : std::uint8_t {
   /// set, `tag` is the region's id, and `bytes` is the size of the transfer that it follows.
   notification,
   event,  ///< Endpoint::events() has news. Only with EndpointOptions::announce_events.
+  /// With no request of ours: `data` messages to `peer`, which had counted as sent, are not known
+  /// to have arrived. Only with EndpointOptions::announce_losses.
+  loss,
 };
 
 struct Completion {

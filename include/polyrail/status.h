@@ -21,7 +21,7 @@ enum class Status : std::uint16_t {
   unfenced,          ///< Ended, but the buffer is in use until an Operation::quiet completion.
   not_found,         ///< No such message, or the request's completion was already taken.
   unknown_peer,      ///< The peer was removed, or never belonged to this endpoint.
-  peer_dead,         ///< The peer's endpoint is gone.
+  peer_dead,         ///< The peer's endpoint is known to be gone.
   peer_closed,       ///< The peer closed its endpoint, or removed ours.
   peer_unreachable,  ///< No rail in common, or no link worked for the peer timeout.
   peer_reset,        ///< The peer lives, but had given up on us and dropped what we shared.
@@ -42,7 +42,7 @@ enum class Status : std::uint16_t {
   out_of_bounds,     ///< A byte or page lies outside its region or buffer.
   misaligned,        ///< An atomic value's address at the target is no multiple of its size.
   slow_path,         ///< Strict mode forbids the fall-back that this would take.
-  bad_address,       ///< The buffer is freed GPU memory, or runs past its allocation's end.
+  bad_address,       ///< The kernel or the GPU's driver found that the buffer is not there.
   device_error,      ///< A call to the CUDA driver failed, here or at the peer. The log names it.
 };
 

@@ -79,14 +79,22 @@ Driver::~Driver() {
   return worked || !engine.completions.empty();
 }
 
+Status Driver::drain(Duration timeout) noexcept {
+  {
+    const Turn turn(*this, true);
+    if (turn.status() == Status::forked) return Status::forked;
+    if (!std::exchange(closing_, true)) engine::begin_close(engine);
+  }
+  return wait_until([&] { return engine.channels == 0; }, timeout);
+}
+
 CloseReport Driver::close(Duration timeout) noexcept {
   {
     const Turn turn(*this, true);
-    if (turn.status() != Status::ok) return {.status = turn.status()};
-    closing_ = true;
-    engine::begin_close(engine);
+    if (turn.status() == Status::forked || std::exchange(close_called_, true))
+      return {.status = turn.status() == Status::forked ? Status::forked : Status::closed};
   }
-  wait_until([&] { return engine.channels == 0; }, timeout);
+  drain(timeout);
   {
     const Turn turn(*this, true);
     engine::abandon_channels(engine);

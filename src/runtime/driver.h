@@ -98,6 +98,7 @@ class Driver final : Client {
   Status wait_until(Ready ready, Duration timeout, std::span<Completion> tray = {}) noexcept;
   int descriptor();
   Status arm() noexcept;
+  Status drain(Duration timeout) noexcept;
   CloseReport close(Duration timeout) noexcept;
 
  private:
@@ -152,6 +153,7 @@ class Driver final : Client {
   std::mutex mutex_;      // guards what follows, and the engine while the gate is shut
   bool overdue_ = false;  // the service thread wanted a pass, and found the owner inside
   bool closing_ = false;
+  bool close_called_ = false;
   bool closed_ = false;
   bool sleeper_ = false;  // a thread sleeps on the rails; any others wait for it
   bool sleeper_rung_ = false;

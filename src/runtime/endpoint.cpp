@@ -71,6 +71,10 @@ int Endpoint::descriptor() { return driver_->descriptor(); }
 
 Status Endpoint::arm() noexcept { return driver_->arm(); }
 
+Status Endpoint::drain(std::chrono::nanoseconds timeout) noexcept {
+  return driver_->drain(timeout);
+}
+
 CloseReport Endpoint::close(std::chrono::nanoseconds timeout) noexcept {
   return driver_->close(timeout);
 }
