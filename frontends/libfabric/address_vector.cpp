@@ -52,7 +52,7 @@ AddressVector::AddressVector(Domain& owner, fi_av_attr* attributes, void* contex
 
 void AddressVector::bind(fid_t other, std::uint64_t flags) {
   require_known_flags(flags, 0);
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   bind_event_queue(events_, other);
 }
 
@@ -92,7 +92,7 @@ int AddressVector::insert_each(std::size_t count, fi_addr_t* results, std::uint6
   require_known_flags(flags, asynchronous_ ? FI_MORE : FI_MORE | FI_SYNC_ERR);
   require(count <= INT_MAX, FI_EINVAL, "there are too many addresses for one call");
   int* const errors = (flags & FI_SYNC_ERR) != 0 ? &argument_of<int>(context) : nullptr;
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   require(!asynchronous_ || events_, FI_ENOEQ, "FI_EVENT needs an event queue to be bound");
 
   int inserted = 0;
@@ -133,7 +133,7 @@ int AddressVector::insert_text(const char* node, const char* service, fi_addr_t*
 int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags) {
   require_known_flags(flags, 0);
   require(addresses != nullptr || count == 0, FI_EINVAL, "the addresses are null");
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   const std::span all(addresses, count);
   require(std::ranges::all_of(all, [&](fi_addr_t address) { return holds(address); }), FI_EINVAL,
           "an address is not in the address vector, so none was removed");
@@ -147,7 +147,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
 }
 
 int AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size) {
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   require(holds(address), FI_EINVAL, "the address is not in the address vector");
   copy_name(*names_[address], name, given(size));
   return 0;

@@ -37,7 +37,7 @@ AnyEndpoint::AnyEndpoint(Domain& owner, const fi_info* info)
       receive_flags(or_empty(info->rx_attr).op_flags) {}
 
 void AnyEndpoint::bind(fid_t other, std::uint64_t flags) {
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   require(!enabled_, FI_EOPBADSTATE, "bind before fi_enable()");
   if (auto* const queue = member_of<CompletionQueue>(*domain, other)) {
     bind_queue(*queue, flags);
@@ -89,7 +89,7 @@ void AnyEndpoint::bind_counter(Counter& counter, std::uint64_t flags) {
 }
 
 void AnyEndpoint::control(int command, void* argument) {
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   if (command == FI_ENABLE) return enable();
   require(command == FI_GETOPSFLAG || command == FI_SETOPSFLAG, FI_ENOSYS,
           "an endpoint has no such command");

@@ -24,8 +24,7 @@ inline constexpr std::uint64_t unreported = std::uint64_t{1} << 63U;
 // One kind of operation: sends, receives, reads or writes.
 struct Route {
   bool open = false;  // the endpoint is enabled, and has the capability
-  // Also, with the default flags, an operation needs no lock and no copy, and ends in a plain
-  // entry.
+  // Also, with the default flags, an operation needs no copy, and ends in a plain entry.
   bool express = false;
   std::uint64_t implied = 0;  // FI_COMPLETION, unless completion is selective
   Use<CompletionQueue> queue;

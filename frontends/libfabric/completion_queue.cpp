@@ -155,7 +155,8 @@ template <typename Format>
 template <typename Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read(Format* out, std::size_t count,
                                                             fi_addr_t* sources) noexcept {
-  return lock_.needed() ? take_locked(out, count, sources) : take(out, count, sources);
+  if (!lock_.try_enter()) return take_locked(out, count, sources);
+  return lock_.leave_with(take(out, count, sources));
 }
 
 template <typename Format>

@@ -133,7 +133,7 @@ DatagramEndpoint::DatagramEndpoint(Domain& owner, const fi_info* info, void* con
 }
 
 void DatagramEndpoint::close() {
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   disable();
 }
 
@@ -187,7 +187,7 @@ ssize_t DatagramEndpoint::receive(const iovec* list, std::size_t count, void* co
 }
 
 void DatagramEndpoint::cancel(void* context) noexcept {
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   const auto found = std::ranges::find(posted_, context, &Receive::context);
   if (context == nullptr || found == posted_.end()) return;
   complete(*found, {.status = Status::cancelled});

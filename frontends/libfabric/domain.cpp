@@ -88,14 +88,14 @@ Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
 
 void Domain::bind(fid_t other, std::uint64_t flags) {
   require_known_flags(flags, FI_REG_MR);
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   bind_event_queue(events, other);
   announces_registrations = flags != 0;
 }
 
 // A raw key is the key itself, which is all that a peer needs on any rail.
 void Domain::control(int command, void* argument) {
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   if (command == FI_MAP_RAW_MR) {
     const auto& request = argument_of<struct fi_mr_map_raw>(argument);
     require_known_flags(request.flags, 0);

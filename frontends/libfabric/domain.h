@@ -27,7 +27,7 @@ class Domain : public Object<Domain, fid_domain> {
 
   // All its endpoints are of one type.
   const Terms& terms;
-  // Guards the domain and all its objects. Only FI_THREAD_DOMAIN goes without.
+  // Guards the domain and all its objects.
   Lock lock;
   const Use<Fabric> fabric;
   const fi_av_type av_type;

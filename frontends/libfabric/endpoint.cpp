@@ -15,7 +15,7 @@ Name reliable_name(fid_t handle) { return Endpoint::of(handle).native.address().
 // Whether or not anything is cancelled, the operation's own completion tells.
 ssize_t cancel(fid_t handle, void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  const Guard guard(endpoint.lock);
+  const ControlGuard guard(endpoint.lock);
   if (context == nullptr) return 0;
   endpoint.operations.search([&](const Pending& operation) {
     return operation.context == context &&
@@ -48,7 +48,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
   atomic = &atomic_calls;
   collective = &collective_calls;
 
-  const Guard guard(lock);
+  const ControlGuard guard(lock);
   require(owner.counting_endpoint == nullptr, FI_EOPNOTSUPP,
           "an endpoint that counts remote reads or writes must be the only one of its domain");
   ++owner.endpoints;
@@ -58,7 +58,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
 // been let go of, such as an injected message, gets up to the peer timeout to arrive.
 void Endpoint::close() {
   {
-    const Guard guard(lock);
+    const ControlGuard guard(lock);
     disable();
     --domain->endpoints;
     if (domain->counting_endpoint == this) {
@@ -100,8 +100,6 @@ void Endpoint::choose_ways() noexcept {
     route.express = route.open && !route.counter &&
                     ((flags | route.implied) & (FI_COMPLETION | FI_INJECT)) == FI_COMPLETION;
   };
-  // Other threads look at these before they take the lock.
-  if (lock.needed()) return;
   choose(sends, transmit_flags);
   choose(receives, receive_flags);
   level = level_for(transmit_flags);

@@ -49,7 +49,7 @@ int get_option(fid_t handle, int level, int option, void* value, std::size_t* si
     Endpoint& endpoint = Endpoint::of(handle);
     const std::size_t room = std::exchange(given(size), sizeof(std::size_t));
     require(room >= sizeof(std::size_t), FI_ETOOSMALL, "the option is a size_t");
-    const Guard guard(endpoint.lock);
+    const ControlGuard guard(endpoint.lock);
     argument_of<std::size_t>(value) = limit_for(option).value_or(endpoint.min_multi_receive);
     return 0;
   });
@@ -73,7 +73,7 @@ int set_option(fid_t handle, int level, int option, const void* value, std::size
       return 0;
     }
     Endpoint& endpoint = Endpoint::of(handle);
-    const Guard guard(endpoint.lock);
+    const ControlGuard guard(endpoint.lock);
     endpoint.min_multi_receive = wanted;
     return 0;
   });

@@ -76,7 +76,7 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
   mem_desc = this;
   key = attributes->requested_key;
 
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   const Access access = access_for(attributes->access);
   try {
     if (access != Access::none) expose(spans_of<Bytes>(parts), access, memory);
@@ -117,12 +117,12 @@ void MemoryRegion::withdraw() noexcept {
 void MemoryRegion::close() {
   if (!exposed_) return;
   {
-    const Guard guard(domain->lock);
+    const ControlGuard guard(domain->lock);
     withdraw();
     domain->regions.at(key) = nullptr;
   }
   region.revoke(forever);
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   domain->regions.erase(key);
 }
 
@@ -136,7 +136,7 @@ void MemoryRegion::bind(fid_t other, std::uint64_t flags) {
   require(counter != nullptr, FI_EINVAL, "a region binds to a counter or an endpoint");
   require_known_flags(flags, FI_REMOTE_READ | FI_REMOTE_WRITE);
   require(counted_, FI_ENOSYS, "a counter needs FI_RMA_EVENT, for the domain or the registration");
-  const Guard guard(domain->lock);
+  const ControlGuard guard(domain->lock);
   if (!exposed_) return;
   counters_.push_back(use(*counter));
   counter->follow(region, Counter::to_region, flags);

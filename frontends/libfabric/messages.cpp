@@ -21,6 +21,18 @@ constexpr std::uint64_t probe_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 
 constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_MSG; }
 
+// Passes the gate of the domain's lock, unless the route is not express or `suits` says no.
+template <typename Suits>
+[[gnu::always_inline]] inline bool enter_express(Lock& lock, const Route& route,
+                                                 Suits suits) noexcept {
+  if (!lock.try_enter()) [[unlikely]]
+    return false;
+  if (route.express && suits()) [[likely]]
+    return true;
+  lock.leave();
+  return false;
+}
+
 [[gnu::noinline]] ssize_t send_list(fid_ep* handle, const iovec* list, std::size_t count,
                                     fi_addr_t to, Tag tag, Data data, void* context,
                                     std::uint64_t flags) noexcept {
@@ -54,15 +66,18 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
                                            void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
   const iovec part = part_at(buffer, size);
-  if (!endpoint.sends.express || !endpoint.operations.has_spare()) [[unlikely]]
+  Lock& lock = endpoint.lock;
+  const auto suits = [&] { return endpoint.operations.has_spare(); };
+  if (!enter_express(lock, endpoint.sends, suits)) [[unlikely]]
     return send_one(handle, part, to, tag, data, context);
   Pending& ours = endpoint.operations.describe_spare(context, FI_SEND | kind_of(tag), true, true);
-  return endpoint.posted(endpoint.native.send(endpoint.peers.peer_at(to), tag, bytes_of(part),
-                                              {.context = &ours,
-                                               .data = data.value_or(0),
-                                               .has_data = data.has_value(),
-                                               .level = endpoint.level,
-                                               .memory = endpoint.memory}));
+  const Request request = endpoint.native.send(endpoint.peers.peer_at(to), tag, bytes_of(part),
+                                               {.context = &ours,
+                                                .data = data.value_or(0),
+                                                .has_data = data.has_value(),
+                                                .level = endpoint.level,
+                                                .memory = endpoint.memory});
+  return lock.leave_with(endpoint.posted(request));
 }
 
 [[gnu::always_inline]] inline ssize_t try_injection(Endpoint& endpoint, iovec part, fi_addr_t to,
@@ -88,9 +103,10 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
 [[gnu::always_inline]] inline ssize_t inject(fid_ep* handle, const void* buffer, std::size_t size,
                                              fi_addr_t to, Tag tag, Data data) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  if (!endpoint.sends.express) [[unlikely]]
+  Lock& lock = endpoint.lock;
+  if (!enter_express(lock, endpoint.sends, [] { return true; })) [[unlikely]]
     return inject_any(endpoint, part_at(buffer, size), to, tag, data);
-  return try_injection(endpoint, part_at(buffer, size), to, tag, data);
+  return lock.leave_with(try_injection(endpoint, part_at(buffer, size), to, tag, data));
 }
 
 [[gnu::always_inline]] inline Peer source_at(const Endpoint& endpoint, fi_addr_t from) noexcept {
@@ -133,15 +149,20 @@ constexpr std::uint64_t kind_of(Tag tag) { return tag.tagged() ? FI_TAGGED : FI_
                                               fi_addr_t from, Tag tag, std::uint64_t ignore,
                                               void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
-  if (!endpoint.receives.express || !endpoint.operations.has_spare() ||
-      (!tag.tagged() && (endpoint.receive_flags & FI_MULTI_RECV) != 0)) [[unlikely]] {
+  Lock& lock = endpoint.lock;
+  const auto suits = [&] {
+    return endpoint.operations.has_spare() &&
+           (tag.tagged() || (endpoint.receive_flags & FI_MULTI_RECV) == 0);
+  };
+  if (!enter_express(lock, endpoint.receives, suits)) [[unlikely]] {
     const iovec part = part_at(buffer, size);
     return receive_defaulted(handle, &part, 1, from, tag, ignore, context);
   }
   Pending& ours = endpoint.operations.describe_spare(context, FI_RECV | kind_of(tag), true, true);
-  return endpoint.posted(
+  const Request request =
       endpoint.native.receive(source_at(endpoint, from), tag, bytes_of(part_at(buffer, size)),
-                              {.context = &ours, .ignore = ignore, .memory = endpoint.memory}));
+                              {.context = &ours, .ignore = ignore, .memory = endpoint.memory});
+  return lock.leave_with(endpoint.posted(request));
 }
 
 Data data_if(std::uint64_t flags, std::uint64_t data) noexcept {

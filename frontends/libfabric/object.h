@@ -6,10 +6,10 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <utility>
 
 #include "errors.h"
+#include "lock.h"
 
 namespace polyrail::fi {
 
@@ -122,25 +122,5 @@ Value& given(Value* pointer) {
   require(pointer != nullptr, FI_EINVAL, "an argument is null");
   return *pointer;
 }
-
-// A mutex that costs nothing where the application has promised to take turns.
-class Lock {
- public:
-  explicit Lock(bool needed) noexcept : needed_(needed) {}
-
-  void lock() noexcept {
-    if (needed_) mutex_.lock();
-  }
-  void unlock() noexcept {
-    if (needed_) mutex_.unlock();
-  }
-  [[nodiscard]] bool needed() const noexcept { return needed_; }
-
- private:
-  const bool needed_;
-  std::mutex mutex_;
-};
-
-using Guard = std::lock_guard<Lock>;
 
 }  // namespace polyrail::fi

@@ -113,7 +113,7 @@ void keep_to_open_domain(fi_info& info, const fi_info& wanted) {
   require(wants_basic ? modes == basic : (modes & ~domain.mr_mode) == 0, FI_ENODATA,
           "domain_attr.mr_mode does not fit the domain that is open");
   if (!wants_basic && domain.mr_mode != FI_MR_SCALABLE) domain.mr_mode = modes;
-  if (open->lock.needed()) return;
+  if (open->lock.shared()) return;
   domain.threading = or_else(hints.threading, FI_THREAD_DOMAIN);
   require(domain.threading == FI_THREAD_DOMAIN, FI_ENODATA,
           "domain_attr.threading asks for more than the domain that is open has");

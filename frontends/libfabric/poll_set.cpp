@@ -21,7 +21,7 @@ PollSet::PollSet(Domain& owner, const fi_poll_attr* attributes, void* context)
 
 int PollSet::add(fid_t member, std::uint64_t flags) {
   require_known_flags(flags, 0);
-  const Guard guard(domain_->lock);
+  const ControlGuard guard(domain_->lock);
   if (std::ranges::count(members_, member, &Member::handle) != 0) return 0;
   if (auto* const queue = member_of<CompletionQueue>(*domain_, member)) {
     members_.push_back({.handle = member, .queue = use(*queue)});
@@ -35,7 +35,7 @@ int PollSet::add(fid_t member, std::uint64_t flags) {
 
 int PollSet::remove(fid_t member, std::uint64_t flags) {
   require_known_flags(flags, 0);
-  const Guard guard(domain_->lock);
+  const ControlGuard guard(domain_->lock);
   require(std::erase_if(members_, [&](const Member& one) { return one.handle == member; }) != 0,
           FI_EINVAL, "it is not in the poll set");
   return 0;

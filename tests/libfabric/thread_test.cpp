@@ -1,7 +1,9 @@
-// FI_THREAD_SAFE: many threads on one endpoint and its queues.
+// Many threads on one endpoint and its queues under FI_THREAD_SAFE, and control calls under any
+// model.
 #include <array>
 #include <atomic>
 #include <future>
+#include <set>
 
 #include "libfabric/rig.h"
 
@@ -119,8 +121,8 @@ TEST(Sleepers, OnOneQueueShareItsEntriesAndAllHeedASignal) {
   }
 }
 
-TEST_P(Threads, OpenAndCloseThingsWhileOthersMoveData) {
-  auto [origin, target] = Pair({.threading = FI_THREAD_SAFE, .counted = FI_WRITE});
+void open_and_close_while_moving_data(fi_threading threading) {
+  auto [origin, target] = Pair({.threading = threading, .counted = FI_WRITE});
   std::uint64_t total = 0;
   const auto region = target.expose(std::as_writable_bytes(std::span(&total, 1)), 1);
 
@@ -151,6 +153,48 @@ TEST_P(Threads, OpenAndCloseThingsWhileOthersMoveData) {
   here.get();
   there.get();
   EXPECT_EQ(std::atomic_ref(total).load(), rounds);
+}
+
+TEST_P(Threads, OpenAndCloseThingsWhileOthersMoveData) {
+  open_and_close_while_moving_data(FI_THREAD_SAFE);
+  open_and_close_while_moving_data(FI_THREAD_DOMAIN);
+}
+
+// fi_domain(3): the threading model is about data transfer calls only.
+TEST_P(Threads, RegisterAndInsertAtOnceWhileTheDomainsOwnerSends) {
+  auto [node, other] = Pair({.threading = FI_THREAD_DOMAIN});
+  constexpr std::uint64_t each = sanitized ? 300 : 2000;
+  const Buffer name = other.name();
+  std::atomic<int> working{2};
+  const auto work = [&](std::uint64_t first_key) {
+    Buffer memory(8);
+    std::vector<Owned<fid_mr>> regions;
+    std::vector<fi_addr_t> addresses;
+    for (std::uint64_t count = 0; count < each; ++count) {
+      regions.push_back(node.expose(memory, first_key + count));
+      addresses.push_back(node.insert(name));
+      // Now and then the owner is left alone for long enough to take its quickest way again.
+      if (count % 200 == 0) std::this_thread::sleep_for(2ms);
+    }
+    regions.clear();
+    --working;
+    return addresses;
+  };
+  auto one = beside([&] { return work(0); });
+  auto another = beside([&] { return work(each); });
+  const Deadline deadline("the control calls");
+  for (std::uint64_t round = 0; working != 0; ++round, deadline.check()) {
+    std::uint64_t in = UINT64_MAX;
+    other.post(fi_recv, &in, sizeof in, nullptr, other.peer, context(1));
+    node.post(fi_inject, &round, sizeof round, node.peer);
+    other.done(context(1), received);
+    ASSERT_EQ(in, round);
+  }
+  std::set<fi_addr_t> all;
+  for (const auto& addresses : {one.get(), another.get()}) {
+    all.insert(addresses.begin(), addresses.end());
+  }
+  EXPECT_EQ(all.size(), 2 * each);
 }
 
 }  // namespace
