@@ -45,6 +45,7 @@ inline constexpr Result not_ready = 600;
 enum class Attribute : int {
   context = 1,
   memory_type = 2,
+  synchronous = 6,
   buffer_id = 7,
   is_managed = 8,
   device_ordinal = 9,
@@ -66,18 +67,23 @@ inline constexpr int dmabuf_descriptor = 0x1;
 inline constexpr int device_location = 0x1;
 inline constexpr int read_and_write = 0x3;
 inline constexpr int relaxed_capture = 2;
+inline constexpr unsigned synchronous_context = 0x80;
+inline constexpr std::uint64_t legacy_stream = 0x1;
+inline constexpr std::uint64_t per_thread_stream = 0x2;
 
 // CALL(our name, the driver's symbol, its parameters). Each returns a Result.
 #define POLYRAIL_CUDA_CALLS(CALL)                                                          \
   CALL(error_name, cuGetErrorName, Result, const char**)                                   \
   CALL(attributes, cuPointerGetAttributes, unsigned, Attribute*, void**, Pointer)          \
   CALL(attribute, cuPointerGetAttribute, void*, Attribute, Pointer)                        \
+  CALL(set_attribute, cuPointerSetAttribute, const void*, Attribute, Pointer)              \
   CALL(address_range, cuMemGetAddressRange_v2, Pointer*, std::size_t*, Pointer)            \
   CALL(get_device, cuDeviceGet, int*, int)                                                 \
   CALL(retain_context, cuDevicePrimaryCtxRetain, Context*, int)                            \
   CALL(release_context, cuDevicePrimaryCtxRelease_v2, int)                                 \
   CALL(push_context, cuCtxPushCurrent_v2, Context)                                         \
   CALL(pop_context, cuCtxPopCurrent_v2, Context*)                                          \
+  CALL(context_flags, cuCtxGetFlags, unsigned*)                                            \
   CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                     \
   CALL(create_stream, cuStreamCreateWithPriority, Stream*, unsigned, int)                  \
   CALL(destroy_stream, cuStreamDestroy_v2, Stream)                                         \
@@ -127,6 +133,8 @@ struct Calls {
   // Null before CUDA 11.7.
   Call<void*, Pointer, std::size_t, int, std::uint64_t> export_range{
       "cuMemGetHandleForAddressRange"};
+  // Null before CUDA 12.1.
+  Call<unsigned> set_context_flags{"cuCtxSetFlags"};
 };
 
 }  // namespace polyrail::cuda::abi

@@ -31,6 +31,7 @@ const Resolved& resolve_all(void* driver) {
 #undef POLYRAIL_CUDA_RESOLVE
   const char* optional = nullptr;
   resolve(driver, made->calls.export_range, optional);
+  resolve(driver, made->calls.set_context_flags, optional);
   const Resolved* winner = nullptr;
   return resolved_calls.compare_exchange_strong(winner, made.get()) ? *made.release() : *winner;
 }

@@ -15,8 +15,9 @@ class Copier final : public device::Copier, Pinned {
   explicit Copier(Gpus& gpus) noexcept : gpus_(gpus) {}
 
   std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
-    return gpus_.locate(buffer, hint);
+    return gpus_.find(buffer, hint);
   }
+  bool migrates(ConstBytes buffer) noexcept override { return gpus_.migrates(buffer); }
   void verify(const device::Allocation& allocation, std::uint64_t from, std::uint64_t to) override;
 
   device::Block take_block(int device, std::size_t bytes) override;

@@ -5,32 +5,6 @@
 #include "cuda/kernel.h"
 
 namespace polyrail::cuda {
-namespace {
-
-class StreamMarker final : public device::Marker {
- public:
-  StreamMarker(abi::Context context, abi::Stream stream) : context_(context) {
-    const Scope scope(context);
-    event_ = make_event(context);
-    must(calls().record_event, event_.get(), stream);
-  }
-
-  bool passed() override {
-    if (!event_) return true;
-    const Scope scope(context_);
-    const abi::Result result = calls().query_event(event_.get());
-    if (result == abi::result::not_ready) return false;
-    if (result != abi::result::success) throw failure_of(calls().query_event.symbol, result);
-    event_.reset();
-    return true;
-  }
-
- private:
-  abi::Context context_;
-  Event event_;
-};
-
-}  // namespace
 
 Gpus::Gpus(const Settings& settings, const Log& log)
     : settings_(settings),
@@ -123,20 +97,6 @@ device::Block Gpus::pinned_block(int device) {
             const std::lock_guard giving_back(mutex_);
             free_blocks_.push_back(used);
           }};
-}
-
-std::shared_ptr<device::Marker> Gpus::mark(CudaStream stream, int device) {
-  if (!find_calls()) return nullptr;
-  require_all_calls();
-  auto* const handle = reinterpret_cast<abi::Stream>(stream.handle());
-  abi::Context owner = nullptr;
-  const abi::Result result = calls().stream_context(handle, &owner);
-  if (result == abi::result::invalid_context && device >= 0) {
-    owner = context(device);
-  } else if (result != abi::result::success) {
-    throw failure_of(calls().stream_context.symbol, result);
-  }
-  return std::make_shared<StreamMarker>(owner, handle);
 }
 
 void Gpus::report(const Error& error) noexcept {

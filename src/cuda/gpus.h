@@ -23,10 +23,17 @@ class Gpus final : public device::Locator, Pinned {
 
   // All but the noexcept ones throw Error.
 
-  // In locating.cpp.
-  std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override;
-  // Null with no driver. A default stream is that of `device` if the thread has no context.
-  std::shared_ptr<device::Marker> mark(CudaStream stream, int device);
+  // In locating.cpp. locate() is for a buffer that has to be ready now, so it also sees to it that
+  // the application's synchronous copies have landed. find() only asks.
+  std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
+    return identify(buffer, hint, true);
+  }
+  std::optional<device::Allocation> find(ConstBytes buffer, MemoryKind hint) {
+    return identify(buffer, hint, false);
+  }
+  bool migrates(ConstBytes buffer) noexcept override;
+  // In ordering.cpp. Gives null with no driver. The placement is null for host memory.
+  std::shared_ptr<device::Marker> mark(CudaStream stream, const device::Placement* placement);
 
   // The device's primary context.
   abi::Context context(int device);
@@ -55,6 +62,8 @@ class Gpus final : public device::Locator, Pinned {
     abi::Context context = nullptr;
   };
 
+  std::optional<device::Allocation> identify(ConstBytes buffer, MemoryKind hint, bool ready_now);
+  void note_managed(abi::Pointer address, bool ready_now);
   Device& open(int device);
   const PinnedBlock* take_free_block() noexcept;
   const PinnedBlock* grow_pool(int device);
@@ -63,6 +72,7 @@ class Gpus final : public device::Locator, Pinned {
   const Log& log_;
   device::HandleCache handles_;
   std::atomic<bool> in_use_{false};
+  std::atomic<std::uint64_t> managed_devices_{0};  // a bit for each that has had managed memory
 
   // Compiling and pinning can wait for the whole GPU, so they hold up only each other.
   std::mutex slow_mutex_;  // guards the devices' kernels, and `blocks_`; taken first
@@ -73,6 +83,19 @@ class Gpus final : public device::Locator, Pinned {
   std::vector<const PinnedBlock*> free_blocks_;  // has room for all
   std::string last_report_;
   std::vector<std::string_view> told_of_;
+};
+
+// Locates the buffers of an operation that names a stream, and so must not block.
+class StreamLocator final : public device::Locator {
+ public:
+  explicit StreamLocator(Gpus& gpus) noexcept : gpus_(gpus) {}
+
+  std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
+    return gpus_.find(buffer, hint);
+  }
+
+ private:
+  Gpus& gpus_;
 };
 
 }  // namespace polyrail::cuda

@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "cuda/gpus.h"
+#include "cuda/presence.h"
 #include "memory/walk.h"
 #include "os/address_space.h"
 
@@ -12,11 +13,11 @@ namespace {
 
 using abi::Attribute;
 
-enum class Kind : std::uint8_t { unknown, host, device };
+enum class Kind : std::uint8_t { unknown, host, managed, device };
 
 constexpr const char* overruns = "runs past the end of its GPU memory";
 
-// Managed and pinned memory are the host's, since the CPU can touch them.
+// Pinned memory is the host's.
 Kind kind_at(abi::Pointer address) {
   std::array<std::uint64_t, 2> values{};
   const abi::Result result =
@@ -35,7 +36,8 @@ Kind kind_at(abi::Pointer address) {
       throw failure_of(calls().attributes.symbol, result);
   }
   if (values[0] == 0) return Kind::unknown;
-  return values[0] == abi::device_memory && values[1] == 0 ? Kind::device : Kind::host;
+  if (values[1] != 0) return Kind::managed;
+  return values[0] == abi::device_memory ? Kind::device : Kind::host;
 }
 
 // To the driver, memory that it has freed looks like any of the host's. The kernel can tell them
@@ -106,7 +108,28 @@ Piece piece_at(abi::Pointer address) {
   return piece;
 }
 
-std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hint) {
+// Memory that the driver fails to describe is taken for the host's, as in kind_at().
+bool Gpus::migrates(ConstBytes buffer) noexcept try {
+  return !is_surely_absent() && find_calls() &&
+         kind_at(memory::address_of(buffer.data())) == Kind::managed;
+} catch (const std::exception&) {
+  return false;
+}
+
+void Gpus::note_managed(abi::Pointer address, bool ready_now) {
+  require_all_calls();
+  const auto [owner, ordinal] =
+      attributes_of(address, Attribute::context, Attribute::device_ordinal);
+  if (ordinal < 64) managed_devices_ |= std::uint64_t{1} << ordinal;
+  if (!ready_now) return;
+  make_copies_synchronous(
+      address,
+      owner != 0 ? reinterpret_cast<abi::Context>(owner) : context(static_cast<int>(ordinal)),
+      true);
+}
+
+std::optional<device::Allocation> Gpus::identify(ConstBytes buffer, MemoryKind hint,
+                                                 bool ready_now) {
   if (hint == MemoryKind::host) return std::nullopt;
   const abi::Pointer address = memory::address_of(buffer.data());
   const bool loaded = find_calls();
@@ -117,6 +140,7 @@ std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hin
   if (kind == Kind::unknown && loaded && !readable_stretches.holds(address)) {
     throw_bad_address(address, "is neither the host's nor a GPU's; it may have been freed");
   }
+  if (kind == Kind::managed) note_managed(address, ready_now);
   if (kind != Kind::device) return std::nullopt;
   readable_stretches.forget(address);
   require_all_calls();
@@ -126,10 +150,13 @@ std::optional<device::Allocation> Gpus::locate(ConstBytes buffer, MemoryKind hin
       Attribute::range_start, Attribute::range_size, Attribute::has_legacy_handle, Attribute::pool);
   device::Allocation found{.device = static_cast<int>(ordinal)};
   const abi::Context primary = context(found.device);
-  found.ordinary = owner == 0 || reinterpret_cast<abi::Context>(owner) == primary;
+  const abi::Context own = owner != 0 ? reinterpret_cast<abi::Context>(owner) : primary;
+  found.context = reinterpret_cast<std::uintptr_t>(own);
+  found.ordinary = own == primary;
+  if (ready_now) make_copies_synchronous(address, own, has_handle != 0 && pool == 0);
   if (has_handle == 0 && pool == 0) {
     if (buffer.size() > UINT64_MAX - address) throw_bad_address(address, overruns);
-    const Scope scope(owner != 0 ? reinterpret_cast<abi::Context>(owner) : primary);
+    const Scope scope(own);
     follow_pieces(*this, found, address, address + buffer.size());
     return found;
   }

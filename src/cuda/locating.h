@@ -37,6 +37,11 @@ struct Piece {
 // Some context is current. Throws Error.
 Piece piece_at(abi::Pointer address);
 
+// In ordering.cpp. Makes cudaMemcpy() and cudaMemset() on this memory return only once they are
+// done, and waits for those that have returned early. VMM and pool memory do not take the attribute
+// for that, which then is set on whole contexts. Throws Error.
+void make_copies_synchronous(abi::Pointer address, abi::Context owner, bool takes_attribute);
+
 [[noreturn]] void throw_bad_address(abi::Pointer address, const char* why);
 
 }  // namespace polyrail::cuda

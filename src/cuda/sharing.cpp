@@ -140,9 +140,7 @@ class RunImporter final : public device::Importer {
 
 device::Export Copier::export_from(const device::Allocation& allocation, std::uint64_t from) {
   verify(allocation, allocation.base + from, allocation.base + from + 1);  // a run in full, below
-  const auto [owner] = attributes_of(allocation.base, abi::Attribute::context);
-  const Scope scope(owner != 0 ? reinterpret_cast<abi::Context>(owner)
-                               : gpus_.context(allocation.device));
+  const Scope scope(reinterpret_cast<abi::Context>(allocation.context));
   device::Export made;
   if (allocation.sharing == device::Sharing::handle) {
     abi::IpcHandle handle{};

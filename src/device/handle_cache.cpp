@@ -35,6 +35,21 @@ void HandleCache::close(Entry& entry) noexcept {
   --open_;
 }
 
+void HandleCache::end_idleness(Entry& entry) noexcept {
+  if (entry.users == 0 && !entry.name.exposed) idle_bytes_ -= entry.name.allocation.length;
+  entry.idle_since = never;
+  leave<Idle>(entry);
+}
+
+void HandleCache::trim_idle_bytes(const Entry& latest) noexcept {
+  for (const Entry* entry = idle_.first(); idle_bytes_ > most_idle_bytes && entry != &latest;) {
+    const Name& name = std::exchange(entry, idle_.next(*entry))->name;
+    if (name.exposed) continue;
+    drop(entries_.find(key_of(name)));
+    ++counts_.evictions;
+  }
+}
+
 HandleCache::Key HandleCache::key_of(const Name& name) noexcept {
   return {name.owner, name.allocation.base, name.allocation.length, name.device};
 }
@@ -50,6 +65,10 @@ void HandleCache::release(Entry& entry) noexcept {
   if (--entry.users != 0) return;
   if (entry.kept) {
     idle_.push(entry);
+    if (!entry.name.exposed) {
+      idle_bytes_ += entry.name.allocation.length;
+      trim_idle_bytes(entry);
+    }
     trim_to(bound_);
   } else {
     close(entry);
@@ -59,7 +78,7 @@ void HandleCache::release(Entry& entry) noexcept {
 HandleCache::Entries::iterator HandleCache::drop(Entries::iterator at) noexcept {
   Entry& entry = *at->second;
   entry.kept = false;
-  leave<Idle>(entry);
+  end_idleness(entry);
   if (entry.users == 0) {
     close(entry);
   }
@@ -73,7 +92,7 @@ std::uint64_t HandleCache::drop_each(std::uint64_t owner, std::uint64_t from, st
   const std::size_t before = entries_.size();
   auto at = entries_.lower_bound({.owner = owner, .base = from});
   while (at != entries_.end() && at->first.owner == owner && at->first.base < to) {
-    at = test(at->second->name.allocation) ? drop(at) : std::next(at);
+    at = test(*at->second) ? drop(at) : std::next(at);
   }
   return before - entries_.size();
 }
@@ -94,8 +113,9 @@ Hold HandleCache::find(const Name& name) {
   }
   std::shared_ptr<Entry> entry = found->second;
   ++counts_.hits;
+  end_idleness(*entry);
   ++entry->users;
-  leave<Idle>(*entry);
+  entry->name.exposed |= name.exposed;
   lock.unlock();
   return hold(std::move(entry));
 }
@@ -106,7 +126,7 @@ void HandleCache::prepare(const Name& name) noexcept {
   ++counts_.misses;
   counts_.invalidations +=
       drop_each(name.owner, 0, wanted.base + wanted.length,
-                [&](const wire::RailKey& old) { return is_replaced(old, wanted); });
+                [&](const Entry& old) { return is_replaced(old.name.allocation, wanted); });
   if (bound_ != 0) trim_to(bound_ - 1);
 }
 
@@ -127,13 +147,26 @@ Hold HandleCache::add(const Name& name, std::unique_ptr<Mapping> mapping) {
 
 void HandleCache::forget(std::uint64_t owner) noexcept {
   const Lock lock(*this);
-  drop_each(owner, 0, UINT64_MAX, [](const wire::RailKey&) { return true; });
+  drop_each(owner, 0, UINT64_MAX, [](const Entry&) { return true; });
 }
 
 void HandleCache::forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept {
   const Lock lock(*this);
   drop_each(owner, allocation.base, allocation.base + 1,
-            [&](const wire::RailKey& kept) { return kept == allocation; });
+            [&](const Entry& kept) { return kept.name.allocation == allocation; });
+}
+
+bool HandleCache::expire(std::uint64_t owner, Time now) noexcept {
+  const Lock lock(*this);
+  bool more = false;
+  counts_.evictions += drop_each(owner, 0, UINT64_MAX, [&](Entry& entry) {
+    if (entry.name.exposed) return false;
+    if (entry.users == 0) entry.idle_since = std::min(entry.idle_since, now);
+    const bool expired = entry.idle_since <= now - idle_life;
+    more |= !expired;
+    return expired;
+  });
+  return more;
 }
 
 bool HandleCache::evict_idle() noexcept {

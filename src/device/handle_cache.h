@@ -1,5 +1,6 @@
 // Keeps peers' GPU memory mapped between transfers, since mapping it takes far longer than most of
-// them. Thread-safe.
+// them. A mapping keeps its memory allocated, and nothing tells us when a sender frees a buffer. So
+// an idle one is kept only briefly, unless it is of a region, whose revocation shows. Thread-safe.
 #pragma once
 
 #include <polyrail/insight.h>
@@ -12,6 +13,7 @@
 #include <mutex>
 
 #include "base/list.h"
+#include "base/time.h"
 #include "wire/frame.h"
 
 namespace polyrail::device {
@@ -33,8 +35,13 @@ class HandleCache : Pinned {
   struct Name {
     std::uint64_t owner = 0;
     wire::RailKey allocation{};
-    int device = 0;  // ours, which is to reach it
+    int device = 0;        // ours, which is to reach it
+    bool exposed = false;  // it is wanted for a region, which will have it forgotten
   };
+
+  // The limits on idle mappings that no region has. The latest may be of any size.
+  static constexpr Duration idle_life = std::chrono::milliseconds(1500);
+  static constexpr std::uint64_t most_idle_bytes = std::uint64_t{4} << 30U;
 
   // With a bound of 0 nothing is kept, and no two transfers share a mapping.
   explicit HandleCache(std::uint64_t bound) noexcept : bound_(bound) {}
@@ -51,6 +58,9 @@ class HandleCache : Pinned {
   // Those that are in use close once they no longer are.
   void forget(std::uint64_t owner) noexcept;
   void forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept;
+  // Closes the owner's mappings that an earlier call has found idle, `idle_life` ago. Returns
+  // whether it has to be called again.
+  bool expire(std::uint64_t owner, Time now) noexcept;
   // For when the driver has no room for another. Returns whether there were any.
   bool evict_idle() noexcept;
 
@@ -70,7 +80,8 @@ class HandleCache : Pinned {
     Name name;
     std::unique_ptr<Mapping> mapping;
     std::uint64_t users = 0;
-    bool kept = false;  // it is in `entries_`
+    Time idle_since = never;  // as expire() has seen it
+    bool kept = false;        // it is in `entries_`
   };
   using Entries = std::map<Key, std::shared_ptr<Entry>>;
 
@@ -82,6 +93,8 @@ class HandleCache : Pinned {
   void release(Entry& entry) noexcept;
   // These need the mutex.
   void close(Entry& entry) noexcept;
+  void end_idleness(Entry& entry) noexcept;
+  void trim_idle_bytes(const Entry& latest) noexcept;
   Entries::iterator drop(Entries::iterator at) noexcept;
   template <typename Test>
   std::uint64_t drop_each(std::uint64_t owner, std::uint64_t from, std::uint64_t to,
@@ -91,8 +104,9 @@ class HandleCache : Pinned {
   const std::uint64_t bound_;
   std::atomic<std::uint64_t> owners_{0};
 
-  std::mutex mutex_;        // guards what follows, and the entries
-  List<Entry, Idle> idle_;  // least recently used first
+  std::mutex mutex_;              // guards what follows, and the entries
+  List<Entry, Idle> idle_;        // least recently used first
+  std::uint64_t idle_bytes_ = 0;  // of those that are not exposed
   Entries entries_;
   std::uint64_t open_ = 0;            // mappings, kept or not
   std::unique_ptr<Mapping> closing_;  // a chain

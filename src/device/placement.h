@@ -34,7 +34,8 @@ struct Allocation {
   std::vector<Piece> pieces{};  // in order
   Sharing sharing = Sharing::none;
   int device = 0;
-  bool ordinary = true;  // our kernel can reach it: it is of no context but the primary one
+  std::uintptr_t context = 0;  // the driver's, in which the application works on it
+  bool ordinary = true;        // our kernel can reach it: it is of no context but the primary one
 
   [[nodiscard]] wire::RailKey key() const noexcept {
     return {
@@ -56,6 +57,10 @@ class Locator {
  public:
   // Nothing for host memory. The buffer is not empty. Throws Error.
   virtual std::optional<Allocation> locate(ConstBytes buffer, MemoryKind hint) = 0;
+  // Whether it is managed memory. That counts as the host's, since the CPU may touch it. But
+  // nothing may pin it: the driver moves its pages without notice, and a pin would keep the old
+  // ones.
+  virtual bool migrates(ConstBytes /*buffer*/) noexcept { return false; }
 
  protected:
   ~Locator() = default;

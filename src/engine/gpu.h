@@ -84,7 +84,7 @@ struct GpuChannel {
   std::optional<Opening> opening;
   // Whose memory may be in that cache, by seal.
   std::unordered_map<std::uint64_t, std::shared_ptr<const memory::Shape>> regions;
-  Time sweep_at{};
+  Time sweep_at = never;
   rail::Traffic* traffic = nullptr;
 
   // The last allocation of either side that could not be mapped, for Endpoint::path().

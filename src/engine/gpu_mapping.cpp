@@ -10,9 +10,16 @@
 namespace polyrail::engine {
 namespace {
 
-// Nothing tells us of a revocation, and until we close our handle, its owner cannot reuse the
-// memory.
+// Nothing tells us of a revocation, or that a buffer was freed, and until we close our handle, its
+// owner cannot reuse the memory.
 constexpr Duration sweep_period = std::chrono::milliseconds(100);
+
+void sweep_soon(Engine& engine, Channel& channel) {
+  // The time is shared with other channels.
+  const Time next((engine.now / sweep_period + 1) * sweep_period);
+  channel.gpu.sweep_at = std::min(channel.gpu.sweep_at, next);
+  engine.wake(channel, channel.gpu.sweep_at);
+}
 
 struct Wanted {
   Status status = Status::ok;
@@ -118,8 +125,10 @@ Status reach_allocation(Engine& engine, Channel& channel, Op& op, std::size_t co
   if (path.same_process()) return reach_neighbour(engine, side, allocation);
   device::HandleCache& cache = engine.options.copier->handles();
   if (state.owner == 0) state.owner = cache.new_owner();
-  const device::HandleCache::Name name{
-      .owner = state.owner, .allocation = allocation, .device = side.use.placement->device};
+  const device::HandleCache::Name name{.owner = state.owner,
+                                       .allocation = allocation,
+                                       .device = side.use.placement->device,
+                                       .exposed = want.send == 0};
   if (device::Hold hold = cache.find(name)) {
     side.holds.push_back(std::move(hold));
     return Status::ok;
@@ -206,29 +215,28 @@ void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstB
   if (channel.gpu.refused_theirs == name.allocation) channel.gpu.refused_theirs = {};
   asker->wanted = {};
   asker->holds.push_back(copier.handles().add(name, std::move(mapping)));
+  sweep_soon(engine, channel);
 }
 
 void watch_region(Engine& engine, Channel& channel,
                   const std::shared_ptr<const memory::Shape>& shape) {
-  GpuChannel& state = channel.gpu;
-  if (state.regions.empty()) state.sweep_at = engine.now + sweep_period;
-  state.regions.try_emplace(shape->seal, shape);
-  engine.wake(channel, state.sweep_at);
+  channel.gpu.regions.try_emplace(shape->seal, shape);
+  sweep_soon(engine, channel);
 }
 
-void sweep_regions(Engine& engine, Channel& channel) {
+void sweep_mappings(Engine& engine, Channel& channel) {
   GpuChannel& state = channel.gpu;
-  if (state.sweep_at <= engine.now) {
-    state.sweep_at = (engine.now / sweep_period + 1) * sweep_period;  // shared with other channels
-    std::erase_if(state.regions, [&](const auto& entry) {
-      if (gpu_path_of(channel)->look(*entry.second) != rail::Touch::stale) return false;
-      for (const wire::RailKey& allocation : entry.second->gpu_keys) {
-        engine.options.copier->handles().forget(state.owner, allocation);
-      }
-      return true;
-    });
-  }
-  if (!state.regions.empty()) engine.wake(channel, state.sweep_at);
+  if (state.sweep_at > engine.now) return engine.wake(channel, state.sweep_at);
+  state.sweep_at = never;
+  device::HandleCache& cache = engine.options.copier->handles();
+  std::erase_if(state.regions, [&](const auto& entry) {
+    if (gpu_path_of(channel)->look(*entry.second) != rail::Touch::stale) return false;
+    for (const wire::RailKey& allocation : entry.second->gpu_keys) {
+      cache.forget(state.owner, allocation);
+    }
+    return true;
+  });
+  if (cache.expire(state.owner, engine.now) || !state.regions.empty()) sweep_soon(engine, channel);
 }
 
 void forget_mappings(Engine& engine, Channel& channel) noexcept {

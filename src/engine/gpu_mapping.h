@@ -30,10 +30,11 @@ void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t by
 void on_want(Engine& engine, Channel& channel, const wire::Want& want);
 void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstBytes tail);
 
-// The region's memory may now be in the cache, until sweep_regions() finds it revoked.
+// The region's memory may now be in the cache, until sweep_mappings() finds it revoked.
 void watch_region(Engine& engine, Channel& channel,
                   const std::shared_ptr<const memory::Shape>& shape);
-void sweep_regions(Engine& engine, Channel& channel);
+// Closes the mappings of revoked regions, and those of messages that have long been idle.
+void sweep_mappings(Engine& engine, Channel& channel);
 // The channel is ending, and its operations have.
 void forget_mappings(Engine& engine, Channel& channel) noexcept;
 

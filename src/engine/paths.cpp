@@ -88,6 +88,14 @@ Path describe_rdma_path(const Engine& engine, const Channel& channel, Path copie
   return copied;
 }
 
+Path describe_managed_path(const Engine& engine, const Channel& channel, bool is_inline) {
+  Path path = describe_path(engine, channel, {}, Method::none, is_inline);
+  if (!is_inline && !path.fallback) {
+    path.reason = "the pages of managed memory migrate, so nothing pins them";
+  }
+  return path;
+}
+
 // `refusal` is why a copy between the GPUs is refused, and `choice` why it is not even tried.
 Path describe_gpu_path(const Engine& engine, const Channel& channel, std::string_view choice,
                        std::string_view refusal) {
@@ -139,6 +147,9 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
         engine, *channel,
         path_from_gpu(engine, *channel, placement->allocations.front().key(), eager), worth);
   }
+  if (!eager && engine.options.copier != nullptr && engine.options.copier->migrates(buffer)) {
+    return describe_managed_path(engine, *channel, false);
+  }
   rail::DirectPath* const direct = eager ? nullptr : channel->primary->direct();
   const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
   const Route route = route_of_message(*channel, terms, buffer.size());
@@ -173,8 +184,10 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
     return {.status = Status::unsupported, .reason = "atomics need host memory on both sides"};
   }
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
+  const bool is_inline = travels_inline(*channel, verb, bytes, layout_bytes);
+  if (import.shape->key.migrates) return describe_managed_path(engine, *channel, is_inline);
   Path path = describe_path(engine, *channel, route_for(*channel, import, verb, bytes, pieces),
-                            Method::none, travels_inline(*channel, verb, bytes, layout_bytes));
+                            Method::none, is_inline);
   if (verb == wire::Verb::atomic && import.window && !path.direct && !path.fallback) {
     path.reason = "the memory is not mapped here, so the target's CPU has to apply it";
   }

@@ -3,11 +3,23 @@
 #include <algorithm>
 
 namespace polyrail::engine {
+namespace {
+
+// Whether only its owner's engine may touch the region. A direct copy would pin managed memory, and
+// a misaligned value is atomic only under a lock in its owner's process.
+bool needs_its_owner(const memory::Shape& shape, wire::Verb verb) noexcept {
+  return shape.on_gpu || shape.key.migrates ||
+         (verb == wire::Verb::atomic && shape.key.unaligned_atomics);
+}
+
+}  // namespace
 
 Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
                 std::uint64_t pieces) noexcept {
   const rail::DirectPath* const path = channel.primary->direct();
-  if (path == nullptr || path->peer_declines() || (import.shape && import.shape->on_gpu)) return {};
+  if (path == nullptr || path->peer_declines() ||
+      (import.shape && needs_its_owner(*import.shape, verb)))
+    return {};
   const rail::Reach reach = import.window ? import.window->reach() : path->reach_without_window();
   if (verb != wire::Verb::atomic) return weigh(*channel.primary, {.reach = reach}, bytes, pieces);
   // Only a CPU can apply one.

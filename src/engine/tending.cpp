@@ -202,7 +202,7 @@ void tend(Engine& engine, Channel& channel) {
     });
     channel.calls.clear();
     channel.needs_tending = false;
-    if (!channel.gpu.regions.empty()) sweep_regions(engine, channel);
+    if (channel.gpu.sweep_at != never) sweep_mappings(engine, channel);
     return;
   }
   // So that has_work() sees this channel's receives. A busy one has its links examined anyway.

@@ -34,13 +34,14 @@ template <typename Buffer>
   if (driver.birth().inherited()) return Status::forked;
   cuda::Gpus& gpus = driver.gpus();
   try {
-    device::Survey survey(gpus, hint);
+    cuda::StreamLocator behind_stream(gpus);
+    device::Survey survey(after ? static_cast<device::Locator&>(behind_stream) : gpus, hint);
     for (const Buffer& buffer : buffers) {
       if (!is_valid(bytes_of(buffer))) return Status::invalid_argument;
       survey.add(bytes_of(buffer));
     }
     if (!use.placement) use.placement = survey.take();
-    if (after) use.after = gpus.mark(after, use.placement ? use.placement->device : -1);
+    if (after) use.after = gpus.mark(after, use.placement.get());
     return Status::ok;
   } catch (const Error& error) {
     gpus.report(error);

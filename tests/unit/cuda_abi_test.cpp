@@ -51,6 +51,7 @@ constexpr bool is_same_text(std::string_view one, std::string_view other) { retu
   static_assert(is_called_alike<decltype(Calls::name), decltype(symbol)>); \
   static_assert(is_same_text(#symbol, POLYRAIL_TEXT(symbol)));
 POLYRAIL_CUDA_CALLS(POLYRAIL_CHECK)
+POLYRAIL_CHECK(set_context_flags, cuCtxSetFlags, unsigned)
 
 template <typename Ours, typename Theirs>
 constexpr bool equal(Ours ours, Theirs theirs) {
@@ -76,6 +77,7 @@ static_assert(equal(result::success, CUDA_SUCCESS) &&
 
 static_assert(equal(Attribute::context, CU_POINTER_ATTRIBUTE_CONTEXT) &&
               equal(Attribute::memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) &&
+              equal(Attribute::synchronous, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) &&
               equal(Attribute::buffer_id, CU_POINTER_ATTRIBUTE_BUFFER_ID) &&
               equal(Attribute::is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED) &&
               equal(Attribute::device_ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) &&
@@ -95,6 +97,7 @@ static_assert(equal(device_memory, CU_MEMORYTYPE_DEVICE) &&
               equal(posix_descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) &&
               equal(device_location, CU_MEM_LOCATION_TYPE_DEVICE) &&
               equal(read_and_write, CU_MEM_ACCESS_FLAGS_PROT_READWRITE) &&
+              equal(synchronous_context, CU_CTX_SYNC_MEMOPS) &&
               equal(relaxed_capture, CU_STREAM_CAPTURE_MODE_RELAXED));
 
 }  // namespace

@@ -117,5 +117,38 @@ TEST_F(HandleCacheTest, AForgottenOneLastsUntilItsTransferEnds) {
   EXPECT_THAT(open_, IsEmpty());
 }
 
+TEST_F(HandleCacheTest, AMappingExpiresOnceItHasBeenIdleUnlessARegionHasIt) {
+  constexpr Duration life = HandleCache::idle_life;
+  HandleCache cache(10);
+  HandleCache::Name exposed = name(1, 1);
+  use(cache, exposed);
+  exposed.exposed = true;
+  use(cache, exposed);
+  use(cache, name(2, 2));
+  use(cache, name(3, 3));
+  Hold held = use(cache, name(4, 4));
+  EXPECT_TRUE(cache.expire(1, life));
+  use(cache, name(3, 3));
+  EXPECT_TRUE(cache.expire(1, 2 * life));
+  EXPECT_THAT(open_, ElementsAre(1, 3, 4));
+  held.reset();
+  EXPECT_TRUE(cache.expire(1, 3 * life));
+  EXPECT_THAT(open_, ElementsAre(1, 4));
+  EXPECT_FALSE(cache.expire(1, 4 * life));
+  EXPECT_THAT(open_, ElementsAre(1));
+}
+
+TEST_F(HandleCacheTest, IdleBytesAreBoundedButForRegionsAndTheLatest) {
+  constexpr std::uint64_t half = HandleCache::most_idle_bytes / 2 / megabyte;
+  HandleCache cache(10);
+  HandleCache::Name exposed = name(1, 0, 4 * half);
+  exposed.exposed = true;
+  use(cache, exposed);
+  for (const std::uint64_t which : {4, 5, 4, 6}) use(cache, name(which, which * half, half));
+  EXPECT_THAT(open_, ElementsAre(1, 4, 6));
+  use(cache, name(7, 7 * half, 3 * half));
+  EXPECT_THAT(open_, ElementsAre(1, 7));
+}
+
 }  // namespace
 }  // namespace polyrail::device

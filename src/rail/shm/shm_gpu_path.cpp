@@ -43,7 +43,8 @@ bool ShmGpuPath::is_open() const noexcept {
 
 memory::BoardEntry* ShmGpuPath::entry_of(const memory::Shape& shape) const noexcept {
   memory::BoardEntry* const board = host_path_.shared()->peer_store.board();
-  return board != nullptr && shape.slot < memory::max_regions ? &board[shape.slot] : nullptr;
+  return board != nullptr && shape.key.slot < memory::max_regions ? &board[shape.key.slot]
+                                                                  : nullptr;
 }
 
 Touch ShmGpuPath::look(const memory::Shape& shape) noexcept {

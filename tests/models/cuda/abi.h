@@ -70,6 +70,7 @@ inline constexpr unsigned disable_timing = 2;
 inline constexpr unsigned interprocess = 4;
 inline constexpr unsigned lazy_peer_access = 1;
 inline constexpr unsigned attach_global = 1;
+inline constexpr unsigned context_sync_memops = 0x80;
 inline constexpr int capture_global = 0;
 inline constexpr int capture_relaxed = 2;
 inline constexpr int by_descriptor = 1;

@@ -1,7 +1,10 @@
 #include "models/cuda/address_space.h"
 
+#include <fcntl.h>
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +23,29 @@ constexpr std::size_t arena_size = std::size_t{32} << 30U;
 // The thread sanitizer leaves a program few places to choose from.
 constexpr Pointer arena_hint = thread_sanitized ? 0x40'0000'0000 : 0x2000'0000'0000;
 
+// A block that its owner has freed, and that stays allocated for as long as an importer has it.
+struct Freed {
+  int descriptor;
+  int device;
+  std::size_t size;
+};
+
+std::vector<Freed>& freed_blocks() {
+  static auto* const all = new std::vector<Freed>;
+  return *all;
+}
+
+struct flock whole_file(short type) {
+  struct flock lock{};
+  lock.l_type = type;
+  return lock;
+}
+
+bool is_claimed(int descriptor) {
+  struct flock lock = whole_file(F_WRLCK);
+  return fcntl(descriptor, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
 }  // namespace
 
 Block::Block(std::size_t size, int device, int handle_types)
@@ -35,6 +61,18 @@ Block::Block(int descriptor) : descriptor_(descriptor), imported_(true) {
   const bool ours = fstat(descriptor_, &file) == 0 &&
                     pread(descriptor_, &magic, sizeof magic, 0) > 0 && magic == block_magic;
   map(ours ? file.st_size : 0);
+  claim();
+}
+
+// A lock on a description of our own shows the exporter that we have the block, until we close it
+// or die.
+void Block::claim() {
+  const int own =
+      open(("/proc/self/fd/" + std::to_string(descriptor_)).c_str(), O_RDWR | O_CLOEXEC);
+  if (own < 0) return;
+  close(std::exchange(descriptor_, own));
+  struct flock lock = whole_file(F_RDLCK);
+  fcntl(descriptor_, F_OFD_SETLK, &lock);
 }
 
 void Block::map(std::size_t file_size) {
@@ -46,8 +84,12 @@ void Block::map(std::size_t file_size) {
 }
 
 Block::~Block() {
+  if (!imported_ && is_claimed(descriptor_)) {
+    freed_blocks().push_back({descriptor_, header().device, header().size});
+  } else {
+    close(descriptor_);
+  }
   munmap(start_, file_size_);
-  close(descriptor_);
 }
 
 std::byte* Block::bytes() const { return static_cast<std::byte*>(start_) + header_room; }
@@ -65,6 +107,12 @@ std::byte* Mapping::bytes_at(Pointer pointer) const {
 void Mapping::check_alive() const {
   if (!alive) violation("memory was freed, closed or unmapped while the device still used it");
   if (block && block->header().freed) violation("the device used memory that its exporter freed");
+}
+
+// The model of the RDMA devices knows the pages that it has pinned by their memory policy. As with
+// the real driver, no userfaultfd hears of the change.
+void Mapping::migrate() const {
+  if (kind == Kind::managed) syscall(SYS_mbind, start, size, MPOL_DEFAULT, nullptr, 0, 0);
 }
 
 Pointer AddressSpace::take(std::size_t size, std::size_t alignment) {
@@ -144,7 +192,13 @@ std::vector<const Block*> all_blocks() {
 }
 
 std::size_t bytes_on(int device) {
+  std::erase_if(freed_blocks(), [](const Freed& block) {
+    return !is_claimed(block.descriptor) && close(block.descriptor) == 0;
+  });
   std::size_t bytes = 0;
+  for (const Freed& block : freed_blocks()) {
+    if (block.device == device) bytes += block.size;
+  }
   for (const Block* block : all_blocks()) {
     if (!block->imported() && block->header().device == device) bytes += block->header().size;
   }

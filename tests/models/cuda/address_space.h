@@ -18,6 +18,7 @@
 namespace polyrail::test::cuda::model {
 
 struct Context;
+struct Work;
 
 // One physical allocation.
 class Block {
@@ -48,6 +49,7 @@ class Block {
 
  private:
   void map(std::size_t file_size);
+  void claim();
 
   int descriptor_;
   bool imported_;
@@ -66,6 +68,8 @@ struct Mapping {
   std::shared_ptr<Block> block{};  // none where the CPU has the memory at `start`
   std::uint64_t buffer_id = 0;
   bool alive = true;
+  bool sync_memops = false;
+  std::vector<std::weak_ptr<Work>> memops{};  // "synchronous" ones that have returned early
 
   // Kind::opened: whose it is and where, and how often it was opened.
   int exporter = 0;
@@ -80,6 +84,8 @@ struct Mapping {
   [[nodiscard]] std::byte* bytes_at(Pointer pointer) const;
   // A violation if work that is running may no longer touch it.
   void check_alive() const;
+  // A device is about to touch it, so the pages of managed memory move away from under any pin.
+  void migrate() const;
 };
 
 class AddressSpace {
@@ -109,6 +115,7 @@ class AddressSpace {
 std::shared_ptr<Block> make_block(std::size_t size, int device, int handle_types = 0);
 // Every block that this process has, once each.
 std::vector<const Block*> all_blocks();
+// That includes the blocks which this process has freed, and another still has.
 std::size_t bytes_on(int device);
 std::size_t bytes_pinned();
 

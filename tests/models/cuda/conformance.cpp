@@ -55,6 +55,7 @@ static_assert(non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(disable_timing == CU_EVENT_DISABLE_TIMING && interprocess == CU_EVENT_INTERPROCESS);
 static_assert(lazy_peer_access == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
 static_assert(attach_global == CU_MEM_ATTACH_GLOBAL);
+static_assert(context_sync_memops == CU_CTX_SYNC_MEMOPS);
 static_assert(capture_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
 static_assert(by_descriptor == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);

@@ -184,6 +184,18 @@ Result get_context(ContextHandle* context) {
   return Result::success;
 }
 
+Result context_flags(unsigned* flags) {
+  *flags = current().flags;
+  return Result::success;
+}
+
+// Unlike a pointer's attribute, this is not said to wait for the copies that are under way.
+Result set_context_flags(unsigned flags) {
+  require(flags <= 0xff);
+  current().flags = flags;
+  return Result::success;
+}
+
 Result synchronize_context() {
   Context& context = current();
   drain(context);

@@ -24,6 +24,7 @@ class End {
     for (Pointer at = start; at - start < size; at = mappings_.back()->end()) {
       const auto& mapping = mappings_.emplace_back(space.find(at));
       require(mapping != nullptr);
+      mapping->migrate();
       if (mapping->kind == Kind::mapped) {
         require((mapping->rights.at(context.device) & needed) == needed);
         require(space.reservation_of(at) == space.reservation_of(start));
@@ -35,6 +36,17 @@ class End {
 
   [[nodiscard]] bool pageable() const { return mappings_.empty() && !staged_; }
   [[nodiscard]] bool on_host() const { return mappings_.empty() || mappings_.front()->on_host(); }
+
+  // For the work of a "synchronous" call, which is so only where SYNC_MEMOPS is set.
+  void finish_if_flagged(const std::shared_ptr<Work>& work, const Context& context) const {
+    bool flagged = (context.flags & context_sync_memops) != 0;
+    for (const auto& mapping : mappings_) {
+      flagged |= mapping->sync_memops;
+      std::erase_if(mapping->memops, [](const auto& memop) { return memop.expired(); });
+      mapping->memops.push_back(work);
+    }
+    if (flagged) wait_for(work);
+  }
 
   // The caller may change pageable memory as soon as the call returns.
   void stage(std::size_t size) {
@@ -96,7 +108,12 @@ Result start(const Copy& copy) {
                 left -= source.size();
                 return left == 0;
               }});
-  if (waits) wait_for(work);
+  if (waits) {
+    wait_for(work);
+  } else if (copy.synchronous) {
+    to.finish_if_flagged(work, *stream->context);
+    from.finish_if_flagged(work, *stream->context);
+  }
   return stream->context->ruin;
 }
 
@@ -120,12 +137,13 @@ Result set_bytes(Pointer to, unsigned char value, std::size_t size) {
   if (size == 0) return Result::success;
   const End end(to, size, *stream->context, may_read_and_write);
   require(!end.pageable());
-  enqueue(stream, {.step = [end, value, left = size]() mutable {
-            const auto target = end.before(left, std::min(left, bytes_per_step));
-            std::memset(target.data(), value, target.size());
-            left -= target.size();
-            return left == 0;
-          }});
+  const auto work = enqueue(stream, {.step = [end, value, left = size]() mutable {
+                              const auto target = end.before(left, std::min(left, bytes_per_step));
+                              std::memset(target.data(), value, target.size());
+                              left -= target.size();
+                              return left == 0;
+                            }});
+  end.finish_if_flagged(work, *stream->context);
   return Result::success;
 }
 

@@ -21,6 +21,8 @@
   X(cuCtxPopCurrent_v2, pop_context, (ContextHandle* context), (context)) \
   X(cuCtxSetCurrent, set_context, (ContextHandle context), (context)) \
   X(cuCtxGetCurrent, get_context, (ContextHandle* context), (context)) \
+  X(cuCtxGetFlags, context_flags, (unsigned* flags), (flags)) \
+  X(cuCtxSetFlags, set_context_flags, (unsigned flags), (flags)) \
   X(cuCtxSynchronize, synchronize_context, (), ()) \
   X(cuMemAlloc_v2, allocate, (Pointer* pointer, std::size_t size), (pointer, size)) \
   X(cuMemAllocManaged, allocate_managed, \
@@ -38,6 +40,8 @@
   X(cuPointerGetAttributes, pointer_attributes, \
     (unsigned count, PointerAttribute* which, void** values, Pointer pointer), (count, which, \
      values, pointer)) \
+  X(cuPointerSetAttribute, set_pointer_attribute, \
+    (const void* value, PointerAttribute which, Pointer pointer), (value, which, pointer)) \
   X(cuIpcGetMemHandle, get_ipc_handle, (IpcHandle* handle, Pointer pointer), (handle, pointer)) \
   X(cuIpcOpenMemHandle_v2, open_ipc_handle, \
     (Pointer* pointer, IpcHandle handle, unsigned flags), (pointer, handle, flags)) \

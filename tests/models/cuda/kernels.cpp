@@ -28,6 +28,7 @@ class KernelMemory final : public ptx::Memory {
       if (recent == nullptr) throw ptx::Error("an address that is not mapped");
       if (!is_permitted(*recent, writing)) throw ptx::Error("memory that the context cannot reach");
       recent->check_alive();
+      recent->migrate();
     }
     if (size > recent->end() - address) throw ptx::Error("an access past an allocation's end");
     return recent->bytes_at(address);

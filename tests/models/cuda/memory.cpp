@@ -27,7 +27,9 @@ Mapping& add_on_heap(Kind kind, std::size_t size) {
   Context& context = current();
   void* start = nullptr;
   require(size != 0);
-  require(posix_memalign(&start, 4096, size) == 0, Result::out_of_memory);
+  // Managed memory migrates by the page, so it shares none.
+  const std::size_t room = kind == Kind::managed ? (size + 4095) / 4096 * 4096 : size;
+  require(posix_memalign(&start, 4096, room) == 0, Result::out_of_memory);
   return state().space.add(
       {.kind = kind, .start = reinterpret_cast<Pointer>(start), .size = size, .context = &context});
 }
@@ -66,7 +68,7 @@ void describe(void* to, PointerAttribute which, Pointer pointer, const Mapping* 
     case host_pointer:
       return store(to, known != nullptr && !it.block ? pointer : 0);
     case sync_memops:
-      return store_boolean(to, false);
+      return store_boolean(to, it.sync_memops);
     case buffer_id:
       return store(to, it.buffer_id);
     case is_managed:
@@ -160,6 +162,19 @@ Result pointer_attribute(void* value, PointerAttribute which, Pointer pointer) {
   if (which == PointerAttribute::device_pointer) current();
   if (which == PointerAttribute::host_pointer) require(!mapping->block);
   describe(value, which, pointer, mapping.get());
+  return Result::success;
+}
+
+Result set_pointer_attribute(const void* value, PointerAttribute which, Pointer pointer) {
+  current();
+  const auto mapping = state().space.find(pointer);
+  require(mapping && which == PointerAttribute::sync_memops);
+  require(mapping->kind != Kind::mapped && mapping->kind != Kind::pooled, Result::not_supported);
+  mapping->sync_memops = *static_cast<const unsigned*>(value) != 0;
+  if (!mapping->sync_memops) return Result::success;
+  for (const auto& memop : std::exchange(mapping->memops, {})) {
+    if (const auto work = memop.lock()) wait_for(work);
+  }
   return Result::success;
 }
 

@@ -42,6 +42,7 @@ struct Context {
   ContextHandle handle{};
   int device = 0;  // as the machine numbers them, whatever CUDA_VISIBLE_DEVICES says
   bool primary = false;
+  unsigned flags = 0;
   std::size_t references = 0;     // at 0 it is destroyed, though a primary one may return
   Result ruin = Result::success;  // the error of failed work, which every later call gets
 };

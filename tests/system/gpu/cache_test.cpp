@@ -271,5 +271,32 @@ TEST(GpuCache, HandlesCloseWhenTheirOwnerOrWeAreDone) {
   }
 }
 
+// We make no call once the messages are here.
+TEST(GpuCache, MemoryThatWasSentAndFreedGoesBackToItsOwner) {
+  stage([](Party& me, Other& other) {
+    cuda::controls();
+    const Target target = expose_at(other, allocation_at(other, 1));
+    const Bytes ours = gpu().buffer(Place::device, medium);
+    EXPECT_EQ(me.outcome(me.endpoint.read(ours, target.remote, 0)), Status::ok);
+    for (const bool beside_region : {true, false}) {
+      const std::array sent{patterned_at(other, Place::device, medium, 1),
+                            patterned_at(other, Place::segments, medium, 1)};
+      for (const Bytes theirs : sent) expect_taken(me, other, theirs, 1);
+      for (const Bytes theirs : sent) free_at(other, theirs);
+      other([](Party&) {
+        const Current current(gpu().context());
+        cuda::controls().limit_memory(2 * whole, SIZE_MAX);
+        cuda::Pointer rest = 0;
+        await("the memory to come back",
+              [&] { return cuda::driver().allocate(&rest, whole) == cuda::Result::success; });
+        cuda::must(cuda::driver().deallocate(rest));
+        cuda::controls().limit_memory(SIZE_MAX, SIZE_MAX);
+      });
+      await_open(me.context, beside_region ? 1 : 0);
+      if (beside_region) other.revoke(target);
+    }
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -176,5 +176,56 @@ TEST_P(GpuOrder, NothingCompletesBeforeThePeersCopyHasRun) {
   });
 }
 
+// PyTorch's default stream has the same handle on every GPU, whichever is current.
+TEST_P(GpuOrder, ADefaultStreamIsThatOfTheMemorysGpuAndOfTheCurrentOne) {
+  run([](Party& me, Other& other) {
+    expect_all_transfers_work(me, other, {Place::device, Place::device}, 1);
+    for (const auto& [place, stream, worker] :
+         {std::tuple{Place::device, cuda::StreamHandle::null, 1},
+          {Place::segments, cuda::StreamHandle::per_thread, 1},
+          {Place::managed, cuda::StreamHandle::legacy, 1},
+          {Place::device, cuda::StreamHandle::null, 0}}) {
+      SCOPED_TRACE(testing::PrintToString(place) + ", by GPU " + std::to_string(worker));
+      const Bytes result = gpu().patterned(Place::device, small, 1, worker);
+      const Bytes ours = gpu().buffer(place, small, 1);
+      const Bytes theirs = buffer_at(other, Place::host, small);
+      const Request receive = receive_at(other, 1, theirs);
+      const Current current(gpu().context(0));
+      Gate gate(stream, worker);
+      gate.then_copy(ours, result);
+      const Request send = me.endpoint.send(me.peer, 1, ours, {.after = gate.stream()});
+      EXPECT_TRUE(me.pending(send, a_moment));
+      gate.open();
+      EXPECT_EQ(me.outcome(send), Status::ok);
+      EXPECT_EQ(outcome_at(other, receive), Status::ok);
+      EXPECT_TRUE(holds_at(other, theirs, 1));
+    }
+  });
+}
+
+// The first copy to each buffer is made before we have seen it, and the second after.
+TEST_P(GpuOrder, ASynchronousCopyHasLandedBeforeASendReadsItsBuffer) {
+  run([](Party& me, Other& other) {
+    for (const auto& [place, device] : {std::pair{Place::device, 0},
+                                        {Place::managed, 0},
+                                        {Place::segments, 0},
+                                        {Place::pooled, on_model() ? 1 : 0}}) {
+      const Bytes ours = gpu().buffer(place, small, device);
+      const Bytes theirs = buffer_at(other, Place::host, small);
+      for (const std::uint64_t seed : {1, 2}) {
+        const Bytes result = gpu().patterned(Place::device, small, seed, device);
+        const Current current(gpu().context(device));
+        const auto slow_kernel = [](void*) { std::this_thread::sleep_for(2 * a_moment); };
+        cuda::must(cuda::driver().launch_on_host(cuda::StreamHandle::legacy, slow_kernel, nullptr));
+        cuda::must(cuda::driver().copy(cuda::pointer_to(ours.data()),
+                                       cuda::pointer_to(result.data()), small));
+        EXPECT_EQ(give(me, other, ours, theirs), both_ok);
+        EXPECT_TRUE(holds_at(other, theirs, seed))
+            << testing::PrintToString(place) << ", copy " << seed;
+      }
+    }
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

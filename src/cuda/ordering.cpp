@@ -1,0 +1,110 @@
+// Puts an operation after the application's earlier work on its buffers: the work in a stream that
+// it names, or else its synchronous copies, which can return before their bytes have landed.
+#include <algorithm>
+#include <bit>
+
+#include "cuda/gpus.h"
+#include "cuda/locating.h"
+
+namespace polyrail::cuda {
+namespace {
+
+// Passes once one handle's stream has come this far in each of some contexts.
+class StreamMarker final : public device::Marker {
+ public:
+  StreamMarker(std::span<const abi::Context> contexts, abi::Stream stream) {
+    for (const abi::Context context : contexts) {
+      const Scope scope(context);
+      must(calls().record_event, events_.emplace_back(make_event(context)).get(), stream);
+    }
+  }
+
+  bool passed() override {
+    for (; !events_.empty(); events_.pop_back()) {
+      const Scope scope(events_.back().get_deleter().context);
+      const abi::Result result = calls().query_event(events_.back().get());
+      if (result == abi::result::not_ready) return false;
+      if (result != abi::result::success) throw failure_of(calls().query_event.symbol, result);
+    }
+    return true;
+  }
+
+ private:
+  std::vector<Event> events_;
+};
+
+// Null for a default stream in a thread that has no context.
+abi::Context context_of(abi::Stream stream) {
+  abi::Context context = nullptr;
+  const abi::Result result = calls().stream_context(stream, &context);
+  if (result == abi::result::success) return context;
+  if (result == abi::result::invalid_context) return nullptr;
+  throw failure_of(calls().stream_context.symbol, result);
+}
+
+abi::Stream stream_at(std::uint64_t handle) noexcept {
+  return reinterpret_cast<abi::Stream>(handle);
+}
+
+// Setting the flag does not wait for the copies that are under way, so we do. The lock keeps
+// another thread from trusting the flag meanwhile. A driver that has no flag makes us wait each
+// time.
+void make_context_synchronous(abi::Context context) {
+  static constinit std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const Scope scope(context);
+  unsigned flags = 0;
+  must(calls().context_flags, &flags);
+  if ((flags & abi::synchronous_context) != 0) return;
+  if (calls().set_context_flags.function != nullptr) {
+    must(calls().set_context_flags, flags | abi::synchronous_context);
+  }
+  must(calls().drain_stream, stream_at(abi::legacy_stream));
+}
+
+}  // namespace
+
+// The driver waits for the copies that are under way when it sets an allocation's attribute.
+void make_copies_synchronous(abi::Pointer address, abi::Context owner, bool takes_attribute) {
+  if (takes_attribute) {
+    if (attributes_of(address, abi::Attribute::synchronous)[0] != 0) return;
+    const Scope scope(owner);
+    const unsigned on = 1;
+    if (calls().set_attribute(&on, abi::Attribute::synchronous, address) == abi::result::success) {
+      return;
+    }
+  }
+  make_context_synchronous(owner);
+  const abi::Context current = context_of(stream_at(abi::legacy_stream));
+  if (current != nullptr && current != owner) make_context_synchronous(current);
+}
+
+// A default stream's handle is the same in every context. CUDA takes it for the calling thread's,
+// while a framework means that of the tensor's GPU, so the marker waits for both.
+std::shared_ptr<device::Marker> Gpus::mark(CudaStream stream, const device::Placement* placement) {
+  if (!find_calls()) return nullptr;
+  require_all_calls();
+  std::vector<abi::Context> contexts;
+  const auto include = [&](abi::Context each) {
+    if (each != nullptr && std::ranges::count(contexts, each) == 0) contexts.push_back(each);
+  };
+  include(context_of(stream_at(stream.handle())));
+  if (stream.handle() <= abi::per_thread_stream) {
+    if (placement != nullptr) {
+      for (const device::Allocation& each : placement->allocations) {
+        include(reinterpret_cast<abi::Context>(each.context));
+      }
+    }
+    // Managed memory has no placement, and can be anywhere that the CPU's memory can.
+    const bool all_placed = placement != nullptr && placement->uniform;
+    for (std::uint64_t left = all_placed ? 0 : managed_devices_.load(); left != 0;
+         left &= left - 1) {
+      include(context(std::countr_zero(left)));
+    }
+  }
+  if (contexts.empty())
+    throw failure_of(calls().stream_context.symbol, abi::result::invalid_context);
+  return std::make_shared<StreamMarker>(contexts, stream_at(stream.handle()));
+}
+
+}  // namespace polyrail::cuda
