@@ -28,9 +28,6 @@ enum class CacheMode : std::uint8_t {
 /// A field left empty takes its POLYRAIL_* variable, and failing that its default.
 /// Name the fields that you set: `Config{.rails = "shm"}`.
 struct Config {
-  /// Tells a later library which fields this program knows. Leave it as it is.
-  std::uint32_t layout = 4;
-
   /// POLYRAIL_RAILS: "shm,tcp:eth0" selects, "tcp" is every TCP rail, a leading "^" excludes.
   std::optional<std::string> rails{};
   /// POLYRAIL_LOG: how much goes to stderr.
@@ -44,10 +41,8 @@ struct Config {
   /// POLYRAIL_SHM_COPY
   std::optional<ShmCopy> shm_copy{};
   /// POLYRAIL_SHM_PTRACER: where Yama forbids cross-memory attach between siblings, allow it to
-  /// the parent process and its descendants.
+  /// the parent process and all its descendants. They can then also trace this process.
   std::optional<bool> shm_ptracer{};
-
-  // Layout 2.
 
   /// POLYRAIL_STRICT: fail with `slow_path`, instead of falling back when a faster path is refused.
   std::optional<bool> strict{};
@@ -61,8 +56,6 @@ struct Config {
   /// the limit on locked memory.
   std::optional<std::uint64_t> cache_bytes{};
 
-  // Layout 3.
-
   /// POLYRAIL_REPORT: each endpoint prints its traffic per rail to stderr when it closes.
   std::optional<bool> report{};
   /// POLYRAIL_CUDA_HANDLES: the most allocations of peers' GPU memory that stay mapped. With 0,
@@ -70,8 +63,6 @@ struct Config {
   std::optional<std::uint64_t> cuda_handles{};
   /// POLYRAIL_CUDA_STAGING: the most host memory that is pinned to stage GPU memory.
   std::optional<std::uint64_t> cuda_staging{};
-
-  // Layout 4.
 
   /// POLYRAIL_RDMA: whether RDMA devices move large payloads straight between the two buffers.
   /// If not, they carry copies.

@@ -60,10 +60,14 @@ struct ReadPiece {
 
 using PageList = std::span<const std::uint32_t>;
 
-/// On one side, page `p` of layer `l` starts at `start + l * layer_stride + p * page_stride`.
+/// Where the pages lie on one side. With several layers and no `layer_stride`, layer `l` is the
+/// region's buffer `l`, and its page `p` starts at offset `start + p * page_stride` in that buffer.
+/// Otherwise the page starts at `start + l * layer_stride + p * page_stride` in the region.
 struct PageGrid {
-  std::uint64_t start = 0;        ///< An offset; in a region with Addressing::address, an address.
+  /// An offset. In the second form, and a region with Addressing::address, it is an address.
+  std::uint64_t start = 0;
   std::uint64_t page_stride = 0;  ///< 0 stands for the page size.
+  /// For layers that are not buffers. One that cuts across a region's buffers gives out_of_bounds.
   std::uint64_t layer_stride = 0;
 };
 

@@ -23,12 +23,11 @@ struct Setting {
   std::optional<InCode> Config::* in_code;
   Value Settings::* in_effect;
   std::string_view description;
-  std::uint32_t layout = 1;  // the first of Config to have the field
 };
 
-template <typename Type, typename InCode, typename Value, typename... Layout>
-Setting(const char*, Type, std::optional<InCode> Config::*, Value Settings::*, const char*,
-        Layout...) -> Setting<Type, InCode, Value>;
+template <typename Type, typename InCode, typename Value>
+Setting(const char*, Type, std::optional<InCode> Config::*, Value Settings::*, const char*)
+    -> Setting<Type, InCode, Value>;
 
 // The defaults are the initial values of Settings.
 void for_each_setting(const auto& visit) {
@@ -58,58 +57,45 @@ void for_each_setting(const auto& visit) {
                 "Where Yama forbids cross-memory attach, allow it to the parent process and its "
                 "descendants"});
 
-  constexpr std::uint32_t second_layout = 2;
   visit(Setting{"POLYRAIL_STRICT", on_or_off, &Config::strict, &Settings::strict,
-                "Fail a transfer instead of falling back, when a faster path is refused",
-                second_layout});
+                "Fail a transfer instead of falling back, when a faster path is refused"});
   visit(Setting{
       "POLYRAIL_CACHE",
       Choice<CacheMode, 3>{{on_or_off.values[0], on_or_off.values[1], Spellings{"try", "attempt"}}},
       &Config::cache, &Settings::cache,
-      "Whether pinned memory stays pinned for its next use; on fails where it cannot",
-      second_layout});
+      "Whether pinned memory stays pinned for its next use; on fails where it cannot"});
   visit(Setting{"POLYRAIL_CACHE_ALIGNMENT", PowerOfTwo{{4U << 10U, 1U << 30U}},
                 &Config::cache_alignment, &Settings::cache_alignment,
                 "Cached registrations are widened to multiples of this, or of the page size if "
-                "that is larger",
-                second_layout});
+                "that is larger"});
   visit(Setting{"POLYRAIL_CACHE_ENTRIES", Count{0, 1U << 30U}, &Config::cache_entries,
                 &Settings::cache_entries,
-                "The most registrations in one cache; 0 is 90% of the device's limit",
-                second_layout});
+                "The most registrations in one cache; 0 is 90% of the device's limit"});
   visit(Setting{
       "POLYRAIL_CACHE_BYTES", Size{0, std::uint64_t{1} << 50U}, &Config::cache_bytes,
       &Settings::cache_bytes,
-      "The most bytes in one cache; 0 is 90% of the device's limit, and of that on locked memory",
-      second_layout});
+      "The most bytes in one cache; 0 is 90% of the device's limit, and of that on locked memory"});
 
-  constexpr std::uint32_t third_layout = 3;
   visit(Setting{"POLYRAIL_REPORT", on_or_off, &Config::report, &Settings::report,
-                "Each endpoint prints its traffic per rail to stderr when it closes",
-                third_layout});
+                "Each endpoint prints its traffic per rail to stderr when it closes"});
   visit(Setting{"POLYRAIL_CUDA_HANDLES", Count{0, 1U << 20U}, &Config::cuda_handles,
                 &Settings::cuda_handles,
                 "The most allocations of peers' GPU memory that stay mapped; with 0, each is "
-                "closed when its transfer ends",
-                third_layout});
+                "closed when its transfer ends"});
   visit(Setting{"POLYRAIL_CUDA_STAGING", Size{8U << 20U, std::uint64_t{16} << 30U},
                 &Config::cuda_staging, &Settings::cuda_staging,
-                "The most host memory that is pinned to stage GPU memory", third_layout});
+                "The most host memory that is pinned to stage GPU memory"});
 
-  constexpr std::uint32_t fourth_layout = 4;
   visit(Setting{"POLYRAIL_RDMA", on_or_off, &Config::rdma, &Settings::rdma,
-                "Whether RDMA devices move large payloads straight between the two buffers",
-                fourth_layout});
+                "Whether RDMA devices move large payloads straight between the two buffers"});
   visit(Setting{"POLYRAIL_VERBS_DEVICE_MEMORY", Size{0, 1U << 20U}, &Config::verbs_device_memory,
                 &Settings::verbs_device_memory,
-                "The size of an endpoint's send ring in each NIC's own memory; 0 is none",
-                fourth_layout});
+                "The size of an endpoint's send ring in each NIC's own memory; 0 is none"});
   visit(Setting{"POLYRAIL_VERBS_TRAFFIC_CLASS", Count{0, 255}, &Config::verbs_traffic_class,
-                &Settings::verbs_traffic_class, "The traffic class byte of RoCE packets",
-                fourth_layout});
-  visit(Setting{
-      "POLYRAIL_SHM_DIRECTORY", Directory{}, &Config::shm_directory, &Settings::shm_directory,
-      "Where peers in other network namespaces of this host meet for shm", fourth_layout});
+                &Settings::verbs_traffic_class, "The traffic class byte of RoCE packets"});
+  visit(Setting{"POLYRAIL_SHM_DIRECTORY", Directory{}, &Config::shm_directory,
+                &Settings::shm_directory,
+                "Where peers in other network namespaces of this host meet for shm"});
 }
 
 struct Variable {
@@ -141,8 +127,7 @@ struct Given {
 // A value from code becomes text too, so that one parser checks both sources.
 std::optional<Given> find_value(const auto& setting, const Config& config,
                                 const std::vector<Variable>& variables) {
-  // The Config of an older program ends before the later fields.
-  if (setting.layout <= config.layout && config.*setting.in_code) {
+  if (config.*setting.in_code) {
     const std::string text = setting.type.format(*(config.*setting.in_code));
     if (!words::trimmed(text).empty()) return Given{text, "code"};
   }
@@ -178,20 +163,9 @@ std::vector<std::string> warn_of_unknown_names(const std::vector<Variable>& vari
   return warnings;
 }
 
-void check_layout(const Config& config) {
-  const std::uint32_t known = Config{}.layout;
-  if (config.layout > known) {
-    throw Error(Status::unsupported,
-                fmt::format("this program has Config layout {}, but the library knows only up to "
-                            "{}: run it with the polyrail that it was built for, or a later one",
-                            config.layout, known));
-  }
-}
-
 }  // namespace
 
 LoadedSettings load_settings(const Config& config, const char* const* environment) {
-  check_layout(config);
   const std::vector<Variable> variables = our_variables(environment);
 
   LoadedSettings loaded;

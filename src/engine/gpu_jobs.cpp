@@ -27,12 +27,10 @@ struct End {
 // Where page 0 of a layer would be, if all the layer's pages lie in one buffer.
 std::optional<std::uint64_t> origin_of(const End& end, std::uint64_t layer) noexcept {
   const Layout& layout = end.layout;
-  const std::uint64_t shift = layer * layout.layer_stride;
-  const std::uint64_t last =
-      layout.highest - 1 - ((layout.layers - 1) * layout.layer_stride) + shift;
-  const Part* const part = memory::find_part(end.space, layout.lowest + shift);
-  if (part == nullptr || !part->holds(last)) return std::nullopt;
-  return part->address + (layout.start + shift - part->start);
+  const std::uint64_t start = layout.layer_start(layer);
+  const Part* const part = memory::find_part(end.space, start + layout.pages_from);
+  if (part == nullptr || !part->holds(start + layout.pages_to - 1)) return std::nullopt;
+  return part->address + (start - part->start);
 }
 
 // Hands the two lists of pages over as they are. False if they have to be walked instead.

@@ -20,7 +20,8 @@ void read_invitation(Job& job, const wire::Invitation& invitation, ConstBytes ta
   job.verb = invitation.reads != 0 ? wire::Verb::read : wire::Verb::write;
   job.piece_bytes = invitation.piece_bytes;
   require(job.here.bytes == job.there.bytes && job.piece_bytes != 0 &&
-              job.piece_bytes < job.here.bytes && memory::lies_in(job.there, job.far->parts),
+              job.piece_bytes < job.here.bytes &&
+              memory::place(job.there, job.far->parts, job.far->order),
           "it sent an impossible invitation");
   job.pieces = count_pieces(job);
 }
@@ -40,7 +41,8 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   job->space = job->region->shape.parts;
   job->hand = path->lend_hand(invitation.ticket, job->pieces, job->far->key.places);
   if (!job->hand) return;
-  job->weight = sizeof(Job) + sizeof(Op) + tail.size();
+  job->weight = sizeof(Job) + sizeof(Op) + tail.size() + job->here.placing_bytes() +
+                job->there.placing_bytes();
   engine.stretches.resize(rail::max_stretches);
   Op& op = engine.ops.acquire();
   op.state = State::helping;

@@ -95,7 +95,8 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
   if (direct || route.fallback) {
     const Status verdict =
         job.import->window
-            ? job.import->shape->judge(job.verb, job.there, job.arithmetic.value_bytes())
+            ? job.import->shape->judge(job.verb, job.there, job.arithmetic.value_bytes(),
+                                       job.verb == wire::Verb::atomic && job.here.bytes != 0)
             : Status::ok;
     if (verdict != Status::ok) return verdict;
     if (route.fallback && !fall_back(engine, channel, "one-sided transfers")) {
@@ -191,7 +192,10 @@ Request post_job(Engine& engine, Remote remote, std::unique_ptr<Job> job,
   for (memory::Layout* const layout : {&job->here, &job->there}) {
     if (const Status status = layout->measure(); status != Status::ok) return {.status = status};
   }
-  if (!memory::lies_in(job->here, job->space)) return {.status = Status::out_of_bounds};
+  const auto order =
+      job->region ? memory::BufferOrder(job->region->shape.order) : memory::BufferOrder();
+  if (!memory::place(job->here, job->space, order)) return {.status = Status::out_of_bounds};
+  memory::compare_strides(job->here, job->there);
   job->import = *import;
   const Operation operation = operation_of(job->verb);
   if (job->region && use.placement && !use.placement->uniform) {

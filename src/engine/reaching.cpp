@@ -74,6 +74,7 @@ bool is_worth_help(const Job& job, const rail::Terms& terms) noexcept {
 // A key to this side's memory, or nothing if the target is not to help.
 std::vector<std::byte> lend_memory(rail::DirectPath& path, Op& op) {
   const Job& job = *op.job;
+  if (job.region && job.region->shape.key.migrates) return {};
   const memory::Part& first = job.space.front();
   const ConstBytes buffer(memory::pointer_to(first.address), first.length);
   const Access access = job.verb == wire::Verb::write ? Access::read : Access::write;

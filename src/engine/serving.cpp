@@ -175,7 +175,10 @@ void on_ask(Engine& engine, Channel& channel, const wire::Ask& ask, ConstBytes t
   Plea plea{.head = ask};
   if (!read_plea(plea, tail)) return refuse_ask(engine, channel, ask.request, Status::unsupported);
   auto [status, region] = find_region(engine, channel, ask.region);
-  if (region) status = region->shape.judge(ask.verb, plea.layout, plea.arithmetic().value_bytes());
+  if (region) {
+    status = region->shape.judge(ask.verb, plea.layout, plea.arithmetic().value_bytes(),
+                                 ask.verb == wire::Verb::atomic && plea.is_inline());
+  }
   if (status != Status::ok) {
     refuse_ask(engine, channel, ask.request, status);
   } else if (plea.is_inline() || ask.verb == wire::Verb::atomic) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <bit>
+#include <mutex>
 #include <utility>
 
 #include "base/bytes.h"
@@ -53,15 +54,32 @@ Bits take_operand(const std::byte*& from) noexcept {
   return load<Bits>(std::exchange(from, from + sizeof(Bits)));
 }
 
+// No instruction changes a misaligned value atomically on every CPU. Only this process applies
+// atomics to a region that allows such values, so a lock orders them.
+std::mutex misaligned_mutex;
+
+template <typename Value, typename Bits>
+Bits apply_misaligned(AtomicOp op, std::byte* at, Bits given, Bits expected) noexcept {
+  const std::lock_guard lock(misaligned_mutex);
+  Bits cell = load<Bits>(at);
+  const Bits old = apply_one<Value>(op, std::atomic_ref(cell), given, expected);
+  if (cell != old) store(at, cell);
+  return old;
+}
+
 template <typename Value>
 void apply_all(Arithmetic arithmetic, Bytes values, Operands& operands) noexcept {
   using Bits = std::conditional_t<sizeof(Value) == 4, std::uint32_t, std::uint64_t>;
   const std::size_t inputs = arithmetic.inputs();
-  for (Bits& cell :
-       std::span(reinterpret_cast<Bits*>(values.data()), values.size() / sizeof(Bits))) {
+  const bool aligned = reinterpret_cast<std::uintptr_t>(values.data()) % sizeof(Bits) == 0;
+  for (; values.size() >= sizeof(Bits); values = values.subspan(sizeof(Bits))) {
     const Bits given = inputs >= 1 ? take_operand<Bits>(operands.given) : 0;
     const Bits expected = inputs == 2 ? take_operand<Bits>(operands.expected) : 0;
-    const Bits old = apply_one<Value>(arithmetic.op, std::atomic_ref(cell), given, expected);
+    const Bits old =
+        aligned ? apply_one<Value>(arithmetic.op,
+                                   std::atomic_ref(*reinterpret_cast<Bits*>(values.data())), given,
+                                   expected)
+                : apply_misaligned<Value>(arithmetic.op, values.data(), given, expected);
     if (operands.previous != nullptr) operands.previous = store(operands.previous, old);
   }
 }

@@ -23,7 +23,7 @@ struct Operands {
   std::byte* previous = nullptr;  // may be null
 };
 
-// Applies it to each of the aligned `values`, and moves the operands past them.
+// Applies it to each of the `values`, and moves the operands past them.
 void apply(Arithmetic arithmetic, Bytes values, Operands& operands) noexcept;
 
 }  // namespace polyrail::memory

@@ -41,10 +41,11 @@ void measure_pages(Layout& layout, Careful& careful) {
   if (layout.page_stride != layout.piece_bytes) neighbours = 0;
   layout.runs = (pages.size() - neighbours) * layout.layers;
   layout.bytes = careful.times(pages.size() * layout.layers, layout.piece_bytes);
-  layout.lowest = layout.start + (least * layout.page_stride);
-  layout.highest = careful.add(careful.add(layout.start, layout.piece_bytes),
-                               careful.add(careful.times(most, layout.page_stride),
-                                           careful.times(layout.layers - 1, layout.layer_stride)));
+  layout.pages_from = least * layout.page_stride;
+  layout.pages_to = careful.add(careful.times(most, layout.page_stride), layout.piece_bytes);
+  layout.lowest = layout.start + layout.pages_from;
+  layout.highest = careful.add(careful.add(layout.start, layout.pages_to),
+                               careful.times(layout.layers - 1, layout.layer_stride));
 }
 
 void measure_extents(Layout& layout, Careful& careful) {
@@ -119,7 +120,10 @@ Status Layout::measure() noexcept {
 }
 
 std::size_t Layout::encoded_bytes() const noexcept {
-  if (!pages.empty()) return sizeof(FormHead) + (5 * sizeof start) + std::span(pages).size_bytes();
+  if (!pages.empty()) {
+    return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart +
+           std::span(pages).size_bytes();
+  }
   return sizeof(FormHead) + (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
 }
 
@@ -129,7 +133,7 @@ std::byte* Layout::encode(std::byte* to) const noexcept {
     for (const std::uint64_t field : {start, piece_bytes, page_stride, layers, layer_stride}) {
       to = store(to, field);
     }
-    return store_list(to, pages);
+    return store_list(store(to, counterpart), pages);
   }
   if (extents.empty()) return store(store(store(to, FormHead{}), start), piece_bytes);
   to = store(to, FormHead{Form::extents, static_cast<std::uint32_t>(extents.size())});
@@ -148,6 +152,7 @@ bool Layout::decode(wire::Reader& reader) {
     for (std::uint64_t* const field : {&page_stride, &layers, &layer_stride}) {
       *field = reader.read<std::uint64_t>();
     }
+    counterpart = reader.read<Spread>();
     if (!read_list(reader, head.count, pages)) return false;
   }
   return reader.complete() && measure() == Status::ok;

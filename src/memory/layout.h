@@ -4,6 +4,7 @@
 #include <polyrail/operation.h>
 #include <polyrail/transfer.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -14,7 +15,14 @@ namespace polyrail::memory {
 // Pages times layers. It bounds the time that checking one layout can take.
 inline constexpr std::uint64_t max_layered_pieces = std::uint64_t{1} << 26U;
 
-// One stretch, unless there are extents or pages. Fill in the form, then call measure().
+// How the layers of one side lie in its buffers.
+struct Spread {
+  std::uint64_t buffers = 0;
+  std::uint64_t buffer_bytes = 0;  // not 0 if a stride skips buffers, or makes layers share one
+};
+
+// One stretch, unless there are extents or pages. Fill in the form, then call measure(), and
+// place() it before walking it.
 struct Layout {
   struct Extent {
     std::uint64_t start = 0;
@@ -28,12 +36,19 @@ struct Layout {
   std::uint64_t page_stride = 0;
   std::uint64_t layers = 1;
   std::uint64_t layer_stride = 0;
+  Spread counterpart{};  // of the other side; with no buffers, the two sides need not be alike
 
   // What measure() finds.
   std::uint64_t bytes = 0;
   std::uint64_t lowest = 0;
-  std::uint64_t highest = 0;  // past the last byte
-  std::uint64_t runs = 0;     // pieces, once neighbours are merged
+  std::uint64_t highest = 0;     // past the last byte
+  std::uint64_t runs = 0;        // pieces, once neighbours are merged
+  std::uint64_t pages_from = 0;  // the same two bounds, counted from the start of a layer
+  std::uint64_t pages_to = 0;
+
+  // What place() finds. Where layers are buffers, it also corrects `lowest` and `highest`.
+  std::vector<std::uint64_t> layer_starts{};
+  Spread spread{};
 
   static Layout stretch(std::uint64_t start, std::uint64_t bytes) noexcept {
     return {.start = start, .piece_bytes = bytes};
@@ -41,6 +56,15 @@ struct Layout {
   static Layout paged(PageList pages, const PageLayout& layout, const PageGrid& grid);
   // Neighbours are merged, and empty ones left out.
   void add_extent(std::uint64_t at, std::uint64_t length);
+
+  [[nodiscard]] bool layers_are_buffers() const noexcept { return layers > 1 && layer_stride == 0; }
+  [[nodiscard]] std::uint64_t layer_start(std::uint64_t layer) const noexcept {
+    return layer < layer_starts.size() ? layer_starts[layer] : start + (layer * layer_stride);
+  }
+  // The most memory that place() adds.
+  [[nodiscard]] std::size_t placing_bytes() const noexcept {
+    return layers_are_buffers() ? std::min<std::uint64_t>(layers, max_parts) * sizeof start : 0;
+  }
 
   // ok; invalid_argument past a limit; or out_of_bounds if a position overflows.
   Status measure() noexcept;

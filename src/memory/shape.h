@@ -3,8 +3,8 @@
 
 #include <vector>
 
+#include "memory/layers.h"
 #include "memory/registrar.h"
-#include "memory/walk.h"
 #include "wire/key.h"
 #include "wire/one_sided.h"
 
@@ -19,13 +19,15 @@ struct Shape {
   // Throws Error.
   explicit Shape(ConstBytes key_bytes);
 
-  // Whether the region allows it. `value_bytes` is the size of one value, in an atomic only.
-  [[nodiscard]] Status judge(wire::Verb verb, const Layout& layout,
-                             std::size_t value_bytes = 1) const noexcept;
+  // Whether the region allows it. If so, the layout has been placed in the region. For an atomic,
+  // `value_bytes` is the size of one value, and `fetches` whether the previous ones are wanted.
+  [[nodiscard]] Status judge(wire::Verb verb, Layout& layout, std::size_t value_bytes = 1,
+                             bool fetches = false) const;
 
   wire::RegionKey key;
   std::uint64_t seal;
-  std::vector<Part> parts;  // one for each of the key's places
+  std::vector<Part> parts;         // one for each of the key's places
+  std::vector<std::size_t> order;  // a BufferOrder
 
   bool on_gpu = false;                  // some of it is
   std::vector<wire::RailKey> gpu_keys;  // one for each place, if all of it is

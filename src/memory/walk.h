@@ -43,7 +43,8 @@ class Pieces {
     if (!layout.pages.empty()) {
       const std::uint64_t piece = position / layout.piece_bytes;
       index_ = piece % layout.pages.size();
-      layer_start_ += (piece / layout.pages.size()) * layout.layer_stride;
+      layer_ = piece / layout.pages.size();
+      layer_start_ = layout.layer_start(layer_);
       position %= layout.piece_bytes;
     } else if (!layout.extents.empty()) {
       index_ = std::ranges::upper_bound(layout.extents, position, {}, &Layout::Extent::until) -
@@ -89,12 +90,13 @@ class Pieces {
     }
     if (++index_ == layout_.pages.size()) {
       index_ = 0;
-      layer_start_ += layout_.layer_stride;
+      layer_start_ = layout_.layer_start(++layer_);
     }
     return layout_.piece_bytes;
   }
 
   const Layout& layout_;
+  std::uint64_t layer_ = 0;
   std::uint64_t layer_start_;
   std::size_t index_ = 0;
   std::uint64_t at_ = 0;

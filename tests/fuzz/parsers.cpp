@@ -110,7 +110,7 @@ std::vector<Buffer> address_seeds() {
 }
 
 // Where a region allows a layout, walking it stays within the region's buffers.
-void check_walk(const memory::Shape& shape, const memory::Layout& layout) {
+void check_walk(const memory::Shape& shape, memory::Layout& layout) {
   constexpr std::uint64_t most_walked = 4096;
   if (layout.pages.size() * layout.layers > most_walked) return;
   check(shape.judge(wire::Verb::atomic, layout, 8) != Status::ok || layout.bytes % 8 == 0,

@@ -4,8 +4,6 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <polyrail/status.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -173,38 +171,6 @@ TEST(Settings, WithAnUnknownNameWarnAndSuggestTheNearest) {
     EXPECT_THAT(loaded.warnings[0], HasSubstr(typed));
     EXPECT_THAT(loaded.warnings[0], HasSubstr("Did you mean POLYRAIL_" + meant + "?"));
   }
-}
-
-TEST(Settings, FromAProgramNewerThanTheLibraryAreUnsupported) {
-  EXPECT_THAT(refusal_in_code({.layout = Config{}.layout + 1}),
-              testing::StartsWith("unsupported: "));
-}
-
-TEST(Settings, FromAProgramOlderThanTheLibraryAreNotReadPastTheirEnd) {
-  struct FirstConfig {
-    std::uint32_t layout = 1;
-    std::optional<std::string> rails{};
-    std::optional<LogLevel> log{};
-    std::optional<std::chrono::nanoseconds> peer_timeout{}, spin{};
-    std::optional<std::uint64_t> eager_credit{};
-    std::optional<ShmCopy> shm_copy{};
-    std::optional<bool> shm_ptracer = false;
-  };
-  const std::size_t page = getpagesize();
-  auto* const pages = static_cast<char*>(
-      mmap(nullptr, 2 * page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-  ASSERT_EQ(mprotect(pages + page, page, PROT_NONE), 0);
-  // The first later fields lie in what was padding, where these bytes look like set values.
-  char* const place = pages + page - sizeof(FirstConfig);
-  auto* const first = new (place) FirstConfig;
-  std::fill(reinterpret_cast<char*>(&first->shm_ptracer + 1), pages + page, 1);
-
-  const LoadedSettings loaded =
-      load({"POLYRAIL_CACHE=off"}, *reinterpret_cast<const Config*>(place));
-  EXPECT_EQ(described(loaded, "POLYRAIL_SHM_PTRACER"), "off from code");
-  EXPECT_EQ(described(loaded, "POLYRAIL_STRICT"), "off from default");
-  EXPECT_EQ(described(loaded, "POLYRAIL_CACHE"), "off from environment");
-  munmap(pages, 2 * page);
 }
 
 TEST(Settings, ForPinningTakeTheirOwnWords) {

@@ -242,8 +242,10 @@ TEST_P(BadAccess, OnePageOutOfBoundsOnEitherSideStopsTheWholeOperation) {
         const std::vector<std::uint32_t> good = first_pages(count);
         std::vector<std::uint32_t> pages = good;
         pages.back() = bad.last_page;
-        const PageLayout there{.page_bytes = page, .layers = bad.layers, .remote = bad.grid};
-        const PageLayout here{.page_bytes = page, .layers = bad.layers, .local = bad.grid};
+        // On the good side, two layers of overlapping pages fit.
+        const PageGrid fits{.page_stride = page / 2, .layer_stride = page};
+        const PageLayout there{page, bad.layers, fits, bad.grid};
+        const PageLayout here{page, bad.layers, bad.grid, fits};
         Endpoint& endpoint = me.endpoint;
         const Remote remote = target.remote;
         for (const Request request : {endpoint.write_pages(local, good, remote, pages, there),

@@ -198,25 +198,27 @@ Buffer laid_out(ConstBytes logical) {
 struct RandomPages {
   static constexpr std::size_t room = 400 * kib;
 
-  explicit RandomPages(unsigned seed) : random(seed) {
+  RandomPages(unsigned seed, bool local_in_parts, bool remote_in_parts) : random(seed) {
     constexpr std::array<std::size_t, 9> sizes{1, 8, 100, 576, 4096, 5001, 16384, 32769, 70000};
     layout.page_bytes = sizes.at(seed % sizes.size());
     layout.layers = 1 + (random() % 3);
     slots = std::min<std::size_t>(1500, (room - kib) / layout.layers / (layout.page_bytes + 128));
     const std::size_t count = 1 + (random() % slots);
-    layout.local = grid();
-    layout.remote = grid();
+    layout.local = grid(local_in_parts);
+    layout.remote = grid(remote_in_parts);
     const std::size_t run = random() % 2 == 0 ? 1 : 1 + (random() % slots);
     local = list(count, run);
     remote = list(count, random() % 4 == 0 ? 1 : run);
   }
 
-  PageGrid grid() {
+  PageGrid grid(bool in_parts) {
     const std::size_t start = random() % 2 == 0 ? 0 : random() % kib;
     const std::size_t gap = random() % 2 == 0 ? 0 : random() % 64;
     const std::size_t stride = layout.page_bytes + gap;
-    // Either each page has its layers together, or each layer its pages.
-    if (random() % 3 == 0) return {start, stride * layout.layers, stride};
+    // Either each page has its layers together, or each layer its pages. Only in the first
+    // way may a layer lie in several buffers.
+    if (random() % 3 == 0 || (in_parts && layout.layers > 1))
+      return {start, stride * layout.layers, stride};
     return {start, gap == 0 ? 0 : stride, (stride * slots) + gap};
   }
 
@@ -256,7 +258,7 @@ TEST_P(Transfer, PagesMoveAsAPlainLoopWouldMoveThem) {
       const bool writing = (seed & 1U) != 0;
       const bool from_region = (seed & 2U) != 0;
       const bool to_parts = (seed & 4U) != 0;
-      RandomPages pages(seed);
+      RandomPages pages(seed, from_region, to_parts);
       const PageLayout& layout = pages.layout;
       Buffer ours = pattern(room, 2 * seed);
       Buffer theirs = pattern(room, (2 * seed) + 1);
