@@ -112,7 +112,11 @@ void forget_imports(Channel& channel) noexcept {
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
   const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
   const bool admitted = found.region && channel.primary != nullptr && admit(channel, *found.region);
-  const ConstBytes key = found.region ? ConstBytes(found.region->key) : ConstBytes();
+  std::vector<std::byte> key;
+  if (found.region) {
+    rail::DirectPath* const path = admitted ? channel.primary->direct() : nullptr;
+    key = path != nullptr ? path->key_for(*found.region) : found.region->key;
+  }
   post_frame(engine, channel,
              wire::Found{.verdict = wire::verdict_of(found.status), .admitted = admitted ? 1U : 0U},
              key.size(), [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });

@@ -81,7 +81,7 @@ std::vector<std::byte> lend_memory(rail::DirectPath& path, Op& op) {
   rail::Terms terms = path.terms(buffer, access);
   if (job.region) terms.registration = {};
   if (!is_worth_help(job, terms)) return {};
-  if (job.region) return job.region->key;
+  if (job.region) return path.key_for(*job.region);
   // Between the pieces of a batch there may be anything, or nothing.
   if (terms.reach.method == rail::Method::knem && job.here.extents.size() > 1) return {};
   op.transfer->loan = path.lend(buffer, access, terms.reach.method);
