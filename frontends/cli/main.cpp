@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "descriptor.h"
 #include "fail.h"
 #include "info.h"
 #include "launch.h"
@@ -116,6 +117,7 @@ int run(int argc, const char* const* argv) {
 }  // namespace polyrail::cli
 
 int main(int argc, char** argv) {
+  polyrail::os::reserve_standard_descriptors();  // once is enough, since we never close them
   try {
     return polyrail::cli::run(argc, argv);
   } catch (const std::exception& error) {

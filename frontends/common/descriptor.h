@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "../../src/os/standard_descriptors.h"
+
 namespace polyrail {
 
 class Descriptor {
@@ -21,6 +23,12 @@ class Descriptor {
   }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
+
+  // `call` gives a close-on-exec descriptor, or -1 and errno. The result is never 0, 1 or 2.
+  template <typename Call>
+  static Descriptor open(Call call) noexcept {
+    return Descriptor(os::open_above_standard(call));
+  }
 
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }

@@ -1,4 +1,4 @@
-// An owned descriptor, which a forked child does not inherit.
+// An owned descriptor, which is never 0, 1 or 2, and which a forked child does not inherit.
 #pragma once
 
 #include <cerrno>
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "os/fork.h"
+#include "os/standard_descriptors.h"
 
 namespace polyrail::os {
 
@@ -30,7 +31,7 @@ class Fd {
   static Fd open(Call call) noexcept {
     const std::lock_guard lock(fork_mutex());
     Fd result;
-    result.fd_ = close_in_children(static_cast<int>(call()));
+    result.fd_ = close_in_children(open_above_standard(call));
     return result;
   }
 

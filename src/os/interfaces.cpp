@@ -54,6 +54,7 @@ int node_of_device(std::string_view interface) {
 }  // namespace
 
 std::vector<Interface> find_interfaces() {
+  reserve_standard_descriptors();  // getifaddrs() opens a socket
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) throw_error("cannot list the network interfaces");
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);

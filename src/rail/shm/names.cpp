@@ -104,6 +104,7 @@ os::Fd SocketFile::bind() {
 
 // On older kernels a socket that is being bound looks stale for a moment, so each gets two looks.
 void sweep_directory(const std::string& directory) {
+  os::reserve_standard_descriptors();
   std::error_code error;
   std::filesystem::directory_iterator entry(directory, error);
   if (error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory) {
