@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "os/fork.h"
 
 namespace polyrail::memory {
 namespace {
@@ -55,12 +56,11 @@ Bits take_operand(const std::byte*& from) noexcept {
 }
 
 // No instruction changes a misaligned value atomically on every CPU. Only this process applies
-// atomics to a region that allows such values, so a lock orders them.
-std::mutex misaligned_mutex;
-
+// atomics to a region that allows such values, so a lock orders them: the one that a forked child
+// never finds held.
 template <typename Value, typename Bits>
 Bits apply_misaligned(AtomicOp op, std::byte* at, Bits given, Bits expected) noexcept {
-  const std::lock_guard lock(misaligned_mutex);
+  const std::lock_guard lock(os::fork_mutex());
   Bits cell = load<Bits>(at);
   const Bits old = apply_one<Value>(op, std::atomic_ref(cell), given, expected);
   if (cell != old) store(at, cell);

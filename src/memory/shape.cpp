@@ -3,7 +3,7 @@
 namespace polyrail::memory {
 
 Shape::Shape(ConstBytes key_bytes)
-    : key(wire::decode_key(key_bytes)), seal(wire::seal_of(key_bytes)), slot(key.slot) {
+    : key(wire::decode_key(key_bytes)), seal(wire::seal_of(key_bytes)) {
   std::uint64_t offset = 0;
   for (const wire::Place& place : key.places) {
     if (place.number && *place.number < max_parts) {
@@ -18,8 +18,7 @@ Shape::Shape(ConstBytes key_bytes)
         std::ranges::find_if(place.rails, wire::rail_key::is_gpu, &wire::RailKey::kind);
     if (gpu == place.rails.end()) continue;
     on_gpu = true;
-    if (key.slot == wire::no_slot) slot = gpu->fork_phase;
-    if (gpu->covers(place.address, place.length)) gpu_keys.emplace_back(*gpu).fork_phase = 0;
+    if (gpu->covers(place.address, place.length)) gpu_keys.push_back(*gpu);
   }
   if (gpu_keys.size() != parts.size()) gpu_keys.clear();
 }

@@ -31,9 +31,6 @@ struct Shape {
 
   bool on_gpu = false;                  // some of it is
   std::vector<wire::RailKey> gpu_keys;  // one for each place, if all of it is
-  // On its owner's board. A release that knows nothing of GPU memory must find no slot in the key,
-  // or it would copy directly. So there it stands in place of the rail keys' fork phase.
-  std::uint64_t slot;
 };
 
 }  // namespace polyrail::memory

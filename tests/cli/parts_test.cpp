@@ -170,7 +170,7 @@ TEST(CliPlan, TheWindowIsCappedAt256MiBButNeverEmpty) {
   EXPECT_EQ(paged.window_for(4096), 1U);
 }
 
-TEST(CliPlan, NamesOnlyTheVariantsInUseSoThatEarlierListenersUnderstandIt) {
+TEST(CliPlan, NamesOnlyTheVariantsInUse) {
   EXPECT_EQ((Plan{.test = cli::Test::bandwidth, .sizes = {8}}.encode()), "bandwidth,plain,64,8");
   const std::string text = "pages+shared+idle+pages=9,verify,2,576";
   EXPECT_EQ(Plan::decode(text).encode(), text);

@@ -1,4 +1,4 @@
-// What the key of a region on a GPU tells a peer, also one that knows nothing of GPUs.
+// What the key of a region on a GPU tells a peer.
 #include <gtest/gtest.h>
 
 #include "memory/region_table.h"
@@ -27,20 +27,19 @@ class GpuKey : public testing::Test, public device::Locator {
   RegionTable regions_{{}, this};
 };
 
-// With a slot, an earlier release would reach for the memory with its CPU.
-TEST_F(GpuKey, HasItsSlotWhereOnlyThisReleaseLooks) {
+TEST_F(GpuKey, HasASlotOnTheBoardLikeAnyOther) {
   const auto first = expose({on_host_});
   const auto region = expose({on_gpu_.subspan(8)});
   const Shape shape(region->key);
-  ASSERT_LT(shape.slot, max_regions);
-  EXPECT_NE(shape.slot, first->shape.slot);
-  EXPECT_EQ(regions_.store().board()[shape.slot].seal, shape.seal);
+  ASSERT_LT(shape.key.slot, max_regions);
+  EXPECT_NE(shape.key.slot, first->shape.key.slot);
+  EXPECT_EQ(regions_.store().board()[shape.key.slot].seal, shape.seal);
   ASSERT_EQ(shape.gpu_keys.size(), 1U);
   EXPECT_EQ(shape.gpu_keys[0], locate(on_gpu_, {})->key());
 
   regions_.revoke(region);
   ASSERT_TRUE(regions_.quiet(*region));
-  EXPECT_EQ(expose({on_host_})->shape.key.slot, shape.slot);
+  EXPECT_EQ(expose({on_host_})->shape.key.slot, shape.key.slot);
 }
 
 TEST_F(GpuKey, OfMixedMemoryAllowsNoDirectCopyAndNoAtomic) {

@@ -51,7 +51,7 @@ struct Plan {
   [[nodiscard]] std::size_t window_for(std::uint64_t size,
                                        std::uint64_t bytes_in_flight = max_bytes_in_flight) const;
 
-  // One word. A listener refuses a test, or a variant of one, that its release does not have.
+  // One word. A listener refuses a test, or a variant of one, that it does not know.
   [[nodiscard]] std::string encode() const;
   // Throws unless `text` is a plan within bounds.
   static Plan decode(std::string_view text);

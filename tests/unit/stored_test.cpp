@@ -1,0 +1,45 @@
+// Addresses and keys that release 0.1.0 wrote still parse, and lose nothing.
+#include "unit/stored.h"
+
+#include <gmock/gmock.h>
+
+#include "memory/shape.h"
+#include "wire/datagram.h"
+
+namespace polyrail::stored {
+namespace {
+
+constexpr wire::Ip host_ip{.bytes = {std::byte{192}, std::byte{0}, std::byte{2}, std::byte{1}}};
+
+TEST(Stored, AddressesParseInBothForms) {
+  const Address full = Address::from_text(text_of(address));
+  EXPECT_EQ(wire::encode(wire::decode(full.bytes())), bytes_of(address));
+  EXPECT_THAT(full.compact(), testing::ElementsAreArray(bytes_of(compact_address)));
+  const wire::Card card = wire::decode(Address::from_bytes(bytes_of(compact_address)).bytes());
+  EXPECT_EQ(card.identity, wire::decode(full.bytes()).identity);
+  EXPECT_THAT(card.ips, testing::ElementsAre(host_ip));
+}
+
+TEST(Stored, ADatagramAddressParses) {
+  const wire::DatagramCard card = wire::decode_datagram_address(bytes_of(datagram_address));
+  EXPECT_EQ(card.max_payload, 1432);
+  EXPECT_THAT(card.udp.ips, testing::ElementsAre(host_ip));
+  EXPECT_THAT(wire::encode_datagram_address(card),
+              testing::ElementsAreArray(bytes_of(datagram_address)));
+}
+
+TEST(Stored, KeysParseOfHostAndOfGpuMemory) {
+  const memory::Shape host(bytes_of(key));
+  EXPECT_EQ(host.key.id, 7U);
+  EXPECT_EQ(host.key.access, Access::read);
+  EXPECT_EQ(host.parts.at(1).length, 100U);
+  EXPECT_EQ(wire::encode_key(host.key), bytes_of(key));
+
+  const memory::Shape gpu(bytes_of(gpu_key));
+  EXPECT_EQ(gpu.key.id, 8U);
+  EXPECT_EQ(gpu.gpu_keys.at(0).length, 4096U);
+  EXPECT_EQ(wire::encode_key(gpu.key), bytes_of(gpu_key));
+}
+
+}  // namespace
+}  // namespace polyrail::stored
