@@ -13,7 +13,6 @@ namespace polyrail::wire {
 namespace {
 
 constexpr std::uint8_t address_version = 1;
-constexpr std::string_view text_prefix = "polyrail:";
 
 constexpr unsigned flag_shm = 0x01;
 constexpr unsigned flag_loopback4 = 0x02;
@@ -181,12 +180,7 @@ std::array<std::byte, Address::compact_bytes> encode_compact(const Card& card) {
 
 Card decode(ConstBytes bytes) {
   Reader reader(unseal_address(bytes));
-  const auto version = reader.read<std::uint8_t>();
-  if (is_datagram_version(version)) {
-    throw Error(Status::invalid_argument,
-                "this is the address of a datagram endpoint, which only a DatagramEndpoint takes");
-  }
-  require_version(version, address_version);
+  require_version(reader.read<std::uint8_t>(), address_version);
   const unsigned flags = reader.read<std::uint8_t>();
   Card card;
   card.shm = (flags & flag_shm) != 0;
@@ -207,7 +201,7 @@ Card decode(ConstBytes bytes) {
 }
 
 std::string to_text(ConstBytes bytes) {
-  std::string text(text_prefix);
+  std::string text(address_text_prefix);
   for (const std::byte byte : bytes) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
   return text;
 }
@@ -216,18 +210,23 @@ std::vector<std::byte> from_text(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
   text = text.substr(0, text.find_last_not_of(blanks) + 1);
-  if (!text.starts_with(text_prefix)) {
-    damaged(fmt::format("it does not start with \"{}\"", text_prefix));
+  if (!text.starts_with(address_text_prefix)) {
+    damaged(fmt::format("it does not start with \"{}\"", address_text_prefix));
   }
-  text.remove_prefix(text_prefix.size());
+  text.remove_prefix(address_text_prefix.size());
   if (text.size() % 2 != 0 || text.size() > 2 * max_address_bytes) damaged("its length is wrong");
+  auto bytes = from_hexadecimal(text);
+  if (!bytes) damaged("it has a character that is not a hexadecimal digit");
+  return std::move(*bytes);
+}
+
+std::optional<std::vector<std::byte>> from_hexadecimal(std::string_view digits) {
+  if (digits.size() % 2 != 0) return std::nullopt;
   std::vector<std::byte> bytes;
-  for (std::size_t at = 0; at < text.size(); at += 2) {
+  for (; !digits.empty(); digits.remove_prefix(2)) {
     std::uint8_t value = 0;
-    const char* const digits = &text[at];
-    if (std::from_chars(digits, digits + 2, value, 16).ptr != digits + 2) {
-      damaged("it has a character that is not a hexadecimal digit");
-    }
+    const char* const pair = &digits.front();
+    if (std::from_chars(pair, pair + 2, value, 16).ptr != pair + 2) return std::nullopt;
     bytes.push_back(std::byte{value});
   }
   return bytes;

@@ -4,6 +4,7 @@
 #include <polyrail/status.h>
 
 #include "base/bytes.h"
+#include "wire/mix_up.h"
 #include "wire/reader.h"
 
 namespace polyrail::wire {
@@ -74,14 +75,9 @@ DatagramAddress encode_datagram_address(const DatagramCard& card) {
 }
 
 DatagramCard decode_datagram_address(ConstBytes bytes) {
+  refuse_mix_up(bytes, Token::datagram_address);
   Reader reader(unseal_address(bytes));
-  const auto first = reader.read<std::uint8_t>();
-  if (!is_datagram_version(first)) {
-    throw Error(Status::invalid_argument,
-                "this is not the address of a datagram endpoint; pass on the result of "
-                "DatagramEndpoint::address(), and not that of an Endpoint");
-  }
-  require_version(first ^ datagram_mark, datagram_address_version);
+  require_version(reader.read<std::uint8_t>() ^ datagram_mark, datagram_address_version);
   if (bytes.size() != DatagramEndpoint::address_bytes) damaged("its length is wrong");
   const unsigned flags = reader.read<std::uint8_t>();
   DatagramCard card{.medium = static_cast<Medium>(flags & medium_mask),

@@ -5,6 +5,7 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
+#include "wire/mix_up.h"
 #include "wire/reader.h"
 
 namespace polyrail::wire {
@@ -117,12 +118,15 @@ std::vector<std::byte> encode_key(const RegionKey& key) {
 }
 
 RegionKey decode_key(ConstBytes bytes) {
+  // Invitations carry keys too, so the usual case is spared a second checksum.
+  if (!bytes.empty() && load<std::uint8_t>(bytes.data()) != key_version)
+    refuse_mix_up(bytes, Token::key);
   check_key(bytes.size() > sizeof(KeyChecksum) && bytes.size() <= max_key_bytes,
             "its length is impossible");
   const ConstBytes body = bytes.first(bytes.size() - sizeof(KeyChecksum));
   check_key(load<KeyChecksum>(body.data() + body.size()) == hash32(body), "its checksum is wrong");
   const auto version = load<std::uint8_t>(body.data());
-  check_key(version >= key_version, "it is an address, or something else");
+  check_key(version >= key_version, "its format is impossible");
   if (version > key_version) {
     throw Error(Status::incompatible,
                 fmt::format("the key has format {}, and this release reads up to {}; upgrade it",
