@@ -17,8 +17,8 @@ class Route : Pinned {
  public:
   virtual ~Route() = default;
 
-  // Copies both into one packet. The payload is within both ends' limits.
-  virtual Status send(const wire::DatagramHeader& header, ConstBytes payload) noexcept = 0;
+  // The packet is within both ends' limits, and the caller's again on return.
+  virtual Status send(ConstBytes packet) noexcept = 0;
 };
 
 class Carrier : Pinned {

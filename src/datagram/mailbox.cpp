@@ -31,7 +31,13 @@ Mailbox::Mailbox(Surroundings surroundings, std::unique_ptr<Carrier> carrier)
     : surroundings_(std::move(surroundings)),
       carrier_(std::move(carrier)),
       card_(new_card(*carrier_)),
-      address_(wire::encode_datagram_address(card_)) {}
+      address_(wire::encode_datagram_address(card_)),
+      key_(card_.secret),
+      outgoing_(sizeof(wire::DatagramHeader) + card_.max_payload) {
+  wire::DatagramHeader header;
+  store(header.sender.data(), card_.identity);
+  store(outgoing_.data(), header);
+}
 
 Peer Mailbox::add_peer(ConstBytes address) {
   const wire::DatagramCard card = wire::decode_datagram_address(address);
@@ -58,8 +64,7 @@ Peer Mailbox::add_peer(ConstBytes address) {
   by_identity_.emplace(card.identity, peer);
   vacant_.pop_back();
   record.route = std::move(route);
-  record.header.secret = card.secret;
-  store(record.header.sender.data(), card_.identity);
+  record.key = SigningKey(card.secret);
   record.identity = card.identity;
   record.max_payload = std::min(card.max_payload, card_.max_payload);
   return peer;
@@ -103,22 +108,24 @@ Status Mailbox::send(Peer to, ConstBytes payload) noexcept {
   if (record == nullptr) return Status::unknown_peer;
   if (payload.size() > record->max_payload) return Status::invalid_argument;
   if (const Status status = check(payload); status != Status::ok) return status;
-  return record->route->send(record->header, payload);
+  const Bytes packet = Bytes(outgoing_).first(sizeof(wire::DatagramHeader) + payload.size());
+  copy_bytes(packet.last(payload.size()).data(), payload.data(), payload.size());
+  record->key.sign(packet);
+  return record->route->send(packet);
 }
 
 bool Mailbox::admits(ConstBytes packet) noexcept {
   if (packet.size() >= sizeof(wire::DatagramHeader) &&
-      packet.size() - sizeof(wire::DatagramHeader) <= card_.max_payload) {
-    const auto header = load<wire::DatagramHeader>(packet.data());
-    if (header.version == wire::DatagramHeader::current_version &&
-        wire::same_secret(header.secret, card_.secret)) {
-      return true;
-    }
+      packet.size() - sizeof(wire::DatagramHeader) <= card_.max_payload &&
+      load<wire::DatagramHeader>(packet.data()).version == wire::DatagramHeader::current_version &&
+      key_.has_signed(packet)) {
+    return true;
   }
   if (!std::exchange(told_of_strangers_, true)) {
-    surroundings_.log.write(LogLevel::info,
-                            "dropped a packet that is no datagram for this endpoint; its sender "
-                            "may have an old address. Further ones are not logged");
+    surroundings_.log.write(
+        LogLevel::info,
+        "dropped a packet that is no datagram for this endpoint; its sender "
+        "may have an old address, or run another release. Further ones are not logged");
   }
   return false;
 }

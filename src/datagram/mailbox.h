@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/time.h"
 #include "datagram/carrier.h"
+#include "datagram/signing.h"
 #include "device/placement.h"
 #include "os/fork.h"
 
@@ -43,7 +44,7 @@ class Mailbox {
  private:
   struct Record {
     std::unique_ptr<Route> route;  // null while the index is vacant
-    wire::DatagramHeader header;
+    SigningKey key;
     std::uint64_t identity = 0;
     std::uint32_t generation = 1;
     std::uint16_t max_payload = 0;
@@ -58,6 +59,8 @@ class Mailbox {
   const std::unique_ptr<Carrier> carrier_;
   const wire::DatagramCard card_;
   const wire::DatagramAddress address_;
+  const SigningKey key_;
+  std::vector<std::byte> outgoing_;  // our header, and room for a payload
   std::vector<Record> records_;
   std::vector<std::uint32_t> vacant_;  // has room for all, so that removing allocates nothing
   std::unordered_map<std::uint64_t, Peer> by_identity_;

@@ -37,9 +37,7 @@ class UdRoute final : public Route {
  public:
   UdRoute(UdPair& pair, UdTarget target) noexcept : pair_(pair), target_(std::move(target)) {}
 
-  Status send(const wire::DatagramHeader& header, ConstBytes payload) noexcept override {
-    return pair_.send(target_, header, payload);
-  }
+  Status send(ConstBytes packet) noexcept override { return pair_.send(target_, packet); }
 
  private:
   UdPair& pair_;

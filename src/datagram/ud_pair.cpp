@@ -116,18 +116,17 @@ std::optional<ibv_wc> UdPair::reap_sends() noexcept {
 }
 
 // EFA takes no request that is unsignalled.
-Status UdPair::send(const UdTarget& to, const wire::DatagramHeader& header,
-                    ConstBytes payload) noexcept {
+Status UdPair::send(const UdTarget& to, ConstBytes packet) noexcept {
   if (!broken_ && spare_.size() < outgoing_.size()) {
     if (const std::optional<ibv_wc> failed = reap_sends()) restart(*failed);
   }
   if (broken_) return Status::device_error;
   if (spare_.empty()) return Status::busy;
   const std::size_t index = spare_.back();
-  std::byte* const packet = outgoing_.buffer(index);
-  copy_bytes(store(packet, header), payload.data(), payload.size());
-  ibv_sge entry{.addr = memory::address_of(packet),
-                .length = static_cast<std::uint32_t>(sizeof header + payload.size()),
+  std::byte* const buffer = outgoing_.buffer(index);
+  copy_bytes(buffer, packet.data(), packet.size());
+  ibv_sge entry{.addr = memory::address_of(buffer),
+                .length = static_cast<std::uint32_t>(packet.size()),
                 .lkey = outgoing_.key()};
   ibv_send_wr request{};
   request.wr_id = index;

@@ -35,7 +35,7 @@ class UdPair : Pinned {
   // It has failed, and could not be restarted.
   [[nodiscard]] bool is_broken() const noexcept { return broken_; }
 
-  Status send(const UdTarget& to, const wire::DatagramHeader& header, ConstBytes payload) noexcept;
+  Status send(const UdTarget& to, ConstBytes packet) noexcept;
   // Whether take() would give a packet.
   bool has_packet() noexcept;
   // It stays good until the next call of any of these three.

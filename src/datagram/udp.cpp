@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/bytes.h"
 #include "os/netlink.h"
 #include "os/poller.h"
 #include "os/system.h"
@@ -22,11 +21,9 @@ class UdpRoute final : public Route {
  public:
   UdpRoute(int socket, const os::SocketAddress& to) noexcept : socket_(socket), to_(to) {}
 
-  Status send(const wire::DatagramHeader& header, ConstBytes payload) noexcept override {
-    std::array<std::byte, udp_packet_bytes> packet;  // NOLINT(*-member-init): filled just below
-    copy_bytes(store(packet.data(), header), payload.data(), payload.size());
-    const std::size_t size = sizeof header + payload.size();
-    if (sendto(socket_, packet.data(), size, 0, to_.get(), to_.size()) >= 0) return Status::ok;
+  Status send(ConstBytes packet) noexcept override {
+    if (sendto(socket_, packet.data(), packet.size(), 0, to_.get(), to_.size()) >= 0)
+      return Status::ok;
     if (errno == EAGAIN || errno == ENOBUFS || errno == EINTR) return Status::busy;
     return errno == ENOMEM ? Status::out_of_resources : Status::peer_unreachable;
   }

@@ -53,12 +53,13 @@ DatagramAddress encode_datagram_address(const DatagramCard& card);
 // Throws Error.
 DatagramCard decode_datagram_address(ConstBytes bytes);
 
+using DatagramProof = std::array<std::byte, 11>;
+
 struct DatagramHeader {
-  static constexpr std::uint8_t current_version = 1;
+  static constexpr std::uint8_t current_version = 2;
 
   std::uint8_t version = current_version;
-  std::uint8_t reserved = 0;
-  Secret secret{};                    // the receiver's
+  DatagramProof proof{};              // of the receiver's secret, over all that follows
   std::array<std::byte, 8> sender{};  // its identity
 };
 static_assert(sizeof(DatagramHeader) == 20);

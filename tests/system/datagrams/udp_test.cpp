@@ -1,5 +1,6 @@
 // Set-up, and how UDP finds its way between hosts that are network namespaces.
 #include <arpa/inet.h>
+#include <sodium.h>
 
 #include <optional>
 
@@ -42,29 +43,51 @@ TEST(DatagramSetUp, ARailAndASensibleBacklogAreNeeded) {
   }
 }
 
+// Where an address for UDP has its fields.
+constexpr std::size_t identity_at = 4;
+constexpr std::size_t secret_at = 12;
+constexpr std::size_t port_at = 22;
+
+// From an endpoint to itself, written from docs/protocol.md.
+Buffer packet_for(ConstBytes address, ConstBytes payload) {
+  std::string input = "polyrail datagram";
+  input.append(reinterpret_cast<const char*>(&address[secret_at]), 10);
+  std::array<unsigned char, 32> key{};
+  crypto_hash_sha256(key.data(), reinterpret_cast<unsigned char*>(input.data()), input.size());
+  Buffer packet(20 + payload.size(), std::byte{2});
+  std::ranges::copy(payload, std::copy_n(&address[identity_at], 8, &packet[12]));
+  std::array<unsigned char, 16> hash{};
+  crypto_shorthash_siphashx24(hash.data(), reinterpret_cast<unsigned char*>(&packet[12]),
+                              packet.size() - 12, key.data());
+  std::memcpy(&packet[1], hash.data(), 11);
+  return packet;
+}
+
 TEST(Udp, OnlyAPacketAsTheProtocolHasItIsTakenAndOthersAreLoggedOnce) {
   const CapturedLog log;
   End end({.rails = "tcp:lo", .log = LogLevel::info});
   const auto address = end.endpoint.address();
   end.peer = end.endpoint.add_peer(address);
   const sockaddr_in to{.sin_family = AF_INET,
-                       .sin_port = htons(load<std::uint16_t>(&address[22])),
+                       .sin_port = htons(load<std::uint16_t>(&address[port_at])),
                        .sin_addr = {htonl(INADDR_LOOPBACK)},
                        .sin_zero = {}};
   const Descriptor raw(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-  Buffer packet(2000);
-  std::copy_n(&address[12], 10, &packet[2]);
-  std::copy_n(&address[4], 8, &packet[12]);
-  fill(std::span(packet).subspan(20), 5);
-  const auto put = [&](std::uint8_t version, std::size_t size) {
-    packet[0] = std::byte{version};
-    checked(sendto(raw.get(), packet.data(), size, 0, reinterpret_cast<const sockaddr*>(&to),
-                   sizeof to),
+  const auto put = [&](ConstBytes packet) {
+    checked(sendto(raw.get(), packet.data(), packet.size(), 0,
+                   reinterpret_cast<const sockaddr*>(&to), sizeof to),
             "sendto");
   };
-  put(2, 120);
-  for (const std::size_t size : {0, 19, 1453, 2000}) put(1, size);
-  put(1, 1452);
+  const Buffer good = packet_for(address, pattern(1432, 5));
+  // Whoever has seen a packet can change neither its header nor its payload.
+  for (const std::size_t at : {0, 1, 11, 12, 20, 1451}) {
+    Buffer changed = good;
+    changed[at] ^= std::byte{3};
+    put(changed);
+  }
+  for (const std::size_t size : {0, 19, 120}) put(std::span(good).first(size));
+  for (const std::size_t size : {1433, 2000}) put(packet_for(address, pattern(size, 5)));
+  put(good);
   EXPECT_EQ(end.receive(1432, 5), end.peer);
   EXPECT_TRUE(end.idle());
   EXPECT_EQ(log.lines_with("dropped a packet"), 1U);
