@@ -132,6 +132,8 @@ void run_on_provider(std::vector<std::string> command) {
   }
   add_to_list("FI_PROVIDER_PATH", ':', folder);
   for (const Choice& choice : choices) choose(choice);
+  // Ranks are siblings, which Yama keeps from copying directly unless they name their launcher.
+  if (variable("POLYRAIL_SHM_PTRACER").empty()) set("POLYRAIL_SHM_PTRACER", "on");
   reach_other_hosts(command);
 
   std::vector<char*> words;

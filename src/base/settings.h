@@ -20,7 +20,7 @@ struct Settings {
   std::chrono::nanoseconds spin = std::chrono::microseconds(200);
   std::uint64_t eager_credit = std::uint64_t{4} << 20U;
   ShmCopy shm_copy = ShmCopy::automatic;
-  bool shm_ptracer = true;
+  bool shm_ptracer = false;
   bool strict = false;
   CacheMode cache = CacheMode::attempt;
   std::uint64_t cache_alignment = 4096;

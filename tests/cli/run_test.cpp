@@ -150,6 +150,15 @@ TEST_F(CliRun, KeepsAUsersChoiceAndWarnsOfIt) {
   EXPECT_EQ(environment({"OMPI_MCA_pml="})["OMPI_MCA_pml"], "cm");
 }
 
+TEST_F(CliRun, LetsRanksNameAPtracerOnEveryHostUnlessTheUserHasChosen) {
+  install();
+  auto seen = environment();
+  EXPECT_EQ(seen["POLYRAIL_SHM_PTRACER"], "on");
+  EXPECT_THAT(seen[collected], HasSubstr("POLYRAIL_SHM_PTRACER"));
+  EXPECT_EQ(environment({"POLYRAIL_SHM_PTRACER=off"})["POLYRAIL_SHM_PTRACER"], "off");
+  EXPECT_THAT(launch("true", {"POLYRAIL_SHM_PTRACER=off"}).err, IsEmpty());
+}
+
 TEST_F(CliRun, AddsToAUsersLists) {
   const std::string folder = install();
   auto seen = environment({"FI_PROVIDER_PATH=/mine", std::string{public_list} + "=A=1+B",

@@ -45,7 +45,7 @@ Config unusual_config() {
           .spin = 0ns,
           .eager_credit = 65537,
           .shm_copy = ShmCopy::bounce,
-          .shm_ptracer = false,
+          .shm_ptracer = true,
           .strict = true,
           .cache = CacheMode::on,
           .cache_alignment = 2U << 20U,
@@ -60,7 +60,7 @@ void expect_unusual(const Settings& settings) {
   EXPECT_EQ(settings.spin, 0ns);
   EXPECT_EQ(settings.eager_credit, 65537U);
   EXPECT_EQ(settings.shm_copy, ShmCopy::bounce);
-  EXPECT_FALSE(settings.shm_ptracer);
+  EXPECT_TRUE(settings.shm_ptracer);
   EXPECT_TRUE(settings.strict);
   EXPECT_EQ(settings.cache, CacheMode::on);
   EXPECT_EQ(settings.cache_alignment, 2U << 20U);
@@ -72,7 +72,7 @@ TEST(Settings, AreEachReadFromTheEnvironment) {
   const LoadedSettings loaded =
       load({"POLYRAIL_RAILS=^ TCP:Eth0", "POLYRAIL_LOG=Debug\r", "POLYRAIL_PEER_TIMEOUT= 1.5 s",
             "POLYRAIL_SPIN=0", "POLYRAIL_EAGER_CREDIT=65537", "POLYRAIL_SHM_COPY=BOUNCE",
-            "POLYRAIL_SHM_PTRACER=No", "POLYRAIL_STRICT=1", "POLYRAIL_CACHE=yes",
+            "POLYRAIL_SHM_PTRACER=Yes", "POLYRAIL_STRICT=1", "POLYRAIL_CACHE=yes",
             "POLYRAIL_CACHE_ALIGNMENT=2M", "POLYRAIL_CACHE_ENTRIES=2048",
             "POLYRAIL_CACHE_BYTES=3 MiB", "HOME=/", "POLYRAIL", "POLYRAILS=1"});
   expect_unusual(loaded.values);

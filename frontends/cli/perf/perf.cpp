@@ -1,7 +1,10 @@
 // The three ways to find the other process: start it, wait for it, or connect to it.
 #include "perf/perf.h"
 
+#include <sys/prctl.h>
+
 #include <chrono>
+#include <cstdlib>
 #include <exception>
 #include <iostream>
 #include <memory>
@@ -44,11 +47,19 @@ int serve_parent(Descriptor socket, const Config& config, const Cpus& cpus, Trac
   }
 }
 
+// Yama lets us attach to our child, but not the child to us. POLYRAIL_SHM_PTRACER would admit all
+// of our shell's descendants, so unless the user has chosen, we name the child alone.
+void let_attach(pid_t child) {
+  const char* const chosen = std::getenv("POLYRAIL_SHM_PTRACER");
+  if (chosen == nullptr || *chosen == '\0') prctl(PR_SET_PTRACER, child);  // fails without Yama
+}
+
 void run_with_second_process(const PerfOptions& options, Trace* trace) {
   const auto cpus = share_out(options.cpus);
   SecondProcess second{[&](Descriptor socket) {
     return serve_parent(std::move(socket), options.config, cpus.second, trace);
   }};
+  let_attach(second.pid());
   Bootstrap bootstrap{second.take_socket(), "the second process"};
   pin(cpus.first);
   Side side{options.config};

@@ -73,7 +73,7 @@ Whereabouts locate(const Services& services, const wire::Card& peer) {
   const Name abstract({}, peer.identity);
   if (peer.host == services.host) return {.name = abstract};
   // A container may have a boot id of its own, or no /proc, and yet share our network namespace.
-  // But anybody can take the name of a peer that is elsewhere, and a hello would tell them secrets.
+  // But anybody can take the name of a peer that is elsewhere, and so keep us from reaching it.
   const os::Fd probe = abstract.connect();
   if (!probe) return {.error = errno};
   return os::identify_peer(probe).same_user ? Whereabouts{.name = abstract} : Whereabouts{};

@@ -130,8 +130,10 @@ void run_as_siblings_under_yama(const Config& config, const Script& script) {
   });
 }
 
-TEST(Yama, SiblingsNameTheirParentAndThenCopyDirectly) {
-  run_as_siblings_under_yama(attach_config(), [](Side& side) {
+TEST(Yama, SiblingsThatMayNameTheirParentDoSoAndThenCopyDirectly) {
+  Config config = attach_config();
+  config.shm_ptracer = true;
+  run_as_siblings_under_yama(config, [](Side& side) {
     const CapturedLog log;
     side.meet();
     EXPECT_EQ(exchange(side), exchanged);
@@ -140,10 +142,8 @@ TEST(Yama, SiblingsNameTheirParentAndThenCopyDirectly) {
   });
 }
 
-TEST(Yama, NobodyIsNamedIfTheSettingIsOff) {
-  Config config = attach_config();
-  config.shm_ptracer = false;
-  run_as_siblings_under_yama(config, [](Side& side) {
+TEST(Yama, ByDefaultNobodyIsNamed) {
+  run_as_siblings_under_yama(attach_config(), [](Side& side) {
     exchange_by_ring_and_say_so_once(side);
     EXPECT_EQ(named_ptracer(), 0);
   });
