@@ -15,7 +15,7 @@ foreach(program footprint matching posting scale)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
 endforeach()
-target_link_libraries(posting PRIVATE polyrail_cli_linked_parts)
+target_link_libraries(posting PRIVATE polyrail_cli_linked_parts polyrail::polyrail)
 
 add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting scale)
 

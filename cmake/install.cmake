@@ -3,7 +3,11 @@
 include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/polyrail)
 
-install(TARGETS polyrail EXPORT polyrail INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS polyrail EXPORT polyrail
+  LIBRARY NAMELINK_SKIP INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# The build tree's libpolyrail.so is a hard link, which would be installed as a second copy.
+file(CREATE_LINK libpolyrail.so.${PROJECT_VERSION} ${PROJECT_BINARY_DIR}/src/libpolyrail.so SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/src/libpolyrail.so TYPE LIB)
 install(DIRECTORY include/polyrail TYPE INCLUDE)
 install(FILES LICENSE NOTICE TYPE DOC)
 

@@ -26,22 +26,34 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
     target_compile_options(polyrail_objects PRIVATE -mmemcpy-strategy=libcall:-1:noalign)
   endif()
 endif()
-target_link_libraries(polyrail_objects PUBLIC
-  polyrail_fmt polyrail_sodium Threads::Threads ${CMAKE_DL_LIBS})
+set(dependencies polyrail_fmt polyrail_sodium Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(polyrail_objects PUBLIC ${dependencies})
 
 add_library(polyrail SHARED)
 add_library(polyrail::polyrail ALIAS polyrail)
 target_include_directories(polyrail PUBLIC $<BUILD_INTERFACE:${public_headers}>)
 target_compile_features(polyrail PUBLIC cxx_std_20)
 target_link_libraries(polyrail PRIVATE polyrail_objects)
-set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+set(exports ${CMAKE_CURRENT_BINARY_DIR}/exports.map)
+configure_file(${PROJECT_SOURCE_DIR}/cmake/exports.map.in ${exports} @ONLY)
 target_link_options(polyrail PRIVATE LINKER:--version-script=${exports})
-# No SOVERSION: libpolyrail.so must work when that one file is copied, and its ABI only grows.
-set_target_properties(polyrail PROPERTIES LINK_DEPENDS ${exports} INSTALL_RPATH "")
+# The binary layout may change in any release, so each has a soname of its own.
+set_target_properties(polyrail PROPERTIES
+  SOVERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports} INSTALL_RPATH "")
+# A symbolic link would dangle where libpolyrail.so alone is copied.
+add_custom_command(TARGET polyrail POST_BUILD VERBATIM
+  COMMAND ${CMAKE_COMMAND} -E rm -f $<TARGET_LINKER_FILE:polyrail>
+  COMMAND ${CMAKE_COMMAND} -E create_hardlink $<TARGET_FILE:polyrail> $<TARGET_LINKER_FILE:polyrail>)
 if(NOT POLYRAIL_SANITIZE)
   # Clang leaves a sanitizer's runtime to the program.
   target_link_options(polyrail PRIVATE LINKER:--no-undefined)
 endif()
+
+# The library for a binary that must run where it alone is copied. It shows only the public headers.
+add_library(polyrail_embedded INTERFACE)
+target_sources(polyrail_embedded INTERFACE $<TARGET_OBJECTS:polyrail_objects>)
+target_include_directories(polyrail_embedded INTERFACE ${public_headers})
+target_link_libraries(polyrail_embedded INTERFACE ${dependencies})
 
 add_library(polyrail_internals STATIC EXCLUDE_FROM_ALL)
 target_link_libraries(polyrail_internals PUBLIC polyrail_objects)

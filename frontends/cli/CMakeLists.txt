@@ -11,9 +11,9 @@ target_include_directories(polyrail_cli_parts PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ../common ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt ${CMAKE_DL_LIBS})
 
-# The same for those that do.
+# The same for those that do. Whoever uses them links the library in one of its two forms.
 add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)
-target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts polyrail::polyrail)
+target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts)
 
 add_executable(polyrail_cli
   info.cpp json.cpp launch.cpp main.cpp
@@ -21,7 +21,7 @@ add_executable(polyrail_cli
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp
   perf/trace.cpp)
 target_link_libraries(polyrail_cli PRIVATE
-  polyrail_cli_linked_parts CLI11::CLI11 nlohmann_json::nlohmann_json)
+  polyrail_cli_linked_parts polyrail_embedded CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(launch.cpp PROPERTIES
@@ -35,8 +35,6 @@ set_source_files_properties(
   perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp perf/pattern.cpp perf/stopwatch.cpp
   perf/sums.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# The library may lie in ../lib, beside the command, or where it was installed. One path serves both
-# trees: CMake pads a separate build path with an empty entry, which means the current directory.
-set_target_properties(polyrail_cli PROPERTIES OUTPUT_NAME polyrail BUILD_WITH_INSTALL_RPATH ON)
-set_property(TARGET polyrail_cli APPEND PROPERTY INSTALL_RPATH "$ORIGIN/../lib" "$ORIGIN")
+# The library is linked in, so that the command runs where it alone is copied.
+set_target_properties(polyrail_cli PROPERTIES OUTPUT_NAME polyrail INSTALL_RPATH "")
 install(TARGETS polyrail_cli)

@@ -11,15 +11,13 @@ target_include_directories(polyrail_libfabric SYSTEM INTERFACE ${LIBFABRIC_INCLU
 target_link_libraries(polyrail_libfabric INTERFACE ${LIBFABRIC_LIBRARY})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-# The library is linked in, so that this one file is all that a host needs. Its private headers are
-# not on the include path.
-add_library(polyrail_fi MODULE ${sources} $<TARGET_OBJECTS:polyrail_objects>)
-target_include_directories(polyrail_fi PRIVATE ${PROJECT_SOURCE_DIR}/include ../common)
+# The library is linked in, so that this one file is all that a host needs.
+add_library(polyrail_fi MODULE ${sources})
+target_include_directories(polyrail_fi PRIVATE ../common)
 target_compile_definitions(polyrail_fi PRIVATE
   POLYRAIL_MAJOR=${PROJECT_VERSION_MAJOR} POLYRAIL_MINOR=${PROJECT_VERSION_MINOR})
 target_compile_options(polyrail_fi PRIVATE $<TARGET_PROPERTY:polyrail_objects,COMPILE_OPTIONS>)
-target_link_libraries(polyrail_fi PRIVATE
-  polyrail_libfabric polyrail_fmt polyrail_sodium Threads::Threads)
+target_link_libraries(polyrail_fi PRIVATE polyrail_libfabric polyrail_embedded)
 
 # libfabric unloads providers at exit, when the service thread of an open domain is still running.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -7,10 +7,10 @@ find_package(nlohmann_json REQUIRED)
 polyrail_add_test(cli_tests BY_SUITE
   SOURCES command.cpp arguments_test.cpp cuda_test.cpp json_test.cpp listen_test.cpp live_test.cpp
           parts_test.cpp process_test.cpp run_test.cpp trace_test.cpp verify_test.cpp
-  LIBRARIES polyrail_cli_linked_parts nlohmann_json::nlohmann_json)
+  LIBRARIES polyrail_cli_linked_parts polyrail::polyrail nlohmann_json::nlohmann_json)
 add_dependencies(cli_tests polyrail_cli)
 set_source_files_properties(command.cpp process_test.cpp run_test.cpp PROPERTIES COMPILE_DEFINITIONS
-  "COMMAND_FILE=\"$<TARGET_FILE:polyrail_cli>\";LIBRARY_FILE=\"$<TARGET_SONAME_FILE:polyrail>\"")
+  "COMMAND_FILE=\"$<TARGET_FILE:polyrail_cli>\"")
 set_property(SOURCE run_test.cpp APPEND PROPERTY
   COMPILE_DEFINITIONS "INSTALLED_PROVIDER_FOLDER=\"${bin_to_lib}/libfabric\"")
 add_dependencies(cli_tests polyrail_cuda_model)

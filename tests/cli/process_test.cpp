@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <filesystem>
 #include <fstream>
 #include <string>
 #include <vector>
@@ -19,7 +18,6 @@
 namespace polyrail::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using testing::HasSubstr;
 
 // Once the run is under way.
@@ -88,20 +86,15 @@ TEST(CliSecondProcess, ItsOwnErrorReachesTheUser) {
   EXPECT_THAT(outcome.err, HasSubstr("the second process failed: --cpus: cannot run on CPU 1023"));
 }
 
-void expect_runs_with_library_in(const fs::path& folder) {
+TEST(CliCopy, RunsWithNoOtherFile) {
   const Folder root;
-  const fs::path program = root.take(COMMAND_FILE, "bin");
-  const fs::path library = root.take(LIBRARY_FILE, folder);
-
-  const Command command{"perf latency" + endless_run(), {.program = program}};
+  const Command command{"perf latency" + endless_run(),
+                        {.program = root.take(COMMAND_FILE, "bin")}};
   EXPECT_THAT(command.await_out_line(), HasSubstr("latency_ns"));
   std::string maps;
   std::getline(std::ifstream{"/proc/" + std::to_string(command.pid()) + "/maps"}, maps, '\0');
-  EXPECT_THAT(maps, HasSubstr(library.string()));
+  EXPECT_THAT(maps, testing::Not(HasSubstr("libpolyrail")));
 }
-
-TEST(CliCopy, RunsWithTheLibraryInLib) { expect_runs_with_library_in("lib"); }
-TEST(CliCopy, RunsWithTheLibraryBesideIt) { expect_runs_with_library_in("bin"); }
 
 }  // namespace
 }  // namespace polyrail::cli

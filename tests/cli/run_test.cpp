@@ -31,10 +31,7 @@ constexpr const char* collected = "PMIX_MCA_pmdl_ompi_include_envars";
 // A copy of the command. It never loads the provider, so an empty file will do for that.
 class CliRun : public testing::Test {
  protected:
-  void copy_to(const fs::path& folder) {
-    program_ = root_.take(COMMAND_FILE, folder);
-    root_.take(LIBRARY_FILE, folder);
-  }
+  void copy_to(const fs::path& folder) { program_ = root_.take(COMMAND_FILE, folder); }
 
   [[nodiscard]] fs::path write(const fs::path& file, const std::string& text) const {
     const fs::path path = root_.place(file);
@@ -104,8 +101,7 @@ TEST_F(CliRun, WithoutAProviderItSaysWhereItLookedAndRunsNothing) {
 TEST_F(CliRun, RefusesAFolderThatLibfabricWouldSplit) {
   copy_to("a:b");
   put_provider_in("a:b");
-  const std::string library = root_.take(LIBRARY_FILE, "lib").parent_path();
-  const Outcome outcome = launch("-- true", {"LD_LIBRARY_PATH=" + library});
+  const Outcome outcome = launch("-- true");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("colon"));
 }
