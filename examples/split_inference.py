@@ -41,7 +41,6 @@ class PagedCache:
         self.pool = torch.frombuffer(memory, dtype=torch.float32).view(shape)
         self.pool.fill_(math.nan)  # so that a page which was never written cannot pass for one
         self.page_bytes = self.pool[0, 0].nbytes
-        self.grid = polyrail.Grid(layer_stride=self.pool[0].nbytes)
 
     def take_pages(self, tokens: int) -> torch.Tensor:
         """Scattered, as they are in a server that has been running for a while."""
@@ -92,7 +91,7 @@ def decode(endpoint: polyrail.Endpoint, model_name: str) -> None:
     peer, request = receive_json(endpoint, None)
     pages = paged.take_pages(request["prompt_tokens"])
     # Once the block has ended no late write can land, so the pages could go to another request.
-    with polyrail.expose(paged.pool, "w") as region:
+    with polyrail.expose(list(paged.pool), "w") as region:
         send_json(endpoint, peer, key=region.key.hex(), pages=pages.tolist())
         tokens = [endpoint.notifications.wait(PATIENCE_SECONDS).value]
 
@@ -119,18 +118,18 @@ def prefill(endpoint: polyrail.Endpoint, addresses: Iterator[str], options: Any)
     send_json(endpoint, peer, prompt_tokens=len(prompt), new_tokens=options.tokens)
     _, offer = receive_json(endpoint, peer)
     remote = endpoint.import_region(peer, bytes.fromhex(offer["key"]))
-    # One transfer for every page of every layer. Its notification follows the last byte.
-    moved = endpoint.write_pages(
-        paged.pool,
-        pages,
-        remote,
-        offer["pages"],
-        paged.page_bytes,
-        layers=paged.layers,
-        local_grid=paged.grid,
-        remote_grid=paged.grid,
-        notify=first_token,
-    ).wait(PATIENCE_SECONDS)
+    # One transfer for every page of every layer: on each side, the region's buffers are the layers.
+    # Its notification follows the last byte.
+    with polyrail.expose(list(paged.pool), "") as local:
+        moved = endpoint.write_pages(
+            local,
+            pages,
+            remote,
+            offer["pages"],
+            paged.page_bytes,
+            layers=paged.layers,
+            notify=first_token,
+        ).wait(PATIENCE_SECONDS)
 
     print(f"KV cache: {len(prompt)} tokens, {len(pages) * paged.layers} pages, {moved} bytes")
     for rail in endpoint.statistics().rails:

@@ -38,15 +38,13 @@ class Class {
     return *this;
   }
 
-  // `leave` learns whether the block raised.
+  // `leave` gets the class of what the block raised, or None.
   template <typename Leave>
   Class& context_manager(Leave leave) {
     method("__enter__", [](nb::handle self) { return nb::borrow(self); });
     return method(
         "__exit__",
-        [leave](Type& self, nb::handle kind, nb::handle, nb::handle) {
-          leave(self, !kind.is_none());
-        },
+        [leave](Type& self, nb::handle kind, nb::handle, nb::handle) { leave(self, kind); },
         nb::arg().none(), nb::arg().none(), nb::arg().none());
   }
 
@@ -65,6 +63,7 @@ void define(nb::module_& module, const char* name, Function function, const Extr
 
 inline nb::bytes to_bytes(ConstBytes bytes) { return nb::bytes(bytes.data(), bytes.size()); }
 
+void bind_storage(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_endpoint(nb::module_& module);
 void bind_posting(Class<EndpointObject>& endpoint);

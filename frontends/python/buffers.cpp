@@ -6,6 +6,8 @@
 #include <cstring>
 #include <limits>
 
+#include "streams.h"
+
 namespace polyrail::python {
 namespace {
 
@@ -70,13 +72,19 @@ void Buffers::take(nb::handle object, Use use, const char* name) {
   for (const nb::handle item : items) many_[count_++].take(item, use, "an item of the list");
 }
 
+std::size_t Buffers::size() const noexcept {
+  std::size_t total = 0;
+  for (const View& view : views()) total += view.bytes.size();
+  return total;
+}
+
 MemoryKind Buffers::kind() const noexcept {
   if (!is_list()) return one_.kind;
   const auto is_host = [](const View& view) { return view.kind == MemoryKind::host; };
   return std::ranges::all_of(views(), is_host) ? MemoryKind::host : MemoryKind::detect;
 }
 
-Placement Buffers::placement(nb::handle stream) const {
+Placement Buffers::placement(const Context& context, nb::handle stream) const {
   const MemoryKind memory = kind();
   if (!stream.is_none()) return {.memory = memory, .after = stream_of(stream)};
   if (memory == MemoryKind::host) return {};
@@ -88,7 +96,22 @@ Placement Buffers::placement(nb::handle stream) const {
     }
     on_gpu = &view;
   }
-  return {.memory = memory, .after = on_gpu != nullptr ? on_gpu->current_stream() : CudaStream()};
+  if (on_gpu != nullptr) return {.memory = memory, .after = on_gpu->current_stream()};
+  // A Pointer has no framework to ask, so it waits for the default stream.
+  const bool points_to_gpu = std::ranges::any_of(views(), [&](const View& view) {
+    return view.kind != MemoryKind::host && context.memory_kind(view.bytes) == MemoryKind::cuda;
+  });
+  return {.memory = memory, .after = points_to_gpu ? CudaStream(nullptr) : CudaStream()};
+}
+
+void Buffers::finish_streams() const {
+  int finished = -1;
+  for (const View& view : views()) {
+    if (view.gpu < 0 || view.gpu == std::exchange(finished, view.gpu)) continue;
+    const CudaStream stream = view.current_stream();
+    const WithoutGil unlocked;
+    finish_stream(view.gpu, stream);
+  }
 }
 
 template <typename Index>
@@ -97,7 +120,7 @@ std::vector<Index> indices(nb::handle object, const char* name) {
     return from_sequence<Index>(object, name);
   }
   View view;
-  view.take(object, Use::read, name);
+  view.take(object, Use::inspect, name);
   if (view.number == View::Number::other || (view.number_bytes != 4 && view.number_bytes != 8)) {
     fail(PyExc_TypeError, std::string(name) + " must hold 32- or 64-bit integers");
   }

@@ -1,13 +1,15 @@
-// Finds the memory of Python objects, and keeps it from being freed. All of it needs the
+// Finds the memory of Python objects, and keeps it from being freed or moved. All of it needs the
 // interpreter's lock, destructors too.
 #pragma once
 
+#include <polyrail/context.h>
 #include <polyrail/operation.h>
 
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "anchor.h"
 #include "interpreter.h"
 
 namespace polyrail::python {
@@ -22,7 +24,8 @@ struct Pointer {
   nb::object owner;
 };
 
-enum class Use : bool { read, write };
+// To `inspect` is to read at once, so nothing need keep the memory in place.
+enum class Use : std::uint8_t { inspect, read, write };
 
 // One object's bytes. It never moves, because an exporter may point into its Py_buffer.
 class View {
@@ -38,24 +41,28 @@ class View {
   void take(nb::handle object, Use use, const char* name);
   // The stream that follows the work which a GPU tensor's framework has queued by now.
   [[nodiscard]] CudaStream current_stream() const;
+  // For the garbage collector.
+  int traverse(visitproc visit, void* arg) const;
 
   Bytes bytes;
   MemoryKind kind = MemoryKind::host;
   int gpu = -1;  // its number, if the object has told
   bool writable = true;
-  Number number = Number::other;
+  Number number = Number::other;  // only for Use::inspect
   std::size_t number_bytes = 0;
   int dimensions = 1;
 
  private:
-  bool take_buffer(const char* name);
+  bool take_buffer(Use use, const char* name);
   void take_tensor(const char* name);
-  void keep_storage(const char* name);
+  void hold_storage(const char* name);
+  void release_export() noexcept;
   template <typename Tensor>
   void describe(const Tensor& tensor, std::uint64_t flags, const char* name);
 
   nb::object object_;
-  nb::object keeper_;  // a DLPack capsule, or a PyTorch storage
+  nb::object keeper_;  // a DLPack capsule
+  Anchor anchor_;
   Py_buffer buffer_{};
   dlpack::Versioned* tensor_ = nullptr;
   const dlpack::Exchange* exchange_ = nullptr;
@@ -78,9 +85,12 @@ class Buffers {
   }
   [[nodiscard]] bool is_list() const noexcept { return many_ != nullptr; }
   [[nodiscard]] Bytes only() const noexcept { return one_.bytes; }
+  [[nodiscard]] std::size_t size() const noexcept;
   [[nodiscard]] MemoryKind kind() const noexcept;
   // `stream` is the caller's choice, or None.
-  [[nodiscard]] Placement placement(nb::handle stream) const;
+  [[nodiscard]] Placement placement(const Context& context, nb::handle stream) const;
+  // Waits for the work that the frameworks of its GPU tensors have queued by now.
+  void finish_streams() const;
 
   // As the parts of a message or a region.
   template <typename Span>

@@ -17,6 +17,8 @@ constexpr std::size_t many_notifications = std::size_t{1} << 16U;
 constexpr std::size_t most_events = 1024;
 // So that a flood of notifications cannot hold a call that promises not to wait.
 constexpr int most_trays_in_a_poll = 1024;
+// No message has this tag, but by a chance of one in 2^64.
+constexpr Tag waking_tag = 0x9c3e'71d5'0b8a'46f3;
 
 // Signals are for the application's threads.
 template <typename Body>
@@ -49,7 +51,8 @@ void push_bounded(std::deque<Event>& queue, Event event) {
 
 }  // namespace
 
-Bell::Bell() : descriptor_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+Bell::Bell()
+    : descriptor_(Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {
   if (!descriptor_) throw Error(Status::out_of_resources, "cannot make an eventfd");
 }
 
@@ -70,13 +73,12 @@ Dispatcher::Dispatcher(const Context& context)
     : endpoint(context, {.shared = true, .announce_events = true}) {}
 
 Dispatcher::~Dispatcher() {
-  if (closer_.joinable()) closer_.join();
   if (helper_.joinable()) helper_.join();
 }
 
 void Dispatcher::poll() {
   Lock lock(mutex_);
-  for (int i = 0; i < most_trays_in_a_poll && !leading_; ++i) {
+  for (int i = 0; i < most_trays_in_a_poll && !leading_ && pausers_ == 0; ++i) {
     if (!lead(lock, Duration::zero())) break;
   }
 }
@@ -92,13 +94,27 @@ bool Dispatcher::wait_until(Lock& lock, Ready ready, Duration timeout) {
   const Steady::time_point deadline = Steady::now() + timeout;
   for (Duration left = timeout; !ready(); left = deadline - Steady::now()) {
     if (left < Duration::zero()) return false;
-    if (leading_) {
+    if (leading_ || pausers_ != 0) {
       changed_.wait_until(lock, deadline);
     } else {
       lead(lock, left);
     }
   }
   return true;
+}
+
+Dispatcher::Lock Dispatcher::pause() {
+  Lock lock(mutex_);
+  if (!leading_) return lock;
+  // Only a completion ends the leader's wait.
+  const Request waker = endpoint.receive(any_peer, waking_tag, {}, {.memory = MemoryKind::host});
+  if (!waker) return lock;
+  std::ignore = endpoint.cancel(waker);
+  ++pausers_;
+  changed_.wait(lock, [&] { return !leading_; });
+  --pausers_;
+  changed_.notify_all();
+  return lock;
 }
 
 // Gives true if the tray was full.
@@ -228,26 +244,19 @@ void Dispatcher::help() {
   }
 }
 
-void Dispatcher::begin_close(Duration timeout) {
+CloseReport Dispatcher::close() {
+  std::call_once(closing_, [&] {
+    const CloseReport report = endpoint.close(Duration::zero());
+    Lock lock(mutex_);
+    // The last completions are ready, but those that await a stopped peer may never come.
+    wait_until(lock, [&] { return is_over(); }, report.unfenced != 0 ? 20ms : 1h);
+    report_ = report;
+    ring(notifications());
+    ring(events());
+    changed_.notify_all();
+  });
   const Lock lock(mutex_);
-  if (!closer_.joinable()) closer_ = start_thread("polyrail-close", [=, this] { close(timeout); });
-}
-
-void Dispatcher::close(Duration timeout) {
-  const CloseReport report = endpoint.close(timeout);
-  Lock lock(mutex_);
-  // The last completions are ready, but those that await a stopped peer may never come.
-  wait_until(lock, [&] { return is_over(); }, report.unfenced != 0 ? 20ms : 1h);
-  report_ = report;
-  ring(notifications());
-  ring(events());
-  changed_.notify_all();
-}
-
-std::optional<CloseReport> Dispatcher::wait_until_closed(Duration timeout) {
-  Lock lock(mutex_);
-  changed_.wait_for(lock, timeout, [&] { return report_.has_value(); });
-  return report_;
+  return report_.value_or(CloseReport());
 }
 
 }  // namespace polyrail::python

@@ -64,6 +64,8 @@ class Dispatcher {
   // What can be waited for: an Outcome, or one of the two queues.
   using Subject = const void*;
 
+  using Lock = std::unique_lock<std::mutex>;
+
   explicit Dispatcher(const Context& context);
   // Only once is_over().
   ~Dispatcher();
@@ -79,6 +81,9 @@ class Dispatcher {
   bool watch(Subject subject, std::shared_ptr<Bell> bell, std::uint64_t token);
   void unwatch(Subject subject, std::uint64_t token);
 
+  // While the lock is held, no completion is taken, and all that were are in take_finished().
+  [[nodiscard]] Lock pause();
+
   // A list, through `next`.
   Outcome* take_finished() noexcept;
   // Of a queue.
@@ -86,9 +91,8 @@ class Dispatcher {
   std::optional<Notification> take_notification();
   std::optional<Event> take_event();
 
-  // The library's close cannot be interrupted, so it gets a thread. Later calls do nothing.
-  void begin_close(Duration timeout);
-  std::optional<CloseReport> wait_until_closed(Duration timeout);
+  // Gives up on whatever Endpoint::drain() has not delivered. Later calls give the same report.
+  CloseReport close();
   // The queues get no more.
   [[nodiscard]] bool is_closed();
   // Closed, with no completion still to come.
@@ -97,7 +101,6 @@ class Dispatcher {
   Endpoint endpoint;
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
   struct Watch {
     std::shared_ptr<Bell> bell;
     std::uint64_t token;
@@ -112,23 +115,23 @@ class Dispatcher {
   void ring(Subject subject);
   [[nodiscard]] bool is_ready(Subject subject) const noexcept;
   void help();
-  void close(Duration timeout);
 
   std::atomic<Outcome*> finished_{nullptr};
   std::atomic<bool> over_{false};
   std::array<Completion, 64> tray_;  // the leader's
+  std::once_flag closing_;
 
   std::mutex mutex_;  // guards what follows
   std::condition_variable changed_;
   std::condition_variable help_wanted_;
   bool leading_ = false;
+  unsigned pausers_ = 0;  // while any wait, no other thread begins to lead
   bool holding_ = false;
   std::deque<Notification> notifications_;
   std::deque<Event> events_;
   std::unordered_multimap<Subject, Watch> watches_;
   std::optional<CloseReport> report_;
   std::thread helper_;
-  std::thread closer_;
 };
 
 }  // namespace polyrail::python

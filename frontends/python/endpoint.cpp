@@ -6,7 +6,7 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr Duration usual_timeout = std::chrono::seconds(10);
+constexpr Duration path_timeout = std::chrono::seconds(10);
 // Each attempt at a path asks the peer anew, so it must outlast a round trip.
 constexpr Duration path_slice = std::chrono::milliseconds(500);
 
@@ -16,7 +16,7 @@ std::vector<std::byte> bytes_of(nb::handle object, const char* name) {
     fail(PyExc_TypeError, std::string(name) + " must be bytes, not " + class_of(object));
   }
   View view;
-  view.take(object, Use::read, name);
+  view.take(object, Use::inspect, name);
   if (view.kind != MemoryKind::host) fail(PyExc_TypeError, std::string(name) + " is on a GPU");
   return {view.bytes.begin(), view.bytes.end()};
 }
@@ -27,8 +27,7 @@ PeerObject add_peer(EndpointObject& self, nb::handle address) {
 }
 
 void remove_peer(EndpointObject& self, const PeerObject& peer) {
-  check(self.session->endpoint().remove_peer(self.session->unwrap(peer)));
-  self.session->poll();
+  self.session->remove_peer(self.session->unwrap(peer));
 }
 
 nb::object peer_info(EndpointObject& self, const PeerObject& peer) {
@@ -47,14 +46,14 @@ nb::object path_of(EndpointObject& self, nb::handle target, nb::handle buffer, b
                    nb::handle page_bytes, nb::handle timeout) {
   const Session& session = *self.session;
   View view;
-  view.take(buffer, Use::read, "buffer");
+  view.take(buffer, Use::inspect, "buffer");
   PathOptions options{.piece_bytes = natural(page_bytes, "page_bytes"), .memory = view.kind};
   std::optional<Remote> remote;
   Peer peer;
   if (nb::isinstance<RemoteObject>(target)) {
     remote = nb::cast<const RemoteObject&>(target).on(session);
     if (options.memory == MemoryKind::detect) {
-      options.memory = nb::cast<const Context&>(session.context()).memory_kind(view.bytes);
+      options.memory = session.context().memory_kind(view.bytes);
     }
   } else if (nb::isinstance<PeerObject>(target)) {
     peer = session.unwrap(nb::cast<const PeerObject&>(target));
@@ -133,14 +132,16 @@ void bind_endpoint(nb::module_& module) {
   Class<RemoteObject>(module, "Remote")
       .property("peer", [](const RemoteObject& self) { return self.session->wrap(self.owner); })
       .method("close", [](RemoteObject& self) { self.close(); })
-      .context_manager([](RemoteObject& self, bool /*raised*/) { self.close(); });
+      .context_manager([](RemoteObject& self, nb::handle /*raised*/) { self.close(); });
 
-  const double usual_seconds = std::chrono::duration<double>(usual_timeout).count();
+  const double path_seconds = std::chrono::duration<double>(path_timeout).count();
   Class<EndpointObject> endpoint(module, "Endpoint", nb::is_weak_referenceable());
   endpoint
       .method(
           "__init__",
           [](EndpointObject* self, nb::handle context) {
+            call_in(modules.process, "close_at_a_workers_exit");
+            free_quiet_buffers();
             new (self) EndpointObject{std::make_shared<Session>(context_or_default(context))};
           },
           "context"_a = nb::none())
@@ -152,7 +153,7 @@ void bind_endpoint(nb::module_& module) {
       .method("peer_info", peer_info, "peer"_a)
       .method("import_region", import_region, "peer"_a, "key"_a.none())
       .method("path", path_of, "target"_a, "buffer"_a, nb::kw_only(), "read"_a = false,
-              "page_bytes"_a = 0, "timeout"_a.none() = usual_seconds)
+              "page_bytes"_a = 0, "timeout"_a.none() = path_seconds)
       .method("statistics", statistics_of)
       .method(
           "close",
@@ -160,9 +161,11 @@ void bind_endpoint(nb::module_& module) {
             const CloseReport report = self.session->close(duration(timeout, "timeout"));
             return call_in(modules.records, "CloseReport", report.undelivered, report.unfenced);
           },
-          "timeout"_a.none() = usual_seconds)
-      .context_manager([](EndpointObject& self, bool raised) {
-        self.session->close(raised ? Session::short_patience : usual_timeout);
+          "timeout"_a = nb::none())
+      .context_manager([](EndpointObject& self, nb::handle raised) {
+        const bool interrupted =
+            PyErr_GivenExceptionMatches(raised.ptr(), PyExc_KeyboardInterrupt) != 0;
+        self.session->close(interrupted ? Session::short_patience : no_limit);
       });
   bind_posting(endpoint);
   bind_waiting(module, endpoint);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstring>
 
 namespace polyrail::python {
 namespace {
@@ -54,8 +55,27 @@ nb::object call(nb::handle function, nb::handle arguments, nb::handle keywords) 
   } catch (...) {
     sleep_until_exit();
   }
-  if (result == nullptr) throw nb::python_error();
-  return nb::steal(result);
+  return checked(result);
+}
+
+void raise_later(nb::python_error& error) noexcept {
+  if (error.matches(PyExc_Exception)) {
+    error.discard_as_unraisable("cleaning up a polyrail object");
+    return;
+  }
+  const auto raise = [](void* pointer) {
+    const nb::object exception = nb::steal(static_cast<PyObject*>(pointer));
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    return -1;
+  };
+  if (Py_AddPendingCall(raise, error.value().ptr()) == 0) error.value().inc_ref();
+}
+
+nb::handle ancestor_named(nb::handle object, const char* name) noexcept {
+  for (PyTypeObject* type = Py_TYPE(object.ptr()); type != nullptr; type = type->tp_base) {
+    if (std::strcmp(type->tp_name, name) == 0) return nb::handle(type).inc_ref();
+  }
+  return {};
 }
 
 WithoutGil::~WithoutGil() {
@@ -82,10 +102,8 @@ void fail(PyObject* kind, const std::string& message) {
 std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 nb::str text(std::string_view bytes) {
-  PyObject* const decoded =
-      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
-  if (decoded == nullptr) throw nb::python_error();
-  return nb::steal<nb::str>(decoded);
+  return nb::borrow<nb::str>(
+      checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")));
 }
 
 std::uint64_t natural(nb::handle number, const char* name) {
@@ -94,8 +112,7 @@ std::uint64_t natural(nb::handle number, const char* name) {
     if (PyIndex_Check(number.ptr()) == 0) {
       fail(PyExc_TypeError, std::string(name) + " must be an integer, not " + class_of(number));
     }
-    converted = nb::steal(PyNumber_Index(number.ptr()));
-    if (!converted) throw nb::python_error();
+    converted = checked(PyNumber_Index(number.ptr()));
     number = converted;
   }
   const std::uint64_t value = PyLong_AsUnsignedLong(number.ptr());
@@ -107,7 +124,7 @@ std::uint64_t natural(nb::handle number, const char* name) {
 }
 
 Duration duration(nb::handle seconds, const char* name) {
-  constexpr std::chrono::duration<double> century = std::chrono::years(100);
+  constexpr std::chrono::duration<double> century = no_limit;
   const double value = seconds.is_none() ? century.count() : PyFloat_AsDouble(seconds.ptr());
   if (value == -1 && PyErr_Occurred() != nullptr) {
     if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();

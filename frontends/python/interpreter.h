@@ -49,6 +49,42 @@ nb::object call_in(nb::handle module, const char* name, Arguments&&... arguments
   return call(function, nb::make_tuple(std::forward<Arguments>(arguments)...));
 }
 
+// For a destructor. What a signal's handler raised, as for Ctrl-C, is raised again once the main
+// thread runs Python code. Any other error is only printed.
+void raise_later(nb::python_error& error) noexcept;
+
+// For a destructor, which may run while an exception is on its way.
+template <typename... Arguments>
+void call_quietly(nb::handle module, const char* name, const Arguments&... arguments) noexcept {
+  const nb::error_scope callers_exception;
+  try {
+    call_in(module, name, arguments...);
+  } catch (nb::python_error& error) {
+    raise_later(error);
+  } catch (const std::exception&) {  // there is no memory for the arguments
+  }
+}
+
+// Owns what a call of the C API gave, or throws its exception.
+inline nb::object checked(PyObject* result) {
+  if (result == nullptr) [[unlikely]]
+    throw nb::python_error();
+  return nb::steal(result);
+}
+
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+inline nb::object ask(nb::handle object, nb::handle method) {
+  return checked(PyObject_CallMethodNoArgs(object.ptr(), method.ptr()));
+}
+
+// Finds a type that is written in C among the object's bases, with no import. Else gives null.
+nb::handle ancestor_named(nb::handle object, const char* name) noexcept;
+
+inline bool is_instance(nb::handle object, nb::handle type) noexcept {
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+}
+
 // An empty `detail` stands for the status's usual meaning.
 [[noreturn]] void fail(Status status, const std::string& detail = {});
 [[noreturn]] void fail(PyObject* kind, const std::string& message);
@@ -63,7 +99,8 @@ std::string class_of(nb::handle object);
 nb::str text(std::string_view bytes);
 // Any integer from 0 to 2^64 - 1. `name` is the argument's, for the error.
 std::uint64_t natural(nb::handle number, const char* name);
-// From seconds. None, and anything above a century, is a century.
+inline constexpr Duration no_limit = std::chrono::years(100);
+// From seconds. None, and anything longer, is no_limit.
 Duration duration(nb::handle seconds, const char* name);
 
 // Tells an object that a child has inherited. Its locks and threads stayed with the parent.

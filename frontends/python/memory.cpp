@@ -26,13 +26,6 @@ std::list<Unfenced>& unfenced_regions() {
   return *all;
 }
 
-void free_quiet_regions() {
-  std::list<Unfenced> taken;  // freeing may run code that comes back here
-  taken.swap(unfenced_regions());
-  taken.remove_if([](Unfenced& each) { return each.region.revoke({}) != Status::unfenced; });
-  unfenced_regions().splice(unfenced_regions().end(), taken);
-}
-
 void make_context(Context* self, std::optional<std::string> rails, std::optional<bool> strict,
                   nb::handle peer_timeout, nb::handle spin) {
   Config config{.rails = std::move(rails), .strict = strict};
@@ -97,7 +90,7 @@ Memory allocate(nb::handle nbytes, nb::handle context) {
   const std::size_t size = natural(nbytes, "nbytes");
   const nb::object chosen = context_or_default(context);
   const Context& owner = nb::cast<const Context&>(chosen);
-  free_quiet_regions();
+  free_quiet_buffers();
   const WithoutGil unlocked;
   return owner.allocate(size);
 }
@@ -116,14 +109,15 @@ RegionObject expose(nb::handle buffer, const std::string& letters, nb::handle co
   auto buffers = std::make_shared<Buffers>();
   buffers->take(buffer, written ? Use::write : Use::read, "buffer");
   const std::vector<Bytes> parts = buffers->parts<Bytes>();
-  free_quiet_regions();
+  free_quiet_buffers();
+  buffers->finish_streams();  // or their work could overwrite a peer's, or come after its read
 
   RegionObject made;
   made.context = context_or_default(context);
   const Context& owner = nb::cast<const Context&>(made.context);
-  for (const Bytes part : parts) made.bytes += part.size();
+  made.bytes = buffers->size();
   {
-    const WithoutGil unlocked;  // pinning takes long
+    const WithoutGil unlocked;  // the CUDA driver may take long
     made.region = owner.expose(parts, access, {.memory = buffers->kind()});
   }
   made.buffers = std::move(buffers);
@@ -142,8 +136,27 @@ void revoke(RegionObject& self, Duration timeout) {
   self.buffers.reset();
 }
 
+// A buffer may keep its own region. The collector finalises that first, which revokes it.
+int visit_region(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (!nb::inst_ready(self)) return 0;
+  const std::shared_ptr<const Buffers>& buffers = nb::inst_ptr<RegionObject>(self)->buffers;
+  if (buffers.use_count() != 1) return 0;
+  for (const View& view : buffers->views()) {
+    if (const int result = view.traverse(visit, arg); result != 0) return result;
+  }
+  return 0;
+}
+
+void finalise_region(PyObject* self) {
+  if (nb::inst_ready(self)) nb::inst_ptr<RegionObject>(self)->let_go();
+}
+
 void bind_region(nb::module_& module) {
-  Class<RegionObject>(module, "Region")
+  static const PyType_Slot slots[] = {{Py_tp_traverse, reinterpret_cast<void*>(visit_region)},
+                                      {Py_tp_finalize, reinterpret_cast<void*>(finalise_region)},
+                                      {}};
+  Class<RegionObject>(module, "Region", nb::type_slots(slots))
       .property("key", [](const RegionObject& self) { return to_bytes(self.region.key()); })
       .property("nbytes", [](const RegionObject& self) { return self.bytes; })
       .method(
@@ -152,9 +165,9 @@ void bind_region(nb::module_& module) {
             revoke(self, duration(timeout, "timeout"));
           },
           "timeout"_a = nb::none())
-      .context_manager([](RegionObject& self, bool /*raised*/) {
+      .context_manager([](RegionObject& self, nb::handle /*raised*/) {
         // A forked child leaves its parent's blocks too.
-        if (self.region.revoke({}) != Status::forked) revoke(self, duration(nb::none(), "timeout"));
+        if (self.region.revoke({}) != Status::forked) revoke(self, no_limit);
       });
   define(module, "expose", expose, "buffer"_a.none(), "access"_a = "rw", nb::kw_only(),
          "context"_a = nb::none());
@@ -162,10 +175,19 @@ void bind_region(nb::module_& module) {
 
 }  // namespace
 
-RegionObject::~RegionObject() {
-  if (!buffers || region.revoke({}) != Status::unfenced) return;
+void RegionObject::let_go() {
+  std::shared_ptr<const Buffers> kept = std::move(buffers);
+  if (!kept || region.revoke({}) != Status::unfenced) return;
   if (const WithoutGil unlocked; region.revoke(dropped_patience) != Status::unfenced) return;
-  unfenced_regions().push_back({.buffers = std::move(buffers), .region = std::move(region)});
+  unfenced_regions().push_back({.buffers = std::move(kept), .region = std::move(region)});
+}
+
+void free_quiet_buffers() {
+  std::list<Unfenced> taken;  // freeing may run code that comes back here
+  taken.swap(unfenced_regions());
+  taken.remove_if([](Unfenced& each) { return each.region.revoke({}) != Status::unfenced; });
+  unfenced_regions().splice(unfenced_regions().end(), taken);
+  free_quiet_endpoints();
 }
 
 nb::object context_or_default(nb::handle context) {

@@ -52,6 +52,9 @@ NB_MODULE(_core, module) {
   python::meet_interpreter();
   module.attr("__version__") = polyrail::version();
   python::define(module, "_log_to", python::log_to);
+  python::define(module, "_reserve_standard_descriptors",
+                 polyrail::os::reserve_standard_descriptors);
+  python::bind_storage(module);
   python::bind_memory(module);
   python::bind_endpoint(module);
 }

@@ -8,42 +8,33 @@
 
 #include "buffers.h"
 #include "dispatcher.h"
+#include "failures.h"
 #include "interpreter.h"
+#include "job.h"
+#include "receives.h"
 
 namespace polyrail::python {
 
 // The context that an argument names: None stands for the default.
 nb::object context_or_default(nb::handle context);
 
+// Frees the buffers of dropped regions and endpoints, which a stopped peer could still write to.
+void free_quiet_buffers();
+void free_quiet_endpoints();
+
 struct RegionObject {
   RegionObject() = default;
-  ~RegionObject();
+  ~RegionObject() { let_go(); }
   RegionObject(RegionObject&&) = default;
   RegionObject& operator=(RegionObject&&) = delete;
+
+  // Revokes it. Its buffers are kept elsewhere if it does not fall quiet soon.
+  void let_go();
 
   nb::object context;
   std::shared_ptr<const Buffers> buffers;  // null once it is revoked and quiet
   Region region;
   std::size_t bytes = 0;
-};
-
-// An operation, and what must outlast it.
-struct Job : Outcome {
-  struct Held {
-    Buffers buffers;
-    std::shared_ptr<const Buffers> exposed;
-    nb::object region;
-  };
-
-  // Destructors of the buffers may run any code, so they must find this let go already.
-  void release() noexcept {
-    if (!std::exchange(released, true)) held.reset();
-  }
-
-  Request request;
-  std::shared_ptr<Job> self;  // while the library or the dispatcher knows its address
-  std::optional<Held> held = std::make_optional<Held>();
-  bool released = false;
 };
 
 struct PeerObject {
@@ -56,7 +47,7 @@ struct PeerObject {
 // An endpoint. It closes when the last of its Python objects has gone, or at exit.
 class Session : public std::enable_shared_from_this<Session> {
  public:
-  // How long a close that nobody asked for waits for transfers.
+  // How long a close waits for transfers after Ctrl-C.
   static constexpr Duration short_patience = std::chrono::seconds(1);
 
   explicit Session(nb::object context);
@@ -64,10 +55,13 @@ class Session : public std::enable_shared_from_this<Session> {
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
-  static void close_all();
+  static void close_all(bool interrupted);
 
   [[nodiscard]] bool inherited() const noexcept { return birth_.inherited(); }
-  [[nodiscard]] nb::handle context() const noexcept { return context_; }
+  [[nodiscard]] bool belongs_to(nb::handle context) const noexcept {
+    return context.is(context_object_);
+  }
+  [[nodiscard]] const Context& context() const noexcept { return context_; }
   // Both throw in a forked child.
   [[nodiscard]] Dispatcher& dispatcher() const {
     birth_.require_own();
@@ -79,24 +73,74 @@ class Session : public std::enable_shared_from_this<Session> {
   // Throws for a peer of another endpoint.
   [[nodiscard]] Peer unwrap(const PeerObject& peer) const;
 
-  // Makes progress, and lets go of the buffers of finished operations.
-  void poll();
-  void reap() noexcept;
-  // The same now and then, for a program that only posts.
-  void tidy_before_posting(std::size_t bytes);
-  // Gives false if the time ran out.
-  bool wait(Dispatcher::Subject subject, Duration timeout);
+  void remove_peer(Peer peer);
   CloseReport close(Duration timeout);
 
- private:
-  void close_unasked();
-  CloseReport conclude(const CloseReport& report);
+  // The rest is in jobs.cpp.
 
-  nb::object context_;
+  // `post` gets the endpoint and the operation's context, and must run no Python code.
+  template <typename Post>
+  void start(const std::shared_ptr<Job>& job, Post post) {
+    start_with(job,
+               [&] { return job->record(post(endpoint(), static_cast<Outcome*>(job.get()))); });
+  }
+  void start_receive(const std::shared_ptr<Job>& job);
+  void start_notification(const std::shared_ptr<Job>& job, std::uint64_t value);
+
+  // Makes progress, and lets go of the buffers of finished operations.
+  void poll();
+  // Both give false if the time ran out.
+  bool wait(Dispatcher::Subject subject, Duration timeout);
+  bool wait_for(Job& job, Duration timeout);
+
+  // The application learns that the job has not ended; that it has; and how it has.
+  void note_overdue(Job& job);
+  void claim(Job& job) noexcept;
+  void tell(Job& job) noexcept;
+
+  // Gives false if it is too late.
+  bool cancel(Job& job, bool force);
+  // Cancels it if that can be done, and passes a message that has not been claimed on.
+  void give_up(Job& job);
+  // The same, with a short wait until its buffer is quiet.
+  void abandon(Job& job) noexcept;
+  // Its Transfer has gone.
+  void drop(Job& job) noexcept;
+
+ private:
+  template <typename Attempt>
+  void start_with(const std::shared_ptr<Job>& job, Attempt attempt) {
+    tidy_before_posting(job->held->buffers.size());
+    job->order = ++jobs_;
+    Status status = attempt();
+    if (status == Status::busy) {
+      poll();
+      status = attempt();
+    }
+    check(status);
+    job->self = job;
+    if (job->operation == Operation::write) ++unreaped_writes_;
+  }
+  void tidy_before_posting(std::size_t bytes);
+  void reap() noexcept;
+  void collect() noexcept;
+  void retire(Job& job) noexcept;
+
+  void drain(Duration timeout);
+  CloseReport conclude();
+
+  nb::object context_object_;
+  const Context& context_;
   std::unique_ptr<Dispatcher> dispatcher_;
+  Receives receives_;
+  Failures failures_;
   Birth birth_;
   std::uint64_t identity_;
+  std::uint64_t jobs_ = 0;
   std::size_t unpolled_ = 0;
+  std::size_t unreaped_writes_ = 0;
+  Outcome* retired_ = nullptr;  // a list, through `next`, of jobs whose buffers are to be let go
+  bool interrupted_ = false;    // while it was closing
   bool concluded_ = false;
 };
 
@@ -126,6 +170,14 @@ struct RemoteObject {
 };
 
 struct TransferObject {
+  TransferObject(std::shared_ptr<Session> its_session, std::shared_ptr<Job> its_job)
+      : session(std::move(its_session)), job(std::move(its_job)) {}
+  ~TransferObject() {
+    if (job) session->drop(*job);
+  }
+  TransferObject(TransferObject&&) = default;
+  TransferObject& operator=(TransferObject&&) = delete;
+
   std::shared_ptr<Session> session;
   std::shared_ptr<Job> job;
 };

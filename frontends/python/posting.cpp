@@ -7,20 +7,9 @@ namespace {
 
 using namespace nb::literals;
 
-// `post` gets the endpoint, and must run no Python code.
 template <typename Post>
 TransferObject start(const EndpointObject& self, std::shared_ptr<Job> job, Post post) {
-  Session& session = *self.session;
-  std::size_t bytes = 0;
-  for (const View& view : job->held->buffers.views()) bytes += view.bytes.size();
-  session.tidy_before_posting(bytes);
-  job->request = post(session.endpoint(), static_cast<Outcome*>(job.get()));
-  if (job->request.status == Status::busy) {
-    session.poll();
-    job->request = post(session.endpoint(), static_cast<Outcome*>(job.get()));
-  }
-  check(job->request.status);
-  job->self = job;
+  self.session->start(job, post);
   return {self.session, std::move(job)};
 }
 
@@ -28,10 +17,10 @@ TransferObject send(EndpointObject& self, const PeerObject& peer, nb::handle buf
                     nb::handle stream) {
   const Peer to = self.session->unwrap(peer);
   const Tag number = natural(tag, "tag");
-  auto job = std::make_shared<Job>();
+  auto job = make_job(Operation::send);
   Buffers& buffers = job->held->buffers;
   buffers.take(buffer, Use::read, "buffer");
-  const Placement placement = buffers.placement(stream);
+  const Placement placement = buffers.placement(self.session->context(), stream);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* context) {
     const SendOptions options{
         .context = context, .memory = placement.memory, .after = placement.after};
@@ -42,25 +31,20 @@ TransferObject send(EndpointObject& self, const PeerObject& peer, nb::handle buf
 
 TransferObject receive(EndpointObject& self, const PeerObject* peer, nb::handle buffer,
                        nb::handle tag, nb::handle stream) {
-  const Peer from = peer != nullptr ? self.session->unwrap(*peer) : any_peer;
-  const Tag number = tag.is_none() ? 0 : natural(tag, "tag");
-  auto job = std::make_shared<Job>();
+  auto job = make_job(Operation::receive);
+  if (peer != nullptr) job->filter.from = self.session->unwrap(*peer);
+  if (!tag.is_none()) job->filter.tag = natural(tag, "tag");
   Buffers& buffers = job->held->buffers;
   buffers.take(buffer, Use::write, "buffer");
-  const Placement placement = buffers.placement(stream);
-  return start(self, std::move(job), [&](Endpoint& endpoint, void* context) {
-    const ReceiveOptions options{.context = context,
-                                 .ignore = tag.is_none() ? UINT64_MAX : 0,
-                                 .memory = placement.memory,
-                                 .after = placement.after};
-    return buffers.is_list() ? endpoint.receive_parts(from, number, buffers.parts<Bytes>(), options)
-                             : endpoint.receive(from, number, buffers.only(), options);
-  });
+  job->placement = buffers.placement(self.session->context(), stream);
+  self.session->start_receive(job);
+  return {self.session, std::move(job)};
 }
 
 // The two directions differ only in these.
 struct Writing {
   using Piece = WritePiece;
+  static constexpr Operation operation = Operation::write;
   static constexpr Use use = Use::read;
   static constexpr auto stretch = &Endpoint::write;
   static constexpr auto batch = &Endpoint::write_batch;
@@ -71,6 +55,7 @@ struct Writing {
 
 struct Reading {
   using Piece = ReadPiece;
+  static constexpr Operation operation = Operation::read;
   static constexpr Use use = Use::write;
   static constexpr auto stretch = &Endpoint::read;
   static constexpr auto batch = &Endpoint::read_batch;
@@ -79,9 +64,9 @@ struct Reading {
   }
 };
 
-TransferOptions options_for(Job& job, const Buffers& buffers, nb::handle notify,
-                            nb::handle stream) {
-  const Placement placement = buffers.placement(stream);
+TransferOptions options_for(const EndpointObject& self, Job& job, const Buffers& buffers,
+                            nb::handle notify, nb::handle stream) {
+  const Placement placement = buffers.placement(self.session->context(), stream);
   TransferOptions options{
       .context = static_cast<Outcome*>(&job), .memory = placement.memory, .after = placement.after};
   if (!notify.is_none()) options.notify = natural(notify, "notify");
@@ -93,10 +78,10 @@ TransferObject move_stretch(EndpointObject& self, nb::handle buffer, const Remot
                             nb::handle offset, nb::handle notify, nb::handle stream) {
   const Remote there = remote.on(*self.session);
   std::uint64_t at = natural(offset, "offset");
-  auto job = std::make_shared<Job>();
+  auto job = make_job(Way::operation);
   Buffers& buffers = job->held->buffers;
   buffers.take(buffer, Way::use, "buffer");
-  const TransferOptions options = options_for(*job, buffers, notify, stream);
+  const TransferOptions options = options_for(self, *job, buffers, notify, stream);
   std::vector<typename Way::Piece> pieces;
   if (buffers.is_list()) {
     for (const View& view : buffers.views()) {
@@ -117,27 +102,20 @@ void check_lengths(std::size_t one, const char* one_name, std::size_t other,
                              other_name + " has " + std::to_string(other));
 }
 
-PageGrid grid_of(nb::handle grid, std::size_t layers, const char* name) {
-  PageGrid result;
-  if (!grid.is_none()) {
-    if (!grid.type().is(nb::getattr(modules.records, "Grid"))) {
-      fail(PyExc_TypeError, std::string(name) + " must be a Grid, not " + class_of(grid));
-    }
-    result = {.start = natural(nb::getattr(grid, "start"), "a grid's start"),
-              .page_stride = natural(nb::getattr(grid, "page_stride"), "page_stride"),
-              .layer_stride = natural(nb::getattr(grid, "layer_stride"), "layer_stride")};
+PageGrid grid_of(nb::handle grid, const char* name) {
+  if (grid.is_none()) return {};
+  if (!grid.type().is(nb::getattr(modules.records, "Grid"))) {
+    fail(PyExc_TypeError, std::string(name) + " must be a Grid, not " + class_of(grid));
   }
-  if (layers > 1 && result.layer_stride == 0) {
-    fail(PyExc_ValueError,
-         std::string(name) + " needs a layer_stride, or its layers would overlap");
-  }
-  return result;
+  return {.start = natural(nb::getattr(grid, "start"), "a grid's start"),
+          .page_stride = natural(nb::getattr(grid, "page_stride"), "page_stride"),
+          .layer_stride = natural(nb::getattr(grid, "layer_stride"), "layer_stride")};
 }
 
 // The region outlasts the job, and so do its buffers if it is revoked meanwhile.
 const RegionObject& hold_region(Job& job, const Session& session, nb::handle local, Use use) {
   const auto& region = nb::cast<const RegionObject&>(local);
-  if (!region.context.is(session.context())) {
+  if (!session.belongs_to(region.context)) {
     fail(PyExc_ValueError, "the region belongs to another context than the endpoint");
   }
   if (!region.buffers) fail(Status::revoked, "the local region was revoked");
@@ -160,22 +138,26 @@ TransferObject move_pages(EndpointObject& self, nb::handle local, nb::handle loc
   if (layout.page_bytes == 0 || layout.layers == 0) {
     fail(PyExc_ValueError, "page_bytes and layers must be 1 or more");
   }
-  layout.local = grid_of(local_grid, layout.layers, "local_grid");
-  layout.remote = grid_of(remote_grid, layout.layers, "remote_grid");
+  layout.local = grid_of(local_grid, "local_grid");
+  layout.remote = grid_of(remote_grid, "remote_grid");
   const auto ours = indices<std::uint32_t>(local_pages, "local_pages");
   const auto theirs = indices<std::uint32_t>(remote_pages, "remote_pages");
   check_lengths(ours.size(), "local_pages", theirs.size(), "remote_pages");
 
-  auto job = std::make_shared<Job>();
+  auto job = make_job(Way::operation);
   Job::Held& held = *job->held;
   const RegionObject* region = nullptr;
   if (nb::isinstance<RegionObject>(local)) {
     region = &hold_region(*job, *self.session, local, Way::use);
+  } else if (layout.layers > 1 && layout.local.layer_stride == 0) {
+    fail(PyExc_ValueError,
+         "local is one buffer, so its layers need a layer_stride in local_grid. Or pass a Region "
+         "with a buffer for each layer");
   } else {
     held.buffers.take_one(local, Way::use, "local");
   }
   const TransferOptions options =
-      options_for(*job, region != nullptr ? *held.exposed : held.buffers, notify, stream);
+      options_for(self, *job, region != nullptr ? *held.exposed : held.buffers, notify, stream);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* /*context*/) {
     return region != nullptr
                ? Way::pages(endpoint, region->region, ours, there, theirs, layout, options)
@@ -194,7 +176,7 @@ TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle loc
   check_lengths(ours.size(), "local_offsets", theirs.size(), "remote_offsets");
   check_lengths(ours.size(), "local_offsets", sizes.size(), "lengths");
 
-  auto job = std::make_shared<Job>();
+  auto job = make_job(Way::operation);
   Buffers& buffers = job->held->buffers;
   buffers.take_one(local, Way::use, "local");
   const Bytes whole = buffers.only();
@@ -205,23 +187,24 @@ TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle loc
     }
     pieces[i] = {.local = whole.subspan(ours[i], sizes[i]), .at = theirs[i]};
   }
-  const TransferOptions options = options_for(*job, buffers, notify, stream);
+  const TransferOptions options = options_for(self, *job, buffers, notify, stream);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* /*context*/) {
     return (endpoint.*Way::batch)(pieces, there, options);
   });
 }
 
 TransferObject notify(EndpointObject& self, const PeerObject& peer, nb::handle value) {
-  const Peer to = self.session->unwrap(peer);
-  const std::uint64_t number = natural(value, "value");
-  return start(self, std::make_shared<Job>(), [&](Endpoint& endpoint, void* context) {
-    return endpoint.notify(to, number, {.context = context, .memory = MemoryKind::host});
-  });
+  auto job = make_job(Operation::notify);
+  job->filter.from = self.session->unwrap(peer);
+  self.session->start_notification(job, natural(value, "value"));
+  return {self.session, std::move(job)};
 }
 
 TransferObject flush(EndpointObject& self, const PeerObject* peer) {
   const Peer to = peer != nullptr ? self.session->unwrap(*peer) : any_peer;
-  return start(self, std::make_shared<Job>(), [&](Endpoint& endpoint, void* context) {
+  auto job = make_job(Operation::flush);
+  job->filter.from = to;
+  return start(self, std::move(job), [&](Endpoint& endpoint, void* context) {
     return endpoint.flush(to, {.context = context});
   });
 }

@@ -1,4 +1,5 @@
 // An endpoint's life, from opening to the interpreter's exit.
+#include <list>
 #include <random>
 #include <unordered_set>
 
@@ -7,15 +8,15 @@
 namespace polyrail::python {
 namespace {
 
-// Beyond its timeout, the library's close waits a little for stopped peers.
-constexpr Duration closing_grace = std::chrono::seconds(2);
-// A program that never waits has its buffers let go after this many bytes, or 256 transfers.
-constexpr std::size_t bytes_between_polls = std::size_t{64} << 20U;
-constexpr std::size_t least_weight = bytes_between_polls / 256;
-
 // Never destroyed: a session may outlive static objects.
 std::unordered_set<Session*>& all_sessions() {
   static auto* const all = new std::unordered_set<Session*>();
+  return *all;
+}
+
+// Those of dropped endpoints, while a stopped peer may still write to a buffer.
+std::list<std::pair<Birth, std::unique_ptr<Dispatcher>>>& unfenced_dispatchers() {
+  static auto* const all = new std::list<std::pair<Birth, std::unique_ptr<Dispatcher>>>();
   return *all;
 }
 
@@ -26,73 +27,113 @@ std::uint64_t random_identity() {
 
 }  // namespace
 
-Session::Session(nb::object context) : context_(std::move(context)), identity_(random_identity()) {
-  all_sessions().reserve(all_sessions().size() + 1);
-  dispatcher_ = std::make_unique<Dispatcher>(nb::cast<const Context&>(context_));
+void free_quiet_endpoints() {
+  // Freeing may run code that comes back here.
+  auto taken = std::exchange(unfenced_dispatchers(), {});
+  taken.remove_if([](auto& each) {
+    auto& [birth, dispatcher] = each;
+    if (birth.inherited()) return false;
+    dispatcher->poll();
+    for (Outcome* next = dispatcher->take_finished(); next != nullptr;) {
+      const std::shared_ptr<Job> job = std::move(static_cast<Job*>(next)->self);
+      next = job->next;
+    }
+    return dispatcher->is_over();
+  });
+  unfenced_dispatchers().splice(unfenced_dispatchers().end(), taken);
+}
+
+Session::Session(nb::object context)
+    : context_object_(std::move(context)),
+      context_(nb::cast<const Context&>(context_object_)),
+      dispatcher_(std::make_unique<Dispatcher>(context_)),
+      receives_(context_, dispatcher_->endpoint),
+      identity_(random_identity()) {
   all_sessions().insert(this);
 }
 
 Session::~Session() {
   all_sessions().erase(this);
-  if (!inherited()) {
-    const nb::error_scope callers_exception;
-    try {
-      close_unasked();
-    } catch (nb::python_error& error) {
-      error.discard_as_unraisable("closing a polyrail endpoint");
-    } catch (const std::exception&) {
-      // With no thread to close it, it stays open.
-    }
-  }
-  // A stopped peer may still write, or a child shares nothing of this. Unfinished jobs hold
-  // themselves, so their buffers stay too.
-  if (inherited() || !dispatcher_->is_over()) {
+  if (inherited()) {
+    // A child shares nothing of this. Unfinished jobs hold themselves, so their buffers stay too.
     std::ignore = dispatcher_.release();
+    return;
+  }
+  const nb::error_scope callers_exception;
+  try {
+    if (!concluded_) drain(interrupted_ ? short_patience : no_limit);
+  } catch (nb::python_error& error) {
+    raise_later(error);
+  }
+  conclude();
+  if (!dispatcher_->is_over()) {
+    unfenced_dispatchers().emplace_back(birth_, std::move(dispatcher_));
     return;
   }
   const WithoutGil unlocked;
   dispatcher_.reset();
 }
 
-void Session::close_all() {
-  std::vector<std::shared_ptr<Session>> open;
+void Session::close_all(bool interrupted) {
+  std::vector<std::shared_ptr<Session>> all;
   for (Session* const session : all_sessions()) {
-    if (!session->inherited()) open.push_back(session->shared_from_this());
+    if (!session->inherited()) all.push_back(session->shared_from_this());
   }
-  for (const auto& session : open) session->dispatcher_->begin_close(short_patience);
-  for (const auto& session : open) session->close_unasked();
-}
-
-void Session::close_unasked() {
-  dispatcher_->begin_close(short_patience);
-  std::optional<CloseReport> report;
-  {
-    const WithoutGil unlocked;
-    report = dispatcher_->wait_until_closed(short_patience + closing_grace);
+  for (const auto& session : all) std::ignore = session->endpoint().drain({});
+  const Clock::time_point soon = Clock::now() + short_patience;
+  try {
+    for (const auto& session : all) {
+      const bool hurried = interrupted || session->interrupted_;
+      session->drain(hurried ? std::max(soon - Clock::now(), Duration::zero()) : no_limit);
+    }
+  } catch (const nb::python_error&) {
+    // A signal has asked for the exit that is under way, and closing logs what that loses.
   }
-  if (report) conclude(*report);
+  for (const auto& session : all) {
+    session->conclude();
+    session->failures_.log_all();
+  }
 }
 
 CloseReport Session::close(Duration timeout) {
   if (inherited()) return {};
-  dispatcher_->begin_close(timeout);
-  std::optional<CloseReport> report;
-  const auto closed = [&](Duration slice) {
-    report = dispatcher_->wait_until_closed(slice);
-    return report.has_value();
-  };
-  if (!wait_interruptibly(timeout + closing_grace, closed)) {
-    fail(Status::timed_out, "the endpoint is still closing");
-  }
-  return conclude(*report);
+  drain(timeout);
+  return conclude();
 }
 
-CloseReport Session::conclude(const CloseReport& report) {
+void Session::drain(Duration timeout) {
+  const auto delivered = [&](Duration slice) {
+    return inherited() || dispatcher_->endpoint.drain(slice) != Status::timed_out;
+  };
+  try {
+    wait_interruptibly(timeout, delivered);
+  } catch (const nb::python_error&) {
+    interrupted_ = true;
+    throw;
+  }
+}
+
+CloseReport Session::conclude() {
+  if (inherited()) return {};  // a signal's handler may have forked
+  CloseReport report;
+  {
+    const WithoutGil unlocked;
+    report = dispatcher_->close();
+  }
   reap();
+  receives_.discard_messages(any_peer);
+  failures_.log_repeats();
   if (!std::exchange(concluded_, true) && report.status != Status::ok) {
-    call_in(modules.process, "warn_of_close", report.undelivered, report.unfenced);
+    call_quietly(modules.process, "warn_of_close", report.undelivered, report.unfenced);
   }
   return report;
+}
+
+void Session::remove_peer(Peer peer) {
+  check(endpoint().remove_peer(peer));
+  poll();
+  receives_.discard_messages(peer);
+  failures_.forget_writes_to(peer);
 }
 
 Peer Session::unwrap(const PeerObject& peer) const {
@@ -104,35 +145,6 @@ Remote RemoteObject::on(const Session& user) const {
   if (session.get() != &user) fail(PyExc_ValueError, "the remote belongs to another endpoint");
   if (!open) fail(Status::unknown_region, "the remote was closed");
   return remote;
-}
-
-void Session::poll() {
-  unpolled_ = 0;
-  dispatcher().poll();
-  reap();
-}
-
-void Session::reap() noexcept {
-  for (Outcome* next = dispatcher_->take_finished(); next != nullptr;) {
-    const std::shared_ptr<Job> job = std::move(static_cast<Job*>(next)->self);
-    next = job->next;
-    job->release();
-  }
-}
-
-void Session::tidy_before_posting(std::size_t bytes) {
-  if (unpolled_ >= bytes_between_polls) poll();
-  unpolled_ += std::clamp(bytes, least_weight, bytes_between_polls);
-}
-
-bool Session::wait(Dispatcher::Subject subject, Duration timeout) {
-  Dispatcher& shared = dispatcher();
-  const bool ready = wait_interruptibly(
-      timeout, [&](Duration slice) { return inherited() || shared.wait(subject, slice); });
-  birth_.require_own();  // a signal's handler may have forked
-  unpolled_ = 0;
-  reap();
-  return ready;
 }
 
 }  // namespace polyrail::python

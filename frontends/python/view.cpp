@@ -30,11 +30,6 @@ bool names_objects(std::string_view format) {
   return false;
 }
 
-bool holds_objects(nb::handle array) {
-  const nb::object type = nb::getattr(array, "dtype", nb::none());
-  return nb::getattr(type, "hasobject", nb::none()).is(Py_True);
-}
-
 View::Number number_of(std::string_view format) {
   if (format.size() == 2 && (format[0] == '@' || format[0] == '=' || format[0] == '<')) {
     format.remove_prefix(1);
@@ -55,26 +50,17 @@ View::Number number_of(std::string_view format) {
   }
 }
 
-nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
-
-nb::object ask(nb::handle object, nb::handle method) {
-  PyObject* const answer = PyObject_CallMethodNoArgs(object.ptr(), method.ptr());
-  if (answer == nullptr) throw nb::python_error();
-  return nb::steal(answer);
-}
-
 // What a type of tensor offers. The last one is remembered, and its type kept alive for that.
 struct Producer {
   nb::handle type;
   const dlpack::Exchange* exchange = nullptr;
-  bool is_torch = false;
 };
 
 Producer producer_of(nb::handle type) {
   static Producer last;
   if (type.is(last.type)) [[likely]]
     return last;
-  Producer found{.type = type, .is_torch = nb::hasattr(type, "untyped_storage")};
+  Producer found{.type = type};
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (constexpr const char* name = "dlpack_exchange_api"; PyCapsule_IsValid(capsule.ptr(), name)) {
     found.exchange = static_cast<dlpack::Exchange*>(PyCapsule_GetPointer(capsule.ptr(), name));
@@ -114,12 +100,27 @@ nb::object capsule_of(nb::handle object) {
 
 View::~View() {
   if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
+  release_export();
+}
+
+void View::release_export() noexcept {
   if (tensor_ != nullptr && tensor_->deleter != nullptr) tensor_->deleter(tensor_);
+  tensor_ = nullptr;
+  keeper_.reset();
+}
+
+// The owner of a Pointer stays hidden. In a cycle, its finaliser could free the memory before a
+// region over it had been revoked.
+int View::traverse(visitproc visit, void* arg) const {
+  if (nb::isinstance<Pointer>(object_)) return 0;
+  Py_VISIT(object_.ptr());
+  Py_VISIT(buffer_.obj);
+  return 0;
 }
 
 void View::take(nb::handle object, Use use, const char* name) {
   object_ = nb::borrow(object);
-  if (PyObject_CheckBuffer(object.ptr()) == 0 || !take_buffer(name)) {
+  if (PyObject_CheckBuffer(object.ptr()) == 0 || !take_buffer(use, name)) {
     static const nb::handle pointer_type = nb::type<Pointer>();
     if (object.type().is(pointer_type)) {
       bytes = nb::cast<const Pointer&>(object).bytes;
@@ -131,18 +132,22 @@ void View::take(nb::handle object, Use use, const char* name) {
   if (use == Use::write && !writable) {
     refuse(PyExc_ValueError, name, "is read-only, but would be written to");
   }
+  if (use != Use::inspect) anchor_.take(object);
 }
 
 // Gives false if DLPack may do better, as for an array on a GPU.
-bool View::take_buffer(const char* name) {
+bool View::take_buffer(Use use, const char* name) {
   bool has_objects = false;
-  if (PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) [[likely]] {
+  // NumPy is slow to spell a format out, and its dtype tells as much.
+  const bool wants_format =
+      use == Use::inspect || is_plain_bytes(object_) || !is_numpy_array(object_);
+  if (wants_format && PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) {
     const std::string_view format = buffer_.format != nullptr ? buffer_.format : "B";
     has_objects = names_objects(format);
     number = number_of(format);
   } else {
     // No format stands for bfloat16, float8 or dates.
-    PyErr_Clear();
+    if (wants_format) PyErr_Clear();
     if (PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_STRIDES) != 0) {
       buffer_.obj = nullptr;
       nb::python_error refusal;
@@ -162,8 +167,9 @@ bool View::take_buffer(const char* name) {
 }
 
 void View::take_tensor(const char* name) {
-  const Producer producer = producer_of(object_.type());
-  exchange_ = producer.exchange;
+  const bool is_torch = is_torch_tensor(object_);
+  if (is_torch) require_plain_tensor(object_, name);
+  exchange_ = producer_of(object_.type()).exchange;
   if (exchange_ != nullptr) {
     if (exchange_->export_tensor(object_.ptr(), &tensor_) != 0) {
       nb::python_error cause;
@@ -189,17 +195,15 @@ void View::take_tensor(const char* name) {
     refuse(PyExc_TypeError, name,
            "must have the buffer protocol or DLPack, or be a Pointer, not " + class_of(object_));
   }
-  if (producer.is_torch) keep_storage(name);
+  if (is_torch) hold_storage(name);
 }
 
 // PyTorch's export holds the tensor, which lets go of its memory in `tensor.data = other`. And a
 // view still has an address once its storage was resized to nothing, as sharded training does.
-void View::keep_storage(const char* name) {
-  static const nb::handle get_storage = interned("untyped_storage");
-  static const nb::handle get_size = interned("nbytes");
-  const nb::object storage = ask(object_, get_storage);
-  if (natural(ask(storage, get_size), "a storage's size") < bytes.size()) refuse_hollow(name);
-  keeper_ = keeper_ ? nb::object(nb::make_tuple(keeper_, storage)) : storage;
+void View::hold_storage(const char* name) {
+  anchor_.storage.take(object_);
+  if (!bytes.empty() && !anchor_.storage.contains(bytes)) refuse_hollow(name);
+  release_export();  // it would hide a cycle through the tensor from the garbage collector
 }
 
 template <typename Tensor>
@@ -212,10 +216,6 @@ void View::describe(const Tensor& tensor, std::uint64_t flags, const char* name)
            "is in neither host nor CUDA memory, but on DLPack device " + std::to_string(device));
   }
   const auto code = static_cast<dlpack::Code>(tensor.dtype.code);
-  if (code == dlpack::Code::Complex && nb::hasattr(object_, "is_conj") &&
-      call_in(object_, "is_conj").is(Py_True)) {
-    refuse(PyExc_ValueError, name, "is a conjugate view, so its bytes are not its values");
-  }
 
   std::size_t count = 1;
   bool has_gaps = false;

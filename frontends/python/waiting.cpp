@@ -44,10 +44,13 @@ void make_awaitable(Class<Object>& type, const char* coroutine) {
 }
 
 bool is_done(TransferObject& self) {
-  if (!self.job->done()) self.session->poll();
-  if (!self.job->done()) return false;
-  self.job->release();
-  return true;
+  Job& job = *self.job;
+  if (self.session->wait_for(job, {})) {
+    self.session->claim(job);
+    return true;
+  }
+  if (job.operation == Operation::receive) self.session->note_overdue(job);
+  return false;
 }
 
 [[noreturn]] void fail_as(const TransferObject& self) {
@@ -69,52 +72,117 @@ bool is_done(TransferObject& self) {
   fail(result.status, detail);
 }
 
-std::size_t wait_for_transfer(TransferObject& self, nb::handle timeout) {
-  const Duration patience = duration(timeout, "timeout");
-  if (!is_done(self)) {
-    const bool ended = self.session->wait(subject_of(self), patience);
-    if (!self.job->done()) {
-      if (ended) fail(Status::closed);
-      if (self.job->stage == Outcome::Stage::unfenced) fail(Status::unfenced);
-      fail(Status::timed_out, "the transfer has not ended, and goes on");
-    }
-    self.job->release();
-  }
+// The outcome of one that has ended.
+std::size_t result_of(TransferObject& self) {
+  self.session->tell(*self.job);
   if (self.job->completion.status != Status::ok) fail_as(self);
   return self.job->completion.bytes;
 }
 
-bool cancel(TransferObject& self, bool force) {
-  if (self.job->done()) return false;
-  const Status status = self.session->endpoint().cancel(self.job->request, {.force = force});
-  self.session->poll();
-  return status == Status::ok;
+std::size_t wait_for_transfer(TransferObject& self, nb::handle timeout) {
+  const Duration patience = duration(timeout, "timeout");
+  Job& job = *self.job;
+  try {
+    if (!self.session->wait_for(job, patience)) {
+      if (job.stage == Outcome::Stage::unfenced) fail(Status::unfenced);
+      fail(Status::timed_out, "the transfer has not ended");
+    }
+  } catch (const nb::python_error&) {
+    self.session->note_overdue(job);
+    throw;
+  }
+  return result_of(self);
 }
 
-const char* status_of(const TransferObject& self) {
-  if (self.job->done()) return to_string(self.job->completion.status);
-  return self.job->stage == Outcome::Stage::unfenced ? "unfenced" : "pending";
+// A `with` block ends in three steps: this, a wait, and end_leaving().
+void begin_leaving(TransferObject& self, bool raised) {
+  Job& job = *self.job;
+  if (raised || job.overdue) {
+    self.session->give_up(job);
+  } else if (job.operation == Operation::receive) {
+    self.session->cancel(job, false);
+  }
 }
 
-nb::object peer_of(const TransferObject& self) {
-  if (!self.job->done() || self.job->completion.peer == any_peer) return nb::none();
-  return nb::cast(self.session->wrap(self.job->completion.peer));
+void end_leaving(TransferObject& self, bool raised) {
+  self.session->claim(*self.job);
+  if (!raised && !self.job->told) result_of(self);
 }
 
-nb::object tag_of(const TransferObject& self) {
-  if (!self.job->done()) return nb::none();
-  const Completion& result = self.job->completion;
-  const bool is_message =
-      result.operation == Operation::send || result.operation == Operation::receive;
-  return is_message ? nb::cast(result.tag) : nb::none();
+void leave(TransferObject& self, nb::handle raised) {
+  if (self.session->inherited()) return;  // a forked child leaves its parent's blocks too
+  begin_leaving(self, !raised.is_none());
+  try {
+    self.session->wait_for(*self.job, no_limit);
+  } catch (const nb::python_error&) {
+    self.session->abandon(*self.job);
+    throw;
+  }
+  end_leaving(self, !raised.is_none());
+}
+
+const char* peek_at_status(const Job& job) {
+  if (job.ended()) return to_string(job.completion.status);
+  return job.stage == Outcome::Stage::unfenced ? "unfenced" : "pending";
+}
+
+const char* status_of(TransferObject& self) {
+  if (self.job->ended()) self.session->tell(*self.job);
+  return peek_at_status(*self.job);
+}
+
+nb::object peer_of(TransferObject& self) {
+  if (!self.job->ended()) return nb::none();
+  self.session->claim(*self.job);
+  const Peer peer = self.job->completion.peer;
+  return peer != any_peer ? nb::cast(self.session->wrap(peer)) : nb::none();
+}
+
+nb::object tag_of(TransferObject& self) {
+  const Job& job = *self.job;
+  const bool is_message = job.operation == Operation::send || job.operation == Operation::receive;
+  if (!job.ended() || !is_message) return nb::none();
+  self.session->claim(*self.job);
+  return nb::cast(job.completion.tag);
+}
+
+// What polyrail/_asyncio.py needs of a transfer, and the calls that it answers.
+void bind_asynchronous(Class<TransferObject>& transfer) {
+  make_awaitable(transfer, "finish");
+  transfer
+      .method("_has_ended",
+              [](TransferObject& self) { return self.session->wait_for(*self.job, {}); })
+      .method(
+          "_is_parked",
+          [](const TransferObject& self) { return self.job->standing == Job::Standing::parked; })
+      .method("_give_up", [](TransferObject& self) { self.session->give_up(*self.job); })
+      .method("_begin_leaving", begin_leaving)
+      .method("_end_leaving", end_leaving)
+      .method("__aenter__", [](nb::handle self) { return call_in(asyncio_part(), "enter", self); })
+      .method(
+          "__aexit__",
+          [](nb::handle self, nb::handle raised, nb::handle, nb::handle) {
+            return call_in(asyncio_part(), "leave", self, !raised.is_none());
+          },
+          nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .method(
+          "send",
+          [](nb::handle self, nb::handle) {
+            return call_in(asyncio_part(), "step", self, nb::none());
+          },
+          nb::arg().none())
+      .method("throw",
+              [](nb::handle self, nb::handle error) {
+                return call_in(asyncio_part(), "step", self, error);
+              })
+      .method("close", [](TransferObject& self) { self.session->abandon(*self.job); });
 }
 
 // Runs no bytecode, in which a signal's handler could raise and lose the items taken so far.
 nb::object record(const char* name,
                   std::initializer_list<std::pair<const char*, nb::object>> fields) {
   const nb::object type = modules.records.attr(name);
-  nb::object made = nb::steal(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
-  if (!made) throw nb::python_error();
+  nb::object made = checked(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(type.ptr()), 0));
   for (const auto& [field, value] : fields) {
     if (PyObject_GenericSetAttr(made.ptr(), nb::str(field).ptr(), value.ptr()) != 0)
       throw nb::python_error();
@@ -187,14 +255,18 @@ void bind_waiting(nb::module_& module, Class<EndpointObject>& endpoint) {
   Class<TransferObject> transfer(module, "Transfer");
   transfer.method("done", is_done)
       .method("wait", wait_for_transfer, "timeout"_a = nb::none())
-      .method("cancel", cancel, nb::kw_only(), "force"_a = false)
+      .method(
+          "cancel",
+          [](TransferObject& self, bool force) { return self.session->cancel(*self.job, force); },
+          nb::kw_only(), "force"_a = false)
       .property("status", status_of)
       .property("peer", peer_of)
       .property("tag", tag_of)
+      .context_manager(leave)
       .bound.def("__repr__", [](const TransferObject& self) {
-        return text(std::string("<polyrail.Transfer ") + status_of(self) + ">");
+        return text(std::string("<polyrail.Transfer ") + peek_at_status(*self.job) + ">");
       });
-  make_awaitable(transfer, "finish");
+  bind_asynchronous(transfer);
 
   Class<InboxObject> inbox(module, "Inbox", nb::is_generic());
   inbox.method("poll", poll_inbox)

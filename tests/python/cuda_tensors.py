@@ -49,6 +49,13 @@ class Stream:
             call("cuStreamSynchronize", c_void_p(self.cuda_stream))
 
 
+class DefaultStream(Stream):
+    """That of whichever GPU is current."""
+
+    def __init__(self):
+        self.cuda_stream = LEGACY_STREAM
+
+
 class Managed(ctypes.Structure):
     """DLManagedTensorVersioned, flattened."""
 

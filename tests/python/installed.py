@@ -13,7 +13,7 @@ assert package.is_relative_to(Path(sys.prefix).resolve()), package
 assert polyrail.__version__ == importlib.metadata.version("polyrail")
 assert (package / "py.typed").exists() and (package / "_core.pyi").exists()
 loaded = {line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
-assert str(package / "lib" / "libpolyrail.so") in loaded
+assert str(package / "lib" / f"libpolyrail.so.{polyrail.__version__}") in loaded
 
 memory = polyrail.allocate(8)
 with polyrail.Endpoint() as one, polyrail.Endpoint() as other, polyrail.expose(memory) as region:

@@ -1,9 +1,11 @@
 """Tests that test_gpu.py runs in a process whose CUDA driver is the model."""
 
+import threading
+
 import polyrail
 import pytest
-from cuda_tensors import FastTensor, Stream, Tensor, use_gpu
-from support import LARGE, PATIENCE, noise
+from cuda_tensors import DefaultStream, FastTensor, Stream, Tensor, use_gpu
+from support import LARGE, PATIENCE, eventually, noise
 
 KINDS = pytest.mark.parametrize("kind", [Tensor, FastTensor])
 
@@ -67,6 +69,51 @@ def test_a_transfer_waits_for_the_current_stream_unless_given_another(pair, stre
             with pytest.raises(polyrail.TimedOutError):
                 transfer.wait(0.05)
         assert transfer.wait(PATIENCE) == 4
+
+
+@KINDS
+def test_the_default_stream_is_that_of_the_tensors_gpu(pair, kind):
+    tensor = kind(b"data", gpu=1)
+    Stream.current = None
+    for buffer in (tensor, polyrail.Pointer(tensor.address, 4)):
+        with pair.remote(bytearray(4)) as remote:
+            pair.near.write(buffer, remote).wait(PATIENCE)
+            use_gpu(1)
+            with DefaultStream().held_up():
+                use_gpu(0)
+                transfer = pair.near.write(buffer, remote)
+                use_gpu(1)
+                with pytest.raises(polyrail.TimedOutError):
+                    transfer.wait(0.05)
+            assert transfer.wait(PATIENCE) == 4
+
+
+@KINDS
+def test_a_tensor_is_exposed_only_once_its_stream_has_finished_with_it(pair, stream, kind):
+    tensor, regions = kind(b"data"), []
+
+    def expose():
+        use_gpu(0)
+        regions.append(polyrail.expose(tensor, context=pair.context))
+
+    exposer = threading.Thread(target=expose)
+    with stream.held_up():
+        exposer.start()
+        exposer.join(0.1)
+        assert not regions
+    exposer.join(PATIENCE)
+    assert regions
+
+
+def test_a_message_is_passed_on_from_one_gpu_buffer_to_another(pair):
+    first, second = Tensor(bytes(4)), Tensor(bytes(8))
+    received = pair.far.receive(None, first)
+    assert not received.done()
+    pair.near.send(pair.to_far, b"data")
+    eventually(received._has_ended)
+    del received
+    assert pair.far.receive(None, second).wait(PATIENCE) == 4
+    assert bytes(second) == b"data\0\0\0\0"
 
 
 def test_what_cannot_work_on_a_gpu_is_refused(pair):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import polyrail
 
 PATIENCE = 60  # seconds, for what should take none
 LARGE = 1 << 20  # a message that waits at its sender
+LOSS_OF_ONE = re.compile(r"\b1 \w+ .*not known to have arrived")
 
 
 @dataclass

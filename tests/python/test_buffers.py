@@ -127,6 +127,11 @@ def test_a_buffer_that_cannot_be_filled_is_refused(pair, buffer, error, words):
 
 
 def test_torch_tensors_whose_bytes_are_not_their_values_are_refused(pair, torch):
+    class Computed(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *arguments: NotImplemented)
+
+    beyond = torch.zeros(8)[4:]
+    beyond.untyped_storage().resize_(16)
     freed = torch.zeros(8)
     tail = freed[4:]
     freed.untyped_storage().resize_(0)
@@ -134,12 +139,21 @@ def test_torch_tensors_whose_bytes_are_not_their_values_are_refused(pair, torch)
         (torch.zeros(2, 3).T, "contiguous"),
         (torch.zeros(1).expand(4), "contiguous"),
         (torch.zeros(2, dtype=torch.complex64).conj(), "conjugate"),
-        (torch.zeros(2).to_sparse(), "dense"),
-        (torch.zeros(2, device="meta"), "dense"),
+        (torch.ones(1, dtype=torch.complex64).conj().imag, "negated"),
+        (torch._neg_view(torch.ones(2)), "negated"),
+        (torch._efficientzerotensor(2), "no memory"),
+        (torch._to_functional_tensor(torch.ones(2)), "no memory"),
+        (torch._C._functorch._add_batch_dim(torch.ones(2, 2), 0, 1), "no memory"),
+        (torch.zeros(2).to_sparse(), "no memory"),
+        (torch.zeros(2).to_mkldnn(), "no memory"),
+        (torch.zeros(2, device="meta"), "no memory"),
+        (torch.Tensor._make_subclass(Computed, torch.ones(2)), "subclass"),
+        (torch.Tensor._make_wrapper_subclass(Computed, (2,)), "subclass"),
+        (beyond, "no memory"),
         (freed, "no memory"),
         (tail, "no memory"),
     ]:
-        with pytest.raises((TypeError, ValueError), match=words):
+        with pytest.raises(ValueError, match=words):
             pair.near.send(pair.to_far, tensor)
 
 

@@ -1,5 +1,7 @@
 """A buffer lives for as long as the library or a peer may touch it, and no longer."""
 
+import ctypes
+import gc
 import weakref
 
 import numpy as np
@@ -91,6 +93,26 @@ def test_a_region_keeps_its_buffer_until_it_is_revoked_or_dropped(pair):
         assert not alive()
         with pytest.raises(polyrail.RegionError):
             pair.near.write(b"x", remote).wait(PATIENCE)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "ctypes", "torch"])
+def test_a_region_that_only_its_own_buffer_keeps_is_revoked_and_collected(pair, kind, request):
+    class Array(np.ndarray):
+        pass
+
+    if kind == "torch":
+        buffer = request.getfixturevalue("torch").zeros(8)
+    else:
+        buffer = Array(8) if kind == "numpy" else (ctypes.c_char * 64)()
+    buffer.region = polyrail.expose(buffer, context=pair.context)
+    remote, alive = pair.near.import_region(pair.to_far, buffer.region.key), weakref.ref(buffer)
+    gc.collect()
+    pair.near.write(b"x", remote).wait(PATIENCE)
+    del buffer
+    gc.collect()
+    assert alive() is None
+    with pytest.raises(polyrail.RegionError, match="revoked"):
+        pair.near.write(b"x", remote).wait(PATIENCE)
 
 
 def test_a_transfer_keeps_its_local_region(stranger):

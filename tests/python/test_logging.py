@@ -1,8 +1,10 @@
 """The library's log, on its way to logging."""
 
 import logging
+import os
 
 import polyrail
+import pytest
 from support import PATIENCE, eventually, run_script
 
 
@@ -25,6 +27,18 @@ def test_the_loggers_level_sets_a_new_contexts_unless_the_environment_does(caplo
         assert level() == theirs
     monkeypatch.setenv("POLYRAIL_LOG", "error")
     assert level() == "error"
+
+
+@pytest.mark.parametrize("setup", ["pass", "logging.basicConfig()"])
+def test_the_environments_level_prints_whatever_the_loggers_is(setup):
+    source = f"""
+        import logging, polyrail
+        {setup}
+        with polyrail.Endpoint() as near, polyrail.Endpoint() as far:
+            near.notify(near.add_peer(far.address), 1).wait()
+    """
+    environment = {**os.environ, "POLYRAIL_RAILS": "shm", "POLYRAIL_LOG": "debug"}
+    assert "shm" in run_script(source, env=environment)[1]
 
 
 def test_a_forked_child_has_its_own_log_and_exit_loses_no_line():

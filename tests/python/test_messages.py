@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import polyrail
 import pytest
-from support import LARGE, PATIENCE, eventually, noise
+from support import LARGE, LOSS_OF_ONE, PATIENCE, eventually, noise
 
 
 @pytest.mark.parametrize("size", [1, 20_000, 3 * LARGE + 1])
@@ -136,13 +136,15 @@ def test_a_bad_argument_is_named(pair, call, error, words):
         call(pair)
 
 
-def test_closing_ends_transfers_and_refuses_new_ones(pair, caplog):
-    near, peer = pair.near, pair.to_far
-    with pair.remote(bytearray(8)) as remote:
+def test_closing_ends_transfers_and_refuses_new_ones(stranger, caplog):
+    other = stranger("shm")
+    near, peer = other.endpoint, other.peer
+    with other.remote(8) as remote:
+        other.stop()
         received, sent = near.receive(None, bytearray(1)), near.send(peer, noise(LARGE))
         assert near.close(0.05) == near.close() == polyrail.CloseReport(1, 0)
         assert received.status == sent.status == "cancelled"
-        assert sum("1 transfers" in line for line in caplog.messages) == 1
+        eventually(lambda: LOSS_OF_ONE.search(caplog.text))
         for call in [
             lambda: near.send(peer, b""),
             lambda: near.receive(None, bytearray(1)),
@@ -150,7 +152,7 @@ def test_closing_ends_transfers_and_refuses_new_ones(pair, caplog):
             lambda: near.read_pages(bytearray(1), [0], remote, [0], 1),
             lambda: near.notify(peer, 1),
             lambda: near.flush(),
-            lambda: near.add_peer(pair.far.address),
+            lambda: near.add_peer(near.address),
             lambda: near.path(peer, b""),
             near.notifications.wait,
             near.notifications.poll,

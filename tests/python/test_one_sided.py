@@ -54,6 +54,23 @@ def test_layers_go_from_a_region_of_tensors_to_another_layout(any_pair):
     assert not target[[0, 3, 4]].any()
 
 
+def test_each_sides_buffers_are_its_layers_whatever_their_size(any_pair):
+    ours = [noise(4, 8, seed=layer) for layer in range(3)]
+    theirs = [np.zeros((6, 8), np.uint8) for _ in range(3)]
+    with (
+        polyrail.expose(ours, "", context=any_pair.context) as local,
+        any_pair.remote(theirs) as remote,
+    ):
+        for page, grid in [(6, None), (1, Grid(layer_stride=ours[0].nbytes))]:
+            with pytest.raises(polyrail.RegionError, match="layer"):
+                any_pair.near.write_pages(
+                    local, [0], remote, [page], 8, layers=2, remote_grid=grid
+                ).wait(PATIENCE)
+        any_pair.near.write_pages(local, [3], remote, [5], 8, layers=3).wait(PATIENCE)
+    assert np.array_equal(np.stack(theirs)[:, 5], np.stack(ours)[:, 3])
+    assert not np.stack(theirs)[:, :5].any()
+
+
 def test_a_batch_moves_pieces_of_any_size(any_pair):
     target, back = bytearray(b"." * 8), bytearray(b"." * 4)
     with any_pair.remote(target) as remote:

@@ -35,7 +35,7 @@ def test_ctrl_c_interrupts_each_wait_and_the_transfer_goes_on():
                 print("interrupted")
 
         async def awaiting():
-            await received
+            await far.receive(None, bytearray(1), 1)
 
         received = far.receive(None, bytearray(1))
         interrupt(received.wait)
@@ -43,11 +43,8 @@ def test_ctrl_c_interrupts_each_wait_and_the_transfer_goes_on():
         interrupt(lambda: asyncio.run(awaiting()))
         near.send(peer, b"x")
         print(received.wait())
-        near.send(peer, bytes(1 << 20))
-        interrupt(lambda: near.close(None))
-        print(far.receive(None, bytearray(1 << 20)).wait(), near.close().undelivered)
     """)
-    assert output.split() == [*["interrupted"] * 3, "1", "interrupted", str(1 << 20), "0"]
+    assert output.split() == [*["interrupted"] * 3, "1"]
 
 
 def test_a_forked_child_is_refused_makes_its_own_and_leaves_the_parent_whole():
@@ -116,18 +113,21 @@ def test_the_interpreter_exits_with_transfers_and_threads_in_flight(rails):
     assert "Traceback" not in errors and "leaked" not in errors, errors
 
 
-@pytest.mark.parametrize("rails", ["shm", "tcp:lo"])
-def test_exit_delivers_what_was_sent_and_reports_what_it_gave_up(stranger, rails):
-    other = stranger(rails)
-    target = bytearray(4)
-    received = other.endpoint.receive(None, target)
-    _, errors = run_after_setup(
-        f"""
-        parent = near.add_peer({other.endpoint.address!r})
-        near.send(parent, b"last")
-        near.send(parent, bytes(1 << 20), 1)
-        """,
-        rails,
-    )
-    assert (received.wait(0), target) == (4, b"last")
-    assert "1 transfers not known to have arrived" in errors
+def test_no_descriptor_takes_the_place_of_a_closed_standard_stream():
+    output, _ = run_script("""
+        import asyncio, os, polyrail
+
+        async def main():
+            saved = os.dup(1)
+            os.close(0), os.close(1)
+            with polyrail.Endpoint(polyrail.Context(rails="shm")) as endpoint:
+                own = endpoint.add_peer(endpoint.address)
+                asyncio.get_running_loop().call_later(0.01, endpoint.notify, own, 1)
+                await endpoint.notifications
+                taken = {os.readlink(f"/proc/self/fd/{number}") for number in (0, 1)}
+            os.dup2(saved, 1)
+            print(taken)
+
+        asyncio.run(main())
+    """)
+    assert output == "{'/dev/null'}\n"

@@ -113,19 +113,37 @@ def test_one_loop_drives_both_sides(any_pair):
     assert np.array_equal(targets, sources)
 
 
-def test_a_cancelled_task_leaves_the_transfer_and_the_inbox_as_they_were(pair):
+def test_a_cancelled_task_leaves_a_shielded_transfer_and_the_inbox_as_they_were(pair):
     received = pair.far.receive(None, bytearray(1))
 
     async def give_up():
-        for subject in (received, pair.far.notifications):
+        for subject in (asyncio.shield(received), pair.far.notifications):
             with pytest.raises(asyncio.TimeoutError):
                 await asyncio.wait_for(subject, 0.01)
+        pair.near.send(pair.to_far, b"x")
+        pair.near.notify(pair.to_far, 7)
+        assert await received == 1
+        assert (await pair.far.notifications).value == 7
 
     run(give_up())
-    pair.near.send(pair.to_far, b"x")
-    pair.near.notify(pair.to_far, 7)
-    assert run(received) == 1
-    assert run(pair.far.notifications).value == 7
+
+
+@pytest.mark.parametrize("subject", ["transfer", "inbox"])
+def test_an_await_lets_the_loop_run_even_if_it_need_not_wait(pair, subject):
+    sent = pair.near.notify(pair.to_far, 1)
+    pair.near.notify(pair.to_far, 2).wait(PATIENCE)
+    sent.wait(PATIENCE)
+    pair.far.notifications.wait(PATIENCE)
+    pair.carry(b"", bytearray(1))
+    turns = []
+
+    async def main():
+        asyncio.get_running_loop().call_soon(turns.append, "loop")
+        await (sent if subject == "transfer" else pair.far.notifications)
+        turns.append("task")
+
+    run(main())
+    assert turns == ["loop", "task"]
 
 
 def test_an_idle_await_neither_turns_the_loop_nor_spins(any_pair):

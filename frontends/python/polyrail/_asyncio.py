@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import itertools
 import weakref
 from typing import Any, Generic, TypeVar
@@ -11,6 +12,9 @@ from ._core import Inbox, Transfer, _Bell
 from ._errors import ClosedError, TimedOutError
 
 _Item = TypeVar("_Item")
+
+# Nothing rings for a receive that is parked behind one that was given up on.
+_SECONDS_WHILE_PARKED = 0.005
 
 _tokens = itertools.count()
 
@@ -51,14 +55,62 @@ async def _ready(subject: Transfer | Inbox[Any]) -> None:
         subject._unwatch(token)
 
 
-async def finish(transfer: Transfer) -> int:
-    if not transfer.done():
-        await _ready(transfer)
+async def _ended(transfer: Transfer) -> None:
+    while not transfer._has_ended():
+        await (asyncio.sleep(_SECONDS_WHILE_PARKED) if transfer._is_parked() else _ready(transfer))
+
+
+async def _end_or_give_up(transfer: Transfer, cancellation: BaseException | None = None) -> None:
+    """Lets the loop run at least once. A cancellation is raised only once the buffer is quiet."""
+    if cancellation is None:
+        try:
+            await asyncio.sleep(0)
+            return await _ended(transfer)
+        except asyncio.CancelledError as error:
+            cancellation = error
+        except GeneratorExit:  # its task was destroyed
+            transfer.close()
+            raise
+    try:
+        transfer._give_up()
+        while not transfer._has_ended():
+            with contextlib.suppress(asyncio.CancelledError):
+                await _ended(transfer)
+        raise cancellation
+    finally:
+        cancellation = None  # its traceback holds this frame, and so the transfer
+
+
+async def finish(transfer: Transfer, cancellation: BaseException | None = None) -> int:
+    await _end_or_give_up(transfer, cancellation)
     return transfer.wait(0)
+
+
+def step(transfer: Transfer, error: BaseException | None) -> Any:
+    """Runs a transfer as a task's own coroutine.
+
+    A task that is cancelled before its first step never begins its coroutine. Were that a wrapper
+    around the transfer, the transfer would go on.
+    """
+    task: Any = asyncio.current_task()
+    if not hasattr(task, "_polyrail_steps"):
+        task._polyrail_steps, error = finish(transfer, error), None
+    return task._polyrail_steps.send(None) if error is None else task._polyrail_steps.throw(error)
+
+
+async def enter(transfer: Transfer) -> Transfer:
+    return transfer
+
+
+async def leave(transfer: Transfer, raised: bool) -> None:
+    transfer._begin_leaving(raised)
+    await _end_or_give_up(transfer)
+    transfer._end_leaving(raised)
 
 
 async def take(inbox: Inbox[_Item]) -> _Item:
     # The item is taken only after the last suspension, so a cancelled task loses none.
+    await asyncio.sleep(0)
     while True:
         await _ready(inbox)
         try:

@@ -1,5 +1,5 @@
 # The extension's types. The build also takes its signatures and docstrings from here.
-from collections.abc import AsyncIterator, Generator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Generator, Sequence
 from types import TracebackType
 from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar, final
 
@@ -108,7 +108,8 @@ def expose(
     Every endpoint of the context serves the region, while this process makes no calls. With an
     `access` of "", it is only good as our own side of write_pages() and read_pages().
 
-    PyTorch's resize_() and share_memory_() move a tensor's memory, so call them before this.
+    It waits for the work that a CUDA tensor's current stream has. Until the region is revoked,
+    whatever would move the memory raises, such as PyTorch's resize_() and share_memory_().
     """
 
 @final
@@ -134,11 +135,16 @@ class Remote:
     def __exit__(self, kind: object, error: object, traceback: TracebackType | None, /) -> None: ...
 
 @final
-class Transfer:
+class Transfer(Coroutine[Any, None, int]):
     """An operation under way. Poll it with done(), wait() for it, or await it.
 
-    It keeps its buffers alive, and once it is done nothing touches them again. It goes on when it
-    is dropped, and when a wait times out, is interrupted or its task is cancelled.
+    It keeps its buffers alive, and once it is done nothing touches them again. It goes on when a
+    wait times out or is interrupted; but a receive or read that is then dropped is cancelled.
+    Cancelling a task that awaits it cancels it, unless asyncio.shield() is between them. A receive
+    that is given up in these ways leaves its message for the next.
+
+    The end of a `with` or `async with` block waits for it, and raises its Error. It is cancelled
+    first if the block raised, if a wait for it ended early, or if it is a receive with no message.
     """
 
     def done(self) -> bool:
@@ -168,6 +174,26 @@ class Transfer:
     def tag(self) -> int | None:
         """Once a send or receive is done, the message's tag."""
 
+    def __enter__(self) -> Transfer: ...
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None, /) -> None: ...
+    def __aenter__(self) -> Awaitable[Transfer]: ...
+    def __aexit__(
+        self, kind: object, error: object, traceback: TracebackType | None, /
+    ) -> Awaitable[None]: ...
+    def send(self, value: None, /) -> Any:
+        """For asyncio, to which a transfer is a coroutine."""
+
+    def throw(self, error: BaseException, /) -> Any:  # type: ignore[override]
+        """For asyncio, to which a transfer is a coroutine."""
+
+    def close(self) -> None:
+        """For asyncio, when it refuses a coroutine. Cancels the transfer if it can."""
+
+    def _has_ended(self) -> bool: ...
+    def _is_parked(self) -> bool: ...
+    def _give_up(self) -> None: ...
+    def _begin_leaving(self, raised: bool, /) -> None: ...
+    def _end_leaving(self, raised: bool, /) -> None: ...
     def _watch(self, bell: _Bell, token: int) -> bool: ...
     def _unwatch(self, token: int) -> None: ...
 
@@ -197,7 +223,8 @@ class Endpoint:
     or a Pointer. It is never copied first. A list of buffers stands for them laid end to end.
 
     A transfer of a CUDA tensor starts after the work that its framework's current stream has now.
-    Give `stream`, as a handle or a torch.cuda.Stream, to wait for another instead.
+    Give `stream`, as a handle or a torch.cuda.Stream, to wait for another instead. A Pointer to
+    GPU memory waits for the default stream.
     """
 
     def __init__(self, context: Context | None = None) -> None:
@@ -281,7 +308,8 @@ class Endpoint:
 
         The indices are 32- or 64-bit integer arrays in host memory, or lists, and may be changed
         once this returns. For a cache with a tensor for each layer, expose() the tensors as one
-        region on each side, and give the size of one as the `layer_stride` of both grids.
+        region on each side: a region's buffers are its layers, and the two sides' may differ in
+        size. A side whose layers lie in one buffer gives their `layer_stride` in its grid.
         """
 
     def read_pages(
@@ -327,7 +355,10 @@ class Endpoint:
         """As write_batch(), the other way."""
 
     def notify(self, peer: Peer, value: int) -> Transfer:
-        """Sends a notification once all earlier reads and writes to the peer have ended."""
+        """Sends a notification once all earlier reads and writes to the peer have ended.
+
+        It fails instead if one of those writes fails, unless you had seen that before this call.
+        """
 
     def flush(self, peer: Peer | None = None) -> Transfer:
         """Is done once all earlier reads and writes to the peer, or to any, have ended.
@@ -361,9 +392,10 @@ class Endpoint:
     def statistics(self) -> Statistics:
         """The traffic so far, by rail and by peer."""
 
-    def close(self, timeout: float | None = 10.0) -> CloseReport:
+    def close(self, timeout: float | None = None) -> CloseReport:
         """Cancels receives, waits for other transfers, cancels what is left, and disconnects.
 
+        With no timeout it waits for as long as their peers live, which need post no receive.
         Logs a warning unless both counts of its report are 0.
         """
 
@@ -376,5 +408,11 @@ class _Bell:
     def fileno(self) -> int: ...
     def take(self) -> list[int]: ...
 
-def _close_all() -> None: ...
+def _is_in_use(storage: object, /) -> bool: ...
+def _begin_move(storage: object, /) -> bool: ...
+def _end_move(storage: object, /) -> None: ...
+def _return_allocation(storage: object, /) -> None: ...
+def _restore_storages() -> None: ...
+def _close_all(interrupted: bool, /) -> None: ...
+def _reserve_standard_descriptors() -> None: ...
 def _log_to(descriptor: int) -> None: ...

@@ -20,7 +20,7 @@ class Error(Exception):
 
 
 class TimedOutError(Error, TimeoutError):
-    """A wait ended first. What it waited for goes on, and its buffer is still in use."""
+    """A wait ended first. What it waited for has not ended, and its buffer is still in use."""
 
 
 class CancelledError(Error):
@@ -68,9 +68,13 @@ _STATUSES: dict[str, tuple[type[Error], str]] = {
     "stale_key": (RegionError, "the region was revoked"),
     "unknown_region": (RegionError, "the remote was closed, or the peer has no such region"),
     "access_denied": (RegionError, "the region was exposed without this right"),
-    "out_of_bounds": (RegionError, "a byte or page lies outside its region or buffer"),
+    "out_of_bounds": (
+        RegionError,
+        "a byte or page lies outside its region, buffer or layer; or there are more layers than "
+        "buffers, or a layer_stride cuts across them",
+    ),
     "slow_path": (Error, "strict mode forbids the slower path that this would take"),
-    "bad_address": (Error, "the buffer is not live GPU memory, or runs past its allocation"),
+    "bad_address": (Error, "the buffer was unmapped or freed, or runs past its allocation"),
     "device_error": (Error, "a call to the CUDA driver failed, here or at the peer; see the log"),
 }
 
@@ -81,9 +85,14 @@ def begin_exit() -> None:
     _exiting_thread = threading.get_ident()
 
 
+def describe(status: str, detail: str = "") -> str:
+    meaning = _STATUSES[status][1] if status in _STATUSES else "the operation failed"
+    return f"{detail or meaning} ({status})"
+
+
 def exception_for(status: str, detail: str) -> BaseException:
     """What the extension raises. An empty `detail` stands for the status's usual meaning."""
     if _exiting_thread not in (None, threading.get_ident()):
         return SystemExit()
-    kind, meaning = _STATUSES.get(status, (Error, "the operation failed"))
-    return kind(f"{detail or meaning} ({status})", status)
+    kind = _STATUSES[status][0] if status in _STATUSES else Error
+    return kind(describe(status, detail), status)

@@ -7,13 +7,32 @@ import atexit
 import contextlib
 import logging
 import os
+import sys
 import threading
+
+from . import _errors
 
 # By the library's LogLevel. Its first stands for a report that was asked for, whatever the level.
 _LEVELS = (logging.WARNING, logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 _SECONDS_TO_DRAIN = 2
+_LAST = -sys.maxsize  # as the priority of a finaliser of multiprocessing
 
 _logger = logging.getLogger("polyrail")
+
+
+def _environment_sets_the_level() -> bool:
+    return bool(os.environ.get("POLYRAIL_LOG", "").strip())
+
+
+def _log(level: int, line: str) -> None:
+    """A line that POLYRAIL_LOG asked for is printed whatever the logger's level."""
+    if not _environment_sets_the_level():
+        _logger.log(level, "%s", line)
+    elif _logger.hasHandlers() and not _logger.disabled:
+        _logger.handle(_logger.makeRecord(_logger.name, level, __file__, 0, "%s", (line,), None))
+    elif sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(f"polyrail: {line}\n")
 
 
 class _Relay:
@@ -32,7 +51,7 @@ class _Relay:
             for line in lines:
                 if not line:
                     return
-                _logger.log(_LEVELS[int(line[:1])], "%s", line[1:].decode(errors="replace"))
+                _log(_LEVELS[int(line[:1])], line[1:].decode(errors="replace"))
 
     def drain(self) -> None:
         # The pipe stays open, since a thread of the library may be about to write.
@@ -44,6 +63,7 @@ class _Relay:
 _relay: _Relay | None = None
 _relay_lock = threading.RLock()
 _exiting = False
+_hooked_worker = False
 
 
 def install_hooks() -> None:
@@ -58,13 +78,41 @@ def open_log() -> int | None:
     global _relay
     with _relay_lock:
         if _relay is None and not _exiting:
+            _core._reserve_standard_descriptors()  # or the program could print to the pipe
             # With no thread to be had, as late in an exit, the log stays on stderr.
             with contextlib.suppress(RuntimeError):
                 _relay = _Relay()
                 _core._log_to(_relay.writing)
-    if os.environ.get("POLYRAIL_LOG", "").strip():
+    if _environment_sets_the_level():
         return None
     return sum(_logger.isEnabledFor(level) for level in _LEVELS[1:])
+
+
+def close_at_a_workers_exit() -> None:
+    """Precedes each endpoint. A forked worker of multiprocessing skips the handlers of atexit."""
+    global _hooked_worker
+    util = sys.modules.get("multiprocessing.util")
+    if util is None or _hooked_worker:
+        return
+    _hooked_worker = True
+    if sys.modules["multiprocessing.process"].parent_process() is not None:
+        util.Finalize(None, _at_a_workers_exit, exitpriority=_LAST)
+    # A worker forgets its finalisers as it starts, which may be after it has imported its program.
+    util.register_after_fork(
+        _at_a_workers_exit, lambda hook: util.Finalize(None, hook, exitpriority=_LAST)
+    )
+
+
+def warn_of_failures(operation: str, status: str, count: int) -> None:
+    which = f"a {operation}()" if count == 1 else f"{count} more calls of {operation}()"
+    _logger.warning("%s failed, and nobody looked: %s", which, _errors.describe(status))
+
+
+def warn_of_moved_storage() -> None:
+    _logger.error(
+        "native code replaced a tensor's memory while it was in use. Peers and transfers went on "
+        "with the old memory, which is never freed"
+    )
 
 
 def warn_of_close(undelivered: int, unfenced: int) -> None:
@@ -79,21 +127,33 @@ def warn_of_close(undelivered: int, unfenced: int) -> None:
 def _after_fork() -> None:
     from . import _core
 
-    global _relay, _relay_lock
+    global _relay, _relay_lock, _hooked_worker
     _core._log_to(-1)
     if _relay is not None:
         os.close(_relay.reading)
         os.close(_relay.writing)
-    _relay, _relay_lock = None, threading.RLock()
+    _relay, _relay_lock, _hooked_worker = None, threading.RLock(), False
+
+
+def _at_a_workers_exit() -> None:
+    # As at the interpreter's exit, the threads that are not daemons end first.
+    try:
+        threading._shutdown()  # type: ignore[attr-defined]
+    finally:
+        _at_exit()
 
 
 def _at_exit() -> None:
-    from . import _core, _errors
+    from . import _core
 
-    global _exiting
+    global _exiting, _relay
     _exiting = True
     _errors.begin_exit()
-    _core._close_all()
+    # An interactive session goes on after an exception, so its last is not why it exits.
+    uncaught = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+    cause = sys.exc_info()[1] or uncaught
+    _core._close_all(isinstance(cause, KeyboardInterrupt))
     _core._log_to(-1)
     if _relay is not None:
         _relay.drain()
+        _relay = None

@@ -14,7 +14,8 @@ class Grid:
     """Where one side's pages lie, in bytes.
 
     Page `p` of layer `l` starts at `start + l * layer_stride + p * page_stride`. A `page_stride`
-    of 0 stands for the page size. With several layers, `layer_stride` must be given.
+    of 0 stands for the page size. With several layers and a `layer_stride` of 0, layer `l` is
+    buffer `l` of that side's region, and `start` counts from the beginning of each.
     """
 
     start: int = 0

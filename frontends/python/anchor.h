@@ -1,0 +1,32 @@
+// Keeps the object that owns a buffer's memory from moving or unmapping it. An export of the buffer
+// is not enough: NumPy ignores those of an array, and holds none of the object under an array.
+#pragma once
+
+#include "storage.h"
+
+namespace polyrail::python {
+
+inline bool is_plain_bytes(nb::handle object) noexcept {
+  return PyBytes_CheckExact(object.ptr()) || PyByteArray_CheckExact(object.ptr());
+}
+
+// NumPy is never imported for these.
+bool is_numpy_array(nb::handle object);
+bool holds_objects(nb::handle array);
+
+class Anchor {
+ public:
+  // Once only. Follows arrays, memoryviews and Pointers down to the owner.
+  void take(nb::handle buffer) {
+    if (!storage && !is_plain_bytes(buffer)) hold_owner(buffer);
+  }
+
+  StorageHold storage;
+
+ private:
+  void hold_owner(nb::handle buffer);
+
+  nb::object claim_;  // a weak reference to an array, or an export of another owner
+};
+
+}  // namespace polyrail::python

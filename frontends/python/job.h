@@ -1,0 +1,83 @@
+// An operation, what must outlast it, and what the application knows of it.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "buffers.h"
+#include "dispatcher.h"
+
+namespace polyrail::python {
+
+// The messages that a receive takes.
+struct Filter {
+  [[nodiscard]] bool intersects(const Filter& other) const noexcept {
+    return (from == other.from || from == any_peer || other.from == any_peer) &&
+           (tag == other.tag || !tag || !other.tag);
+  }
+
+  Peer from;
+  std::optional<std::uint64_t> tag;  // empty for any
+};
+
+struct Job : Outcome, std::enable_shared_from_this<Job> {
+  struct Held {
+    Buffers buffers;
+    std::shared_ptr<const Buffers> exposed;
+    nb::object region;
+  };
+
+  // Only a receive is ever anything but posted; receives.h explains the other two.
+  enum class Standing : std::uint8_t { posted, recalled, parked };
+
+  explicit Job(Operation its_operation) : operation(its_operation) {}
+
+  // Its `completion` can be shown to the application.
+  [[nodiscard]] bool ended() const noexcept { return standing == Standing::posted && done(); }
+
+  // Keeps what posting it gave, and gives the status.
+  Status record(Request posted) noexcept {
+    request = posted;
+    in_library = posted.status == Status::ok;
+    return posted.status;
+  }
+
+  // Ends one that the library does not have.
+  void end_with(const Completion& result) noexcept {
+    completion = result;
+    standing = Standing::posted;
+    stage = Stage::done;
+  }
+
+  // Destructors of the buffers may run any code, so they must find this let go already.
+  void release() noexcept {
+    if (!std::exchange(released, true)) held.reset();
+  }
+
+  Operation operation;
+  Standing standing = Standing::posted;
+  bool in_library = false;  // the library or the dispatcher knows its address
+  bool released = false;
+  bool overdue = false;  // a wait for it ended early; or, for a receive, a poll found it unfinished
+  bool claimed = false;  // the application knows that it has ended
+  bool told = false;     // the application knows how, or has cancelled it
+  bool dropped = false;  // its Transfer has gone
+  std::uint64_t order = 0;  // among its endpoint's jobs
+  Request request;
+  std::shared_ptr<Job> self;  // until it has ended and been reaped
+  std::optional<Held> held = std::make_optional<Held>();
+
+  Filter filter;  // a flush or a notification has its peer here too
+
+  // Of a receive.
+  Placement placement;
+  std::uint64_t turn = 0;  // of its message, among those that receives have taken
+  bool withdrawn = false;
+  bool listed = false;
+  Job* earlier = nullptr;
+  Job* later = nullptr;
+};
+
+std::shared_ptr<Job> make_job(Operation operation);
+
+}  // namespace polyrail::python

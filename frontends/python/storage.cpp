@@ -1,0 +1,202 @@
+#include "storage.h"
+
+#include <bit>
+#include <cstring>
+#include <unordered_map>
+
+#include "binding.h"
+
+namespace polyrail::python {
+namespace {
+
+// Offsets in a c10::StorageImpl, and for `keys` in a c10::TensorImpl.
+struct Offsets {
+  std::size_t data;
+  std::size_t context;
+  std::size_t size;
+  std::size_t resizable;
+  std::size_t keys;
+};
+
+struct Torch {
+  nb::handle module;  // polyrail._torch
+  std::optional<Offsets> offsets;
+  std::vector<std::uint64_t> plain_keys;  // sets of dispatch keys that have been found harmless
+};
+
+struct Custody {
+  std::size_t users = 0;
+  std::size_t movers = 0;
+  bool was_resizable = false;
+  // The allocation, if it was taken out of the storage's context. PyTorch then cannot free it, and
+  // refuses a lazy clone, after which the storage would move at its next write.
+  void* allocation = nullptr;
+};
+
+// Never destroyed: a hold may outlive static objects.
+std::unordered_map<std::byte*, Custody>& custodies() {
+  static auto* const all = new std::unordered_map<std::byte*, Custody>();
+  return *all;
+}
+
+Torch& pytorch() {
+  static auto* const found = new Torch();
+  if (found->module) [[likely]]
+    return *found;
+  nb::object module = nb::module_::import_("polyrail._torch");
+  if (const nb::object offsets = module.attr("OFFSETS"); !offsets.is_none()) {
+    const auto of = [&](const char* field) { return natural(nb::getattr(offsets, field), field); };
+    found->offsets = {of("data"), of("context"), of("size"), of("resizable"), of("keys")};
+  }
+  found->module = module.release();
+  return *found;
+}
+
+template <typename Value>
+Value load_field(const std::byte* fields, std::size_t offset) noexcept {
+  Value value{};
+  std::memcpy(static_cast<void*>(&value), fields + offset, sizeof(Value));
+  return value;
+}
+
+template <typename Value>
+void store_field(std::byte* fields, std::size_t offset, Value value) noexcept {
+  std::memcpy(fields + offset, static_cast<const void*>(&value), sizeof(Value));
+}
+
+// The C++ object behind a tensor or a storage.
+std::byte* fields_of(nb::handle object) {
+  static const nb::handle name = interned("_cdata");
+  return std::bit_cast<std::byte*>(natural(nb::getattr(object, name), "_cdata"));
+}
+
+void seize(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
+  custody.was_resizable = load_field<bool>(fields, at.resizable);
+  store_field(fields, at.resizable, false);
+  // Any other context is an object that PyTorch goes on using, and that rules lazy clones out.
+  if (void* const data = load_field<void*>(fields, at.data);
+      data == load_field<void*>(fields, at.context)) {
+    custody.allocation = data;
+    store_field<void*>(fields, at.context, nullptr);
+  }
+}
+
+// Gives false if native code has given the storage other memory in spite of the hold.
+bool return_allocation(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
+  void* const allocation = std::exchange(custody.allocation, nullptr);
+  if (allocation == nullptr) return true;
+  if (load_field<void*>(fields, at.data) != allocation ||
+      load_field<void*>(fields, at.context) != nullptr) {
+    return false;
+  }
+  store_field(fields, at.context, allocation);
+  return true;
+}
+
+bool restore(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
+  if (!return_allocation(fields, at, custody)) return false;
+  store_field(fields, at.resizable, custody.was_resizable);
+  return true;
+}
+
+bool is_in_use(nb::handle storage) {
+  const auto found = custodies().find(fields_of(storage));
+  return found != custodies().end() && found->second.users != 0;
+}
+
+bool begin_move(nb::handle storage) {
+  Custody& custody = custodies()[fields_of(storage)];
+  if (custody.users != 0) return false;
+  ++custody.movers;
+  return true;
+}
+
+void end_move(nb::handle storage) {
+  const auto found = custodies().find(fields_of(storage));
+  if (found != custodies().end() && --found->second.movers == 0) custodies().erase(found);
+}
+
+void return_allocation_to(nb::handle storage) {
+  const std::optional<Offsets>& at = pytorch().offsets;
+  const auto found = custodies().find(fields_of(storage));
+  if (at && found != custodies().end()) return_allocation(found->first, *at, found->second);
+}
+
+// In a forked child, which none of its parent's transfers and regions can reach.
+void restore_all() {
+  for (auto& [fields, custody] : std::exchange(custodies(), {})) {
+    const std::optional<Offsets>& at = pytorch().offsets;
+    if (at && custody.users != 0) restore(fields, *at, custody);
+  }
+}
+
+}  // namespace
+
+bool is_torch_tensor(nb::handle object) {
+  static nb::handle tensor_type;
+  if (!tensor_type) {
+    tensor_type = ancestor_named(object, "torch._C.TensorBase");
+    if (!tensor_type) tensor_type = ancestor_named(object, "torch._C._TensorBase");  // before 2.2
+  }
+  return tensor_type && is_instance(object, tensor_type);
+}
+
+// PyTorch's own questions, such as is_neg(), release the interpreter's lock. The dispatch keys
+// decide their answers, so each set of keys is looked into only once.
+void require_plain_tensor(nb::handle tensor, const char* name) {
+  Torch& torch = pytorch();
+  if (!torch.offsets) {
+    fail(Status::unsupported,
+         "polyrail cannot keep this release of PyTorch from moving a tensor's memory. Update "
+         "polyrail, or pass Pointer(tensor.data_ptr(), tensor.nbytes, owner=tensor)");
+  }
+  const auto keys = load_field<std::uint64_t>(fields_of(tensor), torch.offsets->keys);
+  if (std::ranges::find(torch.plain_keys, keys) != torch.plain_keys.end()) [[likely]]
+    return;
+  call_in(torch.module, "require_plain", tensor, name);
+  torch.plain_keys.push_back(keys);
+}
+
+void StorageHold::take(nb::handle tensor) {
+  static const nb::handle get_storage = interned("untyped_storage");
+  const std::optional<Offsets>& at = pytorch().offsets;
+  if (!at) return;
+  nb::object storage = ask(tensor, get_storage);
+  fields_ = fields_of(storage);
+  Custody& custody = custodies()[fields_];
+  if (custody.movers != 0) {
+    fail(PyExc_ValueError,
+         "another thread is moving the tensor's memory, as a multiprocessing queue does. Call "
+         "share_memory_() on the tensor first");
+  }
+  if (custody.users++ == 0) seize(fields_, *at, custody);
+  storage_ = std::move(storage);
+}
+
+bool StorageHold::contains(ConstBytes bytes) const noexcept {
+  const std::optional<Offsets>& at = pytorch().offsets;
+  if (!at || !storage_) return false;
+  const auto start = load_field<std::uintptr_t>(fields_, at->data);
+  const auto size = load_field<std::size_t>(fields_, at->size);
+  const std::size_t offset = std::bit_cast<std::uintptr_t>(bytes.data()) - start;
+  return start != 0 && offset <= size && bytes.size() <= size - offset;
+}
+
+void StorageHold::let_go() noexcept {
+  const std::optional<Offsets>& at = pytorch().offsets;
+  const auto found = custodies().find(fields_);
+  if (!at || birth_.inherited() || found == custodies().end() || --found->second.users != 0) return;
+  const bool intact = restore(fields_, *at, found->second);
+  custodies().erase(found);
+  if (!intact) call_quietly(modules.process, "warn_of_moved_storage");
+}
+
+void bind_storage(nb::module_& module) {
+  define(module, "_is_in_use", is_in_use);
+  define(module, "_begin_move", begin_move);
+  define(module, "_end_move", end_move);
+  define(module, "_return_allocation", return_allocation_to);
+  define(module, "_restore_storages", restore_all);
+}
+
+}  // namespace polyrail::python

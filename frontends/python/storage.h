@@ -1,0 +1,43 @@
+// Keeps PyTorch from moving or freeing a tensor's memory while polyrail uses it.
+//
+// PyTorch has no call for that, and the extension is not built against any one release of it. So
+// polyrail/_torch.py finds a few fields of its C++ objects by experiment, and this changes two of
+// them for as long as a storage is held. All of it needs the interpreter's lock.
+#pragma once
+
+#include <polyrail/operation.h>
+
+#include "interpreter.h"
+
+namespace polyrail::python {
+
+bool is_torch_tensor(nb::handle object);
+
+// Throws if the tensor's bytes are not its values, as with a conjugate view. `name` is the
+// argument's, for the error.
+void require_plain_tensor(nb::handle tensor, const char* name);
+
+// While a storage has one of these, resizing, sharing or lazily cloning it raises.
+class StorageHold {
+ public:
+  StorageHold() = default;
+  ~StorageHold() {
+    if (storage_) let_go();
+  }
+  StorageHold(const StorageHold&) = delete;
+  StorageHold& operator=(const StorageHold&) = delete;
+
+  // Once only. Holds nothing if this release of PyTorch is one that require_plain_tensor() refuses.
+  void take(nb::handle tensor);
+  explicit operator bool() const noexcept { return storage_.is_valid(); }
+  [[nodiscard]] bool contains(ConstBytes bytes) const noexcept;
+
+ private:
+  void let_go() noexcept;
+
+  nb::object storage_;
+  std::byte* fields_ = nullptr;  // its c10::StorageImpl
+  Birth birth_;
+};
+
+}  // namespace polyrail::python
