@@ -33,7 +33,7 @@ Settings cache_required() {
 }
 
 // The argument says how many of the entries get hits. Each hit picks one of those at random.
-void time_hits(benchmark::State& state, bool shared_checkpoint) {
+void hit(benchmark::State& state) {
   IdleDevice device;
   const memory::Pinning pinning(cache_required(), Log(LogLevel::warn),
                                 std::array<memory::Registrar*, 1>{&device});
@@ -52,11 +52,9 @@ void time_hits(benchmark::State& state, bool shared_checkpoint) {
   std::vector<ConstBytes> order(4 * entries);
   for (ConstBytes& buffer : order) buffer = buffers[random() % buffers.size()];
 
-  const auto shared = cache.checkpoint();
   std::size_t next = 0;
   for ([[maybe_unused]] auto each : state) {
-    const auto checkpoint = shared_checkpoint ? shared : cache.checkpoint();
-    benchmark::DoNotOptimize(cache.acquire(checkpoint, order[next], Access::write, error).key());
+    benchmark::DoNotOptimize(cache.acquire(order[next], Access::write, error).key());
     if (++next == order.size()) next = 0;
   }
   const CacheInfo info = cache.describe();
@@ -64,17 +62,12 @@ void time_hits(benchmark::State& state, bool shared_checkpoint) {
     state.SkipWithError("a lookup missed");
 }
 
-void hit(benchmark::State& state) { time_hits(state, false); }
-// Each buffer but the first, where one call registers many.
-void hit_without_system_call(benchmark::State& state) { time_hits(state, true); }
-
 // The floor under `hit`, and under any real registration.
 void empty_system_call(benchmark::State& state) {
   for ([[maybe_unused]] auto each : state) syscall(SYS_getppid);
 }
 
 BENCHMARK(hit)->Arg(1)->Arg(entries);
-BENCHMARK(hit_without_system_call)->Arg(1)->Arg(entries);
 BENCHMARK(empty_system_call);
 
 }  // namespace

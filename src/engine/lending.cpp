@@ -65,40 +65,68 @@ std::vector<Buffer> buffers_of_region(const Job& job) {
   return buffers;
 }
 
-// Whole allocations, and whichever pieces are the host's.
+// For pages in a buffer that is no region: from the first of them to the end of the last.
+ConstBytes span_of_pages(const Job& job) noexcept {
+  return {memory::pointer_to(job.buffer.address + job.here.lowest - job.buffer.start),
+          job.here.highest - job.here.lowest};
+}
+
+bool has_pages_in_one_buffer(const Op& op) noexcept {
+  return op.job && !op.job->region && !op.job->here.pages.empty();
+}
+
+std::uint64_t pieces_of(const Op& op) noexcept {
+  return op.job ? op.job->here.runs : std::max<std::size_t>(op.parts.size(), 1);
+}
+
+// For each allocation, from the op's first byte in it to its last; and whichever pieces are the
+// host's. A piece may run on from one allocation into the next, or into the host's memory.
 std::vector<Buffer> buffers_on_gpu(Engine& engine, const Op& op) {
-  const device::Placement& placement = *op.gpu->use.placement;
-  std::vector<Buffer> buffers;
-  buffers.reserve(placement.allocations.size());
-  for (const device::Allocation& each : placement.allocations)
-    buffers.push_back({{memory::pointer_to(each.base), each.bytes}, &each});
-  if (placement.uniform) return buffers;
-  op.slice(0, payload_of(op), engine.scratch);
-  for (const Bytes part : engine.scratch) {
+  const std::vector<device::Allocation>& allocations = op.gpu->use.placement->allocations;
+  std::vector<Buffer> buffers(allocations.size());
+  auto holder = allocations.end();
+  const auto take_in = [&](os::Extent rest) {
     const auto holds = [&](const device::Allocation& each) {
-      return each.key().covers(memory::address_of(part.data()), part.size());
+      return each.key().covers(rest.begin, 1);
     };
-    if (std::ranges::none_of(placement.allocations, holds)) buffers.push_back({.bytes = part});
+    if (holder == allocations.end() || !holds(*holder))
+      holder = std::ranges::find_if(allocations, holds);
+    if (holder == allocations.end()) {
+      for (const device::Allocation& each : allocations) {
+        if (each.base > rest.begin) rest.end = std::min(rest.end, each.base);
+      }
+      buffers.push_back({.bytes = rest.bytes()});
+      return rest.end;
+    }
+    rest.end = std::min(rest.end, holder->base + holder->bytes);
+    Buffer& buffer = buffers[holder - allocations.begin()];
+    buffer = {(buffer.bytes.empty() ? rest : rest.joined(os::Extent::of(buffer.bytes))).bytes(),
+              &*holder};
+    return rest.end;
+  };
+  const auto take_in_all = [&](ConstBytes piece) {
+    for (os::Extent rest = os::Extent::of(piece); rest.size() != 0;) rest.begin = take_in(rest);
+  };
+  if (has_pages_in_one_buffer(op)) {
+    take_in_all(span_of_pages(*op.job));
+  } else {
+    op.slice(0, payload_of(op), engine.scratch);
+    std::ranges::for_each(engine.scratch, take_in_all);
   }
+  std::erase_if(buffers, [](const Buffer& buffer) { return buffer.bytes.empty(); });
   return buffers;
 }
 
-// What has to be pinned; or nothing, if copying is cheaper.
-std::vector<Buffer> buffers_of(Engine& engine, const Op& op) {
+// What has to be pinned for this transfer alone; or nothing, if copying is cheaper.
+std::vector<Buffer> buffers_of_transfer(Engine& engine, const Op& op) {
   const std::uint64_t bytes = payload_of(op);
-  const Job* const job = op.job.get();
-  const std::uint64_t pieces =
-      job != nullptr ? job->here.runs : std::max<std::size_t>(op.parts.size(), 1);
-  if (!is_worth_lending(bytes, pieces, op.gpu != nullptr)) return {};
-  if (job != nullptr && job->region) return buffers_of_region(*job);
-  if (op.gpu) return buffers_on_gpu(engine, op);
-  if (job != nullptr && !job->here.pages.empty()) {
-    const std::uint64_t span = job->here.highest - job->here.lowest;
-    if (span / most_pinned_per_byte > bytes) return {};
-    return {
-        {{memory::pointer_to(job->buffer.address + job->here.lowest - job->buffer.start), span}}};
+  if (op.gpu && op.gpu->use.placement) return buffers_on_gpu(engine, op);
+  if (has_pages_in_one_buffer(op)) {
+    const ConstBytes span = span_of_pages(*op.job);
+    if (span.size() / most_pinned_per_byte > bytes) return {};
+    return {{span}};
   }
-  if (bytes / pieces < least_pinned) return {};
+  if (bytes / pieces_of(op) < least_pinned) return {};
   op.slice(0, bytes, engine.scratch);
   std::vector<Buffer> buffers;
   buffers.reserve(engine.scratch.size());
@@ -106,13 +134,10 @@ std::vector<Buffer> buffers_of(Engine& engine, const Op& op) {
   return buffers;
 }
 
-// One pin serves all that a region allows.
-Access access_for(const Op& op) noexcept {
-  const Access own = receives(op) ? Access::write : Access::read;
-  if (!op.job || !op.job->region) return own;
-  const Access rights = op.job->region->shape.key.access;
-  return own | (memory::allows(rights, Access::read) ? Access::read : Access::none) |
-         (memory::allows(rights, Access::write) ? Access::write : Access::none);
+bool any_migrates(const Engine& engine, const std::vector<Buffer>& buffers) noexcept {
+  return std::ranges::any_of(buffers, [&](const Buffer& buffer) {
+    return buffer.allocation == nullptr && engine.regions.migrates(buffer.bytes);
+  });
 }
 
 void note_refusal(Engine& engine, const Port& port, const Op& op, std::string why) {
@@ -128,43 +153,70 @@ void note_refusal(Engine& engine, const Port& port, const Op& op, std::string wh
   request_tending(engine, channel);
 }
 
-std::vector<Range> pin_op(Engine& engine, const Port& port, const Op& op, memory::Pinner* pinner) {
-  const std::vector<Buffer> buffers = buffers_of(engine, op);
-  PinnedMemory& pinned = *op.transfer->pinned;
-  if (buffers.empty()) return {};
-  if (pinner == nullptr) {
-    note_refusal(engine, port, op, std::string(port.link->why_no_pinner()));
-    return {};
-  }
-  if (op.job && op.job->region && !pinned.region) {
-    if (!pinned.lease.take(*op.job->region)) return {};
-    pinned.region = op.job->region;
-  }
-  const auto verify = [&](device::Copier& copier) { verify_memory(copier, op); };
-  if (op.gpu && on_gpu(engine, verify) != Status::ok) return {};  // staging fails it
+struct PinnedRanges {
+  std::vector<Range> ranges{};
+  std::string refusal{};  // empty if all of it was pinned
+};
+
+// `pins` is the region's, or the op's own.
+PinnedRanges pin_buffers(Engine& engine, const Port& port, const Op& op, memory::Pinner& pinner,
+                         auto& pins, const std::vector<Buffer>& buffers) {
   const memory::ExportDmabuf export_dmabuf = [&](const device::Allocation& of, ConstBytes pages) {
     return engine.options.copier->export_dmabuf(of, pages);
   };
-  memory::PinSet& pins = pinned.region ? pinned.region->pins : pinned.own;
   std::vector<Range> ranges;
   for (const auto& [bytes, allocation] : buffers) {
-    Range& range = ranges.emplace_back(Range{.begin = memory::address_of(bytes.data())});
-    range.end = range.begin + bytes.size();
-    const int error =
-        pins.pin(*pinner, bytes, allocation, access_for(op), export_dmabuf, range.key);
-    if (error == 0) continue;
-    note_refusal(engine, port, op,
-                 pinner->host.registrar().explain(bytes.size(), allocation != nullptr, error));
-    return {};
+    const memory::PinRequest request{.buffer = bytes,
+                                     .allocation = allocation,
+                                     .access = receives(op) ? Access::write : Access::read,
+                                     .peer = memory::Borrower{port.channel->record->identity}};
+    const auto [key, error] = pins.pin(pinner, request, export_dmabuf);
+    if (error != 0)
+      return {.refusal = pinner.host.explain(bytes.size(), allocation != nullptr, error)};
+    const os::Extent extent = os::Extent::of(bytes);
+    ranges.push_back({.begin = extent.begin, .end = extent.end, .key = key});
   }
-  port.channel->unpinned.clear();
   // Of those that overlap, each is kept only if it reaches further.
   std::ranges::sort(ranges, {}, &Range::begin);
   std::uint64_t reached = 0;
   std::erase_if(ranges, [&](const Range& range) {
     return range.end <= std::exchange(reached, std::max(reached, range.end));
   });
-  return ranges;
+  return {.ranges = std::move(ranges)};
+}
+
+// A region that cannot keep a pin has the pieces of each transfer pinned, like any other memory.
+std::vector<Range> pin_op(Engine& engine, const Port& port, const Op& op, memory::Pinner* pinner) {
+  if (!is_worth_lending(payload_of(op), pieces_of(op), op.gpu != nullptr)) return {};
+  memory::Exposure* const region = op.job ? op.job->region.get() : nullptr;
+  const bool lasting = region != nullptr && !region->remappable;
+  std::vector<Buffer> buffers =
+      lasting ? buffers_of_region(*op.job) : buffers_of_transfer(engine, op);
+  if (buffers.empty() || (lasting ? region->shape.key.migrates : any_migrates(engine, buffers)))
+    return {};
+  if (pinner == nullptr) {
+    note_refusal(engine, port, op, std::string(port.link->why_no_pinner()));
+    return {};
+  }
+  PinnedMemory& pinned = *op.transfer->pinned;
+  if (region != nullptr && !pinned.region) {
+    if (!pinned.lease.take(*region)) return {};
+    pinned.region = op.job->region;
+  }
+  const auto verify = [&](device::Copier& copier) { verify_memory(copier, op); };
+  if (op.gpu && on_gpu(engine, verify) != Status::ok) return {};  // staging fails it
+  PinnedRanges made;
+  if (lasting) {
+    made = pin_buffers(engine, port, op, *pinner, region->pins, buffers);
+    buffers = made.refusal.empty() ? std::vector<Buffer>() : buffers_of_transfer(engine, op);
+  }
+  if (!buffers.empty()) made = pin_buffers(engine, port, op, *pinner, pinned.own, buffers);
+  if (made.refusal.empty()) {
+    port.channel->unpinned.clear();
+  } else {
+    note_refusal(engine, port, op, std::move(made.refusal));
+  }
+  return std::move(made.ranges);
 }
 
 const std::vector<Range>& ranges_of(Engine& engine, const Port& port, const Op& op) {

@@ -8,24 +8,21 @@
 
 #include "device/placement.h"
 #include "memory/board.h"
-#include "memory/pin_set.h"
-#include "memory/registration_cache.h"
+#include "memory/region_pins.h"
 #include "memory/shape.h"
 #include "memory/store.h"
 
 namespace polyrail::memory {
 
-// What the rails hold of a region's buffers.
-struct Holdings {
-  std::vector<std::shared_ptr<Allocation>> allocations;
-  std::vector<Registration> registrations;
-};
+// The allocations that a region's buffers lie in.
+using Holdings = std::vector<std::shared_ptr<Allocation>>;
 
 // Only its RegionTable changes it.
 class Exposure : Pinned {
  public:
-  Exposure(std::vector<std::byte> bytes, std::shared_ptr<const device::Placement> where)
-      : key(std::move(bytes)), shape(key), placement(std::move(where)) {}
+  Exposure(std::vector<std::byte> bytes, std::shared_ptr<const device::Placement> where,
+           bool may_remap = false)
+      : key(std::move(bytes)), shape(key), placement(std::move(where)), remappable(may_remap) {}
 
   // `live_` and `users_` are sequentially consistent: either a user sees the revocation, or the
   // revoker sees the user.
@@ -46,7 +43,8 @@ class Exposure : Pinned {
   const std::vector<std::byte> key;
   const Shape shape;
   const std::shared_ptr<const device::Placement> placement;  // null if it is all host memory
-  PinSet pins;                                               // between enter() and leave()
+  const bool remappable;                                     // then `pins` stays empty
+  RegionPins pins;                                           // between enter() and leave()
 
  private:
   friend class RegionTable;

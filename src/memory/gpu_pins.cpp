@@ -23,35 +23,48 @@ struct HeldPin : Pin, Pinned {
 }  // namespace
 
 // Without a dmabuf, or a kernel that takes one, the driver's peer-memory module may still serve.
-GpuPins::Entry GpuPins::pin(const device::Allocation& allocation, Access access,
-                            const ExportDmabuf& export_dmabuf) {
-  const os::Extent extent{allocation.base, allocation.base + allocation.bytes};
-  const ConstBytes pages = extent.aligned(os::page_bytes()).bytes();
+std::shared_ptr<const Pin> GpuPins::hold(const PinRequest& request,
+                                         const ExportDmabuf& export_dmabuf, int& error) {
+  const auto& [buffer, allocation, access, peer] = request;
   auto made = std::make_shared<HeldPin>(registrar_);
-  const os::Fd dmabuf = export_dmabuf(allocation, pages);
-  int error = dmabuf ? registrar_.pin_gpu(pages, dmabuf.get(), access, *made) : EOPNOTSUPP;
-  if (error != 0 && registrar_.pin_gpu(extent.bytes(), -1, access, *made) == 0) error = 0;
+  const os::Fd dmabuf =
+      export_dmabuf(*allocation, os::Extent::of(buffer).aligned(os::page_bytes()).bytes());
+  error = dmabuf ? registrar_.pin_gpu(buffer, dmabuf.get(), access, *made) : EOPNOTSUPP;
+  if (error != 0 && registrar_.pin_gpu(buffer, -1, access, *made) == 0) error = 0;
   made->held = error == 0;
-  return {.allocation = allocation.key(),
-          .access = access,
-          .pin = made->held ? std::move(made) : nullptr,
-          .error = error};
+  return made->held ? std::move(made) : nullptr;
 }
 
-std::shared_ptr<const Pin> GpuPins::acquire(const device::Allocation& allocation, Access access,
+std::shared_ptr<const Pin> GpuPins::acquire(const PinRequest& request,
                                             const ExportDmabuf& export_dmabuf, int& error) {
-  const wire::RailKey key = allocation.key();
+  const wire::RailKey key = request.allocation->key();
+  const os::Extent wanted = allows(request.access, Access::read)
+                                ? os::Extent::of(request.buffer)
+                                : os::Extent{key.base, key.base + key.length};
+  const auto serves = [&](Entry& each) {
+    return each.allocation == key && each.access == request.access &&
+           each.borrowers.admit(each.extent, wanted, request.peer);
+  };
   const std::lock_guard lock(mutex_);
-  auto entry = std::ranges::find_if(
-      entries_, [&](const Entry& each) { return each.allocation == key && each.access == access; });
+  auto entry = std::ranges::find_if(entries_, serves);
   if (entry == entries_.end()) {
     if (entries_.size() == most_gpu_pins) entries_.erase(entries_.begin());
     if (entries_.empty()) look_at_.store(Time{}, std::memory_order_relaxed);
-    entry = entries_.insert(entries_.end(), pin(allocation, access, export_dmabuf));
+    Entry made{.allocation = key, .extent = wanted, .access = request.access};
+    made.borrowers.admit(wanted, wanted, request.peer);
+    made.pin =
+        hold({.buffer = wanted.bytes(), .allocation = request.allocation, .access = request.access},
+             export_dmabuf, made.error);
+    entry = entries_.insert(entries_.end(), std::move(made));
   }
   entry->fresh = true;
   error = entry->error;
   return entry->pin;
+}
+
+void GpuPins::forget(os::Extent extent) noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(entries_, [&](const Entry& entry) { return entry.extent.overlaps(extent); });
 }
 
 Time GpuPins::expire(Time now) noexcept {

@@ -10,6 +10,7 @@
 
 #include "base/time.h"
 #include "device/placement.h"
+#include "memory/borrowers.h"
 #include "memory/registrar.h"
 #include "os/fd.h"
 
@@ -18,26 +19,40 @@ namespace polyrail::memory {
 // A dmabuf of these pages of an allocation, or none.
 using ExportDmabuf = std::function<os::Fd(const device::Allocation&, ConstBytes)>;
 
+// What one pin is to hold. The buffer is not empty.
+struct PinRequest {
+  ConstBytes buffer;
+  const device::Allocation* allocation = nullptr;  // that holds it; null for host memory
+  Access access = Access::none;
+  Borrower peer = Borrower::unknown;  // who gets the key of a pin for reading
+};
+
 class GpuPins : Pinned {
  public:
   explicit GpuPins(Registrar& registrar) noexcept : registrar_(registrar) {}
 
-  // Of the whole allocation. It must not outlive the registrar. Null and errno on failure.
-  std::shared_ptr<const Pin> acquire(const device::Allocation& allocation, Access access,
-                                     const ExportDmabuf& export_dmabuf, int& error);
+  // A pin for reading has only the buffer, and one for writing the whole allocation. It must not
+  // outlive the registrar. Null and errno on failure.
+  std::shared_ptr<const Pin> acquire(const PinRequest& request, const ExportDmabuf& export_dmabuf,
+                                     int& error);
+  // The same, but of exactly the buffer, and with a pin that nobody else gets.
+  std::shared_ptr<const Pin> hold(const PinRequest& request, const ExportDmabuf& export_dmabuf,
+                                  int& error);
+  // Lets go of those that overlap `extent`.
+  void forget(os::Extent extent) noexcept;
   // Lets go of those that have not been asked for of late. Returns when to call it again.
   Time expire(Time now) noexcept;
 
  private:
   struct Entry {
     wire::RailKey allocation;
+    os::Extent extent;
     Access access = Access::none;
-    std::shared_ptr<const Pin> pin;  // null if it was refused
+    Borrowers borrowers{};
+    std::shared_ptr<const Pin> pin{};  // null if it was refused
     int error = 0;
     bool fresh = true;
   };
-
-  Entry pin(const device::Allocation& allocation, Access access, const ExportDmabuf& export_dmabuf);
 
   Registrar& registrar_;
   std::atomic<Time> look_at_{never};  // relaxed: it only spares the mutex

@@ -2,19 +2,15 @@
 
 namespace polyrail::memory {
 
-int PinSet::pin(Pinner& pinner, ConstBytes buffer, const device::Allocation* allocation,
-                Access access, const ExportDmabuf& export_dmabuf, std::uint64_t& key) {
-  const std::lock_guard lock(mutex_);
-  Held& held = held_[{&pinner.host.registrar(), buffer.data(), buffer.size(), access}];
-  int error = 0;
-  if (allocation != nullptr) {
-    if (!held.gpu) held.gpu = pinner.gpu.acquire(*allocation, access, export_dmabuf, error);
-    key = held.gpu ? held.gpu->key : 0;
+PinOutcome PinSet::pin(Pinner& pinner, const PinRequest& request,
+                       const ExportDmabuf& export_dmabuf) {
+  AnyPin& held = held_.emplace_back();
+  if (request.allocation != nullptr) {
+    held.gpu = pinner.gpu.acquire(request, export_dmabuf, held.error);
   } else {
-    if (!held.host) held.host = pinner.host.acquire(buffer, access, error);
-    key = held.host.key();
+    held.host = pinner.host.acquire(request.buffer, request.access, held.error, request.peer);
   }
-  return error;
+  return {.key = held.key(), .error = held.error};
 }
 
 }  // namespace polyrail::memory

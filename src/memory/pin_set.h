@@ -1,10 +1,7 @@
-// The pins of one operation's or one region's buffers. Each is made when a device first needs it,
-// and kept until the end. Thread-safe.
+// The pins of one operation's buffers. They come from the caches, and go back there at its end.
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <tuple>
+#include <vector>
 
 #include "memory/gpu_pins.h"
 #include "memory/registration_cache.h"
@@ -17,26 +14,26 @@ struct Pinner {
   GpuPins& gpu;
 };
 
+// A pin of either kind of memory, or why there is none.
+struct AnyPin {
+  Registration host{};
+  std::shared_ptr<const Pin> gpu{};
+  int error = 0;  // errno or an objection
+
+  [[nodiscard]] std::uint64_t key() const noexcept { return gpu ? gpu->key : host.key(); }
+};
+
+struct PinOutcome {
+  std::uint64_t key = 0;
+  int error = 0;  // errno or an objection
+};
+
 class PinSet : Pinned {
  public:
-  // Gives 0 and sets `key`, or errno. The buffer is not empty, and is the host's unless it has an
-  // allocation.
-  int pin(Pinner& pinner, ConstBytes buffer, const device::Allocation* allocation, Access access,
-          const ExportDmabuf& export_dmabuf, std::uint64_t& key);
-  // For a region that is revoked and quiet: keeps none cached, as peers know their keys.
-  void clear() noexcept {
-    for (auto& entry : held_) entry.second.host.discard();
-    held_.clear();
-  }
+  PinOutcome pin(Pinner& pinner, const PinRequest& request, const ExportDmabuf& export_dmabuf);
 
  private:
-  struct Held {
-    Registration host;
-    std::shared_ptr<const Pin> gpu;
-  };
-
-  std::mutex mutex_;
-  std::map<std::tuple<const Registrar*, const std::byte*, std::size_t, Access>, Held> held_;
+  std::vector<AnyPin> held_;
 };
 
 }  // namespace polyrail::memory

@@ -6,8 +6,9 @@
 
 namespace polyrail::memory {
 
-PinTable::Entry* PinTable::covering(os::Extent extent) noexcept {
-  if (by_end_.empty()) return nullptr;
+PinTable::Entry* PinTable::covering(os::Extent extent, Access access) noexcept {
+  const Index& index = index_of(access);
+  if (index.empty()) return nullptr;
   const std::uint64_t page = extent.begin >> 12U;
   // Fibonacci hashing, whose top bits spread any regular stride evenly.
   const std::uint64_t hash = (page * 0x9e3779b97f4a7c15U) >> 32U;
@@ -15,23 +16,24 @@ PinTable::Entry* PinTable::covering(os::Extent extent) noexcept {
   for (const Hint& hint : hints) {
     if (hint.page != static_cast<std::uint32_t>(page)) continue;
     Entry& entry = store_[hint.entry];
-    if (entry.cached && entry.extent.contains(extent)) return &entry;
+    if (entry.cached && entry.extent.contains(extent) && &index_of(entry.access) == &index)
+      return &entry;
   }
-  const auto found = by_end_.upper_bound(extent.begin);
-  if (found == by_end_.end() || !found->second->extent.contains(extent)) return nullptr;
+  const auto found = index.upper_bound(extent.begin);
+  if (found == index.end() || !found->second->extent.contains(extent)) return nullptr;
   std::shift_right(hints.begin(), hints.end(), 1);
   hints[0] = {static_cast<std::uint32_t>(page), found->second->index};
   return found->second;
 }
 
 PinTable::Entry* PinTable::find(os::Extent extent, Access access) noexcept {
-  Entry* const entry = covering(extent);
+  Entry* const entry = covering(extent, access);
   return entry != nullptr && allows(entry->access, access) ? entry : nullptr;
 }
 
 void PinTable::merge(os::Extent& extent, Access& access) const noexcept {
-  for (auto each = by_end_.upper_bound(extent.begin);
-       each != by_end_.end() && each->second->extent.begin < extent.end; ++each) {
+  for (auto each = merged_.upper_bound(extent.begin);
+       each != merged_.end() && each->second->extent.begin < extent.end; ++each) {
     extent = extent.joined(each->second->extent);
     access = access | each->second->access;
   }
@@ -54,6 +56,7 @@ PinTable::Entry* PinTable::pin(os::Extent extent, Access access, int& error) noe
   entry.extent = extent;
   entry.access = access;
   entry.users = 1;
+  entry.borrowers = {};
   ++pins_;
   bytes_ += charge(extent);
   return &entry;
@@ -61,8 +64,8 @@ PinTable::Entry* PinTable::pin(os::Extent extent, Access access, int& error) noe
 
 void PinTable::cache(Entry& entry) noexcept {
   try {
-    if (2 * hints_.size() < by_end_.size()) hints_.assign(2 * hints_.size(), {});
-    by_end_.emplace(entry.extent.end, &entry);
+    if (2 * hints_.size() < merged_.size() + exact_.size()) hints_.assign(2 * hints_.size(), {});
+    index_of(entry.access).emplace(entry.extent.end, &entry);
     entry.cached = true;
   } catch (const std::bad_alloc&) {
     // It serves its one user all the same.
@@ -94,14 +97,18 @@ void PinTable::unpin(Entry& entry) noexcept {
 
 void PinTable::drop(Entry& entry) noexcept {
   if (!std::exchange(entry.cached, false)) return;
-  by_end_.erase(entry.extent.end);
+  index_of(entry.access).erase(entry.extent.end);
   if (entry.users == 0) unpin(entry);
 }
 
 std::uint64_t PinTable::drop(os::Extent extent) noexcept {
+  return drop(merged_, extent) + drop(exact_, extent);
+}
+
+std::uint64_t PinTable::drop(Index& index, os::Extent extent) noexcept {
   std::uint64_t count = 0;
-  for (auto each = by_end_.upper_bound(extent.begin);
-       each != by_end_.end() && each->second->extent.begin < extent.end; ++count) {
+  for (auto each = index.upper_bound(extent.begin);
+       each != index.end() && each->second->extent.begin < extent.end; ++count) {
     drop(*each++->second);
   }
   return count;

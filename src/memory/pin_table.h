@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/list.h"
+#include "memory/borrowers.h"
 #include "memory/registrar.h"
 #include "os/address_space.h"
 
@@ -28,9 +29,11 @@ class PinTable : Pinned {
     std::uint32_t index = 0;  // in the store
     Access access = Access::none;
     bool cached = false;  // if not, nobody can find it, and its last user unpins it
+    Borrowers borrowers;  // if its access is exact
   };
 
-  explicit PinTable(Registrar& registrar) : registrar_(registrar) {}
+  explicit PinTable(Registrar& registrar)
+      : registrar_(registrar), exact_reads_(registrar.facts().lends_to_strangers) {}
   // No entry may be in use.
   ~PinTable() { drop(os::all_addresses); }
 
@@ -41,14 +44,20 @@ class PinTable : Pinned {
     return extent.aligned(page_bytes_).size();
   }
 
+  // Whether an entry with these rights must hold only the bytes that were asked for. Such entries
+  // are of a kind of their own: they may overlap the others, and never stand in for them.
+  [[nodiscard]] bool is_exact(Access access) const noexcept {
+    return exact_reads_ && allows(access, Access::read);
+  }
+
   // The cached entry that covers all of `extent` with these rights, or null.
   Entry* find(os::Extent extent, Access access) noexcept;
-  // Grows both to take in the cached entries that `extent` overlaps.
+  // Grows both to take in the cached entries that `extent` overlaps. Neither is exact.
   void merge(os::Extent& extent, Access& access) const noexcept;
 
   // Makes an entry with one user, which is not cached. Null and errno on failure.
   Entry* pin(os::Extent extent, Access access, int& error) noexcept;
-  // No cached entry may overlap it.
+  // No cached entry of its kind may overlap it.
   void cache(Entry& entry) noexcept;
 
   static void use(Entry& entry) noexcept { ++entry.users; }
@@ -57,6 +66,8 @@ class PinTable : Pinned {
   void drop(Entry& entry) noexcept;
   // Drops the cached entries that overlap `extent`, and returns how many there were.
   std::uint64_t drop(os::Extent extent) noexcept;
+  // Drops only those that are in the way of an entry with these rights.
+  void displace(os::Extent extent, Access access) noexcept { drop(index_of(access), extent); }
   // Unpins the entry that has been idle longest. False if none is.
   bool evict() noexcept;
 
@@ -71,18 +82,25 @@ class PinTable : Pinned {
   // The hints for pages that hash alike, the newest first.
   struct alignas(32) Hints : std::array<Hint, 4> {};
 
-  Entry* covering(os::Extent extent) noexcept;
+  // The cached entries of one kind, by their ends. They do not overlap.
+  using Index = std::map<std::uint64_t, Entry*>;
+
+  Index& index_of(Access access) noexcept { return is_exact(access) ? exact_ : merged_; }
+  Entry* covering(os::Extent extent, Access access) noexcept;
+  std::uint64_t drop(Index& index, os::Extent extent) noexcept;
   void unpin(Entry& entry) noexcept;
   void order_released() noexcept;
 
   Registrar& registrar_;
+  const bool exact_reads_;
   const std::uint64_t page_bytes_ = os::page_bytes();
   std::uint64_t pins_ = 0;
   std::uint64_t bytes_ = 0;
   List<Entry, Listed> by_release_;  // the oldest first; some may be in use again
   List<Entry, Listed> spare_;
-  std::deque<Entry> store_;                 // never shrinks, so a stale hint still names some entry
-  std::map<std::uint64_t, Entry*> by_end_;  // the cached ones, which do not overlap
+  std::deque<Entry> store_;  // never shrinks, so a stale hint still names some entry
+  Index merged_;
+  Index exact_;
   // In a large table, each step down the tree or along a list misses the CPU's caches. Hints spare
   // a hit the first, and moving released entries in batches lets the misses of the second overlap.
   std::vector<Hints> hints_{1};

@@ -24,6 +24,8 @@ class Pinning : Pinned {
   }
   // One of those given.
   [[nodiscard]] RegistrationCache& cache_of(const Registrar& registrar) const noexcept;
+  // As UnmapMonitor::news(), or -1 if there is no monitor.
+  [[nodiscard]] int news() const noexcept { return monitor_ ? monitor_->news() : -1; }
 
  private:
   std::shared_ptr<UnmapMonitor> monitor_;

@@ -4,7 +4,6 @@
 #include <polyrail/status.h>
 
 #include <algorithm>
-#include <optional>
 
 #include "os/system.h"
 
@@ -60,44 +59,19 @@ std::shared_ptr<const device::Placement> RegionTable::locate(wire::RegionKey& ke
   return std::make_shared<const device::Placement>(std::move(placement));
 }
 
-// Memory that peers map needs no pin, nor does memory that only atomics or we ourselves touch.
-void RegionTable::hold(wire::RegionKey& key, Holdings& holdings) {
-  const auto rights = static_cast<Access>(static_cast<unsigned>(key.access) &
-                                          static_cast<unsigned>(Access::read_write));
-  const std::uint32_t phase = os::fork_phase.load();  // first, in case of a fork in between
-  std::optional<RegistrationCache::Checkpoint> checkpoint;
+Holdings RegionTable::hold(wire::RegionKey& key) {
+  Holdings holdings;
   for (wire::Place& place : key.places) {
-    const ConstBytes buffer(pointer_to(place.address), place.length);
-    if (auto allocation = store_.find(buffer)) {
+    if (auto allocation = store_.find({pointer_to(place.address), place.length})) {
       place.rails.push_back(allocation->key());
-      holdings.allocations.push_back(std::move(allocation));
-      continue;
-    }
-    if (rights == Access::none) continue;
-    for (const auto& cache : caches_) {
-      const Registrar::Facts facts = cache->registrar().facts();
-      if (facts.kind == 0) continue;
-      int error = 0;
-      Registration& registration = holdings.registrations.emplace_back();
-      if (!checkpoint) checkpoint = cache->checkpoint();
-      registration = cache->acquire(*checkpoint, buffer, rights, error);
-      if (!registration) {
-        throw Error(
-            error == ENOMEM ? Status::out_of_resources : Status::invalid_argument,
-            os::describe_error(fmt::format("cannot expose the memory: {} cannot pin {} bytes",
-                                           facts.name, place.length),
-                               error));
-      }
-      place.rails.push_back({.kind = facts.kind,
-                             .base = registration.base(),
-                             .length = registration.length(),
-                             .key = registration.key(),
-                             .fork_phase = phase});
+      holdings.push_back(std::move(allocation));
     }
   }
+  return holdings;
 }
 
-std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, Holdings& holdings,
+std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, const RegionOptions& options,
+                                             Holdings holdings,
                                              std::shared_ptr<const device::Placement> placement) {
   BoardEntry* board = store_.board();
   const std::lock_guard lock(mutex_);
@@ -105,7 +79,7 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
     throw Error(Status::out_of_resources,
                 fmt::format("a context takes {} regions; revoke some first", max_regions));
   }
-  while (!own_id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
+  while (!options.id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
   check_exposure(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
   if (board != nullptr && free_slots_.empty() && !store_.commit_entry(slots_made_)) board = nullptr;
   if (board != nullptr && free_slots_.empty()) {
@@ -114,7 +88,8 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, bool own_id, H
   }
   key.slot = board != nullptr ? free_slots_.back() : wire::no_slot;
   key.generation = first_generation_ + generations_++;
-  auto region = std::make_shared<Exposure>(wire::encode_key(key), std::move(placement));
+  auto region =
+      std::make_shared<Exposure>(wire::encode_key(key), std::move(placement), options.remappable);
   // So that revoking allocates nothing.
   if (const std::size_t all = live_.size() + draining_.size() + 1;
       all >= draining_.bucket_count()) {
@@ -144,14 +119,12 @@ std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Ac
                       .unaligned_atomics = options.unaligned_atomics,
                       .places = places_of(buffers, by_address)};
   auto placement = locate(key, options.memory);
-  Holdings holdings;
-  try {
-    if (!placement) hold(key, holdings);  // no peer's CPU copies with one that has GPU memory
-    return enrol(std::move(key), options.id.has_value(), holdings, std::move(placement));
-  } catch (...) {
-    for (Registration& registration : holdings.registrations) registration.discard();
-    throw;
-  }
+  key.migrates = std::ranges::any_of(key.places, [&](const wire::Place& place) {
+    return place.rails.empty() && migrates({pointer_to(place.address), place.length});
+  });
+  // No peer's CPU copies with a region that has GPU memory.
+  Holdings holdings = placement ? Holdings() : hold(key);
+  return enrol(std::move(key), options, std::move(holdings), std::move(placement));
 }
 
 RegionTable::Found RegionTable::find(wire::RegionName name) noexcept {
@@ -193,8 +166,15 @@ bool RegionTable::let_go(Exposure& region) noexcept {
     region.entry_ = &region.own_entry_;
     free_slots_.push_back(region.shape.key.slot);
   }
-  region.holdings_ = {};
   region.pins.clear();
+  // Peers know the keys of cached pins too. A region that gives no rights promises them nothing.
+  if (region.shape.key.access != Access::none) {
+    for (const auto& cache : caches_) {
+      for (const Part& part : region.shape.parts)
+        cache->forget({part.address, part.address + part.length});
+    }
+  }
+  region.holdings_ = {};
   return region.quiet_ = true;
 }
 
@@ -218,6 +198,7 @@ void RegionTable::adopt(std::unique_ptr<Remnant> remnant) noexcept {
   const std::lock_guard lock(mutex_);
   remnant->next_ = std::move(remnants_);
   remnants_ = std::move(remnant);
+  if (on_remnant) on_remnant();
 }
 
 void RegionTable::drop_quiet_remnants() noexcept {
@@ -230,13 +211,28 @@ void RegionTable::drop_quiet_remnants() noexcept {
   }
 }
 
-void RegionTable::tidy() noexcept {
-  for (const auto& cache : caches_) cache->tidy();
+// A key is given out again as soon as its pin is gone. A visitor that is not using a pin now will
+// see the new phase before it next does.
+bool RegionTable::drop_forked_pins() noexcept {
+  const std::uint32_t phase = os::fork_phase.load();
+  const std::lock_guard lock(mutex_);
+  if (phase == swept_phase_) return true;
+  if (std::ranges::any_of(visitors_, [](const auto& visitor) { return visitor->uses_a_pin(); }))
+    return false;
+  for (const auto& [id, region] : live_) region->pins.drop_before(phase);
+  swept_phase_ = phase;
+  return true;
+}
+
+bool RegionTable::tidy() noexcept {
+  bool done = caches_.empty() || drop_forked_pins();
+  for (const auto& cache : caches_) done &= cache->tidy();
   const std::lock_guard lock(mutex_);
   drop_quiet_remnants();
   std::erase_if(visitors_, [](const auto& visitor) { return visitor->has_left(); });
-  if (draining_.empty()) return;
-  std::erase_if(draining_, [&](const auto& entry) { return let_go(*entry.second); });
+  if (!draining_.empty())
+    std::erase_if(draining_, [&](const auto& entry) { return let_go(*entry.second); });
+  return done && draining_.empty() && !remnants_;
 }
 
 }  // namespace polyrail::memory

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -18,6 +19,8 @@ class Visitor {
  public:
   // Whether it may be writing to the region with this seal.
   [[nodiscard]] virtual bool touches(std::uint64_t seal) const noexcept = 0;
+  // Whether it may be about to use a pin of ours that it found good before our last fork.
+  [[nodiscard]] virtual bool uses_a_pin() const noexcept { return false; }
   // Once true, it touches nothing ever again.
   [[nodiscard]] virtual bool has_left() const noexcept = 0;
 
@@ -45,14 +48,19 @@ class RegionTable : Pinned {
     std::shared_ptr<Exposure> region{};
   };
 
-  // Every region is registered with those caches that have entries in keys. They outlive the table,
-  // as the locator does. Without one, all memory is the host's. Throws Error.
+  // A revocation drops what the caches have of its region. They outlive the table, as the locator
+  // does. Without one, all memory is the host's. Throws Error.
   explicit RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches = {},
                        device::Locator* locator = nullptr);
 
   [[nodiscard]] Store& store() noexcept { return store_; }
 
-  // Throws Error, having undone all that it did.
+  // Whether it is managed memory, which nothing may pin.
+  [[nodiscard]] bool migrates(ConstBytes buffer) const noexcept {
+    return locator_ != nullptr && locator_->migrates(buffer);
+  }
+
+  // It pins nothing. Throws Error.
   std::shared_ptr<Exposure> expose(std::span<const Bytes> buffers, Access access,
                                    const RegionOptions& options);
   [[nodiscard]] Found find(wire::RegionName name) noexcept;
@@ -70,15 +78,22 @@ class RegionTable : Pinned {
   // Before the visitor learns where the board is.
   void admit(std::shared_ptr<const Visitor> visitor);
   void adopt(std::unique_ptr<Remnant> remnant) noexcept;
-  // Forgets visitors that have left, and whatever else has fallen quiet or lost its memory.
-  void tidy() noexcept;
+  // Forgets visitors that have left, and whatever else has fallen quiet or lost its memory. False
+  // if something is left for a later call.
+  bool tidy() noexcept;
+  // Unpins what a fork has left behind, as tidy() does. False if a peer is in the way.
+  bool drop_forked_pins() noexcept;
+
+  // Called from any thread when a remnant is left for tidy(). Set it before the table is shared.
+  std::function<void()> on_remnant;
 
  private:
   using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<Exposure>>;
 
   std::shared_ptr<const device::Placement> locate(wire::RegionKey& key, MemoryKind hint);
-  void hold(wire::RegionKey& key, Holdings& holdings);
-  std::shared_ptr<Exposure> enrol(wire::RegionKey key, bool own_id, Holdings& holdings,
+  Holdings hold(wire::RegionKey& key);
+  std::shared_ptr<Exposure> enrol(wire::RegionKey key, const RegionOptions& options,
+                                  Holdings holdings,
                                   std::shared_ptr<const device::Placement> placement);
   void drop_quiet_remnants() noexcept;
   bool let_go(Exposure& region) noexcept;
@@ -96,6 +111,7 @@ class RegionTable : Pinned {
   ById draining_;                          // revoked, and not known to be quiet
   std::vector<std::uint32_t> free_slots_;  // has room for all that were ever taken
   std::uint32_t slots_made_ = 0;
+  std::uint32_t swept_phase_ = os::fork_phase.load();  // no live region has pins of earlier ones
   std::vector<std::shared_ptr<const Visitor>> visitors_;
   std::unique_ptr<Remnant> remnants_;  // a chain
 };

@@ -22,15 +22,20 @@ struct Pin {
   void* handle = nullptr;  // the registrar's own
 };
 
+class GpuPins;
+
 class Registrar : Pinned {
  public:
   struct Facts {
     std::string_view name;  // "knem"
-    std::uint8_t kind = 0;  // of its entries in a key; with 0, regions are pinned only on use
     Cost cost;              // of one pin()
     std::uint64_t max_pins = UINT64_MAX;
     std::uint64_t max_bytes = UINT64_MAX;
-    bool locks_memory = false;  // its pins count against RLIMIT_MEMLOCK
+    bool locks_memory = false;    // its pins count against RLIMIT_MEMLOCK
+    bool spoilt_by_fork = false;  // on any kernel, a fork makes its pinned pages copy-on-write
+    // Peers that are not trusted with other memory get the keys of its pins for reading. So such a
+    // pin has only the bytes that were asked for, and no other right.
+    bool lends_to_strangers = false;
   };
 
   virtual ~Registrar() = default;
@@ -38,11 +43,13 @@ class Registrar : Pinned {
   [[nodiscard]] virtual Facts facts() const noexcept = 0;
   // Returns 0 or errno. A pin holds the pages that are there now, whatever is mapped there later.
   virtual int pin(ConstBytes range, Access access, Pin& made) noexcept = 0;
-  // The same for GPU memory. `dmabuf` starts where the range does, or is -1.
+  // The same for GPU memory. `dmabuf` starts with the range's first page, or is -1.
   virtual int pin_gpu(ConstBytes /*range*/, int /*dmabuf*/, Access /*access*/,
                       Pin& /*made*/) noexcept {
     return EOPNOTSUPP;
   }
+  // Null unless it keeps pins of GPU memory.
+  [[nodiscard]] virtual GpuPins* gpu_pins() noexcept { return nullptr; }
   // For people: why a pin of so many bytes gave this error.
   [[nodiscard]] virtual std::string explain(std::size_t /*bytes*/, bool /*on_gpu*/,
                                             int error) const {

@@ -3,25 +3,19 @@
 #include <fmt/core.h>
 
 #include <cerrno>
-#include <new>
 
 #include "base/units.h"
+#include "memory/gpu_pins.h"
+#include "memory/pin_safety.h"
 
 namespace polyrail::memory {
 namespace {
 
 constexpr Cost cost_of_a_hit{.fixed = 100};
 
-// The kernel merges no new mapping into a watched one, and by default allows a process 65,530.
-constexpr std::size_t most_watched_mappings = 16384;
-
-// A pin for reading takes a page as it is, even the zero page or one shared with a forked process.
-// The next store would then move the application to a copy, and nothing tells of that.
-constexpr bool pins_shared_pages(Access access) noexcept { return allows(Access::read, access); }
-
 }  // namespace
 
-RegistrationCache::RegistrationCache(Registrar& registrar, const UnmapMonitor& monitor,
+RegistrationCache::RegistrationCache(Registrar& registrar, UnmapMonitor& monitor,
                                      const Bounds& bounds)
     : registrar_(registrar),
       monitor_(&monitor),
@@ -30,30 +24,45 @@ RegistrationCache::RegistrationCache(Registrar& registrar, const UnmapMonitor& m
           fmt::format("up to {} entries and {}, aligned to {}", bounds.entries,
                       bounds.bytes == UINT64_MAX ? "any size" : units::format_size(bounds.bytes),
                       units::format_size(bounds.alignment))),
-      table_(registrar) {}
+      table_(registrar),
+      watches_(monitor) {
+  if (registrar.facts().spoilt_by_fork) canary_.emplace();
+}
 
 RegistrationCache::RegistrationCache(Registrar& registrar, std::string why_not)
     : registrar_(registrar), detail_(std::move(why_not)), table_(registrar) {}
 
-Registration RegistrationCache::acquire(Checkpoint checkpoint, ConstBytes buffer, Access access,
-                                        int& error) noexcept {
+Registration RegistrationCache::acquire(ConstBytes buffer, Access access, int& error,
+                                        Borrower peer) noexcept {
   const os::Extent extent = os::Extent::of(buffer);
-  // While a change is on its way to the log, any entry may be stale, and so may `watched_`.
-  const bool settled = checkpoint.settled_;
+  const bool exact = table_.is_exact(access);
   const std::lock_guard lock(mutex_);
-  catch_up();
   error = 0;
-  if (PinTable::Entry* const entry = settled ? table_.find(extent, access) : nullptr) {
+  // Watching comes before pinning, so that no change can fall between the two.
+  const std::optional<os::Extent> watched = watch(extent);
+  PinTable::Entry* entry = watched ? table_.find(extent, access) : nullptr;
+  if (entry != nullptr && (!exact || entry->borrowers.admit(entry->extent, extent, peer))) {
     ++hits_;
     PinTable::use(*entry);
     return {*this, entry};
   }
   ++misses_;
-  // Watching comes before pinning, so that no change can fall between the two.
-  const std::optional<os::Extent> watched = settled ? watch(extent) : std::nullopt;
-  PinTable::Entry* const entry = watched ? pin_widened(extent, access, *watched) : nullptr;
-  return {*this,
-          entry != nullptr ? entry : pin_exactly(extent, access, watched.has_value(), error)};
+  if (!watched) error = vet_brief_pin(extent, access);
+  if (error != 0) return {};
+  entry = watched && !exact ? pin_widened(extent, access, *watched) : nullptr;
+  if (entry == nullptr)
+    entry = pin_exactly(extent, access, watched && make_pages_own(extent, access), error);
+  if (entry != nullptr && exact) entry->borrowers.admit(extent, extent, peer);
+  return {*this, entry};
+}
+
+Registration RegistrationCache::hold(ConstBytes buffer, Access access, int& error) noexcept {
+  const os::Extent extent = os::Extent::of(buffer);
+  error = vet_lasting_pin(extent, access);
+  if (error != 0) return {};
+  const std::lock_guard lock(mutex_);
+  catch_up();
+  return {*this, pin_exactly(extent, access, false, error)};
 }
 
 Cost RegistrationCache::cost(ConstBytes buffer, Access access) noexcept {
@@ -63,9 +72,21 @@ Cost RegistrationCache::cost(ConstBytes buffer, Access access) noexcept {
   return cached ? cost_of_a_hit : registrar_.facts().cost;
 }
 
-void RegistrationCache::tidy() noexcept {
+bool RegistrationCache::tidy() noexcept {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (lock) catch_up();
+  return lock.owns_lock();
+}
+
+void RegistrationCache::forget(os::Extent extent) noexcept {
+  if (GpuPins* const gpu = registrar_.gpu_pins()) gpu->forget(extent);
   const std::lock_guard lock(mutex_);
-  catch_up();
+  table_.drop(extent);
+}
+
+std::string RegistrationCache::explain(std::size_t bytes, bool on_gpu, int error) const {
+  const std::string_view objection = explain_objection(error);
+  return objection.empty() ? registrar_.explain(bytes, on_gpu, error) : std::string(objection);
 }
 
 CacheInfo RegistrationCache::describe() {
@@ -94,35 +115,20 @@ void RegistrationCache::catch_up() noexcept {
 
 void RegistrationCache::invalidate(const os::MemoryChange& change) noexcept {
   invalidations_ += table_.drop(change.extent);
-  if (!change.discard) forget_watches(change.extent);
+  if (watches_ && !change.discard) watches_->forget(change.extent);
 }
 
-void RegistrationCache::forget_watches(os::Extent extent) noexcept {
-  auto each = watched_.upper_bound(extent.begin);
-  while (each != watched_.end() && each->second.begin < extent.end) each = watched_.erase(each);
-}
-
-// Returns watched memory around `buffer`. Mappings are watched whole: a watch on a part would split
-// one in two, and the application could no longer grow it with mremap.
+// Returns watched memory around `buffer`, and leaves no stale entry for the buffer if it does.
 std::optional<os::Extent> RegistrationCache::watch(os::Extent buffer) noexcept {
-  const auto known = watched_.upper_bound(buffer.begin);
-  if (known != watched_.end() && known->second.contains(buffer)) return known->second;
-  if (watched_.size() >= most_watched_mappings) return std::nullopt;
-
-  // The pages of a file, or of shared memory, can be taken away without a change to any mapping.
-  const std::optional<os::Mappings> before = os::mappings_around(buffer);
-  if (!before || !before->anonymous || !monitor_->watch(before->extent)) return std::nullopt;
-  // Another thread may have unmapped its own part of them meanwhile.
-  const std::optional<os::Mappings> after = os::mappings_around(buffer);
-  if (!after) return std::nullopt;
-
-  forget_watches(after->extent);
-  try {
-    watched_.emplace(after->extent.end, after->extent);
-  } catch (const std::bad_alloc&) {
-    // The next miss asks the kernel again.
-  }
-  return after->extent;
+  if (!watches_) return std::nullopt;
+  if (canary_ && canary_->saw_a_fork()) invalidations_ += table_.drop(os::all_addresses);
+  // The first keeps the kernel from being asked about memory that is known to be gone. Only the
+  // second is sure to show all that came before its answer.
+  catch_up();
+  const Watches::Found found = watches_->ensure(buffer);
+  catch_up();
+  if (found.state == os::Watch::missing) invalidations_ += table_.drop(buffer);
+  return found.state == os::Watch::kept ? std::optional(found.mappings) : std::nullopt;
 }
 
 // Null if that is refused, which is no error yet.
@@ -132,28 +138,19 @@ PinTable::Entry* RegistrationCache::pin_widened(os::Extent buffer, Access access
   if (monitor_->ever_discarded(wide)) wide = buffer.aligned(os::page_bytes());
   table_.merge(wide, access);
   if (table_.charge(wide) > bounds_.bytes) return nullptr;
-  if (pins_shared_pages(access) && !os::unshare_pages(wide)) return nullptr;
+  if (!make_pages_own(wide, access)) return nullptr;
 
-  table_.drop(wide);
+  table_.displace(wide, access);
   int error = 0;
   PinTable::Entry* const entry = make_room(wide) ? table_.pin(wide, access, error) : nullptr;
   if (entry != nullptr) table_.cache(*entry);
   return entry;
 }
 
-PinTable::Entry* RegistrationCache::pin_exactly(os::Extent buffer, Access access, bool watched,
+PinTable::Entry* RegistrationCache::pin_exactly(os::Extent buffer, Access access, bool keep,
                                                 int& error) noexcept {
-  bool keep = watched;
-  if (pins_shared_pages(access)) {
-    // A region needs this even if it is not cached. In a shared file it would only dirty pages.
-    const auto is_private = [&] {
-      const std::optional<os::Mappings> mappings = os::mappings_around(buffer);
-      return mappings && mappings->copied_on_write;
-    };
-    keep &= (watched || is_private()) && os::unshare_pages(buffer);
-  }
   keep &= table_.charge(buffer) <= bounds_.bytes;
-  if (keep) table_.drop(buffer);
+  if (keep) table_.displace(buffer, access);
   keep &= make_room(buffer);
 
   PinTable::Entry* entry = table_.pin(buffer, access, error);

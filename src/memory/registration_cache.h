@@ -5,15 +5,15 @@
 #include <polyrail/insight.h>
 
 #include <cstdint>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "memory/fork_canary.h"
 #include "memory/pin_table.h"
 #include "memory/registrar.h"
-#include "memory/unmap_monitor.h"
+#include "memory/watches.h"
 
 namespace polyrail::memory {
 
@@ -61,33 +61,28 @@ class RegistrationCache : Pinned {
     std::uint64_t bytes = 0;
   };
 
-  // What a system call found, which holds for every buffer that was mapped before it.
-  class Checkpoint {
-    friend class RegistrationCache;
-    explicit Checkpoint(bool settled) : settled_(settled) {}
-    bool settled_;
-  };
-
-  RegistrationCache(Registrar& registrar, const UnmapMonitor& monitor, const Bounds& bounds);
+  // Throws Error.
+  RegistrationCache(Registrar& registrar, UnmapMonitor& monitor, const Bounds& bounds);
   // One that is not enabled, and registers afresh each time.
   RegistrationCache(Registrar& registrar, std::string why_not);
 
-  // `buffer` is not empty. On failure the result is, and `error` is errno.
-  Registration acquire(ConstBytes buffer, Access access, int& error) noexcept {
-    return acquire(checkpoint(), buffer, access, error);
-  }
-  // The same in two steps, so that the buffers of one call by the application share the first.
-  [[nodiscard]] Checkpoint checkpoint() const noexcept {
-    return Checkpoint(monitor_ != nullptr && monitor_->settled());
-  }
-  Registration acquire(Checkpoint checkpoint, ConstBytes buffer, Access access,
-                       int& error) noexcept;
+  // Pins a buffer for one transfer. It is not empty. On failure the result is, and `error` is errno
+  // or an objection. `peer` is the one who gets the key of a pin for reading.
+  Registration acquire(ConstBytes buffer, Access access, int& error,
+                       Borrower peer = Borrower::unknown) noexcept;
+  // The same for any number of transfers: exactly the buffer, with a pin that nobody else gets and
+  // that ends with its release.
+  Registration hold(ConstBytes buffer, Access access, int& error) noexcept;
 
   // What acquire() would take now. It counts as no use.
   Cost cost(ConstBytes buffer, Access access) noexcept;
-  // Unpins what has lost its memory, as each of the other calls does first.
-  void tidy() noexcept;
+  // Unpins what has lost its memory, as acquire() does first. False if the cache was busy.
+  bool tidy() noexcept;
+  // Drops the entries that overlap `extent`, GPU memory's too.
+  void forget(os::Extent extent) noexcept;
 
+  // For people: why a pin of so many bytes gave this error.
+  [[nodiscard]] std::string explain(std::size_t bytes, bool on_gpu, int error) const;
   CacheInfo describe();
   [[nodiscard]] Registrar& registrar() const noexcept { return registrar_; }
 
@@ -99,9 +94,8 @@ class RegistrationCache : Pinned {
   void catch_up() noexcept;
   void invalidate(const os::MemoryChange& change) noexcept;
   std::optional<os::Extent> watch(os::Extent buffer) noexcept;
-  void forget_watches(os::Extent extent) noexcept;
   PinTable::Entry* pin_widened(os::Extent buffer, Access access, os::Extent watched) noexcept;
-  PinTable::Entry* pin_exactly(os::Extent buffer, Access access, bool watched, int& error) noexcept;
+  PinTable::Entry* pin_exactly(os::Extent buffer, Access access, bool keep, int& error) noexcept;
   bool make_room(os::Extent extent) noexcept;
   bool evict(std::uint64_t most) noexcept;
 
@@ -117,7 +111,8 @@ class RegistrationCache : Pinned {
   std::uint64_t evictions_ = 0;
   std::uint64_t invalidations_ = 0;
   PinTable table_;
-  std::map<std::uint64_t, os::Extent> watched_;  // by end; they do not overlap
+  std::optional<Watches> watches_;    // if it has a monitor
+  std::optional<ForkCanary> canary_;  // if also a fork spoils its pins
 };
 
 inline void Registration::release(bool unpin) noexcept {

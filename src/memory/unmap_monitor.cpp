@@ -14,6 +14,9 @@ namespace {
 
 constexpr unsigned discard_block_bits = 21;
 
+// The monitor that share() gives out. The fork mutex guards it.
+const UnmapMonitor* shared_monitor = nullptr;
+
 // Gives `visit` the flags of all the blocks of `extent`.
 void for_each_block(auto& flags, os::Extent extent, auto visit) noexcept {
   const std::uint64_t first = extent.begin >> discard_block_bits;
@@ -33,13 +36,17 @@ std::shared_ptr<UnmapMonitor> UnmapMonitor::share() {
     if (auto found = current.lock(); found && !found->birth_.inherited()) return found;
     if (made) {
       current = made;
+      shared_monitor = made.get();
       return made;
     }
   }
 }
 
 UnmapMonitor::UnmapMonitor() {
-  if (!os::mappings_around(os::Extent::of(std::as_bytes(std::span(log_))))) {
+  // It comes after the handlers of `birth_`, and so finds the fork mutex free again.
+  [[maybe_unused]] static const int installed = pthread_atfork(nullptr, tell_of_fork, nullptr);
+  if (!os::all_mappings(os::Extent::of(std::as_bytes(std::span(discarded_))),
+                        [](const os::MappedArea&) { return true; })) {
     throw Error(Status::unsupported, os::describe_error("cannot read /proc/thread-self/maps"));
   }
   try {
@@ -52,9 +59,31 @@ UnmapMonitor::UnmapMonitor() {
 }
 
 UnmapMonitor::~UnmapMonitor() {
+  {
+    const std::lock_guard lock(os::fork_mutex());
+    if (shared_monitor == this) shared_monitor = nullptr;
+  }
   stopping_.store(true, std::memory_order_release);  // every use of the descriptor is over
   bell_.ring();
   thread_.join();
+}
+
+void UnmapMonitor::tell_of_fork() noexcept {
+  const std::lock_guard lock(os::fork_mutex());
+  if (shared_monitor != nullptr && !shared_monitor->birth_.inherited())
+    shared_monitor->news_.ring();
+}
+
+// The change is logged first, so that whoever finds the mapping watched also finds the change.
+os::Watch UnmapMonitor::watch(os::Extent mapping) noexcept {
+  const os::Watch before = check(mapping);
+  if (before == os::Watch::changing) return before;
+  if (before == os::Watch::missing) {
+    const std::lock_guard lock(watching_);
+    new_watches_.add({.extent = mapping, .discard = true});
+  }
+  // A mapping that is watched already may be another userfaultfd's.
+  return userfault_.watch(mapping) ? os::Watch::kept : os::Watch::missing;
 }
 
 void UnmapMonitor::run() noexcept {
@@ -64,8 +93,10 @@ void UnmapMonitor::run() noexcept {
                              {.fd = bell_.descriptor(), .events = POLLIN, .revents = 0}}};
   while (!stopping_.load(std::memory_order_acquire)) {  // pairs with the destructor
     // One change a round, so that a stream of them holds no reader up for long.
-    if (const std::optional<os::MemoryChange> change = userfault_.read()) note(*change);
+    const std::optional<os::MemoryEvent> event = userfault_.read();
+    if (event) note(*event);
     round_.fetch_add(1, std::memory_order_release);  // pairs with catch_up()
+    if (event) news_.ring();
     os::sleep_until(fds, never);
     round_.fetch_add(1);  // sequentially consistent: it must show before the read wakes anybody
   }
@@ -73,31 +104,14 @@ void UnmapMonitor::run() noexcept {
   userfault_.abandon(bell_.descriptor());
 }
 
-void UnmapMonitor::note(const os::MemoryChange& change) noexcept {
-  if (change.discard) {
-    // Relaxed: `logged_` publishes it.
-    for_each_block(discarded_, change.extent,
+void UnmapMonitor::note(const os::MemoryEvent& event) noexcept {
+  if (event.change.discard) {
+    // Relaxed: the log publishes it.
+    for_each_block(discarded_, event.change.extent,
                    [](std::atomic<bool>& flag) { flag.store(true, std::memory_order_relaxed); });
   }
-  const std::uint64_t index = logged_.load(std::memory_order_relaxed);  // we are its only writer
-  Slot& slot = log_[index % log_length];
-  // Release: a reader that sees any of these also sees the count that says its slot is reused.
-  slot.begin.store(change.extent.begin, std::memory_order_release);
-  slot.end.store(change.extent.end, std::memory_order_release);
-  slot.discard.store(change.discard, std::memory_order_release);
-  logged_.store(index + 1, std::memory_order_release);  // pairs with catch_up()
-}
-
-os::MemoryChange UnmapMonitor::take(Cursor& cursor) const noexcept {
-  const Slot& slot = log_[cursor.next % log_length];
-  // Acquire, all four: they pair with note().
-  const os::MemoryChange change{.extent = {slot.begin.load(std::memory_order_acquire),
-                                           slot.end.load(std::memory_order_acquire)},
-                                .discard = slot.discard.load(std::memory_order_acquire)};
-  const std::uint64_t logged = logged_.load(std::memory_order_acquire);
-  if (logged - cursor.next++ < log_length) return change;
-  cursor.next = logged;
-  return {.extent = os::all_addresses};
+  events_.add(event.change);
+  if (event.moved_to.size() != 0) events_.add({.extent = event.moved_to, .discard = true});
 }
 
 // The monitor has often lost its core to the very thread that it woke. Yielding gives it back,

@@ -9,9 +9,11 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 #include "base/pinned.h"
+#include "memory/change_log.h"
 #include "os/poller.h"
 #include "os/userfault.h"
 
@@ -19,12 +21,12 @@ namespace polyrail::memory {
 
 class UnmapMonitor : Pinned {
  public:
-  // A reader that falls this many changes behind is told that all memory has changed.
-  static constexpr std::uint64_t log_length = 4096;
+  static constexpr std::uint64_t log_length = ChangeLog::length;
 
-  // One reader's place in the log.
+  // One reader's place in the logs.
   struct Cursor {
-    std::uint64_t next = 0;
+    std::uint64_t next_event = 0;
+    std::uint64_t next_watch = 0;
     std::uint32_t fork_phase = 0;
   };
 
@@ -34,17 +36,21 @@ class UnmapMonitor : Pinned {
   UnmapMonitor();
   ~UnmapMonitor();
 
-  // For as long as the mappings or the monitor last. False if they cannot be watched.
-  [[nodiscard]] bool watch(os::Extent mappings) const noexcept {
-    return userfault_.watch(mappings);
+  // Watches one private anonymous mapping for as long as it or the monitor lasts. A watch that is
+  // new is logged as a change, since pins may be left from memory that went with no event.
+  [[nodiscard]] os::Watch watch(os::Extent mapping) noexcept;
+
+  // With `kept`, catch_up() will now tell of every change to these pages so far. This is a system
+  // call.
+  [[nodiscard]] os::Watch check(os::Extent pages) const noexcept {
+    // Acquire, so that catch_up() cannot load an earlier phase.
+    const bool forking = os::fork_phase.load(std::memory_order_acquire) % 2 != 0;
+    return forking ? os::Watch::changing : userfault_.check(pages);
   }
 
-  // Whether catch_up() will now tell of every change so far. If not, another thread's munmap may
-  // have freed an address, and ours may have mapped it again. This is a system call.
-  [[nodiscard]] bool settled() const noexcept {
-    // Acquire, so that catch_up() cannot load an earlier phase.
-    return os::fork_phase.load(std::memory_order_acquire) % 2 == 0 && userfault_.settled();
-  }
+  // An edge-triggered watcher of this descriptor hears of each event and each fork. Nobody reads
+  // it.
+  [[nodiscard]] int news() const noexcept { return news_.descriptor(); }
 
   // Gives `apply` each MemoryChange after `cursor`, with all whose call has returned.
   template <typename Apply>
@@ -58,9 +64,8 @@ class UnmapMonitor : Pinned {
     if (std::exchange(cursor.fork_phase, phase) != phase) {
       apply(os::MemoryChange{.extent = os::all_addresses, .discard = true});
     }
-    // Acquire: pairs with note(), to show the slots.
-    const std::uint64_t end = logged_.load(std::memory_order_acquire);
-    while (cursor.next < end) apply(take(cursor));
+    events_.read(cursor.next_event, apply);
+    new_watches_.read(cursor.next_watch, apply);
   }
 
   // False only if madvise has never discarded any of these pages. The kernel tells of a discard
@@ -69,26 +74,22 @@ class UnmapMonitor : Pinned {
   [[nodiscard]] bool ever_discarded(os::Extent extent) const noexcept;
 
  private:
-  struct Slot {
-    std::atomic<std::uint64_t> begin;
-    std::atomic<std::uint64_t> end;
-    std::atomic<bool> discard;
-  };
-
+  static void tell_of_fork() noexcept;
   void run() noexcept;
-  void note(const os::MemoryChange& change) noexcept;
+  void note(const os::MemoryEvent& event) noexcept;
   void await_end_of(std::uint32_t round) const noexcept;
-  os::MemoryChange take(Cursor& cursor) const noexcept;
 
   os::Birth birth_;
   os::Userfault userfault_;
   os::Bell bell_;
+  os::Bell news_;
   std::atomic<bool> stopping_{false};
   // Odd while the thread may hold a change that is not in the log, whose munmap has returned
   // already. It starts so, which keeps anything from being watched before the thread runs.
   std::atomic<std::uint32_t> round_{1};
-  std::atomic<std::uint64_t> logged_{0};
-  std::array<Slot, log_length> log_{};
+  ChangeLog events_;  // written by the thread
+  std::mutex watching_;
+  ChangeLog new_watches_;  // written under `watching_`, which the thread never takes
   std::array<std::atomic<bool>, 16384> discarded_{};  // by block of addresses, wrapping round
   std::thread thread_;
 };

@@ -1,13 +1,16 @@
 #include "os/address_space.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <array>
 #include <charconv>
+#include <optional>
 #include <string_view>
 
 #include "os/fd.h"
@@ -19,55 +22,59 @@ constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers 
 
 // The argument of PROCMAP_QUERY, from Linux 6.11.
 struct MapsQuery {
+  static constexpr std::uint64_t readable = 1;
   static constexpr std::uint64_t writable = 2;
   static constexpr std::uint64_t shared = 8;
 
   std::uint64_t size, options, address;
   std::uint64_t begin, end, flags, page_bytes, offset, inode;
-  std::array<std::uint64_t, 4> unused;
+  std::uint32_t device_major, device_minor;
+  std::array<std::uint64_t, 3> unused;
 };
 constexpr unsigned long query_maps = _IOWR('f', 17, MapsQuery);
 
-Mappings one_mapping(Extent extent, bool writable, bool shared, bool of_file) noexcept {
-  return {
-      .extent = extent, .anonymous = !shared && !of_file, .copied_on_write = !shared && writable};
-}
-
 // "7f00-7f80 rw-p 00000000 00:00 0", and perhaps a name.
-Mappings parse_mapping(std::string_view line) noexcept {
+MappedArea parse_mapping(std::string_view line) noexcept {
   const auto take = [&](char delimiter) {
     const std::string_view field = line.substr(0, line.find(delimiter));
     line.remove_prefix(std::min(line.size(), field.size() + 1));
     return field;
   };
-  const auto address = [](std::string_view field) {
+  const auto number = [](std::string_view field) {
     std::uint64_t value = 0;
     std::from_chars(field.data(), field.data() + field.size(), value, 16);
     return value;
   };
-  const Extent extent{address(take('-')), address(take(' '))};
+  const Extent extent{number(take('-')), number(take(' '))};
   const std::string_view rights = take(' ');
   take(' ');
-  const std::string_view device = take(' ');
-  return one_mapping(extent, rights.find('w') != std::string_view::npos, !rights.ends_with('p'),
-                     device != "00:00");
+  const auto device_major = static_cast<unsigned>(number(take(':')));
+  const auto device_minor = static_cast<unsigned>(number(take(' ')));
+  return {.extent = extent,
+          .readable = rights.starts_with('r'),
+          .writable = rights.find('w') != std::string_view::npos,
+          .shared = !rights.ends_with('p'),
+          .device = makedev(device_major, device_minor)};
 }
 
 // Finds mappings in rising order: by a query where the kernel has it, else in the text.
 class MapsFile {
  public:
-  std::optional<Mappings> at(std::uint64_t address) noexcept {
+  std::optional<MappedArea> at(std::uint64_t address) noexcept {
     if (!file_) return std::nullopt;
     MapsQuery query{};
     query.size = sizeof query;
     query.address = address;
     if (::ioctl(file_.get(), query_maps, &query) == 0) {
-      return one_mapping({query.begin, query.end}, (query.flags & MapsQuery::writable) != 0,
-                         (query.flags & MapsQuery::shared) != 0, query.inode != 0);
+      return MappedArea{.extent = {query.begin, query.end},
+                        .readable = (query.flags & MapsQuery::readable) != 0,
+                        .writable = (query.flags & MapsQuery::writable) != 0,
+                        .shared = (query.flags & MapsQuery::shared) != 0,
+                        .device = makedev(query.device_major, query.device_minor)};
     }
     if (errno == ENOENT) return std::nullopt;
     for (std::string_view line = next_line(); !line.empty(); line = next_line()) {
-      const Mappings mapping = parse_mapping(line);
+      const MappedArea mapping = parse_mapping(line);
       if (mapping.extent.begin > address) break;
       if (mapping.extent.end > address) return mapping;
     }
@@ -98,6 +105,13 @@ class MapsFile {
   std::string_view unread_;
 };
 
+// The kernel adds 0 to the word, atomically, and fails where a store would fault.
+bool store_nothing(std::uint64_t word) noexcept {
+  std::uint32_t unwatched = 0;
+  return ::syscall(SYS_futex, &unwatched, FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+                   FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
+}
+
 }  // namespace
 
 // The call reads its 8 bytes of mask as the CPU would, and only then rejects its first argument.
@@ -108,22 +122,25 @@ bool can_read(std::uint64_t address) noexcept {
 
 std::uint64_t page_bytes() noexcept { return getpagesize(); }
 
-std::optional<Mappings> mappings_around(Extent extent) noexcept {
+bool all_mappings(Extent extent, const std::function<bool(const MappedArea&)>& accepts) noexcept {
   MapsFile maps;
-  std::optional<Mappings> all = maps.at(extent.begin);
-  while (all && all->extent.end < extent.end) {
-    const std::optional<Mappings> next = maps.at(all->extent.end);
-    if (!next) return std::nullopt;
-    all->extent.end = next->extent.end;
-    all->anonymous &= next->anonymous;
-    all->copied_on_write &= next->copied_on_write;
+  for (std::uint64_t at = extent.begin; at < extent.end;) {
+    const std::optional<MappedArea> mapping = maps.at(at);
+    if (!mapping || !accepts(*mapping)) return false;
+    at = mapping->extent.end;
   }
-  return all;
+  return true;
 }
 
 bool unshare_pages(Extent extent) noexcept {
   const Extent pages = extent.aligned(page_bytes());
-  return ::madvise(reinterpret_cast<void*>(pages.begin), pages.size(), populate_write) == 0;
+  if (::madvise(reinterpret_cast<void*>(pages.begin), pages.size(), populate_write) == 0)
+    return true;
+  if (errno != EINVAL) return false;
+  // Linux has that advice only since 5.14.
+  std::uint64_t at = pages.begin;
+  while (at < pages.end && store_nothing(at)) at += page_bytes();
+  return at == pages.end;
 }
 
 }  // namespace polyrail::os

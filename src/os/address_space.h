@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
+#include <functional>
 
 namespace polyrail::os {
 
@@ -25,6 +25,9 @@ struct Extent {
   }
   [[nodiscard]] bool contains(Extent other) const noexcept {
     return begin <= other.begin && other.end <= end;
+  }
+  [[nodiscard]] bool overlaps(Extent other) const noexcept {
+    return begin < other.end && other.begin < end;
   }
   [[nodiscard]] Extent joined(Extent other) const noexcept {
     return {std::min(begin, other.begin), std::max(end, other.end)};
@@ -46,15 +49,20 @@ std::uint64_t page_bytes() noexcept;
 // False only if the kernel says that a load from there would fault. A system call.
 bool can_read(std::uint64_t address) noexcept;
 
-// The whole of the mappings that an extent lies in, and what holds for every one of them.
-struct Mappings {
+// One mapping, as the kernel lists it.
+struct MappedArea {
   Extent extent;
-  bool anonymous = true;        // private, and of no file
-  bool copied_on_write = true;  // private, and writable
+  bool readable = false;
+  bool writable = false;
+  bool shared = false;
+  std::uint64_t device = 0;  // the dev_t of its file, or 0 if it has none
+
+  [[nodiscard]] bool anonymous() const noexcept { return !shared && device == 0; }
 };
 
-// Nothing if a part of `extent` is not mapped, or /proc cannot be read.
-std::optional<Mappings> mappings_around(Extent extent) noexcept;
+// Shows `accepts` each mapping that `extent` lies in, in rising order, until it gives false. The
+// result is also false if a part of `extent` is not mapped, or /proc cannot be read.
+bool all_mappings(Extent extent, const std::function<bool(const MappedArea&)>& accepts) noexcept;
 
 // Does to the pages of `extent` what a store would, and changes no byte: afterwards none is the
 // zero page, or shared with a forked process. False if it cannot, as for read-only memory.

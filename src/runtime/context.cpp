@@ -14,7 +14,10 @@ Host::Host(const Config& config)
       rails(settings.values, log),
       pinning(settings.values, log, rails.registrars()),
       gpus(settings.values, log),
-      regions(pinning.caches(), &gpus) {
+      regions(pinning.caches(), &gpus),
+      sweeper(regions, pinning.news()),
+      service(sweeper) {
+  regions.on_remnant = [this] { service.summon(sweeper); };
   for (const std::string& warning : settings.warnings) log.write(LogLevel::warn, "{}", warning);
 }
 

@@ -11,6 +11,7 @@
 #include "os/fork.h"
 #include "runtime/rails.h"
 #include "runtime/service.h"
+#include "runtime/sweeper.h"
 
 namespace polyrail::runtime {
 
@@ -26,6 +27,7 @@ class Host {
   memory::Pinning pinning;
   cuda::Gpus gpus;
   memory::RegionTable regions;
+  Sweeper sweeper;
   Service service;
 };
 

@@ -76,6 +76,7 @@ Status Region::revoke(std::chrono::nanoseconds timeout) noexcept {
     const Time now = os::now();
     if (now >= deadline) {
       owned_->accounted_for.store(true, std::memory_order_relaxed);
+      owned_->host->service.summon(owned_->host->sweeper);  // in case no further call comes
       return Status::unfenced;
     }
     const Duration pause = std::clamp<Duration>((now - start) / 4, std::chrono::microseconds(20),

@@ -33,7 +33,9 @@ class Client : Pinned {
 
 class Service : Pinned {
  public:
-  Service() = default;
+  // `resident` outlives it, and is visited like any client once another has started the thread.
+  explicit Service(Client& resident)
+      : entries_{{.client = &resident, .appointment = {}, .ready = true}} {}
   ~Service();
 
   // Starts the thread if need be. Throws Error.

@@ -3,6 +3,7 @@
 #include <sys/prctl.h>
 
 #include <fstream>
+#include <optional>
 
 #include "guest/cables.h"
 #include "support/inspect.h"
@@ -15,7 +16,8 @@ void set_scope(int scope) {
   ASSERT_TRUE(std::ofstream("/proc/sys/kernel/yama/ptrace_scope") << scope << std::flush);
 }
 
-void expect_between_siblings(int scope, bool ptracer, bool direct) {
+// With no `ptracer`, the setting keeps its default.
+void expect_between_siblings(int scope, std::optional<bool> ptracer, bool direct) {
   const auto play = [&](Line& line) {
     Side side({.rails = "shm", .shm_copy = ShmCopy::attach, .shm_ptracer = ptracer}, line);
     const CapturedLog log;
@@ -28,6 +30,7 @@ void expect_between_siblings(int scope, bool ptracer, bool direct) {
     }
     EXPECT_EQ(side.traffic("shm").bytes_direct, direct ? 4 * mib : 0);
     EXPECT_EQ(log.lines_with("ptrace_scope"), direct ? 0U : 1U);
+    EXPECT_EQ(log.lines_with("POLYRAIL_SHM_PTRACER"), !direct && scope == 1 ? 1U : 0U);
     line.hang_up();
   };
   set_scope(scope);
@@ -43,7 +46,7 @@ void expect_between_siblings(int scope, bool ptracer, bool direct) {
 
 TEST(Yama, AllowsDirectCopiesOnlyWhereAPtracerMayBeNamed) {
   expect_between_siblings(1, true, true);
-  expect_between_siblings(1, false, false);
+  expect_between_siblings(1, std::nullopt, false);
   expect_between_siblings(2, true, false);
 }
 

@@ -20,6 +20,8 @@ namespace polyrail::test {
 
 class FakeRegistrar final : public memory::Registrar {
  public:
+  FakeRegistrar() = default;
+  explicit FakeRegistrar(const Facts& facts) : stated(facts) {}
   ~FakeRegistrar() override { EXPECT_EQ(pins(), 0U) << "pins have leaked"; }
 
   [[nodiscard]] Facts facts() const noexcept override { return stated; }
@@ -63,7 +65,9 @@ class FakeRegistrar final : public memory::Registrar {
     return bytes;
   }
 
-  Facts stated{.name = "fake", .kind = 99, .cost = {.fixed = 5000, .per_byte = 0.01}};
+  static constexpr Facts usual{.name = "fake", .cost = {.fixed = 5000, .per_byte = 0.01}};
+
+  Facts stated = usual;
   // Gives the errno for a pin, or 0.
   std::function<int(os::Extent, Access)> refusal;
   // Takes references to the very pages, as a driver does: at most 16 of them.

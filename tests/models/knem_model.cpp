@@ -4,11 +4,13 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -18,8 +20,10 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <mutex>
 #include <span>
+#include <sstream>
 
 #include "support/descriptor.h"
 
@@ -49,13 +53,25 @@ constexpr std::uint32_t pending = 0;
 constexpr std::uint32_t success = 1;
 constexpr std::uint32_t failed = 2;
 
+// Of the mapping in which a region starts.
+struct Backing {
+  bool is_private = false;
+  bool writable = false;
+  bool on_disk = false;  // and shared
+};
+
 struct Region {
-  bool live;
-  std::uint32_t protection;
-  Segment range;
-  std::uint64_t kept_at;  // where its first byte would lie in the file of old pages
-  std::size_t losses;
-  std::array<Segment, 8> lost;  // the parts that lie in that file
+  bool live = false;
+  std::uint32_t protection = 0;
+  Segment range{};
+  Backing backing{};
+  uid_t user = 0;
+  std::uint64_t kept_at = 0;  // where its first byte would lie in the file of old pages
+  std::size_t losses = 0;
+  std::array<Segment, 8> lost{};  // the parts that lie in that file
+  std::uint64_t written = 0;
+  pid_t child = 0;       // that shares its pages
+  Segment childs_own{};  // but for these
 };
 
 // One for each open().
@@ -87,6 +103,8 @@ Driver* driver = nullptr;
 std::function<void()> copy_hook;
 std::atomic<bool> copy_hook_armed;
 std::atomic<unsigned long> forgotten_ioctl;
+std::atomic<uid_t> user_offset;
+pid_t forking = 0;
 
 void insist(bool condition, const char* complaint) {
   if (condition) return;
@@ -134,6 +152,32 @@ int open_device(int flags) {
   return fd;
 }
 
+uid_t real_user() { return getuid() + user_offset; }
+
+Backing backing_of(std::uint64_t address) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    std::uint64_t begin = 0;
+    std::uint64_t end = 0;
+    char dash = 0;
+    std::string rights;
+    std::istringstream(line) >> std::hex >> begin >> dash >> end >> rights;
+    if (address < begin || address >= end) continue;
+    const std::string path = line.substr(std::min(line.find('/'), line.size()));
+    struct statfs system{};
+    return {.is_private = rights.ends_with('p'),
+            .writable = rights[1] == 'w',
+            .on_disk = rights.ends_with('s') && statfs(path.c_str(), &system) == 0 &&
+                       system.f_type != TMPFS_MAGIC};
+  }
+  return {};
+}
+
+Descriptor open_memory(pid_t pid) {
+  const int opened = open(("/proc/" + std::to_string(pid) + "/mem").c_str(), O_RDWR | O_CLOEXEC);
+  return opened < 0 ? Descriptor() : Descriptor(opened, "open");
+}
+
 int create_region(Opening& opening, CreateRegion& request) {
   insist(request.count == 1 && request.flags == 0, "only plain regions are modelled");
   insist(request.protection != 0 && (request.protection & ~(PROT_READ | PROT_WRITE)) == 0,
@@ -147,12 +191,18 @@ int create_region(Opening& opening, CreateRegion& request) {
     return EFAULT;
   }
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);  // Yama guards /proc/PID/mem too
+  const Backing backing = backing_of(range.base);
 
   const std::lock_guard lock(*driver);
   if (driver->region_error != 0) return driver->region_error;
   auto* const region = std::ranges::find(opening.regions, false, &Region::live);
   if (region == opening.regions.end()) return ENOMEM;
-  *region = {true, request.protection, range, driver->old_pages_end, 0, {}};
+  *region = {.live = true,
+             .protection = request.protection,
+             .range = range,
+             .backing = backing,
+             .user = real_user(),
+             .kept_at = driver->old_pages_end};
   driver->old_pages_end += range.length;
   ++driver->counts.created;
   request.cookie = cookie_of(opening, *region);
@@ -186,7 +236,15 @@ ssize_t move_stretch(const Region& region, int memory, Segment part, void* local
   const int file = lost ? driver->old_pages : memory;
   const auto at =
       static_cast<off_t>(lost ? region.kept_at + part.base - region.range.base : part.base);
-  return write ? pwrite(file, local, part.length, at) : pread(file, local, part.length, at);
+  if (!write) return pread(file, local, part.length, at);
+  const Segment own = region.childs_own;
+  if (region.child != 0 &&
+      (part.base < own.base || part.base + part.length > own.base + own.length)) {
+    // It fails if the child has ended.
+    std::ignore =
+        pwrite(open_memory(region.child).get(), local, part.length, static_cast<off_t>(part.base));
+  }
+  return pwrite(file, local, part.length, at);
 }
 
 // It holds no lock while it copies, so destroying the region does not wait for it.
@@ -197,14 +255,14 @@ int inline_copy(InlineCopy& request) {
   const auto [owner, found] = look_up(request.cookie);
   if (found == nullptr) return EINVAL;
   const Region region = *found;
-  const std::string path = "/proc/" + std::to_string(owner->pid) + "/mem";
+  const pid_t pid = owner->pid;
   const bool fails = driver->copies_fail;
   lock.unlock();
 
+  if (region.user != real_user()) return EPERM;
   if ((region.protection & (request.write != 0 ? PROT_WRITE : PROT_READ)) == 0) return EACCES;
-  const int opened = open(path.c_str(), O_RDWR | O_CLOEXEC);
-  if (opened < 0) return EINVAL;  // the owner has died, and its regions with it
-  const Descriptor memory(opened, "open");
+  const Descriptor memory = open_memory(pid);
+  if (memory.get() < 0) return EINVAL;  // the owner has died, and its regions with it
   request.status = (driver->module.forced_flags & 0xeU) != 0 ? pending : fails ? failed : success;
 
   std::uint64_t offset = request.offset;
@@ -215,6 +273,7 @@ int inline_copy(InlineCopy& request) {
                          std::min(local.length, region.range.length - offset)};
       const ssize_t moved = move_stretch(region, memory.get(), part,
                                          reinterpret_cast<void*>(local.base), request.write != 0);
+      if (moved < 0 && errno == EFAULT && request.write != 0) return EFAULT;
       if (moved <= 0) {
         request.status = failed;
         break;
@@ -226,6 +285,7 @@ int inline_copy(InlineCopy& request) {
   }
   lock.lock();
   driver->counts.bytes_copied += offset - request.offset;
+  if (request.write != 0) found->written += offset - request.offset;
   driver->counts.cut_short += cut_short ? 1 : 0;
   return 0;
 }
@@ -267,24 +327,58 @@ void keep_old_pages(Region& region, std::uint64_t begin, std::uint64_t end) {
   }
 }
 
-void before_pages_go(void* address, std::size_t length) {
+// Gives `visit` each region of that process, and the pages of the range.
+template <typename Visit>
+void for_regions_of(pid_t pid, void* address, std::size_t length, Visit visit) {
   if (driver == nullptr) return;
   const auto begin = reinterpret_cast<std::uintptr_t>(address);
   const std::size_t page = getpagesize();
   const std::lock_guard lock(*driver);
   for (Opening& opening : driver->openings) {
-    if (opening.pid == 0 || opening.pid != getpid()) continue;
+    if (opening.pid == 0 || opening.pid != pid) continue;
     for (Region& region : opening.regions) {
-      if (region.live) keep_old_pages(region, begin, begin + ((length + page - 1) / page * page));
+      if (region.live) visit(region, begin, begin + ((length + page - 1) / page * page));
     }
   }
+}
+
+void before_pages_go(void* address, std::size_t length) {
+  if (driver != nullptr) for_regions_of(getpid(), address, length, keep_old_pages);
+}
+
+void before_pages_become_writable(void* address, std::size_t length) {
+  for_regions_of(getpid(), address, length, [](Region& region, auto begin, auto end) {
+    if (region.backing.is_private && !region.backing.writable) keep_old_pages(region, begin, end);
+  });
+}
+
+void before_pages_are_unshared(void* address, std::size_t length) {
+  for_regions_of(getppid(), address, length, [](Region& region, auto begin, auto end) {
+    if (region.child == getpid()) region.childs_own = {begin, end - begin};
+  });
+}
+
+void before_fork() { forking = getpid(); }
+
+void in_parent() {
+  for_regions_of(getpid(), nullptr, SIZE_MAX / 2, [](Region& region, auto begin, auto end) {
+    if (region.backing.is_private) keep_old_pages(region, begin, end);
+  });
+}
+
+void in_child() {
+  for_regions_of(forking, nullptr, 0, [](Region& region, auto, auto) {
+    if (!region.backing.is_private) return;
+    prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
+    region.child = getpid();
+    region.childs_own = {};
+  });
 }
 
 }  // namespace
 
 void load_knem(const KnemModule& module) {
-  if (driver == nullptr)
-    pthread_atfork(nullptr, [] { before_pages_go(nullptr, SIZE_MAX / 2); }, nullptr);
+  if (driver == nullptr) pthread_atfork(before_fork, in_parent, in_child);
   driver =
       new (mmap(nullptr, sizeof(Driver), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
           Driver{};
@@ -296,7 +390,12 @@ KnemCounts knem_counts() {
   const std::lock_guard lock(*driver);
   KnemCounts counts = driver->counts;
   for (const Opening& opening : driver->openings) {
-    counts.regions += std::ranges::count(opening.regions, true, &Region::live);
+    for (const Region& region : opening.regions) {
+      if (!region.live) continue;
+      ++counts.regions;
+      counts.pinned_bytes += region.range.length;
+      if (region.backing.on_disk) counts.unflushable_bytes += region.written;
+    }
   }
   return counts;
 }
@@ -310,6 +409,8 @@ void fail_knem_copies(bool fail) {
   const std::lock_guard lock(*driver);
   driver->copies_fail = fail;
 }
+
+void pose_as_another_real_user() { user_offset = 1; }
 
 void before_next_knem_copy(std::function<void()> action) {
   copy_hook = std::move(action);
@@ -366,8 +467,16 @@ __attribute__((no_sanitize("thread"))) void* mmap(void* address, std::size_t len
   return NEXT(mmap)(address, length, protection, flags, fd, offset);
 }
 
+__attribute__((no_sanitize("thread"))) int mprotect(void* address, std::size_t length,
+                                                    int protection) noexcept {
+  if (driver != nullptr && (protection & PROT_WRITE) != 0)
+    before_pages_become_writable(address, length);
+  return NEXT(mprotect)(address, length, protection);
+}
+
 int madvise(void* address, std::size_t length, int advice) noexcept {
   if (advice == MADV_DONTNEED) before_pages_go(address, length);
+  if (advice == MADV_POPULATE_WRITE) before_pages_are_unshared(address, length);
   static const auto next = NEXT(madvise);
   return next(address, length, advice);
 }

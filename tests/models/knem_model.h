@@ -3,8 +3,11 @@
 // short at the region's end and reports success, and reuses cookies at once. A call that no driver
 // would know aborts the process.
 //
-// It sees memory go only through munmap, mmap and madvise, not through free() or mremap. After a
-// fork it acts as if the parent had stored to every page, and so moved to a copy.
+// It sees memory change only through munmap, mmap, mprotect and madvise, not through free() or
+// mremap. It assumes the worst of copy-on-write. After a fork the parent has stored to every page,
+// and so moved to a copy, while the latest child shares the pinned pages until it asks for its own
+// with MADV_POPULATE_WRITE. Private memory that was pinned while read-only is stored to as soon as
+// it is writable.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +27,11 @@ void load_knem(const KnemModule& module = {});
 
 // Over all processes.
 struct KnemCounts {
-  std::uint64_t regions = 0;  // that exist now
+  std::uint64_t regions = 0;       // that exist now
+  std::uint64_t pinned_bytes = 0;  // of those regions, all resident
+  // Written to shared mappings of files on disk. The driver dirties pages only when it unpins them,
+  // so msync and fsync miss these.
+  std::uint64_t unflushable_bytes = 0;
   std::uint64_t created = 0;
   std::uint64_t bytes_copied = 0;
   std::uint64_t cut_short = 0;  // copies
@@ -35,6 +42,9 @@ KnemCounts knem_counts();
 void refuse_knem_regions(int error);
 // The same for copies, which are accepted and then end with the status FAILED.
 void fail_knem_copies(bool fail);
+// Has the driver take this process for one of another real user. Only the user who made a region
+// may copy with it.
+void pose_as_another_real_user();
 // Runs `action` in this process's next copy, before the cookie is looked up.
 void before_next_knem_copy(std::function<void()> action);
 

@@ -4,7 +4,8 @@ namespace polyrail::rail::rdma {
 
 CompletionChannel::CompletionChannel(const Nic& nic)
     : nic_(nic),
-      channel_(own(library().create_channel(nic.context()), "cannot make a completion channel")),
+      channel_(own(call_opening(library().create_channel, nic.context()),
+                   "cannot make a completion channel")),
       closed_in_children_(descriptor()) {
   make_non_blocking(descriptor());
 }

@@ -94,7 +94,8 @@ bool PacketLink::lend_chunk(const wire::Chunk& chunk, std::span<const Bytes> par
   const std::size_t length = sizeof chunk + (parts.size() * sizeof(packet::Extent));
   std::byte* at = store(outbox_.reserve(length), chunk);
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    at = store(at, packet::Extent{.address = reinterpret_cast<std::uintptr_t>(parts[i].data()),
+    const auto address = reinterpret_cast<std::uintptr_t>(parts[i].data());
+    at = store(at, packet::Extent{.address = remote_address(pins.keys[i], address),
                                   .length = static_cast<std::uint32_t>(parts[i].size()),
                                   .key = remote_key(pins.keys[i])});
   }

@@ -61,7 +61,7 @@ std::string Devices::add_all(const Settings& settings) {
   const Library& calls = library();
   int count = 0;
   const std::unique_ptr<ibv_device*, decltype(calls.free_device_list)> list(
-      calls.get_device_list(&count), calls.free_device_list);
+      call_opening(calls.get_device_list, &count), calls.free_device_list);
   if (!list) {
     return errno == ENOSYS ? "the kernel has no RDMA devices"
                            : describe_failure("cannot list the devices", errno);

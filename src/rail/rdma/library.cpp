@@ -16,7 +16,7 @@ namespace {
 class SharedObject {
  public:
   SharedObject(const char* name, std::string& why_not)
-      : name_(name), handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)), why_not_(why_not) {
+      : name_(name), handle_(call_opening(dlopen, name, RTLD_NOW | RTLD_LOCAL)), why_not_(why_not) {
     if (handle_ == nullptr) why_not = fmt::format("rdma-core's {} is not installed", name);
   }
 

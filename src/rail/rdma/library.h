@@ -7,6 +7,8 @@
 #include <memory>
 #include <string>
 
+#include "os/standard_descriptors.h"
+
 namespace polyrail::rail::rdma {
 
 // CALL(our name, the library's symbol)
@@ -43,6 +45,7 @@ namespace polyrail::rail::rdma {
 // Null where rdma-core is older.
 #define POLYRAIL_NEWER_VERBS_CALLS(CALL)     \
   CALL(query_gid_ex, _ibv_query_gid_ex)      \
+  CALL(reg_mr_iova2, ibv_reg_mr_iova2)       \
   CALL(reg_dmabuf_mr, ibv_reg_dmabuf_mr)     \
   CALL(fork_status, ibv_is_fork_initialized) \
   CALL(extended_qp, ibv_qp_to_qp_ex)
@@ -67,6 +70,13 @@ struct Library {
 
 // Loads them on first use, for good.
 const Library& library();
+
+// Makes a call in which the library may open a descriptor.
+template <typename Function, typename... Arguments>
+auto call_opening(Function function, Arguments... arguments) {
+  os::reserve_standard_descriptors();
+  return function(arguments...);
+}
 
 struct Destroy {
   void operator()(ibv_context* context) const noexcept { library().close_device(context); }

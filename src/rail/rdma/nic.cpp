@@ -6,6 +6,7 @@
 #include <charconv>
 
 #include "memory/walk.h"
+#include "os/address_space.h"
 #include "os/system.h"
 
 namespace polyrail::rail::rdma {
@@ -14,15 +15,12 @@ namespace {
 // An estimate: it only has to be far above the cost of a copy.
 constexpr Cost cost_of_a_pin{.fixed = 30'000, .per_byte = 0.1};
 
-int rights_for(Access access) noexcept {
-  return (memory::allows(access, Access::read) ? IBV_ACCESS_REMOTE_READ : 0) |
-         (memory::allows(access, Access::write) ? IBV_ACCESS_LOCAL_WRITE : 0);
-}
-
-int take_pin(ibv_mr* region, memory::Pin& made) noexcept {
-  if (region == nullptr) return errno != 0 ? errno : EINVAL;
-  made = {.key = region->lkey | (std::uint64_t{region->rkey} << 32U), .handle = region};
-  return 0;
+// The low half of a key with which the range does not wrap round. Throws Error.
+std::uint32_t draw_displacement(os::Extent range) {
+  for (;;) {
+    const auto drawn = static_cast<std::uint32_t>(os::random_number());
+    if (remote_address(drawn, range.begin) < remote_address(drawn, range.end)) return drawn;
+  }
 }
 
 int node_of_device(std::string_view name) {
@@ -41,7 +39,7 @@ void make_non_blocking(int descriptor) {
 }
 
 Nic::Nic(ibv_device& device)
-    : context_(own(library().open_device(&device), "cannot open it")),
+    : context_(own(call_opening(library().open_device, &device), "cannot open it")),
       commands_(context_->cmd_fd),
       events_(context_->async_fd),
       domain_(own(library().alloc_pd(context()), "cannot make a protection domain")) {
@@ -86,23 +84,47 @@ memory::Registrar::Facts Nic::facts() const noexcept {
           .cost = cost_of_a_pin,
           .max_pins = static_cast<std::uint64_t>(limits_.max_mr),
           .max_bytes = limits_.max_mr_size,
-          .locks_memory = true};
+          .locks_memory = true,
+          .lends_to_strangers = true};
+}
+
+// The low bits of the addresses stay, so that the device can still use huge pages.
+int Nic::make_pin(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept {
+  if (range.size() > limits_.max_mr_size) return EFBIG;
+  const Library& calls = library();
+  const bool lent = access == Access::read;
+  const int rights = lent ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
+  const os::Extent extent = os::Extent::of(range);
+  std::uint32_t displacement = 0;
+  try {
+    if (lent && calls.reg_mr_iova2 != nullptr) displacement = draw_displacement(extent);
+  } catch (const std::exception&) {
+    return EIO;
+  }
+  const std::uint64_t address = remote_address(displacement, extent.begin);
+  void* const start = memory::pointer_to(extent.begin);
+  ibv_mr* region = nullptr;
+  if (dmabuf >= 0) {
+    region = calls.reg_dmabuf_mr(domain(), extent.begin % os::page_bytes(), range.size(), address,
+                                 dmabuf, rights);
+  } else if (displacement != 0) {
+    region = calls.reg_mr_iova2(domain(), start, range.size(), address, rights);
+  } else {
+    region = calls.reg_mr(domain(), start, range.size(), rights);
+  }
+  if (region == nullptr) return errno != 0 ? errno : EINVAL;
+  made = {.key = lent ? (std::uint64_t{region->rkey} << 32U) | displacement : region->lkey,
+          .handle = region};
+  return 0;
 }
 
 int Nic::pin(ConstBytes range, Access access, memory::Pin& made) noexcept {
-  if (range.size() > limits_.max_mr_size) return EFBIG;
-  void* const start = memory::pointer_to(memory::address_of(range.data()));
-  return take_pin(library().reg_mr(domain(), start, range.size(), rights_for(access)), made);
+  return make_pin(range, -1, access, made);
 }
 
 int Nic::pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept {
-  if (dmabuf < 0) return pin(range, access, made);
-  if (library().reg_dmabuf_mr == nullptr) return EOPNOTSUPP;
-  if (range.size() > limits_.max_mr_size) return EFBIG;
-  return take_pin(
-      library().reg_dmabuf_mr(domain(), 0, range.size(), memory::address_of(range.data()), dmabuf,
-                              rights_for(access)),
-      made);
+  if (dmabuf >= 0 && library().reg_dmabuf_mr == nullptr) return EOPNOTSUPP;
+  return make_pin(range, dmabuf, access, made);
 }
 
 std::string Nic::explain(std::size_t bytes, bool on_gpu, int error) const {

@@ -15,12 +15,18 @@
 
 namespace polyrail::rail::rdma {
 
-// A pin's key holds both of the device's.
+// The key of a pin for Access::write is the device's local key.
 constexpr std::uint32_t local_key(std::uint64_t key) { return static_cast<std::uint32_t>(key); }
+// The key of a pin for Access::read has the device's remote key in its high half. A peer also needs
+// the pin's own addresses, which are ours with the random low half added to their high one. Remote
+// keys alone are easy to guess.
 constexpr std::uint32_t remote_key(std::uint64_t key) { return local_key(key >> 32U); }
+constexpr std::uint64_t remote_address(std::uint64_t key, std::uint64_t address) {
+  return address + (key << 32U);
+}
 
 // A pin for Access::read lets peers read. One for Access::write lets only the device itself write:
-// no peer can ever write to our memory.
+// no peer can ever write to our memory. No pin has both rights.
 class Nic final : public memory::Registrar {
  public:
   // Throws Error.
@@ -34,7 +40,6 @@ class Nic final : public memory::Registrar {
   // With its kind: "verbs:mlx5_0".
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] int node() const noexcept { return node_; }
-  [[nodiscard]] memory::GpuPins& gpu_pins() noexcept { return gpu_pins_; }
 
   // Whether a fork since that phase may have moved the process off the pages that the device holds.
   [[nodiscard]] bool forked_since(std::uint32_t phase) const noexcept {
@@ -55,10 +60,13 @@ class Nic final : public memory::Registrar {
   [[nodiscard]] Facts facts() const noexcept override;
   int pin(ConstBytes range, Access access, memory::Pin& made) noexcept override;
   int pin_gpu(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept override;
+  [[nodiscard]] memory::GpuPins* gpu_pins() noexcept override { return &gpu_pins_; }
   [[nodiscard]] std::string explain(std::size_t bytes, bool on_gpu, int error) const override;
   void unpin(const memory::Pin& pin) noexcept override;
 
  private:
+  int make_pin(ConstBytes range, int dmabuf, Access access, memory::Pin& made) noexcept;
+
   Owner<ibv_context> context_;
   os::ClosedInChildren commands_;
   os::ClosedInChildren events_;

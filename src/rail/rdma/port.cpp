@@ -79,7 +79,7 @@ AddressHandle::AddressHandle(Port& port, const wire::Gid& gid, std::uint16_t lid
   const std::lock_guard lock(port.handles_mutex_);
   auto found = port.handles_.find(key_);
   if (found == port.handles_.end()) {
-    Port::Counted made{.handle = own(library().create_ah(port.nic.domain(), &way),
+    Port::Counted made{.handle = own(call_opening(library().create_ah, port.nic.domain(), &way),
                                      "cannot make an address handle")};
     if (port.nic.efa() != nullptr) {
       efadv_ah_attr about{};

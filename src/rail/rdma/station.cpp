@@ -20,7 +20,7 @@ constexpr Duration longest_nap = milliseconds(10);
 
 Station::Station(const Site& where, const Sizes& sizes)
     : site(where),
-      pinner{.host = where.cache, .gpu = where.port.nic.gpu_pins()},
+      pinner{.host = where.cache, .gpu = *where.port.nic.gpu_pins()},
       slots(where.cache, sizes.packet_bytes, sizes.slots),
       channel_(where.port.nic),
       sends_(channel_, sizes.completions),

@@ -62,6 +62,18 @@ int move_across(Direction direction, pid_t pid, std::span<const Stretch> stretch
 // Device memory and secret memory cannot be attached, and the kernel may be short of memory.
 bool lasts(int error) { return error != EFAULT && error != ENOMEM; }
 
+// Yama lets a process attach to itself, and a seccomp profile that forbids the call does not.
+bool can_attach_to_self() {
+  const std::byte source{};
+  std::byte target{};
+  const Stretch byte{.local = &target, .remote = memory::address_of(&source), .length = 1};
+  return move_across(Direction::in, getpid(), {&byte, 1}) == 0;
+}
+
+bool yama_admits_only_ancestors() {
+  return os::read_line("/proc/sys/kernel/yama/ptrace_scope") == "1";
+}
+
 }  // namespace
 
 // The flags here are hints that carry no data, so relaxed order will do.
@@ -88,8 +100,7 @@ bool Attach::overcome_yama(bool may_name_ptracer) {
   if (!considered_inviting_ && peer.was_refused.load(std::memory_order_relaxed) != 0) {
     considered_inviting_ = true;
     const pid_t parent = getppid();  // an orphan's is init, which would admit everybody
-    if (may_name_ptracer && connection_.pid() != 0 && parent > 1 &&
-        os::read_line("/proc/sys/kernel/yama/ptrace_scope") == "1" &&
+    if (may_name_ptracer && connection_.pid() != 0 && parent > 1 && yama_admits_only_ancestors() &&
         prctl(PR_SET_PTRACER, parent, 0, 0, 0) == 0) {
       connection_.own().has_invited.store(1, std::memory_order_relaxed);
     }
@@ -106,8 +117,17 @@ std::string Attach::why_not() const {
   }
   if (read_error_ == 0) return "the kernel could not pin a buffer";
   if (read_error_ == EACCES) return "the peer is another user's, or in another pid namespace";
-  return os::describe_error("process_vm_readv", read_error_) +
-         " (see kernel.yama.ptrace_scope and the seccomp profile)";
+  return os::describe_error("process_vm_readv", read_error_) + why_denied();
+}
+
+const std::string& Attach::why_denied() const {
+  if (why_denied_.empty()) {
+    why_denied_ = yama_admits_only_ancestors() && can_attach_to_self()
+                      ? " (kernel.yama.ptrace_scope is 1; POLYRAIL_SHM_PTRACER=on in both "
+                        "processes lets the descendants of their parent attach to them)"
+                      : " (see kernel.yama.ptrace_scope and the seccomp profile)";
+  }
+  return why_denied_;
 }
 
 bool Attach::copy(Direction direction, std::span<const Stretch> stretches) noexcept {
@@ -115,6 +135,7 @@ bool Attach::copy(Direction direction, std::span<const Stretch> stretches) noexc
   if (!can_read() || lasting != 0) return false;
   const int error = move_across(direction, connection_.pid(), stretches);
   if (error != 0 && lasts(error)) lasting = error;
+  peer_has_gone_ |= error == ESRCH;
   return error == 0;
 }
 

@@ -25,7 +25,11 @@ class Attach {
   [[nodiscard]] bool may_yet_work() const noexcept {
     return read_error_ == EPERM && !probed_again_;
   }
+  // Whether a copy has found no address space: the peer is exiting, though its socket may be open.
+  [[nodiscard]] bool peer_has_gone() const noexcept { return peer_has_gone_; }
   [[nodiscard]] std::string why_not() const;
+  // For people, to follow the news that the kernel denies attach: the likely cause and the remedy.
+  [[nodiscard]] const std::string& why_denied() const;
 
   // All of it, or false. A refusal that is not about this one buffer is remembered.
   bool copy(Direction direction, std::span<const Stretch> stretches) noexcept;
@@ -36,6 +40,8 @@ class Attach {
   int write_error_ = 0;
   bool considered_inviting_ = false;
   bool probed_again_ = false;
+  bool peer_has_gone_ = false;
+  mutable std::string why_denied_;  // found once, since every fall-back asks
 };
 
 }  // namespace polyrail::rail::shm

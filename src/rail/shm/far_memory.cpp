@@ -24,20 +24,25 @@ Reach best_of(Methods methods, ShmCopy setting) noexcept {
 FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length,
                      std::span<const wire::RailKey> keys)
     : shared_(&shared) {
-  const auto find = [&](std::uint8_t kind) {
-    const auto found = std::ranges::find(keys, kind, &wire::RailKey::kind);
-    return found != keys.end() && found->covers(address, length) ? *found : wire::RailKey{};
-  };
-  const wire::RailKey allocation = find(wire::rail_key::store);
-  const wire::RailKey cookie = find(wire::rail_key::knem);
+  shared.cookie_has_gone = false;
+  wire::RailKey allocation;
+  wire::RailKey cookie;
+  for (const wire::RailKey& key : keys) {
+    if (key.covers(address, length)) {
+      if (key.kind == wire::rail_key::store) allocation = key;
+      if (key.kind == wire::rail_key::knem) cookie = key;
+    } else if (key.kind == wire::rail_key::knem && shared.can_use_knem()) {
+      shared.knem_error = static_cast<int>(key.key);  // the peer could not pin the buffer
+    }
+  }
   if (allocation.kind != 0) mapping_ = shared.peer_store.map(allocation);
   key_ = mapping_ ? allocation : cookie;
-  reach_ = best_of({.mapped = mapping_ != nullptr,
-                    .attach = shared.attach.can_read(),
-                    .knem = cookie.kind != 0 && shared.knem.device != nullptr &&
-                            shared.connection.same_user() && shared.is_still_pinned(cookie),
-                    .should_map = allocation.kind != 0},
-                   shared.setting);
+  reach_ =
+      best_of({.mapped = mapping_ != nullptr,
+               .attach = shared.attach.can_read(),
+               .knem = cookie.kind != 0 && shared.can_use_knem() && shared.is_still_pinned(cookie),
+               .should_map = allocation.kind != 0},
+              shared.setting);
 }
 
 void FarBuffer::copy_mapped(Course course, std::span<const Stretch> stretches) const noexcept {
@@ -51,16 +56,22 @@ void FarBuffer::copy_mapped(Course course, std::span<const Stretch> stretches) c
 
 bool FarBuffer::copy_by_knem(Direction direction,
                              std::span<const Stretch> stretches) const noexcept {
+  const bool writes = direction == Direction::out;
   std::array<Bytes, max_stretches> local;
+  CookieUse use(shared_->connection.own_guest());
   while (!stretches.empty()) {
-    const std::uint64_t start = stretches[0].remote;
+    os::Extent far{stretches[0].remote, stretches[0].remote};
     std::size_t count = 0;
-    for (std::uint64_t end = start; count < stretches.size() && stretches[count].remote == end;
-         end += stretches[count++].length) {
+    for (; count < stretches.size() && stretches[count].remote == far.end;
+         far.end += stretches[count++].length) {
       local[count] = {stretches[count].local, stretches[count].length};
     }
-    if (shared_->knem.device->copy(direction == Direction::out, std::span(local).first(count),
-                                   key_.key, start - key_.base, key_.length) != 0) {
+    use.announce(writes ? far : os::Extent{});
+    if (!shared_->is_still_pinned(key_)) return false;
+    if (const int error = shared_->knem.device->copy(
+            writes, std::span(local).first(count), key_.key, far.begin - key_.base, key_.length)) {
+      shared_->knem_error = error;
+      shared_->cookie_has_gone = error == EINVAL;
       return false;
     }
     stretches = stretches.subspan(count);
@@ -75,8 +86,9 @@ bool FarBuffer::copy(Course course, std::span<const Stretch> stretches) const no
       return true;
     case Method::attach:
       return shared_->attach.copy(course.direction, stretches);
-    case Method::knem:
-      return copy_by_knem(course.direction, stretches);
+    case Method::knem:  // a setting may have chosen it although attach works
+      return copy_by_knem(course.direction, stretches) ||
+             shared_->attach.copy(course.direction, stretches);
     case Method::none:
       break;
   }

@@ -70,7 +70,7 @@ int Knem::try_out() noexcept {
 
 // The cost is the one that UCX assumes. The driver does not charge its pins to RLIMIT_MEMLOCK.
 Knem::Facts Knem::facts() const noexcept {
-  return {.name = "knem", .kind = kind, .cost = {.fixed = 1200, .per_byte = 0.007}};
+  return {.name = "knem", .cost = {.fixed = 1200, .per_byte = 0.007}, .spoilt_by_fork = true};
 }
 
 int Knem::pin(ConstBytes range, Access access, memory::Pin& made) noexcept {

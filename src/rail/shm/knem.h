@@ -15,7 +15,6 @@ namespace polyrail::rail::shm {
 
 class Knem final : public memory::Registrar {
  public:
-  static constexpr std::uint8_t kind = 2;
   static constexpr std::size_t max_parts = 1024;
 
   // Null if it is absent or unusable. Then `why_not` says why, with the remedy.
@@ -29,7 +28,8 @@ class Knem final : public memory::Registrar {
 
   // Copies between `local`, which the CPU must be able to reach, and the region `cookie` from
   // `offset` on. Returns 0 or errno: ERANGE beyond `region_bytes`, E2BIG for more than `max_parts`,
-  // EIO for a copy that the driver accepted and then failed.
+  // EPERM for a region of another real user's, EFAULT for local memory that cannot be read, and EIO
+  // for a copy that the driver accepted and then failed.
   [[nodiscard]] int copy(bool write, std::span<const Bytes> local, std::uint64_t cookie,
                          std::uint64_t offset, std::uint64_t region_bytes) const noexcept;
 

@@ -1,9 +1,16 @@
 #include "rail/shm/region_window.h"
 
 #include "rail/shm/far_memory.h"
+#include "rail/shm/knem_key.h"
 
 namespace polyrail::rail::shm {
 namespace {
+
+// If so, the peer knows it from our abilities, and puts cookies in the keys that it tells us.
+bool needs_cookies(const Shared& shared, const memory::Shape& shape) noexcept {
+  return shared.can_use_knem() && shared.peer_has(ability::has_knem) &&
+         (shared.setting == ShmCopy::knem || !shared.attach.can_read()) && takes_cookies(shape.key);
+}
 
 class RegionWindow final : public Window {
  public:
@@ -12,12 +19,19 @@ class RegionWindow final : public Window {
       : shared_(std::move(shared)),
         far_(*shared_, shape.key.places),
         entry_(entry),
-        seal_(shape.seal),
+        seal_(seal_without_cookies(shape)),
+        needs_cookies_(needs_cookies(*shared_, shape)),
+        cookies_phase_(phase_of_cookies(shape.key)),
         touching_(shared_->connection.own_guest().touching),
         shut_(shared_->connection.peer_guest().shut) {}
 
   [[nodiscard]] const Reach& reach() const noexcept override { return far_.reach(); }
-  [[nodiscard]] bool current() const noexcept override { return look() == Touch::done; }
+  // A key whose cookies are missing, or date from before a fork, has to be looked up again.
+  [[nodiscard]] bool current() const noexcept override {
+    return look() == Touch::done &&
+           (!needs_cookies_ ||
+            cookies_phase_ == shared_->connection.peer_guest().fork_phase.load());
+  }
 
   // A reader holds no revocation up, and looks again afterwards instead. But a cookie is given out
   // again at once, and must not lead it into another region.
@@ -68,6 +82,8 @@ class RegionWindow final : public Window {
   FarMemory far_;
   memory::BoardEntry& entry_;
   std::uint64_t seal_;
+  bool needs_cookies_;
+  std::optional<std::uint64_t> cookies_phase_;
   std::atomic<std::uint64_t>& touching_;
   const std::atomic<std::uint32_t>& shut_;
 };

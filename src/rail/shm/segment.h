@@ -42,6 +42,7 @@ inline constexpr std::uint32_t maps = 0x04;
 inline constexpr std::uint32_t attaches = 0x08;
 inline constexpr std::uint32_t awaits_ptracer = 0x10;  // it probes again once one is named
 inline constexpr std::uint32_t has_knem = 0x20;
+inline constexpr std::uint32_t prefers_knem = 0x40;  // even where it can attach
 }  // namespace ability
 
 inline constexpr std::size_t max_visited_regions = 8;
@@ -50,6 +51,8 @@ inline constexpr std::size_t max_visited_regions = 8;
 struct Guest {
   // The seal of the other side's region that this side may be writing to, or 0.
   alignas(128) std::atomic<std::uint64_t> touching;
+  // Not 0 while this side may be using a KNEM cookie of the other's; see knem_fork.cpp.
+  std::atomic<std::uint64_t> using_cookie;
   // This side has closed the link, and the other must leave its regions alone.
   alignas(128) std::atomic<std::uint32_t> shut;
   std::atomic<std::uint32_t> abilities;  // how this side can reach the other's memory

@@ -14,6 +14,7 @@
 #include "rail/shm/connection.h"
 #include "rail/shm/copy_chooser.h"
 #include "rail/shm/knem.h"
+#include "rail/shm/knem_fork.h"
 #include "rail/shm/peer_store.h"
 
 namespace polyrail::rail::shm {
@@ -51,18 +52,31 @@ struct Shared final : memory::Visitor {
     return (peer.touching.load() == seal && connection.peer_present()) ||
            (peer.find_visit(seal) != max_visited_regions && connection.peer_gpu_may_run());
   }
+  [[nodiscard]] bool uses_a_pin() const noexcept override {
+    return connection.peer_guest().using_cookie.load() != 0 && connection.peer_present();
+  }
   [[nodiscard]] bool has_left() const noexcept override {
-    if (!closed.load()) return false;
+    if (!closed.load() || uses_a_pin()) return false;
     const Guest& peer = connection.peer_guest();
     return (peer.touching.load() == 0 || !connection.peer_present()) &&
            (!peer.visits_any() || !connection.peer_gpu_may_run());
   }
 
-  // Sequentially consistent, like the mirror: a copy that came after the fork is seen to have.
+  // Abilities are hints that carry no data, so relaxed order will do.
+  [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept {
+    return (connection.peer_guest().abilities.load(std::memory_order_relaxed) & ability) != 0;
+  }
+
+  // The driver refuses a peer of another real user for good.
+  [[nodiscard]] bool can_use_knem() const noexcept {
+    return knem.device != nullptr && connection.same_user() && knem_error != EPERM;
+  }
+
+  // Sequentially consistent, like the guard: a copy that came after the fork is seen to have.
   [[nodiscard]] bool is_still_pinned(const wire::RailKey& cookie) noexcept {
     const bool still = cookie.fork_phase % 2 == 0 &&
                        connection.peer_guest().fork_phase.load() == cookie.fork_phase;
-    outlived_pin |= !still;
+    if (!still) knem_error = ESTALE;
     return still;
   }
 
@@ -71,8 +85,12 @@ struct Shared final : memory::Visitor {
   Connection connection;
   Attach attach{connection};
   PeerStore peer_store{connection};
-  std::optional<os::ForkMirror> fork_mirror;  // set before the peer can have a cookie of ours
-  bool outlived_pin = false;                  // a cookie of the peer's dates from before its fork
+  std::optional<ForkGuard> fork_guard;  // set before the peer can have a cookie of ours
+  // Why KNEM last failed, on either side: errno or an objection. ESTALE stands for a fork.
+  int knem_error = 0;
+  // The latest buffer's cookie was unknown to the driver. Unless its transfer was withdrawn, the
+  // peer is exiting.
+  bool cookie_has_gone = false;
   CopyChooser chooser;
   FreeSlots send_slots;
   FreeSlots lead_slots;

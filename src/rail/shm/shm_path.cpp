@@ -1,8 +1,10 @@
 #include "rail/shm/shm_path.h"
 
+#include "memory/pin_safety.h"
 #include "rail/shm/claims.h"
 #include "rail/shm/direct_copy.h"
 #include "rail/shm/far_memory.h"
+#include "rail/shm/knem_key.h"
 #include "rail/shm/region_window.h"
 
 namespace polyrail::rail::shm {
@@ -12,7 +14,7 @@ ShmPath::ShmPath(const Services& services, KnemDevice knem)
 
 void ShmPath::probe() {
   if (shared_->knem.device != nullptr)
-    shared_->fork_mirror.emplace(connection().own_guest().fork_phase);
+    shared_->fork_guard.emplace(connection().own_guest(), connection().peer_guest());
   if (shared_->setting != ShmCopy::bounce) shared_->attach.probe();
   tell_abilities();
 }
@@ -29,23 +31,18 @@ void ShmPath::tell_abilities() const noexcept {
   } else if (connection().same_user()) {
     abilities |= ability::maps | (shared_->attach.can_read() ? ability::attaches : 0) |
                  (shared_->attach.may_yet_work() ? ability::awaits_ptracer : 0) |
-                 (shared_->knem.device != nullptr ? ability::has_knem : 0);
+                 (shared_->knem.device != nullptr ? ability::has_knem : 0) |
+                 (shared_->setting == ShmCopy::knem ? ability::prefers_knem : 0);
   }
   connection().own_guest().abilities.store(abilities, std::memory_order_relaxed);
 }
 
-bool ShmPath::peer_has(std::uint32_t ability) const noexcept {
-  return (connection().peer_guest().abilities.load(std::memory_order_relaxed) & ability) != 0;
-}
-
 bool ShmPath::peer_declines() const noexcept { return peer_has(ability::declines); }
 
-// A peer without the one-sided feature tells only that it was refused.
+// A peer that has yet to probe us is given the benefit of the doubt.
 bool ShmPath::peer_can_attach() const noexcept {
+  if (!peer_has(ability::told)) return true;
   const bool invited = connection().own().has_invited.load(std::memory_order_relaxed) != 0;
-  if (!peer_has(ability::told)) {
-    return invited || connection().peer().was_refused.load(std::memory_order_relaxed) == 0;
-  }
   return peer_has(ability::attaches) || (invited && peer_has(ability::awaits_ptracer));
 }
 
@@ -66,7 +63,7 @@ bool ShmPath::pass_store() noexcept {
 
 Terms ShmPath::terms(ConstBytes buffer, Access access) {
   overcome_yama();
-  if (peer_declines()) return {};
+  if (peer_declines() || services_.regions.migrates(buffer)) return {};
   const bool allocated = peer_has(ability::told) && services_.regions.store().find(buffer);
   Terms terms{.reach =
                   best_of({.mapped = allocated && peer_has(ability::maps) && pass_store(),
@@ -89,7 +86,10 @@ Loan ShmPath::lend(ConstBytes buffer, Access access, Method method) {
     const std::uint32_t phase = os::fork_phase.load();  // first, in case of a fork in between
     int error = 0;
     loan.registration = shared_->knem.cache->acquire(buffer, access, error);
-    if (!loan.registration) return loan;
+    if (!loan.registration) {
+      shared_->knem_error = error;
+      return loan;
+    }
     loan.key = {.kind = wire::rail_key::knem,
                 .base = loan.registration.base(),
                 .length = loan.registration.length(),
@@ -100,26 +100,39 @@ Loan ShmPath::lend(ConstBytes buffer, Access access, Method method) {
 }
 
 std::string ShmPath::why_refused() const {
-  if (!connection().peer_present()) return {};
+  if (shared_->attach.peer_has_gone() || shared_->cookie_has_gone || !connection().peer_present())
+    return {};
   std::string why = shared_->peer_store.failed() ? shared_->peer_store.why_not() + "; " : "";
   if (shared_->attach.can_read() && !peer_can_attach()) {
-    why += "cross-memory attach is refused to the peer";
+    why += "cross-memory attach is refused to the peer" + shared_->attach.why_denied();
   } else if (!shared_->attach.can_read() || why.empty()) {
     why += "cross-memory attach is refused: " + shared_->attach.why_not();
   } else {
     return why.substr(0, why.size() - 2);
   }
-  if (shared_->outlived_pin)
-    return why + "; the peer has forked since it pinned the memory for KNEM";
-  const bool both_have_knem = shared_->knem.device != nullptr && peer_has(ability::has_knem);
-  return both_have_knem ? why + "; KNEM failed" : why + "; the two do not both have KNEM";
+  return why + "; " + why_no_knem();
 }
 
+std::string ShmPath::why_no_knem() const {
+  if (shared_->knem.device == nullptr || !peer_has(ability::has_knem))
+    return "the two do not both have KNEM";
+  const int error = shared_->knem_error;
+  if (error == 0) return "KNEM failed";
+  if (error == ESTALE) return "the peer forked while KNEM held its memory for a transfer";
+  if (error == EPERM) return "KNEM failed, as the two processes have different real user ids";
+  const std::string_view objection = memory::explain_objection(error);
+  return objection.empty() ? os::describe_error("KNEM failed", error)
+                           : "KNEM is not used, as " + std::string(objection);
+}
+
+// Attach pins pages too while it copies, so managed memory takes the ring.
 std::unique_ptr<DirectSend> ShmPath::offer(ConstBytes source, wire::Offer& offer) {
+  if (services_.regions.migrates(source)) return nullptr;
   return make_direct_send(shared_, source, offer);
 }
 
 Acceptance ShmPath::accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) {
+  if (services_.regions.migrates(destination)) return {};
   overcome_yama();
   FarBuffer source(*shared_, offer.address, destination.size(), {&key, 1});
   Acceptance acceptance{.refused = source.reach().refused};
@@ -143,8 +156,17 @@ void ShmPath::admit() {
   pass_store();
 }
 
+std::vector<std::byte> ShmPath::key_for(memory::Exposure& region) {
+  if (shared_->knem.cache == nullptr || !peer_has(ability::has_knem)) return region.key;
+  admit();  // so that the table sees when the peer uses a cookie
+  if (peer_can_attach() && !peer_has(ability::prefers_knem)) return region.key;
+  services_.regions.drop_forked_pins();
+  return key_with_cookies(region, *shared_->knem.cache);
+}
+
 std::unique_ptr<Window> ShmPath::open(const memory::Shape& shape) {
   overcome_yama();
+  tell_abilities();  // attach may have stopped working, and then the window needs cookies
   return peer_declines() ? nullptr : make_window(shared_, shape);
 }
 

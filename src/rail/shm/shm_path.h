@@ -28,6 +28,7 @@ class ShmPath final : public DirectPath {
   Acceptance accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) override;
 
   void admit() override;
+  std::vector<std::byte> key_for(memory::Exposure& region) override;
   [[nodiscard]] bool peer_declines() const noexcept override;
   std::unique_ptr<Window> open(const memory::Shape& shape) override;
   [[nodiscard]] Reach reach_without_window() const noexcept override;
@@ -38,7 +39,10 @@ class ShmPath final : public DirectPath {
  private:
   void overcome_yama();
   void tell_abilities() const noexcept;
-  [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept;
+  [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept {
+    return shared_->peer_has(ability);
+  }
+  [[nodiscard]] std::string why_no_knem() const;
   [[nodiscard]] bool peer_can_attach() const noexcept;
   bool pass_store() noexcept;
 

@@ -154,6 +154,18 @@ class TheControls final : public Controls {
     return device_at(device).counters;
   }
 
+  [[nodiscard]] std::vector<Readable> readable(int which) const override {
+    const std::lock_guard lock(state().mutex);
+    std::vector<Readable> all;
+    for (const auto& [key, region] : device_at(which).regions) {
+      if ((region->access & IBV_ACCESS_REMOTE_READ) == 0) continue;
+      all.push_back({.iova = region->start,
+                     .length = region->length,
+                     .host = region->locked_bytes != 0 ? region->addr : nullptr});
+    }
+    return all;
+  }
+
   [[nodiscard]] Held held(int which) const override {
     const std::lock_guard lock(state().mutex);
     const Device& device = device_at(which);

@@ -136,6 +136,13 @@ struct Held {
   friend bool operator==(const Held&, const Held&) = default;
 };
 
+// A region that any connected peer can read, given its key and its addresses.
+struct Readable {
+  std::uint64_t iova = 0;
+  std::size_t length = 0;
+  const void* host = nullptr;  // where it starts; null for a dmabuf
+};
+
 class Controls {
  public:
   // Removes all devices, faults and limits. A context that is still open is a violation.
@@ -183,6 +190,7 @@ class Controls {
   [[nodiscard]] virtual std::uint64_t calls(const std::string& function) const = 0;
   [[nodiscard]] virtual Counters counters(int device) const = 0;
   [[nodiscard]] virtual Held held(int device) const = 0;
+  [[nodiscard]] virtual std::vector<Readable> readable(int device) const = 0;
   // What a real device leaves undefined or hangs on, since the last call. They outlast a reset.
   [[nodiscard]] virtual std::vector<std::string> take_violations() = 0;
 

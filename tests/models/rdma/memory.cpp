@@ -40,7 +40,8 @@ Region& make_region(Domain& domain, std::uint64_t start, std::size_t length, uns
   region.context = domain.context;
   region.pd = &domain;
   region.length = length;
-  region.lkey = region.rkey = ++state().last_key;
+  region.lkey = ++state().last_key;
+  region.rkey = region.lkey ^ remote_key_bit;
   region.start = start;
   region.access = access;
   region.extents = std::move(extents);
@@ -171,6 +172,7 @@ EXPORTED ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, st
     Domain& domain = admit_region(pd, length, access, plain_access | optional_access);
     Device& device = domain.nic();
     require((reinterpret_cast<std::uintptr_t>(addr) - iova) % page_bytes == 0);
+    require(iova + length > iova);
     const std::size_t locked = in_pages(addr, length);
     require(state().locked_limit != 0, EPERM);
     require(locked_on(device.spec.host) + locked <= state().locked_limit, ENOMEM);
@@ -178,6 +180,7 @@ EXPORTED ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, st
     Region& region = make_region(domain, iova, length, access,
                                  {{.size = length, .data = static_cast<std::byte*>(addr)}});
     region.addr = addr;
+    region.read_only = (access & IBV_ACCESS_LOCAL_WRITE) == 0 && !is_writable(addr);
     region.locked_bytes = locked;
     device.held.locked_bytes += locked;
     return &region;
@@ -198,7 +201,7 @@ EXPORTED ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* pd, std::uint64_t offset, std::size_t
   return enter("ibv_reg_dmabuf_mr", [&]() -> ibv_mr* {
     Domain& domain = admit_region(pd, length, access, plain_access | IBV_ACCESS_RELAXED_ORDERING);
     require(domain.nic().spec.dmabuf, EOPNOTSUPP);
-    require((offset - iova) % page_bytes == 0);
+    require((offset - iova) % page_bytes == 0 && iova + length > iova);
     Region& region = make_region(domain, iova, length, access, attach_dmabuf(fd, offset, length));
     region.addr = reinterpret_cast<void*>(offset);  // and not the iova, as in the real library
     ++domain.nic().counters.dmabuf_registrations;

@@ -53,6 +53,36 @@ TEST_F(MemoryModel, ObjectsToARegionWhoseAddressesWereMappedAnew) {
   ibv_dereg_mr(fresh);
 }
 
+TEST_F(MemoryModel, ServesAPeerOnlyByTheRemoteKeyAndWithinTheBytesAtTheIova) {
+  const Pages pages(1);
+  constexpr std::uint64_t iova = 0xf123'4567'0000'0008;
+  for (int mistake = 0; mistake < 5; ++mistake) {
+    Node reader;
+    Node owner;
+    connect(reader, owner);
+    ibv_mr* const region =
+        ibv_reg_mr_iova2(owner.pd, &pages.all()[8], 16, iova, IBV_ACCESS_REMOTE_READ);
+    const std::array addresses{iova, iova - 1, iova + 1, pages.address() + 8, iova};
+    reader.peer_memory = {addresses.at(mistake), 0, mistake == 4 ? region->lkey : region->rkey};
+    reader.post(reader.part(0, 16), IBV_WR_RDMA_READ);
+    EXPECT_EQ(reader.next().status, mistake == 0 ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+    ibv_dereg_mr(region);
+  }
+  EXPECT_EQ(error_of(ibv_reg_mr_iova2(a.pd, &pages.all()[8], 16, iova + 1, 0)), EINVAL);
+  EXPECT_EQ(error_of(ibv_reg_mr_iova2(a.pd, &pages.all().back(), 2, UINT64_MAX, 0)), EINVAL);
+}
+
+TEST_F(MemoryModel, ObjectsToAReadOnlyRegionThatBecameWritable) {
+  const Pages pages(1);
+  mprotect(pages.all().data(), page, PROT_READ);
+  ibv_mr* const region = ibv_reg_mr(a.pd, pages.all().data(), page, 0);
+  EXPECT_EQ(write(pages.address(), 8, region), IBV_WC_SUCCESS);
+  mprotect(pages.all().data(), page, PROT_READ | PROT_WRITE);
+  EXPECT_NE(write(pages.address(), 8, region), IBV_WC_SUCCESS);
+  expect_violation("made writable");
+  ibv_dereg_mr(region);
+}
+
 TEST_F(MemoryModel, ObjectsToDeregisteringWhatPostedWorkUses) {
   a.receive(0, 8);
   ibv_dereg_mr(std::exchange(a.mr, nullptr));

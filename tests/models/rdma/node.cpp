@@ -102,6 +102,7 @@ ibv_ah_attr Node::address_of(const Node& peer) const {
 void Node::aim_at(const Node& peer, std::uint8_t rnr_retry, std::uint32_t psn) {
   peer_number = peer.qp->qp_num;
   peer_memory = peer.part(0, peer.memory.size());
+  peer_memory.lkey = peer.mr->rkey;
   ibv_qp_attr next{};
   next.ah_attr = address_of(peer);
   next.path_mtu = IBV_MTU_4096;

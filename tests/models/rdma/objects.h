@@ -123,6 +123,7 @@ struct Region : ibv_mr, Owned {
   DeviceMemory* device_memory = nullptr;
   std::size_t locked_bytes = 0;  // 0 unless it is host memory
   bool stale = false;            // its addresses lead to other pages by now
+  bool read_only = false;        // its first page was, when it was pinned
 };
 
 struct Channel : ibv_comp_channel, Owned {

@@ -61,6 +61,11 @@ void pin(void* start, std::size_t size, bool writable) {
   marks_work = mark(page, all);
 }
 
+bool is_writable(const void* address) {
+  const std::uintptr_t page = reinterpret_cast<std::uintptr_t>(address) / page_bytes * page_bytes;
+  return madvise(reinterpret_cast<void*>(page), page_bytes, MADV_POPULATE_WRITE) == 0;
+}
+
 std::vector<Extent> attach_dmabuf(int descriptor, std::size_t offset, std::size_t size) {
   cuda::Dmabuf buffer{};
   alignas(cmsghdr) std::array<char, cuda::Dmabuf::control_room> control{};
@@ -96,7 +101,8 @@ std::vector<Extent> attach_dmabuf(int descriptor, std::size_t offset, std::size_
 
 bool resolve(const Domain& domain, const ibv_sge& range, unsigned access, Pieces& pieces) {
   if (range.length == 0) return true;
-  const auto found = domain.nic().regions.find(range.lkey);
+  const bool remote = !only(access, IBV_ACCESS_LOCAL_WRITE);
+  const auto found = domain.nic().regions.find(range.lkey ^ (remote ? remote_key_bit : 0));
   if (found == domain.nic().regions.end()) return false;
   const Region& region = *found->second;
   const std::uint64_t offset = range.addr - region.start;
@@ -111,11 +117,12 @@ bool resolve(const Domain& domain, const ibv_sge& range, unsigned access, Pieces
     if (from >= to || (extent.freed != nullptr && *extent.freed)) continue;
     std::byte* const data = extent.data + (from - extent.offset);
     if (region.locked_bytes != 0 && (region.stale || was_remapped(data, to - from))) continue;
+    if (region.read_only && is_writable(region.addr)) continue;
     pieces.emplace_back(data, to - from);
     covered += to - from;
   }
   if (covered != range.length)
-    violation("a region was used after its memory was unmapped or freed");
+    violation("a region was used after its memory was unmapped, freed or made writable");
   return covered == range.length;
 }
 

@@ -144,8 +144,10 @@ TEST(Yama, SiblingsThatMayNameTheirParentDoSoAndThenCopyDirectly) {
 
 TEST(Yama, ByDefaultNobodyIsNamed) {
   run_as_siblings_under_yama(attach_config(), [](Side& side) {
+    const CapturedLog log;
     exchange_by_ring_and_say_so_once(side);
     EXPECT_EQ(named_ptracer(), 0);
+    EXPECT_EQ(log.lines_with("POLYRAIL_SHM_PTRACER"), 1U);
   });
 }
 

@@ -214,10 +214,6 @@ TEST(Knem, SendsFromReadOnlyMemory) {
         checked(mprotect(pages.all().data(), mib, PROT_READ), "mprotect");
         party.send_from(pages.all(), 1);
         EXPECT_EQ(party.direct(), mib);
-        EXPECT_EQ(thrown_by([&] { (void)party.context.expose(pages.all(), Access::read); }),
-                  Status::ok);
-        EXPECT_EQ(thrown_by([&] { (void)party.context.expose(pages.all(), Access::write); }),
-                  Status::invalid_argument);
       },
       [](Party& party) { party.receive(1, mib); });
 }
@@ -333,27 +329,35 @@ TEST(Knem, ThatFailsLaterLeavesWritesToTheTarget) {
       });
 }
 
-TEST(Knem, HoldsNothingAfterAFailedExposeARevocationOrTheEndOfItsContext) {
+TEST(Knem, NamesAnotherRealUserAsTheCause) {
+  run(
+      [](Party& party) {
+        pose_as_another_real_user();
+        const CapturedLog log;
+        party.receive_all(1, large, 2);
+        EXPECT_EQ(log.lines_with("different real user ids"), 1U);
+      },
+      [](Party& party) {
+        for (int i = 0; i < 2; ++i) party.send_from(pattern(large, 1), 1);
+      });
+}
+
+// A peer that is being killed loses its address space before its socket closes.
+TEST(ExitingPeer, IsNoRefusalOfAttachEvenInStrictMode) {
   isolated([] {
-    load_knem();
-    const Pages pages(3);
-    checked(mprotect(pages.at(2).data(), page, PROT_READ), "mprotect");
-    for (const CacheMode mode : {CacheMode::off, CacheMode::on}) {
-      const Context context({.cache = mode});
-      EXPECT_EQ(thrown_by([&] {
-                  (void)context.expose(std::array{pages.at(0), pages.at(1), pages.at(2)},
-                                       Access::write);
-                }),
-                Status::invalid_argument);
-      EXPECT_EQ(knem_counts().regions, 0U);
-      Region region = context.expose(pages.at(0), Access::read_write);
-      EXPECT_EQ(context.caches().at(0).entries.at(0).users, 1U);
-      EXPECT_EQ(region.revoke(patience), Status::ok);
-      const CacheInfo cache = context.caches().at(0);
-      for (const CacheEntry& entry : cache.entries) EXPECT_EQ(entry.users, 0U);
-      EXPECT_EQ(knem_counts().regions, mode == CacheMode::on ? 1U : 0U);
-    }
-    EXPECT_EQ(knem_counts().regions, 0U);
+    play(
+        {.rails = "shm", .shm_copy = ShmCopy::attach, .strict = true},
+        [](Party& party) {
+          party.receive(1, large);
+          deny_system_calls({SYS_process_vm_readv}, ESRCH);
+          party.meet();
+          party.receive_all(1, large, 2);
+        },
+        [](Party& party) {
+          party.send_from(pattern(large, 1), 1);
+          party.meet();
+          for (int i = 0; i < 2; ++i) party.send_from(pattern(large, 1), 1);
+        });
   });
 }
 

@@ -7,6 +7,8 @@
 #include <list>
 #include <random>
 
+#include "memory/pin_safety.h"
+#include "models/disk_file.h"
 #include "support/inspect.h"
 #include "support/sandbox.h"
 #include "support/side.h"
@@ -70,6 +72,51 @@ TEST(Cache, RetriesExactlyWhenAWiderPinIsRefused) {
   const CapturedLog log;
   EXPECT_TRUE(rig.caches(buffer, Access::read));
   EXPECT_EQ(log.text(), "");
+}
+
+TEST(Cache, NeitherWidensNorMergesWhatStrangersCanRead) {
+  Rig rig(with_cache(), {.name = "nic", .cost = {}, .lends_to_strangers = true});
+  const Pages pages(2);
+  const ConstBytes front = pages.at(0).subspan(8, 100);
+  const ConstBytes back = pages.at(0).subspan(108, page);
+  for (int round = 0; round < 2; ++round) {
+    rig.key(front, Access::read);
+    rig.key(front, Access::write);
+    rig.key(back, Access::read);
+  }
+  const CacheInfo info = rig.cache.describe();
+  std::vector<std::tuple<std::uint64_t, std::uint64_t, Access>> found;
+  for (const CacheEntry& each : info.entries)
+    found.emplace_back(each.address - pages.address(), each.bytes, each.access);
+  EXPECT_THAT(found, testing::ElementsAre(std::tuple(0, page, Access::write),
+                                          std::tuple(8, 100, Access::read),
+                                          std::tuple(108, page, Access::read)));
+  EXPECT_EQ(info.hits, 3U);
+  map_at(pages.at(0));
+  EXPECT_TRUE(rig.cache.describe().entries.empty());
+}
+
+TEST(Cache, LendsPartOfAPinOnlyToAPeerThatWasLentAllOfIt) {
+  Rig rig(with_cache(), {.name = "nic", .cost = {}, .lends_to_strangers = true});
+  const Pages pages(2);
+  const auto length_for = [&](std::uint64_t peer, ConstBytes buffer) {
+    int error = 0;
+    return rig.cache.acquire(buffer, Access::read, error, memory::Borrower{peer}).length();
+  };
+  for (const std::uint64_t peer : {1, 2}) EXPECT_EQ(length_for(peer, pages.all()), 2 * page);
+  for (const std::uint64_t peer : {1, 2}) EXPECT_EQ(length_for(peer, pages.at(1)), 2 * page);
+  EXPECT_EQ(rig.cache.describe().misses, 1U);
+  EXPECT_EQ(length_for(3, pages.at(1)), page);
+}
+
+TEST(Cache, PinsAFileOnDiskOnlyToBeRead) {
+  Rig rig;
+  const DiskFile file(page);
+  EXPECT_FALSE(rig.caches(file.all(), Access::read));
+  int error = 0;
+  EXPECT_FALSE(rig.cache.acquire(file.all(), Access::write, error));
+  EXPECT_EQ(error, memory::objection::on_disk);
+  EXPECT_THAT(rig.cache.explain(page, false, error), HasSubstr("file on disk"));
 }
 
 TEST(Cache, PassesOnARefusalAndEvictsNothingForIt) {

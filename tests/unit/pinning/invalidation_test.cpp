@@ -2,6 +2,8 @@
 #include <dlfcn.h>
 #include <linux/userfaultfd.h>
 #include <sys/ioctl.h>
+#include <sys/shm.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <atomic>
@@ -9,8 +11,10 @@
 #include <fstream>
 
 #include "models/knem_model.h"
+#include "os/backing.h"
 #include "support/inspect.h"
 #include "support/process.h"
+#include "support/sandbox.h"
 #include "unit/pinning/rig.h"
 
 namespace polyrail::test {
@@ -75,6 +79,49 @@ TEST(Invalidation, FollowsMremapAwayAndOnto) {
   });
 }
 
+// The kernel tells no watcher of this.
+void attach_segment(Bytes bytes) {
+  const int segment = checked(shmget(IPC_PRIVATE, bytes.size(), 0600), "shmget");
+  EXPECT_EQ(shmat(segment, bytes.data(), SHM_REMAP), bytes.data());
+  checked(shmctl(segment, IPC_RMID, nullptr), "shmctl");
+}
+
+TEST(Invalidation, FollowsASegmentThatIsAttachedOverAnyPart) {
+  for (const std::size_t index : {0, 1, 2}) {
+    HoldingRig rig;
+    const Pages pages(3);
+    ASSERT_TRUE(rig.caches(pages.all()));
+    attach_segment(pages.at(index));
+    fill(pages.all(), 1);
+    EXPECT_TRUE(rig.device_agrees(pages.all())) << index;
+    EXPECT_EQ(rig.device.pins(), 0U);
+  }
+}
+
+TEST(Invalidation, FollowsMemoryThatWentUnseenAndIsWatchedAgain) {
+  const Pages elsewhere(1);
+  Rig other;
+  expect_noticed([&](Bytes bytes) {
+    attach_segment(bytes);
+    map_at(bytes);
+    EXPECT_TRUE(other.caches(bytes));
+  });
+  expect_noticed([&](Bytes bytes) {
+    attach_segment(bytes);
+    map_at(elsewhere.all());
+    EXPECT_TRUE(other.caches(elsewhere.all()));
+    move_pages(elsewhere.all(), bytes);
+  });
+}
+
+TEST(Invalidation, SparesABufferWhoseMappingIsSplit) {
+  Rig rig;
+  const Pages pages(3);
+  const std::uint64_t key = rig.key(pages.all());
+  checked(madvise(pages.at(1).data(), page, MADV_DONTDUMP), "madvise");
+  for (int round = 0; round < 2; ++round) EXPECT_EQ(rig.key(pages.all()), key);
+}
+
 TEST(Invalidation, LeavesAnEntryInUsePinnedUntilItsRelease) {
   Rig rig;
   const Pages pages(1);
@@ -117,6 +164,19 @@ TEST(Invalidation, FollowsCopyOnWriteInTheParentOfAFork) {
   }
 }
 
+TEST(Invalidation, FollowsAForkThatBypassesTheHandlers) {
+  Rig rig(with_cache(), {.name = "knem", .cost = {}, .spoilt_by_fork = true});
+  rig.device.holds_pages = true;
+  const Pages pages(1);
+  ASSERT_TRUE(rig.caches(pages.all()));
+  const auto child = static_cast<pid_t>(checked(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0), "clone"));
+  if (child == 0) syscall(SYS_exit_group, 0);
+  checked(waitpid(child, nullptr, 0), "waitpid");
+  fill(pages.all(), 1);
+  EXPECT_TRUE(rig.device_agrees(pages.all()));
+  EXPECT_EQ(rig.cache.describe().invalidations, 1U);
+}
+
 TEST(Invalidation, WorksInAForkedChildByAMonitorOfItsOwn) {
   // The thread sanitizer cannot start a thread in the child of a threaded process.
   const auto inherited = thread_sanitized ? nullptr : std::make_unique<Rig>();
@@ -127,13 +187,28 @@ TEST(Invalidation, WorksInAForkedChildByAMonitorOfItsOwn) {
 }
 
 TEST(Invalidation, IsNotNeededForTheFirstStoreToMemoryPinnedForReading) {
-  for (const CacheMode mode : {CacheMode::on, CacheMode::off}) {
-    HoldingRig rig(with_cache([&](Settings& settings) { settings.cache = mode; }));
+  for (const bool of_region : {false, true}) {
+    HoldingRig rig;
     const Pages untouched(1);
-    const memory::Registration pin = rig.acquire(untouched.all(), Access::read);
+    int error = 0;
+    const memory::Registration pin = of_region
+                                         ? rig.cache.hold(untouched.all(), Access::read, error)
+                                         : rig.acquire(untouched.all(), Access::read);
     fill(untouched.all(), 1);
     EXPECT_TRUE(holds(rig.device.read(pin.key()), 1));
   }
+}
+
+TEST(Invalidation, IsNotNeededForThatOnKernelsThatCannotPopulatePages) {
+  isolated([] {
+    const Pages pages(3);
+    checked(mprotect(pages.at(2).data(), page, PROT_READ), "mprotect");
+    deny_system_calls({SYS_madvise}, EINVAL);
+    EXPECT_TRUE(os::unshare_pages(os::Extent::of(pages.at(0, 2))));
+    EXPECT_EQ(os::absent_bytes(os::Extent::of(pages.all())), page);
+    EXPECT_TRUE(blank(pages.all()));
+    EXPECT_FALSE(os::unshare_pages(os::Extent::of(pages.all())));
+  });
 }
 
 TEST(Race, MunmapReturnsBeforeItsChangeIsLogged) {

@@ -105,6 +105,39 @@ TEST_F(KnemDevice, ReportsACopyThatWasAcceptedAndFailed) {
   EXPECT_EQ(copy(false, local, cookie), EIO);
 }
 
+TEST_F(KnemDevice, RefusesABadSourceAndAnotherRealUser) {
+  const std::uint64_t cookie = pin(pages.at(0));
+  checked(mprotect(pages.at(1).data(), page, PROT_NONE), "mprotect");
+  EXPECT_EQ(copy(true, pages.at(1), cookie), EFAULT);
+  Child([&](Line&) {
+    pose_as_another_real_user();
+    EXPECT_EQ(open_knem()->copy(false, std::array{Bytes(local)}, cookie, 0, page), EPERM);
+    exit_now();
+  }).join();
+}
+
+TEST_F(KnemDevice, KeepsThePagesThatCopyOnWriteLeaves) {
+  fill(pages.all(), 1);
+  checked(mprotect(pages.at(0).data(), page, PROT_READ), "mprotect");
+  const std::uint64_t readable = pin(pages.at(0), Access::read);
+  checked(mprotect(pages.at(0).data(), page, PROT_READ | PROT_WRITE), "mprotect");
+  fill(pages.at(0), 2);
+  EXPECT_EQ(copy(false, local, readable), 0);
+  EXPECT_TRUE(holds(local, 1));
+
+  const std::uint64_t writable = pin(pages.at(1));
+  Child child([&](Line& line) {
+    line.meet();
+    line.meet();
+    EXPECT_TRUE(holds(pages.at(1), 1));
+    exit_now();
+  });
+  child.line().meet();
+  EXPECT_EQ(copy(true, local, writable), 0);
+  EXPECT_FALSE(holds(pages.at(1), 1));
+  child.line().meet();
+}
+
 TEST_F(KnemDevice, PinsWithNoMoreRightsThanAsked) {
   checked(mprotect(pages.at(0).data(), page, PROT_READ), "mprotect");
   memory::Pin made;

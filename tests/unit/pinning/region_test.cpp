@@ -1,78 +1,89 @@
-// A region over several rails that pin: all of them hold it, or none does.
+// A region's pins: when they are made, what they hold, and when they end.
 #include <gmock/gmock.h>
 #include <polyrail/status.h>
 
+#include "memory/pin_safety.h"
 #include "memory/region_table.h"
+#include "models/disk_file.h"
+#include "os/backing.h"
+#include "rail/shm/knem_key.h"
 #include "unit/pinning/rig.h"
 
 namespace polyrail::test {
 namespace {
 
-constexpr std::size_t rails = 3;
-constexpr std::size_t buffers_in_all = 2;
+namespace objection = memory::objection;
 
-struct ManyRails {
-  explicit ManyRails(CacheMode mode)
-      : pinning(with_cache([&](Settings& settings) { settings.cache = mode; }), Log(LogLevel::warn),
-                std::array<memory::Registrar*, rails>{devices.data(), &devices[1], &devices[2]}) {}
-
-  [[nodiscard]] std::size_t pins() const {
-    return devices[0].pins() + devices[1].pins() + devices[2].pins();
-  }
-  std::shared_ptr<memory::Exposure> expose() {
-    return table.expose(buffers, Access::read_write, {.id = 7});
+struct RegionRig : Rig {
+  int refusal_to_hold(ConstBytes buffer, Access access) {
+    int error = 0;
+    const memory::Registration pin = cache.hold(buffer, access, error);
+    EXPECT_EQ(device.pins(), error == 0 ? 1U : 0U);
+    return error;
   }
 
-  const Pages pages{3};
-  const std::array<Bytes, buffers_in_all> buffers{pages.at(0), pages.at(2)};
-  std::array<FakeRegistrar, rails> devices;
-  memory::Pinning pinning;
   memory::RegionTable table{pinning.caches()};
 };
 
-TEST(RegionOverRails, HasEachRailsBaseAndKeyUntilItIsQuiet) {
-  ManyRails rig(CacheMode::off);
-  const auto region = rig.expose();
-  const wire::RegionKey key = wire::decode_key(region->key);
-  ASSERT_EQ(key.places.size(), buffers_in_all);
-  for (const wire::Place& place : key.places) {
-    ASSERT_EQ(place.rails.size(), rails);
-    for (std::size_t rail = 0; rail < rails; ++rail) {
-      EXPECT_TRUE(place.rails[rail].covers(place.address, place.length));
-      EXPECT_TRUE(rig.devices.at(rail).has(place.rails[rail].key));
-    }
-  }
+TEST(RegionPins, AreExactAndLastFromFirstNeedUntilTheRegionIsQuiet) {
+  RegionRig rig;
+  const Pages pages(3);
+  const std::array buffers{pages.at(2).subspan(5, 100), Bytes(), pages.at(0)};
+  const auto region =
+      rig.table.expose(buffers, Access::read_write, {.addressing = Addressing::address});
+  EXPECT_EQ(rig.device.pins(), 0U);
+
+  const memory::Shape told(rail::shm::key_with_cookies(*region, rig.cache));
+  EXPECT_EQ(rail::shm::seal_without_cookies(told), region->shape.seal);
+  EXPECT_EQ(memory::Shape(rail::shm::key_with_cookies(*region, rig.cache)).seal, told.seal);
+  const std::vector<CacheEntry> entries = rig.cache.describe().entries;
+  ASSERT_EQ(entries.size(), 2U);
+  EXPECT_EQ(entries[1].address, pages.address(2) + 5);
+  EXPECT_EQ(entries[1].bytes, 100U);
+  const std::uint64_t cookie = told.key.places.at(0).rails.at(0).key;
+  EXPECT_TRUE(rig.device.has(cookie));
+  EXPECT_NE(rig.key(pages.at(0)), cookie);
+
   memory::Lease lease;
   ASSERT_TRUE(lease.take(*region));
   rig.table.revoke(region);
-  EXPECT_FALSE(rig.table.quiet(*region));
-  EXPECT_EQ(rig.pins(), rails * buffers_in_all);
+  EXPECT_FALSE(rig.table.tidy());
+  EXPECT_EQ(rig.device.pins(), 3U);
   lease.reset();
-  EXPECT_TRUE(rig.table.quiet(*region));
-  EXPECT_EQ(rig.pins(), 0U);
+  EXPECT_TRUE(rig.table.tidy());
+  EXPECT_EQ(rig.device.pins(), 0U);
 }
 
-TEST(RegionOverRails, IsUndoneEverywhereWhicheverRailRefuses) {
-  for (const CacheMode mode : {CacheMode::off, CacheMode::on}) {
-    for (std::size_t step = 0; step < rails * buffers_in_all; ++step) {
-      SCOPED_TRACE("step " + std::to_string(step));
-      ManyRails rig(mode);
-      FakeRegistrar& refusing = rig.devices.at(step % rails);
-      const os::Extent refused = os::Extent::of(rig.buffers.at(step / rails));
-      refusing.stated.name = "stubborn";
-      refusing.refusal = [&](os::Extent extent, Access) {
-        return extent.contains(refused) ? EFAULT : 0;
-      };
-      EXPECT_THAT([&] { rig.expose(); },
-                  testing::ThrowsMessage<Error>(testing::HasSubstr("stubborn cannot pin")));
-      EXPECT_EQ(rig.pins(), 0U);
-      EXPECT_EQ(rig.table.find({.id = 7}).status, Status::unknown_region);
+TEST(RegionPins, AreRefusedWhereTheyCouldGoStale) {
+  RegionRig rig;
+  const Pages pages(2);
+  checked(mprotect(pages.at(1).data(), page, PROT_READ), "mprotect");
+  EXPECT_EQ(rig.refusal_to_hold(pages.all(), Access::read), objection::read_only);
 
-      refusing.refusal = nullptr;
-      rig.expose();
-      EXPECT_EQ(rig.table.find({.id = 7}).status, Status::ok);
-    }
-  }
+  const DiskFile file(page);
+  EXPECT_EQ(rig.refusal_to_hold(file.all(), Access::write), objection::on_disk);
+  EXPECT_EQ(rig.refusal_to_hold(file.all(), Access::read), objection::on_disk);
+
+  map_at(pages.at(1), MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS);
+  EXPECT_EQ(rig.refusal_to_hold(pages.all(), Access::read_write), 0);
+}
+
+TEST(RegionPins, TouchNoPageOfABufferThatTheyRefuse) {
+  RegionRig rig;
+  const Pages pages(3);
+  checked(mprotect(pages.at(2).data(), page, PROT_NONE), "mprotect");
+  EXPECT_EQ(rig.refusal_to_hold(pages.all(), Access::read), objection::inaccessible);
+  EXPECT_EQ(os::absent_bytes(os::Extent::of(pages.all())), 3 * page);
+
+  // The device refuses too, so that a failure of this test cannot exhaust the machine.
+  rig.device.refusal = [](os::Extent, Access) { return EPERM; };
+  const std::size_t bytes = os::spare_memory() / 4 * 3;
+  void* const sparse = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(sparse, MAP_FAILED);
+  EXPECT_EQ(rig.refusal_to_hold({static_cast<std::byte*>(sparse), bytes}, Access::write),
+            objection::untouched);
+  munmap(sparse, bytes);
 }
 
 }  // namespace

@@ -1,0 +1,41 @@
+// The pins of one region's buffers. Each is made when a device first needs it, holds exactly its
+// buffer, is in no cache, and ends with the region. Thread-safe.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <tuple>
+
+#include "memory/pin_set.h"
+
+namespace polyrail::memory {
+
+class RegionPins : Pinned {
+ public:
+  PinOutcome pin(Pinner& pinner, const PinRequest& request, const ExportDmabuf& export_dmabuf);
+  // For a device whose pins a fork leaves behind: this one serves only in that fork phase.
+  PinOutcome pin_until_fork(RegistrationCache& cache, ConstBytes buffer, Access access,
+                            std::uint32_t phase);
+
+  // Unpins those of earlier fork phases.
+  void drop_before(std::uint32_t phase) noexcept;
+  // For a region that is revoked and quiet.
+  void clear() noexcept;
+
+ private:
+  struct Held {
+    AnyPin pin;
+    std::uint64_t uses = 0;
+
+    // A refusal may pass, but trying is slow, so the tries come ever further apart.
+    [[nodiscard]] bool is_due() noexcept;
+    [[nodiscard]] PinOutcome outcome() const noexcept { return {pin.key(), pin.error}; }
+  };
+  using Phase = std::optional<std::uint32_t>;
+
+  std::mutex mutex_;
+  std::map<std::tuple<const Registrar*, const std::byte*, std::size_t, Access, Phase>, Held> held_;
+};
+
+}  // namespace polyrail::memory
