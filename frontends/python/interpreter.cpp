@@ -102,8 +102,9 @@ void fail(PyObject* kind, const std::string& message) {
 std::string class_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
 nb::str text(std::string_view bytes) {
+  const auto size = static_cast<Py_ssize_t>(bytes.size());
   return nb::borrow<nb::str>(
-      checked(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace")));
+      checked(PyUnicode_DecodeUTF8(std::to_address(bytes.begin()), size, "replace")));
 }
 
 std::uint64_t natural(nb::handle number, const char* name) {

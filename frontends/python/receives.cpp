@@ -137,7 +137,7 @@ void Receives::note_overdue(Job& job) {
   if (!job.listed) return;
   for (const View& view : job.held->buffers.views()) {
     if (view.bytes.empty()) continue;
-    overdue_.emplace(view.bytes.data(), Stretch{std::to_address(view.bytes.end()), &job});
+    overdue_.insert_or_assign(view.bytes.data(), Stretch{std::to_address(view.bytes.end()), &job});
   }
 }
 
@@ -146,8 +146,9 @@ void Receives::note_overdue(Job& job) {
 void Receives::withdraw_overlapping(const Job& job) {
   for (const View& view : job.held->buffers.views()) {
     if (view.bytes.empty()) continue;
-    auto each = overdue_.lower_bound(std::to_address(view.bytes.end()));
-    while (each != overdue_.begin() && (--each)->second.end > view.bytes.data()) {
+    const auto beyond = overdue_.lower_bound(std::to_address(view.bytes.end()));
+    for (auto each = std::make_reverse_iterator(beyond);
+         each != overdue_.rend() && each->second.end > view.bytes.data(); ++each) {
       withdraw(*each->second.job);
     }
   }

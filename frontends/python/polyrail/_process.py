@@ -136,6 +136,8 @@ def _after_fork() -> None:
 
 
 def _at_a_workers_exit() -> None:
+    if sys.modules["multiprocessing"].get_start_method(allow_none=True) == "spawn":
+        return  # it exits as any interpreter does
     # As at the interpreter's exit, the threads that are not daemons end first.
     try:
         threading._shutdown()  # type: ignore[attr-defined]

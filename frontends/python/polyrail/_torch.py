@@ -128,7 +128,8 @@ def _swap(method: Callable[..., Any], storage: Any, other: Any) -> Any:
 def _resize(method: Callable[..., Any], tensor: Any, *arguments: Any, **named: Any) -> Any:
     """PyTorch sets the new shape before it finds that the storage cannot grow, and leaves it so."""
     held = False
-    with contextlib.suppress(RuntimeError):  # not every kind of tensor has a storage
+    # Not every kind of tensor has a storage, and a subclass need not hear of this question.
+    with contextlib.suppress(RuntimeError), torch._C.DisableTorchFunction():
         held = _core._is_in_use(tensor.untyped_storage())
     if not held:
         return method(tensor, *arguments, **named)
