@@ -79,6 +79,7 @@ Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
       av_type(info->domain_attr->av_type),
       virtual_addresses(has_memory_mode(*info, FI_MR_VIRT_ADDR)),
       our_keys(has_memory_mode(*info, FI_MR_PROV_KEY)),
+      stays_allocated(has_memory_mode(*info, FI_MR_ALLOCATED)),
       counts_remote_access((info->caps & FI_RMA_EVENT) != 0),
       device_memory((info->caps & FI_HMEM) != 0),
       context(make_context()) {

@@ -33,6 +33,7 @@ class Domain : public Object<Domain, fid_domain> {
   const fi_av_type av_type;
   const bool virtual_addresses;
   const bool our_keys;
+  const bool stays_allocated;  // the pages of registered memory are not replaced
   const bool counts_remote_access;
   const bool device_memory;
   const Context context;

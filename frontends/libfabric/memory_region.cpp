@@ -91,7 +91,12 @@ MemoryRegion::MemoryRegion(Domain& owner, const fi_mr_attr* attributes, std::uin
 }
 
 void MemoryRegion::expose(std::span<const Bytes> buffers, Access access, MemoryKind memory) {
-  RegionOptions options{.counted = counted_, .memory = memory};
+  // An atomic that fetches also reads. libfabric asks for no alignment, and MPI keeps to none.
+  RegionOptions options{.counted = counted_,
+                        .memory = memory,
+                        .remappable = !domain->stays_allocated,
+                        .blind_atomics = (access | Access::read) != access,
+                        .unaligned_atomics = true};
   if (!domain->our_keys) {
     require(key != FI_KEY_NOTAVAIL, FI_EKEYREJECTED, "FI_KEY_NOTAVAIL is no key");
     require(!domain->regions.contains(key), FI_ENOKEY, "the requested key is in use");
@@ -143,7 +148,7 @@ void MemoryRegion::bind(fid_t other, std::uint64_t flags) {
 }
 
 void MemoryRegion::control(int command, void* argument) const {
-  // A region is enabled from the start, and follows its pages by itself.
+  // A region is enabled from the start, and follows its pages by itself where they may change.
   if (command == FI_ENABLE || command == FI_REFRESH) return;
   require(command == FI_GET_RAW_MR, FI_ENOSYS, "a region has no such command");
   const auto& request = argument_of<struct fi_mr_raw_attr>(argument);

@@ -34,11 +34,12 @@ std::uint64_t capabilities_for(std::uint64_t wanted) {
   return (wanted & FI_MSG) != 0 && (wanted & FI_RECV) != 0 ? wanted | FI_MULTI_RECV : wanted;
 }
 
-// We need no mode, but keys that are random and addresses that are virtual cost nothing either.
+// We need no mode, but keys that are random and addresses that are virtual cost nothing either, and
+// memory that stays allocated can stay pinned.
 int memory_mode_for(int wanted, std::uint32_t version) {
   if (wanted == FI_MR_BASIC || wanted == FI_MR_SCALABLE) return wanted;
   if (version < FI_VERSION(1, 5)) return FI_MR_SCALABLE;
-  return wanted & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY);
+  return wanted & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY | FI_MR_ALLOCATED);
 }
 
 // A hint of zero leaves the choice to us.
@@ -106,11 +107,12 @@ void keep_to_open_domain(fi_info& info, const fi_info& wanted) {
     info.caps &= ~FI_RMA_EVENT;
     info.rx_attr->caps &= ~FI_RMA_EVENT;
   }
-  const int modes =
-      (open->virtual_addresses ? FI_MR_VIRT_ADDR : 0) | (open->our_keys ? FI_MR_PROV_KEY : 0);
+  const int modes = (open->virtual_addresses ? FI_MR_VIRT_ADDR : 0) |
+                    (open->our_keys ? FI_MR_PROV_KEY : 0) |
+                    (open->stays_allocated ? FI_MR_ALLOCATED : 0);
   constexpr int basic = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
   const bool wants_basic = domain.mr_mode == FI_MR_BASIC;
-  require(wants_basic ? modes == basic : (modes & ~domain.mr_mode) == 0, FI_ENODATA,
+  require(wants_basic ? (modes & basic) == basic : (modes & ~domain.mr_mode) == 0, FI_ENODATA,
           "domain_attr.mr_mode does not fit the domain that is open");
   if (!wants_basic && domain.mr_mode != FI_MR_SCALABLE) domain.mr_mode = modes;
   if (open->lock.shared()) return;

@@ -1,5 +1,7 @@
 // fi_atomic(3): each operation on each type against its definition, and the forms of the calls.
 #include <array>
+#include <atomic>
+#include <cstring>
 #include <numeric>
 
 #include "libfabric/rig.h"
@@ -154,10 +156,48 @@ TEST_P(Atomics, TakeAsManyValuesAsTheQuerySays) {
               FI_SUM, context(1));
   origin.done(context(1), applied);
   EXPECT_EQ(memory, operands);
+}
 
-  origin.post(fi_atomic, operands.data(), 1, nullptr, origin.peer, 4, key, FI_DOUBLE, FI_SUM,
-              context(1));
-  EXPECT_EQ(origin.failed(context(1), FI_EINVAL).flags, applied) << "it is misaligned";
+// As MPICH's, on a window of packed structures.
+TEST_P(Atomics, NeedNoAlignment) {
+  auto [origin, target] = Pair();
+  alignas(64) std::array<std::byte, 128> memory{};
+  const auto region = target.expose(memory, key);
+  for (const std::uint64_t at : {1, 20, 61}) {
+    const std::array<std::uint64_t, 2> operands{0x0102'0304'0506'0780, 5};
+    std::array<std::uint64_t, 2> values{};
+    origin.post(fi_atomic, operands.data(), 2, nullptr, origin.peer, at, key, FI_UINT64, FI_SUM,
+                context(1));
+    origin.post(fi_fetch_atomic, operands.data(), 2, nullptr, values.data(), nullptr, origin.peer,
+                at, key, FI_UINT64, FI_SUM, context(2));
+    origin.done(context(1), applied);
+    origin.done(context(2), fetched);
+    EXPECT_EQ(values, operands) << "at " << at;
+    target.progress();  // orders it for the thread sanitizer
+    std::memcpy(values.data(), &memory[at], sizeof values);
+    EXPECT_THAT(values, ElementsAre(2 * operands[0], 10)) << "at " << at;
+  }
+}
+
+TEST_P(Atomics, GiveNothingBackFromARegionThatMayOnlyBeWritten) {
+  auto [origin, target] = Pair();
+  std::uint64_t secret = 40;
+  const auto region =
+      target.expose(std::as_writable_bytes(std::span(&secret, 1)), key, FI_REMOTE_WRITE);
+  const std::uint64_t one = 1;
+  std::uint64_t seen = 0;
+  for (const fi_op op : {FI_ATOMIC_READ, FI_SUM, FI_ATOMIC_WRITE}) {
+    origin.post(fi_fetch_atomic, &one, 1, nullptr, &seen, nullptr, origin.peer, 0, key, FI_UINT64,
+                op, context(1));
+    origin.failed(context(1), FI_EACCES);
+  }
+  origin.post(fi_compare_atomic, &one, 1, nullptr, &one, nullptr, &seen, nullptr, origin.peer, 0,
+              key, FI_UINT64, FI_CSWAP, context(1));
+  origin.failed(context(1), FI_EACCES);
+  EXPECT_EQ(seen, 0U);
+  origin.post(fi_atomic, &one, 1, nullptr, origin.peer, 0, key, FI_UINT64, FI_SUM, context(1));
+  origin.done(context(1), applied);
+  EXPECT_EQ(std::atomic_ref(secret).load(), 41U);
 }
 
 TEST(Atomic, ThatIsNotOfferedIsRefusedByQueryAndByCall) {

@@ -134,5 +134,25 @@ TEST(DeviceOptions, OnlyConfirmWhatHappensAnyway) {
   EXPECT_EQ(set(cuda_api_permitted, false), -FI_EOPNOTSUPP);
 }
 
+TEST_P(DeviceMemory, IsSentAsASynchronousCopyHasLeftIt) {
+  auto [sender, receiver] = Pair(with_gpus);
+  for (const Place place : {Place::device, Place::segments}) {
+    const Bytes out = gpu().buffer(place, 100);
+    for (const std::uint64_t seed : {1, 2}) {
+      const Bytes result = gpu().patterned(Place::device, out.size(), seed);
+      const Current current(gpu().context());
+      const auto slow_kernel = [](void*) { std::this_thread::sleep_for(a_while); };
+      cuda::must(cuda::driver().launch_on_host(cuda::StreamHandle::legacy, slow_kernel, nullptr));
+      cuda::must(cuda::driver().copy(cuda::pointer_to(out.data()), cuda::pointer_to(result.data()),
+                                     out.size()));
+      sender.post(fi_tinject, out.data(), out.size(), sender.peer, 1);
+      Buffer in(out.size());
+      receiver.receive(in, 1);
+      receiver.done(context(1), received_tagged);
+      EXPECT_TRUE(holds(in, seed)) << testing::PrintToString(place);
+    }
+  }
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -136,6 +136,7 @@ TEST(Info, KeepsOnlyTheRegistrationModesThatItUses) {
   EXPECT_EQ(mode_for(FI_MR_ENDPOINT | FI_MR_LOCAL | FI_MR_RAW), 0);
   EXPECT_EQ(mode_for(FI_MR_VIRT_ADDR | FI_MR_LOCAL), FI_MR_VIRT_ADDR);
   EXPECT_EQ(mode_for(FI_MR_PROV_KEY), FI_MR_PROV_KEY);
+  EXPECT_EQ(mode_for(FI_MR_ALLOCATED | FI_MR_MMU_NOTIFY), FI_MR_ALLOCATED);
   EXPECT_EQ(mode_for(FI_MR_BASIC), FI_MR_BASIC);
   EXPECT_EQ(mode_for(FI_MR_BASIC, FI_VERSION(1, 4)), FI_MR_BASIC);
   EXPECT_EQ(mode_for(FI_MR_SCALABLE, FI_VERSION(1, 4)), FI_MR_SCALABLE);
@@ -153,7 +154,7 @@ TEST(Info, DescribesAnOpenDomainAsItWasOpened) {
   };
   constexpr int both = FI_MR_VIRT_ADDR | FI_MR_PROV_KEY;
   const Site plain;
-  const auto info = ask(plain, both);
+  const auto info = ask(plain, both | FI_MR_ALLOCATED);
   ASSERT_TRUE(info);
   EXPECT_EQ(info->domain_attr->domain, plain.domain.get());
   EXPECT_EQ(info->domain_attr->mr_mode, 0);
@@ -165,6 +166,10 @@ TEST(Info, DescribesAnOpenDomainAsItWasOpened) {
   EXPECT_TRUE(ask(addressed, both, FI_THREAD_DOMAIN));
   EXPECT_TRUE(ask(addressed, FI_MR_BASIC));
   EXPECT_FALSE(ask(addressed, FI_MR_PROV_KEY));
+
+  const Site allocated({.mr_mode = FI_MR_ALLOCATED});
+  EXPECT_EQ(ask(allocated, both | FI_MR_ALLOCATED)->domain_attr->mr_mode, FI_MR_ALLOCATED);
+  EXPECT_FALSE(ask(allocated, both));
 }
 
 TEST(Info, RefusesWhatItCannotDoAndLogsWhy) {

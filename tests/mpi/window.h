@@ -8,8 +8,9 @@
 namespace polyrail::test {
 
 struct Window {
-  Window(const World& world, std::size_t size) : memory(size), rank(world.rank) {
-    MPI_Win_create(memory.data(), count_of(memory), 1, MPI_INFO_NULL, world.comm, &handle);
+  Window(const World& world, std::size_t size, MPI_Info hints = MPI_INFO_NULL)
+      : memory(size), rank(world.rank) {
+    MPI_Win_create(memory.data(), count_of(memory), 1, hints, world.comm, &handle);
   }
   ~Window() { MPI_Win_free(&handle); }
   Window(const Window&) = delete;

@@ -211,6 +211,27 @@ void accumulates_take_other_operations_than_sums(const World& world) {
   expect(window.number_at<int>(sizeof(int)) == (1 << world.size) - 1);
 }
 
+// As in a window of packed structures. The hints make MPICH use the provider's atomics.
+void accumulates_need_no_alignment(const World& world) {
+  MPI_Info hints{};
+  MPI_Info_create(&hints);
+  MPI_Info_set(hints, "accumulate_ops", "same_op");
+  MPI_Info_set(hints, "accumulate_ordering", "none");
+  MPI_Info_set(hints, "accumulate_noncontig_dtype", "false");
+  MPI_Info_set(hints, "accumulate_max_bytes", "8");
+  MPI_Info_set(hints, "which_accumulate_ops", "sum");
+  MPI_Info_set(hints, "disable_shm_accumulate", "true");
+  const Window window{world, 3 * sizeof(long), hints};
+  MPI_Info_free(&hints);
+  const long mine = world.rank + 1;
+  MPI_Win_fence(0, window.handle);
+  for (int to = 0; to < world.size; ++to) {
+    MPI_Accumulate(&mine, 1, MPI_LONG, to, 3, 1, MPI_LONG, MPI_SUM, window.handle);
+  }
+  MPI_Win_fence(MPI_MODE_NOSUCCEED, window.handle);
+  expect(window.number_at<long>(3) == world.size * (world.size + 1) / 2);
+}
+
 void a_dynamic_window_follows_what_is_attached(const World& world) {
   // Between hosts, Open MPI 4.1.4 waits for a lock that it holds itself.
   if (open_mpi_4 && Host{world}.size < world.size) return;
@@ -264,6 +285,7 @@ std::vector<Case> window_cases() {
           CASE(compare_and_swap_has_one_winner),
           CASE(accumulates_from_all_ranks_add_up),
           CASE(accumulates_take_other_operations_than_sums),
+          CASE(accumulates_need_no_alignment),
           CASE(a_dynamic_window_follows_what_is_attached),
           CASE(windows_that_mpi_allocates_work_too)};
 }
