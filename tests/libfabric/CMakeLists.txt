@@ -21,6 +21,14 @@ polyrail_add_test(libfabric_gpu_tests WHOLE
   PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1
              ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=set:${cuda_model_directory})
 add_dependencies(libfabric_gpu_tests polyrail_fi)
+
+# Regions that KNEM pins. Its model replaces functions of the C library, for the provider too.
+polyrail_add_test(libfabric_knem_tests WHOLE
+  SOURCES rig.cpp remapping_test.cpp
+  LIBRARIES polyrail_test_support polyrail_knem_model polyrail_libfabric
+  PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+set_target_properties(libfabric_knem_tests PROPERTIES ENABLE_EXPORTS ON)
+add_dependencies(libfabric_knem_tests polyrail_fi)
 set_source_files_properties(rig.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROVIDER_FOLDER=\"$<TARGET_FILE_DIR:polyrail_fi>\"")
 

@@ -69,5 +69,39 @@ TEST_P(RdmaGpu, IsStagedWithOneWarningWhereThereIsNoDmabuf) {
   });
 }
 
+// Each fill() is a copy by the device, which makes the pages migrate.
+TEST_P(RdmaGpu, ManagedMemoryIsNeverPinnedAndThatIsNoFallBack) {
+  plan.config.strict = true;
+  run([](Scene& scene) {
+    Endpoint& near = scene.near().endpoint;
+    const Bytes ours = gpu().buffer(Place::managed, size);
+    const Bytes theirs = gpu().buffer(Place::managed, size);
+    const Region region =
+        scene.far().context.expose(theirs, Access::read_write, {.memory = MemoryKind::host});
+    const Remote remote = near.import(scene.near().peer, region.key());
+    for (const std::uint64_t seed : {10, 20}) {
+      gpu().fill(ours, seed);
+      EXPECT_EQ(scene.pass(ours, theirs), both_ok);
+      EXPECT_TRUE(holds(theirs, seed));
+      gpu().fill(ours, seed + 1);
+      EXPECT_EQ(near.wait(near.write(ours, remote, 0, {.memory = MemoryKind::host})).status,
+                Status::ok);
+      EXPECT_TRUE(holds(theirs, seed + 1));
+      gpu().fill(theirs, seed + 2);
+      EXPECT_EQ(near.wait(near.read(ours, remote, 0)).status, Status::ok);
+      EXPECT_TRUE(holds(ours, seed + 2));
+    }
+    EXPECT_EQ(scene.far().traffic(scene.rail()).bytes_direct, 0U);
+    for (const Path& path :
+         {near.path(scene.near().peer, ours), near.path(remote, Operation::write, size)}) {
+      EXPECT_EQ(path.status, Status::ok);
+      EXPECT_EQ(path.method, "chunks");
+    }
+    // The other side's memory may still be pinned.
+    move_between(scene, Place::host, Place::managed);
+    move_between(scene, Place::managed, Place::host);
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test::rdma

@@ -6,6 +6,11 @@ polyrail_add_test(gpu_tests BY_SUITE
   LIBRARIES polyrail_test_cuda
   PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})
 
+# A program of its own, because the model of KNEM replaces functions of the C library.
+polyrail_add_test(gpu_knem_tests SOURCES knem/managed_test.cpp gpu.cpp
+  LIBRARIES polyrail_test_cuda polyrail_knem_model
+  PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})
+
 add_library(polyrail_torch_shim MODULE torch/shim.cpp)
 target_compile_options(polyrail_torch_shim PRIVATE ${test_optimisation})
 target_link_libraries(polyrail_torch_shim PRIVATE polyrail::polyrail)

@@ -37,6 +37,27 @@ TEST_P(GpuPaths, NameTheWayThatIsThenTaken) {
   });
 }
 
+// Cross-memory attach pins the pages that it copies, as KNEM does.
+TEST(GpuManagedMemory, IsNeverCopiedByAPeerAndThatIsNoFallBack) {
+  Cast cast = cast_for(Via::ipc);
+  cast.config.strict = true;
+  stage(cast, [](Party& me, Other& other) {
+    expect_all_transfers_work(me, other, {Place::managed, Place::managed});
+    const Bytes on_host = gpu().patterned(Place::host, large, 1);
+    const Target target = expose_at(other, buffer_at(other, Place::managed, large));
+    EXPECT_EQ(give(me, other, on_host, target.bytes), both_ok);
+    EXPECT_EQ(take(me, other, on_host, target.bytes), both_ok);
+    EXPECT_EQ(me.outcome(me.endpoint.write(on_host, target.remote, 0)), Status::ok);
+    EXPECT_EQ(me.outcome(me.endpoint.atomic(target.remote, 0, AtomicOp::add, 1)), Status::ok);
+    EXPECT_EQ(me.traffic("shm").bytes_direct, 0U);
+    for (const Path& path : {me.endpoint.path(me.peer, gpu().buffer(Place::managed, large)),
+                             me.endpoint.path(target.remote, Operation::read, large)}) {
+      EXPECT_EQ(path.method, "chunks");
+      EXPECT_THAT(path.reason, testing::HasSubstr("managed memory"));
+    }
+  });
+}
+
 // Memory that has no handle, and on the model a device that ours cannot reach.
 std::vector<Bytes> out_of_reach(Other& other) {
   std::vector<Bytes> buffers{patterned_at(other, Place::pooled, medium, 1),
