@@ -231,7 +231,7 @@ void DatagramEndpoint::progress() noexcept {
 int DatagramEndpoint::wait_descriptor() {
   if (!gate_) {
     gated_ = native_.descriptor();
-    Descriptor gate(epoll_create1(EPOLL_CLOEXEC));
+    Descriptor gate = Descriptor::open([] { return epoll_create1(EPOLL_CLOEXEC); });
     epoll_event none{};
     const bool made = gate && epoll_ctl(gate.get(), EPOLL_CTL_ADD, gated_, &none) == 0;
     require(made, errno, "cannot make an epoll set");

@@ -20,9 +20,11 @@ constexpr auto spin_before_sleeping = 200us;
 constexpr std::chrono::nanoseconds look_at_silent_sources = 1ms;
 constexpr auto longest_sleep = 1h;
 
-int checked(int result, const char* otherwise) {
-  require(result >= 0, errno, otherwise);
-  return result;
+template <typename Call>
+Descriptor open_or_refuse(Call call, const char* otherwise) {
+  Descriptor made = Descriptor::open(call);
+  require(static_cast<bool>(made), errno, otherwise);
+  return made;
 }
 
 }  // namespace
@@ -32,14 +34,16 @@ Waitable::Waitable(Lock& lock, fi_wait_obj kind)
   if (kind_ == FI_WAIT_NONE || kind_ == FI_WAIT_YIELD) return;
   require(kind_ == FI_WAIT_FD, FI_ENOSYS,
           "wait_obj can be FI_WAIT_NONE, FI_WAIT_UNSPEC, FI_WAIT_FD or FI_WAIT_YIELD");
-  bell_ = Descriptor(checked(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "cannot make an eventfd"));
-  all_ = Descriptor(checked(epoll_create1(EPOLL_CLOEXEC), "cannot make an epoll set"));
+  bell_ = open_or_refuse([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); },
+                         "cannot make an eventfd");
+  all_ = open_or_refuse([] { return epoll_create1(EPOLL_CLOEXEC); }, "cannot make an epoll set");
   watch(bell_.get());
 }
 
 void Waitable::watch(int descriptor) {
   epoll_event event{.events = EPOLLIN, .data = {}};
-  checked(epoll_ctl(all_.get(), EPOLL_CTL_ADD, descriptor, &event), "cannot add to an epoll set");
+  const bool added = epoll_ctl(all_.get(), EPOLL_CTL_ADD, descriptor, &event) == 0;
+  require(added, errno, "cannot add to an epoll set");
   announce();  // whoever sleeps has yet to arm it
 }
 
@@ -49,7 +53,8 @@ void Waitable::forget(int descriptor) noexcept {
 
 void Waitable::expect_silent_sources() {
   if (sleeps() && !tick_) {
-    Descriptor tick(checked(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC), "cannot make a timer"));
+    Descriptor tick = open_or_refuse([] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC); },
+                                     "cannot make a timer");
     watch(tick.get());
     tick_ = std::move(tick);
   }

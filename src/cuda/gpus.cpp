@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/kernel.h"
+#include "os/standard_descriptors.h"
 
 namespace polyrail::cuda {
 
@@ -34,6 +35,7 @@ Gpus::Device& Gpus::open(int device) {
   Device& entry = devices_[device];
   if (entry.context == nullptr) {
     abi::Context context = nullptr;
+    os::reserve_standard_descriptors();  // the driver may open some, here and below
     must(calls().get_device, &entry.handle, device);
     must(calls().retain_context, &context, entry.handle);
     entry.context = context;
@@ -49,6 +51,7 @@ abi::Function Gpus::kernel(int device) {
   Device& entry = open(device);
   if (entry.kernel != nullptr) return entry.kernel;
   if (entry.no_kernel) throw Error(*entry.no_kernel);
+  os::reserve_standard_descriptors();
   const Scope scope(entry.context);
   try {
     abi::Module module = entry.module;
@@ -82,6 +85,7 @@ const Gpus::PinnedBlock* Gpus::grow_pool(int device) {
   auto made = std::make_unique<PinnedBlock>();
   made->context = context(device);
   const Scope scope(made->context);
+  os::reserve_standard_descriptors();
   void* bytes = nullptr;
   must(calls().allocate_pinned, &bytes, device::block_bytes, abi::portable_and_mapped);
   made->bytes = static_cast<std::byte*>(bytes);

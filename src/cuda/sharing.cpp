@@ -5,6 +5,7 @@
 #include "cuda/copier.h"
 #include "cuda/locating.h"
 #include "memory/walk.h"
+#include "os/standard_descriptors.h"
 
 namespace polyrail::cuda {
 namespace {
@@ -141,6 +142,7 @@ class RunImporter final : public device::Importer {
 device::Export Copier::export_from(const device::Allocation& allocation, std::uint64_t from) {
   verify(allocation, allocation.base + from, allocation.base + from + 1);  // a run in full, below
   const Scope scope(reinterpret_cast<abi::Context>(allocation.context));
+  os::reserve_standard_descriptors();  // the driver may open some, here and below
   device::Export made;
   if (allocation.sharing == device::Sharing::handle) {
     abi::IpcHandle handle{};
@@ -173,6 +175,7 @@ os::Fd Copier::export_dmabuf(const device::Allocation& allocation, ConstBytes pa
   if (calls().export_range.function == nullptr) return {};
   try {
     const Scope scope(gpus_.context(allocation.device));
+    os::reserve_standard_descriptors();
     int exported = -1;
     must(calls().export_range, &exported, memory::address_of(pages.data()), pages.size(),
          abi::dmabuf_descriptor, 0);
@@ -184,6 +187,7 @@ os::Fd Copier::export_dmabuf(const device::Allocation& allocation, ConstBytes pa
 
 std::unique_ptr<device::Importer> Copier::begin_import(device::Sharing sharing, std::uint64_t bytes,
                                                        int device) {
+  os::reserve_standard_descriptors();
   const abi::Context context = gpus_.context(device);
   if (sharing == device::Sharing::handle) {
     return std::make_unique<HandleImporter>(handles(), context);
