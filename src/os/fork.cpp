@@ -13,7 +13,6 @@ namespace {
 struct Registry {
   std::mutex mutex;
   std::vector<bool> ours;  // by descriptor
-  std::vector<std::atomic<std::uint32_t>*> mirrors;
 };
 
 // Never destroyed: an endpoint with static storage may close its descriptors after we would be.
@@ -29,10 +28,7 @@ Registry& registry() {
 }
 
 // Sequentially consistent: no thread may see the effects of a fork before its phase.
-void next_phase() {
-  const std::uint32_t phase = fork_phase.fetch_add(1) + 1;
-  for (std::atomic<std::uint32_t>* const mirror : registry().mirrors) mirror->store(phase);
-}
+void next_phase() { fork_phase.fetch_add(1); }
 
 void note(int fd) {
   std::vector<bool>& ours = registry().ours;
@@ -56,7 +52,6 @@ void enter_child() {
     if (ours[fd]) ::close(static_cast<int>(fd));
     ours[fd] = false;
   }
-  registry().mirrors.clear();  // they lie in memory that a child does not have
   fork_depth.fetch_add(1, std::memory_order_relaxed);
   end_fork();
 }
@@ -70,17 +65,6 @@ std::mutex& fork_mutex() noexcept {
     return made;
   }();
   return mutex;
-}
-
-ForkMirror::ForkMirror(std::atomic<std::uint32_t>& word) : word_(word) {
-  const std::lock_guard lock(fork_mutex());
-  registry().mirrors.push_back(&word);
-  word.store(fork_phase.load());
-}
-
-ForkMirror::~ForkMirror() {
-  const std::lock_guard lock(fork_mutex());
-  std::erase(registry().mirrors, &word_);
 }
 
 ClosedInChildren::ClosedInChildren(int fd) : fd_(fd) {

@@ -33,16 +33,6 @@ class ClosedInChildren : Pinned {
   int fd_;
 };
 
-// Keeps a word equal to fork_phase, where another process can see it.
-class ForkMirror : Pinned {
- public:
-  explicit ForkMirror(std::atomic<std::uint32_t>& word);
-  ~ForkMirror();
-
- private:
-  std::atomic<std::uint32_t>& word_;
-};
-
 // Remembers which process made an object.
 class Birth {
  public:

@@ -13,7 +13,7 @@ polyrail_add_test(system_tests BY_SUITE SOURCES ${sources}
 
 # Programs of their own, because they replace functions of the C library.
 polyrail_add_test(knem_tests
-  SOURCES knem/cookie_test.cpp knem/knem_test.cpp knem/pins_test.cpp
+  SOURCES knem/cookie_test.cpp knem/knem_test.cpp knem/layers_test.cpp knem/pins_test.cpp
   LIBRARIES polyrail_test_support polyrail_knem_model)
 polyrail_add_test(attach_tests
   SOURCES attach/attach_test.cpp attach/kernel_model.cpp

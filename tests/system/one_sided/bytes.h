@@ -21,9 +21,9 @@ inline bool same(ConstBytes one, ConstBytes other) {
 // The plain loop that a paged transfer stands for.
 inline void copy_pages(ConstBytes from, const PageGrid& from_grid, PageList from_pages, Bytes to,
                        const PageGrid& to_grid, PageList to_pages, const PageLayout& layout) {
-  const auto start = [&](const PageGrid& grid, std::size_t layer, std::uint64_t page) {
+  const auto start = [&](const PageGrid& grid, std::size_t layer, std::uint64_t number) {
     return grid.start + (layer * grid.layer_stride) +
-           (page * (grid.page_stride == 0 ? layout.page_bytes : grid.page_stride));
+           (number * (grid.page_stride == 0 ? layout.page_bytes : grid.page_stride));
   };
   for (std::size_t layer = 0; layer < layout.layers; ++layer) {
     for (std::size_t i = 0; i < from_pages.size(); ++i) {
