@@ -143,6 +143,7 @@ TEST(Yama, SiblingsThatMayNameTheirParentDoSoAndThenCopyDirectly) {
 }
 
 TEST(Yama, ByDefaultNobodyIsNamed) {
+  unsetenv("POLYRAIL_SHM_PTRACER");  // scripts/test sets it on a host that has Yama
   run_as_siblings_under_yama(attach_config(), [](Side& side) {
     const CapturedLog log;
     exchange_by_ring_and_say_so_once(side);
