@@ -21,7 +21,7 @@ ForkCanary::ForkCanary()
 ForkCanary::~ForkCanary() { ::munmap(page_, os::page_bytes()); }
 
 // A sanitizer's own stores could fault too, so none sees these calls.
-[[gnu::no_sanitize("address", "thread")]] bool ForkCanary::saw_a_fork() noexcept {
+__attribute__((no_sanitize("address", "thread"))) bool ForkCanary::saw_a_fork() noexcept {
   rusage before{};
   rusage after{};
   ::syscall(SYS_getrusage, RUSAGE_THREAD, &before);

@@ -63,7 +63,6 @@ class PinTable : Pinned {
   static void use(Entry& entry) noexcept { ++entry.users; }
   void release(Entry& entry) noexcept;
 
-  void drop(Entry& entry) noexcept;
   // Drops the cached entries that overlap `extent`, and returns how many there were.
   std::uint64_t drop(os::Extent extent) noexcept;
   // Drops only those that are in the way of an entry with these rights.
@@ -88,6 +87,7 @@ class PinTable : Pinned {
   Index& index_of(Access access) noexcept { return is_exact(access) ? exact_ : merged_; }
   Entry* covering(os::Extent extent, Access access) noexcept;
   std::uint64_t drop(Index& index, os::Extent extent) noexcept;
+  void drop(Entry& entry) noexcept;
   void unpin(Entry& entry) noexcept;
   void order_released() noexcept;
 

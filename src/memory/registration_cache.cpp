@@ -57,12 +57,14 @@ Registration RegistrationCache::acquire(ConstBytes buffer, Access access, int& e
 }
 
 Registration RegistrationCache::hold(ConstBytes buffer, Access access, int& error) noexcept {
-  const os::Extent extent = os::Extent::of(buffer);
-  error = vet_lasting_pin(extent, access);
-  if (error != 0) return {};
+  error = vet_lasting_pin(os::Extent::of(buffer), access);
+  return error == 0 ? hold_own(buffer, access, error) : Registration();
+}
+
+Registration RegistrationCache::hold_own(ConstBytes buffer, Access access, int& error) noexcept {
   const std::lock_guard lock(mutex_);
   catch_up();
-  return {*this, pin_exactly(extent, access, false, error)};
+  return {*this, pin_exactly(os::Extent::of(buffer), access, false, error)};
 }
 
 Cost RegistrationCache::cost(ConstBytes buffer, Access access) noexcept {
@@ -102,9 +104,8 @@ CacheInfo RegistrationCache::describe() {
           .entries = table_.list()};
 }
 
-void RegistrationCache::release(PinTable::Entry& entry, bool unpin) noexcept {
+void RegistrationCache::release(PinTable::Entry& entry) noexcept {
   const std::lock_guard lock(mutex_);
-  if (unpin && entry.users == 1) table_.drop(entry);
   table_.release(entry);
 }
 

@@ -23,11 +23,11 @@ class RegistrationCache;
 class Registration {
  public:
   Registration() = default;
-  ~Registration() { release(false); }
+  ~Registration() { release(); }
   Registration(Registration&& other) noexcept
       : cache_(other.cache_), entry_(std::exchange(other.entry_, nullptr)) {}
   Registration& operator=(Registration&& other) noexcept {
-    release(false);
+    release();
     cache_ = other.cache_;
     entry_ = std::exchange(other.entry_, nullptr);
     return *this;
@@ -41,13 +41,10 @@ class Registration {
   [[nodiscard]] std::uint64_t length() const noexcept { return *this ? entry_->extent.size() : 0; }
   [[nodiscard]] std::uint64_t key() const noexcept { return *this ? entry_->pin.key : 0; }
 
-  // Releases, and unpins now unless somebody else uses the range.
-  void discard() noexcept { release(true); }
-
  private:
   friend class RegistrationCache;
   Registration(RegistrationCache& cache, PinTable::Entry* entry) : cache_(&cache), entry_(entry) {}
-  void release(bool unpin) noexcept;
+  void release() noexcept;
 
   RegistrationCache* cache_ = nullptr;
   PinTable::Entry* entry_ = nullptr;
@@ -73,6 +70,8 @@ class RegistrationCache : Pinned {
   // The same for any number of transfers: exactly the buffer, with a pin that nobody else gets and
   // that ends with its release.
   Registration hold(ConstBytes buffer, Access access, int& error) noexcept;
+  // As hold(), for shared memory that the library has made itself, and which needs no vetting.
+  Registration hold_own(ConstBytes buffer, Access access, int& error) noexcept;
 
   // What acquire() would take now. It counts as no use.
   Cost cost(ConstBytes buffer, Access access) noexcept;
@@ -90,7 +89,7 @@ class RegistrationCache : Pinned {
   friend class Registration;
 
   // All but release() need the mutex held.
-  void release(PinTable::Entry& entry, bool unpin) noexcept;
+  void release(PinTable::Entry& entry) noexcept;
   void catch_up() noexcept;
   void invalidate(const os::MemoryChange& change) noexcept;
   std::optional<os::Extent> watch(os::Extent buffer) noexcept;
@@ -115,8 +114,8 @@ class RegistrationCache : Pinned {
   std::optional<ForkCanary> canary_;  // if also a fork spoils its pins
 };
 
-inline void Registration::release(bool unpin) noexcept {
-  if (entry_ != nullptr) cache_->release(*std::exchange(entry_, nullptr), unpin);
+inline void Registration::release() noexcept {
+  if (entry_ != nullptr) cache_->release(*std::exchange(entry_, nullptr));
 }
 
 }  // namespace polyrail::memory

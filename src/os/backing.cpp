@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
@@ -28,12 +29,23 @@ std::string read_mounts() {
   return text;
 }
 
-// A mount reads "36 35 0:24 / /dev/shm rw - tmpfs shm rw". The kernel's own, which hold memfds,
-// System V segments and shared anonymous memory, are not listed.
+// The kernel has unlisted mounts for memfds, System V segments and shared anonymous memory: one for
+// each size of page. A flag gives a huge page's size as a power of two.
+bool is_the_kernels_own(std::uint64_t device) {
+  constexpr unsigned size_shift = 26;
+  constexpr std::array<unsigned, 4> kinds{0, MFD_HUGETLB, MFD_HUGETLB | (21U << size_shift),
+                                          MFD_HUGETLB | (30U << size_shift)};
+  return std::ranges::any_of(kinds, [&](unsigned kind) {
+    const Fd file = Fd::open([&] { return ::memfd_create("polyrail", MFD_CLOEXEC | kind); });
+    struct stat facts{};
+    return file && ::fstat(file.get(), &facts) == 0 && facts.st_dev == device;
+  });
+}
+
+// A mount reads "36 35 0:24 / /dev/shm rw - tmpfs shm rw".
 bool is_mounted_in_memory(std::uint64_t device) {
   const std::string mounts = read_mounts();
   const std::size_t line = mounts.find(fmt::format(" 0:{} ", minor(device)));
-  if (line == std::string::npos) return !mounts.empty();
   const std::size_t dash = std::min(mounts.find(" - ", line), mounts.size());
   const std::string_view type = std::string_view(mounts).substr(dash);
   return std::ranges::any_of(std::array{" - tmpfs ", " - devtmpfs ", " - hugetlbfs ", " - ramfs "},
@@ -65,7 +77,7 @@ bool keeps_files_in_memory(std::uint64_t device) noexcept {
     if (const Time time = now(); last.device != device || last.until <= time) {
       last = {.device = device,
               .until = time + std::chrono::seconds(1),
-              .in_memory = is_mounted_in_memory(device)};
+              .in_memory = is_the_kernels_own(device) || is_mounted_in_memory(device)};
     }
     return last.in_memory;
   } catch (const std::bad_alloc&) {

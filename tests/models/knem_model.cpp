@@ -95,6 +95,7 @@ struct Driver {
   std::uint64_t old_pages_end;
   int region_error;
   bool copies_fail;
+  bool cookies_forgotten;
   KnemCounts counts;
   std::array<Opening, 16> openings;
 };
@@ -253,7 +254,7 @@ int inline_copy(InlineCopy& request) {
   if (copy_hook_armed.exchange(false)) std::exchange(copy_hook, {})();
   std::unique_lock lock(*driver);
   const auto [owner, found] = look_up(request.cookie);
-  if (found == nullptr) return EINVAL;
+  if (found == nullptr || driver->cookies_forgotten) return EINVAL;
   const Region region = *found;
   const pid_t pid = owner->pid;
   const bool fails = driver->copies_fail;
@@ -408,6 +409,11 @@ void refuse_knem_regions(int error) {
 void fail_knem_copies(bool fail) {
   const std::lock_guard lock(*driver);
   driver->copies_fail = fail;
+}
+
+void forget_knem_cookies() {
+  const std::lock_guard lock(*driver);
+  driver->cookies_forgotten = true;
 }
 
 void pose_as_another_real_user() { user_offset = 1; }

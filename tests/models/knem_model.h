@@ -42,6 +42,8 @@ KnemCounts knem_counts();
 void refuse_knem_regions(int error);
 // The same for copies, which are accepted and then end with the status FAILED.
 void fail_knem_copies(bool fail);
+// The same for cookies, which the driver then does not know, as when their owner is exiting.
+void forget_knem_cookies();
 // Has the driver take this process for one of another real user. Only the user who made a region
 // may copy with it.
 void pose_as_another_real_user();

@@ -109,7 +109,9 @@ TEST_P(RdmaRights, RevokingARegionEndsThePinsOfMessagesFromIt) {
     for (const Bytes source : {Bytes(host), gpu().buffer(Place::device, size)}) {
       Region region = scene.near().context.expose(source, Access::write);
       EXPECT_EQ(scene.pass(source, target), both_ok);
-      scene.move(0);  // so that the loan is over
+      // A message from the far end comes after its word that the loan is over.
+      scene.far().send(1, small);
+      scene.near().receive(1, small);
       EXPECT_EQ(region.revoke(patience), Status::ok);
       EXPECT_THAT(readable_at(Scene::near_port()), IsEmpty());
     }

@@ -28,7 +28,7 @@ Slab::Slab(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size
   if (!file || !memory_.map(file, bytes)) os::throw_error(failure);
   for (;; count_ = std::max(count_ / 2, least)) {
     int error = 0;
-    registration_ = cache.acquire({memory_.data(), count_ * stride_}, Access::write, error);
+    registration_ = cache.hold_own({memory_.data(), count_ * stride_}, Access::write, error);
     if (registration_) return;
     if (error != ENOMEM || count_ == least)
       throw_failure(fmt::format("cannot pin {} bytes of packet buffers", count_ * stride_), error);

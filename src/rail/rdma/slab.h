@@ -13,7 +13,6 @@ class Slab : Pinned {
   // towards the cache's bounds, and evicts from it. Throws Error.
   Slab(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size_t most,
        std::size_t least);
-  ~Slab() { registration_.discard(); }
 
   [[nodiscard]] std::size_t size() const noexcept { return count_; }
   [[nodiscard]] std::byte* buffer(std::size_t index) const noexcept {

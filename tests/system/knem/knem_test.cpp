@@ -342,7 +342,7 @@ TEST(Knem, NamesAnotherRealUserAsTheCause) {
       });
 }
 
-// A peer that is being killed loses its address space before its socket closes.
+// A peer that is being killed loses its address space and its cookies before its socket closes.
 TEST(ExitingPeer, IsNoRefusalOfAttachEvenInStrictMode) {
   isolated([] {
     play(
@@ -359,6 +359,18 @@ TEST(ExitingPeer, IsNoRefusalOfAttachEvenInStrictMode) {
           for (int i = 0; i < 2; ++i) party.send_from(pattern(large, 1), 1);
         });
   });
+}
+
+TEST(ExitingPeer, IsNoRefusalOfKnemEvenInStrictMode) {
+  run(
+      [](Party& party) {
+        forget_knem_cookies();
+        party.receive_all(1, large, 2);
+      },
+      [](Party& party) {
+        for (int i = 0; i < 2; ++i) party.send_from(pattern(large, 1), 1);
+      },
+      {.strict = true});
 }
 
 }  // namespace

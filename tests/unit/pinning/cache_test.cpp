@@ -148,14 +148,13 @@ TEST(Cache, EvictsIdleEntriesWhileTheDeviceIsOutOfMemory) {
   EXPECT_TRUE(rig.device.has(held.key()));
 }
 
-TEST(Cache, DiscardsOnlyWhatNobodyElseUses) {
+TEST(Cache, ForgetsAnEntryInUseAndUnpinsItAtItsRelease) {
   Rig rig;
   const Pages pages(1);
-  Registration first = rig.acquire(pages.all());
-  rig.acquire(pages.all()).discard();
-  EXPECT_EQ(rig.key(pages.all()), first.key());
-  first.discard();
-  EXPECT_FALSE(first);
+  Registration held = rig.acquire(pages.all());
+  rig.cache.forget(os::Extent::of(pages.all()));
+  EXPECT_TRUE(rig.device.has(held.key()));
+  held = {};
   EXPECT_EQ(rig.device.pins(), 0U);
 }
 

@@ -66,6 +66,10 @@ TEST(RegionPins, AreRefusedWhereTheyCouldGoStale) {
 
   map_at(pages.at(1), MAP_FIXED | MAP_SHARED | MAP_ANONYMOUS);
   EXPECT_EQ(rig.refusal_to_hold(pages.all(), Access::read_write), 0);
+  const Descriptor in_tmpfs(open("/dev/shm", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600), "open");
+  checked(ftruncate(in_tmpfs.get(), static_cast<off_t>(page)), "ftruncate");
+  map_at(pages.at(1), MAP_FIXED | MAP_SHARED, in_tmpfs.get());
+  EXPECT_EQ(rig.refusal_to_hold(pages.all(), Access::read_write), 0);
 }
 
 TEST(RegionPins, TouchNoPageOfABufferThatTheyRefuse) {
