@@ -3,6 +3,7 @@
 #include "engine/bulk.h"
 #include "engine/job_ending.h"
 #include "engine/long_frames.h"
+#include "engine/write_lease.h"
 
 namespace polyrail::engine {
 namespace {
@@ -16,6 +17,11 @@ bool travels_inline(const Channel& channel, const Job& job) noexcept {
 
 std::size_t reply_bytes(const Job& job, bool is_inline) noexcept {
   return is_inline && job.verb != Verb::write ? job.here.bytes : 0;
+}
+
+// A target that has no lease holds the whole ask, so what rides in that weighs too.
+std::size_t weight_of_ask(const Job& job, bool is_inline) noexcept {
+  return weight_of(job.there, job.operands.size() + (is_inline ? job.here.bytes : 0));
 }
 
 wire::Ask head_of(const Op& op) noexcept {
@@ -82,7 +88,7 @@ bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
 // With one ask at a time in the control queue, a link that is busy pushes back.
 bool may_ask(const Channel& channel, const Job& job) noexcept {
   const OneSided& state = channel.one_sided;
-  const std::size_t weight = weight_of(job.there, reply_bytes(job, travels_inline(channel, job)));
+  const std::size_t weight = weight_of_ask(job, travels_inline(channel, job));
   return channel.control.empty() && state.open_asks < wire::max_open_asks &&
          state.open_weight + weight <= wire::max_open_weight;
 }
@@ -96,12 +102,13 @@ void ask(Engine& engine, Channel& channel, Op& op) {
     op.capacity = job.there.bytes;
     job.travels_inline = false;
   }
-  job.weight = weight_of(job.there, reply_bytes(job, job.travels_inline));
+  job.weight = weight_of_ask(job, job.travels_inline);
   ++state.open_asks;
   state.open_weight += job.weight;
   if (job.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = job.travels_inline && job.verb == Verb::write ? job.here.bytes : 0;
   count_sent(channel, job.operands.size() + payload);
+  renew_lease(engine, channel);
   post_frame(engine, channel, head_of(op),
              job.there.encoded_bytes() + job.operands.size() + payload, [&](std::byte* to) {
                to = std::ranges::copy(job.operands, job.there.encode(to)).out;

@@ -7,8 +7,8 @@
 namespace polyrail::engine {
 
 // What an open ask counts for, against wire::max_open_weight.
-inline std::size_t weight_of(const memory::Layout& layout, std::size_t reply_bytes) noexcept {
-  return 256 + layout.encoded_bytes() + layout.placing_bytes() + reply_bytes;
+inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_bytes) noexcept {
+  return 256 + layout.encoded_bytes() + layout.placing_bytes() + inline_bytes;
 }
 
 [[nodiscard]] bool travels_inline(const Channel& channel, wire::Verb verb, std::uint64_t bytes,

@@ -10,10 +10,13 @@
 #include "engine/lending.h"
 #include "engine/receipts.h"
 #include "engine/rendezvous.h"
+#include "engine/sending.h"
 #include "engine/serving.h"
 #include "engine/staging.h"
+#include "engine/stashing.h"
 #include "engine/striping.h"
 #include "engine/transmit.h"
+#include "engine/write_lease.h"
 
 namespace polyrail::engine {
 namespace {
@@ -66,12 +69,13 @@ int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t 
   return engine.options.node_of(engine.scratch.front().data());
 }
 
-// A receive, a write that we serve, or a read of our own. Late chunks find nothing.
+// A receive, a stash, a write that we serve, or a read of our own. Late chunks find nothing.
 Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
   if (op == nullptr || op->channel != &channel) return nullptr;
   if (op->gpu && op->gpu->wait == GpuSide::Wait::to_land) return nullptr;
   const bool lands = op->state == State::receiving || op->state == State::serving ||
+                     op->state == State::stashing ||
                      (op->state == State::asked && !op->job->landed);
   return lands ? op : nullptr;
 }
@@ -89,15 +93,8 @@ Op* find_pulled(const Engine& engine, const Channel& channel, std::uint64_t id) 
   return write;
 }
 
-void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept {
-  channel.ports.for_each([&](Port& port) {
-    port.link->withdraw(op.id());
-    if (port.landing && port.landing->receive == op.id()) end_landing(engine, port);
-  });
-}
-
 // The op that the chunk is for, or null.
-const Op* check_chunk(const Engine& engine, const Port& port, const wire::Chunk& chunk,
+const Op* check_chunk(Engine& engine, const Port& port, const wire::Chunk& chunk,
                       std::size_t length, rail::Landing& landing) {
   const Op* const receive = find_landing(engine, *port.channel, chunk.receive);
   if (receive == nullptr) return nullptr;
@@ -108,6 +105,7 @@ const Op* check_chunk(const Engine& engine, const Port& port, const wire::Chunk&
   require(chunk.offset % wire::chunk_unit == 0 &&
               (length % wire::chunk_unit == 0 || chunk.offset + length == total),
           "it sent a misaligned chunk");
+  if (receive->state == State::serving && !may_writes_land(engine, *port.channel)) return nullptr;
   landing.owner = receive->id();
   landing.warmth = warmth_of(total);
   return receive;
@@ -190,6 +188,8 @@ void end_landed(Engine& engine, Op& receive) {
     end_serving(engine, receive, Status::ok);
   } else if (receive.state == State::asked) {
     end_read(engine, receive);
+  } else if (receive.state == State::stashing) {
+    end_stash(engine, receive);
   } else {
     end_receive(engine, receive, status_when_whole(receive));
   }
@@ -215,6 +215,7 @@ void on_pull(Engine& engine, Channel& channel, const wire::Pull& request,
   if (send->gpu && !end_offer(engine, channel, *send, refused)) return;
   require(!send->job || request.to == send->capacity, "it pulled only a part of a write");
   send->remote_id = request.receive;
+  stop_awaiting_credit(channel, *send);
   send_range(engine, channel, *send, request.from, request.to);
 }
 
@@ -254,6 +255,8 @@ void fail_transfer(Engine& engine, Op& op, Status failure) noexcept {
     end_receive(engine, op, failure);
   } else if (op.state == State::serving) {
     end_serving(engine, op, failure);
+  } else if (op.state == State::stashing) {
+    cancel_stash(engine, *op.channel, op.remote_id);  // its message waits for a receive
   } else if (op.state == State::awaiting) {
     Channel& channel = *op.channel;
     if (op.transfer && op.transfer->all_left && op.transfer->pinned) fence_loans(engine, channel);
@@ -261,6 +264,13 @@ void fail_transfer(Engine& engine, Op& op, Status failure) noexcept {
   } else {
     abort_job(engine, op, failure);
   }
+}
+
+void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept {
+  channel.ports.for_each([&](Port& port) {
+    port.link->withdraw(op.id());
+    if (port.landing && port.landing->receive == op.id()) end_landing(engine, port);
+  });
 }
 
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept {

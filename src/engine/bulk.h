@@ -37,9 +37,15 @@ void count_chunk_sent(Port& port, Transfer& transfer, std::size_t length) noexce
 // Returns whether any link took a chunk.
 bool send_chunks(Engine& engine, Channel& channel);
 
+inline bool is_in_chunks(const Op& op) noexcept {
+  return op.state == State::awaiting || op.state == State::receiving || op.state == State::asked ||
+         op.state == State::serving;
+}
 // Ends an op whose chunks are moving, whichever side of whatever kind of transfer it is.
 void fail_transfer(Engine& engine, Op& op, Status failure) noexcept;
 
+// Drops the rest of the op's chunks that are landing. Later ones land as usual.
+void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept;
 // Afterwards no link, and no copy that stages for one, reads or writes the op's buffer. The peer
 // may still fetch what was lent.
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;

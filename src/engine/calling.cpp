@@ -128,7 +128,7 @@ void note_failed_rdma_dial(Engine& engine, Channel& channel, const Port& port, r
 }
 
 bool has_rdma_lanes(const Channel& channel) noexcept {
-  return has_rdma(channel) && std::ranges::any_of(channel.lanes, is_rdma_lane);
+  return channel.peer_incarnation != 0 && std::ranges::any_of(channel.lanes, is_rdma_lane);
 }
 
 bool may_reach_by_rdma(const Channel& channel) noexcept {
@@ -138,7 +138,7 @@ bool may_reach_by_rdma(const Channel& channel) noexcept {
 }
 
 bool awaits_rdma(const Channel& channel) noexcept {
-  return has_rdma(channel) && !channel.lossless && !has_rdma_link(channel) &&
+  return !channel.lossless && !has_rdma_link(channel) &&
          std::ranges::any_of(channel.lanes, [](const LaneState& state) {
            return is_rdma_lane(state) && !state.proven && state.failures < tries_of_rdma_lane;
          });

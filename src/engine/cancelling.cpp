@@ -14,7 +14,7 @@ namespace {
 
 // True if the peer can now never get the whole payload.
 bool hold_back(const Op& send) {
-  if (!send.envelope || send.capacity == 0) return false;
+  if (!send.envelope || send.capacity == 0 || send.has(Mark::payload_sent)) return false;
   const Transfer* const transfer = send.transfer.get();
   if (transfer == nullptr) return true;
   return !transfer->all_left && (!transfer->offered || transfer->offered->stop());
@@ -25,6 +25,7 @@ Status cancel_awaiting(Engine& engine, Op& send, bool force) {
   if (send.gpu && send.gpu->offered) return recall_offer(engine, send);
   if (!hold_back(send)) {
     if (!force) return Status::too_late;
+    stop_awaiting_credit(*send.channel, send);  // its completion needs the same hook
     complete_unfenced(engine, send);
     return Status::ok;
   }

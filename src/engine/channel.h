@@ -20,6 +20,7 @@
 #include "engine/op.h"
 #include "engine/retention.h"
 #include "rail/rail.h"
+#include "wire/greeting.h"
 
 namespace polyrail::engine {
 
@@ -28,10 +29,11 @@ struct PeerRecord;
 // The engine's side of a link.
 struct Port final : rail::Attachment, Hook<Owned> {
   enum class Stage : std::uint8_t {
-    stranger,  // accepted; awaits a hello
-    opening,   // dialled; awaits the rail
-    greeting,  // sent a hello; awaits the answer
-    welcomed,  // sent a welcome; awaits any frame, lest ours overtake the welcome
+    stranger,       // accepted; awaits a hello, and then a response
+    dialling_back,  // dialled only to see whether it opens
+    opening,        // dialled; awaits the rail
+    greeting,       // sent a hello; awaits the challenge, and then the welcome
+    welcomed,       // sent a welcome; awaits any frame, lest ours overtake the welcome
     up,
     closed,
   };
@@ -45,8 +47,14 @@ struct Port final : rail::Attachment, Hook<Owned> {
   std::uint64_t called_by = 0;  // the incarnation of the channel whose call a stranger answers
   bool control = false;         // it carries no payload
 
+  // Of its handshake.
+  bool challenged = false;      // the challenge has been sent or taken, and there is a key
+  bool doubted = false;         // the rail has been asked who holds its far end
+  bool owes_dial_back = false;  // it was accepted, and we have yet to try its route ourselves
+  wire::Nonce nonce{};          // of our hello
+  wire::LinkKey key{};
+
   // Of one that is up.
-  bool changed = false;  // its rail wants it examined
   bool suspect = false;
   Time since{};                               // it came up, or last became suspect or trusted
   Time trusted_from{};                        // with numbered frames, if there is a choice
@@ -113,7 +121,27 @@ struct EarlyFrame {
 
 using Timers = std::set<std::pair<Time, std::uint32_t>>;  // by peer index
 
-enum class Leaving : std::uint8_t { no, removed, closing };
+// In all but the first, whatever the peer sends is dropped.
+enum class Leaving : std::uint8_t {
+  no,
+  rejoining,  // it was removed and added again, and has yet to answer our restart
+  removed,
+  closing,
+};
+
+// What a peer's unmatched messages have left to account for, once their channels have ended.
+struct Stored {
+  std::uint32_t credit = 0;
+  std::uint32_t envelopes = 0;
+};
+
+// The payloads that we fetch from a peer that is closing.
+struct Stash {
+  bool parting = false;
+  std::vector<std::uint64_t> wanted;  // by the peer's id, in order, from `next` on
+  std::size_t next = 0;
+  std::unordered_map<std::uint64_t, Op*> pulls;
+};
 
 struct Channel : Hook<Working> {
   // What every message touches.
@@ -142,16 +170,24 @@ struct Channel : Hook<Working> {
   std::size_t backlog_size = 0;
   std::size_t injects = 0;  // not yet delivered, although the caller was told "done"
   List<Op, Owned> awaiting;
-  std::uint32_t unanswered = 0;  // awaiting, and withdrawn
+  List<Op, InOrder> unsent_payloads;  // of those, the small ones that wait for credit
+  std::uint32_t unanswered = 0;       // awaiting, withdrawn, and stale
+  std::uint32_t stale_envelopes = 0;  // of earlier channels, that the peer still stores
+  std::uint32_t restarts_owed = 0;
+  bool said_parting = false;
+  std::uint64_t losses =
+      0;  // messages that have failed with nobody to hear, and are not logged yet
   std::unordered_map<std::uint64_t, std::unique_ptr<rail::DirectSend>> withdrawn;
   List<Transfer, Working> pulled;              // with chunks to hand out
   std::queue<Flight, std::list<Flight>> redo;  // chunks to hand out again, before those
   Time late_look_at{};
   std::queue<Control, std::list<Control>> control;
   std::size_t control_bytes = 0;  // in their long bodies
+  std::size_t queued_notes = 0;   // among them
 
   // Receiving.
   std::unordered_map<std::uint64_t, Op*> envelopes;  // not yet answered, by the peer's id
+  std::uint32_t packed_envelopes = 0;                // the same, among the record's packed messages
   std::uint32_t unconfirmed = 0;                     // unmatched eager messages owed a `done`
   List<Op, Owned> receiving;
   std::unordered_map<std::uint32_t, EarlyFrame> early;  // by sequence number
@@ -159,8 +195,14 @@ struct Channel : Hook<Working> {
   std::size_t unacked_bytes = 0;
   Time ack_at = never;
   bool receipts_due = false;
+  bool dropped = false;  // something of the peer's, since we began to leave
+  std::uint32_t restarts_awaited = 0;
+  Stored inherited;  // when the channel was made
+  Stash stash;
 
   OneSided one_sided;
+  LeaseOut lease_out;
+  LeaseIn lease_in;
   std::uint64_t fallbacks = 0;
   GpuChannel gpu;
   std::string unpinned;  // why the last payload for an RDMA link could not be pinned
@@ -169,12 +211,14 @@ struct Channel : Hook<Working> {
   // Links.
   PeerRecord* record = nullptr;
   wire::Card card;
-  std::uint64_t features = 0;  // that both sides have
-  std::string detour;          // why a quicker rail is not in use, if one failed
+  bool cuda_ipc = false;  // both sides copy between GPUs
+  std::string detour;     // why a quicker rail is not in use, if one failed
   std::uint64_t incarnation = 0;
   std::uint64_t peer_incarnation = 0;  // 0 until a handshake tells
   std::uint64_t epoch = 0;             // the highest seen
   List<Port, Owned> ports;
+  List<Port, Owned> dial_backs;
+  std::vector<std::uint64_t> open_routes;  // on which a dial of ours has been accepted
   std::vector<LaneState> lanes;
   std::vector<PendingCall> calls;
   bool was_up = false;
@@ -215,21 +259,13 @@ inline bool is_healthy(const Port& port) noexcept { return carries_payload(port)
 
 inline bool is_rdma(const Port& port) noexcept { return rail::lanes::is_rdma(port.lane); }
 
-inline bool has_rdma(const Channel& channel) noexcept {
-  return (channel.features & wire::feature::rdma) != 0;
+inline bool is_departing(const Channel& channel) noexcept {
+  return channel.leaving >= Leaving::removed;
 }
 
 // Its far end may be up already.
 inline bool is_working_pair(const Port& port) noexcept {
   return rail::lanes::is_pair(port.lane) && port.stage >= Port::Stage::welcomed && !port.suspect;
-}
-
-inline bool has_one_sided(const Channel& channel) noexcept {
-  return (channel.features & wire::feature::one_sided) != 0;
-}
-
-inline bool is_striping_allowed(const Channel& channel) noexcept {
-  return (channel.features & wire::feature::striping) != 0;
 }
 
 // Payload that went by the primary link, which the channel has or has had.

@@ -5,10 +5,11 @@
 #include "engine/gpu_waiting.h"
 #include "engine/guard.h"
 #include "engine/notes.h"
-#include "engine/receiving.h"
+#include "engine/sending.h"
 #include "engine/serving.h"
 #include "engine/strangers.h"
 #include "engine/transmit.h"
+#include "engine/unmatched.h"
 
 namespace polyrail::engine {
 namespace {
@@ -26,7 +27,7 @@ void cancel_each(Engine& engine, const Channel& channel, List<Op, Owned>& list, 
 void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
   engine.posted.pass_over_all();
   if (Channel* const channel = record.channel.get()) {
-    if (channel->leaving == Leaving::no) channel->leaving = leaving;
+    if (!is_departing(*channel)) channel->leaving = leaving;
     channel->ack_due = !channel->retention.empty();
     engine.stir(*channel);
     for (List<Op, Owned>* const list : {&channel->posted, &channel->receiving}) {
@@ -35,9 +36,7 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
     stop_serving(engine, *channel);
     if (!channel->ended) report_taken(engine, *channel);
   }
-  while (!record.messages.empty()) {
-    drop_message(engine, *record.messages.first(), wire::Outcome::closing);
-  }
+  drop_messages(engine, record);
 }
 
 // Its buffer is the application's again only with the peer's answer.
@@ -53,6 +52,22 @@ bool all_delivered(const Channel& channel) {
                                : channel.backlog.empty() && channel.awaiting.empty();
   return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() &&
          channel.retention.empty();
+}
+
+// Whether the peer has all that we sent. It may yet be owed answers, and have messages to match.
+bool has_all_arrived(const Channel& channel) {
+  if (!channel.backlog.empty() || channel.one_sided.unfinished != 0) return false;
+  for (const Op* send = channel.awaiting.first(); send != nullptr;
+       send = channel.awaiting.next(*send)) {
+    if (send->envelope || (send->flags & wire::flag::confirm_match) == 0) return false;
+  }
+  return (channel.awaiting.empty() || channel.retention.empty()) &&
+         count_unacknowledged(channel) == 0;
+}
+
+// Ends the sends that only wait for their match. They have arrived, and so are no loss.
+void stop_awaiting_matches(Engine& engine, Channel& channel) {
+  while (Op* const send = channel.awaiting.pop()) complete(engine, *send, Status::cancelled);
 }
 
 // On every link, so that the peer takes the end of none for a failure. The other end of one that we
@@ -103,12 +118,32 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
 
 void begin_close(Engine& engine) noexcept {
   engine.closing = true;
+  engine.courteous_until = after(engine.now, engine.options.peer_timeout);
   cancel_unfilled(engine);
   engine.posted.pass_over_all();
   while (!engine.undirected.empty()) cancel(engine, *engine.undirected.first(), true);
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
     stop_receiving(engine, engine.peers.at(index), Leaving::closing);
   }
+}
+
+void tell_of_wait(const Engine& engine) noexcept {
+  std::uint64_t messages = 0;
+  std::uint64_t transfers = 0;
+  const Channel* first = nullptr;
+  for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
+    const Channel* const channel = engine.peers.at(index).channel.get();
+    if (channel == nullptr) continue;
+    if (first == nullptr) first = channel;
+    messages += channel->backlog_size + count_unacknowledged(*channel);
+    channel->awaiting.for_each([&](const Op&) { ++messages; });
+    transfers += channel->one_sided.unfinished;
+  }
+  if (first == nullptr) return;
+  engine.log.write(LogLevel::warn,
+                   "closing waits for {} peers, such as peer {} (endpoint {:016x}), to take {} "
+                   "messages and {} one-sided operations; Ctrl-C gives them up",
+                   engine.channels, first->peer.index, first->card.identity, messages, transfers);
 }
 
 void abandon_channels(Engine& engine) noexcept {
@@ -124,7 +159,17 @@ void abandon_channels(Engine& engine) noexcept {
 }
 
 bool try_to_leave(Engine& engine, Channel& channel) {
-  if (!all_delivered(channel) || !say_goodbye(engine, channel)) return false;
+  if (engine.closing && !channel.awaiting.empty() && !channel.said_parting) {
+    queue_control(engine, channel, wire::Type::parting);
+    channel.said_parting = true;
+  }
+  if (engine.now >= engine.courteous_until && has_all_arrived(channel)) {
+    stop_awaiting_matches(engine, channel);
+    say_goodbye(engine, channel);
+  } else if (!all_delivered(channel) || !say_goodbye(engine, channel)) {
+    if (engine.now < engine.courteous_until) engine.wake(channel, engine.courteous_until);
+    return false;
+  }
   end_channel(engine, channel, Status::cancelled, "we disconnected");
   return true;
 }

@@ -9,6 +9,8 @@ Status remove_peer(Engine& engine, Peer peer) noexcept;
 
 // Cancels receives and lets every channel finish its sends. Done once engine.channels is 0.
 void begin_close(Engine& engine) noexcept;
+// Says in the log what closing still waits for.
+void tell_of_wait(const Engine& engine) noexcept;
 // Gives up on the channels that are left.
 void abandon_channels(Engine& engine) noexcept;
 

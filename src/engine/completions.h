@@ -84,7 +84,8 @@ inline Op* find_request(const Engine& engine, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
   if (op == nullptr) return nullptr;
   const bool peers = op->state == State::unmatched || op->state == State::claimed ||
-                     op->state == State::serving || op->state == State::helping;
+                     op->state == State::stashing || op->state == State::serving ||
+                     op->state == State::helping;
   return peers ? nullptr : op;
 }
 

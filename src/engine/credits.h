@@ -3,16 +3,34 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 namespace polyrail::engine {
 
 class SendCredit {
  public:
-  void open(std::uint32_t granted) noexcept { granted_ = granted; }
+  // The peer still stores `held` units from earlier channels.
+  void open(std::uint32_t granted, std::uint32_t held) noexcept {
+    granted_ = granted;
+    spent_ = held;
+    reserve(reserved_);
+  }
+  // While it is reserved, it covers no new message.
+  void reserve(bool reserved) noexcept {
+    reserved_ = reserved;
+    usable_ = reserved ? 0 : granted_;
+  }
 
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept {
+    return spent_ - returned_ + cost <= usable_;
+  }
+  // The same for a payload that has waited, which may use the reserve.
+  [[nodiscard]] bool covers_late(std::uint32_t cost) const noexcept {
     return spent_ - returned_ + cost <= granted_;
   }
+  [[nodiscard]] bool may_ever_cover(std::uint32_t cost) const noexcept { return cost <= granted_; }
+  // Whether the peer has said that every eager message has met its receive.
+  [[nodiscard]] bool all_returned() const noexcept { return spent_ == returned_; }
   void spend(std::uint32_t cost) noexcept { spent_ += cost; }
 
   // A total that is behind, or that gives back more than was spent, is ignored.
@@ -21,14 +39,20 @@ class SendCredit {
   }
 
  private:
-  std::uint32_t granted_ = 0;
+  std::uint32_t usable_ = 0;
   std::uint32_t spent_ = 0;
   std::uint32_t returned_ = 0;
+  std::uint32_t granted_ = 0;
+  bool reserved_ = false;
 };
 
 class ReceiveCredit {
  public:
-  void open(std::uint32_t granted) noexcept { granted_ = granted; }
+  void open(std::uint32_t granted, std::uint32_t held) noexcept {
+    granted_ = granted;
+    held_ = held;
+  }
+  [[nodiscard]] std::uint32_t held() const noexcept { return held_; }
 
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept { return held_ + cost <= granted_; }
   // For a message that covers() allows, and that has to be stored.
@@ -36,6 +60,9 @@ class ReceiveCredit {
   void unhold(std::uint32_t cost) noexcept { held_ -= cost; }
 
   void free(std::uint32_t cost) noexcept { freed_ += cost; }
+  // The credit of a dropped message is kept back, which shows its sender that there is a gap.
+  void withhold(std::uint32_t cost) noexcept { withheld_ += cost; }
+  void free_withheld() noexcept { freed_ += std::exchange(withheld_, 0); }
 
   // Whether so much is free that the peer should be told without waiting for another frame.
   [[nodiscard]] bool worth_reporting() const noexcept { return freed_ - reported_ >= granted_ / 8; }
@@ -48,6 +75,7 @@ class ReceiveCredit {
   std::uint32_t held_ = 0;
   std::uint32_t freed_ = 0;
   std::uint32_t reported_ = 0;
+  std::uint32_t withheld_ = 0;
 };
 
 }  // namespace polyrail::engine

@@ -6,20 +6,22 @@
 
 #include "engine/calling.h"
 #include "engine/ending.h"
+#include "engine/gaps.h"
 #include "engine/guard.h"
-#include "engine/strangers.h"
+#include "engine/liveness.h"
 
 namespace polyrail::engine {
 namespace {
 
 using std::chrono::milliseconds;
 
-constexpr Duration opening_deadline = std::chrono::seconds(3);
 constexpr Duration longest_back_off = milliseconds(250);
 // A quicker lane gets this many tries before a slower one is dialled.
 constexpr unsigned tries_per_tier = 3;
 constexpr unsigned tries_when_crowded = 20;  // about six seconds
 
+// Once a route that opens has failed, the next dial waits only so long for those that have not.
+constexpr Duration rival_patience = std::chrono::seconds(1);
 // A pair that has never worked most likely never will.
 constexpr Duration longest_back_off_of_untried_pair = std::chrono::seconds(8);
 // Where a link has worked, a lost attempt is made afresh long before the kernel would repeat it.
@@ -41,7 +43,7 @@ void find_lanes(const Engine& engine, Channel& channel) {
 // With no link left, the first lane reaches the peer by any interface, but only of its own rail. So
 // either side then dials the pairs of the other rails: the one that paired them may be stopped.
 void find_sole_ways(const Engine& engine, Channel& channel) {
-  if (!is_striping_allowed(channel) || std::exchange(channel.knows_sole_ways, true)) return;
+  if (std::exchange(channel.knows_sole_ways, true)) return;
   for (rail::Rail* const rail : engine.options.rails) {
     if (!rail->lanes(channel.card).empty()) continue;
     const std::vector<rail::Lane> pairs = rail->pairs(channel.card);
@@ -63,19 +65,11 @@ bool has_live_port(const Engine& engine, const Channel& channel, std::uint32_t l
       channel, [&](const Port& port) { return port.lane == lane && !is_given_up(engine, port); });
 }
 
-// An RDMA lane neither makes first contact, nor tells whether anybody listens.
-bool makes_contact(const LaneState& state) { return !rail::lanes::is_rdma(state.lane.id); }
-
-bool any_proven(const Channel& channel) {
-  return std::ranges::any_of(
-      channel.lanes, [](const LaneState& state) { return state.proven && makes_contact(state); });
-}
-
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_port(engine, channel, state.lane.id)) return false;
   if (rail::lanes::is_rdma(state.lane.id)) {
-    return has_rdma(channel) &&
+    return channel.peer_incarnation != 0 &&
            !any_port(channel, [](const Port& port) { return port.link->traits.lossless; });
   }
   if (state.lane.id == rail::lanes::network.id && any_port(channel, is_working_pair)) return false;
@@ -108,21 +102,11 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
                                 ? least_reopening_deadline + (8 * state.round_trip)
                                 : opening_deadline;
   state.only_absent = true;
-  const std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
-  try {
-    for (rail::Link* const link : links) {
-      Port& port = attach_port(*link);
-      port.channel = &channel;
-      port.stage = Port::Stage::opening;
-      port.lane = state.lane.id;
-      port.epoch = epoch;
-      port.deadline = engine.now + patience;
-      channel.ports.push(port);
-    }
-  } catch (const std::bad_alloc&) {
-    for (rail::Link* const link : links) link->close();
-    throw;
-  }
+  const std::vector<rail::Link*> links = open_links(channel, state, channel.ports, [&](Port& port) {
+    port.stage = Port::Stage::opening;
+    port.epoch = epoch;
+    port.deadline = engine.now + patience;
+  });
   for (rail::Link* const link : links) call_if_needed(engine, port_of(*link));
 }
 
@@ -160,26 +144,30 @@ Peer add_peer(Engine& engine, ConstBytes address) {
   } else {
     revise_address(engine, *record, address, card);
   }
+  if (Channel* const channel = record->channel.get()) {
+    rejoin(engine, *channel);
+    channel->peer = record->handle;
+  }
   record->standing = Standing::added;
   record->status = Status::ok;
   record->detail.reset();
-  if (Channel* const channel = record->channel.get()) {
-    channel->leaving = Leaving::no;
-    channel->peer = record->handle;
-  }
   return record->handle;
 }
 
 Channel& need_channel(Engine& engine, PeerRecord& record) {
   if (record.channel) return *record.channel;
+  if (!record.untold) record.untold = std::make_unique<Untold>();
   auto channel = std::make_unique<Channel>();
   channel->peer = record.handle;
   channel->record = &record;
   channel->card = wire::decode(record.address);
   channel->incarnation = ++engine.incarnations;
   channel->tended_at = engine.now;
-  channel->receive_credit.open(engine.granted_credit());
+  channel->inherited = record.stored;
+  channel->receive_credit.open(engine.granted_credit(), record.stored.credit);
+  review_credit(*channel);
   find_lanes(engine, *channel);
+  channel->one_sided.first_failure = std::exchange(record.untold->unflushed, Status::ok);
   record.channel = std::move(channel);
   ++engine.channels;
   engine.stir(*record.channel);
@@ -202,11 +190,16 @@ LaneState& lane_state(Channel& channel, std::uint32_t id) {
 
 void find_pairs(const Engine& engine, Channel& channel) {
   const auto is_pair = [](const LaneState& state) { return rail::lanes::is_pair(state.lane.id); };
-  if (!is_striping_allowed(channel) || std::ranges::any_of(channel.lanes, is_pair)) return;
+  if (std::ranges::any_of(channel.lanes, is_pair)) return;
   for (rail::Rail* const rail : engine.options.rails) {
     add_lanes(channel, *rail, rail->pairs(channel.card));
   }
   channel.pairs_links = std::ranges::any_of(channel.lanes, is_pair);
+}
+
+bool any_proven(const Channel& channel) noexcept {
+  return std::ranges::any_of(
+      channel.lanes, [](const LaneState& state) { return state.proven && makes_contact(state); });
 }
 
 Time dial(Engine& engine, Channel& channel) {
@@ -232,17 +225,14 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   LaneState& state = lane_state(channel, port.lane);
   // The address that worked before speaks for its rivals, which may never answer.
   const bool conclusive = absent && state.proven && state.route == port.link->route;
-  const auto same_route = [&](const LaneState& any) {
-    return any.proven && any.route == port.link->route;
-  };
-  if (absent && !state.refused_at && std::ranges::any_of(channel.lanes, same_route)) {
+  if (absent && !state.refused_at && refusal_is_proof(engine, port))
     state.refused_at = channel.next_in;
-  }
-  if (conclusive) {
-    channel.ports.for_each([&](Port& rival) {
-      if (rival.epoch == port.epoch && rival.stage == Port::Stage::opening) close_port(rival);
-    });
-  }
+  channel.ports.for_each([&](Port& rival) {
+    if (rival.epoch != port.epoch || rival.stage != Port::Stage::opening) return;
+    if (conclusive) return close_port(rival);
+    if (is_open_route(channel, port.link->route))
+      rival.deadline = std::min(rival.deadline, engine.now + rival_patience);
+  });
   state.only_absent = conclusive || (state.only_absent && absent);
   if (has_live_port(engine, channel, port.lane)) return;
   state.absent = state.only_absent;
@@ -261,22 +251,6 @@ std::string fates_of(const Channel& channel) {
     if (text.find(state.fate) == std::string::npos) text += (text.empty() ? "" : "; ") + state.fate;
   }
   return text;
-}
-
-bool seems_absent(const Channel& channel) noexcept {
-  return std::ranges::any_of(
-      channel.lanes, [&](const LaneState& state) { return state.refused_at == channel.next_in; });
-}
-
-bool is_absent(const Channel& channel) noexcept {
-  const bool proven = any_proven(channel);
-  bool asked = false;
-  for (const LaneState& state : channel.lanes) {
-    if (state.rail == nullptr || !makes_contact(state) || (proven && !state.proven)) continue;
-    if (!state.absent) return false;
-    asked = true;
-  }
-  return asked;
 }
 
 }  // namespace polyrail::engine

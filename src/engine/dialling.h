@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "engine/strangers.h"
 
 namespace polyrail::engine {
 
@@ -25,16 +26,41 @@ inline bool is_given_up(const Engine& engine, const Port& port) noexcept {
   return port.suspect && engine.now - port.since >= suspect_patience;
 }
 
+inline constexpr Duration opening_deadline = std::chrono::seconds(3);
+
+// An RDMA lane neither makes first contact, nor tells whether anybody listens.
+inline bool makes_contact(const LaneState& state) noexcept {
+  return !rail::lanes::is_rdma(state.lane.id);
+}
+// Whether a lane that makes contact has had a link.
+[[nodiscard]] bool any_proven(const Channel& channel) noexcept;
+
+// Starts the lane's rival links, and adds their ports to `list` once `prepare` has seen them.
+template <typename Prepare>
+std::vector<rail::Link*> open_links(Channel& channel, const LaneState& state,
+                                    List<Port, Owned>& list, Prepare prepare) {
+  std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
+  try {
+    for (rail::Link* const link : links) attach_port(*link);
+  } catch (const std::bad_alloc&) {
+    for (rail::Link* const link : links) link->close();
+    throw;
+  }
+  for (rail::Link* const link : links) {
+    Port& port = port_of(*link);
+    port.channel = &channel;
+    port.lane = state.lane.id;
+    prepare(port);
+    list.push(port);
+  }
+  return links;
+}
+
 // Dials the lanes that are due. Returns when the next one will be.
 Time dial(Engine& engine, Channel& channel);
 // Notes the fate of a dialled link that never came up, and has been closed.
 void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::Loss loss);
 // For people: what became of each lane's last link.
 std::string fates_of(const Channel& channel);
-// Whether every way that could tell has said that nobody listens.
-[[nodiscard]] bool is_absent(const Channel& channel) noexcept;
-// Whether one way that has worked says so, and the peer has not been heard from since. A firewall
-// on that way alone would say the same.
-[[nodiscard]] bool seems_absent(const Channel& channel) noexcept;
 
 }  // namespace polyrail::engine

@@ -6,16 +6,20 @@
 #include "engine/ending.h"
 #include "engine/engine.h"
 #include "engine/express.h"
+#include "engine/gaps.h"
 #include "engine/gpu_mapping.h"
 #include "engine/guard.h"
 #include "engine/handshake.h"
+#include "engine/liveness.h"
 #include "engine/one_sided_frames.h"
 #include "engine/receipts.h"
 #include "engine/receiving.h"
 #include "engine/recovery.h"
 #include "engine/rendezvous.h"
 #include "engine/sending.h"
+#include "engine/stashing.h"
 #include "engine/strangers.h"
+#include "engine/write_lease.h"
 
 namespace polyrail::engine {
 namespace {
@@ -27,11 +31,6 @@ template <typename Body>
 wire::RailKey read_key(ConstBytes body) {
   const bool has_one = body.size() >= sizeof(Body) + sizeof(wire::RailKey);
   return has_one ? load<wire::RailKey>(&body[sizeof(Body)]) : wire::RailKey{};
-}
-
-wire::Fence read_fence(const Channel& channel, ConstBytes body) {
-  return is_striping_allowed(channel) ? read_body<wire::Fence>(body)
-                                      : wire::Fence{.epoch = read_body<std::uint64_t>(body)};
 }
 
 [[gnu::noinline]] void take_other(Engine& engine, Channel& channel, const wire::Header& header,
@@ -49,7 +48,17 @@ wire::Fence read_fence(const Channel& channel, ConstBytes body) {
     case Type::withdraw:
       return on_withdraw(engine, channel, read_body<wire::Withdraw>(body));
     case Type::fence:
-      return on_fence(engine, channel, read_fence(channel, body));
+      return on_fence(engine, channel, read_body<wire::Fence>(body));
+    case Type::payload: {
+      const auto send = read_body<std::uint64_t>(body);
+      return on_payload(engine, channel, send, body.subspan(sizeof send));
+    }
+    case Type::parting:
+      return on_parting(engine, channel);
+    case Type::restart:
+      return on_restart(engine, channel);
+    case Type::restarted:
+      return on_restarted(engine, channel);
     case Type::want:
       return on_want(engine, channel, read_body<wire::Want>(body));
     case Type::grant: {
@@ -113,17 +122,17 @@ void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
   Channel& channel = *port.channel;
   if (header.type == Type::mark) return on_mark(engine, port, read_body<wire::Chunk>(body));
   if (header.type == Type::receipt) return on_receipt(engine, port, body);
-  if (header.type == Type::call && has_rdma(channel)) return on_call(engine, channel, body);
-  if (header.type == Type::reply && has_rdma(channel)) return on_reply(channel, body);
+  if (header.type == Type::call) return on_call(engine, channel, body);
+  if (header.type == Type::reply) return on_reply(channel, body);
+  if (header.type == Type::lease) return on_lease(engine, channel, read_body<wire::Lease>(body));
+  if (header.type == Type::clock) return on_clock(engine, channel, read_body<wire::Clock>(body));
   if (header.type == Type::goodbye) {
     end_channel(engine, channel, Status::peer_closed, "it closed its endpoint, or removed ours");
     return;
   }
   require(header.type == Type::ack, "it sent a frame of an unexpected type");
-  if ((header.flags & wire::flag::ack_now) != 0) {
-    channel.ack_due = true;
-    engine.stir(channel);
-  }
+  channel.ack_due |= (header.flags & wire::flag::ack_now) != 0;
+  if (channel.ack_due || !channel.unsent_payloads.empty()) engine.stir(channel);
 }
 
 void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
@@ -176,7 +185,7 @@ wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
   Port& port = port_of(link);
   if (port.channel == nullptr) {
     drop_stranger(engine, port, why);
-  } else if (port.stage == Port::Stage::opening || port.stage == Port::Stage::greeting) {
+  } else if (port.stage < Port::Stage::welcomed) {
     guarded(engine, *port.channel, [&] { lose_link(engine, port, rail::Loss::broken, why); });
   } else {
     end_channel(engine, *port.channel, status, why);
@@ -206,7 +215,9 @@ void Engine::on_accepted(rail::Link& link) {
 }
 
 void Engine::on_connected(rail::Link& link) {
-  guarded(*this, link, [&] { greet(*this, port_of(link)); });
+  guarded(*this, link, [&] {
+    if (note_open_route(port_of(link))) greet(*this, port_of(link));
+  });
 }
 
 [[gnu::flatten]] bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
@@ -228,6 +239,17 @@ void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t le
     place_chunk(*this, port, begin_landing(*this, port, chunk), length, landing);
     if (landing.parts.empty()) end_landing(*this, port);
   });
+}
+
+void Engine::before_landing(rail::Link& link) {
+  Channel* const channel = port_of(link).channel;
+  if (channel != nullptr && !channel->one_sided.serving.empty()) may_writes_land(*this, *channel);
+}
+
+void Engine::on_fault(rail::Link& link, std::uint64_t owner) {
+  Op* const op = ops.find(owner);
+  if (op != nullptr && op->channel == port_of(link).channel && is_in_chunks(*op))
+    fail_transfer(*this, *op, Status::bad_address);
 }
 
 void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
@@ -254,7 +276,6 @@ void Engine::on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t 
 
 void Engine::on_changed(rail::Link& link) {
   if (!link.attachment || port_of(link).channel == nullptr) return;
-  port_of(link).changed = true;
   request_tending(*this, *port_of(link).channel);
 }
 

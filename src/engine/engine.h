@@ -1,11 +1,13 @@
 // The protocol's state for one endpoint, and the pass that drives it.
 //
 // The engine makes no system call and reads no clock: rails move its frames, and its caller tells
-// it the time. Each job is a file of functions over this state. One thread at a time may call them.
+// it the time, also on request. Each job is a file of functions over this state. One thread at a
+// time may call them.
 #pragma once
 
 #include <polyrail/insight.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -37,10 +39,17 @@ struct Options {
   Duration peer_timeout{};
   std::uint64_t eager_credit = 0;    // bytes
   std::size_t max_strangers = 1024;  // past this the oldest is dropped; a real peer dials again
-  wire::Versions versions{};
-  std::uint64_t features = wire::feature::all;
+  // How much payload of peers that close may lie in memory of our own.
+  std::uint64_t stash_limit = UINT64_MAX;
+  wire::NonceSeed nonce_seed{};  // random, and known to nobody else
+  bool cuda_ipc = true;
   bool strict = false;
   bool announce_events = false;
+  bool announce_losses = false;
+  // The time, to within a few milliseconds, even if the process has just been stopped for long.
+  std::function<Time()> clock = [] { return Time{}; };
+  // Gives freed memory back to the system.
+  std::function<void()> trim_heap = [] {};
   // The NUMA node of a buffer. Asked only where the links of a channel differ in theirs.
   std::function<int(const std::byte*)> node_of{};
   device::Copier* copier = nullptr;  // needed once any op or region has GPU memory
@@ -76,6 +85,7 @@ struct Engine final : rail::Sink, Pinned {
   [[nodiscard]] std::uint32_t granted_credit() const noexcept {
     return static_cast<std::uint32_t>(options.eager_credit / wire::credit_unit);
   }
+  Time read_clock() { return now = std::max(now, options.clock()); }
   // Gets the channel a turn in the current or next pass.
   void stir(Channel& channel) noexcept {
     if (!channel.ended) restless.include(channel);
@@ -132,11 +142,17 @@ struct Engine final : rail::Sink, Pinned {
   std::uint64_t events_missed = 0;
   bool events_announced = false;
 
+  std::uint64_t stashed_bytes = 0;
+  std::uint64_t unstashed_bytes = 0;  // since the heap was last trimmed
+
+  std::uint64_t nonces = 0;
   std::uint64_t incarnations = 0;
   std::size_t channels = 0;
   std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
+  bool met_other_version = false;
   bool holds_notes = false;
   bool closing = false;
+  Time courteous_until = never;   // from then on, closing waits only for what has yet to arrive
   std::uint64_t undelivered = 0;  // with no completion to say so, or while closing
   Status undelivered_because = Status::ok;
 
@@ -151,6 +167,8 @@ struct Engine final : rail::Sink, Pinned {
   bool on_ring(rail::Link& link, rail::RingReader& reader) noexcept override;
   void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                 rail::Landing& landing) override;
+  void before_landing(rail::Link& link) override;
+  void on_fault(rail::Link& link, std::uint64_t owner) override;
   void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
   void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
                rail::Landing& landing) override;

@@ -1,6 +1,7 @@
 #include "engine/events.h"
 
 #include "engine/completions.h"
+#include "engine/gaps.h"
 #include "engine/guard.h"
 
 namespace polyrail::engine {
@@ -59,6 +60,10 @@ void tell_of_peer(Engine& engine, const Channel& channel, EventKind kind, Status
 std::vector<Event> take_events(Engine& engine) {
   std::vector<Event> taken(std::move_iterator(engine.events.begin()),
                            std::move_iterator(engine.events.end()));
+  for (const Event& event : taken) {
+    PeerRecord* const record = engine.peers.find(event.peer);
+    if (event.kind == EventKind::peer_down && record != nullptr) tell_of_gap(*record);
+  }
   engine.events.clear();
   engine.events_announced = false;
   return taken;

@@ -32,7 +32,7 @@ enum class Frames : std::uint8_t { short_only, any };
     if (channel == nullptr) return 0;
     owner = &channel->posted;
   }
-  if (engine.unmatched.size() != 0 || !engine.ops.has_spare()) return 0;
+  if (!engine.unmatched.empty() || !engine.ops.has_spare()) return 0;
   Op& op = engine.ops.acquire_spare();
   describe_receive(op, from, tag, buffer, options);
   engine.posted.add(op, *owner);

@@ -33,7 +33,7 @@ struct Bequest final : memory::Remnant {
 void bequeath_unfenced(Engine& engine) noexcept {
   while (const Transfer* const transfer = engine.fencing.pop()) {
     Op& op = *transfer->op;
-    if (op.state != State::fencing) continue;
+    if (op.state != State::fencing || (op.job && !op.job->lead)) continue;
     if (op.job) leave<Leasing>(*op.job);
     std::unique_ptr<Bequest> bequest(new (std::nothrow) Bequest);
     if (bequest) {

@@ -1,14 +1,14 @@
-// Hello, welcome and refusal: proves the secret, agrees on a version, notices that either side
-// has started afresh, and keeps one link where both sides dialled at once.
+// Hello, challenge, response and welcome. Both sides prove that they know the secret of the one
+// that was dialled, notice if either has started afresh, and keep one link where both dialled.
 #pragma once
 
 #include "engine/engine.h"
 
 namespace polyrail::engine {
 
-// A dialled link has opened.
+// Sends the hello on a dialled link that has opened.
 void greet(Engine& engine, Port& port);
-// A frame on a link that awaits a hello, or the answer to one.
+// Takes a frame on a link whose handshake is not over.
 void on_greeting(Engine& engine, Port& port, wire::Type type, ConstBytes body);
 
 }  // namespace polyrail::engine

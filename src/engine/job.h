@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "base/list.h"
+#include "base/time.h"
 #include "memory/atomics.h"
 #include "memory/exposure.h"
 #include "rail/direct.h"
@@ -63,6 +64,10 @@ struct Job : Hook<Leasing> {
   std::shared_ptr<Import> import;
   std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
   std::uint64_t flushes = 0;     // posted before it
+  std::uint64_t serial = 0;      // among all operations to its peer, from 1
+  std::optional<std::uint64_t> cancelled_after;  // the last serial that there was by then
+  Status untold = Status::ok;  // of a lone notification: an earlier failure, when it was posted
+  Time quiet_at{};             // once its channel has ended: when the target's lease is over
   Counter* counter = nullptr;
   memory::Arithmetic arithmetic;
   std::vector<std::byte> operands;
@@ -86,6 +91,39 @@ struct Tally {
   std::uint64_t notes = 0;
 };
 
+// A failed write dooms the lone notifications that follow it, up to this serial.
+struct Doom {
+  std::uint64_t last = 0;
+  Status status = Status::ok;
+};
+
+// The lease that we grant as an initiator. write_lease.h has the rules.
+struct LeaseOut {
+  static constexpr Duration least_term = std::chrono::milliseconds(800);
+
+  Duration term = least_term;
+  Time lengthened_at{};
+  Time renew_at{};
+  Time over_at{};        // from then on, the target honours none that we have granted
+  Time peer_clock{};     // its latest reading
+  Time peer_clock_at{};  // ours, when that arrived
+};
+
+// The lease that we hold as a target.
+struct LeaseIn {
+  Time until{};
+  Time next_request_at{};
+  std::int64_t echo = 0;
+  bool clock_due = false;
+  bool dropped_chunks = false;  // so the writes that we serve have to be pulled again
+};
+
+// An ask that waits for a lease, or the finish of one.
+struct HeldFrame {
+  wire::Type type{};
+  std::vector<std::byte> body;
+};
+
 struct OneSided {
   // As initiator.
   List<Op, Owned> pending;   // not started, in order
@@ -104,13 +142,19 @@ struct OneSided {
   std::uint64_t flushes = 0;
   std::map<std::uint64_t, Status> failure_before;
   Status first_failure = Status::ok;
-  unsigned unhelped = 0;  // invitations in a row that brought no help
+  std::size_t lone_notes = 0;           // that are unfinished
+  std::map<std::uint64_t, Doom> dooms;  // by the write's serial, until one of those has passed it
+  Doom doom;                            // of the ones that have been passed, the furthest
+  bool ends_in_flush = false;           // the last operation that was posted is one
+  unsigned unhelped = 0;                // invitations in a row that brought no help
   std::uint64_t uninvited_bytes = 0;
 
   // As target.
   List<Op, Owned> serving;
   std::unordered_map<std::uint64_t, Op*> served;  // the same, by the peer's id
   std::size_t served_weight = 0;
+  std::queue<HeldFrame, std::list<HeldFrame>> held;
+  std::size_t held_bytes = 0;
   List<Op, Owned> helping;
   std::size_t helping_weight = 0;
   std::uint32_t notes_in = 0;     // that the peer has not been told are taken

@@ -41,6 +41,8 @@ Status cancel_job(Engine& engine, Op& op, bool force) noexcept;
 // For one that waits to be quiet. Returns whether it was.
 bool end_job_if_quiet(Engine& engine, Op& op) noexcept;
 
+// Whether bytes of ours that have left could still change the peer's memory.
+[[nodiscard]] bool may_any_write_land(const Engine& engine, const Channel& channel) noexcept;
 // The channel is ending, and its links are still open.
 void end_jobs(Engine& engine, Channel& channel, Status status) noexcept;
 

@@ -20,6 +20,17 @@ struct Key {
   friend bool operator==(const Key&, const Key&) = default;
 };
 
+// Its high bits are the good ones.
+inline std::uint64_t hash_of(const Key& key) noexcept {
+  return (key.tag + (key.source * 0xd6e8feb86659fd93U)) * 0x9e3779b97f4a7c15U;
+}
+
+[[gnu::always_inline]] inline bool fits(const Key& wanted, std::uint64_t ignore,
+                                        const Key& message) noexcept {
+  return wanted.tagged == message.tagged && ((wanted.tag ^ message.tag) & ~ignore) == 0 &&
+         (wanted.source == any_source || wanted.source == message.source);
+}
+
 inline Key key_of(const Op& op) noexcept {
   return {.tag = op.result.tag, .source = op.result.peer.index, .tagged = op.result.tagged};
 }
@@ -70,8 +81,7 @@ class KeyedQueues {
 
   // The pointer to the key's first op, or the null at the end of its bucket.
   Op** find(const Key& key) noexcept {
-    const std::uint64_t mixed = key.tag + (key.source * 0xd6e8feb86659fd93U);
-    Op** slot = &buckets_[(mixed * 0x9e3779b97f4a7c15U) >> shift_];
+    Op** slot = &buckets_[hash_of(key) >> shift_];
     while (*slot != nullptr && KeyOf(**slot) != key) slot = &((*slot)->*Links).chain;
     return slot;
   }

@@ -7,14 +7,9 @@
 #include "base/list.h"
 #include "engine/keyed_queues.h"
 #include "engine/op.h"
+#include "engine/packed_messages.h"
 
 namespace polyrail::engine {
-
-[[gnu::always_inline]] inline bool fits(const Key& wanted, std::uint64_t ignore,
-                                        const Key& message) noexcept {
-  return wanted.tagged == message.tagged && ((wanted.tag ^ message.tag) & ~ignore) == 0 &&
-         (wanted.source == any_source || wanted.source == message.source);
-}
 
 // Messages mostly come in the order of their receives. So a receive goes into the hash table, and
 // into its owner's list, only once a message has passed it over, which happens to it at most once.
@@ -88,26 +83,49 @@ class PostedReceives {
 
 class UnmatchedMessages {
  public:
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  // How many are ops. The others are packed, in a store for each peer.
+  [[nodiscard]] std::size_t size() const noexcept { return entries_ - stores_; }
+  [[nodiscard]] bool empty() const noexcept { return entries_ == 0; }
+  [[nodiscard]] const List<PackedMessages, Working>& packed() const noexcept { return packed_; }
+
+  void add(PackedMessages& store) noexcept {
+    packed_.push(store);
+    ++stores_;
+    ++entries_;
+  }
+  void remove(PackedMessages& store) noexcept {
+    leave<Working>(store);
+    --stores_;
+    --entries_;
+  }
+  void put_last(PackedMessages& store) noexcept {
+    leave<Working>(store);
+    packed_.push(store);
+  }
+  // The store whose turn it is, or null.
+  PackedMessages* next_packed() noexcept {
+    PackedMessages* const store = packed_.first();
+    if (store != nullptr) put_last(*store);
+    return store;
+  }
 
   void add(Op& message) noexcept {
     by_source_.push(message);
     by_tag_.push(message);
     arrivals_.push(message);
-    ++size_;
+    ++entries_;
   }
 
   void remove(Op& message) noexcept {
     by_source_.remove(message);
     by_tag_.remove(message);
     leave<InOrder>(message);
-    --size_;
+    --entries_;
   }
 
   // `of_source` lists the messages of wanted.source in order, and is null for any source.
   [[nodiscard]] Op* find(const Key& wanted, std::uint64_t ignore,
                          const List<Op, Owned>* of_source) noexcept {
-    if (size_ == 0) return nullptr;
     if (ignore == 0) return of_source != nullptr ? by_source_.front(wanted) : by_tag_.front(wanted);
     return of_source != nullptr ? search(*of_source, wanted, ignore)
                                 : search(arrivals_, wanted, ignore);
@@ -125,7 +143,9 @@ class UnmatchedMessages {
   KeyedQueues<&Op::by_source, key_of> by_source_;
   KeyedQueues<&Op::by_tag, sourceless_key_of> by_tag_;
   List<Op, InOrder> arrivals_;
-  std::size_t size_ = 0;
+  List<PackedMessages, Working> packed_;
+  std::size_t stores_ = 0;
+  std::size_t entries_ = 0;  // ops and stores
 };
 
 }  // namespace polyrail::engine

@@ -20,7 +20,8 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
 
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note) {
   OneSided& state = channel.one_sided;
-  require(state.notes_in < wire::max_untaken_notes, "it sent more notifications than the limit");
+  require(state.notes_in < wire::max_untaken_notes + wire::max_open_asks,
+          "it sent more notifications than the limit");
   require(note.bytes <= PTRDIFF_MAX, "it told of a transfer that is longer than the limit");
   ++state.notes_in;
   Op& op = engine.ops.acquire();
@@ -39,6 +40,7 @@ void deliver_note(Engine& engine, Channel& channel, const wire::Note& note) {
   if (channel.leaving == Leaving::no) {
     publish(engine, op);
   } else {
+    channel.dropped = true;
     note_taken(engine, op);
   }
 }

@@ -5,8 +5,10 @@
 
 namespace polyrail::engine {
 
+// An endpoint that closes cannot wait for the target's application, so it may send all that it has.
 inline bool has_room_for_note(const Channel& channel) noexcept {
-  return channel.one_sided.notes_out < wire::max_untaken_notes;
+  return channel.one_sided.notes_out < wire::max_untaken_notes ||
+         channel.leaving == Leaving::closing;
 }
 
 void deliver_note(Engine& engine, Channel& channel, const wire::Note& note);

@@ -6,6 +6,7 @@
 #include "engine/importing.h"
 #include "engine/notes.h"
 #include "engine/serving.h"
+#include "engine/write_lease.h"
 
 namespace polyrail::engine {
 namespace {
@@ -43,15 +44,43 @@ void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes bo
   }
 }
 
+// Asks keep their order, and a finish has to find its ask.
+bool must_wait(Engine& engine, const Channel& channel, wire::Type type, ConstBytes body) {
+  const OneSided& state = channel.one_sided;
+  if (type == wire::Type::ask) return !state.held.empty() || !holds_lease(engine, channel);
+  return type == wire::Type::finish && !state.held.empty() &&
+         !state.served.contains(read_body<wire::Finish>(body).request);
+}
+
+void take_or_hold(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+  if (!must_wait(engine, channel, type, body)) return take_whole(engine, channel, type, body);
+  OneSided& state = channel.one_sided;
+  require(state.held.size() < 3 * wire::max_open_asks &&
+              state.held_bytes + body.size() <= wire::max_long_body,
+          "it has more asks open than the limit");
+  state.held.push({.type = type, .body = {body.begin(), body.end()}});
+  state.held_bytes += body.size();
+  request_lease(engine, channel);
+}
+
 }  // namespace
 
 void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
-  require(has_one_sided(channel), "it sent a frame of an unknown type");
   std::vector<std::byte>& start = channel.one_sided.long_body;
-  if (start.empty() && type != wire::Type::more) return take_whole(engine, channel, type, body);
+  if (start.empty() && type != wire::Type::more) return take_or_hold(engine, channel, type, body);
   require(start.size() + body.size() <= wire::max_long_body, "it sent a frame that is too long");
   start.insert(start.end(), body.begin(), body.end());
-  if (type != wire::Type::more) take_whole(engine, channel, type, std::exchange(start, {}));
+  if (type != wire::Type::more) take_or_hold(engine, channel, type, std::exchange(start, {}));
+}
+
+void take_held_frames(Engine& engine, Channel& channel) {
+  OneSided& state = channel.one_sided;
+  while (!state.held.empty() && !channel.ended && holds_lease(engine, channel)) {
+    const HeldFrame frame = std::move(state.held.front());
+    state.held.pop();
+    state.held_bytes -= frame.body.size();
+    take_whole(engine, channel, frame.type, frame.body);
+  }
 }
 
 }  // namespace polyrail::engine

@@ -1,4 +1,4 @@
-// Puts the long frames of the one-sided feature together, and hands each to the file for its job.
+// Hands each one-sided frame to the file whose job it is, once it is whole and has its lease.
 #pragma once
 
 #include "engine/engine.h"
@@ -6,5 +6,7 @@
 namespace polyrail::engine {
 
 void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body);
+// Takes the asks that have waited for a lease, for as long as there is one.
+void take_held_frames(Engine& engine, Channel& channel);
 
 }  // namespace polyrail::engine

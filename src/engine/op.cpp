@@ -27,11 +27,15 @@ void Op::take_gpu(std::unique_ptr<GpuSide> given) noexcept {
 }
 
 void Op::keep(ConstBytes payload) {
+  adopt(std::make_unique_for_overwrite<std::byte[]>(payload.size()), payload.size());
+  copy_bytes(base, payload.data(), payload.size());
+}
+
+void Op::adopt(std::unique_ptr<std::byte[]> storage, std::size_t length) noexcept {
   has_extras = true;
-  stored = std::make_unique_for_overwrite<std::byte[]>(payload.size());
-  copy_bytes(stored.get(), payload.data(), payload.size());
+  stored = std::move(storage);
   base = stored.get();
-  capacity = payload.size();
+  capacity = length;
 }
 
 void Op::set_parts(std::span<const Bytes> list) {
@@ -71,6 +75,7 @@ void Op::drop_extras() noexcept {
   parent = nullptr;
   min_free = 0;
   children = 0;
+  marked = Mark::none;
   has_extras = false;
 }
 

@@ -68,6 +68,7 @@ enum class State : std::uint8_t {
   retired,    // a receive_many() or a flush of all peers, whose parts are unfinished
   unmatched,  // a message
   claimed,    // a message that peek() set aside
+  stashing,   // a payload on its way into memory of our own
   // Those that have a job.
   pending,   // waits to start
   asked,     // awaits the target's answer
@@ -85,6 +86,14 @@ enum class Notice : std::uint8_t {
   queued,  // it says `unfenced`, and the op goes on
   taken,   // the same, afterwards
   owed,    // it is a notification, whose sender has to hear
+};
+
+// Rare facts about a message or a send.
+enum class Mark : std::uint8_t {
+  none,
+  stashed,        // a message whose payload takes no credit
+  awaits_credit,  // a send in its channel's unsent_payloads
+  payload_sent,   // a send whose payload has followed its envelope unasked
 };
 
 enum class Report : std::uint8_t { always, failure, nothing };
@@ -137,10 +146,17 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   Op* parent = nullptr;          // the receive_many() or flush that this is a part of
   std::size_t min_free = 0;      // not 0 in a receive_many()
   std::uint32_t children = 0;    // its unfinished parts
+  Mark marked = Mark::none;
 
   // Never 0, and never the same for two ops that could be confused.
   [[nodiscard]] std::uint64_t id() const noexcept {
     return (std::uint64_t{generation} << 32U) | index;
+  }
+
+  [[nodiscard]] bool has(Mark wanted) const noexcept { return marked == wanted; }
+  void mark(Mark given) noexcept {
+    marked = given;
+    has_extras = true;
   }
 
   Transfer& need_transfer();
@@ -149,6 +165,8 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   void take_gpu(std::unique_ptr<GpuSide> given) noexcept;
   // Makes the buffer a copy of `payload` that the op owns.
   void keep(ConstBytes payload);
+  // Makes this storage the buffer.
+  void adopt(std::unique_ptr<std::byte[]> storage, std::size_t length) noexcept;
   void set_parts(std::span<const Bytes> list);
   // Replaces `out` with the stretch of the buffer from `offset` on.
   void slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const;

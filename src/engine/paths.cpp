@@ -6,6 +6,7 @@
 #include "engine/calling.h"
 #include "engine/dialling.h"
 #include "engine/direct.h"
+#include "engine/gaps.h"
 #include "engine/gpu_jobs.h"
 #include "engine/gpu_mapping.h"
 #include "engine/guard.h"
@@ -29,7 +30,7 @@ Path failed_path(const Engine& engine, Peer peer, Status status) {
 Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   PeerRecord* const record = engine.peers.find(peer);
   if (record == nullptr) return Status::unknown_peer;
-  if (record->status != Status::ok) return record->status;
+  if (record->status != Status::ok) return tell_status(*record);
   Channel& found = need_channel(engine, *record);
   if (found.primary == nullptr || awaits_rdma(found)) return Status::busy;
   channel = &found;
@@ -100,8 +101,7 @@ Path describe_managed_path(const Engine& engine, const Channel& channel, bool is
 Path describe_gpu_path(const Engine& engine, const Channel& channel, std::string_view choice,
                        std::string_view refusal) {
   if (gpu_path_of(channel) == nullptr) {
-    choice = channel.lossless ? "POLYRAIL_RAILS leaves cuda_ipc out on one side, or the peer runs "
-                                "a release without it"
+    choice = channel.lossless ? "POLYRAIL_RAILS leaves cuda_ipc out on one side"
                               : "cuda_ipc needs a peer that is reached by shared memory";
   }
   if (choice.empty() && refusal.empty())
@@ -167,7 +167,6 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   const Import& import = **found;
   Channel* channel = nullptr;
   Status status = find_link(engine, import.peer, channel);
-  if (status == Status::ok && !has_one_sided(*channel)) status = Status::unsupported;
   if (status == Status::ok) {
     status = Status::busy;
     guarded(engine, *channel, [&] { status = confirm(engine, *channel, *found, asker); });

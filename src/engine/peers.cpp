@@ -24,10 +24,28 @@ PeerRecord* PeerTable::admit(std::uint64_t identity, ConstBytes address) {
   record.identity = identity;
   record.standing = Standing::guest;
   record.status = Status::ok;
+  if (auto known = remembered_.extract(identity)) record.untold = std::move(known.mapped());
   return &record;
 }
 
+// Without the memory for it, it is forgotten as the oldest would be.
+void PeerTable::remember(PeerRecord& record) noexcept {
+  std::unique_ptr<Untold> untold = std::move(record.untold);
+  if (!untold || untold->empty()) return;
+  try {
+    remembered_order_.push_back(record.identity);
+    remembered_.emplace(record.identity, std::move(untold));
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  if (remembered_order_.size() <= max_remembered_peers) return;
+  const std::uint64_t oldest = remembered_order_.front();
+  remembered_order_.pop_front();
+  remembered_.erase(oldest);
+}
+
 void PeerTable::vacate(PeerRecord& record) noexcept {
+  remember(record);
   by_identity_.erase(record.identity);
   revoke_handles(record);
   record.standing = Standing::vacant;
@@ -49,7 +67,7 @@ void PeerTable::note_departure(PeerRecord& record) {
     if (oldest == nullptr) continue;
     if (oldest->standing != Standing::guest || oldest->channel) {
       oldest->departed = false;
-    } else if (oldest->messages.empty()) {
+    } else if (oldest->messages.empty() && !oldest->packed) {
       vacate(*oldest);
     } else {
       departed_.push_back(oldest->handle);

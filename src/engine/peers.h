@@ -13,12 +13,18 @@
 
 #include "base/list.h"
 #include "engine/channel.h"
+#include "engine/packed_messages.h"
+#include "engine/untold.h"
 
 namespace polyrail::engine {
 
 inline constexpr std::size_t max_peers = std::size_t{1} << 24U;
 // How many departed guests keep their handles, so that a late peer_info() still knows them.
 inline constexpr std::size_t max_departed_guests = 1024;
+
+// How many peers that were removed or have departed keep what is untold of them, should they
+// return.
+inline constexpr std::size_t max_remembered_peers = 16384;
 
 enum class Standing : std::uint8_t {
   vacant,
@@ -33,7 +39,11 @@ struct PeerRecord {
   Standing standing = Standing::vacant;
   bool departed = false;  // it is in the queue of departed guests
   std::unique_ptr<Channel> channel;
-  List<Op, Owned> messages;  // unmatched or claimed, in order; they outlive the channel
+  List<Op, Owned> messages;    // unmatched or claimed, in order; they outlive the channel
+  std::uint32_t unpacked = 0;  // how many those are
+  Stored stored;               // its `credit` counts only while there is no channel
+  std::unique_ptr<PackedMessages> packed;  // the later ones, if there are many
+  std::unique_ptr<Untold> untold;          // there is one from its first channel on
   std::uint64_t identity = 0;
   std::vector<std::byte> address;
   std::unique_ptr<std::string> detail;  // why it failed
@@ -77,6 +87,7 @@ class PeerTable {
   void note_departure(PeerRecord& record);
 
  private:
+  void remember(PeerRecord& record) noexcept;
   void forget_recent() noexcept {
     recent_handle_ = UINT64_MAX;
     recent_channel_ = nullptr;
@@ -89,6 +100,8 @@ class PeerTable {
   std::unordered_map<std::uint64_t, std::uint32_t> by_identity_;
   std::uint32_t first_vacant_ = UINT32_MAX;  // a vacant record's `identity` is the next one
   std::deque<Peer> departed_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<Untold>> remembered_;  // by identity
+  std::deque<std::uint64_t> remembered_order_;
 };
 
 }  // namespace polyrail::engine

@@ -3,6 +3,8 @@
 #include "engine/asking.h"
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/failed_writes.h"
+#include "engine/gaps.h"
 #include "engine/gpu_jobs.h"
 #include "engine/importing.h"
 #include "engine/job_ending.h"
@@ -18,15 +20,35 @@ namespace {
 // So that one channel cannot keep a pass from the others, or from the application.
 constexpr int starts_per_turn = 256;
 
-bool trails(const Op& op) {
-  return op.result.operation == Operation::flush || op.result.operation == Operation::notify;
+bool trails(Operation operation) {
+  return operation == Operation::flush || operation == Operation::notify;
+}
+
+// A flush or a notification that is refused has reported all that failed before it.
+Status refuse_job(PeerRecord& record, Operation operation) noexcept {
+  if (record.untold && trails(operation)) record.untold->failed.clear();
+  if (record.untold && operation == Operation::flush) record.untold->unflushed = Status::ok;
+  return tell_status(record);
+}
+
+// The failure that a flush has to report when no operation to the peer is unfinished.
+Status take_unflushed(const Engine& engine, PeerRecord& record, const Op& flush) noexcept {
+  if (!record.untold) return Status::ok;
+  Status& first =
+      record.channel ? record.channel->one_sided.first_failure : record.untold->unflushed;
+  if (first != Status::ok) note_report(engine, record, flush);
+  return std::exchange(first, Status::ok);
 }
 
 Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_ptr<Job> job,
                     const TransferOptions& options, const device::Use& use = {}) {
   PeerRecord* const record = engine.peers.find(peer);
   if (record == nullptr) return {.status = Status::unknown_peer};
-  if (record->status != Status::ok) return {.status = record->status};
+  if (record->status != Status::ok) return {.status = refuse_job(*record, operation)};
+  if (operation == Operation::notify) {
+    if (const Status gap = admit_message(engine, *record); gap != Status::ok)
+      return {.status = gap};
+  }
   Channel& channel = need_channel(engine, *record);
   if (channel.one_sided.unfinished >= max_jobs || !engine.reserve_op()) {
     return {.status = Status::busy};
@@ -39,6 +61,12 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
     state.failure_before.emplace(state.flushes, state.first_failure);
     state.first_failure = Status::ok;
     ++state.flushes;
+  }
+  state.ends_in_flush = operation == Operation::flush;
+  job->serial = ++record->untold->jobs;
+  if (operation == Operation::notify) {
+    job->untold = untold_failure(engine, *record);
+    ++state.lone_notes;
   }
   job->note = options.notify;
   job->counter = options.counter;
@@ -118,9 +146,8 @@ bool start_first(Engine& engine, Channel& channel) {
       (op->job->note && !has_room_for_note(channel))) {
     return false;
   }
-  const bool known = op->result.operation == Operation::flush || has_one_sided(channel);
-  Status status = known ? pass_stream(engine, *op) : Status::unsupported;
-  if (status == Status::ok && trails(*op)) {
+  Status status = pass_stream(engine, *op);
+  if (status == Status::ok && trails(op->result.operation)) {
     mark_started(channel, *op, State::trailing);
   } else if (status == Status::ok) {
     status = start_transfer(engine, channel, *op);
@@ -134,8 +161,9 @@ bool end_first_if_trailing(Engine& engine, Channel& channel) {
   if (op == nullptr || op->state != State::trailing) return false;
   Status status = Status::ok;
   if (op->job->note) {
-    post_frame(engine, channel, wire::Note{.value = *op->job->note});
-    op->job->holds_note = false;
+    status = verdict_on_note(channel, *op->job);
+    if (status == Status::ok) post_frame(engine, channel, wire::Note{.value = *op->job->note});
+    op->job->holds_note = status != Status::ok;
   } else {
     status = std::exchange(channel.one_sided.failure_before[op->job->flushes], Status::ok);
   }
@@ -168,8 +196,8 @@ void flush_all(Engine& engine, Op& all) {
         op->parent = &all;
         ++all.children;
       }
-    } else if (record.channel) {
-      status = std::exchange(record.channel->one_sided.first_failure, Status::ok);
+    } else {
+      status = take_unflushed(engine, record, all);
     }
     if (all.result.status == Status::ok) all.result.status = status;
   }
@@ -213,8 +241,8 @@ Request post_note(Engine& engine, Peer to, std::uint64_t value, const TransferOp
 }
 
 Request post_flush(Engine& engine, Peer peer, void* context) {
-  const PeerRecord* const record = engine.peers.find(peer);
-  Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
+  PeerRecord* const record = engine.peers.find(peer);
+  const Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
   if (peer != any_peer && (record == nullptr || record->status != Status::ok ||
                            (channel != nullptr && channel->one_sided.unfinished != 0))) {
     return enqueue_job(engine, peer, Operation::flush, std::make_unique<Job>(),
@@ -227,9 +255,9 @@ Request post_flush(Engine& engine, Peer peer, void* context) {
   describe_job(op, peer, Operation::flush, 0, {.context = context});
   op.has_extras = true;
   op.state = State::retired;
-  if (channel != nullptr) {
-    op.result.status = std::exchange(channel->one_sided.first_failure, Status::ok);
-  } else if (peer == any_peer) {
+  if (record != nullptr) {
+    op.result.status = take_unflushed(engine, *record, op);
+  } else {
     op.result.status = std::exchange(engine.unflushed_failure, Status::ok);
     attempt([&] { flush_all(engine, op); },
             [&](Status status, const char*) { op.result.status = status; });

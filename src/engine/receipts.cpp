@@ -13,7 +13,7 @@ constexpr std::size_t receipts_per_frame = 256;
 constexpr Duration timing_time = std::chrono::milliseconds(20);
 
 void make_room_for_receipt(Port& port) {
-  require(is_striping_allowed(*port.channel) && port.receipts.size() <= wire::max_unconfirmed,
+  require(port.receipts.size() <= wire::max_unconfirmed,
           "it asks for receipts that it does not read");
   port.receipts.reserve(std::bit_ceil(port.receipts.size() + 2));  // one may be landing
 }

@@ -4,51 +4,17 @@
 
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/gaps.h"
 #include "engine/gpu_messages.h"
 #include "engine/guard.h"
 #include "engine/receive_many.h"
 #include "engine/rendezvous.h"
 #include "engine/transmit.h"
+#include "engine/unmatched.h"
 #include "wire/reader.h"
 
 namespace polyrail::engine {
 namespace {
-
-// What is known of a message before its payload.
-struct Heading {
-  Peer peer;
-  std::uint8_t flags = 0;
-  std::uint64_t tag = 0;
-  std::uint64_t data = 0;
-  std::uint64_t send = 0;
-  std::size_t length = 0;
-
-  [[nodiscard]] bool has(std::uint8_t flag) const { return (flags & flag) != 0; }
-  [[nodiscard]] Key key() const {
-    return {.tag = tag, .source = peer.index, .tagged = has(wire::flag::tagged)};
-  }
-};
-
-Heading heading_of(const Op& message) {
-  return {.peer = message.result.peer,
-          .flags = message.flags,
-          .tag = message.result.tag,
-          .data = message.result.data,
-          .send = message.remote_id,
-          .length = message.result.message_bytes};
-}
-
-void describe(Op& op, const Heading& heading) {
-  op.result.tagged = heading.has(wire::flag::tagged);
-  op.result.has_data = heading.has(wire::flag::has_data);
-  op.result.peer = heading.peer;
-  op.result.tag = heading.tag;
-  op.result.data = heading.data;
-  op.result.message_bytes = heading.length;
-  op.result.bytes = std::min(heading.length, op.capacity);
-  op.result.buffer = op.base;
-  op.remote_id = heading.send;
-}
 
 // For a receive that has no message.
 void describe_nothing(Op& receive) {
@@ -84,45 +50,16 @@ Op* take_receive(Engine& engine, const Heading& heading) {
   }
 }
 
-void free_credit(Engine& engine, Channel& channel, std::size_t length) noexcept {
-  channel.receive_credit.free(wire::credit_cost(length));
-  report_credit(engine, channel);
-}
-
-// `prepare` gives the op its payload, or its way to it.
-template <typename Prepare>
-void keep_unmatched(Engine& engine, Channel& channel, const Heading& heading, Prepare prepare) {
-  require(channel.envelopes.size() + channel.unconfirmed <= wire::max_unanswered,
-          "it sent more unmatched messages than the limit");
-  Op& message = engine.ops.acquire();
-  try {
-    prepare(message);
-  } catch (const std::bad_alloc&) {
-    engine.ops.release(message);
-    throw;
-  }
-  message.result.status = Status::ok;
-  describe(message, heading);
-  message.flags = heading.flags;
-  message.state = State::unmatched;
-  message.channel = &channel;
-  engine.unmatched.add(message);
-  channel.record->messages.push(message);
-}
-
 [[gnu::noinline]] void keep_eager(Engine& engine, Channel& channel, const Heading& heading,
                                   ConstBytes payload) {
   if (channel.leaving != Leaving::no) {
-    free_credit(engine, channel, heading.length);
+    free_credit(engine, channel, heading.length, true);
     if (heading.has(wire::flag::confirm)) {
       notify(engine, channel, wire::Done{.send = heading.send, .outcome = wire::Outcome::closing});
     }
     return;
   }
-  keep_unmatched(engine, channel, heading, [&](Op& message) {
-    message.keep(payload);
-    message.envelope = false;
-  });
+  keep_unmatched(engine, channel, {.heading = heading, .payload = payload});
   channel.receive_credit.hold(wire::credit_cost(heading.length));
   if (heading.has(wire::flag::confirm_match)) {
     ++channel.unconfirmed;
@@ -131,13 +68,7 @@ void keep_unmatched(Engine& engine, Channel& channel, const Heading& heading, Pr
   }
 }
 
-void forget(Engine& engine, Op& message) noexcept {
-  if (message.state == State::unmatched) engine.unmatched.remove(message);
-  leave<Owned>(message);
-  engine.ops.release(message);
-}
-
-// Gives a stored message to a receive that is in no list.
+// Gives a claimed message to a receive that is in no list.
 void deliver(Engine& engine, Op& message, Op& receive) noexcept {
   describe(receive, heading_of(message));
   if (message.result.status != Status::ok) {
@@ -148,7 +79,7 @@ void deliver(Engine& engine, Op& message, Op& receive) noexcept {
     Channel& channel = *message.channel;
     const wire::Offer offer = message.transfer ? message.transfer->offer : wire::Offer{};
     const wire::RailKey key = message.transfer ? message.transfer->offer_key : wire::RailKey{};
-    forget(engine, message);
+    forget_envelope(engine, message);
     guarded(engine, channel, [&] { begin_receive(engine, channel, receive, offer, key); });
     return;
   }
@@ -175,30 +106,29 @@ Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
   return receive;
 }
 
-Op* find_unmatched(Engine& engine, const Key& key, std::uint64_t ignore, const PeerRecord* source) {
-  return engine.unmatched.find(key, ignore, source != nullptr ? &source->messages : nullptr);
-}
-
 // Feeds stored messages to a new receive_many(). Returns whether it wants more.
-[[gnu::noinline]] bool feed_many(Engine& engine, Op& many, const PeerRecord* source) noexcept {
-  while (Op* const message = find_unmatched(engine, key_of(many), many.ignore, source)) {
+[[gnu::noinline]] bool feed_many(Engine& engine, Op& many, PeerRecord* source) noexcept {
+  while (const Found found = find_unmatched(engine, key_of(many), many.ignore, source)) {
     Op* part = nullptr;
     Status status = Status::ok;
-    attempt([&] { part = carve(engine, many, message->result.message_bytes); },
-            [&](Status failure, const char*) { status = failure; });
-    if (part != nullptr) deliver(engine, *message, *part);
-    if (part == nullptr || is_used_up(many)) {
+    const auto feed = [&] {
+      part = carve(engine, many, heading_of(engine, found).length);
+      if (part != nullptr) deliver(engine, claim_message(engine, found), *part);
+    };
+    attempt(feed, [&](Status failure, const char*) { status = failure; });
+    if (part != nullptr && status != Status::ok) complete(engine, *part, status);
+    if (part == nullptr || status != Status::ok || is_used_up(many)) {
       retire(engine, many, status);
       return false;
     }
   }
   if (source == nullptr || source->status == Status::ok) return true;
-  retire(engine, many, source->status);
+  retire(engine, many, tell_status(*source));
   return false;
 }
 
-Op* find_claimed(const Engine& engine, Claim claim) {
-  Op* const message = engine.ops.find(static_cast<std::uint64_t>(claim));
+Op* find_claimed(const Engine& engine, Claim handle) {
+  Op* const message = engine.ops.find(static_cast<std::uint64_t>(handle));
   return message != nullptr && message->state == State::claimed ? message : nullptr;
 }
 
@@ -223,15 +153,16 @@ Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
   if (!engine.has_room()) return {.status = Status::busy};
   Op& receive = new_receive(engine, from, tag, target, options);
   const Request request{.id = receive.id(), .status = Status::ok};
-  if (Op* const message = find_unmatched(engine, key_of(receive), receive.ignore, source)) {
+  if (const Found found = find_unmatched(engine, key_of(receive), receive.ignore, source)) {
     if (target.min_free == 0) {
-      deliver(engine, *message, receive);
+      attempt([&] { deliver(engine, claim_message(engine, found), receive); },
+              [&](Status status, const char*) { complete(engine, receive, status); });
       return request;
     }
     if (!feed_many(engine, receive, source)) return request;
   } else if (source != nullptr && source->status != Status::ok) {
     engine.ops.release(receive);
-    return {.status = source->status};
+    return {.status = tell_status(*source)};
   }
   engine.posted.add(receive, source != nullptr ? source->channel->posted : engine.undirected);
   return request;
@@ -253,22 +184,19 @@ Message peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options) {
     return {.status = status};
   }
   const Key key{.tag = tag.value(), .source = from.index, .tagged = tag.tagged()};
-  Op* const message = find_unmatched(engine, key, tag.tagged() ? options.ignore : 0, source);
-  if (message == nullptr) {
+  const Found found = find_unmatched(engine, key, tag.tagged() ? options.ignore : 0, source);
+  if (!found) {
     const bool failed = source != nullptr && source->status != Status::ok;
-    return {.status = failed ? source->status : Status::not_found};
+    return {.status = failed ? tell_status(*source) : Status::not_found};
   }
-  if (options.claim) {
-    engine.unmatched.remove(*message);
-    message->state = State::claimed;
-  }
+  const Heading heading = heading_of(engine, found);
   return {.status = Status::ok,
-          .has_data = message->result.has_data,
-          .peer = message->result.peer,
-          .tag = message->result.tag,
-          .data = message->result.data,
-          .bytes = message->result.message_bytes,
-          .claim = options.claim ? Claim{message->id()} : Claim::none};
+          .has_data = heading.has(wire::flag::has_data),
+          .peer = heading.peer,
+          .tag = heading.tag,
+          .data = heading.data,
+          .bytes = heading.length,
+          .claim = options.claim ? Claim{claim_message(engine, found).id()} : Claim::none};
 }
 
 Status discard(Engine& engine, Claim claim) noexcept {
@@ -302,11 +230,10 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
 
 void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
                  const wire::Envelope& envelope, const wire::RailKey& key) {
-  if (channel.leaving != Leaving::no) {
-    notify(engine, channel, wire::Done{.send = envelope.send, .outcome = wire::Outcome::closing});
-    return;
-  }
-  require(!channel.envelopes.contains(envelope.send), "it sent two envelopes with one id");
+  if (channel.leaving != Leaving::no)
+    return answer_envelope(engine, channel, envelope.send, wire::Outcome::closing);
+  require(!channel.envelopes.contains(envelope.send) && !find_envelope(channel, envelope.send),
+          "it sent two envelopes with one id");
   require(envelope.length <= PTRDIFF_MAX, "it sent a message that is longer than the limit");
   const Heading heading{.peer = channel.peer,
                         .flags = flags,
@@ -319,14 +246,18 @@ void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
     begin_receive(engine, channel, *receive, envelope.offer, key);
     return;
   }
-  keep_unmatched(engine, channel, heading, [&](Op& message) {
-    message.envelope = true;
-    if (envelope.offer.address != 0) {
-      message.need_transfer().offer = envelope.offer;
-      message.transfer->offer_key = key;
-    }
-    channel.envelopes.emplace(envelope.send, &message);
-  });
+  keep_unmatched(engine, channel,
+                 {.heading = heading, .envelope = true, .offer = envelope.offer, .offer_key = key});
+}
+
+// A receive that has matched the envelope meanwhile has pulled the payload, and needs no other.
+void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload) {
+  require(channel.receive_credit.covers(wire::credit_cost(payload.size())),
+          "it sent more than its credit");
+  const Found found = find_envelope(channel, send);
+  if (!found) return free_credit(engine, channel, payload.size());
+  count_received(channel, payload.size());
+  fill_envelope(engine, channel, found, payload, nullptr);
 }
 
 void fill_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept {
@@ -347,24 +278,6 @@ void end_posted(Engine& engine, Op& receive, Status status) noexcept {
     describe_nothing(receive);
     complete(engine, receive, status);
   }
-}
-
-void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept {
-  Channel* const channel = message.channel;
-  const Heading heading = heading_of(message);
-  const bool envelope = message.envelope;
-  forget(engine, message);
-  if (channel == nullptr) return;
-  if (envelope) {
-    answer_envelope(engine, *channel, heading.send, outcome);
-    return;
-  }
-  channel->receive_credit.unhold(wire::credit_cost(heading.length));
-  free_credit(engine, *channel, heading.length);
-  if (!heading.has(wire::flag::confirm_match)) return;
-  --channel->unconfirmed;
-  guarded(engine, *channel,
-          [&] { notify(engine, *channel, wire::Done{.send = heading.send, .outcome = outcome}); });
 }
 
 }  // namespace polyrail::engine

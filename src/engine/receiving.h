@@ -35,6 +35,18 @@ inline void report_credit(Engine& engine, Channel& channel) noexcept {
   }
 }
 
+// Gives back the credit of an eager payload of this length, unless its message was dropped.
+inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
+                        bool dropped = false) noexcept {
+  if (dropped) {
+    channel.receive_credit.withhold(wire::credit_cost(length));
+    channel.dropped = true;
+    return;
+  }
+  channel.receive_credit.free(wire::credit_cost(length));
+  report_credit(engine, channel);
+}
+
 // The application's calls. Each may leave work for Engine::settle().
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                      const ReceiveOptions& options);
@@ -48,11 +60,12 @@ std::size_t on_eager(Engine& engine, Channel& channel, std::uint8_t flags, Const
 void on_envelope(Engine& engine, Channel& channel, std::uint8_t flags,
                  const wire::Envelope& envelope, const wire::RailKey& key);
 
+// Takes the payload of an envelope that had been sent for want of credit.
+void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload);
+
 // Copies a small message into a receive that describes it and is in no list, and completes that.
 void fill_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept;
 // Ends a receive that is still posted.
 void end_posted(Engine& engine, Op& receive, Status status) noexcept;
-// Forgets an unmatched or claimed message, and tells its sender if that waits to hear.
-void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept;
 
 }  // namespace polyrail::engine

@@ -122,6 +122,7 @@ void pull_again(Engine& engine, Channel& channel) {
   channel.one_sided.serving.for_each([&](Op& write) {
     if (write.transfer->pulled) pull(engine, channel, write);
   });
+  for (const auto& [send, stash] : channel.stash.pulls) pull(engine, channel, *stash);
   repeat_reads(engine, channel);
 }
 
@@ -154,8 +155,8 @@ void bring_up(Engine& engine, Port& port) {
   const bool lossy = !port.link->traits.lossless;
   if (lossy) port.gauge.round_trip = port.link->health(engine.now).least_round_trip;
   state.round_trip = port.gauge.round_trip;
-  channel.striping |= lossy && is_striping_allowed(channel) &&
-                      (rail::lanes::is_pair(port.lane) || any_other_port(port, carries_payload));
+  channel.striping |=
+      lossy && (rail::lanes::is_pair(port.lane) || any_other_port(port, carries_payload));
   welcome_back(engine, port, state);
 }
 
@@ -189,8 +190,10 @@ void trust_link(Engine& engine, Port& port) {
 void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why) {
   Channel& channel = *port.channel;
   const Stage stage = port.stage;
+  if (stage == Stage::dialling_back) return close_port(port);
   if (stage == Stage::up && port.link->traits.lossless) {
-    end_channel(engine, channel, Status::peer_dead, why);
+    end_channel(engine, channel, loss == rail::Loss::died ? Status::peer_dead : Status::peer_reset,
+                why);
     return;
   }
   if (stage == Stage::up) {
@@ -207,7 +210,7 @@ void lose_link(Engine& engine, Port& port, rail::Loss loss, std::string_view why
     note_failed_dial(engine, channel, port, loss);
   } else if (stage == Stage::up) {
     take_work_from(port);
-    const bool exact = is_striping_allowed(channel) && !port.sent_unconfirmed;
+    const bool exact = !port.sent_unconfirmed;
     notify(engine, channel, wire::Fence{.epoch = port.epoch, .resends = exact ? 1U : 0U});
   }
 }

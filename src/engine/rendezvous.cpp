@@ -7,17 +7,19 @@
 #include "engine/gpu_waiting.h"
 #include "engine/guard.h"
 #include "engine/receiving.h"
+#include "engine/stashing.h"
 #include "engine/transmit.h"
+#include "engine/unmatched.h"
 
 namespace polyrail::engine {
 namespace {
 
 bool is_whole(Status status) { return status == Status::ok || status == Status::truncated; }
 
-wire::Outcome outcome_of(const Channel& channel, Status status) {
+wire::Outcome outcome_of(const Channel& channel, Status status, bool on_gpu) {
   if (is_whole(status)) return wire::Outcome::received;
   if (status == Status::slow_path) return wire::Outcome::slow_path;
-  if (status == Status::device_error || status == Status::bad_address ||
+  if (status == Status::device_error || (status == Status::bad_address && on_gpu) ||
       status == Status::out_of_resources) {
     return wire::Outcome::device_error;
   }
@@ -28,15 +30,21 @@ void conclude(Engine& engine, Op& receive, Status status) noexcept {
   leave<Owned>(receive);
   Channel* const channel = receive.channel;
   const std::uint64_t send = receive.remote_id;
+  const bool on_gpu = receive.gpu != nullptr;
   complete(engine, receive, status);
   if (channel == nullptr) return;
-  answer_envelope(engine, *channel, send, outcome_of(*channel, status));
+  answer_envelope(engine, *channel, send, outcome_of(*channel, status, on_gpu));
 }
 
 }  // namespace
 
-void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
-                   const wire::RailKey& key) {
+void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
+                   wire::RailKey key) {
+  // A pull has ended the sender's offer.
+  if (cancel_stash(engine, channel, receive.remote_id)) {
+    offer = {};
+    key = {};
+  }
   // First, so that the channel's end finds the receive if what follows throws.
   receive.state = State::receiving;
   receive.channel = &channel;
@@ -87,11 +95,15 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
 void answer_envelope(Engine& engine, Channel& channel, std::uint64_t send,
                      wire::Outcome outcome) noexcept {
   channel.envelopes.erase(send);
+  cancel_stash(engine, channel, send);
+  channel.dropped |= outcome == wire::Outcome::closing;
   guarded(engine, channel,
           [&] { notify(engine, channel, wire::Done{.send = send, .outcome = outcome}); });
 }
 
 void on_withdraw(Engine& engine, Channel& channel, const wire::Withdraw& withdraw) {
+  if (const Found stored = find_envelope(channel, withdraw.send); stored.packed != nullptr)
+    return drop_message(engine, claim_message(engine, stored), wire::Outcome::cancelled);
   const auto found = channel.envelopes.find(withdraw.send);
   if (found == channel.envelopes.end()) return;  // our answer crossed it
   Op& op = *found->second;

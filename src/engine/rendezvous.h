@@ -10,8 +10,8 @@ inline Status status_when_whole(const Op& receive) noexcept {
 }
 
 // `receive` describes the message, and is in no list.
-void begin_receive(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
-                   const wire::RailKey& key);
+void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
+                   wire::RailKey key);
 // For one on host memory that has its transfer: copies directly, or pulls.
 void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key);

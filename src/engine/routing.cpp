@@ -31,7 +31,8 @@ Route route_for(const Channel& channel, const Import& import, wire::Verb verb, s
 }
 
 bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
-  const bool told = std::ranges::count(engine.told_of, what) != 0;
+  // Where strict mode would fail the operation, it matters each time whether the peer has gone.
+  const bool told = !engine.options.strict && std::ranges::count(engine.told_of, what) != 0;
   return fall_back_as(engine, channel, channel.traffic->name, what,
                       told ? std::string() : channel.primary->direct()->why_refused());
 }
@@ -39,8 +40,8 @@ bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
 bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::string_view what,
                   std::string_view why) {
   ++channel.fallbacks;
-  if (std::ranges::count(engine.told_of, what) != 0) return !engine.options.strict;
   if (why.empty()) return true;  // the peer has gone, and the operation is about to fail for that
+  if (std::ranges::count(engine.told_of, what) != 0) return !engine.options.strict;
   engine.told_of.push_back(what);
   engine.log.write(LogLevel::warn, "{}: {} {}, as {}", rail, what,
                    engine.options.strict ? "fail in strict mode" : "fall back to a slower path",

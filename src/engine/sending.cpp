@@ -3,6 +3,7 @@
 #include "engine/bulk.h"
 #include "engine/dialling.h"
 #include "engine/direct.h"
+#include "engine/gaps.h"
 #include "engine/gpu_messages.h"
 
 namespace polyrail::engine {
@@ -22,7 +23,8 @@ Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, st
                 Prepare prepare) {
   PeerRecord* const record = engine.peers.find(to);
   if (record == nullptr) return {.status = Status::unknown_peer};
-  if (record->status != Status::ok) return {.status = record->status};
+  if (const Status status = admit_message(engine, *record); status != Status::ok)
+    return {.status = status};
   Channel& channel = need_channel(engine, *record);
   if (channel.backlog_size >= limit || !engine.has_room()) return {.status = Status::busy};
   Op& op = engine.ops.acquire();
@@ -42,16 +44,19 @@ Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, st
   return {.id = op.id(), .status = Status::ok};
 }
 
+void copy_payload(std::byte* to, const Op& send) noexcept {
+  if (send.parts.empty()) {
+    copy_bytes(to, send.base, send.capacity);
+  } else {
+    gather(to, send.parts);
+  }
+}
+
 Obstacle send_whole(Engine& engine, Channel& channel, const Op& op) {
   const Label label{.tag = op.result.tag, .data = op.result.data, .flags = op.flags};
   const bool more = channel.backlog_size > 1;
-  return send_eager(engine, channel, label, op.id(), op.capacity, more, [&](std::byte* at) {
-    if (op.parts.empty()) {
-      copy_bytes(at, op.base, op.capacity);
-    } else {
-      gather(at, op.parts);
-    }
-  });
+  return send_eager(engine, channel, label, op.id(), op.capacity, more,
+                    [&](std::byte* at) { copy_payload(at, op); });
 }
 
 // Gives ok, busy or slow_path.
@@ -81,6 +86,25 @@ void await_done(Channel& channel, Op& op) noexcept {
   op.state = State::awaiting;
   channel.awaiting.push(op);
   ++channel.unanswered;
+}
+
+void await_credit(Channel& channel, Op& send) noexcept {
+  if (!channel.send_credit.may_ever_cover(wire::credit_cost(send.capacity))) return;
+  send.mark(Mark::awaits_credit);
+  channel.unsent_payloads.push(send);
+  review_credit(channel);
+}
+
+// The peer has the payload of a send that waits to be matched.
+void note_stored(Engine& engine, Channel& channel, Op* send) {
+  if (send == nullptr) return;  // withdrawn; the last answer is still to come
+  require(send->envelope && (send->flags & wire::flag::confirm_match) != 0,
+          "it answered a message twice");
+  stop_awaiting_credit(channel, *send);
+  send->envelope = false;
+  if (!send->transfer) return;
+  leave<Working>(*send->transfer);
+  withdraw_from_links(engine, channel, *send);
 }
 
 Status status_of(wire::Outcome outcome) {
@@ -134,6 +158,7 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
     const Status status = may_await ? send_envelope(engine, channel, *op) : Status::busy;
     if (status == Status::slow_path) end_send(engine, *op, status);
     if (status != Status::ok) return status != Status::busy;
+    if (obstacle == Obstacle::no_credit) await_credit(channel, *op);
   }
   if (op->envelope || confirm) {
     await_done(channel, *op);
@@ -143,13 +168,44 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
   return true;
 }
 
+bool send_payload(Engine& engine, Channel& channel) {
+  if (!may_send_payload(channel)) return false;
+  Op& send = *channel.unsent_payloads.first();
+  if (send.capacity > channel.eager_limit) {  // the channel has moved to another kind of link
+    stop_awaiting_credit(channel, send);
+    return true;
+  }
+  const std::size_t length = sizeof(wire::Header) + sizeof(std::uint64_t) + send.capacity;
+  std::byte* const frame = begin_frame(channel, length);
+  if (frame == nullptr) return false;
+  copy_payload(store(frame + sizeof(wire::Header), send.id()), send);
+  channel.send_credit.spend(wire::credit_cost(send.capacity));
+  end_frame(engine, channel, {frame, length}, wire::Type::payload, 0, true);
+  stop_awaiting_credit(channel, send);
+  send.mark(Mark::payload_sent);
+  return true;
+}
+
+void stop_awaiting_credit(Channel& channel, Op& send) noexcept {
+  if (!send.has(Mark::awaits_credit)) return;
+  send.mark(Mark::none);
+  leave<InOrder>(send);
+  review_credit(channel);
+}
+
 void end_send(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
   leave<Owned>(op);
   if (op.state == State::queued) --channel.backlog_size;
   const bool inject = op.report == Report::nothing;
   if (inject) --channel.injects;
-  if (status != Status::ok && (inject || engine.closing)) note_undelivered(engine, 1, status);
+  stop_awaiting_credit(channel, op);
+  if (status != Status::ok && (inject || engine.closing))
+    note_undelivered(engine, &channel, 1, status);
+  if (status == Status::peer_closed && !channel.ended) {
+    note_gap(channel, status);
+    if (!inject) note_witness(*channel.record, op);
+  }
   if (op.transfer) {
     if (op.transfer->offered && status != Status::ok) op.transfer->offered->stop();
     withdraw_from_links(engine, channel, op);
@@ -159,14 +215,20 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
 
 void on_done(Engine& engine, Channel& channel, const wire::Done& done) {
   Op* const op = find_transfer(engine, channel, done.send, State::awaiting);
-  require(op != nullptr || channel.withdrawn.erase(done.send) == 1,
+  if (done.outcome == wire::Outcome::stored) return note_stored(engine, channel, op);
+  const bool stale = done.send == 0 && channel.stale_envelopes != 0;
+  require(op != nullptr || stale || channel.withdrawn.erase(done.send) == 1,
           "it answered a message that was not sent");
+  channel.stale_envelopes -= stale ? 1 : 0;
   --channel.unanswered;
   if (op == nullptr) return;
   Status status = status_of(done.outcome);
   if (op->gpu) status = settle_offer(channel, *op, status);
   if (status == Status::ok && op->transfer)
     count_direct(channel, *op->transfer, rail::Direction::out);
+  // A payload that was pulled as well has been counted as chunks.
+  if (status == Status::ok && op->has(Mark::payload_sent) && !op->transfer)
+    count_sent(channel, op->capacity);
   end_send(engine, *op, status);
 }
 

@@ -1,5 +1,6 @@
 // A message's way out: whole in an eager frame if it is small and there is credit, else as an
-// envelope, with its payload waiting here until a receive matches it.
+// envelope, with its payload waiting here until a receive matches it. A small payload also
+// follows by itself once there is credit, or a backlog would cost a round trip for each message.
 #pragma once
 
 #include "engine/completions.h"
@@ -100,6 +101,16 @@ Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
 
 // False if the backlog is empty, or its first send has to wait.
 bool send_from_backlog(Engine& engine, Channel& channel);
+
+// Whether the first payload that waits for credit has it now.
+inline bool may_send_payload(const Channel& channel) noexcept {
+  const Op* const send = channel.unsent_payloads.first();
+  return send != nullptr && channel.send_credit.covers_late(wire::credit_cost(send->capacity));
+}
+// False if no payload can follow its envelope now.
+bool send_payload(Engine& engine, Channel& channel);
+// The send's payload goes some other way, or not at all.
+void stop_awaiting_credit(Channel& channel, Op& send) noexcept;
 
 // Takes a queued or awaiting send out of its channel and completes it.
 void end_send(Engine& engine, Op& op, Status status) noexcept;

@@ -26,12 +26,10 @@ struct Plea {
   }
 };
 
-// False if it is one for a later release.
-bool read_plea(Plea& plea, ConstBytes tail) {
+void read_plea(Plea& plea, ConstBytes tail) {
   const wire::Verb verb = plea.head.verb;
-  if (verb > wire::Verb::atomic || (verb == wire::Verb::atomic && !plea.arithmetic().is_known())) {
-    return false;
-  }
+  require(verb < wire::Verb::atomic || (verb == wire::Verb::atomic && plea.arithmetic().is_known()),
+          "it asked for an unknown operation");
   wire::Reader reader(tail);
   require(plea.layout.decode(reader), "it sent an impossible layout");
   plea.rest = reader.rest();
@@ -44,7 +42,6 @@ bool read_plea(Plea& plea, ConstBytes tail) {
     fits = plea.rest.size() == bytes;
   }
   require(fits, "it sent an ask whose payload does not fit its layout");
-  return true;
 }
 
 void refuse_ask(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
@@ -173,7 +170,7 @@ memory::RegionTable::Found find_region(Engine& engine, const Channel& channel,
 
 void on_ask(Engine& engine, Channel& channel, const wire::Ask& ask, ConstBytes tail) {
   Plea plea{.head = ask};
-  if (!read_plea(plea, tail)) return refuse_ask(engine, channel, ask.request, Status::unsupported);
+  read_plea(plea, tail);
   auto [status, region] = find_region(engine, channel, ask.region);
   if (region) {
     status = region->shape.judge(ask.verb, plea.layout, plea.arithmetic().value_bytes(),

@@ -16,7 +16,7 @@ void admit_stranger(Engine& engine, rail::Link& link) {
   port.deadline = engine.now + stranger_deadline;
   engine.strangers.push(port);
   if (++engine.stranger_count > engine.options.max_strangers) {
-    drop_stranger(engine, *engine.strangers.first(), "too many links await a hello");
+    drop_stranger(engine, *engine.strangers.first(), "too many links await their handshake");
   }
 }
 
@@ -29,7 +29,7 @@ void drop_stranger(Engine& engine, Port& port, std::string_view why) noexcept {
 
 void drop_silent_strangers(Engine& engine) noexcept {
   while (!engine.strangers.empty() && engine.strangers.first()->deadline <= engine.now) {
-    drop_stranger(engine, *engine.strangers.first(), "it sent no hello in time");
+    drop_stranger(engine, *engine.strangers.first(), "it did not prove the secret in time");
   }
 }
 
@@ -38,6 +38,7 @@ void adopt_stranger(Engine& engine, Port& port, Channel& channel) noexcept {
   --engine.stranger_count;
   port.channel = &channel;
   port.stage = Port::Stage::welcomed;
+  port.owes_dial_back = true;
   channel.ports.push(port);
 }
 

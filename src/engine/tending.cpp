@@ -8,9 +8,12 @@
 #include "engine/dialling.h"
 #include "engine/ending.h"
 #include "engine/gpu_mapping.h"
+#include "engine/job_ending.h"
 #include "engine/lending.h"
+#include "engine/liveness.h"
 #include "engine/primary.h"
 #include "engine/recovery.h"
+#include "engine/write_lease.h"
 
 namespace polyrail::engine {
 namespace {
@@ -25,15 +28,18 @@ constexpr Duration least_silence = milliseconds(60);
 constexpr Duration proving_time = milliseconds(300);
 // For the other ways to answer, once one says that nobody listens.
 constexpr Duration absence_patience = milliseconds(500);
+// For the rail to find out who holds a link that has not been answered.
+constexpr Duration witness_patience = std::chrono::seconds(1);
 
 bool has_jobs(const Channel& channel) {
   const OneSided& state = channel.one_sided;
-  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty();
+  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty() ||
+         !state.held.empty();
 }
 
 bool has_work(const Channel& channel) {
   return !channel.retention.empty() || !channel.backlog.empty() || !channel.awaiting.empty() ||
-         !channel.posted.empty() || !channel.receiving.empty() || !channel.control.empty() ||
+         !channel.receiving.empty() || !channel.control.empty() || !channel.stash.pulls.empty() ||
          has_jobs(channel);
 }
 
@@ -48,7 +54,6 @@ void stay_alert_if_busy(const Engine& engine, Channel& channel) {
 void examine(Engine& engine, Port& port) {
   const rail::Health health = port.link->health(engine.now);
   const bool silent = health.silence >= least_silence + (4 * health.round_trip);
-  port.changed = false;
   port.gauge.round_trip = health.least_round_trip;
   port.gauge.adapt(health.drained, engine.now);
   if (health.silence > Duration::zero() && !silent)
@@ -71,19 +76,19 @@ void examine(Engine& engine, Port& port) {
 }
 
 struct Contact {
-  bool up = false;       // a healthy link is
-  bool alive = false;    // or the peer's kernel holds a link that its engine has yet to answer
-  bool control = false;  // a control connection is up
+  bool up = false;        // a healthy link is
+  bool alive = false;     // or the peer's kernel holds a link that its engine has yet to answer
+  bool control = false;   // a control connection is up
+  bool greeting = false;  // somebody holds a link whose handshake is not over
 };
 
-// Whoever holds a pair that has never worked may be anybody, until it has shown the secret. A
-// control connection shows that the peer lives, which is no use once its ports are out of reach.
+// A control connection shows that the peer lives, which is no use once its ports are out of reach.
 // And a device goes on answering for a process that has died, if a child keeps it open.
-Contact contact_of(Channel& channel) {
+Contact contact_of(Engine& engine, Channel& channel) {
   Contact contact;
   const bool abandoned = seems_absent(channel) && !channel.retention.empty();
   channel.ports.for_each([&](const Port& port) {
-    if (port.stage == Port::Stage::opening || port.suspect) return;
+    if (port.stage < Port::Stage::welcomed || port.suspect) return;
     if (is_rdma(port) && (port.stage != Port::Stage::up || abandoned)) return;
     if (port.control && port.stage == Port::Stage::up) {
       contact.control = true;
@@ -91,27 +96,32 @@ Contact contact_of(Channel& channel) {
       return;
     }
     contact.up |= port.stage == Port::Stage::up;
-    const LaneState& state = lane_state(channel, port.lane);
-    contact.alive |= !rail::lanes::is_pair(port.lane) || port.stage >= Port::Stage::welcomed ||
-                     state.proven || state.sole_way;
+    contact.alive = true;
+  });
+  if (contact.alive) return contact;
+  channel.ports.for_each([&](Port& port) {
+    if (port.stage != Port::Stage::greeting || is_rdma(port)) return;
+    contact.greeting = true;
+    contact.alive |= is_held_by_endpoint(engine, port);
   });
   return contact;
 }
 
-// Silence closes a link only if it never came up, or another can take over.
+// Silence closes a link only if it never came up, or another can take over. An idle link is
+// examined too, or nobody would notice that its peer has vanished.
 Contact check_links(Engine& engine, Channel& channel) {
-  const bool probe = has_work(channel) || channel.fell_silent || engine.now < channel.alert_until;
   channel.ports.for_each([&](Port& port) {
     if (is_rdma(port) && port.stage != Port::Stage::up && port.deadline <= engine.now) {
       lose_link(engine, port, rail::Loss::crowded, "the peer does not answer");
     } else if (port.stage == Port::Stage::opening && !is_rdma(port)) {
       if (port.deadline <= engine.now)
         lose_link(engine, port, rail::Loss::broken, "it does not answer");
-    } else if (probe || port.changed || port.suspect || port.stage != Port::Stage::up) {
+    } else {
       examine(engine, port);
     }
   });
-  const Contact contact = contact_of(channel);
+  tend_dial_backs(engine, channel);
+  const Contact contact = contact_of(engine, channel);
   channel.ports.for_each([&](Port& port) {
     if (contact.up && is_given_up(engine, port)) {
       lose_link(engine, port, rail::Loss::broken, "it does not answer");
@@ -132,26 +142,42 @@ void retire_first_link(Engine& engine, Channel& channel) {
   });
 }
 
-// Returns whether the channel has ended.
+// Whether either side has a way to dial the other. Only the peer knows its own routes.
+bool may_meet(const Engine& engine, const Channel& channel) {
+  const wire::Card& own = engine.options.card;
+  return !channel.ports.empty() || (own.port != 0 && channel.card.port != 0 && !own.ips.empty()) ||
+         std::ranges::any_of(channel.lanes, [&](const LaneState& state) {
+           return state.rail != nullptr && (channel.peer_incarnation != 0 || makes_contact(state));
+         });
+}
+
+// Returns whether the channel has ended. A firewall can forge the reset by which another host says
+// that nobody listens, so even then our writes have to outwait their lease.
 bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
   if (contact.alive) return false;
-  const bool dialable = std::ranges::any_of(channel.lanes, [&](const LaneState& state) {
-    return state.rail != nullptr && (has_rdma(channel) || !rail::lanes::is_rdma(state.lane.id));
-  });
-  if ((channel.ports.empty() && !dialable) || (contact.control && !has_rdma_lanes(channel))) {
+  const bool dead = (channel.primary == nullptr && is_absent(engine, channel)) ||
+                    (seems_absent(channel) && channel.out_of_reach >= absence_patience);
+  const bool overdue = channel.out_of_reach - (contact.greeting ? witness_patience : Duration{}) >=
+                       engine.options.peer_timeout;
+  const bool died_here = dead && channel.card.host == engine.options.card.host;
+  if (!may_meet(engine, channel) || (contact.control && !has_rdma_lanes(channel))) {
     end_channel(engine, channel, Status::peer_unreachable,
                 "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
-  } else if ((channel.primary == nullptr && is_absent(channel)) ||
-             (seems_absent(channel) && channel.out_of_reach >= absence_patience)) {
+  } else if (!dead && !overdue) {
+    return false;
+  } else if (!died_here && may_any_write_land(engine, channel)) {
+    engine.wake(channel, channel.lease_out.over_at);
+  } else if (dead) {
     end_channel(engine, channel, Status::peer_dead,
                 fmt::format("nobody listens at the address of endpoint {:016x} ({})",
                             channel.card.identity, fates_of(channel)));
-  } else if (channel.out_of_reach >= engine.options.peer_timeout) {
+  } else {
     const auto waited = std::chrono::duration_cast<milliseconds>(channel.out_of_reach);
-    end_channel(
-        engine, channel, Status::peer_unreachable,
-        fmt::format("no link to peer {} (endpoint {:016x}) has worked for {} ms ({})",
-                    channel.peer.index, channel.card.identity, waited.count(), fates_of(channel)));
+    end_channel(engine, channel, Status::peer_unreachable,
+                fmt::format("no link to peer {} (endpoint {:016x}) has worked for {} ms ({})",
+                            channel.peer.index, channel.card.identity, waited.count(),
+                            contact.greeting ? "whoever listens at its address does not answer"
+                                             : fates_of(channel)));
   }
   return channel.ended;
 }
@@ -167,8 +193,8 @@ void send_due_ack(Engine& engine, Channel& channel) {
 
 // On a common grid, so that many channels share one wake-up.
 Time next_check(const Engine& engine, const Channel& channel, const Contact& contact) {
-  bool busy =
-      !contact.up || !channel.retention.empty() || !channel.receiving.empty() || has_jobs(channel);
+  bool busy = !contact.up || !channel.retention.empty() || !channel.receiving.empty() ||
+              !channel.stash.pulls.empty() || has_jobs(channel);
   channel.ports.for_each([&](const Port& port) {
     busy |= port.suspect || port.stage != Port::Stage::up || !port.gauge.flights.empty();
   });
@@ -200,13 +226,14 @@ void tend(Engine& engine, Channel& channel) {
     channel.ports.for_each([](Port& port) {
       if (port.stage == Port::Stage::opening) close_port(port);
     });
+    while (!channel.dial_backs.empty()) close_port(*channel.dial_backs.first());
     channel.calls.clear();
     channel.needs_tending = false;
     if (channel.gpu.sweep_at != never) sweep_mappings(engine, channel);
     return;
   }
-  // So that has_work() sees this channel's receives. A busy one has its links examined anyway.
-  if (engine.now >= channel.alert_until) engine.posted.pass_over_all();
+  if (!channel.one_sided.serving.empty()) may_writes_land(engine, channel);
+  request_lease(engine, channel);
   const Contact contact = check_links(engine, channel);
   if (channel.pairs_links) retire_first_link(engine, channel);
   choose_primary(engine, channel);

@@ -73,7 +73,9 @@ inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, 
 inline Control& queue_control(Engine& engine, Channel& channel, wire::Type type) {
   require(channel.control.size() < max_control, "it asks for answers that it does not read");
   engine.stir(channel);
-  return channel.control.emplace(Control{.type = type});
+  Control& control = channel.control.emplace(Control{.type = type});
+  channel.queued_notes += type == wire::Type::note ? 1 : 0;
+  return control;
 }
 
 // Queues one, with the key after it if there is one.

@@ -8,6 +8,7 @@
 #include <polyrail/operation.h>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -132,6 +133,9 @@ class Link : Pinned {
 
   // Silence is counted from the first call that finds the link waiting, at the latest.
   [[nodiscard]] virtual Health health(Time /*now*/) { return {}; }
+  // Whether the far host shows that an endpoint holds this dialled link, on which nothing has
+  // arrived for a while. Finding out may take several calls, which give false meanwhile.
+  [[nodiscard]] virtual bool reaches_endpoint() { return false; }
   // The peer has said that this accepted link is one of a pair of interfaces. From now on it sends
   // by its own.
   virtual void keep_to_interface() noexcept {}
@@ -142,6 +146,8 @@ class Link : Pinned {
   // Null unless they might reach each other's GPUs. Only a lossless link has one.
   [[nodiscard]] virtual GpuPath* gpu_path() noexcept { return nullptr; }
 
+  // For a lossless link whose far end has gone: visits the frames that it never read.
+  virtual void for_each_unread(const std::function<void(ConstBytes)>& /*visit*/) const {}
   // For a link with rings, after a frame was published there for a peer that wants waking.
   virtual void ring_doorbell() noexcept {}
 
@@ -158,7 +164,8 @@ class Link : Pinned {
 
 enum class Loss : std::uint8_t {
   broken,     // it ended, or never opened
-  absent,     // the far host answered that nobody listens there
+  absent,     // the far host itself answered that nobody listens there
+  died,       // it ended although the far endpoint never closed it; only if it is lossless
   crowded,    // it could not open just now, for a limit that passes by itself
   malformed,  // the far end broke the rail's framing
 };
@@ -183,6 +190,12 @@ class Sink {
   virtual bool on_ring(Link& /*link*/, RingReader& /*reader*/) noexcept { return false; }
   virtual void on_chunk(Link& link, const wire::Chunk& chunk, std::size_t length,
                         Landing& landing) = 0;
+  // Comes before each later piece of a landing is written, or asked of the device. The sink may
+  // withdraw the landing's owner.
+  virtual void before_landing(Link& /*link*/) {}
+  // The owner's memory could not be read or written. The link has stopped touching it, and is lost
+  // next if that has cut a chunk short.
+  virtual void on_fault(Link& /*link*/, std::uint64_t /*owner*/) {}
   // Follows on_chunk, unless the chunk was dropped or the link was lost first.
   virtual void on_landed(Link& link, const wire::Chunk& chunk, std::size_t length) = 0;
   // The same two steps for a lent chunk, of which several may be under way. The second comes unless

@@ -155,7 +155,8 @@ class RingReader {
   };
 
   RingReader() = default;
-  explicit RingReader(RingView ring) noexcept : ring_(ring) {}
+  explicit RingReader(RingView ring, std::uint64_t position = 0) noexcept
+      : ring_(ring), head_(position), given_back_(position) {}
 
   // The first word of the next record, or 0 if there is none yet.
   [[nodiscard]] std::uint64_t look() const noexcept {
@@ -185,6 +186,8 @@ class RingReader {
     const Record next = record(word);
     return word != 0 && next.kind == Kind::frame ? next : Record{};
   }
+  // How far it has come, in bytes since the start.
+  [[nodiscard]] std::uint64_t position() const noexcept { return head_; }
   void pass(const Record& record) noexcept { head_ += record_bytes(record.length); }
 
   // While waiting, so that a record of two lines does not cost two misses in a row.

@@ -1,15 +1,31 @@
 // An endpoint's beginning and end, and its chores.
 #include "runtime/driver.h"
 
+#include <malloc.h>
+#include <sodium.h>
+
 #include <algorithm>
+#include <ctime>
 
 #include "engine/closing.h"
 #include "engine/fencing.h"
+#include "os/interrupt.h"
 #include "os/system.h"
 #include "runtime/traffic_report.h"
 
 namespace polyrail::runtime {
 namespace {
+
+// Closing says what it waits for once it has taken this long, and looks for Ctrl-C this often.
+constexpr Duration long_close = std::chrono::seconds(2);
+constexpr Duration interrupt_check = std::chrono::milliseconds(50);
+
+// The clock of os::now(), as of the last tick, at a fifth of the cost.
+Time coarse_now() noexcept {
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+  return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
 
 wire::HostId host_id() {
   const std::uint64_t hash = os::host_hash();
@@ -41,14 +57,22 @@ engine::Options Driver::open_rails(const EndpointOptions& wanted) {
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit,
+      .stash_limit = os::total_memory() / 4,
+      .cuda_ipc = services_.settings.rails.allows("cuda_ipc"),
       .strict = services_.settings.strict,
       .announce_events = wanted.announce_events,
+      .announce_losses = wanted.announce_losses,
+      .clock = coarse_now,
+      .trim_heap = [] { malloc_trim(0); },
       .node_of = os::node_of,
       .copier = &copier_};
-  if (!services_.settings.rails.allows("cuda_ipc")) options.features &= ~wire::feature::gpu;
   // Silent callers must not use up the descriptors of the whole process.
   options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.card.secret);
+  os::fill_random(options.nonce_seed);
+  // libsodium would abort without the kernel's randomness, whose absence has thrown by now.
+  static const bool has_sodium = sodium_init() >= 0;
+  if (!has_sodium) throw Error(Status::out_of_resources, "cannot initialise libsodium");
   for (const auto& rail : rails_) {
     rail->describe(options.card);
     options.rails.push_back(rail.get());
@@ -59,7 +83,7 @@ engine::Options Driver::open_rails(const EndpointOptions& wanted) {
 // An application that was never told of unfenced buffers is about to free them, so they are
 // waited for, even if that lasts as long as their sender stays stopped.
 Driver::~Driver() {
-  if (close(services_.settings.peer_timeout).unfenced != 0) {
+  if (close(forever).unfenced != 0) {
     wait_until([&] { return engine.fencing.empty(); }, forever);
   }
   host_->service.remove(*this);
@@ -79,22 +103,50 @@ Driver::~Driver() {
   return worked || !engine.completions.empty();
 }
 
-Status Driver::drain(Duration timeout) noexcept {
-  {
-    const Turn turn(*this, true);
-    if (turn.status() == Status::forked) return Status::forked;
-    if (!std::exchange(closing_, true)) engine::begin_close(engine);
+// With `matches`, a send that asked for its match is waited for until the timeout, however long.
+Status Driver::begin_close(bool matches) noexcept {
+  const Turn turn(*this, true);
+  if (turn.status() == Status::forked) return Status::forked;
+  if (!std::exchange(closing_, true)) {
+    engine.now = os::now();
+    tell_of_close_at_ = engine.now + long_close;
+    engine::begin_close(engine);
   }
-  return wait_until([&] { return engine.channels == 0; }, timeout);
+  if (matches) engine.courteous_until = never;
+  return Status::ok;
+}
+
+Status Driver::drain(Duration timeout) noexcept {
+  if (const Status status = begin_close(false); status != Status::ok) return status;
+  const Time deadline = after(os::now(), std::max(timeout, Duration::zero()));
+  const auto drained = [&] {
+    if (engine.channels != 0 && engine.now >= tell_of_close_at_) {
+      tell_of_close_at_ = never;
+      engine::tell_of_wait(engine);
+    }
+    return engine.channels == 0;
+  };
+  // A wait for a stopped peer makes no pass by itself, so this one wakes in time to tell of it.
+  const Status status = wait_until(drained, std::min(timeout, long_close));
+  const Duration left = deadline - os::now();
+  return status == Status::timed_out && left > Duration::zero() ? wait_until(drained, left)
+                                                                : status;
 }
 
 CloseReport Driver::close(Duration timeout) noexcept {
   {
     const Turn turn(*this, true);
-    if (turn.status() == Status::forked || std::exchange(close_called_, true))
-      return {.status = turn.status() == Status::forked ? Status::forked : Status::closed};
+    if (turn.status() == Status::forked) return {.status = Status::forked};
+    if (std::exchange(close_called_, true)) return {.status = Status::closed};
   }
-  drain(timeout);
+  begin_close(timeout != forever);
+  if (timeout != forever) {
+    drain(timeout);
+  } else if (drain(Duration::zero()) == Status::timed_out) {
+    const os::InterruptWatch watch;
+    while (drain(interrupt_check) == Status::timed_out && !os::InterruptWatch::interrupted()) {
+    }
+  }
   {
     const Turn turn(*this, true);
     engine::abandon_channels(engine);

@@ -119,6 +119,7 @@ class Driver final : Client {
   };
 
   engine::Options open_rails(const EndpointOptions& wanted);
+  Status begin_close(bool matches) noexcept;
   bool pass_with_chores(std::size_t appetite) noexcept;
 
   Status lock() noexcept;
@@ -153,6 +154,7 @@ class Driver final : Client {
   std::mutex mutex_;      // guards what follows, and the engine while the gate is shut
   bool overdue_ = false;  // the service thread wanted a pass, and found the owner inside
   bool closing_ = false;
+  Time tell_of_close_at_ = never;
   bool close_called_ = false;
   bool closed_ = false;
   bool sleeper_ = false;  // a thread sleeps on the rails; any others wait for it

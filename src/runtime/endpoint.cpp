@@ -5,6 +5,7 @@
 #include "engine/closing.h"
 #include "engine/completions.h"
 #include "engine/dialling.h"
+#include "engine/gaps.h"
 #include "runtime/calls.h"
 
 namespace polyrail {
@@ -51,12 +52,12 @@ Status Endpoint::remove_peer(Peer peer) noexcept {
 PeerInfo Endpoint::peer_info(Peer peer) const {
   runtime::require_own(driver_->birth());
   const Driver::Turn turn(*driver_);
-  const engine::PeerRecord* const record = driver_->engine.peers.find(peer);
+  engine::PeerRecord* const record = driver_->engine.peers.find(peer);
   if (record == nullptr || record->standing == engine::Standing::vacant) {
     throw Error(Status::unknown_peer, "the peer was removed, or belongs to another endpoint");
   }
   return {.address = Address::from_bytes(record->address),
-          .status = record->status,
+          .status = engine::tell_status(*record),
           .detail = record->detail ? *record->detail : std::string()};
 }
 

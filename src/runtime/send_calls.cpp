@@ -20,7 +20,6 @@ using runtime::is_plain_host;
 using runtime::is_valid;
 using runtime::unconst;
 
-// A value from a later release must not be taken for one of ours.
 bool is_known(const SendOptions& options) noexcept { return options.level <= Level::matched; }
 
 [[gnu::always_inline]] inline bool is_plain(ConstBytes buffer,

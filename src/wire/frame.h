@@ -1,4 +1,5 @@
-// The frames of wire version 1, as they lie on a link. docs/protocol.md gives their meaning.
+// The frames that follow the handshake, as they lie on a link. docs/protocol.md gives their
+// meaning.
 #pragma once
 
 #include <array>
@@ -8,11 +9,6 @@
 #include "wire/card.h"
 
 namespace polyrail::wire {
-
-struct Versions {
-  std::uint16_t oldest = 1;
-  std::uint16_t newest = 1;
-};
 
 // Limits that a sender must keep and a receiver enforces.
 inline constexpr std::size_t max_frame_bytes = std::size_t{128} << 10U;
@@ -35,54 +31,50 @@ constexpr std::uint32_t credit_cost(std::size_t payload) {
 }
 
 enum class Type : std::uint8_t {
-  // The handshake.
+  // The handshake. greeting.h has their bodies.
   hello = 1,
-  welcome = 2,
+  challenge = 2,
   refusal = 3,
+  response = 4,
+  welcome = 5,
   // Unnumbered.
-  ack = 4,
-  goodbye = 5,
+  ack = 6,
+  goodbye = 7,
+  mark = 8,
+  receipt = 9,
+  call = 10,
+  reply = 11,
+  lease = 12,
+  clock = 13,
   // Numbered: taken exactly once, in order.
-  eager = 6,
-  envelope = 7,
-  pull = 8,
-  share = 9,
-  done = 10,
-  withdraw = 11,
-  fence = 12,
-  // Numbered, and only with feature::one_sided. one_sided.h has their bodies.
-  more = 13,
-  lookup = 14,
-  found = 15,
-  ask = 16,
-  answer = 17,
-  finish = 18,
-  repeat = 19,
-  note = 20,
-  taken = 21,
-  invitation = 22,
-  // Unnumbered, and only with feature::striping.
-  mark = 23,
-  receipt = 24,
-  // Numbered, and only with feature::gpu. gpu.h has their bodies.
+  eager = 14,
+  envelope = 15,
+  payload = 16,
+  pull = 17,
+  share = 18,
+  done = 19,
+  withdraw = 20,
+  fence = 21,
+  parting = 22,
+  restart = 23,
+  restarted = 24,
+  // Numbered, for GPU memory. gpu.h has their bodies.
   want = 25,
   grant = 26,
-  // Unnumbered, and only with feature::rdma.
-  call = 27,
-  reply = 28,
+  // Numbered, for one-sided transfers. one_sided.h has their bodies.
+  more = 27,
+  lookup = 28,
+  found = 29,
+  ask = 30,
+  answer = 31,
+  finish = 32,
+  repeat = 33,
+  note = 34,
+  taken = 35,
+  invitation = 36,
 };
 
-constexpr bool is_numbered(Type type) {
-  return (type >= Type::eager && type < Type::mark) || type == Type::want || type == Type::grant;
-}
-
-namespace feature {
-inline constexpr std::uint64_t one_sided = 0x01;
-inline constexpr std::uint64_t striping = 0x02;
-inline constexpr std::uint64_t gpu = 0x04;
-inline constexpr std::uint64_t rdma = 0x08;
-inline constexpr std::uint64_t all = one_sided | striping | gpu | rdma;
-}  // namespace feature
+constexpr bool is_numbered(Type type) { return type >= Type::eager; }
 
 namespace flag {
 inline constexpr std::uint8_t tagged = 0x01;
@@ -183,11 +175,12 @@ enum class Outcome : std::uint64_t {
   cancelled = 2,
   slow_path = 3,
   device_error = 4,
+  stored = 5,  // the payload has arrived, and another `done` follows once it is matched
 };
 
 struct Done {
   static constexpr Type type = Type::done;
-  std::uint64_t send = 0;
+  std::uint64_t send = 0;  // 0 stands for an envelope of an earlier channel
   Outcome outcome{};
 };
 
@@ -199,7 +192,7 @@ struct Withdraw {
 struct Fence {
   static constexpr Type type = Type::fence;
   std::uint64_t epoch = 0;
-  std::uint64_t resends = 0;  // with feature::striping: the sender knows what the link swallowed
+  std::uint64_t resends = 0;  // the sender knows what the link swallowed
 };
 
 // Starts a call or a reply. The rest is for the lane's rail; a reply with no more is a refusal.
@@ -217,39 +210,9 @@ struct Chunk {
   friend bool operator==(const Chunk&, const Chunk&) = default;
 };
 
-// In a chunk's offset, with feature::striping.
+// In a chunk's offset.
 inline constexpr std::uint64_t wants_receipt = 1;
 
-inline constexpr std::uint32_t magic = 0x4c49'5250;  // "PRIL"
-
-// The body of all three handshake frames, which no later version may rearrange. In a hello or a
-// welcome the sender's address follows; bytes after that are for later versions.
-struct Greeting {
-  std::uint32_t magic = 0;
-  Versions versions;  // in a welcome, both are the version chosen
-  std::uint64_t features = 0;
-  std::uint64_t target = 0;  // the identity that the frame is meant for
-  Secret secret{};           // the target's; in a hello only
-  std::uint16_t address_bytes = 0;
-  std::uint32_t reason = 0;  // in a refusal only
-  std::uint64_t incarnation = 0;
-  std::uint64_t known_incarnation = 0;  // the target's, or 0
-  std::uint64_t epoch = 0;
-  std::uint32_t lane = 0;
-  std::uint32_t credit = 0;  // units that the target may use
-};
-
-enum class Reason : std::uint32_t {
-  not_here = 1,
-  wrong_secret = 2,
-  no_common_version = 3,
-  superseded = 4,
-  forgotten = 5,
-  closing = 6,
-  full = 7,
-  no_common_rail = 8,
-};
-
-static_assert(sizeof(Header) == 16 && sizeof(Envelope) == 48 && sizeof(Greeting) == 72);
+static_assert(sizeof(Header) == 16 && sizeof(Envelope) == 48);
 
 }  // namespace polyrail::wire

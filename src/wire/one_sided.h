@@ -1,4 +1,4 @@
-// The frames of the one-sided feature. docs/protocol.md gives their meaning.
+// The frames of one-sided transfers. docs/protocol.md gives their meaning.
 #pragma once
 
 #include <polyrail/status.h>
@@ -121,6 +121,21 @@ struct Note {
 struct Taken {
   static constexpr Type type = Type::taken;
   std::uint64_t notes = 0;
+};
+
+// From an initiator: its asks and the chunks of its writes may take effect until then.
+struct Lease {
+  static constexpr Type type = Type::lease;
+  std::int64_t until = 0;  // on the target's clock, in nanoseconds
+  std::int64_t sent = 0;   // on the initiator's
+};
+
+// From a target, after each lease, and when it needs one.
+struct Clock {
+  static constexpr Type type = Type::clock;
+  std::int64_t now = 0;
+  std::int64_t echo = 0;  // the `sent` of the lease that this answers, or 0
+  std::uint64_t wants_lease = 0;
 };
 
 // Where the two sides of a direct transfer claim its pieces.

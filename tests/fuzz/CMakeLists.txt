@@ -1,5 +1,6 @@
 # The fuzz targets. Every build runs them briefly as a test; scripts/fuzz gives them to libFuzzer.
-add_library(polyrail_fuzz_targets OBJECT entry.cpp packets.cpp parsers.cpp protocol.cpp)
+add_library(polyrail_fuzz_targets OBJECT
+  entry.cpp handshake.cpp packets.cpp parsers.cpp protocol.cpp)
 target_include_directories(polyrail_fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(polyrail_fuzz_targets PUBLIC polyrail_rdma_model)
 
@@ -26,7 +27,7 @@ set_target_properties(polyrail_fuzzed PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE
 target_include_directories(polyrail_fuzzed PUBLIC
   $<TARGET_PROPERTY:polyrail_objects,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_options(polyrail_fuzzed PRIVATE -fsanitize=fuzzer-no-link)
-target_link_libraries(polyrail_fuzzed PUBLIC polyrail_fmt Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(polyrail_fuzzed PUBLIC polyrail_fmt polyrail_sodium Threads::Threads ${CMAKE_DL_LIBS})
 target_link_libraries(polyrail_fuzz_targets PUBLIC polyrail_fuzzed)
 
 add_executable(fuzzer)

@@ -58,6 +58,7 @@ class FakeLink final : public rail::Link {
     check(!has_hidden(frame_), "a frame shows what the peer may not read");
     unread_ += length;
     if (twin != nullptr) twin->inbox.push_back({.bytes = frame_});
+    if (on_commit) on_commit(frame_);
     last_frame = std::exchange(frame_, {});
     return false;
   }
@@ -142,6 +143,7 @@ class FakeLink final : public rail::Link {
   }
 
   void end_chunk(rail::Sink& sink) {
+    if (arriving_) sink.before_landing(*this);
     if (const auto chunk = std::exchange(arriving_, std::nullopt)) {
       for (const Bytes part : chunk->landing.parts) fill(part, plain);
       sink.on_landed(*this, chunk->chunk, chunk->length);
@@ -150,6 +152,7 @@ class FakeLink final : public rail::Link {
 
   void end_fetch(rail::Sink& sink) {
     if (fetches_.empty()) return;
+    sink.before_landing(*this);
     const Arriving fetch = std::move(fetches_.front());
     fetches_.pop_front();
     for (const Bytes part : fetch.landing.parts) fill(part, plain);
@@ -173,6 +176,7 @@ class FakeLink final : public rail::Link {
   memory::Pinner* device = nullptr;
   rail::DirectPath* path = nullptr;
   Buffer last_frame;
+  std::function<void(ConstBytes)> on_commit;
   std::function<void(std::uint64_t)> on_withdraw;
 
  private:

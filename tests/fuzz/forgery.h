@@ -24,9 +24,11 @@ class Forger {
   Frame make(const engine::Port& port) {
     const engine::Channel& channel = *port.channel;
     if (!channel.one_sided.lookups.empty() && !input_.one_in(2)) return found();
+    const bool lapsed = channel.lease_in.until <= stage_.clock();
+    if (lapsed && input_.one_in(channel.one_sided.held.empty() ? 4 : 2)) return lease();
     if (port.link->direct() != nullptr && input_.one_in(8))
       return input_.one_in(2) ? share(channel) : invitation();
-    switch (input_.below(16)) {
+    switch (input_.below(19)) {
       case 0:
       case 1:
         return eager();
@@ -49,6 +51,12 @@ class Forger {
       case 12:
       case 13:
         return receipt(port);
+      case 14:
+        return input_.one_in(2) ? lease() : clock();
+      case 15:
+        return about_envelope();
+      case 16:
+        return about_leaving(channel);
       default:
         return rare(channel);
     }
@@ -66,6 +74,12 @@ class Forger {
         std::min(total - offset, input_.pick<std::size_t>({64 << 10, 256, 1024}));
     return std::pair(wire::Chunk{op->id(), offset | (input_.one_in(4) ? wire::wants_receipt : 0)},
                      std::max<std::size_t>(length, 1));
+  }
+
+  // An envelope that no receive of the application's matches.
+  Frame ballast() {
+    return {Type::envelope, bytes_of(wire::Envelope{.tag = 8, .send = ++names_, .offer = {}}),
+            wire::flag::tagged};
   }
 
   std::uint64_t twist(std::uint64_t word) {
@@ -93,6 +107,14 @@ class Forger {
     } while (input_.one_in(3));
   }
 
+  template <typename Fields>
+  Fields spoilt(const Fields& fields) {
+    Buffer bytes = bytes_of(fields);
+    spoil(bytes);
+    bytes.resize(sizeof fields);
+    return load<Fields>(bytes.data());
+  }
+
  private:
   template <typename Body>
   static Frame frame_of(const Body& body) {
@@ -112,6 +134,9 @@ class Forger {
       list->for_each([&](const Op& op) {
         if (wanted(op)) ops.push_back(&op);
       });
+    }
+    for (const auto& [send, stash] : channel.stash.pulls) {
+      if (wanted(*stash)) ops.push_back(stash);
     }
     return ops.empty() ? nullptr : input_.pick(ops);
   }
@@ -145,7 +170,34 @@ class Forger {
                               .send = ++names_,
                               .length = pick_size(input_),
                               .offer = {.address = input_.one_in(2) ? 4096U : 0U}};
+    envelopes_[body.send % envelopes_.size()] = body;
     return {Type::envelope, bytes_of(body), static_cast<std::uint8_t>(1U ^ input_.below(16))};
+  }
+
+  // The envelope may have been matched or answered since.
+  Frame about_envelope() {
+    const wire::Envelope& envelope = input_.pick(envelopes_);
+    if (envelope.length > 3000 || input_.one_in(3)) return frame_of(wire::Withdraw{envelope.send});
+    Frame frame{.type = Type::payload, .body = bytes_of(envelope.send)};
+    frame.body.resize(frame.body.size() + envelope.length, plain);
+    return frame;
+  }
+
+  Frame about_leaving(const engine::Channel& channel) {
+    if (channel.restarts_awaited != 0) return {.type = Type::restarted};
+    return {.type = input_.one_in(3) ? Type::restart : Type::parting};
+  }
+
+  Frame lease() {
+    const std::chrono::milliseconds term(input_.pick({800, 100'000, 100, 2, 0, -1}));
+    return frame_of(wire::Lease{.until = (stage_.clock() + term).count(), .sent = 1});
+  }
+
+  Frame clock() {
+    const std::int64_t now = stage_.clock().count();
+    return frame_of(wire::Clock{.now = now,
+                                .echo = input_.pick<std::int64_t>({0, now, now / 2, 1}),
+                                .wants_lease = input_.below(2)});
   }
 
   Frame pull(const engine::Channel& channel) {
@@ -163,11 +215,15 @@ class Forger {
   }
 
   Frame done(const engine::Channel& channel) {
-    const wire::Outcome outcome{input_.one_in(3) ? input_.below(6) : 0};
+    const wire::Outcome outcome{input_.one_in(3) ? input_.below(7) : 0};
+    if (channel.stale_envelopes != 0 && input_.one_in(2)) return frame_of(wire::Done{0, outcome});
     if (!channel.withdrawn.empty() && input_.one_in(2))
       return frame_of(wire::Done{input_.pick(channel.withdrawn).first, outcome});
     const Op* const op = find(channel, [](const Op& any) { return any.state == State::awaiting; });
-    return op != nullptr ? frame_of(wire::Done{op->id(), outcome}) : Frame{};
+    if (op == nullptr) return {};
+    const bool stored =
+        op->envelope && (op->flags & wire::flag::confirm_match) != 0 && input_.one_in(2);
+    return frame_of(wire::Done{op->id(), stored ? wire::Outcome::stored : outcome});
   }
 
   wire::RegionName name_of(const wire::RegionKey& key) {
@@ -189,6 +245,9 @@ class Forger {
       layout.layers = 1 + input_.below(3);
       layout.layer_stride =
           input_.pick<std::uint64_t>({0, 64, shape.parts.back().start - shape.parts[0].start});
+      layout.counterpart = {
+          .buffers = input_.below(4),
+          .buffer_bytes = input_.pick<std::uint64_t>({0, shape.parts[0].length, 64, UINT64_MAX})};
     }
     layout.measure();
     return layout;
@@ -209,6 +268,10 @@ class Forger {
     if (atomic) {
       head.atomic_op = static_cast<std::uint8_t>(input_.below(10));
       head.atomic_type = static_cast<std::uint8_t>(input_.below(7));
+      const memory::Arithmetic arithmetic{.op = AtomicOp{head.atomic_op},
+                                          .type = AtomicType{head.atomic_type}};
+      // An unknown one ends the channel.
+      if (!arithmetic.is_known() && !input_.one_in(8)) head.atomic_op = head.atomic_type = 0;
       payload = layout.bytes * memory::Arithmetic{.op = AtomicOp{head.atomic_op}}.inputs();
     }
     Frame frame = frame_of(head);
@@ -300,7 +363,7 @@ class Forger {
       case 9:
         return frame_of(wire::Share{.send = any_op(), .destination = {}});
       case 10:
-        return {static_cast<Type>(input_.below(32)), Buffer(8 * input_.below(12))};
+        return {static_cast<Type>(input_.below(40)), Buffer(8 * input_.below(12))};
       default:
         return {.flags = wire::flag::ack_now};
     }
@@ -308,7 +371,8 @@ class Forger {
 
   Stage& stage_;
   Input& input_;
-  std::uint64_t names_ = 0;  // of its own sends and asks
+  std::uint64_t names_ = 0;                    // of its own sends and asks
+  std::array<wire::Envelope, 4> envelopes_{};  // some of its latest
 };
 
 }  // namespace polyrail::fuzz

@@ -1,5 +1,5 @@
-// The targets that run a whole engine: on a script for a rogue peer and an application, on the raw
-// bytes of a TCP stream, and on those of a greeting.
+// The targets that run a whole engine: on a script for a rogue peer and an application, and on the
+// raw bytes of a TCP stream.
 #include <sys/socket.h>
 
 #include "fuzz/rogue.h"
@@ -22,7 +22,9 @@ void run_engine(ConstBytes bytes) {
     } else if (choice < 15) {
       application.act(input);
     } else {
-      stage.advance(microseconds(input.pick({100, 3'000, 12'000, 110'000, 600'000, 6'000'000})));
+      const microseconds time(input.pick({100, 3'000, 12'000, 110'000, 600'000, 6'000'000}));
+      if (input.one_in(3)) return stage.advance_unseen(time);
+      stage.advance(time);
       stage.pass();
     }
   };
@@ -81,7 +83,8 @@ void take_stream(BusyStage& busy, rail::tcp::Inbox& inbox, int socket) {
   }
 }
 
-// The first byte chooses the operations, and the second how the stream is cut.
+// The first byte chooses the operations, the second how the stream is cut, and the third how much
+// time passes between its pieces.
 void run_frames(ConstBytes bytes) {
   Input input(bytes);
   rail::tcp::Inbox inbox;
@@ -94,12 +97,14 @@ void run_frames(ConstBytes bytes) {
   const os::Fd near = os::Fd::open([&] { return ends[0]; });
   const os::Fd far = os::Fd::open([&] { return ends[1]; });
   const std::size_t segment = input.pick<std::size_t>({16 << 10, 1000, 37});
+  const std::chrono::milliseconds gap(input.pick({0, 30, 500}));
   while (!input.empty() && busy.open_link() != nullptr) {
     const ConstBytes taken = input.take(segment);
     Buffer piece(taken.begin(), taken.end());
     std::ranges::replace(piece, hidden, plain);
     check(::send(far.get(), piece.data(), piece.size(), 0) == std::ssize(piece), "a send failed");
     take_stream(busy, inbox, near.get());
+    busy.stage.advance_unseen(gap);
   }
   busy.stage.finish(false);
 }
@@ -108,7 +113,8 @@ std::vector<Buffer> frame_seeds() {
   std::vector<Buffer> seeds;
   for (const Buffer& script : random_scripts(48, 200)) {
     const auto variant = static_cast<std::uint8_t>(seeds.size());
-    Buffer& seed = seeds.emplace_back(bytes_of(variant, variant));
+    Buffer& seed =
+        seeds.emplace_back(bytes_of(variant, variant, static_cast<std::uint8_t>(variant / 3)));
     BusyStage busy(variant, script);
     busy.rogue.transcript = &seed;
     while (!busy.input.empty() && seed.size() < 3000 && busy.open_link() != nullptr)
@@ -118,98 +124,9 @@ std::vector<Buffer> frame_seeds() {
   return seeds;
 }
 
-// A link that awaits a greeting. The first byte of the input says how it came about.
-struct Meeting {
-  enum Flag : std::uint8_t { dialled = 1, lossless = 2, known = 4, resealed = 8 };
-
-  explicit Meeting(std::uint8_t flags) {
-    engine::Engine& engine = stage.engine();
-    if ((flags & dialled) != 0) {
-      need_channel(engine, *engine.peers.find(add_peer(engine, wire::encode(rogue.card()))));
-      stage.pass();
-      link = &stage.rail().links.back();
-    }
-    stage.pass([&](rail::Sink& sink) {
-      if (link != nullptr) return sink.on_connected(*link);
-      if ((flags & known) != 0) rogue.connect(sink);
-      link =
-          &stage.rail().add(((flags & lossless) != 0 ? rail::lanes::shm : rail::lanes::network).id);
-      sink.on_accepted(*link);
-    });
-  }
-
-  Input input{{}};
-  Stage stage{input};
-  Rogue rogue{stage, input};
-  FakeLink* link = nullptr;
-};
-
-constexpr std::size_t greeting_bytes = sizeof(wire::Header) + sizeof(wire::Greeting);
-
-wire::Greeting greeting_in(ConstBytes frame) {
-  return frame.size() >= greeting_bytes ? load<wire::Greeting>(&frame[sizeof(wire::Header)])
-                                        : wire::Greeting{};
-}
-
-void check_answer(const wire::Card& own, const FakeLink& link, const wire::Greeting& hello) {
-  const ConstBytes answer = link.last_frame;
-  if (link.closed) {
-    check(answer.size() <= greeting_bytes && greeting_in(answer).secret == wire::Secret{},
-          "a stranger was told more than a refusal");
-    return;
-  }
-  const wire::Greeting welcome = greeting_in(answer);
-  check(hello.magic == wire::magic && hello.target == own.identity && hello.secret == own.secret,
-        "a stranger got in without the secret");
-  check(welcome.versions.newest >= hello.versions.oldest &&
-            welcome.versions.newest <= hello.versions.newest && welcome.epoch == hello.epoch &&
-            wire::decode(answer.subspan(greeting_bytes)) == own,
-        "a welcome does not answer its hello");
-}
-
-void run_handshake(ConstBytes bytes) {
-  Input input(bytes);
-  const std::uint8_t flags = input.byte();
-  Meeting meeting(flags);
-  Buffer frame(input.rest().begin(), input.rest().end());
-  std::ranges::replace(frame, hidden, plain);
-  const wire::Greeting greeting = greeting_in(frame);
-  if ((flags & Meeting::resealed) != 0 && greeting.address_bytes >= 4 &&
-      greeting_bytes + greeting.address_bytes <= frame.size()) {
-    wire::seal_address(Bytes(frame).subspan(greeting_bytes, greeting.address_bytes));
-  }
-  meeting.stage.pass([&](rail::Sink& sink) {
-    FakeLink& link = *meeting.link;
-    link.deliver(sink, frame);
-    if (!link.dialled) check_answer(meeting.stage.engine().options.card, link, greeting);
-    link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
-  });
-  meeting.stage.finish(flags >= 0x80);
-}
-
-std::vector<Buffer> handshake_seeds() {
-  std::vector<Buffer> seeds;
-  for (std::uint8_t flags = Meeting::resealed; flags < 2 * Meeting::resealed; ++flags) {
-    Meeting meeting(flags);
-    wire::Greeting greeting = meeting.rogue.greeting_for(*meeting.link);
-    wire::Card card = meeting.rogue.card();
-    card.ips.resize(flags % 3);
-    card.rdma.resize(flags % 4 / 2);
-    const auto add = [&](wire::Type type) {
-      append_bytes(seeds.emplace_back(bytes_of(flags)), Rogue::frame_of(type, greeting, card));
-    };
-    add(meeting.link->dialled ? wire::Type::welcome : wire::Type::hello);
-    greeting.reason = flags - Meeting::resealed;
-    add(wire::Type::refusal);
-    meeting.stage.finish(false);
-  }
-  return seeds;
-}
-
 }  // namespace
 
 const Target engine_target{"engine", run_engine, [] { return random_scripts(60, 1500); }};
 const Target frames_target{"frames", run_frames, frame_seeds};
-const Target handshake_target{"handshake", run_handshake, handshake_seeds};
 
 }  // namespace polyrail::fuzz

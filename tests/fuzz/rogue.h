@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fuzz/forgery.h"
+#include "fuzz/handshake_step.h"
 #include "rail/tcp/framing.h"
 
 namespace polyrail::fuzz {
@@ -11,7 +12,11 @@ class Rogue {
   using Port = engine::Port;
 
   Rogue(Stage& stage, Input& input)
-      : stage_(stage), input_(input), forger_(stage, input), card_(pick_card()) {}
+      : stage_(stage),
+        input_(input),
+        forger_(stage, input),
+        card_(pick_card()),
+        floods_(input.one_in(16)) {}
 
   [[nodiscard]] const wire::Card& card() const { return card_; }
 
@@ -21,7 +26,8 @@ class Rogue {
     FakeLink& link = *input_.pick(up);
     const std::vector<FakeLink*> all = links(is_any);
     if (input_.one_in(8)) return trouble(sink, *input_.pick(all));
-    speak(sink, link);
+    if (std::exchange(floods_, false)) flood(sink, link);
+    if (!link.closed) speak(sink, link);
   }
 
   // A frame or a chunk, on a link that is up.
@@ -37,35 +43,35 @@ class Rogue {
   FakeLink& connect(rail::Sink& sink) {
     FakeLink& link = stage_.rail().add(rail::lanes::network.id);
     sink.on_accepted(link);
-    link.deliver(sink, frame_of(wire::Type::hello, greeting_for(link), card_));
+    for (int step = 0; step < 2; ++step) link.deliver(sink, frame_of(step_for(link)));
     link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
     return link;
   }
 
-  // The hello that a stranger owes, or the welcome that answers the engine's.
-  [[nodiscard]] wire::Greeting greeting_for(FakeLink& link) const {
+  // The frame that is due on a link whose handshake is not over.
+  [[nodiscard]] HandshakeStep step_for(FakeLink& link) const {
+    using wire::Type;
     const Port& port = engine::port_of(link);
+    const wire::Card& dialled = link.dialled ? card_ : stage_.engine().options.card;
+    const wire::Nonce nonce{std::byte{1}};
+    if (!port.challenged) {
+      return {.type = link.dialled ? Type::challenge : Type::hello,
+              .greeting = {.target = dialled.identity, .nonce = nonce}};
+    }
     const engine::PeerRecord* const record = stage_.engine().peers.find_identity(card_.identity);
     const engine::Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
     const std::uint64_t next_epoch = channel != nullptr ? channel->epoch + 1 : 1;
-    return {.magic = wire::magic,
-            .versions = {},
-            .features = features_,
-            .target = Stage::own_identity,
-            .secret = stage_.engine().options.card.secret,
-            .incarnation = incarnation_,
-            .known_incarnation = link.dialled ? port.channel->incarnation : 0,
-            .epoch = link.dialled ? port.epoch : next_epoch,
-            .lane = static_cast<std::uint32_t>(link.route),
-            .credit = 64};
-  }
-
-  static Buffer frame_of(wire::Type type, wire::Greeting greeting, const wire::Card& card) {
-    const Buffer address = wire::encode(card);
-    greeting.address_bytes = static_cast<std::uint16_t>(address.size());
-    Buffer frame = bytes_of(wire::Header{.type = type}, greeting);
-    append_bytes(frame, address);
-    return frame;
+    return {.type = link.dialled ? Type::welcome : Type::response,
+            .dialled = dialled,
+            .of_hello = link.dialled ? port.nonce : nonce,
+            .of_challenge = link.dialled ? nonce : greeting_in(link.last_frame).nonce,
+            .terms = {.incarnation = incarnation_,
+                      .known_incarnation = link.dialled ? port.channel->incarnation : 0,
+                      .epoch = link.dialled ? port.epoch : next_epoch,
+                      .clock = stage_.clock().count(),
+                      .lane = static_cast<std::uint32_t>(link.route),
+                      .credit = 64},
+            .address = wire::encode(card_)};
   }
 
   Buffer* transcript = nullptr;  // gets what speak() says, as a TCP stream
@@ -104,7 +110,7 @@ class Rogue {
     }
     while (!link->closed && engine::port_of(*link).stage != Port::Stage::up && !input_.one_in(8)) {
       const Port::Stage stage = engine::port_of(*link).stage;
-      if (stage == Port::Stage::opening) {
+      if (stage == Port::Stage::opening || stage == Port::Stage::dialling_back) {
         sink.on_connected(*link);
       } else if (stage == Port::Stage::welcomed) {
         return speak(sink, *link);
@@ -116,28 +122,43 @@ class Rogue {
 
   void greet(rail::Sink& sink, FakeLink& link) {
     wire::Card card = card_;
-    wire::Type type = link.dialled ? wire::Type::welcome : wire::Type::hello;
-    const std::uint64_t quirk = input_.below(32);
-    if (quirk == 31) ++incarnation_;
-    if (quirk == 30) features_ = input_.below(16);
-    if (quirk == 29) card = pick_card();
-    if (quirk == 28) card.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
-    wire::Greeting greeting = greeting_for(link);
-    if (quirk == 27) greeting.lane = input_.pick({0U, 1U, 3U, 256U, rail::lanes::first_rdma});
-    if (quirk == 26 || quirk == 25) {
-      type = wire::Type::refusal;
-      greeting.reason = static_cast<std::uint32_t>(input_.below(10));
+    const std::uint64_t quirk = input_.below(48);
+    if (quirk == 47) ++incarnation_;
+    if (quirk == 46) card = pick_card();
+    if (quirk == 45) card.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
+    HandshakeStep step = step_for(link);
+    step.address = wire::encode(card);
+    if (quirk == 44) step.terms.lane = input_.pick({0U, 1U, 3U, 256U, rail::lanes::first_rdma});
+    if (quirk == 43) step.terms.reason = static_cast<wire::Reason>(input_.below(10));
+    if (quirk == 42) {
+      step.type = wire::Type::refusal;
+      step.greeting.reason = static_cast<wire::Reason>(input_.below(5));
     }
-    Buffer frame = frame_of(type, greeting, card);
-    if (quirk == 24 || quirk == 23) forger_.spoil(frame);
+    if (quirk == 41) step.terms = forger_.spoilt(step.terms);
+    if (quirk >= 32 && quirk < 40) {
+      step.terms.credit_held = static_cast<std::uint32_t>(input_.below(65));
+      step.terms.envelopes_held = input_.pick({0U, 2U, wire::max_unanswered});
+    }
+    Buffer frame = frame_of(step);
+    if (quirk == 40) forger_.spoil(frame);
     link.deliver(sink, frame);
+  }
+
+  // Leaves so many messages unmatched that the engine packs those that follow.
+  void flood(rail::Sink& sink, FakeLink& link) {
+    for (int count = 0; count < 4096 && !link.closed; ++count) {
+      const Forger::Frame frame = forger_.ballast();
+      const std::uint32_t sequence = engine::port_of(link).channel->next_in;
+      say(sink, link, {.type = frame.type, .flags = frame.flags, .sequence = sequence}, frame.body,
+          false);
+    }
   }
 
   void trouble(rail::Sink& sink, FakeLink& link) {
     using std::chrono::milliseconds;
     switch (input_.below(7)) {
       case 0:
-        return link.lose(sink, static_cast<rail::Loss>(input_.below(7) / 2));
+        return link.lose(sink, static_cast<rail::Loss>(input_.below(9) / 2));
       case 1:
         link.stalled = !link.stalled;
         return;
@@ -175,7 +196,10 @@ class Rogue {
       transcript->resize(transcript->size() + length, plain);
     }
     link.begin_chunk(sink, chunk, length, link.device != nullptr && input_.one_in(2));
-    if (input_.one_in(4)) return true;  // it stays on its way
+    if (input_.one_in(4)) {  // it stays on its way, perhaps for longer than the lease lasts
+      if (input_.one_in(2)) stage_.advance_unseen(std::chrono::seconds(1));
+      return true;
+    }
     link.end_chunk(sink);
     link.end_fetch(sink);
     return true;
@@ -194,7 +218,7 @@ class Rogue {
     const std::uint64_t quirk = input_.below(32);
     if (quirk == 31) header.sequence += static_cast<std::uint32_t>(input_.below(5) - 1);
     if (quirk == 30) header.credit = credit_ = static_cast<std::uint32_t>(input_.below(256));
-    if (quirk == 29 && frame.type > wire::Type::more && frame.type < wire::Type::mark) {
+    if (quirk == 29 && frame.type > wire::Type::more) {
       wire::Header first = header;
       first.type = wire::Type::more;
       const std::size_t cut = input_.below(body.size() + 1);
@@ -221,8 +245,8 @@ class Rogue {
   Input& input_;
   Forger forger_;
   const wire::Card card_;
+  bool floods_;
   std::uint64_t incarnation_ = 1;
-  std::uint64_t features_ = wire::feature::all;
   std::uint32_t credit_ = 0;
 };
 

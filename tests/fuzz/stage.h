@@ -12,6 +12,7 @@
 #include "engine/sending.h"
 #include "fuzz/fake_path.h"
 #include "fuzz/fake_rail.h"
+#include "fuzz/lease_watch.h"
 
 namespace polyrail::fuzz {
 
@@ -69,15 +70,18 @@ struct Exposed {
 };
 
 struct Actor {
-  Actor(const wire::Card& card, const rail::Traits& traits, bool strict)
+  Actor(const wire::Card& card, const rail::Traits& traits, bool strict, const Time& clock)
       : rail(traits),
         engine({.card = card,
                 .rails = {&rail},
                 .peer_timeout = std::chrono::seconds(1),
                 .eager_credit = 8 << 10,
                 .max_strangers = 4,
+                .stash_limit = 192 << 10,
                 .strict = strict,
                 .announce_events = true,
+                .announce_losses = true,
+                .clock = [&clock] { return clock; },
                 .node_of = [](const std::byte* /*buffer*/) { return 0; }},
                log, regions) {}
 
@@ -99,8 +103,8 @@ class Stage {
       : path(input),
         traits_{.max_frame = input.pick<std::size_t>({512, 2048}),
                 .max_chunk = input.pick<std::size_t>({1024, 256, 64 << 10})},
-        own_(own_card(input.one_in(2)), traits_, input.one_in(8)),
-        honest_(card_of(honest_identity), traits_, false) {
+        own_(own_card(input.one_in(2)), traits_, input.one_in(8), clock_),
+        honest_(card_of(honest_identity), traits_, false, clock_) {
     own_.rail.pinner = &device.pinner;
     if (!input.one_in(4)) own_.rail.path = &path;
     honest_.rail.far = &own_.rail;
@@ -115,6 +119,7 @@ class Stage {
 
   [[nodiscard]] engine::Engine& engine() { return own_.engine; }
   [[nodiscard]] FakeRail& rail() { return own_.rail; }
+  [[nodiscard]] Time clock() const { return clock_; }
 
   [[nodiscard]] const engine::Port& honest_port() {
     const engine::Channel* const channel = own_.engine.peers.find_channel(honest_peer_);
@@ -136,12 +141,27 @@ class Stage {
   }
 
   // One pass of each engine, in which the far end of the fuzzer's links may act.
-  bool pass(std::function<void(rail::Sink&)> act = nullptr) {
-    own_.rail.next_act = std::move(act);
+  bool pass(const std::function<void(rail::Sink&)>& act = nullptr) {
+    std::exception_ptr broken;  // no exception may leave the engine's pass
+    if (act) {
+      own_.rail.next_act = [&](rail::Sink& /*engine*/) {
+        try {
+          watch_leases(act);
+        } catch (const sim::Broken&) {
+          broken = std::current_exception();
+        }
+      };
+    }
     const bool worked = pass_of(own_.engine);
+    if (broken) std::rethrow_exception(broken);
     return (!honest_stopped && pass_of(honest_.engine)) || worked;
   }
-  void advance(Duration time) { honest_.engine.now = own_.engine.now += time; }
+  void advance(Duration time) {
+    advance_unseen(time);
+    own_.engine.now = clock_;
+  }
+  // As when a process is stopped in the middle of a pass: only its clock shows the time.
+  void advance_unseen(Duration time) { honest_.engine.now = clock_ += time; }
 
   // A message each way, a write and a read, to go on beside whatever comes next.
   void give_honest_work(std::size_t size) {
@@ -179,6 +199,7 @@ class Stage {
   // With `vanish`, the fuzzer's links fail first, and that alone has to end its channels.
   void finish(bool vanish) {
     honest_stopped = false;
+    advance({});
     give_honest_work(700);
     const auto is_open = [](const Ticket& ticket) { return ticket.honest && !ticket.ended; };
     for (int passes = 0; std::ranges::any_of(tickets, is_open); ++passes) {
@@ -186,13 +207,13 @@ class Stage {
       pass();
     }
     for (int passes = 0; vanish && own_.engine.channels > 1; ++passes) {
-      check(passes < 100, "a channel outlives its links and the peer timeout");
+      check(passes < 100, "a channel outlives its links, its lease and the peer timeout");
       pass([&](rail::Sink& sink) {
         for (FakeLink& link : own_.rail.links) {
           if (!link.has_twin) link.lose(sink, rail::Loss::broken);
         }
       });
-      advance(std::chrono::milliseconds(200));
+      advance(std::max<Duration>(std::chrono::milliseconds(200), end_of_grants() - clock_));
     }
     check(own_.engine.peers.find(honest_peer_)->status == Status::ok, "the honest peer failed");
     path.peer_stopped = false;
@@ -212,8 +233,10 @@ class Stage {
  private:
   std::deque<Guarded> memory_;
   const rail::Traits traits_;
+  Time clock_{};
   Actor own_;
   Actor honest_;
+  LeaseWatch leases_{own_.engine};
 
  public:
   std::vector<Exposed> exposed;
@@ -249,6 +272,35 @@ class Stage {
     }
   }
 
+  // While no lease holds, whatever the fuzzer's links do must leave the regions as they are. The
+  // last region is left out, since the application's own reads land there too.
+  void watch_leases(const std::function<void(rail::Sink&)>& act) {
+    const auto for_each_buffer = [&](auto visit) {
+      for (const Exposed& each : std::span(exposed).first(exposed.size() - 1)) {
+        if (each.revoked || !memory::allows(each.region->shape.key.access, Access::write)) continue;
+        for (Guarded* const memory : each.memory) visit(memory->bytes(), each.fill);
+      }
+    };
+    leases_.forget_ended_channels();
+    const Time start = clock_;
+    if (!leases_.any_lease_at(start)) for_each_buffer(fill);
+    act(leases_);
+    if (leases_.any_lease_at(start)) return;
+    for_each_buffer([](ConstBytes bytes, std::byte value) {
+      check(is_all(bytes, value), "bytes of an ask landed with no lease");
+    });
+  }
+
+  // When the last lease is over that the engine under test has granted on a live channel.
+  [[nodiscard]] Time end_of_grants() const {
+    Time end{};
+    for (std::uint32_t index = 0; index < own_.engine.peers.slots(); ++index) {
+      if (const auto& channel = own_.engine.peers.at(index).channel)
+        end = std::max(end, channel->lease_out.over_at);
+    }
+    return end;
+  }
+
   bool pass_of(engine::Engine& engine) {
     std::array<Completion, 4> tray;
     open_tray(engine, tray);
@@ -267,7 +319,10 @@ class Stage {
   void take(const Completion& completion) {
     const Operation operation = completion.operation;
     check(completion.message_bytes <= PTRDIFF_MAX, "a completion has an impossible length");
-    if (operation == Operation::notification || operation == Operation::event) return;
+    if (operation == Operation::notification || operation == Operation::event ||
+        operation == Operation::loss) {
+      return;
+    }
     check(completion.context != nullptr, "a completion belongs to no operation");
     Ticket& ticket = *static_cast<Ticket*>(completion.context);
     check(!ticket.ended, "an operation completed twice");
@@ -320,7 +375,7 @@ class Stage {
     begin_close(engine);
     for (int passes = 0; passes < 3; ++passes) pass();
     abandon_channels(engine);
-    advance(std::chrono::milliseconds(100));
+    advance(std::chrono::hours(2));  // longer than any lease
     pass();
     engine.ops.for_each_live([](const engine::Op& op) {
       check(false, "an op leaked in state {}", static_cast<int>(op.state));

@@ -86,7 +86,8 @@ void SimLink::withdraw(std::uint64_t owner) noexcept {
 
 bool SimLink::unplugged() const { return connection_->plug(side_).fault == Fault::unplugged; }
 
-rail::Health SimLink::health(Time now) {
+rail::Health SimLink::health(Time /*now*/) {
+  const Time now = network_.now();
   const Time from = connection_->silent_from(side_);
   if (from <= now && std::exchange(silent_from_, from) != from) first_asked_ = now;
   const Duration least = 2 * connection_->cable().delay;
@@ -96,6 +97,12 @@ rail::Health SimLink::health(Time now) {
           .least_round_trip = least,
           .no_carrier = unplugged(),
           .drained = held_.empty() && queue == Duration{}};
+}
+
+// The second dial that this takes cannot open while the first link is held up.
+bool SimLink::reaches_endpoint() {
+  witnessed_ |= !squatted_ && connection_->silent_from(side_) == never;
+  return witnessed_;
 }
 
 void SimLink::close() noexcept {
@@ -153,9 +160,13 @@ bool SimLink::open(rail::Sink& sink) {
   if (unplugged()) return lose(sink, rail::Loss::broken, "sim: no carrier");
   if (next_event() > network_.now()) return false;
   if (connection_->broken()) return lose(sink, rail::Loss::broken, "sim: no route");
-  SimRail* const listener = connection_->ways[1].from->rails[connection_->cable().kind];
-  if (listener == nullptr) return lose(sink, rail::Loss::absent, "sim: nobody listens");
-  listener->add_link(route, connection_, 1);
+  const Host& host = *connection_->ways[1].from;
+  SimRail* const listener = host.rails[connection_->cable().kind];
+  squatted_ = listener == nullptr && host.squatter;
+  if (host.refuses_callers) return lose(sink, rail::Loss::absent, "sim: refused");
+  if (listener == nullptr && !squatted_)
+    return lose(sink, rail::Loss::absent, "sim: nobody listens");
+  if (listener != nullptr) listener->add_link(route, connection_, 1);
   opens_at_.reset();
   sink.on_connected(*this);
   return true;
@@ -208,6 +219,8 @@ void SimLink::begin_landing(rail::Sink& sink, Packet packet) {
 }
 
 void SimLink::finish_landing(rail::Sink& sink) {
+  sink.before_landing(*this);
+  if (!half_landed_ || closed) return;
   const Packet packet = std::exchange(half_landed_, std::nullopt).value_or(Packet{});
   if (connection_->broken() && network_.one_in(2)) {
     network_.swallowed += 1 + std::exchange(connection_->ways[far_].packets, {}).size();

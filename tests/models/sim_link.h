@@ -25,6 +25,7 @@ class SimLink final : public rail::Link {
   void withdraw(std::uint64_t owner) noexcept override;
   [[nodiscard]] rail::Health health(Time now) override;
   [[nodiscard]] std::string far_end() const override { return "cable " + std::to_string(route); }
+  [[nodiscard]] bool reaches_endpoint() override;
   void close() noexcept override;
 
   void flush();
@@ -57,6 +58,8 @@ class SimLink final : public rail::Link {
   std::vector<Packet> held_;
   rail::Landing landing_;
   std::optional<Packet> half_landed_;
+  bool squatted_ = false;  // its far end is the host's squatter
+  bool witnessed_ = false;
   bool no_carrier_ = false;  // as the sink knows it
   Time silent_from_ = never;
   Time first_asked_{};  // in that silence

@@ -66,8 +66,10 @@ struct Host {
     Time free_at{};  // when all that it was given has left
   };
 
-  std::vector<Plug> plugs;      // by cable
-  std::vector<SimRail*> rails;  // by kind; null if nobody listens
+  std::vector<Plug> plugs;       // by cable
+  std::vector<SimRail*> rails;   // by kind; null if nobody listens
+  bool squatter = false;         // another program then does, and answers nothing
+  bool refuses_callers = false;  // its firewall resets every dial, as if nobody listened
 };
 
 class Network : Pinned {

@@ -7,6 +7,7 @@
 
 #include "os/system.h"
 #include "rail_contract/bench.h"
+#include "wire/greeting.h"
 
 namespace polyrail::contract {
 namespace {
@@ -75,8 +76,7 @@ class AnyRail : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(AnyRail, HasRoomForAHandshakeAndWholeChunkUnits) {
-  EXPECT_GE(traits.max_frame,
-            sizeof(wire::Header) + sizeof(wire::Greeting) + wire::max_address_bytes);
+  EXPECT_GE(traits.max_frame, sizeof(wire::Header) + wire::max_sealed_bytes);
   EXPECT_LE(traits.max_frame, wire::max_frame_bytes);
   EXPECT_LE(traits.max_chunk, wire::max_chunk_bytes);
   EXPECT_EQ(traits.max_chunk % wire::chunk_unit, 0U);

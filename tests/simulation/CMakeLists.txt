@@ -1,6 +1,6 @@
 # Optimised even where the tests are not, since its speed decides how many seeds there is time for.
 add_library(polyrail_simulation STATIC
-  audit.cpp calamities.cpp errands.cpp flow.cpp scenario.cpp stream.cpp weather.cpp world.cpp)
+  audit.cpp calamities.cpp errands.cpp estrangement.cpp flow.cpp scenario.cpp stream.cpp weather.cpp world.cpp)
 target_link_libraries(polyrail_simulation PUBLIC polyrail_models)
 set_target_properties(polyrail_simulation PROPERTIES UNITY_BUILD ${POLYRAIL_UNITY})
 

@@ -22,7 +22,8 @@ const char* leftover(engine::Channel& channel) {
   if (!channel.control.empty() || channel.control_bytes != 0) return "control frames";
   if (!channel.early.empty() || channel.early_bytes != 0) return "early frames";
   if (!channel.envelopes.empty() || channel.unconfirmed != 0) return "unanswered messages";
-  if (!channel.withdrawn.empty() || channel.unanswered != 0) return "sends without an answer";
+  if (!channel.withdrawn.empty() || channel.unanswered != channel.stale_envelopes)
+    return "sends without an answer";
   if (one_sided.open_asks != 0 || one_sided.open_weight != 0) return "asks without an answer";
   if (!one_sided.served.empty() || one_sided.served_weight != 0) return "asks that it serves";
   bool confirmed = channel.redo.empty();

@@ -6,6 +6,7 @@
 
 #include "engine/receipts.h"
 #include "engine/transmit.h"
+#include "engine/write_lease.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
@@ -61,10 +62,12 @@ TEST(BadOneSidedFrames, EndOnlyTheirChannelAndTouchNothingBeyondTheRights) {
 
     // It never hears the answers, which would tell it that it has asked for nothing.
     engine::Channel& channel = *rogue.channel_to(target.identity());
+    grant_lease(rogue.engine, channel);
     for (int i = 0; i < 3; ++i) {
+      constexpr auto first = static_cast<unsigned>(wire::Type::more);
       const auto type = world.network.below(4) != 0
                             ? wire::Type::ask
-                            : static_cast<wire::Type>(13 + world.network.below(13));
+                            : static_cast<wire::Type>(first + world.network.below(12));
       const std::vector<std::byte> body = body_for(world.network, type, world.network.below(2));
       engine::queue_control(rogue.engine, channel, type).long_body = body;
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/closing.h"
+#include "engine/gaps.h"
 #include "simulation/audit.h"
 #include "simulation/scenario.h"
 
@@ -44,7 +45,10 @@ void Scenario::for_each_party(const Node& node, const std::function<void(Party&,
 }
 
 void Scenario::stop(Node& node) {
-  const Duration time = network_.within(network_.one_of<Duration>({5ms, 300ms, 300ms, 2s, 14s}));
+  // Behind a firewall, nothing shows that a stopped node lives once its links have broken.
+  const Duration longest = node.host.refuses_callers ? 1s : 14s;
+  const Duration time =
+      network_.within(network_.one_of<Duration>({5ms, 300ms, 300ms, longest / 7, longest}));
   story_.write(LogLevel::info, "a node stops for {} us", time / 1us);
   node.stopped = true;
   agenda_.add(time, [this, identity = node.identity()] {
@@ -62,6 +66,7 @@ void Scenario::crash(Node& node) {
     neighbours.push_back(&other);
   });
   std::erase(closing_, &node);
+  node.host.squatter = network_.one_in(4);
   world_.crash(node);
   agenda_.add(network_.within(storm_), [this, neighbours] {
     Node& restarted = add_node();
@@ -131,7 +136,15 @@ void Scenario::renew_bonds() {
   if (estranged.empty()) return;
   story_.write(LogLevel::info, "nodes that had lost each other start afresh");
   storm_ = 2ms;
-  for (const auto& [one, other] : estranged) bind(*one, *other);
+  // Two that have removed each other may have to be told of a gap first. Estrangement checks that.
+  const auto hear_of_gap = [](Node& node, const Node& other) {
+    engine::tell_of_gap(*node.engine.peers.find(node.add(other)));
+  };
+  for (const auto& [one, other] : estranged) {
+    hear_of_gap(*one, *other);
+    hear_of_gap(*other, *one);
+    bind(*one, *other);
+  }
   finish_traffic();
   await_rest();
 }

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "simulation/check.h"
+#include "simulation/estrangement.h"
 #include "simulation/scenario.h"
 
 namespace polyrail::sim {
@@ -31,8 +32,10 @@ TEST(Chaos, KeepsThePromises) {
   for (std::uint64_t seed = first; seed < first + seeds && failures < max_failures; ++seed) {
     Log(log).write(LogLevel::info, "seed {}", seed);
     Scenario scenario(seed, log);
+    Estrangement estrangement(seed, log);
     try {
       scenario.run();
+      estrangement.run();
     } catch (const Broken& broken) {
       ++failures;
       ADD_FAILURE() << "seed " << seed << ": " << broken.what() << "\nreplay it: SIM_SEED=" << seed
@@ -41,13 +44,15 @@ TEST(Chaos, KeepsThePromises) {
     for (const auto& [status, count] : scenario.endings) seen[to_string(status)] += count;
     seen["overtakes"] += scenario.network().overtakes;
     seen["swallowed"] += scenario.network().swallowed;
+    seen["gaps"] += estrangement.gaps;
+    seen["parting messages"] += estrangement.received_after_close;
     seen["late"] += scenario.network().late;
   }
   for (const auto& [what, count] : seen) std::cout << what << ": " << count << '\n';
   if (seeds < 1000 || HasFailure()) return;
   for (const char* const what :
-       {"overtakes", "swallowed", "late", "cancelled", "unfenced", "withdrawn", "revoked",
-        "peer_dead", "peer_closed", "peer_reset", "peer_unreachable"}) {
+       {"overtakes", "swallowed", "late", "gaps", "parting messages", "cancelled", "unfenced",
+        "withdrawn", "revoked", "peer_dead", "peer_closed", "peer_reset", "peer_unreachable"}) {
     EXPECT_GT(seen[what], 0U) << "the scenarios never came to this: " << what;
   }
 }

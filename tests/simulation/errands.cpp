@@ -91,7 +91,7 @@ void Errands::post(Errand& errand) {
   from_.node->settle();
   if (errand.request) return;
   ++refused_;
-  end(errand, errand.request.status, true);
+  end(errand, errand.request.status);
 }
 
 void Errands::meddle() {
@@ -105,6 +105,7 @@ void Errands::meddle() {
   Errand& errand = errands_[pick_recent(posted_)];
   if (errand.status != Status::busy || errand.verb == Verb::atomic || !from_.may_post()) return;
   errand.cancelled |= cancel(*from_.node, errand.request, network_.one_in(2)) == Status::ok;
+  if (errand.cancelled) errand.told_at = std::min(errand.told_at, posted_);
 }
 
 void Errands::on_completion(const Completion& completion, std::size_t number) {
@@ -123,9 +124,7 @@ void Errands::on_completion(const Completion& completion, std::size_t number) {
     errand.unfenced = true;
     return;
   }
-  // Nothing can fence a peer that is out of reach.
-  const bool quiet = completion.status != Status::peer_unreachable;
-  end(errand, errand.unfenced ? Status::unfenced : completion.status, quiet);
+  end(errand, errand.unfenced ? Status::unfenced : completion.status);
 }
 
 void Errands::on_notification(Errand& errand) {
@@ -143,18 +142,31 @@ void Errands::on_notification(Errand& errand) {
   }
 }
 
-void Errands::end(Errand& errand, Status status, bool quiet) {
+void Errands::end(Errand& errand, Status status) {
   errand.status = status;
+  errand.told_at = std::min(errand.told_at, posted_);
   ++ended_;
   const bool ours = status == Status::cancelled || status == Status::unfenced;
   const bool gone = status == Status::revoked || status == Status::unknown_region;
+  const bool doomed = errand.only_notifies && follows_unseen_failure(errand);
+  check(!doomed || status != Status::ok, "notification {} announced a write that failed unseen",
+        errand.ticket.number);
   check(status == Status::ok || excuses(from_, status) || (ours && errand.cancelled) ||
-            (gone && revoking_),
+            (gone && revoking_) ||
+            (errand.only_notifies && ours && std::ranges::any_of(errands_, &Errand::cancelled)),
         "operation {} ended with {}", errand.ticket.number, to_string(status));
   check(counter_.succeeded + counter_.failed + refused_ >= ended_, "the counter lags");
   if (status == Status::ok && !errand.only_notifies) check_success(errand);
   reuse(errand.local);
-  if (quiet) reuse_stretch(errand);
+  reuse_stretch(errand);
+}
+
+bool Errands::follows_unseen_failure(const Errand& note) const {
+  const std::size_t number = note.ticket.number;
+  return std::ranges::any_of(std::span(errands_).first(number), [&](const Errand& earlier) {
+    return earlier.verb != Verb::read && !earlier.only_notifies && earlier.told_at > number &&
+           earlier.status != Status::ok && earlier.status != Status::busy && !earlier.unfenced;
+  });
 }
 
 void Errands::check_success(const Errand& errand) {

@@ -34,6 +34,7 @@ class Errands final : public Flow {
     Status status = Status::busy;  // until it has ended
     bool cancelled = false;        // by us
     bool unfenced = false;
+    std::size_t told_at = SIZE_MAX;  // how many had been posted when we cancelled it, or saw it end
     bool notified = false;
     bool reused = false;  // its stretch
   };
@@ -41,7 +42,8 @@ class Errands final : public Flow {
   [[nodiscard]] std::unique_ptr<engine::Job> make_job(Errand& errand);
   void post(Errand& errand);
   void on_notification(Errand& errand);
-  void end(Errand& errand, Status status, bool quiet);
+  void end(Errand& errand, Status status);
+  [[nodiscard]] bool follows_unseen_failure(const Errand& note) const;
   void check_success(const Errand& errand);
   void check_bytes(const Errand& errand, ConstBytes landed) const;
   void check_counts() const;

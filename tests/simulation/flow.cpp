@@ -10,7 +10,8 @@ namespace polyrail::sim {
 
 bool Flow::excuses(const Party& own, Status status) const {
   using enum Party::Fate;
-  const Party::Fate other = (&own == &from_ ? to_ : from_).fate;
+  const Party& them = &own == &from_ ? to_ : from_;
+  const Party::Fate other = them.fate;
   switch (status) {
     case Status::cancelled:
     case Status::unfenced:
@@ -23,7 +24,7 @@ bool Flow::excuses(const Party& own, Status status) const {
     case Status::peer_dead:
       return other >= closed;
     case Status::peer_unreachable:  // a cable that stays down cannot tell that nobody listens
-      return other == cut_off || other >= closed;
+      return other == cut_off || other >= closed || (other == removed && them.behind_firewall);
     default:
       return false;
   }

@@ -23,6 +23,7 @@ struct Party {
   Node* node = nullptr;  // null once it has gone
   std::uint64_t identity = 0;
   Fate fate = Fate::well;
+  bool behind_firewall = false;
   bool withdrew = false;  // it has removed the other, whatever became of it later
 };
 

@@ -25,10 +25,10 @@ Cable cable(std::uint64_t bytes_per_second, Duration delay = 50us, int node = ra
 // Messages from `a` to `b`.
 class Links : public testing::Test {
  protected:
-  void connect(std::vector<Cable> cables, std::uint64_t features = wire::feature::all) {
+  void connect(std::vector<Cable> cables) {
     network.fabric = {.kinds = {like_tcp}, .cables = std::move(cables), .pairing = pairing};
     a = &world.add_node();
-    b = &world.add_node({.eager_credit = 8 << 20, .features = features});
+    b = &world.add_node({.eager_credit = 8 << 20});
     to = a->add(*b);
     ASSERT_TRUE(b->receive(any_peer, 0, {}));
     ASSERT_TRUE(a->send(to, 0, Bytes()));
@@ -193,17 +193,6 @@ TEST_F(Links, EventsTellWhatBecameOfEach) {
   EXPECT_THAT(first, ElementsAre(link_up, link_suspect, link_up, link_suspect, link_down, link_up));
   EXPECT_THAT(events_on(""), ElementsAre(peer_up, peer_down));
   EXPECT_EQ(a->events.back().status, Status::peer_dead);
-}
-
-TEST_F(Links, APeerOfAnOlderReleaseFailsOverToo) {
-  connect({cable(gigabit / 4), cable(gigabit / 4)}, wire::feature::one_sided);
-  for (const std::size_t cut : {0, 1}) {
-    EXPECT_GT(stream(1s), 0);
-    network.set(cut, cut == 0 ? Fault::severed : Fault::silent);
-    drain();
-    EXPECT_GE(stream(500ms), 0.8 * gigabit / 4);
-    network.set(cut, Fault::none);
-  }
 }
 
 class Cut : public Links, public testing::WithParamInterface<std::tuple<Fault, std::size_t>> {

@@ -1,20 +1,16 @@
-// Incarnations, versions and the peer timeout, in virtual time.
-#include <gmock/gmock.h>
+// Incarnations, proofs of life and death, and the peer timeout, in virtual time.
 #include <gtest/gtest.h>
 
 #include <array>
 
 #include "engine/closing.h"
 #include "engine/dialling.h"
-#include "engine/importing.h"
-#include "engine/posting.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
 namespace {
 
 using namespace std::chrono_literals;
-using testing::HasSubstr;
 
 class Peers : public testing::TestWithParam<int> {
  protected:
@@ -35,35 +31,6 @@ class Peers : public testing::TestWithParam<int> {
   std::uint64_t count = 0;
   World world{static_cast<std::uint64_t>(GetParam())};
 };
-
-TEST_P(Peers, AgreeOnAVersionThatBothSpeak) {
-  Node& old = world.add_node({.versions = {1, 2}});
-  Node& recent = world.add_node({.versions = {2, 5}});
-  EXPECT_EQ(GetParam() % 2 == 0 ? exchange(old, recent) : exchange(recent, old), Status::ok);
-}
-
-TEST_P(Peers, WithNoVersionInCommonTheErrorNamesBoth) {
-  Node& old = world.add_node({.versions = {1, 2}});
-  Node& recent = world.add_node({.versions = {3, 4}});
-  const Peer peer = old.add(recent);
-  ASSERT_TRUE(old.send(peer, 1, buffer));
-  EXPECT_EQ(world.next_completion(old).status, Status::incompatible);
-  EXPECT_THAT(old.detail(peer), testing::AllOf(HasSubstr("3 to 4"), HasSubstr("1 to 2")));
-  EXPECT_EQ(recent.engine.channels, 0U);
-}
-
-TEST_P(Peers, OneWithoutOneSidedTransfersIsSentNoneOfTheirFrames) {
-  Node& ours = world.add_node();
-  Node& older = world.add_node({.features = 0});
-  const Peer peer = ours.add(older);
-  ASSERT_TRUE(engine::post_job(ours.engine, engine::import_id(ours.engine, peer, 7),
-                               std::make_unique<engine::Job>(), {}));
-  ASSERT_TRUE(engine::post_note(ours.engine, peer, 1, {}));
-  ours.settle();
-  EXPECT_EQ(world.next_completion(ours).status, Status::unsupported);
-  EXPECT_EQ(world.next_completion(ours).status, Status::unsupported);
-  EXPECT_EQ(exchange(ours, older), Status::ok);
-}
 
 TEST_P(Peers, AWrongSecretIsRefusedAndTheRightOneThenWorks) {
   Node& a = world.add_node();
@@ -122,6 +89,61 @@ TEST_P(Peers, AStoppedPeerIsNeverTimedOut) {
   ASSERT_TRUE(b.receive(any_peer, 0, in));
   EXPECT_EQ(world.next_completion(b).status, Status::ok);
   EXPECT_EQ(world.next_completion(a).status, Status::ok);
+}
+
+TEST_P(Peers, AnotherProgramOnThePortIsTimedOut) {
+  Node& a = world.add_node({.peer_timeout = 2s});
+  Node& b = world.add_node();
+  if (GetParam() % 2 == 0) {
+    ASSERT_EQ(exchange(a, b), Status::ok);
+  }
+  const Peer peer = a.add(b);
+  b.host.squatter = true;
+  world.crash(b);
+  ASSERT_TRUE(a.send(peer, 0, buffer));
+  EXPECT_EQ(world.next_completion(a, 4s).status, Status::peer_unreachable);
+}
+
+TEST_P(Peers, ARefusalOnARouteThatNeverWorkedIsNoDeathAndTheOtherSideMayDial) {
+  Node& a = world.add_node();
+  Node& b = world.add_node();
+  b.host.refuses_callers = true;
+  const Peer peer = a.add(b);
+  ASSERT_TRUE(a.send(peer, 0, buffer));
+  EXPECT_EQ(world.next_completion(a, 3s).status, Status::timed_out);
+  std::vector<std::byte> in(buffer.size());
+  ASSERT_TRUE(b.receive(b.add(a), 0, in));
+  EXPECT_EQ(world.next_completion(b).status, Status::ok);
+  EXPECT_EQ(world.next_completion(a).status, Status::ok);
+
+  b.stopped = true;
+  world.network.set_all(Fault::severed);
+  world.run_for(200ms);
+  world.network.set_all(Fault::none);
+  world.run_for(3s);
+  EXPECT_EQ(a.status(peer), Status::ok) << "though its links are gone, and it refuses ours";
+  b.stopped = false;
+  EXPECT_EQ(exchange(a, b), Status::ok);
+}
+
+TEST_P(Peers, TheSideThatWasDialledSeesACrashToo) {
+  Node& a = world.add_node();
+  Node& doomed = world.add_node();
+  ASSERT_EQ(exchange(doomed, a), Status::ok);
+  ASSERT_TRUE(a.receive(a.add(doomed), 0, buffer));
+  world.run_for(1ms);
+  world.crash(doomed);
+  EXPECT_EQ(world.next_completion(a, 100ms).status, Status::peer_dead);
+}
+
+TEST_P(Peers, AnIdleOneThatVanishesIsNoticed) {
+  Node& a = world.add_node({.peer_timeout = 2s});
+  Node& b = world.add_node();
+  ASSERT_EQ(exchange(b, a), Status::ok);
+  world.run_for(5s);
+  world.network.set_all(Fault::silent);
+  EXPECT_TRUE(world.run_until([&] { return a.status(a.engine.peers.at(0).handle) != Status::ok; },
+                              2s + keepalive + 3s));
 }
 
 TEST_P(Peers, AnOutageShorterThanTheTimeoutCostsNothing) {
@@ -185,6 +207,7 @@ TEST_P(Peers, DepartedGuestsAreForgottenInTheEnd) {
   for (std::size_t i = 0; i < engine::max_departed_guests + 100; ++i) {
     Node& client = world.add_node();
     ASSERT_EQ(exchange(client, server), Status::ok);
+    world.run_for(1ms);  // for the server to find that it could dial the client
     world.crash(client);
     ASSERT_TRUE(world.run_until([&] { return server.engine.channels == 0; }));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/closing.h"
+#include "engine/receiving.h"
 #include "simulation/audit.h"
 #include "simulation/check.h"
 #include "simulation/errands.h"
@@ -46,13 +47,12 @@ Scenario::Scenario(std::uint64_t seed, LogLevel log)
   network_.fabric = pick_fabric(network_);
   storm_ = network_.one_of<Duration>({2ms, 20ms, 200ms, 200ms, 1s, 4s});
   meddling_ = network_.one_in(2);
-  mixed_releases_ = network_.one_in(6);
+  firewall_ = network_.one_in(8);
 }
 
 Node& Scenario::add_node() {
-  const bool older = mixed_releases_ && network_.one_in(2);
   return world_.add_node({.eager_credit = network_.one_of<std::uint64_t>({4 << 10, 1 << 20}),
-                          .features = older ? wire::feature::one_sided : wire::feature::all,
+                          .clock_ahead = network_.within(network_.one_of<Duration>({0s, 5s, 99h})),
                           .buffers_node = network_.one_of({rail::any_node, 0}),
                           .log = log_});
 }
@@ -61,6 +61,17 @@ void Scenario::bind(Node& one, Node& other) {
   Bond& bond = bonds_.emplace_back();
   bond.parties = {Party{.node = &one, .identity = one.identity()},
                   Party{.node = &other, .identity = other.identity()}};
+  // One that cannot be dialled has to make contact, as with a directed receive, but is in no hurry.
+  for (Party& own : bond.parties) {
+    own.behind_firewall = own.node->host.refuses_callers;
+    if (!own.behind_firewall) continue;
+    const Peer peer = own.node->add(own.node == &one ? other : one);
+    agenda_.add(network_.within(storm_ / 2), [&own, peer] {
+      if (!own.may_post()) return;
+      std::ignore = engine::peek(own.node->engine, peer, 0, {});
+      own.node->settle();
+    });
+  }
   const std::uint64_t chosen = 1 + network_.below((1U << flows_in_a_bond) - 1);
   for (std::size_t kind = 0; kind < flows_in_a_bond; ++kind) {
     if (((chosen >> kind) & 1U) == 0) continue;
@@ -123,10 +134,17 @@ void Scenario::finish_traffic() {
 // Every cable is whole. So each carries a link again, and nothing is owed any more.
 void Scenario::await_rest() {
   for (const auto& node : world_.nodes()) await([&] { return leftover(*node); }, 15s);
+  // Even a node that waits for nothing notices a peer that has vanished.
+  const auto deserted = [&](const Node& node) -> const char* {
+    const auto peers = std::ranges::count_if(
+        world_.nodes(), [&](const auto& other) { return in_touch(node, *other); });
+    return node.engine.channels != static_cast<std::size_t>(peers) ? "a lost peer to fail"
+                                                                   : nullptr;
+  };
+  for (const auto& node : world_.nodes())
+    await([&] { return deserted(*node); }, node->engine.options.peer_timeout + 3s);
   const auto unsettled = [&](const Node& node) -> const char* {
     if (node.total(&rail::Traffic::suspects) != 0) return "suspect links to recover";
-    // An older release may not pair.
-    if (mixed_releases_ && network_.fabric.pairing) return nullptr;
     for (std::size_t cable = 0; cable < network_.cables(); ++cable) {
       if (node.traffic(cable).links != node.engine.channels) return "one link on each cable";
     }
@@ -155,17 +173,17 @@ void Scenario::close_all() {
 void Scenario::run() {
   const std::size_t count = pick_node_count(network_);
   operations_ = std::max<std::size_t>(network_.one_of({20, 100, 100, 400}) / count, 4);
-  story_.write(LogLevel::info, "{} nodes, {} cables of {} kinds, pairing {}, older releases {}",
-               count, network_.cables(), network_.fabric.kinds.size(), network_.fabric.pairing,
-               mixed_releases_);
+  story_.write(LogLevel::info, "{} nodes, {} cables of {} kinds, pairing {}, firewall {}", count,
+               network_.cables(), network_.fabric.kinds.size(), network_.fabric.pairing, firewall_);
   // A tree, with the first node as a hub.
   for (std::size_t number = 0; number < count; ++number) {
     Node& node = add_node();
+    node.host.refuses_callers = firewall_ && number == 0;
     if (number != 0) bind(*world_.nodes()[network_.one_in(2) ? 0 : network_.below(number)], node);
   }
   plan_calamities();
   agenda_.add(storm_ + network_.within(network_.one_of<Duration>({1ms, 1500ms})), [this] {
-    weather_.calm(newcomers_ || mixed_releases_ || !std::ranges::all_of(bonds_, &Bond::in_touch));
+    weather_.calm(newcomers_ || firewall_ || !std::ranges::all_of(bonds_, &Bond::in_touch));
   });
   finish_traffic();
   // Whatever was stuck on a cable now gets its chance to land late.

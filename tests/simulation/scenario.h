@@ -69,7 +69,7 @@ class Scenario : Pinned {
   Duration storm_{};            // traffic is spread over it
   std::size_t operations_ = 0;  // the most of one flow
   bool meddling_ = false;
-  bool mixed_releases_ = false;
+  bool firewall_ = false;  // in front of the first node, which can dial but not be dialled
   bool newcomers_ = false;
   std::vector<Node*> closing_;
   std::uint64_t streams_ = 0;

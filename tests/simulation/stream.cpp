@@ -109,6 +109,11 @@ void Stream::on_completion(const Completion& completion, std::size_t number) {
 void Stream::on_sent(Message& message, Status status) {
   const std::size_t number = message.send.ticket.number / 2;
   const bool ours = status == Status::cancelled || status == Status::unfenced;
+  // A sender that closes waits only so long for a match. The message still has to arrive.
+  const bool left_unmatched = status == Status::cancelled && !message.send.cancelled &&
+                              message.level == Level::matched &&
+                              from_.fate == Party::Fate::closed && !from_.withdrew;
+  if (left_unmatched) message.send.status = status = Status::ok;
   check(status == Status::ok || excuses(from_, status) || (ours && message.send.cancelled) ||
             (status == Status::withdrawn && message.receive.cancelled),
         "the send of message {} ended with {}", number, to_string(status));

@@ -28,8 +28,9 @@ engine::Options options_for(const std::vector<std::unique_ptr<SimRail>>& rails,
   for (const auto& rail : rails) options.rails.push_back(rail.get());
   options.peer_timeout = given.peer_timeout;
   options.eager_credit = given.eager_credit;
-  options.versions = given.versions;
-  options.features = given.features;
+  options.stash_limit = given.stash_limit;
+  options.card.host = load<wire::HostId>(std::as_bytes(std::span(&identity, 1)).data());
+  store(options.nonce_seed.data(), identity);
   options.node_of = [node = given.buffers_node](const std::byte* /*buffer*/) { return node; };
   return options;
 }
@@ -41,8 +42,10 @@ Node::Node(Network& network, std::uint64_t identity, const NodeOptions& options)
       log(options.log),
       rails(make_rails(network, identity)),
       engine(options_for(rails, identity, options), log, regions),
-      network_(network) {
-  engine.now = network.now();
+      network_(network),
+      clock_ahead_(options.clock_ahead) {
+  engine.options.clock = [this] { return clock(); };
+  engine.now = clock();
 }
 
 std::vector<std::byte> Node::address() const { return wire::encode(engine.options.card); }
@@ -96,7 +99,8 @@ Time Node::next_wake() {
   if (stopped) return never;
   if (awake_) return {};
   Time next = engine.next_deadline();
-  for (const auto& rail : rails) next = std::min(next, rail->arm(engine.now));
+  if (next != never) next -= clock_ahead_;
+  for (const auto& rail : rails) next = std::min(next, rail->arm(network_.now()));
   return next;
 }
 
@@ -106,6 +110,8 @@ void Node::step() {
     engine.run_timers();
     awake_ = engine.progress(8);
   }
+  awake_ |= engine.deferred;
+  if (!takes_completions) return;
   if (!engine.events.empty()) std::ranges::move(take_events(engine), std::back_inserter(events));
   for (Completion taken;; completions.push_back(taken)) {
     engine::open_tray(engine, {&taken, 1});
@@ -135,7 +141,7 @@ void World::step(Time limit) {
   for (const auto& node : nodes_) limit = std::min(limit, node->next_wake());
   network.advance(std::max(limit - network.now(), tick));
   for (const auto& node : nodes_) {
-    node->engine.now = network.now();
+    node->engine.now = node->clock();
     if (node->next_wake() <= network.now()) node->step();
   }
   check(network.misuse.empty(), "the rail interface was misused: {}", network.misuse);

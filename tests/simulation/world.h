@@ -15,8 +15,8 @@ namespace polyrail::sim {
 struct NodeOptions {
   Duration peer_timeout = std::chrono::seconds(10);
   std::uint64_t eager_credit = 64 << 10;
-  wire::Versions versions{};
-  std::uint64_t features = wire::feature::all;
+  std::uint64_t stash_limit = UINT64_MAX;
+  Duration clock_ahead{};             // of the network's
   int buffers_node = rail::any_node;  // the NUMA node of all its memory
   LogLevel log = LogLevel::off;
 };
@@ -38,12 +38,16 @@ class Node : Pinned {
   // Over all cables.
   [[nodiscard]] std::uint64_t total(std::uint64_t rail::Traffic::* count) const;
 
+  // The time on its own clock.
+  [[nodiscard]] Time clock() const { return network_.now() + clock_ahead_; }
+
   // To follow every call of the engine from outside a step.
   void settle();
   [[nodiscard]] Time next_wake();
   void step();
 
   bool stopped = false;
+  bool takes_completions = true;  // and events
   std::deque<Completion> completions;
   std::vector<Event> events;
   Host& host;
@@ -54,6 +58,7 @@ class Node : Pinned {
 
  private:
   Network& network_;
+  Duration clock_ahead_;
   bool awake_ = false;
 };
 

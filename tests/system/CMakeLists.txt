@@ -1,11 +1,13 @@
 # Tests of the promises, with real processes, the public API and the shared library.
 
-# For the tests that speak the wire format themselves, and so have to read an address.
-add_library(polyrail_test_wire STATIC ${PROJECT_SOURCE_DIR}/src/wire/card.cpp)
+# For the tests that speak the wire format themselves, and so have to read an address and
+# seal a handshake.
+add_library(polyrail_test_wire STATIC
+  ${PROJECT_SOURCE_DIR}/src/wire/card.cpp ${PROJECT_SOURCE_DIR}/src/wire/greeting.cpp)
 target_include_directories(polyrail_test_wire
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(polyrail_test_wire PRIVATE ${test_optimisation})
-target_link_libraries(polyrail_test_wire PRIVATE polyrail_fmt)
+target_link_libraries(polyrail_test_wire PRIVATE polyrail_fmt polyrail_sodium)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 polyrail_add_test(system_tests BY_SUITE SOURCES ${sources}

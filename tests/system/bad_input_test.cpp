@@ -4,6 +4,7 @@
 
 #include "support/inspect.h"
 #include "system/raw_link.h"
+#include "wire/one_sided.h"
 
 namespace polyrail::test {
 namespace {
@@ -113,40 +114,44 @@ TEST(SilentStrangers, AreDroppedAfterFiveSecondsAndKeepNobodyOutMeanwhile) {
 
 TEST_P(Strangers, CannotSendAMessageWithoutAHandshake) {
   with_bystander(GetParam(), [](Endpoint& endpoint) {
-    RawLink link(GetParam(), endpoint.address());
-    link.start();
-    link.send_frame(eager_frame(0, small));
-    EXPECT_TRUE(link.dropped(at_once));
-    EXPECT_FALSE(has_raw_message(endpoint));
+    for (const bool says_hello : {false, true}) {
+      RawLink link(GetParam(), endpoint.address());
+      link.start();
+      if (says_hello) link.send_greeting(Type::hello, link.hello());
+      link.send_frame(eager_frame(0, small));
+      EXPECT_TRUE(link.dropped(at_once));
+      EXPECT_FALSE(has_raw_message(endpoint));
+    }
   });
 }
 
-TEST_P(Strangers, WithAWrongHelloLearnWhyAndNothingMore) {
+TEST_P(Strangers, WithAWrongHelloOrResponseLearnWhyAndNothingMore) {
   with_bystander(GetParam(), [](Endpoint& endpoint) {
-    const auto expect_refusal = [&](wire::Reason reason,
-                                    const std::function<void(wire::Greeting&)>& spoil) {
-      RawLink link(GetParam(), endpoint.address());
-      wire::Greeting hello = link.hello();
-      spoil(hello);
-      link.start();
-      link.send_hello(hello);
+    const auto expect_refusal = [&](RawLink& link, wire::Reason reason) {
       link.send_frame(eager_frame(0));
-      const Buffer answer = link.receive_frame();
-      ASSERT_EQ(answer.size(), sizeof(Header) + sizeof(wire::Greeting));
-      const auto refusal = load<wire::Greeting>(&answer[sizeof(Header)]);
-      EXPECT_EQ(load<Header>(answer.data()).type, Type::refusal);
-      EXPECT_EQ(static_cast<wire::Reason>(refusal.reason), reason);
-      EXPECT_TRUE(blank(refusal.secret));
+      EXPECT_EQ(link.receive_frame(),
+                bytes_of(Header{.type = Type::refusal}, wire::Greeting{.reason = reason}));
       EXPECT_TRUE(link.dropped(at_once));
       EXPECT_FALSE(has_raw_message(endpoint));
     };
     for (std::size_t at = 0; at < sizeof(wire::Secret); ++at) {
-      expect_refusal(wire::Reason::wrong_secret,
-                     [&](wire::Greeting& hello) { hello.secret[at] ^= std::byte{1}; });
+      wire::Card guess = wire::decode(endpoint.address().bytes());
+      guess.secret[at] ^= std::byte{1};
+      RawLink link(GetParam(), endpoint.address());
+      link.start();
+      link.send_greeting(Type::hello, link.hello());
+      link.send_frame(link.response_to(greeting_in(link.receive_frame(), Type::challenge), guess));
+      expect_refusal(link, wire::Reason::wrong_secret);
     }
-    expect_refusal(wire::Reason::not_here, [](wire::Greeting& hello) { ++hello.target; });
-    expect_refusal(wire::Reason::no_common_version,
-                   [](wire::Greeting& hello) { hello.versions = {900, 901}; });
+    for (const wire::Reason reason : {wire::Reason::not_here, wire::Reason::other_version}) {
+      RawLink link(GetParam(), endpoint.address());
+      wire::Greeting hello = link.hello();
+      if (reason == wire::Reason::not_here) ++hello.target;
+      if (reason == wire::Reason::other_version) hello.version = hello.version_again = 900;
+      link.start();
+      link.send_greeting(Type::hello, hello);
+      expect_refusal(link, reason);
+    }
   });
 }
 
@@ -197,6 +202,10 @@ TEST_P(BadFrames, OfAnImpossibleKindFailOnlyTheirPeer) {
         {"a second hello", bytes_of(Header{.type = Type::hello}, wire::Greeting{})},
         {"no room for its tag", bytes_of(Header{.type = Type::eager, .flags = wire::flag::tagged})},
         {"a cut envelope", bytes_of(Header{.type = Type::envelope}, raw_tag)},
+        {"a cut lease", bytes_of(Header{.type = Type::lease}, raw_tag)},
+        {"a time before time", bytes_of(Header{.type = Type::clock}, wire::Clock{.now = -1})},
+        {"an answer to no restart", bytes_of(Header{.type = Type::restarted})},
+        {"an answer to no envelope", bytes_of(Header{.type = Type::done}, wire::Done{})},
         {"beyond the window", eager_frame(wire::window_frames + 1)}};
     for (const auto& [what, frame] : frames) {
       RawLink link(GetParam(), endpoint.address());
@@ -212,7 +221,7 @@ TEST_P(BadFrames, OfAnImpossibleKindFailOnlyTheirPeer) {
 TEST_P(BadFrames, BeyondTheCreditAreNotStored) {
   with_bystander(GetParam(), [](Endpoint& endpoint) {
     RawLink link(GetParam(), endpoint.address());
-    const std::uint32_t allowed = link.shake_hands().credit / wire::credit_cost(8 * kib);
+    const std::uint32_t allowed = link.shake_hands().said.terms.credit / wire::credit_cost(8 * kib);
     const Request request = endpoint.receive(endpoint.add_peer(link.address()), 1, {});
     for (std::uint32_t i = 0; i <= allowed; ++i) link.send_frame(eager_frame(i, 8 * kib));
     EXPECT_EQ(endpoint.wait(request, patience).status, Status::protocol_error);
@@ -234,10 +243,8 @@ TEST(BadMemory, ThatCouldShrinkOrIsNotWhatItsPrefaceSaysIsNeverUsed) {
     for (const auto& [what, offer] : offers) {
       RawLink link(Path::shm_attach, endpoint.address());
       link.start(offer);
-      link.send_hello(link.hello());
-      link.send_frame(eager_frame(0));
+      link.send_greeting(Type::hello, link.hello());
       EXPECT_TRUE(link.dropped(at_once)) << what;
-      EXPECT_FALSE(has_raw_message(endpoint)) << what;
     }
   });
 }
@@ -269,7 +276,7 @@ TEST(BadMemory, ThatIsScribbledOverHarmsNobodyElse) {
       // Noise has no valid stamp, so some gets one, and a header that lets it further in.
       for (std::uint32_t sequence = 0; sequence < 3; ++sequence) {
         Buffer frame = pattern(sizeof(Header) + (random() % 100), round + sequence);
-        const auto type = static_cast<Type>(static_cast<unsigned>(Type::eager) + (random() % 7));
+        const auto type = static_cast<Type>(static_cast<unsigned>(Type::eager) + (random() % 11));
         store(frame.data(), Header{.type = type,
                                    .flags = static_cast<std::uint8_t>(random()),
                                    .sequence = sequence});

@@ -80,15 +80,18 @@ TEST_P(Closing, WaitsForALargeMessageToBeReceived) {
       });
 }
 
-TEST_P(Closing, ReportsWhatNobodyReceived) {
+TEST_P(Closing, ReportsThePayloadsThatItCouldNotHandOver) {
   run(
       [](Side& side) {
         side.send(1, small, {.level = Level::delivered});
         const Buffer buffer(large);
         const Request first = side.endpoint.send(side.peer, 2, buffer);
         const Request second = side.endpoint.send(side.peer, 2, buffer);
-        side.greet();
+        side.send(3, 0, {.level = Level::delivered});
+        side.meet();
+        side.other->stop();
         const CloseReport report = side.endpoint.close(200ms);
+        side.other->resume();
         EXPECT_EQ(report.status, Status::timed_out);
         EXPECT_EQ(report.undelivered, 2U);
         EXPECT_EQ(report.unfenced, 0U);
@@ -96,7 +99,7 @@ TEST_P(Closing, ReportsWhatNobodyReceived) {
         EXPECT_EQ(side.outcome(second), Status::cancelled);
       },
       [](Side& side) {
-        side.greet();
+        side.meet();
         EXPECT_EQ(side.failure(), Status::peer_closed);
         side.receive(1, small);
         EXPECT_EQ(side.outcome(side.endpoint.receive(side.peer, 2, {})), Status::peer_closed);

@@ -187,7 +187,8 @@ TEST_P(Unmatched, AMillionMessagesNeverBlockOneThatCanMatch) {
               [&] { return side.endpoint.send(side.peer, 2, {}, {.silent = true}); });
         side.send(3, large);
         side.meet();
-        EXPECT_GE(side.endpoint.close(0s).undelivered, count - taken);
+        const std::uint64_t within_credit = 4 * mib / 320;
+        EXPECT_GE(side.endpoint.close(0s).undelivered, count - taken - within_credit);
       },
       [](Side& side) {
         side.receive(2, 0);

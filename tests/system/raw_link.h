@@ -1,4 +1,4 @@
-// A connection to an endpoint that speaks the wire format by hand, and so can get it wrong.
+// A connection to or from an endpoint that speaks the wire format by hand, and so can get it wrong.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 #include "rail/ring.h"
 #include "rail/shm/segment.h"
 #include "support/path.h"
-#include "wire/frame.h"
+#include "wire/greeting.h"
 
 namespace polyrail::test {
 
@@ -17,6 +17,20 @@ Buffer bytes_of(const Fields&... fields) {
   ((to = store(to, fields)), ...);
   return bytes;
 }
+
+inline wire::Type type_of(ConstBytes frame) { return load<wire::Header>(frame.data()).type; }
+inline ConstBytes body_of(ConstBytes frame) { return frame.subspan(sizeof(wire::Header)); }
+// Throws unless the frame is a hello, a challenge or a refusal, whichever `type` says.
+wire::Greeting greeting_in(ConstBytes frame, wire::Type type);
+
+// The frames of one handshake, and what the endpoint said in it under seal.
+struct Handshake {
+  Buffer hello{};
+  Buffer challenge{};
+  Buffer response{};
+  Buffer welcome{};
+  wire::Unsealed said{};
+};
 
 // The shared memory that a link over shm starts with. The defaults are right.
 struct SegmentOffer {
@@ -42,11 +56,17 @@ class RawLink {
   // The rail's framing for a frame of this length, without the frame.
   void send_length(std::uint32_t length);
   Buffer receive_frame();
+  // Whether a frame has come that is yet to be received.
+  [[nodiscard]] bool has_frame();
 
   [[nodiscard]] wire::Greeting hello() const;
-  void send_hello(const wire::Greeting& greeting);
-  // The whole handshake. Returns the welcome.
-  wire::Greeting shake_hands();
+  void send_greeting(wire::Type type, const wire::Greeting& greeting);
+  // The response to `challenge` of one who takes `dialled` for the endpoint's address.
+  [[nodiscard]] Buffer response_to(const wire::Greeting& challenge,
+                                   const wire::Card& dialled) const;
+  // The whole handshake, as the side that dialled, and as the other.
+  Handshake shake_hands();
+  Handshake answer_handshake();
 
   // Whether the endpoint closes the connection within `time`.
   [[nodiscard]] bool dropped(std::chrono::milliseconds time) const;
@@ -58,6 +78,11 @@ class RawLink {
   [[nodiscard]] rail::shm::Segment& segment() const;
 
  private:
+  friend class RawListener;
+  RawLink(const wire::Card& own, Descriptor accepted);
+
+  void map(const Descriptor& file, std::size_t ring_bytes, std::size_t side);
+  [[nodiscard]] Buffer sealed(const wire::LinkKey& key, wire::Type type, wire::Terms terms) const;
   void read(Bytes bytes) const;
   void ring_doorbell() const;
 
@@ -68,6 +93,20 @@ class RawLink {
   Bytes memory_;
   rail::RingWriter writer_;
   rail::RingReader reader_;
+};
+
+// Listens as an endpoint would, at a Unix socket or on 127.0.0.1, for `neighbour` to dial.
+class RawListener {
+ public:
+  RawListener(Path path, const Address& neighbour);
+
+  [[nodiscard]] Address address() const;
+  // The next connection, on which frames can follow.
+  [[nodiscard]] RawLink accept() const;
+
+ private:
+  wire::Card own_;
+  Descriptor socket_;
 };
 
 }  // namespace polyrail::test

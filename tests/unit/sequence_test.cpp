@@ -48,8 +48,8 @@ TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
   constexpr std::uint32_t granted = wire::max_credit;
   SendCredit sender;
   ReceiveCredit receiver;
-  sender.open(granted);
-  receiver.open(granted);
+  sender.open(granted, 0);
+  receiver.open(granted, 0);
   std::uint32_t stale = 0;
   for (int lap = 0; lap < 600; ++lap) {
     ASSERT_TRUE(sender.covers(granted));

@@ -53,6 +53,7 @@ bool is_possible(Kind kind, std::size_t length) noexcept {
     arriving_.bytes.insert(arriving_.bytes.end(), body.begin(), body.end());
     return arriving_.left != 0 || take_message(sink, arriving_.kind, arriving_.bytes);
   }
+  if (head.kind == Kind::rest && arriving_.lands) sink.before_landing(*this);
   arriving_.parts.advance(body.size(), [&](Bytes part, std::size_t at) {
     copy_bytes(part.data(), &body[at], part.size());
   });

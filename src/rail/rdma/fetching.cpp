@@ -81,6 +81,7 @@ bool PacketLink::ask_for_read(Fetch& fetch) noexcept {
 // Returns whether anything happened.
 bool PacketLink::ask_for_reads(Sink& sink) {
   bool worked = false;
+  if (!fetches_.empty() && fetches_.front().begun) sink.before_landing(*this);
   for (Fetch& fetch : fetches_) {
     if (!fetch.begun) {
       if (reads_ >= most_reads || read_bytes_ >= most_read_bytes) break;

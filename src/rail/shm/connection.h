@@ -59,6 +59,12 @@ class Connection : Pinned {
   [[nodiscard]] Side& peer() const noexcept { return *peer_; }
   [[nodiscard]] Guest& own_guest() const noexcept { return segment().guests[side_]; }
   [[nodiscard]] Guest& peer_guest() const noexcept { return segment().guests[1 - side_]; }
+  [[nodiscard]] auto& own_last_head() const noexcept {
+    return segment().last_heads[side_].position;
+  }
+  [[nodiscard]] auto& peer_last_head() const noexcept {
+    return segment().last_heads[1 - side_].position;
+  }
   [[nodiscard]] Slot& own_slot(std::size_t index) const noexcept;
   [[nodiscard]] Slot& peer_slot(std::size_t index) const noexcept;
   [[nodiscard]] RingView outgoing() const noexcept { return ring(side_, *peer_); }

@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "wire/frame.h"
+#include "wire/greeting.h"
 
 namespace polyrail::rail::shm {
 
@@ -22,7 +22,8 @@ inline constexpr std::size_t min_ring_bytes = std::size_t{256} << 10U;
 inline constexpr std::size_t max_ring_bytes = std::size_t{16} << 20U;
 inline constexpr std::size_t slots_per_side = 1024;
 
-// Cores fetch lines in pairs, so what different moments write is 128 bytes apart.
+// Cores fetch lines in pairs, so what different moments write is 128 bytes apart. Every release
+// keeps `wake`, `head` and the rings in their places, so that it can refuse another.
 struct Side {
   // What this side wants its doorbell rung for. Whoever rings it clears this.
   alignas(128) std::atomic<std::uint32_t> wake;
@@ -47,7 +48,7 @@ inline constexpr std::uint32_t prefers_knem = 0x40;  // even where it can attach
 
 inline constexpr std::size_t max_visited_regions = 8;
 
-// A side's words for the one-sided feature. Without that, they stay zero.
+// A side's words for one-sided transfers.
 struct Guest {
   // The seal of the other side's region that this side may be writing to, or 0.
   alignas(128) std::atomic<std::uint64_t> touching;
@@ -72,6 +73,11 @@ struct Guest {
   }
 };
 
+// A side's `head`, but always up to date. The other side reads it only once this one has gone.
+struct LastHead {
+  alignas(128) std::atomic<std::uint64_t> position;
+};
+
 // Two words that have nothing to do with each other.
 struct Slot {
   alignas(64) std::atomic<std::uint64_t> state;  // of a message's copy; see direct_copy.cpp
@@ -83,6 +89,7 @@ struct Slot {
 struct Segment {
   alignas(4096) std::array<Side, 2> sides;
   alignas(1024) std::array<Guest, 2> guests;
+  std::array<LastHead, 2> last_heads;
   alignas(4096) std::array<std::array<Slot, slots_per_side>, 2> slots;
 };
 

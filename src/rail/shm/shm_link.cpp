@@ -48,6 +48,7 @@ void ShmLink::start() {
   rings_.reader = RingReader(connection().incoming());
   rings_.writer = RingWriter(connection().outgoing());
   rings_.peer_wake = &connection().peer().wake;
+  last_head_ = &connection().own_last_head();
   rings = &rings_;
   if (connection().process() >= 0) watch(connection().process());
 }
@@ -102,6 +103,19 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   return true;
 }
 
+// The peer may have written anything, so the walk is kept to one lap.
+void ShmLink::for_each_unread(const std::function<void(ConstBytes)>& visit) const {
+  const RingView ring = connection().outgoing();
+  const std::uint64_t start = connection().peer_last_head().load(std::memory_order_relaxed);
+  RingReader reader(ring, start - (start % line_bytes));
+  while (const std::uint64_t word = reader.look()) {
+    const RingReader::Record record = reader.record(word);
+    if (record.body == nullptr || reader.position() - start + line_bytes > ring.size()) return;
+    if (record.kind == Kind::frame) visit({record.body, record.length});
+    reader.pass(record);
+  }
+}
+
 void ShmLink::on_ready(std::uint32_t /*events*/) noexcept {
   socket_ready_ = eventful_ = true;
   commons_.links.activate(*this);
@@ -137,6 +151,11 @@ void ShmLink::read_socket() {
     return used_ = true;
   }
   if (failure_) {  // and the ring is empty, so a dead peer's last words have been heard
+    if (failure_.loss == Loss::broken && probed_) {
+      const bool shut = connection().peer_guest().shut.load() != 0;
+      failure_ = shut ? Failure{.why = "shm: it dropped the link"}
+                      : Failure{.loss = Loss::died, .why = std::move(failure_.why)};
+    }
     sink.on_lost(*this, failure_.loss, failure_.why);
     close();
     return true;

@@ -44,6 +44,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
   [[nodiscard]] DirectPath* direct() override;
   [[nodiscard]] GpuPath* gpu_path() noexcept override { return &gpu_path_; }
+  void for_each_unread(const std::function<void(ConstBytes)>& visit) const override;
   void ring_doorbell() noexcept override { connection().ring_doorbell(); }
   void close() noexcept override;
 
@@ -72,6 +73,8 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   void watch(int fd);
   void fail(Failure failure) noexcept;
   void give_back() noexcept {
+    // Relaxed: the end of the link comes between this and its only reader.
+    last_head_->store(rings_.reader.position(), std::memory_order_relaxed);
     if (rings_.reader.give_back()) [[unlikely]]
       connection().wake_peer(wake::on_room);
   }
@@ -81,6 +84,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   bool take_rare(Sink& sink, const RingReader::Record& record);
 
   Rings rings_;
+  std::atomic<std::uint64_t>* last_head_ = nullptr;
   ShmPath path_;
   bool eventful_ = true;  // poll() has more to do than read the ring
   bool closed_ = false;

@@ -4,6 +4,8 @@
 
 #include <array>
 
+#include "os/writable.h"
+
 namespace polyrail::rail::tcp {
 namespace {
 
@@ -45,9 +47,13 @@ Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, std::size_t length) {
 
 Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   const std::size_t buffered = std::min(bytes_.size(), chunk_left_);
+  const bool small = chunk_length_ <= small_chunk_bytes && chunk_.offset < wire::chunk_unit;
+  bool writable = true;
   payload_.advance(buffered, [&](Bytes part, std::size_t offset) {
-    copy_bytes(part.data(), bytes_.bytes().data() + offset, part.size());
+    writable = writable && (small || os::is_writable(part));
+    if (writable) copy_bytes(part.data(), bytes_.bytes().data() + offset, part.size());
   });
+  if (!writable) fault(sink, link);
   bytes_.pop(buffered);
   chunk_left_ -= buffered;
   if (chunk_left_ != 0) return Step::starved;
@@ -86,6 +92,11 @@ void Inbox::withdraw(std::uint64_t owner) noexcept {
   if (!in_chunk_ || owner != landing_.owner) return;
   dropping_ = true;
   payload_.reset();
+}
+
+void Inbox::fault(Sink& sink, Link& link) {
+  withdraw(landing_.owner);
+  sink.on_fault(link, landing_.owner);
 }
 
 void Inbox::trim() noexcept {

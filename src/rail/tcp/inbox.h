@@ -23,6 +23,8 @@ class Inbox {
   [[nodiscard]] bool in_chunk() const noexcept { return in_chunk_; }
   // Drops the rest of the chunk under way, if it is the owner's.
   void withdraw(std::uint64_t owner) noexcept;
+  // Drops it since its memory is not there, and tells the sink.
+  void fault(Sink& sink, Link& link);
   void trim() noexcept;
 
  private:

@@ -13,6 +13,9 @@ class Outbox {
   [[nodiscard]] std::size_t buffered() const noexcept { return bytes_.size(); }
   [[nodiscard]] bool has_chunk() const noexcept { return !payload_.empty(); }
 
+  // Of that chunk.
+  [[nodiscard]] std::uint64_t owner() const noexcept { return owner_; }
+
   std::byte* reserve(std::size_t length) {
     return bytes_.room(sizeof(Prefix) + length) + sizeof(Prefix);
   }

@@ -33,6 +33,10 @@ os::Fd open_listener(const wire::Ip& ip, int type) {
   if (!socket) return socket;
   if (ip.v6) set(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, 0);
   set(socket.get(), IPPROTO_IP, IP_FREEBIND, 1);  // an IPv6 address may still be on trial
+  if (type == SOCK_STREAM) {
+    set(socket.get(), IPPROTO_IP, IP_MINTTL, least_hops);
+    if (ip.v6) set(socket.get(), IPPROTO_IPV6, IPV6_MINHOPCOUNT, least_hops);
+  }
   return socket;
 }
 
@@ -106,6 +110,10 @@ os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& fr
   os::Fd socket = open_socket(to.v6, SOCK_STREAM);
   if (!socket) return socket;
   if (from.ip) set(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+  if (from.hops != 0) {
+    set(socket.get(), to.v6 ? int{IPPROTO_IPV6} : IPPROTO_IP, to.v6 ? IPV6_UNICAST_HOPS : IP_TTL,
+        from.hops);
+  }
   const os::SocketAddress address(to, port);
   if ((from.interface != nullptr && !bind_to_interface(socket.get(), *from.interface) &&
        errno != EPERM) ||
@@ -122,6 +130,12 @@ int connection_error(int socket) noexcept {
   return getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &size) == 0 ? error : errno;
 }
 
+bool was_reset(int socket) noexcept {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  return getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 && info.tcpi_segs_in != 0;
+}
+
 // Keepalives give an idle link something to acknowledge. The engine decides when silence is too
 // long, so the kernel gets all the patience it can have. TCP_USER_TIMEOUT would not do: it also
 // ends a healthy link whose receiver has stopped reading.
@@ -129,7 +143,7 @@ void tune(int socket, Duration peer_timeout) noexcept {
   const auto idle = std::chrono::duration_cast<std::chrono::seconds>(peer_timeout / 5).count();
   set(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   set(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(socket, IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(std::clamp<long>(idle, 1, 60)));
+  set(socket, IPPROTO_TCP, TCP_KEEPIDLE, static_cast<int>(std::clamp<long>(idle, 1, 2)));
   set(socket, IPPROTO_TCP, TCP_KEEPINTVL, 1);
   set(socket, IPPROTO_TCP, TCP_KEEPCNT, 127);
   // Without this, retries and window probes back off to two minutes apart.

@@ -36,15 +36,24 @@ bool bind_to_interface(int socket, const std::string& interface) noexcept;
 // Empty if it is bound to none.
 std::string interface_of(int socket);
 
+// A listener ignores packets that have fewer hops left than this; witness.h says why. One that
+// starts with the usual 64 may cross 39 routers.
+inline constexpr int least_hops = 25;
+
 struct Origin {
   std::optional<wire::Ip> ip{};
   const std::string* interface = nullptr;
+  int hops = 0;  // that its packets start with; 0 leaves that to the kernel
 };
 
 // Starts to connect. Empty, with errno, if that fails at once.
 os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from);
 // 0 once connected, else errno. For a socket that epoll has reported.
 int connection_error(int socket) noexcept;
+
+// Whether a dial that was refused had that answer from the far host, by a reset. A firewall answers
+// by ICMP, unless it is told to forge one.
+bool was_reset(int socket) noexcept;
 
 void tune(int socket, Duration peer_timeout) noexcept;
 // Makes closing drop what is unacknowledged, which the kernel would go on sending for minutes.

@@ -18,8 +18,6 @@ namespace {
 constexpr Duration burst_gap = std::chrono::microseconds(20);
 // A batch leaves at this size. The link is busy while the socket does not take that much.
 constexpr std::size_t batch_bytes = std::size_t{60} << 10U;
-// Such a chunk is copied into the batch, which costs less than a system call of its own.
-constexpr std::size_t small_chunk_bytes = std::size_t{8} << 10U;
 constexpr int max_hot_links = 2;
 constexpr int reads_per_poll = 4;
 
@@ -105,7 +103,8 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                          std::uint64_t owner) {
   if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
   outbox_.add_chunk(chunk, parts, owner);
-  if (total_bytes(parts) > small_chunk_bytes || outbox_.buffered() >= batch_bytes) {
+  if (total_bytes(parts) > small_chunk_bytes || chunk.offset >= wire::chunk_unit ||
+      outbox_.buffered() >= batch_bytes) {
     flush();
   } else {
     outbox_.withdraw(owner);
@@ -134,9 +133,17 @@ void TcpLink::flush() noexcept {
     writable_ = false;
     commons_.needs_epoll = true;
     commons_.links.activate(*this);
+  } else if (error == EFAULT) {
+    faulted_ = outbox_.owner();
+    commons_.links.for_each([&](TcpLink& link) { link.give_up_chunk(faulted_); });
   } else if (error != 0) {
     stop_writing(error);
   }
+}
+
+// The stream cannot skip the rest of a chunk, and withdraw() would fault in copying it.
+void TcpLink::give_up_chunk(std::uint64_t owner) noexcept {
+  if (!closed_ && outbox_.has_chunk() && outbox_.owner() == owner) stop_writing(EFAULT);
 }
 
 // Reading goes on until all that had arrived is delivered. The shutdown makes sure that it ends.
@@ -168,6 +175,11 @@ Health TcpLink::health(Time now) {
   return health;
 }
 
+bool TcpLink::reaches_endpoint() {
+  if (!witness_) witness_ = std::make_unique<Witness>();
+  return witness_->sees_endpoint(socket_.get());
+}
+
 void TcpLink::on_ready(std::uint32_t events) noexcept {
   readable_ |= (events & (EPOLLIN | EPOLLERR | EPOLLHUP)) != 0;
   writable_ |= (events & (EPOLLOUT | EPOLLERR | EPOLLHUP)) != 0;
@@ -180,6 +192,8 @@ bool TcpLink::poll(Sink& sink) {
     return finish_connecting(sink);
   const bool flushing = writable_ && !outbox_.empty();
   if (flushing) flush();
+  if (faulted_ != 0) [[unlikely]]
+    sink.on_fault(*this, std::exchange(faulted_, 0));
   const bool received = (hot_ || readable_ || unparsed_) && receive(sink);
   if (!hot_ && !readable_ && !unparsed_) leave<Active>(*this);
   return flushing || received;
@@ -192,8 +206,10 @@ bool TcpLink::finish_connecting(Sink& sink) {
   }
   if (error_ == 0) error_ = connection_error(socket_.get());
   if (error_ != 0) {
-    lose(sink, error_ == ECONNREFUSED ? Loss::absent : Loss::broken,
-         os::describe_error("cannot connect", error_));
+    const bool filtered = error_ == ECONNREFUSED && !was_reset(socket_.get());
+    lose(sink, error_ == ECONNREFUSED && !filtered ? Loss::absent : Loss::broken,
+         filtered ? "cannot connect: a firewall refuses it"
+                  : os::describe_error("cannot connect", error_));
     return true;
   }
   connecting_ = false;
@@ -221,6 +237,8 @@ bool TcpLink::receive(Sink& sink) {
 }
 
 bool TcpLink::read_socket(Sink& sink) {
+  if (inbox_.in_chunk()) sink.before_landing(*this);
+  if (closed_) return false;
   const ssize_t got = inbox_.read(socket_.get());
   if (got > 0) {
     readable_ = unparsed_ = true;
@@ -228,6 +246,8 @@ bool TcpLink::read_socket(Sink& sink) {
   } else if (got < 0 && errno == EAGAIN) {
     readable_ = false;
     return false;
+  } else if (got < 0 && errno == EFAULT) {
+    inbox_.fault(sink, *this);
   } else if (got == 0 || errno != EINTR) {
     const int error = got < 0 ? errno : error_;
     lose(sink, Loss::broken,
@@ -239,6 +259,7 @@ bool TcpLink::read_socket(Sink& sink) {
 void TcpLink::note_traffic() noexcept {
   used_ = read_lately_ = true;
   if (hot_) return;
+  witness_.reset();
   hot_ = commons_.hot_links < max_hot_links;
   commons_.hot_links += hot_ ? 1 : 0;
   commons_.needs_epoll |= !hot_;
@@ -265,6 +286,7 @@ void TcpLink::close() noexcept {
   outbox_.discard();
   leave<Holding>(*this);
   cool();
+  witness_.reset();
   close_socket();
   commons_.links.retire(*this);
 }

@@ -11,6 +11,7 @@
 #include "rail/tcp/outbox.h"
 #include "rail/tcp/silence.h"
 #include "rail/tcp/sockets.h"
+#include "rail/tcp/witness.h"
 
 namespace polyrail::rail::tcp {
 
@@ -55,6 +56,7 @@ class TcpLink final : public Link,
   [[nodiscard]] std::size_t padding_for_chunk() const noexcept override;
   void withdraw(std::uint64_t owner) noexcept override;
   [[nodiscard]] Health health(Time now) override;
+  [[nodiscard]] bool reaches_endpoint() override;
   void keep_to_interface() noexcept override;
   [[nodiscard]] std::string far_end() const override;
   void close() noexcept override;
@@ -75,6 +77,7 @@ class TcpLink final : public Link,
   bool read_socket(Sink& sink);
   void note_traffic() noexcept;
   void stop_writing(int error) noexcept;
+  void give_up_chunk(std::uint64_t owner) noexcept;
   void lose(Sink& sink, Loss loss, std::string_view why);
   void cool() noexcept;
   void close_socket() noexcept;
@@ -99,8 +102,10 @@ class TcpLink final : public Link,
   bool crosses_device_ = false;  // else its far end is an address of this host
   bool lost_carrier_ = false;
   bool had_carrier_ = true;
-  bool read_lately_ = false;  // since health()
+  bool read_lately_ = false;   // since health()
+  std::uint64_t faulted_ = 0;  // the owner of memory that could not be sent, until the sink knows
   SilenceMeter meter_;
+  std::unique_ptr<Witness> witness_;
 };
 
 }  // namespace polyrail::rail::tcp

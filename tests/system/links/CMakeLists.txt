@@ -1,5 +1,5 @@
 # Tests of docs/links.md, between hosts that are network namespaces.
 polyrail_add_test(links_tests BY_SUITE
   SOURCES crowd_test.cpp events_test.cpp failover_test.cpp pairing_test.cpp soak_test.cpp
-          striping_test.cpp mix.cpp wires.cpp
+          striping_test.cpp verdicts_test.cpp mix.cpp wires.cpp
   LIBRARIES polyrail_test_support)

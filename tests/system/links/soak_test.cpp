@@ -104,6 +104,8 @@ class Victims {
     line.put(1);
     HostSide side(context, {}, line);
     Mix mix(side);
+    // Before first contact, nothing could prove the death of a peer on another host.
+    for (const Deadline deadline("contact"); side.links() == 0; deadline.check()) mix.run_for(1us);
     mix.run_for(lifetime);
     line.put(1);
     const std::string death = std::string("failed as ") + to_string(Status::peer_dead);

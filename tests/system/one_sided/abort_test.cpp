@@ -151,8 +151,8 @@ TEST_P(NotStarted, AnOperationThatIsCancelledOrLosesItsLocalRegionNeverHappens) 
     const std::array revoked{
         endpoint.write_pages(region, pages, target.remote, pages, layout, options),
         endpoint.read_pages(region, pages, target.remote, pages, layout, options)};
-    const Request survivor = endpoint.notify(me.peer, 2);
-    EXPECT_TRUE(me.pending(survivor));
+    const Request doomed = endpoint.notify(me.peer, 3);
+    EXPECT_TRUE(me.pending(doomed));
 
     EXPECT_EQ(region.revoke(patience), Status::ok);
     for (const Request request : revoked) EXPECT_EQ(me.outcome(request), Status::revoked);
@@ -163,7 +163,8 @@ TEST_P(NotStarted, AnOperationThatIsCancelledOrLosesItsLocalRegionNeverHappens) 
       EXPECT_EQ(me.outcome(request), Status::cancelled);
     }
     owner.process->resume();
-    EXPECT_EQ(me.outcome(survivor), Status::ok);
+    EXPECT_EQ(me.outcome(endpoint.notify(me.peer, 2)), Status::ok);
+    EXPECT_EQ(me.outcome(doomed), Status::cancelled);
     EXPECT_EQ(owner([](Party& party) { return party.next().data; }), 2U);
     EXPECT_TRUE(owner.holds(target.bytes, 2));
     EXPECT_TRUE(holds(local, 1));

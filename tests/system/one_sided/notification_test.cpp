@@ -121,6 +121,7 @@ TEST_P(Notification, AloneFollowsAllEarlierOperationsAndOnlyASuccessBringsOne) {
         endpoint.write(source, target.remote, 1, {.notify = 9}),
         endpoint.read(me.buffer(8), word.remote, 0, {.notify = 9}),
         endpoint.atomic(target.remote, 1, AtomicOp::add, 1, nullptr, {.notify = 9})};
+    for (const Request request : failing) EXPECT_NE(me.completion_of(request), Status::ok);
     const std::array succeeding{
         endpoint.atomic(word.remote, 0, {.operands = source.first(8)}, {.notify = 1}),
         endpoint.write(source, target.remote, 0)};
@@ -128,7 +129,6 @@ TEST_P(Notification, AloneFollowsAllEarlierOperationsAndOnlyASuccessBringsOne) {
     EXPECT_EQ(left.status, Status::ok);
     EXPECT_EQ(left.operation, Operation::notify);
     EXPECT_EQ(left.context, &me);
-    for (const Request request : failing) EXPECT_NE(me.completion_of(request), Status::ok);
     for (const Request request : succeeding) EXPECT_EQ(me.outcome(request), Status::ok);
     owner.join();
     EXPECT_TRUE(owner.idle());

@@ -1,0 +1,35 @@
+// What counts as proof that a peer which has no working link is alive, or dead.
+//
+// A refused dial proves death only on a route by which we have reached the peer's own port before.
+// An accepted dial proves life only if the kernel at its far end shows that an endpoint listens.
+#pragma once
+
+#include <algorithm>
+
+#include "engine/engine.h"
+
+namespace polyrail::engine {
+
+// Whether a dial of ours has been accepted on this route.
+inline bool is_open_route(const Channel& channel, std::uint64_t route) noexcept {
+  return std::ranges::count(channel.open_routes, route) != 0;
+}
+// Tries whether the peer that dialled this link could be dialled in turn, with no handshake.
+void dial_back(Engine& engine, Port& accepted);
+// Notes that a dialled link has opened. Returns false if it was only such a try, and is closed.
+bool note_open_route(Port& port);
+// Closes the tries that have had their time, and makes those that had to wait for them.
+void tend_dial_backs(Engine& engine, Channel& channel);
+
+// Whether a refusal of this dialled link would show that the peer has gone.
+[[nodiscard]] bool refusal_is_proof(const Engine& engine, const Port& port) noexcept;
+// Whether every way that could tell has shown that the peer has gone.
+[[nodiscard]] bool is_absent(const Engine& engine, const Channel& channel) noexcept;
+// Whether one way has shown it, and the peer has not been heard from since.
+[[nodiscard]] bool seems_absent(const Channel& channel) noexcept;
+
+// Whether an endpoint, which may be stopped, holds the far end of a link whose handshake has had
+// no answer. The link is lost if that cannot be shown in time.
+bool is_held_by_endpoint(Engine& engine, Port& port);
+
+}  // namespace polyrail::engine

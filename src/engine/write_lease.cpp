@@ -1,0 +1,121 @@
+#include "engine/write_lease.h"
+
+#include <algorithm>
+
+#include "engine/bulk.h"
+#include "engine/one_sided_frames.h"
+#include "engine/transmit.h"
+
+namespace polyrail::engine {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr Duration longest_term = std::chrono::hours(1);
+// Covers a coarse clock, and the target's next look at a read that its NIC has under way.
+constexpr Duration lease_margin = milliseconds(200);
+// Either clock may run fast or slow by one part in so many.
+constexpr int drift_parts = 64;
+// A request may be lost with its link.
+constexpr Duration between_requests = milliseconds(100);
+
+template <typename Body>
+bool send_timing(Engine& engine, Channel& channel, const Body& body) {
+  return send_unnumbered(engine, channel, *channel.primary, Body::type, 0,
+                         std::as_bytes(std::span(&body, 1)));
+}
+
+template <typename Visit>
+void for_each_served_write(const Channel& channel, Visit visit) {
+  channel.one_sided.serving.for_each([&](Op& op) {
+    if (op.transfer && op.transfer->pulled) visit(op);
+  });
+}
+
+bool needs_lease(const Channel& channel) noexcept {
+  return channel.lease_in.dropped_chunks || !channel.one_sided.held.empty();
+}
+
+// A grant has to outlast the way of the next, queues included, or a slow link would never finish a
+// chunk. One long pause of the target's lengthens the term only once.
+void adapt_term(LeaseOut& lease, Time granted_at, Time now) noexcept {
+  if (granted_at < lease.lengthened_at || granted_at > now) return;
+  const Duration wanted = 4 * std::min(now - granted_at, longest_term / 4);
+  if (wanted > lease.term) lease.lengthened_at = now;
+  lease.term = std::max(std::clamp(wanted, lease.term - (lease.term / 16), 2 * lease.term),
+                        LeaseOut::least_term);
+}
+
+}  // namespace
+
+void note_peer_clock(Engine& engine, Channel& channel, std::int64_t reading) {
+  channel.lease_out.peer_clock = Time(reading);
+  channel.lease_out.peer_clock_at = engine.read_clock();
+}
+
+void grant_lease(Engine& engine, Channel& channel) {
+  if (channel.primary == nullptr || port_of(*channel.primary).suspect) return;
+  LeaseOut& lease = channel.lease_out;
+  const Time now = engine.now;
+  const Duration elapsed = now - lease.peer_clock_at;
+  const Time least_peer_clock = lease.peer_clock + elapsed - (elapsed / drift_parts);
+  const wire::Lease frame{.until = (least_peer_clock + lease.term).count(), .sent = now.count()};
+  if (!send_timing(engine, channel, frame)) return engine.stir(channel);
+  lease.renew_at = now + (lease.term / 4);
+  lease.over_at =
+      std::max(lease.over_at, now + lease.term + (lease.term / drift_parts) + lease_margin);
+}
+
+void on_clock(Engine& engine, Channel& channel, const wire::Clock& clock) {
+  require(is_possible_clock(clock.now), "it sent an impossible time");
+  note_peer_clock(engine, channel, clock.now);
+  if (clock.echo > 0) adapt_term(channel.lease_out, Time(clock.echo), engine.now);
+  if (clock.wants_lease == 0) return;
+  channel.lease_out.renew_at = {};
+  engine.stir(channel);
+}
+
+bool may_writes_land(Engine& engine, Channel& channel) {
+  if (channel.lease_in.dropped_chunks) return false;
+  if (holds_lease(engine, channel)) return true;
+  for_each_served_write(channel, [&](const Op& write) {
+    stop_chunks(engine, channel, write);
+    channel.lease_in.dropped_chunks = true;
+  });
+  request_lease(engine, channel);
+  return false;
+}
+
+void request_lease(Engine& engine, Channel& channel) {
+  LeaseIn& lease = channel.lease_in;
+  if (!needs_lease(channel) || engine.now < lease.next_request_at) return;
+  lease.next_request_at = engine.now + between_requests;
+  lease.clock_due = true;
+  engine.stir(channel);
+}
+
+void on_lease(Engine& engine, Channel& channel, const wire::Lease& lease) {
+  LeaseIn& ours = channel.lease_in;
+  ours.until = std::max(ours.until, Time(lease.until));
+  ours.echo = lease.sent;
+  ours.clock_due = true;
+  ours.next_request_at = {};
+  engine.stir(channel);
+  if (!needs_lease(channel) || !holds_lease(engine, channel)) return;
+  if (std::exchange(ours.dropped_chunks, false))
+    for_each_served_write(channel, [&](Op& write) { pull(engine, channel, write); });
+  take_held_frames(engine, channel);
+}
+
+bool send_clock(Engine& engine, Channel& channel) {
+  LeaseIn& lease = channel.lease_in;
+  const wire::Clock clock{.now = engine.read_clock().count(),
+                          .echo = lease.echo,
+                          .wants_lease = needs_lease(channel) ? 1U : 0U};
+  if (!send_timing(engine, channel, clock)) return false;
+  lease.clock_due = false;
+  lease.echo = 0;
+  return true;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,73 @@
+// Stands between the fuzzer's links and the engine, and keeps its own account of the leases that
+// those links have granted.
+#pragma once
+
+#include <map>
+
+#include "engine/engine.h"
+#include "fuzz/fuzz.h"
+
+namespace polyrail::fuzz {
+
+class LeaseWatch final : public rail::Sink {
+ public:
+  explicit LeaseWatch(engine::Engine& engine) : engine_(engine), sink_(engine) {}
+
+  [[nodiscard]] bool any_lease_at(Time time) const {
+    return std::ranges::any_of(until_, [&](const auto& lease) { return time < lease.second; });
+  }
+
+  // A lease ends with its channel.
+  void forget_ended_channels() {
+    std::erase_if(until_, [&](const auto& lease) {
+      const auto [peer, incarnation] = lease.first;
+      const engine::Channel* const channel = engine_.peers.at(peer).channel.get();
+      return channel == nullptr || channel->incarnation != incarnation;
+    });
+  }
+
+  bool on_frame(rail::Link& link, ConstBytes frame) override {
+    const engine::Channel* const channel = engine::port_of(link).channel;
+    if (channel != nullptr && frame.size() >= sizeof(wire::Header) + sizeof(wire::Lease) &&
+        load<wire::Header>(frame.data()).type == wire::Type::lease) {
+      Time& until = until_[{channel->peer.index, channel->incarnation}];
+      until = std::max(until, Time(load<wire::Lease>(&frame[sizeof(wire::Header)]).until));
+    }
+    return sink_.on_frame(link, frame);
+  }
+
+  // The engine takes only messages straight from a ring, so no lease passes unseen.
+  bool on_ring(rail::Link& link, rail::RingReader& reader) noexcept override {
+    return sink_.on_ring(link, reader);
+  }
+  void on_accepted(rail::Link& link) override { sink_.on_accepted(link); }
+  void on_connected(rail::Link& link) override { sink_.on_connected(link); }
+  void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                rail::Landing& landing) override {
+    sink_.on_chunk(link, chunk, length, landing);
+  }
+  void before_landing(rail::Link& link) override { sink_.before_landing(link); }
+  void on_fault(rail::Link& link, std::uint64_t owner) override { sink_.on_fault(link, owner); }
+  void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override {
+    sink_.on_landed(link, chunk, length);
+  }
+  void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+               rail::Landing& landing) override {
+    sink_.on_lent(link, chunk, length, landing);
+  }
+  void on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                  const rail::Landing& landing) override {
+    sink_.on_fetched(link, chunk, length, landing);
+  }
+  void on_changed(rail::Link& link) override { sink_.on_changed(link); }
+  void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override {
+    sink_.on_lost(link, loss, why);
+  }
+
+ private:
+  const engine::Engine& engine_;
+  rail::Sink& sink_;
+  std::map<std::pair<std::uint32_t, std::uint64_t>, Time> until_;  // by peer and incarnation
+};
+
+}  // namespace polyrail::fuzz
