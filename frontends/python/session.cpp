@@ -123,8 +123,8 @@ CloseReport Session::conclude() {
   reap();
   receives_.discard_messages(any_peer);
   failures_.log_repeats();
-  if (!std::exchange(concluded_, true) && report.status != Status::ok) {
-    call_quietly(modules.process, "warn_of_close", report.undelivered, report.unfenced);
+  if (!std::exchange(concluded_, true) && report.unfenced != 0) {
+    call_quietly(modules.process, "warn_of_unfenced", report.unfenced);
   }
   return report;
 }

@@ -15,7 +15,7 @@ import polyrail
 
 PATIENCE = 60  # seconds, for what should take none
 LARGE = 1 << 20  # a message that waits at its sender
-LOSS_OF_ONE = re.compile(r"\b1 \w+ .*not known to have arrived")
+LOSS_OF_ONE = re.compile(r"\b1 message is not known to have arrived")
 
 
 @dataclass

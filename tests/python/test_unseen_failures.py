@@ -1,6 +1,7 @@
 """A failure that the application has not looked at is logged, and stops a notification."""
 
 import re
+import threading
 
 import polyrail
 import pytest
@@ -72,3 +73,16 @@ def test_a_flush_tells_of_a_failed_write_only_if_it_is_looked_at(any_pair, remot
         any_pair.near.flush().wait(PATIENCE)
     any_pair.near.notify(any_pair.to_far, 1).wait(PATIENCE)
     assert any_pair.far.notifications.wait(PATIENCE).value == 1
+
+
+def test_a_notification_fails_even_if_another_thread_takes_the_writes_completion(any_pair, remote):
+    near = any_pair.near
+    waiter = threading.Thread(target=near.receive(None, bytearray(1)).wait, daemon=True)
+    waiter.start()
+    for _ in range(300):
+        near.write(b"xy", remote)
+        with pytest.raises(polyrail.RegionError):
+            near.notify(any_pair.to_far, 1).wait(PATIENCE)
+    any_pair.far.send(any_pair.to_near, b"x")
+    waiter.join(PATIENCE)
+    assert any_pair.far.notifications.poll() == []

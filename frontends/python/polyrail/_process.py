@@ -115,13 +115,8 @@ def warn_of_moved_storage() -> None:
     )
 
 
-def warn_of_close(undelivered: int, unfenced: int) -> None:
-    if undelivered:
-        _logger.warning(
-            "an endpoint closed with %d transfers not known to have arrived", undelivered
-        )
-    if unfenced:
-        _logger.warning("an endpoint closed while a stopped peer may use %d buffers", unfenced)
+def warn_of_unfenced(count: int) -> None:
+    _logger.warning("an endpoint closed while a stopped peer may use %d buffers", count)
 
 
 def _after_fork() -> None:
