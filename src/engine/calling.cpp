@@ -93,12 +93,7 @@ void on_call(Engine& engine, Channel& channel, ConstBytes body) {
                                                                       body.subspan(sizeof head))
                                                  : nullptr;
   if (link == nullptr) return queue_call(engine, channel, wire::Type::reply, head, {});
-  try {
-    admit_stranger(engine, *link);
-  } catch (const std::bad_alloc&) {
-    link->close();
-    throw;
-  }
+  admit_stranger(engine, *link);
   port_of(*link).called_by = channel.incarnation;
   port_of(*link).lane = head.lane;
   queue_call(engine, channel, wire::Type::reply, head, link->introduction());

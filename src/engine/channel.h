@@ -48,10 +48,9 @@ struct Port final : rail::Attachment, Hook<Owned> {
   bool control = false;         // it carries no payload
 
   // Of its handshake.
-  bool challenged = false;      // the challenge has been sent or taken, and there is a key
-  bool doubted = false;         // the rail has been asked who holds its far end
-  bool owes_dial_back = false;  // it was accepted, and we have yet to try its route ourselves
-  wire::Nonce nonce{};          // of our hello
+  bool challenged = false;  // the challenge has been sent or taken, and there is a key
+  bool doubted = false;     // the rail has been asked who holds its far end
+  wire::Nonce nonce{};      // of our hello
   wire::LinkKey key{};
 
   // Of one that is up.

@@ -9,6 +9,7 @@
 #include "engine/gaps.h"
 #include "engine/guard.h"
 #include "engine/liveness.h"
+#include "engine/strangers.h"
 
 namespace polyrail::engine {
 namespace {
@@ -102,11 +103,21 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
                                 ? least_reopening_deadline + (8 * state.round_trip)
                                 : opening_deadline;
   state.only_absent = true;
-  const std::vector<rail::Link*> links = open_links(channel, state, channel.ports, [&](Port& port) {
-    port.stage = Port::Stage::opening;
-    port.epoch = epoch;
-    port.deadline = engine.now + patience;
-  });
+  const std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
+  try {
+    for (rail::Link* const link : links) {
+      Port& port = attach_port(*link);
+      port.channel = &channel;
+      port.stage = Port::Stage::opening;
+      port.lane = state.lane.id;
+      port.epoch = epoch;
+      port.deadline = engine.now + patience;
+      channel.ports.push(port);
+    }
+  } catch (const std::bad_alloc&) {
+    for (rail::Link* const link : links) link->close();
+    throw;
+  }
   for (rail::Link* const link : links) call_if_needed(engine, port_of(*link));
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/strangers.h"
 
 namespace polyrail::engine {
 
@@ -34,27 +33,6 @@ inline bool makes_contact(const LaneState& state) noexcept {
 }
 // Whether a lane that makes contact has had a link.
 [[nodiscard]] bool any_proven(const Channel& channel) noexcept;
-
-// Starts the lane's rival links, and adds their ports to `list` once `prepare` has seen them.
-template <typename Prepare>
-std::vector<rail::Link*> open_links(Channel& channel, const LaneState& state,
-                                    List<Port, Owned>& list, Prepare prepare) {
-  std::vector<rail::Link*> links = state.rail->connect(channel.card, state.lane);
-  try {
-    for (rail::Link* const link : links) attach_port(*link);
-  } catch (const std::bad_alloc&) {
-    for (rail::Link* const link : links) link->close();
-    throw;
-  }
-  for (rail::Link* const link : links) {
-    Port& port = port_of(*link);
-    port.channel = &channel;
-    port.lane = state.lane.id;
-    prepare(port);
-    list.push(port);
-  }
-  return links;
-}
 
 // Dials the lanes that are due. Returns when the next one will be.
 Time dial(Engine& engine, Channel& channel);

@@ -5,6 +5,7 @@
 #include "engine/dialling.h"
 #include "engine/ending.h"
 #include "engine/recovery.h"
+#include "engine/strangers.h"
 
 namespace polyrail::engine {
 namespace {
@@ -20,25 +21,17 @@ bool is_local(const Engine& engine, const Channel& channel, const LaneState& sta
 
 }  // namespace
 
-void dial_back(Engine& engine, Port& accepted) {
+void dial_back(const Engine& engine, const Port& accepted) {
   Channel& channel = *accepted.channel;
-  if (!channel.dial_backs.empty() || !std::exchange(accepted.owes_dial_back, false) ||
-      accepted.link->traits.lossless || is_rdma(accepted) ||
-      is_open_route(channel, accepted.link->route)) {
+  if (accepted.lane == rail::lanes::loopback.id || is_open_route(channel, accepted.link->route))
     return;
-  }
-  const auto dialable = [&](std::uint32_t id) {
-    return std::ranges::find_if(channel.lanes, [&](const LaneState& state) {
-      return state.lane.id == id && state.rail != nullptr;
-    });
-  };
-  auto state = dialable(accepted.lane);
-  if (state == channel.lanes.end()) state = dialable(rail::lanes::network.id);
-  if (state == channel.lanes.end() || is_local(engine, channel, *state)) return;
-  open_links(channel, *state, channel.dial_backs, [&](Port& port) {
-    port.stage = Port::Stage::dialling_back;
-    port.deadline = engine.now + opening_deadline;
-  });
+  rail::Link* const link = accepted.link->dial_back(channel.card);
+  if (link == nullptr) return;
+  Port& port = attach_port(*link);
+  port.channel = &channel;
+  port.stage = Port::Stage::dialling_back;
+  port.deadline = engine.now + opening_deadline;
+  channel.dial_backs.push(port);
 }
 
 bool note_open_route(Port& port) {
@@ -53,11 +46,10 @@ bool note_open_route(Port& port) {
   return false;
 }
 
-void tend_dial_backs(Engine& engine, Channel& channel) {
+void expire_dial_backs(const Engine& engine, Channel& channel) noexcept {
   channel.dial_backs.for_each([&](Port& port) {
     if (port.deadline <= engine.now) close_port(port);
   });
-  channel.ports.for_each([&](Port& port) { dial_back(engine, port); });
 }
 
 // A process that dies takes its connections along. So where one outlasts the refusal, something

@@ -15,11 +15,11 @@ inline bool is_open_route(const Channel& channel, std::uint64_t route) noexcept 
   return std::ranges::count(channel.open_routes, route) != 0;
 }
 // Tries whether the peer that dialled this link could be dialled in turn, with no handshake.
-void dial_back(Engine& engine, Port& accepted);
+void dial_back(const Engine& engine, const Port& accepted);
 // Notes that a dialled link has opened. Returns false if it was only such a try, and is closed.
 bool note_open_route(Port& port);
-// Closes the tries that have had their time, and makes those that had to wait for them.
-void tend_dial_backs(Engine& engine, Channel& channel);
+// Closes the tries that have had their time.
+void expire_dial_backs(const Engine& engine, Channel& channel) noexcept;
 
 // Whether a refusal of this dialled link would show that the peer has gone.
 [[nodiscard]] bool refusal_is_proof(const Engine& engine, const Port& port) noexcept;

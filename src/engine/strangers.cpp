@@ -5,7 +5,12 @@
 namespace polyrail::engine {
 
 Port& attach_port(rail::Link& link) {
-  link.attachment = std::make_unique<Port>();
+  try {
+    link.attachment = std::make_unique<Port>();
+  } catch (const std::bad_alloc&) {
+    link.close();
+    throw;
+  }
   Port& port = port_of(link);
   port.link = &link;
   return port;
@@ -38,7 +43,6 @@ void adopt_stranger(Engine& engine, Port& port, Channel& channel) noexcept {
   --engine.stranger_count;
   port.channel = &channel;
   port.stage = Port::Stage::welcomed;
-  port.owes_dial_back = true;
   channel.ports.push(port);
 }
 

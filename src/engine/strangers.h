@@ -15,7 +15,7 @@ void drop_silent_strangers(Engine& engine) noexcept;
 // Moves the port to the channel that its response named.
 void adopt_stranger(Engine& engine, Port& port, Channel& channel) noexcept;
 
-// Makes the engine's side of a link, in no list yet.
+// Makes the engine's side of a link, in no list yet. If that throws, the link is closed.
 Port& attach_port(rail::Link& link);
 
 }  // namespace polyrail::engine

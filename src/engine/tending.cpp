@@ -120,7 +120,7 @@ Contact check_links(Engine& engine, Channel& channel) {
       examine(engine, port);
     }
   });
-  tend_dial_backs(engine, channel);
+  expire_dial_backs(engine, channel);
   const Contact contact = contact_of(engine, channel);
   channel.ports.for_each([&](Port& port) {
     if (contact.up && is_given_up(engine, port)) {

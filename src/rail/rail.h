@@ -133,6 +133,9 @@ class Link : Pinned {
 
   // Silence is counted from the first call that finds the link waiting, at the latest.
   [[nodiscard]] virtual Health health(Time /*now*/) { return {}; }
+  // For an accepted link: starts another to the peer's listener, by the same route. That one later
+  // gets on_connected or on_lost. Null if the peer's address names no such route.
+  virtual Link* dial_back(const wire::Card& /*peer*/) { return nullptr; }
   // Whether the far host shows that an endpoint holds this dialled link, on which nothing has
   // arrived for a while. Finding out may take several calls, which give false meanwhile.
   [[nodiscard]] virtual bool reaches_endpoint() { return false; }

@@ -99,6 +99,12 @@ rail::Health SimLink::health(Time /*now*/) {
           .drained = held_.empty() && queue == Duration{}};
 }
 
+rail::Link* SimLink::dial_back(const wire::Card& /*peer*/) {
+  const auto& ways = connection_->ways;
+  return &rail_.add_link(
+      route, std::make_shared<Connection>(network_, route, *ways[side_].from, *ways[far_].from), 0);
+}
+
 // The second dial that this takes cannot open while the first link is held up.
 bool SimLink::reaches_endpoint() {
   witnessed_ |= !squatted_ && connection_->silent_from(side_) == never;

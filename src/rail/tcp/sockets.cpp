@@ -105,6 +105,11 @@ std::string interface_of(int socket) {
   return name.data();
 }
 
+Origin origin_of(int socket, const std::string& interface) {
+  return {.ip = os::SocketAddress::local(socket).ip(),
+          .interface = interface.empty() ? nullptr : &interface};
+}
+
 // Before Linux 5.7 only root may name the interface, and then the source address has to do.
 os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from) {
   os::Fd socket = open_socket(to.v6, SOCK_STREAM);

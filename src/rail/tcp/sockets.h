@@ -46,6 +46,9 @@ struct Origin {
   int hops = 0;  // that its packets start with; 0 leaves that to the kernel
 };
 
+// That of a connected socket, which is bound to `interface` unless that is empty.
+Origin origin_of(int socket, const std::string& interface);
+
 // Starts to connect. Empty, with errno, if that fails at once.
 os::Fd start_connecting(const wire::Ip& to, std::uint16_t port, const Origin& from);
 // 0 once connected, else errno. For a socket that epoll has reported.

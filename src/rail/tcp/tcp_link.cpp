@@ -175,6 +175,17 @@ Health TcpLink::health(Time now) {
   return health;
 }
 
+Link* TcpLink::dial_back(const wire::Card& peer) {
+  const auto is_far_end = [&](const wire::Ip& ip) { return hash64(ip.bytes) == route; };
+  if (peer.port == 0 || std::ranges::none_of(peer.ips, is_far_end)) return nullptr;
+  const std::string interface = interface_of(socket_.get());
+  return &commons_.links.add(commons_, [&](TcpLink& link) {
+    link.dial(far_ip_, peer.port, origin_of(socket_.get(), interface));
+    link.device_ = device_;
+    link.traffic = traffic;
+  });
+}
+
 bool TcpLink::reaches_endpoint() {
   if (!witness_) witness_ = std::make_unique<Witness>();
   return witness_->sees_endpoint(socket_.get());

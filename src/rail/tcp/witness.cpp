@@ -10,10 +10,9 @@ namespace {
 os::Fd dial_beside(int link, int hops) {
   const os::SocketAddress far = os::SocketAddress::remote(link);
   const std::string interface = interface_of(link);
-  return start_connecting(far.ip(), far.port(),
-                          {.ip = os::SocketAddress::local(link).ip(),
-                           .interface = interface.empty() ? nullptr : &interface,
-                           .hops = hops});
+  Origin from = origin_of(link, interface);
+  from.hops = hops;
+  return start_connecting(far.ip(), far.port(), from);
 }
 
 // Whether a dial has had an answer, or has given up.
