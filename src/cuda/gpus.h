@@ -32,6 +32,7 @@ class Gpus final : public device::Locator, Pinned {
     return identify(buffer, hint, false);
   }
   bool migrates(ConstBytes buffer) noexcept override;
+  [[nodiscard]] bool has_met_managed() const noexcept override { return met_managed_; }
   // In ordering.cpp. Gives null with no driver. The placement is null for host memory.
   std::shared_ptr<device::Marker> mark(CudaStream stream, const device::Placement* placement);
 
@@ -72,6 +73,7 @@ class Gpus final : public device::Locator, Pinned {
   const Log& log_;
   device::HandleCache handles_;
   std::atomic<bool> in_use_{false};
+  std::atomic<bool> met_managed_{false};
   std::atomic<std::uint64_t> managed_devices_{0};  // a bit for each that has had managed memory
 
   // Compiling and pinning can wait for the whole GPU, so they hold up only each other.

@@ -110,8 +110,10 @@ Piece piece_at(abi::Pointer address) {
 
 // Memory that the driver fails to describe is taken for the host's, as in kind_at().
 bool Gpus::migrates(ConstBytes buffer) noexcept try {
-  return !is_surely_absent() && find_calls() &&
-         kind_at(memory::address_of(buffer.data())) == Kind::managed;
+  const bool managed = !is_surely_absent() && find_calls() &&
+                       kind_at(memory::address_of(buffer.data())) == Kind::managed;
+  if (managed) met_managed_ = true;
+  return managed;
 } catch (const std::exception&) {
   return false;
 }
@@ -120,6 +122,7 @@ void Gpus::note_managed(abi::Pointer address, bool ready_now) {
   require_all_calls();
   const auto [owner, ordinal] =
       attributes_of(address, Attribute::context, Attribute::device_ordinal);
+  met_managed_ = true;
   if (ordinal < 64) managed_devices_ |= std::uint64_t{1} << ordinal;
   if (!ready_now) return;
   make_copies_synchronous(

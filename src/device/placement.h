@@ -61,6 +61,8 @@ class Locator {
   // nothing may pin it: the driver moves its pages without notice, and a pin would keep the old
   // ones.
   virtual bool migrates(ConstBytes /*buffer*/) noexcept { return false; }
+  // Whether either call has ever found managed memory. This asks no driver.
+  [[nodiscard]] virtual bool has_met_managed() const noexcept { return false; }
 
  protected:
   ~Locator() = default;

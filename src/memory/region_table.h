@@ -59,6 +59,9 @@ class RegionTable : Pinned {
   [[nodiscard]] bool migrates(ConstBytes buffer) const noexcept {
     return locator_ != nullptr && locator_->migrates(buffer);
   }
+  [[nodiscard]] bool has_met_managed() const noexcept {
+    return locator_ != nullptr && locator_->has_met_managed();
+  }
 
   // It pins nothing. Throws Error.
   std::shared_ptr<Exposure> expose(std::span<const Bytes> buffers, Access access,

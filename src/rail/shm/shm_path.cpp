@@ -61,9 +61,18 @@ bool ShmPath::pass_store() noexcept {
   return store_passed_;
 }
 
+// Attach pins pages too while it copies. That can lose a write, but a read finds the same bytes in
+// the old pages. So a source that only attach could reach is not worth a question to the driver,
+// unless the application is known to have managed memory.
+bool ShmPath::must_take_ring(ConstBytes buffer, Access access) const noexcept {
+  const memory::RegionTable& regions = services_.regions;
+  const bool harmless = access == Access::read && shared_->knem.cache == nullptr;
+  return (!harmless || regions.has_met_managed()) && regions.migrates(buffer);
+}
+
 Terms ShmPath::terms(ConstBytes buffer, Access access) {
   overcome_yama();
-  if (peer_declines() || services_.regions.migrates(buffer)) return {};
+  if (peer_declines() || must_take_ring(buffer, access)) return {};
   const bool allocated = peer_has(ability::told) && services_.regions.store().find(buffer);
   Terms terms{.reach =
                   best_of({.mapped = allocated && peer_has(ability::maps) && pass_store(),
@@ -125,14 +134,13 @@ std::string ShmPath::why_no_knem() const {
                            : "KNEM is not used, as " + std::string(objection);
 }
 
-// Attach pins pages too while it copies, so managed memory takes the ring.
 std::unique_ptr<DirectSend> ShmPath::offer(ConstBytes source, wire::Offer& offer) {
-  if (services_.regions.migrates(source)) return nullptr;
+  if (must_take_ring(source, Access::read)) return nullptr;
   return make_direct_send(shared_, source, offer);
 }
 
 Acceptance ShmPath::accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) {
-  if (services_.regions.migrates(destination)) return {};
+  if (must_take_ring(destination, Access::write)) return {};
   overcome_yama();
   FarBuffer source(*shared_, offer.address, destination.size(), {&key, 1});
   Acceptance acceptance{.refused = source.reach().refused};

@@ -44,6 +44,7 @@ class ShmPath final : public DirectPath {
   }
   [[nodiscard]] std::string why_no_knem() const;
   [[nodiscard]] bool peer_can_attach() const noexcept;
+  [[nodiscard]] bool must_take_ring(ConstBytes buffer, Access access) const noexcept;
   bool pass_store() noexcept;
 
   const Services& services_;
