@@ -38,7 +38,18 @@ const Route& Endpoint::route_of(const Pending& operation) const noexcept {
   return (operation.flags & FI_READ) != 0 ? reads : writes;
 }
 
+// The library does not say which messages they were. A send that has had its entry gets no other,
+// so an application that has no silent sends never sees an entry without a context.
+void Endpoint::report_loss(const Completion& loss) noexcept {
+  Entry entry{.source = peers.address_of(loss.peer), .status = loss.status};
+  entry.fields.flags = FI_SEND;
+  for (std::uint64_t left = loss.data; left != 0 && silent_sends != 0; --left, --silent_sends) {
+    sends.queue->push(entry);
+  }
+}
+
 void Endpoint::deliver(const Completion& completion) noexcept {
+  if (completion.operation == Operation::loss) return report_loss(completion);
   if (completion.operation == Operation::notification) {
     if (!receives.queue) return;
     Entry entry{.source = source_of(completion)};

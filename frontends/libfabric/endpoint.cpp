@@ -38,7 +38,7 @@ fi_ops_ep endpoint_calls{.size = sizeof(fi_ops_ep),
 Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
     : Object(FI_CLASS_EP, context),
       AnyEndpoint(owner, info),
-      native(owner.context),
+      native(owner.context, {.announce_losses = true}),
       fenced(info->tx_attr != nullptr && (info->tx_attr->msg_order & fenced_orders) != 0) {
   ops = &endpoint_calls;
   cm = &connection_calls<reliable_name>;
@@ -54,8 +54,8 @@ Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
   ++owner.endpoints;
 }
 
-// What the application still expects to hear of is dropped, as fi_endpoint(3) says. What it has
-// been let go of, such as an injected message, gets up to the peer timeout to arrive.
+// No operation gets an entry any more, as fi_endpoint(3) says, so there is no point in a receive or
+// a read. Whatever has been accepted for a peer arrives: the library's endpoint waits for that.
 void Endpoint::close() {
   {
     const ControlGuard guard(lock);
@@ -69,7 +69,7 @@ void Endpoint::close() {
     }
   }
   operations.search([&](const Pending& operation) {
-    if (operation.reported) {
+    if (operation.flags == (FI_RMA | FI_READ)) {
       native.cancel({.id = operation.request, .status = Status::ok}, {.force = true});
     }
     return false;

@@ -85,6 +85,8 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
   ReliablePeers peers{native};
   PendingPool operations;
   Level level = Level::reusable;  // of `transmit_flags`
+  std::uint64_t silent_sends =
+      0;  // those with no entry for their success, less those reported lost
 
   const bool fenced;  // reads, writes and atomics are to keep their order
   std::size_t min_multi_receive = 64;
@@ -94,6 +96,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
   PeerMap& peer_map() noexcept override { return peers; }
   void count_remote_access() override;
   void choose_ways() noexcept override;
+  void report_loss(const Completion& loss) noexcept;
   [[nodiscard]] const Route& route_of(const Pending& operation) const noexcept;
 
   int descriptor_ = -1;

@@ -42,6 +42,7 @@ template <typename Suits>
   return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
     const std::span parts = list_at(list, count);
     const Peer peer = endpoint.peers.peer_at(to);
+    if (!ours.reported) ++endpoint.silent_sends;
     const SendOptions options{.context = &ours,
                               .data = data.value_or(0),
                               .has_data = data.has_value(),
@@ -85,8 +86,10 @@ template <typename Suits>
   const Status status = endpoint.native.inject(
       endpoint.peers.peer_at(to), tag, bytes_of(part),
       {.data = data.value_or(0), .has_data = data.has_value(), .memory = endpoint.memory});
-  if (status == Status::ok) [[likely]]
+  if (status == Status::ok) [[likely]] {
+    ++endpoint.silent_sends;
     return 0;
+  }
   return part.iov_len > max_inject_bytes ? refuse(FI_EMSGSIZE, "the message is over inject_size")
                                          : endpoint.refuse_post(status);
 }

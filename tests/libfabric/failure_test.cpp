@@ -166,6 +166,63 @@ TEST_P(OtherProcess, AFullQueueSaysTryAgainAndLosesNothing) {
   child.line().hang_up();
 }
 
+// The peer is stopped for longer than the peer timeout, and receives only once we have closed.
+TEST_P(OtherProcess, ClosingDeliversAllThatWasAccepted) {
+  constexpr std::uint64_t count = 300;
+  const auto [at_sender, at_receiver] = Line::make_pair();
+  Child receiver([&](Line&) {
+    Node node;
+    introduce(node, at_receiver);
+    std::raise(SIGSTOP);
+    at_receiver.meet();
+    Buffer in(bulk);
+    for (std::uint64_t seed = 0; seed <= count; ++seed) {
+      node.post(fi_recv, in.data(), in.size(), nullptr, FI_ADDR_UNSPEC, context(1));
+      const std::size_t size = node.done(context(1), received).len;
+      ASSERT_EQ(size, seed == count / 2 ? bulk : 200);
+      ASSERT_TRUE(holds(std::span(in).first(size), seed));
+    }
+  });
+  Child sender([&](Line& line) {
+    setenv("POLYRAIL_PEER_TIMEOUT", "500ms", 1);
+    const Buffer large = pattern(bulk, count / 2);
+    Node node;
+    introduce(node, at_sender);
+    line.meet();
+    for (std::uint64_t seed = 0; seed <= count; ++seed) {
+      if (seed == count / 2) {
+        node.post(fi_send, large.data(), large.size(), nullptr, node.peer, context(1));
+      } else {
+        node.post(fi_inject, pattern(200, seed).data(), 200, node.peer);
+      }
+    }
+    line.meet();
+    node.endpoint.reset();
+    at_sender.meet();
+  });
+  receiver.await_stop();
+  sender.line().meet();
+  sender.line().meet();
+  std::this_thread::sleep_for(700ms);
+  receiver.resume();
+}
+
+TEST_P(OtherProcess, EachInjectedMessageThatIsLostWithItGetsAnEntry) {
+  Child child = spawn_peer();
+  Node node;
+  introduce(node, child.line());
+  node.send({}, 1, FI_DELIVERY_COMPLETE);  // so that all before it is known to have arrived
+  node.done(context(1), sent_tagged);
+  child.stop();
+  node.post(fi_inject, nullptr, 0, node.peer);
+  node.post(fi_tinject, nullptr, 0, node.peer, 2);
+  child.kill();
+  for (int entry = 0; entry < 2; ++entry) {
+    EXPECT_EQ(node.failed(nullptr, FI_ECONNRESET).flags, FI_SEND);
+  }
+  EXPECT_TRUE(node.idle());
+}
+
 TEST(Failures, APeerWithNoRailInCommonIsUnreachable) {
   const Child child([](Line&) {
     setenv("POLYRAIL_PEER_TIMEOUT", "100ms", 1);

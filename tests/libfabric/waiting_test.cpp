@@ -8,6 +8,7 @@
 #include "libfabric/rig.h"
 #include "support/descriptor.h"
 #include "support/inspect.h"
+#include "support/process.h"
 
 namespace polyrail::test {
 namespace {
@@ -278,6 +279,17 @@ TEST(Sleep, OfAThreadThatIsCancelledLeavesTheQueueUsable) {
     }
     greet(sender, receiver);
   }
+}
+
+TEST(WaitDescriptors, NeverTakeTheNumberOfAClosedStandardOne) {
+  const Child child([](Line&) {
+    const Site site;
+    close(STDIN_FILENO);
+    const auto queue = site.open_queue(FI_WAIT_FD);
+    const std::uint64_t ring = 1;
+    EXPECT_EQ(write(STDIN_FILENO, &ring, sizeof ring), -1);
+    EXPECT_EQ(errno, EBADF);
+  });
 }
 
 }  // namespace
