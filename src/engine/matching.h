@@ -102,12 +102,6 @@ class UnmatchedMessages {
     leave<Working>(store);
     packed_.push(store);
   }
-  // The store whose turn it is, or null.
-  PackedMessages* next_packed() noexcept {
-    PackedMessages* const store = packed_.first();
-    if (store != nullptr) put_last(*store);
-    return store;
-  }
 
   void add(Op& message) noexcept {
     by_source_.push(message);

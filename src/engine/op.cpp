@@ -27,7 +27,12 @@ void Op::take_gpu(std::unique_ptr<GpuSide> given) noexcept {
 }
 
 void Op::keep(ConstBytes payload) {
-  adopt(std::make_unique_for_overwrite<std::byte[]>(payload.size()), payload.size());
+  if (payload.size() <= short_payload.size()) {
+    base = short_payload.data();
+    capacity = payload.size();
+  } else {
+    adopt(std::make_unique_for_overwrite<std::byte[]>(payload.size()), payload.size());
+  }
   copy_bytes(base, payload.data(), payload.size());
 }
 

@@ -4,6 +4,7 @@
 
 #include <polyrail/operation.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
@@ -147,6 +148,7 @@ struct Op : Hook<Owned>, Hook<InOrder> {
   std::size_t min_free = 0;      // not 0 in a receive_many()
   std::uint32_t children = 0;    // its unfinished parts
   Mark marked = Mark::none;
+  std::array<std::byte, 8> short_payload{};  // instead of `stored`
 
   // Never 0, and never the same for two ops that could be confused.
   [[nodiscard]] std::uint64_t id() const noexcept {

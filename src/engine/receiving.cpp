@@ -50,8 +50,8 @@ Op* take_receive(Engine& engine, const Heading& heading) {
   }
 }
 
-[[gnu::noinline]] void keep_eager(Engine& engine, Channel& channel, const Heading& heading,
-                                  ConstBytes payload) {
+[[gnu::noinline, gnu::flatten]] void keep_eager(Engine& engine, Channel& channel,
+                                                const Heading& heading, ConstBytes payload) {
   if (channel.leaving != Leaving::no) {
     free_credit(engine, channel, heading.length, true);
     if (heading.has(wire::flag::confirm)) {

@@ -21,7 +21,8 @@ PeerRecord& record_of(const Engine& engine, const Op& message) noexcept {
 
 // Makes an op of a message, in no list. `fill` gives it the payload of one that is no envelope.
 template <typename Fill>
-Op& make_op(Engine& engine, PeerRecord& record, const Unmatched& message, Fill fill) {
+[[gnu::always_inline]] inline Op& make_op(Engine& engine, PeerRecord& record,
+                                          const Unmatched& message, Fill fill) {
   Op& op = engine.ops.acquire();
   Channel* const channel = message.orphan ? nullptr : record.channel.get();
   try {
@@ -69,7 +70,19 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
   attempt([&] { replace_store(engine, record, store.shrunk()); }, [](Status, const char*) {});
 }
 
-Op& unpack(Engine& engine, PackedMessages& store, PackedMessages::Index index) {
+[[gnu::noinline]] void pack(Engine& engine, Channel& channel, Unmatched message) {
+  PeerRecord& record = *channel.record;
+  if (record.packed) {
+    record.packed->push(message);
+  } else {
+    auto store = std::make_unique<PackedMessages>(record.handle.index);
+    store->push(message);
+    replace_store(engine, record, std::move(store));
+  }
+  if (message.envelope) ++channel.packed_envelopes;
+}
+
+[[gnu::noinline]] Op& unpack(Engine& engine, PackedMessages& store, PackedMessages::Index index) {
   PeerRecord& record = engine.peers.at(store.peer_index());
   const Unmatched message = store.read(index);
   // A short payload may lie in the slot itself.
@@ -86,21 +99,23 @@ Op& unpack(Engine& engine, PackedMessages& store, PackedMessages::Index index) {
 
 // Receives from any peer look at the ops first. Each op that they take makes room for one packed
 // message, a peer at a time, so that no peer's messages wait behind another's for ever.
-void unpack_oldest(Engine& engine) noexcept {
-  PackedMessages* const store = engine.unmatched.next_packed();
-  if (store == nullptr) return;
+[[gnu::noinline]] void unpack_oldest(Engine& engine) noexcept {
+  if (engine.unmatched.size() >= most_unpacked) return;
+  PackedMessages* const store = engine.unmatched.packed().first();
+  engine.unmatched.put_last(*store);
   attempt([&] { let_match(engine, unpack(engine, *store, store->first())); },
           [](Status, const char*) {});
 }
 
-void confirm(Engine& engine, Channel& channel, const wire::Done& done) noexcept {
+[[gnu::noinline]] void confirm(Engine& engine, Channel& channel, const wire::Done& done) noexcept {
   guarded(engine, channel, [&] { notify(engine, channel, done); });
 }
 
 // Gives back what a message has cost. Only its own channel hears of its `outcome`; a later one
 // has inherited the cost.
-void settle_account(Engine& engine, PeerRecord& record, const Unmatched& message,
-                    wire::Outcome outcome) noexcept {
+[[gnu::always_inline]] inline void settle_account(Engine& engine, PeerRecord& record,
+                                                  const Unmatched& message,
+                                                  wire::Outcome outcome) noexcept {
   const Heading& heading = message.heading;
   Channel* const channel = record.channel.get();
   if (message.envelope && !message.orphan)
@@ -134,27 +149,15 @@ void keep_unmatched(Engine& engine, Channel& channel, const Unmatched& message) 
               wire::max_unanswered,
           "it sent more unmatched messages than the limit");
   if (message.envelope) queue_for_stash(engine, channel, message.heading.send);
-  if (record.packed) {
-    record.packed->push(message);
-  } else if (engine.unmatched.size() >= most_unpacked &&
-             record.unpacked >= least_unpacked_of_peer) {
-    auto store = std::make_unique<PackedMessages>(record.handle.index);
-    store->push(message);
-    replace_store(engine, record, std::move(store));
-  } else {
-    return let_match(engine,
-                     make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
+  if (record.packed ||
+      (record.unpacked >= least_unpacked_of_peer && engine.unmatched.size() >= most_unpacked)) {
+    return pack(engine, channel, message);
   }
-  if (message.envelope) ++channel.packed_envelopes;
+  let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
 }
 
-Found find_unmatched(Engine& engine, const Key& key, std::uint64_t ignore,
-                     const PeerRecord* source) noexcept {
-  if (engine.unmatched.empty()) return {};
-  if (Op* const op =
-          engine.unmatched.find(key, ignore, source != nullptr ? &source->messages : nullptr)) {
-    return {.op = op};
-  }
+[[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
+                                    const PeerRecord* source) noexcept {
   const auto& stores = engine.unmatched.packed();
   for (PackedMessages* store = source != nullptr ? source->packed.get() : stores.first();
        store != nullptr; store = source != nullptr ? nullptr : stores.next(*store)) {
@@ -189,7 +192,7 @@ Op& claim_message(Engine& engine, const Found& found) {
   Op& op = found.op != nullptr ? *found.op : unpack(engine, *found.packed, found.index);
   if (std::exchange(op.state, State::claimed) == State::unmatched) {
     engine.unmatched.remove(op);
-    if (engine.unmatched.size() < most_unpacked) unpack_oldest(engine);
+    if (!engine.unmatched.packed().empty()) unpack_oldest(engine);
   }
   return op;
 }

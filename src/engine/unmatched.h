@@ -14,7 +14,7 @@ namespace polyrail::engine {
 struct Found {
   Op* op = nullptr;
   PackedMessages* packed = nullptr;
-  PackedMessages::Index index = PackedMessages::none;
+  PackedMessages::Index index = 0;
 
   explicit operator bool() const noexcept { return op != nullptr || packed != nullptr; }
 };
@@ -22,9 +22,18 @@ struct Found {
 // Stores a message that has just arrived. The payload of an eager one is within the credit.
 void keep_unmatched(Engine& engine, Channel& channel, const Unmatched& message);
 
+Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
+                  const PeerRecord* source) noexcept;
 // The earliest that fits. `source` is null for any peer.
-Found find_unmatched(Engine& engine, const Key& key, std::uint64_t ignore,
-                     const PeerRecord* source) noexcept;
+[[gnu::always_inline]] inline Found find_unmatched(Engine& engine, const Key& key,
+                                                   std::uint64_t ignore,
+                                                   const PeerRecord* source) noexcept {
+  UnmatchedMessages& stored = engine.unmatched;
+  if (stored.empty()) return {};
+  Op* const op = stored.find(key, ignore, source != nullptr ? &source->messages : nullptr);
+  if (op != nullptr || stored.packed().empty()) return {.op = op};
+  return find_packed(engine, key, ignore, source);
+}
 // The unmatched or claimed envelope with this id.
 Found find_envelope(const Channel& channel, std::uint64_t send) noexcept;
 Heading heading_of(const Engine& engine, const Found& found) noexcept;

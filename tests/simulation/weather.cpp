@@ -52,7 +52,8 @@ Weather::Weather(World& world, Agenda& agenda, const Log& story)
 
 Mishap Weather::trap(ConstBytes frame) {
   const unsigned type = frame.empty() ? 0 : std::to_integer<unsigned>(frame[0]);
-  if (mishaps_left_ == 0 || ((prey_ >> (type % 64)) & 1U) == 0 || !network_.one_in(mishap_odds_)) {
+  if (mishaps_left_ == 0 || network_.now() >= mishaps_until_ ||
+      ((prey_ >> (type % 64)) & 1U) == 0 || !network_.one_in(mishap_odds_)) {
     return {};
   }
   --mishaps_left_;
@@ -107,6 +108,7 @@ void Weather::black_out() {
 
 void Weather::calm(bool need_first_contact) {
   if (!std::exchange(stormy_, false)) return;
+  mishaps_until_ = network_.now() + 3s;
   std::size_t lifeline = network_.below(network_.cables());
   if (need_first_contact && network_.fabric.cables[lifeline].kind != 0) lifeline = 0;
   for (std::size_t cable = 0; cable < network_.cables(); ++cable) {

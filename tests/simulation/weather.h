@@ -31,6 +31,7 @@ class Weather : Pinned {
   Network& network_;
   Agenda& agenda_;
   const Log& story_;
+  Time mishaps_until_ = never;  // or a run of them could outlast the peer timeout
   bool stormy_ = true;
   unsigned changes_left_;
   unsigned mishaps_left_;
