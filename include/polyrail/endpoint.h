@@ -37,6 +37,9 @@ struct EndpointOptions {
   bool announce_events = false;
   /// Give an Operation::loss completion for messages that fail after they had counted as sent.
   bool announce_losses = false;
+  /// For a layer that takes completions and events on the application's behalf. Taking them then
+  /// tells nobody of a gap in a stream; only a refused call or peer_info() does.
+  bool relayed = false;
   std::array<std::uint64_t, 3> reserved{};
 };
 

@@ -46,6 +46,7 @@ struct Options {
   bool strict = false;
   bool announce_events = false;
   bool announce_losses = false;
+  bool relayed = false;
   // The time, to within a few milliseconds, even if the process has just been stopped for long.
   std::function<Time()> clock = [] { return Time{}; };
   // Gives freed memory back to the system.

@@ -62,7 +62,10 @@ std::vector<Event> take_events(Engine& engine) {
                            std::move_iterator(engine.events.end()));
   for (const Event& event : taken) {
     PeerRecord* const record = engine.peers.find(event.peer);
-    if (event.kind == EventKind::peer_down && record != nullptr) tell_of_gap(*record);
+    if (event.kind == EventKind::peer_down && record != nullptr && !engine.options.relayed &&
+        record->untold && record->untold->has_event) {
+      tell_of_gap(*record);
+    }
   }
   engine.events.clear();
   engine.events_announced = false;

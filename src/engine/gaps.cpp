@@ -9,6 +9,7 @@ namespace polyrail::engine {
 
 void note_gap(Channel& channel, Status status) noexcept {
   channel.record->untold->gap = status;
+  channel.record->untold->has_event = channel.ended;
   review_credit(channel);
 }
 
@@ -31,8 +32,10 @@ Status admit_message(const Engine& engine, PeerRecord& record) noexcept {
   if (record.status != Status::ok) return tell_status(record);
   const Untold* const untold = record.untold.get();
   if (untold == nullptr || untold->gap == Status::ok) return Status::ok;
-  const bool told = std::ranges::any_of(
-      untold->witnesses, [&](std::uint64_t id) { return engine.ops.find(id) == nullptr; });
+  const bool told =
+      !engine.options.relayed && std::ranges::any_of(untold->witnesses, [&](std::uint64_t id) {
+        return engine.ops.find(id) == nullptr;
+      });
   const Status status = told ? Status::ok : untold->gap;
   tell_of_gap(record);
   return status;

@@ -20,6 +20,7 @@ struct FailedJob {
 struct Untold {
   Status gap = Status::ok;               // why messages may have been lost
   std::vector<std::uint64_t> witnesses;  // ops whose completions say so
+  bool has_event = false;                // the peer's last peer_down says so too
   Status unflushed = Status::ok;         // what the next flush reports, while there is no channel
   std::uint64_t jobs = 0;                // posted so far; each has its number as its serial
   std::vector<FailedJob> failed;

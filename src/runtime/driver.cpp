@@ -62,6 +62,7 @@ engine::Options Driver::open_rails(const EndpointOptions& wanted) {
       .strict = services_.settings.strict,
       .announce_events = wanted.announce_events,
       .announce_losses = wanted.announce_losses,
+      .relayed = wanted.relayed,
       .clock = coarse_now,
       .trim_heap = [] { malloc_trim(0); },
       .node_of = os::node_of,
