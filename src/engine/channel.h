@@ -58,6 +58,7 @@ struct Port final : rail::Attachment, Hook<Owned> {
   Time since{};                               // it came up, or last became suspect or trusted
   Time trusted_from{};                        // with numbered frames, if there is a choice
   std::optional<std::uint32_t> frames_until;  // where it last ceased to be the primary
+  Duration round_trip{};                      // of late, queues included
   Gauge gauge;
   std::size_t unmarked = 0;       // bytes of frames since the last mark
   bool sent_unconfirmed = false;  // some chunk that the gauge does not know
@@ -86,8 +87,6 @@ struct LaneState {
   bool worn_out = false;       // it has had its tries, so a slower lane may be dialled
   bool only_absent = true;     // so far in the current dial
   bool absent = false;         // the last dial found nobody listening
-  // Where the peer's frames had got to when a route that has worked began to refuse us.
-  std::optional<std::uint32_t> refused_at{};
   Time retry_at{};
   unsigned flaps = 0;  // times that a link which was up has failed, of late
   Time failed_at{};
@@ -95,6 +94,13 @@ struct LaneState {
   // Of an RDMA lane.
   bool hesitated = false;
   bool unreachable = false;  // its last link or dial failed, and not for want of the peer's engine
+};
+
+// A route that has worked, on which our dials are now refused.
+struct Refusal {
+  std::uint64_t route = 0;
+  Time first{};
+  Time last{};
 };
 
 // A control frame that waits for its turn.
@@ -153,7 +159,8 @@ struct Channel : Hook<Working> {
   Leaving leaving = Leaving::no;
   bool ack_due = false;
   bool ended = false;
-  bool striping = false;  // it has had several links, and asks for receipts ever since
+  bool striping =
+      false;  // it has had several links or a slow one, and asks for receipts ever since
   Peer peer;
   std::uint32_t next_out = 0;
   std::uint32_t next_in = 0;
@@ -218,6 +225,9 @@ struct Channel : Hook<Working> {
   List<Port, Owned> ports;
   List<Port, Owned> dial_backs;
   std::vector<std::uint64_t> open_routes;  // on which a dial of ours has been accepted
+  std::vector<Refusal> refusals;
+  std::uint32_t frames_heard = 0;  // received and acknowledged ones, when last tended
+  Time heard_at{};                 // when the peer last showed that it lives
   std::vector<LaneState> lanes;
   std::vector<PendingCall> calls;
   bool was_up = false;

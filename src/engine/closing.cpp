@@ -159,7 +159,7 @@ void abandon_channels(Engine& engine) noexcept {
 }
 
 bool try_to_leave(Engine& engine, Channel& channel) {
-  if (engine.closing && !channel.awaiting.empty() && !channel.said_parting) {
+  if (engine.closing && channel.unanswered != 0 && !channel.said_parting) {
     queue_control(engine, channel, wire::Type::parting);
     channel.said_parting = true;
   }

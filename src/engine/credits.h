@@ -29,6 +29,7 @@ class SendCredit {
     return spent_ - returned_ + cost <= granted_;
   }
   [[nodiscard]] bool may_ever_cover(std::uint32_t cost) const noexcept { return cost <= granted_; }
+  [[nodiscard]] std::uint32_t spent() const noexcept { return spent_; }
   // Whether the peer has said that every eager message has met its receive.
   [[nodiscard]] bool all_returned() const noexcept { return spent_ == returned_; }
   void spend(std::uint32_t cost) noexcept { spent_ += cost; }
@@ -53,6 +54,8 @@ class ReceiveCredit {
     held_ = held;
   }
   [[nodiscard]] std::uint32_t held() const noexcept { return held_; }
+  // All that has arrived and was not dropped.
+  [[nodiscard]] std::uint32_t kept() const noexcept { return freed_ + held_; }
 
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept { return held_ + cost <= granted_; }
   // For a message that covers() allows, and that has to be stored.

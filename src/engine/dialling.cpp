@@ -236,8 +236,7 @@ void note_failed_dial(Engine& engine, Channel& channel, const Port& port, rail::
   LaneState& state = lane_state(channel, port.lane);
   // The address that worked before speaks for its rivals, which may never answer.
   const bool conclusive = absent && state.proven && state.route == port.link->route;
-  if (absent && !state.refused_at && refusal_is_proof(engine, port))
-    state.refused_at = channel.next_in;
+  if (absent) note_refusal(engine, port);
   channel.ports.for_each([&](Port& rival) {
     if (rival.epoch != port.epoch || rival.stage != Port::Stage::opening) return;
     if (conclusive) return close_port(rival);

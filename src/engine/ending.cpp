@@ -110,6 +110,8 @@ void end_channel(Engine& engine, Channel& channel, Status status, std::string_vi
 
   PeerRecord& record = *channel.record;
   if (leaves_gap(channel, status, undelivered)) note_gap(channel, status);
+  close_accounts(channel);
+  report_drops(engine, record);
   if (record.untold->gap != Status::ok) {
     engine.completions.for_each([&](const Op& op) {
       if (op.result.status != Status::ok) note_witness(record, op);

@@ -10,6 +10,7 @@
 #include "engine/pump.h"
 #include "engine/revoking.h"
 #include "engine/strangers.h"
+#include "engine/unmatched.h"
 
 namespace polyrail::engine {
 
@@ -82,10 +83,11 @@ void Engine::run_timers() noexcept {
   if (gpu.check_at <= now) gpu.check_at = never;  // the pass that follows looks
   if (lease_check_at <= now) check_leases(*this);
   if (fence_check_at <= now) check_fences(*this);
+  if (trim_at <= now) trim_heap(*this);
 }
 
 Time Engine::next_deadline() const noexcept {
-  Time next = std::min({fence_check_at, lease_check_at, gpu.check_at});
+  Time next = std::min({fence_check_at, lease_check_at, gpu.check_at, trim_at});
   if (!timers.empty()) next = std::min(next, timers.begin()->first);
   if (const Port* const oldest = strangers.first()) next = std::min(next, oldest->deadline);
   return next;

@@ -21,6 +21,7 @@
 #include "base/log.h"
 #include "base/time.h"
 #include "engine/channel.h"
+#include "engine/heap_watch.h"
 #include "engine/import_table.h"
 #include "engine/matching.h"
 #include "engine/op_pool.h"
@@ -144,7 +145,8 @@ struct Engine final : rail::Sink, Pinned {
   bool events_announced = false;
 
   std::uint64_t stashed_bytes = 0;
-  std::uint64_t unstashed_bytes = 0;  // since the heap was last trimmed
+  HeapWatch heap;
+  Time trim_at = never;
 
   std::uint64_t nonces = 0;
   std::uint64_t incarnations = 0;

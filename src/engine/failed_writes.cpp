@@ -27,7 +27,7 @@ void add_failed(const Engine& engine, Untold& untold, const FailedJob& job) {
 void note_failed_write(const Engine& engine, Channel& channel, const Op& op, Status status) {
   const Job& job = *op.job;
   Untold& untold = *channel.record->untold;
-  if (channel.one_sided.lone_notes != 0) {
+  if (channel.one_sided.summary_notes != 0) {
     channel.one_sided.dooms.emplace(
         job.serial, Doom{.last = job.cancelled_after.value_or(untold.jobs), .status = status});
   }
@@ -40,12 +40,14 @@ void note_failed_write(const Engine& engine, Channel& channel, const Op& op, Sta
 void note_job_end(const Engine& engine, Channel& channel, const Op& op, Status status) noexcept {
   OneSided& state = channel.one_sided;
   const Operation operation = op.result.operation;
-  if (operation == Operation::notify && --state.lone_notes == 0) state.dooms.clear();
-  if (status == Status::ok || operation == Operation::read) return;
+  if (notifies_of_all(operation, *op.job) && --state.summary_notes == 0) state.dooms.clear();
+  if (status == Status::ok) return;
   const auto book = [&] {
     if (operation == Operation::write || operation == Operation::atomic) {
       note_failed_write(engine, channel, op, status);
-    } else if (!op.job->cancelled_after) {
+    }
+    if ((operation == Operation::flush || notifies_of_all(operation, *op.job)) &&
+        !op.job->cancelled_after) {
       const Op& seen = op.parent != nullptr ? *op.parent : op;
       add_failed(engine, *channel.record->untold,
                  {.op = seen.id(), .serial = op.job->serial, .reports = true});

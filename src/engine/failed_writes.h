@@ -1,4 +1,4 @@
-// Keeps a lone notification from announcing writes that have failed unseen.
+// Keeps a lone or fenced notification from announcing writes that have failed unseen.
 //
 // It fails if an earlier write or atomic to its peer has failed, and the application had not been
 // told when it posted the notification. It has been told once it has cancelled that operation, or
@@ -8,6 +8,11 @@
 #include "engine/engine.h"
 
 namespace polyrail::engine {
+
+// Whether the operation's notification stands for all that came before it.
+inline bool notifies_of_all(Operation operation, const Job& job) noexcept {
+  return operation == Operation::notify || (job.fence && job.note);
+}
 
 // Books a one-sided operation that is about to complete with `status`.
 void note_job_end(const Engine& engine, Channel& channel, const Op& op, Status status) noexcept;

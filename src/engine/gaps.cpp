@@ -4,8 +4,22 @@
 
 #include "engine/receiving.h"
 #include "engine/sending.h"
+#include "engine/unmatched.h"
 
 namespace polyrail::engine {
+namespace {
+
+// What has been accepted since would follow the gap, and so fails.
+void learn_of_drops(Engine& engine, Channel& channel) noexcept {
+  channel.record->untold->close_gap();
+  note_gap(channel, Status::peer_closed);
+  while (!channel.backlog.empty()) end_send(engine, *channel.backlog.first(), Status::peer_closed);
+  engine.log.write(LogLevel::warn, "peer {} dropped messages of ours while it had removed us",
+                   channel.peer.index);
+  report_losses(engine, channel, Status::peer_closed);
+}
+
+}  // namespace
 
 void note_gap(Channel& channel, Status status) noexcept {
   channel.record->untold->gap = status;
@@ -46,6 +60,20 @@ void review_credit(Channel& channel) noexcept {
                               channel.restarts_owed != 0 || !channel.unsent_payloads.empty());
 }
 
+void close_accounts(const Channel& channel) noexcept {
+  if (!channel.was_up) return;
+  Untold& untold = *channel.record->untold;
+  untold.sent = {.incarnation = untold.gap == Status::ok ? channel.incarnation : 0,
+                 .units = channel.send_credit.spent()};
+  untold.kept = {.incarnation = channel.peer_incarnation, .units = channel.receive_credit.kept()};
+}
+
+void compare_accounts(Engine& engine, Channel& channel, const Account& peers) noexcept {
+  const Account ours = std::exchange(channel.record->untold->sent, {});
+  if (ours.incarnation != 0 && ours.incarnation == peers.incarnation && ours.units != peers.units)
+    learn_of_drops(engine, channel);
+}
+
 // What the peer has sent until it answers belongs before the gap, and is dropped too.
 void rejoin(Engine& engine, Channel& channel) {
   if (channel.leaving == Leaving::removed && channel.dropped) {
@@ -59,12 +87,7 @@ void on_restart(Engine& engine, Channel& channel) {
   require(channel.restarts_owed < wire::max_unanswered,
           "it asks for answers that it does not read");
   ++channel.restarts_owed;
-  channel.record->untold->close_gap();
-  note_gap(channel, Status::peer_closed);
-  while (!channel.backlog.empty()) end_send(engine, *channel.backlog.first(), Status::peer_closed);
-  engine.log.write(LogLevel::warn, "peer {} dropped messages of ours while it had removed us",
-                   channel.peer.index);
-  report_losses(engine, channel, Status::peer_closed);
+  learn_of_drops(engine, channel);
   engine.stir(channel);
 }
 
@@ -83,6 +106,7 @@ void on_restarted(Engine& engine, Channel& channel) {
   if (--channel.restarts_awaited != 0 || channel.leaving != Leaving::rejoining) return;
   channel.leaving = Leaving::no;
   channel.dropped = false;
+  report_drops(engine, *channel.record);
   channel.receive_credit.free_withheld();
   report_credit(engine, channel);
 }

@@ -22,6 +22,11 @@ Status admit_message(const Engine& engine, PeerRecord& record) noexcept;
 // also keeps it off the paths which look at nothing else.
 void review_credit(Channel& channel) noexcept;
 
+// Two sides that leave each other at once hear nothing of what the other has dropped. So each keeps
+// its account of a channel that ends, and the sender compares them at the next handshake.
+void close_accounts(const Channel& channel) noexcept;
+void compare_accounts(Engine& engine, Channel& channel, const Account& peers) noexcept;
+
 // The peer has been added again before its channel had gone.
 void rejoin(Engine& engine, Channel& channel);
 void on_restart(Engine& engine, Channel& channel);

@@ -8,6 +8,7 @@
 #include "engine/calling.h"
 #include "engine/dialling.h"
 #include "engine/ending.h"
+#include "engine/gaps.h"
 #include "engine/guard.h"
 #include "engine/liveness.h"
 #include "engine/recovery.h"
@@ -53,6 +54,8 @@ void send_terms(Engine& engine, const Port& port, Type type) {
                     .credit = engine.granted_credit(),
                     .credit_held = channel.inherited.credit,
                     .envelopes_held = channel.inherited.envelopes,
+                    .last_incarnation = channel.record->untold->kept.incarnation,
+                    .last_kept = channel.record->untold->kept.units,
                     .flags = engine.options.cuda_ipc ? wire::terms_flag::cuda_ipc : 0};
   send_step(engine, *port.link, type,
             wire::seal_terms(port.key, type, terms, wire::encode(engine.options.card)));
@@ -72,7 +75,8 @@ Greeting read_greeting(ConstBytes body) {
 wire::Card check_terms(const wire::Unsealed& said) {
   const Terms& terms = said.terms;
   require(terms.incarnation != 0 && terms.credit <= wire::max_credit &&
-              terms.credit_held <= terms.credit && terms.envelopes_held <= wire::max_unanswered &&
+              terms.credit_held <= terms.credit &&
+              terms.envelopes_held <= wire::max_unanswered + wire::max_parting_extra &&
               is_possible_clock(terms.clock),
           "it sent impossible terms");
   wire::Card card;
@@ -94,6 +98,8 @@ void agree(Engine& engine, Port& port, const wire::Unsealed& said, wire::Card ca
     channel.cuda_ipc = engine.options.cuda_ipc && (terms.flags & wire::terms_flag::cuda_ipc) != 0;
     channel.send_credit.open(terms.credit, terms.credit_held);
     channel.unanswered = channel.stale_envelopes = terms.envelopes_held;
+    compare_accounts(engine, channel,
+                     {.incarnation = terms.last_incarnation, .units = terms.last_kept});
   }
   note_peer_clock(engine, channel, terms.clock);
   if (!channel.fell_silent) channel.out_of_reach = {};

@@ -66,8 +66,9 @@ struct Job : Hook<Leasing> {
   std::uint64_t flushes = 0;     // posted before it
   std::uint64_t serial = 0;      // among all operations to its peer, from 1
   std::optional<std::uint64_t> cancelled_after;  // the last serial that there was by then
-  Status untold = Status::ok;  // of a lone notification: an earlier failure, when it was posted
-  Time quiet_at{};             // once its channel has ended: when the target's lease is over
+  Status untold =
+      Status::ok;   // of a lone or fenced notification: an earlier failure, when it was posted
+  Time quiet_at{};  // once its channel has ended: when the target's lease is over
   Counter* counter = nullptr;
   memory::Arithmetic arithmetic;
   std::vector<std::byte> operands;
@@ -91,7 +92,7 @@ struct Tally {
   std::uint64_t notes = 0;
 };
 
-// A failed write dooms the lone notifications that follow it, up to this serial.
+// A failed write dooms the lone and fenced notifications that follow it, up to this serial.
 struct Doom {
   std::uint64_t last = 0;
   Status status = Status::ok;
@@ -116,6 +117,7 @@ struct LeaseIn {
   std::int64_t echo = 0;
   bool clock_due = false;
   bool dropped_chunks = false;  // so the writes that we serve have to be pulled again
+  bool has_ever_dropped = false;
 };
 
 // An ask that waits for a lease, or the finish of one.
@@ -142,7 +144,7 @@ struct OneSided {
   std::uint64_t flushes = 0;
   std::map<std::uint64_t, Status> failure_before;
   Status first_failure = Status::ok;
-  std::size_t lone_notes = 0;           // that are unfinished
+  std::size_t summary_notes = 0;        // unfinished ones that are lone or fenced
   std::map<std::uint64_t, Doom> dooms;  // by the write's serial, until one of those has passed it
   Doom doom;                            // of the ones that have been passed, the furthest
   bool ends_in_flush = false;           // the last operation that was posted is one

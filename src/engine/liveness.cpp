@@ -54,17 +54,47 @@ void expire_dial_backs(const Engine& engine, Channel& channel) noexcept {
 
 // A process that dies takes its connections along. So where one outlasts the refusal, something
 // between us refuses only new ones.
-bool refusal_is_proof(const Engine& engine, const Port& port) noexcept {
-  const Channel& channel = *port.channel;
+void note_refusal(const Engine& engine, const Port& port) {
+  Channel& channel = *port.channel;
   const std::uint64_t route = port.link->route;
   const bool outlasted = any_port(channel, [&](const Port& other) {
     return other.stage == Port::Stage::up && !is_rdma(other) && other.link->route == route;
   });
-  return !outlasted && std::ranges::any_of(channel.lanes, [&](const LaneState& state) {
+  const bool has_worked = std::ranges::any_of(channel.lanes, [&](const LaneState& state) {
     if (!state.proven || !makes_contact(state)) return false;
     return is_local(engine, channel, state) ? state.lane.id == port.lane
                                             : state.route == route && is_open_route(channel, route);
   });
+  if (outlasted || !has_worked) return;
+  const auto known = std::ranges::find(channel.refusals, route, &Refusal::route);
+  if (known != channel.refusals.end()) {
+    known->last = engine.now;
+  } else {
+    channel.refusals.push_back({.route = route, .first = engine.now, .last = engine.now});
+  }
+}
+
+// An RDMA device may go on answering for a process that has died, so its health is no such sign.
+void review_refusals(const Engine& engine, Channel& channel) noexcept {
+  const std::uint32_t frames = channel.next_in + channel.next_out - channel.retention.frames();
+  const bool answers = any_port(channel, [](const Port& port) {
+    return port.stage == Port::Stage::up && !port.suspect && !is_rdma(port);
+  });
+  if (std::exchange(channel.frames_heard, frames) != frames || answers)
+    channel.heard_at = engine.now;
+  std::erase_if(channel.refusals, [&](const Refusal& refusal) {
+    const bool forged = channel.heard_at >= refusal.first + absence_patience;
+    if (forged) std::erase(channel.open_routes, refusal.route);
+    return forged;
+  });
+}
+
+void discredit_refusals(const Port& alive) noexcept {
+  Channel& channel = *alive.channel;
+  for (const Refusal& refusal : channel.refusals) {
+    if (refusal.route != alive.link->route) std::erase(channel.open_routes, refusal.route);
+  }
+  channel.refusals.clear();
 }
 
 bool is_absent(const Engine& engine, const Channel& channel) noexcept {
@@ -80,7 +110,7 @@ bool is_absent(const Engine& engine, const Channel& channel) noexcept {
 
 bool seems_absent(const Channel& channel) noexcept {
   return std::ranges::any_of(
-      channel.lanes, [&](const LaneState& state) { return state.refused_at == channel.next_in; });
+      channel.refusals, [&](const Refusal& refusal) { return refusal.last >= channel.heard_at; });
 }
 
 bool is_held_by_endpoint(Engine& engine, Port& port) {

@@ -21,8 +21,16 @@ bool note_open_route(Port& port);
 // Closes the tries that have had their time.
 void expire_dial_backs(const Engine& engine, Channel& channel) noexcept;
 
-// Whether a refusal of this dialled link would show that the peer has gone.
-[[nodiscard]] bool refusal_is_proof(const Engine& engine, const Port& port) noexcept;
+// For the other ways to answer, once one says that nobody listens.
+inline constexpr Duration absence_patience = std::chrono::milliseconds(500);
+
+// Notes that the far host has refused this dialled link, if that could show that the peer has gone.
+void note_refusal(const Engine& engine, const Port& port);
+// Takes note of any sign of life. A route that refuses a peer which goes on showing those is behind
+// a firewall, and proves nothing until it opens again.
+void review_refusals(const Engine& engine, Channel& channel) noexcept;
+// Does the same at once, as this link has just come up or answered again.
+void discredit_refusals(const Port& alive) noexcept;
 // Whether every way that could tell has shown that the peer has gone.
 [[nodiscard]] bool is_absent(const Engine& engine, const Channel& channel) noexcept;
 // Whether one way has shown it, and the peer has not been heard from since.

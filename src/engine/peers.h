@@ -41,6 +41,7 @@ struct PeerRecord {
   std::unique_ptr<Channel> channel;
   List<Op, Owned> messages;    // unmatched or claimed, in order; they outlive the channel
   std::uint32_t unpacked = 0;  // how many those are
+  std::uint32_t dropped = 0;   // of its eager messages, and not logged yet
   Stored stored;               // its `credit` counts only while there is no channel
   std::unique_ptr<PackedMessages> packed;  // the later ones, if there are many
   std::unique_ptr<Untold> untold;          // there is one from its first channel on

@@ -64,13 +64,13 @@ Request enqueue_job(Engine& engine, Peer peer, Operation operation, std::unique_
   }
   state.ends_in_flush = operation == Operation::flush;
   job->serial = ++record->untold->jobs;
-  if (operation == Operation::notify) {
-    job->untold = untold_failure(engine, *record);
-    ++state.lone_notes;
-  }
   job->note = options.notify;
   job->counter = options.counter;
   job->fence = options.fence;
+  if (notifies_of_all(operation, *job)) {
+    job->untold = untold_failure(engine, *record);
+    ++state.summary_notes;
+  }
   Op& op = engine.ops.acquire_spare();
   describe_job(op, peer, operation, job->there.bytes, options);
   op.take_job(std::move(job));
@@ -150,7 +150,8 @@ bool start_first(Engine& engine, Channel& channel) {
   if (status == Status::ok && trails(op->result.operation)) {
     mark_started(channel, *op, State::trailing);
   } else if (status == Status::ok) {
-    status = start_transfer(engine, channel, *op);
+    if (op->job->fence && op->job->note) status = verdict_on_note(channel, *op->job);
+    if (status == Status::ok) status = start_transfer(engine, channel, *op);
   }
   if (status != Status::ok && status != Status::busy) end_job(engine, *op, status);
   return status != Status::busy;

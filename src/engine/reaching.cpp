@@ -241,7 +241,7 @@ std::optional<Request> reach_at_once(Engine& engine, Remote remote, wire::Verb v
   const memory::Shape& shape = *import.shape;
   const memory::Part* const part = memory::find_part(shape.parts, at);
   if (import.window->reach().method != rail::Method::mapped || shape.key.counted ||
-      !state.pending.empty() || (options.fence && !state.underway.empty()) ||
+      !state.pending.empty() || (options.fence && (options.notify || !state.underway.empty())) ||
       (options.notify && !has_room_for_note(*channel)) ||
       !memory::allows(shape.key.access, memory::right_for(verb)) || part == nullptr ||
       !part->holds(at + local.size() - 1)) {

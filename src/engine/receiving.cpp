@@ -54,6 +54,7 @@ Op* take_receive(Engine& engine, const Heading& heading) {
                                                 const Heading& heading, ConstBytes payload) {
   if (channel.leaving != Leaving::no) {
     free_credit(engine, channel, heading.length, true);
+    ++channel.record->dropped;
     if (heading.has(wire::flag::confirm)) {
       notify(engine, channel, wire::Done{.send = heading.send, .outcome = wire::Outcome::closing});
     }

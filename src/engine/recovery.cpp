@@ -9,6 +9,7 @@
 #include "engine/dialling.h"
 #include "engine/ending.h"
 #include "engine/events.h"
+#include "engine/liveness.h"
 #include "engine/primary.h"
 #include "engine/receipts.h"
 #include "engine/transmit.h"
@@ -68,7 +69,7 @@ void welcome_back(Engine& engine, Port& port, LaneState& state) {
   state.absent = false;
   state.fate.clear();
   port.since = engine.now;
-  for (LaneState& each : channel.lanes) each.refused_at.reset();
+  discredit_refusals(port);
   if (!channel.fell_silent) channel.out_of_reach = {};
   channel.reachable = true;
   choose_primary(engine, channel);

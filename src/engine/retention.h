@@ -12,6 +12,7 @@ namespace polyrail::engine {
 class Retention {
  public:
   [[nodiscard]] bool empty() const noexcept { return count_ == 0; }
+  [[nodiscard]] std::uint32_t frames() const noexcept { return count_; }
   [[nodiscard]] bool has_room(std::size_t length) const noexcept {
     return count_ < wire::window_frames && records_.size() + length <= wire::window_bytes;
   }

@@ -144,7 +144,9 @@ Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
 bool send_from_backlog(Engine& engine, Channel& channel) {
   Op* const op = channel.backlog.first();
   if (op == nullptr) return false;
-  const bool may_await = channel.unanswered < wire::max_unanswered;
+  const bool may_await =
+      channel.unanswered <
+      wire::max_unanswered + (channel.said_parting ? wire::max_parting_extra : 0);
   const bool confirm = (op->flags & wire::flag::confirm) != 0;
   if (confirm && !may_await) return false;
   if (const Status status = op->gpu ? prepare_gpu_send(engine, channel, *op) : Status::ok;

@@ -10,7 +10,7 @@
 namespace polyrail::engine {
 
 // Sends to one peer that have not left. Past this, posting gives `busy`.
-inline constexpr std::size_t max_backlog = std::size_t{1} << 16U;
+inline constexpr std::size_t max_backlog = wire::max_parting_extra;
 
 struct Label {
   std::uint64_t tag = 0;

@@ -9,8 +9,6 @@ namespace {
 
 constexpr std::size_t most_pulls = 1024;
 constexpr Duration between_looks_for_room = std::chrono::milliseconds(100);
-// The heap is trimmed once so much has been freed.
-constexpr std::uint64_t worth_trimming = std::uint64_t{16} << 20U;
 
 std::unique_ptr<std::byte[]> room_for(const Engine& engine, std::size_t length) noexcept {
   if (stash_cost(length) > engine.options.stash_limit - engine.stashed_bytes) return nullptr;
@@ -109,14 +107,6 @@ bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept
 void cancel_stashes(Engine& engine, Channel& channel) noexcept {
   while (!channel.stash.pulls.empty())
     cancel_stash(engine, channel, channel.stash.pulls.begin()->first);
-}
-
-void release_stash(Engine& engine, std::size_t length) noexcept {
-  engine.stashed_bytes -= stash_cost(length);
-  engine.unstashed_bytes += stash_cost(length);
-  if (engine.stashed_bytes != 0 || engine.unstashed_bytes < worth_trimming) return;
-  engine.unstashed_bytes = 0;
-  engine.options.trim_heap();
 }
 
 }  // namespace polyrail::engine

@@ -20,7 +20,5 @@ void end_stash(Engine& engine, Op& stash);
 // Stops fetching this payload. Returns whether that had begun.
 bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept;
 void cancel_stashes(Engine& engine, Channel& channel) noexcept;
-// A stashed payload of this length has been freed.
-void release_stash(Engine& engine, std::size_t length) noexcept;
 
 }  // namespace polyrail::engine

@@ -26,8 +26,6 @@ constexpr Duration longest_busy_check = milliseconds(100);
 constexpr Duration least_silence = milliseconds(60);
 // A new link that has gone this long without silence carries more than handshakes.
 constexpr Duration proving_time = milliseconds(300);
-// For the other ways to answer, once one says that nobody listens.
-constexpr Duration absence_patience = milliseconds(500);
 // For the rail to find out who holds a link that has not been answered.
 constexpr Duration witness_patience = std::chrono::seconds(1);
 
@@ -54,6 +52,7 @@ void stay_alert_if_busy(const Engine& engine, Channel& channel) {
 void examine(Engine& engine, Port& port) {
   const rail::Health health = port.link->health(engine.now);
   const bool silent = health.silence >= least_silence + (4 * health.round_trip);
+  port.round_trip = health.round_trip;
   port.gauge.round_trip = health.least_round_trip;
   port.gauge.adapt(health.drained, engine.now);
   if (health.silence > Duration::zero() && !silent)
@@ -121,6 +120,7 @@ Contact check_links(Engine& engine, Channel& channel) {
     }
   });
   expire_dial_backs(engine, channel);
+  review_refusals(engine, channel);
   const Contact contact = contact_of(engine, channel);
   channel.ports.for_each([&](Port& port) {
     if (contact.up && is_given_up(engine, port)) {
@@ -151,7 +151,7 @@ bool may_meet(const Engine& engine, const Channel& channel) {
          });
 }
 
-// Returns whether the channel has ended. A firewall can forge the reset by which another host says
+// Returns whether the channel has ended. A firewall can forge the reset by which a host says
 // that nobody listens, so even then our writes have to outwait their lease.
 bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
   if (contact.alive) return false;
@@ -159,13 +159,12 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact) {
                     (seems_absent(channel) && channel.out_of_reach >= absence_patience);
   const bool overdue = channel.out_of_reach - (contact.greeting ? witness_patience : Duration{}) >=
                        engine.options.peer_timeout;
-  const bool died_here = dead && channel.card.host == engine.options.card.host;
   if (!may_meet(engine, channel) || (contact.control && !has_rdma_lanes(channel))) {
     end_channel(engine, channel, Status::peer_unreachable,
                 "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
   } else if (!dead && !overdue) {
     return false;
-  } else if (!died_here && may_any_write_land(engine, channel)) {
+  } else if (may_any_write_land(engine, channel)) {
     engine.wake(channel, channel.lease_out.over_at);
   } else if (dead) {
     end_channel(engine, channel, Status::peer_dead,

@@ -12,8 +12,11 @@ namespace {
 // A peer's messages are packed once the endpoint has the first number as ops, and it the second.
 constexpr std::size_t most_unpacked = 4096;
 constexpr std::uint32_t least_unpacked_of_peer = 32;
-// A store of more messages than this is worth shrinking, and its memory worth giving back.
-constexpr std::size_t large_store = 16384;
+// A store of more messages than this is worth shrinking.
+constexpr std::size_t large_store = 1024;
+// What a stored message counts for in the heap, apart from its payload.
+constexpr std::uint64_t message_bytes = 64;
+constexpr Duration trim_delay = std::chrono::milliseconds(100);
 
 PeerRecord& record_of(const Engine& engine, const Op& message) noexcept {
   return engine.peers.at(message.result.peer.index);
@@ -56,11 +59,9 @@ void let_match(Engine& engine, Op& message) noexcept {
 
 void replace_store(Engine& engine, PeerRecord& record,
                    std::unique_ptr<PackedMessages> store) noexcept {
-  const bool large = record.packed && record.packed->capacity() > large_store;
   if (record.packed) engine.unmatched.remove(*record.packed);
   record.packed = std::move(store);
   if (record.packed) engine.unmatched.add(*record.packed);
-  if (large) engine.options.trim_heap();
 }
 
 void shrink_store(Engine& engine, PeerRecord& record) noexcept {
@@ -107,8 +108,28 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
           [](Status, const char*) {});
 }
 
+// While some messages are left, the rest of the backlog gets a moment to go too.
+[[gnu::noinline]] void plan_trim(Engine& engine) noexcept {
+  engine.trim_at =
+      std::min(engine.trim_at, std::max(engine.heap.trim_at(), engine.now + trim_delay));
+  if (engine.unmatched.empty() && engine.heap.trim_at() <= engine.now) trim_heap(engine);
+}
+
+void note_freed(Engine& engine, std::size_t payload) noexcept {
+  if (engine.heap.remove(message_bytes + payload)) [[unlikely]]
+    plan_trim(engine);
+}
+
 [[gnu::noinline]] void confirm(Engine& engine, Channel& channel, const wire::Done& done) noexcept {
   guarded(engine, channel, [&] { notify(engine, channel, done); });
+}
+
+// The account of the message's own channel has been closed already if it is an orphan. A stashed
+// one took no credit, but its sender has closed.
+[[gnu::noinline]] void note_drop(PeerRecord& record, const Unmatched& message,
+                                 std::uint32_t cost) noexcept {
+  ++record.dropped;
+  if (message.orphan && !message.stashed) record.untold->kept.units -= cost;
 }
 
 // Gives back what a message has cost. Only its own channel hears of its `outcome`; a later one
@@ -127,8 +148,9 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
     return;
   }
   const std::uint32_t cost = wire::credit_cost(heading.length);
+  if (outcome == wire::Outcome::closing) note_drop(record, message, cost);
   if (message.stashed) {
-    release_stash(engine, heading.length);
+    engine.stashed_bytes -= stash_cost(heading.length);
   } else if (channel == nullptr) {
     record.stored.credit -= cost;
   } else {
@@ -146,8 +168,9 @@ void keep_unmatched(Engine& engine, Channel& channel, const Unmatched& message) 
   PeerRecord& record = *channel.record;
   require(channel.envelopes.size() + channel.packed_envelopes + channel.unconfirmed +
                   record.stored.envelopes <=
-              wire::max_unanswered,
+              wire::max_unanswered + wire::max_parting_extra,
           "it sent more unmatched messages than the limit");
+  engine.heap.add(message_bytes + message.payload.size());
   if (message.envelope) queue_for_stash(engine, channel, message.heading.send);
   if (record.packed ||
       (record.unpacked >= least_unpacked_of_peer && engine.unmatched.size() >= most_unpacked)) {
@@ -215,6 +238,7 @@ void fill_envelope(Engine& engine, Channel& channel, const Found& found, ConstBy
     found.packed->fill(found.index, payload, std::move(stash), stashed);
     --channel.packed_envelopes;
   }
+  engine.heap.add(heading.length);
   if (stashed) {
     engine.stashed_bytes += stash_cost(heading.length);
   } else {
@@ -229,8 +253,10 @@ void fill_envelope(Engine& engine, Channel& channel, const Found& found, ConstBy
 void forget_envelope(Engine& engine, Op& message) noexcept {
   if (message.state == State::unmatched) engine.unmatched.remove(message);
   --record_of(engine, message).unpacked;
+  const std::size_t payload = message.envelope ? 0 : message.result.message_bytes;
   leave<Owned>(message);
   engine.ops.release(message);
+  note_freed(engine, payload);
 }
 
 void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept {
@@ -251,9 +277,24 @@ void drop_messages(Engine& engine, PeerRecord& record) noexcept {
     const Unmatched was = record.packed->read(record.packed->first());
     record.packed->remove(record.packed->first());
     if (was.envelope && !was.orphan) --record.channel->packed_envelopes;
+    note_freed(engine, was.payload.size());
     settle_account(engine, record, was, wire::Outcome::closing);
   }
   replace_store(engine, record, nullptr);
+  if (!record.channel) report_drops(engine, record);
+}
+
+void report_drops(const Engine& engine, PeerRecord& record) noexcept {
+  const std::uint64_t count = std::exchange(record.dropped, 0);
+  if (count == 0) return;
+  engine.log.write(LogLevel::warn, "peer {}: dropped {} of its messages, which nobody had received",
+                   record.handle.index, count);
+}
+
+void trim_heap(Engine& engine) noexcept {
+  engine.trim_at = never;
+  engine.heap.note_trim(engine.now);
+  engine.options.trim_heap();
 }
 
 // An envelope stays, as a failed message. Without it, a later message would take its receive.

@@ -51,6 +51,10 @@ void forget_envelope(Engine& engine, Op& message) noexcept;
 void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept;
 // Drops all of a peer's, since we are leaving it.
 void drop_messages(Engine& engine, PeerRecord& record) noexcept;
+// Logs how many of the peer's messages have been dropped since it last did.
+void report_drops(const Engine& engine, PeerRecord& record) noexcept;
+// Gives the memory of a backlog that has drained back to the system.
+void trim_heap(Engine& engine) noexcept;
 // Lets the messages of a channel that ends outlive it.
 void orphan_messages(Channel& channel, Status status) noexcept;
 

@@ -17,8 +17,16 @@ struct FailedJob {
   bool reports = false;
 };
 
+// What one side of the last channel that was up had counted, in units of credit.
+struct Account {
+  std::uint64_t incarnation = 0;  // of the sender's channel; 0 if there is nothing to compare
+  std::uint32_t units = 0;
+};
+
 struct Untold {
-  Status gap = Status::ok;               // why messages may have been lost
+  Account sent;             // our messages, unless that channel's end had left a gap anyway
+  Account kept;             // those of the peer's that we have received, or still store
+  Status gap = Status::ok;  // why messages may have been lost
   std::vector<std::uint64_t> witnesses;  // ops whose completions say so
   bool has_event = false;                // the peer's last peer_down says so too
   Status unflushed = Status::ok;         // what the next flush reports, while there is no channel
@@ -31,7 +39,8 @@ struct Untold {
     witnesses = std::vector<std::uint64_t>();
   }
   [[nodiscard]] bool empty() const noexcept {
-    return gap == Status::ok && unflushed == Status::ok && failed.empty();
+    return sent.incarnation == 0 && kept.incarnation == 0 && gap == Status::ok &&
+           unflushed == Status::ok && failed.empty();
   }
 };
 

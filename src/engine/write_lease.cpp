@@ -11,7 +11,6 @@ namespace {
 
 using std::chrono::milliseconds;
 
-constexpr Duration longest_term = std::chrono::hours(1);
 // Covers a coarse clock, and the target's next look at a read that its NIC has under way.
 constexpr Duration lease_margin = milliseconds(200);
 // Either clock may run fast or slow by one part in so many.
@@ -36,12 +35,16 @@ bool needs_lease(const Channel& channel) noexcept {
   return channel.lease_in.dropped_chunks || !channel.one_sided.held.empty();
 }
 
-// A grant has to outlast the way of the next, queues included, or a slow link would never finish a
-// chunk. One long pause of the target's lengthens the term only once.
-void adapt_term(LeaseOut& lease, Time granted_at, Time now) noexcept {
-  if (granted_at < lease.lengthened_at || granted_at > now) return;
-  const Duration wanted = 4 * std::min(now - granted_at, longest_term / 4);
-  if (wanted > lease.term) lease.lengthened_at = now;
+// A grant has to outlast the way of the next, queues included. But every failure has to be
+// outwaited, so the term stays within half of the peer timeout unless the network itself is slower.
+void adapt_term(const Engine& engine, Channel& channel, Time granted_at) noexcept {
+  LeaseOut& lease = channel.lease_out;
+  if (granted_at < lease.lengthened_at || granted_at > engine.now) return;
+  const Duration round_trip =
+      channel.primary != nullptr ? port_of(*channel.primary).round_trip : Duration{};
+  const Duration longest = std::max(engine.options.peer_timeout / 2, 4 * round_trip);
+  const Duration wanted = std::min(4 * (engine.now - granted_at), longest);
+  if (wanted > lease.term) lease.lengthened_at = engine.now;
   lease.term = std::max(std::clamp(wanted, lease.term - (lease.term / 16), 2 * lease.term),
                         LeaseOut::least_term);
 }
@@ -54,7 +57,7 @@ void note_peer_clock(Engine& engine, Channel& channel, std::int64_t reading) {
 }
 
 void grant_lease(Engine& engine, Channel& channel) {
-  if (channel.primary == nullptr || port_of(*channel.primary).suspect) return;
+  if (channel.primary == nullptr || port_of(*channel.primary).suspect || !channel.reachable) return;
   LeaseOut& lease = channel.lease_out;
   const Time now = engine.now;
   const Duration elapsed = now - lease.peer_clock_at;
@@ -69,8 +72,10 @@ void grant_lease(Engine& engine, Channel& channel) {
 void on_clock(Engine& engine, Channel& channel, const wire::Clock& clock) {
   require(is_possible_clock(clock.now), "it sent an impossible time");
   note_peer_clock(engine, channel, clock.now);
-  if (clock.echo > 0) adapt_term(channel.lease_out, Time(clock.echo), engine.now);
-  if (clock.wants_lease == 0) return;
+  if (clock.echo > 0) adapt_term(engine, channel, Time(clock.echo));
+  // Grants may have queued behind chunks. Receipts keep that queue short, even on one link.
+  channel.striping |= (clock.flags & wire::clock_flag::dropped_chunks) != 0 && !channel.lossless;
+  if ((clock.flags & wire::clock_flag::wants_lease) == 0) return;
   channel.lease_out.renew_at = {};
   engine.stir(channel);
 }
@@ -80,7 +85,7 @@ bool may_writes_land(Engine& engine, Channel& channel) {
   if (holds_lease(engine, channel)) return true;
   for_each_served_write(channel, [&](const Op& write) {
     stop_chunks(engine, channel, write);
-    channel.lease_in.dropped_chunks = true;
+    channel.lease_in.dropped_chunks = channel.lease_in.has_ever_dropped = true;
   });
   request_lease(engine, channel);
   return false;
@@ -97,7 +102,7 @@ void request_lease(Engine& engine, Channel& channel) {
 void on_lease(Engine& engine, Channel& channel, const wire::Lease& lease) {
   LeaseIn& ours = channel.lease_in;
   ours.until = std::max(ours.until, Time(lease.until));
-  ours.echo = lease.sent;
+  if (ours.echo == 0) ours.echo = lease.sent;  // the oldest has waited longest
   ours.clock_due = true;
   ours.next_request_at = {};
   engine.stir(channel);
@@ -111,7 +116,8 @@ bool send_clock(Engine& engine, Channel& channel) {
   LeaseIn& lease = channel.lease_in;
   const wire::Clock clock{.now = engine.read_clock().count(),
                           .echo = lease.echo,
-                          .wants_lease = needs_lease(channel) ? 1U : 0U};
+                          .flags = (needs_lease(channel) ? wire::clock_flag::wants_lease : 0) |
+                                   (lease.has_ever_dropped ? wire::clock_flag::dropped_chunks : 0)};
   if (!send_timing(engine, channel, clock)) return false;
   lease.clock_due = false;
   lease.echo = 0;

@@ -112,12 +112,27 @@ bool store_nothing(std::uint64_t word) noexcept {
                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
 }
 
+// Whether `test` holds for one aligned word in each page.
+bool on_each_page(ConstBytes memory, bool (*test)(std::uint64_t) noexcept) noexcept {
+  const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
+  for (std::uint64_t at = start; at < start + memory.size(); at = (at | (page_bytes() - 1)) + 1) {
+    if (!test(at & ~std::uint64_t{7})) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 // The call reads its 8 bytes of mask as the CPU would, and only then rejects its first argument.
 bool can_read(std::uint64_t address) noexcept {
   const std::uint64_t word = std::max<std::uint64_t>(address & ~std::uint64_t{7}, 8);
   return ::syscall(SYS_rt_sigprocmask, -1, word, nullptr, 8) == 0 || errno != EFAULT;
+}
+
+bool is_readable(ConstBytes memory) noexcept { return on_each_page(memory, can_read); }
+
+bool is_writable(ConstBytes memory) noexcept {
+  return on_each_page(memory, store_nothing) || errno != EFAULT;
 }
 
 std::uint64_t page_bytes() noexcept { return getpagesize(); }
@@ -138,9 +153,8 @@ bool unshare_pages(Extent extent) noexcept {
     return true;
   if (errno != EINVAL) return false;
   // Linux has that advice only since 5.14.
-  std::uint64_t at = pages.begin;
-  while (at < pages.end && store_nothing(at)) at += page_bytes();
-  return at == pages.end;
+  return on_each_page({reinterpret_cast<const std::byte*>(pages.begin), pages.size()},
+                      store_nothing);
 }
 
 }  // namespace polyrail::os

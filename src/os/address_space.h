@@ -48,6 +48,9 @@ inline constexpr Extent all_addresses{0, UINT64_MAX};
 std::uint64_t page_bytes() noexcept;
 // False only if the kernel says that a load from there would fault. A system call.
 bool can_read(std::uint64_t address) noexcept;
+// Whether the CPU could read, or write, all of it with no fault. Each page costs a system call.
+bool is_readable(ConstBytes memory) noexcept;
+bool is_writable(ConstBytes memory) noexcept;
 
 // One mapping, as the kernel lists it.
 struct MappedArea {

@@ -1,16 +1,19 @@
 // Lets a long wait notice Ctrl-C, with no signal handler of ours.
 #pragma once
 
+#include <poll.h>
 #include <pthread.h>
 
+#include <cerrno>
 #include <csignal>
 
 #include "base/pinned.h"
+#include "base/time.h"
 
 namespace polyrail::os {
 
-// Holds SIGINT back from this thread while it lives, if the application has a handler for it. The
-// signal is then handled as it would have been. With no handler, it ends the process or is ignored.
+// If the application has a handler for SIGINT, this thread takes the signal only in sleep(), where
+// nothing else can interrupt it. The kernel gives it to the main thread whenever that can take it.
 class InterruptWatch : Pinned {
  public:
   InterruptWatch() noexcept {
@@ -23,9 +26,13 @@ class InterruptWatch : Pinned {
   }
   ~InterruptWatch() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
-  [[nodiscard]] static bool interrupted() noexcept {
-    sigset_t pending;
-    return sigpending(&pending) == 0 && sigismember(&pending, SIGINT) == 1;
+  // Sleeps for less than a second. Returns whether the handler has run.
+  [[nodiscard]] bool sleep(Duration time) const noexcept {
+    sigset_t others;
+    sigfillset(&others);
+    if (sigismember(&before_, SIGINT) == 0) sigdelset(&others, SIGINT);
+    const timespec length{.tv_sec = 0, .tv_nsec = time.count()};
+    return ppoll(nullptr, 0, &length, &others) < 0 && errno == EINTR;
   }
 
  private:

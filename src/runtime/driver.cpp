@@ -9,6 +9,7 @@
 
 #include "engine/closing.h"
 #include "engine/fencing.h"
+#include "os/control_group.h"
 #include "os/interrupt.h"
 #include "os/system.h"
 #include "runtime/traffic_report.h"
@@ -16,15 +17,20 @@
 namespace polyrail::runtime {
 namespace {
 
-// Closing says what it waits for once it has taken this long, and looks for Ctrl-C this often.
+// Closing says what it waits for once it has taken this long, and sleeps in such slices for Ctrl-C.
 constexpr Duration long_close = std::chrono::seconds(2);
-constexpr Duration interrupt_check = std::chrono::milliseconds(50);
+constexpr Duration interrupt_check = std::chrono::milliseconds(100);
 
 // The clock of os::now(), as of the last tick, at a fifth of the cost.
 Time coarse_now() noexcept {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
+}
+
+std::uint64_t stash_limit() {
+  static const std::uint64_t memory = std::min(os::total_memory(), os::group_memory_limit());
+  return memory / 4;
 }
 
 wire::HostId host_id() {
@@ -57,7 +63,7 @@ engine::Options Driver::open_rails(const EndpointOptions& wanted) {
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit,
-      .stash_limit = os::total_memory() / 4,
+      .stash_limit = stash_limit(),
       .cuda_ipc = services_.settings.rails.allows("cuda_ipc"),
       .strict = services_.settings.strict,
       .announce_events = wanted.announce_events,
@@ -144,9 +150,11 @@ CloseReport Driver::close(Duration timeout) noexcept {
   if (timeout != forever) {
     drain(timeout);
   } else if (drain(Duration::zero()) == Status::timed_out) {
+    // While this thread sleeps, the service thread goes on with the work.
     const os::InterruptWatch watch;
-    while (drain(interrupt_check) == Status::timed_out && !os::InterruptWatch::interrupted()) {
-    }
+    Status status = drain(interrupt_check);
+    while (status == Status::timed_out && !watch.sleep(interrupt_check))
+      status = drain(Duration::zero());
   }
   {
     const Turn turn(*this, true);

@@ -61,11 +61,15 @@ struct Terms {
   // What the sender still stored of the other side's earlier channels when it made this one.
   std::uint32_t credit_held = 0;
   std::uint32_t envelopes_held = 0;
+  // Of the other side's last channel that was up: how many units of its messages were not dropped.
+  std::uint64_t last_incarnation = 0;
+  std::uint32_t last_kept = 0;
   std::uint32_t flags = 0;
   Reason reason = Reason::none;
+  std::uint32_t reserved = 0;
 };
 
-static_assert(sizeof(Greeting) == 72 && sizeof(Terms) == 56);
+static_assert(sizeof(Greeting) == 72 && sizeof(Terms) == 72);
 
 inline constexpr std::size_t seal_bytes = 16;
 inline constexpr std::size_t max_sealed_bytes = sizeof(Terms) + max_address_bytes + seal_bytes;

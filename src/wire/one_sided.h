@@ -130,12 +130,17 @@ struct Lease {
   std::int64_t sent = 0;   // on the initiator's
 };
 
+namespace clock_flag {
+inline constexpr std::uint64_t wants_lease = 0x01;
+inline constexpr std::uint64_t dropped_chunks = 0x02;  // at some time, for want of one
+}  // namespace clock_flag
+
 // From a target, after each lease, and when it needs one.
 struct Clock {
   static constexpr Type type = Type::clock;
   std::int64_t now = 0;
   std::int64_t echo = 0;  // the `sent` of the lease that this answers, or 0
-  std::uint64_t wants_lease = 0;
+  std::uint64_t flags = 0;
 };
 
 // Where the two sides of a direct transfer claim its pieces.

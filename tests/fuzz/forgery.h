@@ -197,7 +197,7 @@ class Forger {
     const std::int64_t now = stage_.clock().count();
     return frame_of(wire::Clock{.now = now,
                                 .echo = input_.pick<std::int64_t>({0, now, now / 2, 1}),
-                                .wants_lease = input_.below(2)});
+                                .flags = input_.below(2)});
   }
 
   Frame pull(const engine::Channel& channel) {

@@ -79,11 +79,14 @@ std::unique_ptr<engine::Job> Errands::make_job(Errand& errand) {
 }
 
 void Errands::post(Errand& errand) {
+  // Each atomic has to be applied, so none is left to fail for an earlier write.
+  const bool fence = network_.one_in(20) && !(errand.notifies && errand.verb == Verb::atomic);
+  errand.follows_all = errand.only_notifies || (fence && errand.notifies);
   const auto note = std::bit_cast<std::uint64_t>(&errand.ticket);
   const TransferOptions options{.context = &errand.ticket,
                                 .notify = errand.notifies ? std::optional(note) : std::nullopt,
                                 .counter = &counter_,
-                                .fence = network_.one_in(20)};
+                                .fence = fence};
   engine::Engine& engine = from_.node->engine;
   errand.request = errand.only_notifies
                        ? engine::post_note(engine, peer_, note, options)
@@ -148,12 +151,12 @@ void Errands::end(Errand& errand, Status status) {
   ++ended_;
   const bool ours = status == Status::cancelled || status == Status::unfenced;
   const bool gone = status == Status::revoked || status == Status::unknown_region;
-  const bool doomed = errand.only_notifies && follows_unseen_failure(errand);
+  const bool doomed = errand.follows_all && follows_unseen_failure(errand);
   check(!doomed || status != Status::ok, "notification {} announced a write that failed unseen",
         errand.ticket.number);
   check(status == Status::ok || excuses(from_, status) || (ours && errand.cancelled) ||
             (gone && revoking_) ||
-            (errand.only_notifies && ours && std::ranges::any_of(errands_, &Errand::cancelled)),
+            (errand.follows_all && ours && std::ranges::any_of(errands_, &Errand::cancelled)),
         "operation {} ended with {}", errand.ticket.number, to_string(status));
   check(counter_.succeeded + counter_.failed + refused_ >= ended_, "the counter lags");
   if (status == Status::ok && !errand.only_notifies) check_success(errand);

@@ -29,6 +29,7 @@ class Errands final : public Flow {
     std::size_t page_bytes = 0;  // not 0: its pages land in reverse order
     bool notifies = false;
     bool only_notifies = false;
+    bool follows_all = false;  // its notification is lone or fenced
     std::vector<std::byte> local{};
     Request request{};
     Status status = Status::busy;  // until it has ended

@@ -42,10 +42,12 @@ void Estrangement::send_some() {
     const ConstBytes wanted = contents(messages_.size(), size);
     Message& message = messages_.emplace_back(Message{{wanted.begin(), wanted.end()}, refusals_});
     const SendOptions options{.data = messages_.size() - 1, .has_data = true};
-    const Status status =
-        size <= max_inject_bytes
-            ? engine::queue_inject(sender_->engine, to_, 0, message.payload, options)
-            : sender_->send(to_, 0, message.payload, options).status;
+    const Request request = size <= max_inject_bytes
+                                ? Request{.status = engine::queue_inject(sender_->engine, to_, 0,
+                                                                         message.payload, options)}
+                                : sender_->send(to_, 0, message.payload, options);
+    const Status status = request.status;
+    message.request = request.id;
     sender_->settle();
     if (status == Status::ok) continue;
     story_.write(LogLevel::info, "message {} is refused: {}", options.data, to_string(status));
@@ -95,6 +97,7 @@ void Estrangement::take(const Completion& completion) {
   check(completion.status != Status::ok ||
             (completion.bytes == message.payload.size() && same(message.payload, inbox_)),
         "message {} has wrong bytes", number);
+  while (next_ != number && messages_[next_].withdrawn) ++next_;
   if (number != next_) {
     ++gaps;
     check(message.refusals_before != messages_[next_].refusals_before,
@@ -113,6 +116,20 @@ void Estrangement::receive_some(std::size_t most) {
   }
 }
 
+// A sender that removes its peer cancels its own unfinished sends, which makes no gap.
+void Estrangement::leave_each_other() {
+  for (Message& message : messages_) {
+    const engine::Op* const send = engine::find_request(sender_->engine, message.request);
+    message.withdrawn |= send != nullptr && !engine::has_completion(*send);
+  }
+  engine::remove_peer(sender_->engine, to_);
+  sender_->settle();
+  world_.run_for(network_.within(network_.one_of<Duration>({0us, 200us, 5ms})));
+  engine::remove_peer(receiver_->engine, receiver_->add(*sender_));
+  receiver_->settle();
+  to_ = sender_->add(*receiver_);
+}
+
 void Estrangement::act() {
   const std::uint64_t choice = network_.below(16);
   story_.write(LogLevel::info, "act {}", choice);
@@ -125,6 +142,8 @@ void Estrangement::act() {
   } else if (choice == 11) {
     engine::remove_peer(receiver_->engine, receiver_->add(*sender_));
     receiver_->settle();
+  } else if (choice == 14 && network_.one_in(2)) {
+    leave_each_other();
   } else if (choice == 12) {
     std::ignore = engine::peek(receiver_->engine, receiver_->add(*sender_), 1, {});
     receiver_->settle();
@@ -144,10 +163,13 @@ void Estrangement::close() {
   receiver_->add(*sender_);
   receiver_->settle();
   world_.run_for(3s);
-  first_safe_ = messages_.size();
-  for (std::size_t sent = messages_.size(); sent == messages_.size(); world_.run_for(500ms)) {
+  for (bool peace = false; !peace;) {
+    first_safe_ = messages_.size();
     to_ = sender_->add(*receiver_);
     send_some();
+    world_.run_for(500ms);
+    peace = messages_.size() != first_safe_ &&
+            sender_->engine.peers.find(to_)->untold->gap == Status::ok;
   }
   send_some();
   const std::uint64_t lost_before = sender_->engine.undelivered;

@@ -25,9 +25,12 @@ class Estrangement : Pinned {
   struct Message {
     std::vector<std::byte> payload;
     std::uint64_t refusals_before = 0;
+    std::uint64_t request = 0;
+    bool withdrawn = false;
   };
 
   void act();
+  void leave_each_other();
   void send_some();
   void write();
   void flush();

@@ -126,6 +126,22 @@ TEST_P(Peers, ARefusalOnARouteThatNeverWorkedIsNoDeathAndTheOtherSideMayDial) {
   EXPECT_EQ(exchange(a, b), Status::ok);
 }
 
+TEST_P(Peers, RefusalsThatAPeerOutlivesProveNothingLater) {
+  Node& a = world.add_node();
+  Node& b = world.add_node();
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  world.run_for(100ms);
+  a.host.refuses_callers = b.host.refuses_callers = true;
+  world.network.set(0, Fault::severed);
+  world.run_for(200ms);
+  world.network.set(0, Fault::none);
+  world.run_for(2s);
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  world.network.set(1, Fault::silent);
+  ASSERT_TRUE(a.send(a.add(b), 0, buffer));
+  EXPECT_EQ(world.next_completion(a, 5s).status, Status::timed_out);
+}
+
 TEST_P(Peers, TheSideThatWasDialledSeesACrashToo) {
   Node& a = world.add_node();
   Node& doomed = world.add_node();

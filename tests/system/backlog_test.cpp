@@ -51,7 +51,8 @@ TEST_P(Backlog, CostsLittleForEachMessageAndIsGivenBack) {
         const std::size_t held = resident_bytes();
         EXPECT_TRUE(sanitized || held < before + (count * 64) + (6 * mib)) << held - before;
         receive_numbers(side, count);
-        EXPECT_TRUE(sanitized || resident_bytes() < held - (count * 32));
+        await("the memory to be given back",
+              [&] { return sanitized || resident_bytes() < held - (count * 32); });
       },
       [](Side& side) {
         side.greet();
@@ -195,9 +196,9 @@ TEST_P(Parting, EndsAtCtrlCAndLogsTheLoss) {
         for (int i = 0; i < 2; ++i) ASSERT_TRUE(side.endpoint.send(side.peer, 1, buffer));
         std::ignore = std::signal(SIGINT, [](int) { handled = true; });
         {
-          const std::jthread user([closer = pthread_self()](const std::stop_token& over) {
+          const std::jthread user([](const std::stop_token& over) {
             for (; !over.stop_requested(); std::this_thread::sleep_for(a_while))
-              pthread_kill(closer, SIGINT);
+              kill(getpid(), SIGINT);
           });
           EXPECT_EQ(side.endpoint.close(forever).undelivered, 2U);
         }

@@ -1,6 +1,7 @@
 // Failures that the application has not seen must not be passed over.
 #include <sys/mman.h>
 
+#include "support/inspect.h"
 #include "support/path.h"
 
 namespace polyrail::test {
@@ -34,6 +35,29 @@ TEST_P(Gap, ThatAPeerMadeByRemovingUsRefusesOurNextSend) {
         });
     config.eager_credit = 64 * kib;
   }
+}
+
+TEST_P(Gap, OfTwoThatHaveRemovedEachOtherShowsAtTheirNextHandshake) {
+  run(
+      [](Side& side) {
+        side.send(1, small, {.level = Level::delivered});
+        EXPECT_EQ(side.endpoint.remove_peer(side.peer), Status::ok);
+        await("the link to close", [&] { return side.links() == 0; });
+        side.meet();
+        side.meet();
+        side.peer = side.endpoint.add_peer(side.peer_address);
+        EXPECT_EQ(side.outcome(side.endpoint.send(side.peer, 2, {})), Status::peer_closed);
+        side.send(3, 0, {.level = Level::matched});
+      },
+      [](Side& side) {
+        const CapturedLog log;
+        side.meet();
+        EXPECT_EQ(side.failure(), Status::peer_closed);
+        EXPECT_EQ(side.endpoint.remove_peer(side.peer), Status::ok);
+        EXPECT_EQ(log.lines_with("dropped 1 of its messages"), 1U);
+        side.meet();
+        EXPECT_EQ(side.finish(side.endpoint.receive(any_peer, 0, {}, {.ignore = 3})).tag, 3U);
+      });
 }
 
 TEST_P(Gap, IsNoneIfThePeerHadReceivedEverything) {
@@ -103,6 +127,25 @@ TEST_P(FailedWrite, IsReportedByAFlushThoughThePeerWasRemovedAndAddedAgain) {
         EXPECT_EQ(side.outcome(side.endpoint.flush(side.peer)), Status::ok);
       },
       [](Side&) {});
+}
+
+TEST_P(FailedWrite, FailsAFencedNotificationToo) {
+  on_path([&] {
+    const Context context(config);
+    Endpoint target(context);
+    Endpoint initiator(context);
+    Buffer memory(small);
+    const Region region = context.expose(memory, Access::write);
+    const Remote remote = initiator.import(initiator.add_peer(target.address()), region.key());
+    const Buffer bytes = pattern(small, 1);
+    ASSERT_TRUE(initiator.write(bytes, remote, 1, {.silent = true}));
+    const auto commit = [&] {
+      const Request write = initiator.write(bytes, remote, 0, {.notify = 1, .fence = true});
+      return initiator.wait(write, patience).status;
+    };
+    EXPECT_EQ(commit(), Status::out_of_bounds);
+    EXPECT_EQ(commit(), Status::ok);
+  });
 }
 
 // Memory of which a part can be neither read nor written.

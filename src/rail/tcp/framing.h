@@ -17,7 +17,8 @@ inline constexpr std::size_t chunk_head_bytes = sizeof(Prefix) + sizeof(wire::Ch
 inline constexpr std::size_t parts_per_call = 256;
 
 // A payload of up to this is copied through the link's buffers, which costs less than a system call
-// of its own. The kernel copies all of a longer one, and so finds any memory that is not there.
+// of its own. The kernel copies a longer one, unless that leaves from many short parts, and so
+// finds any memory that is not there.
 inline constexpr std::size_t small_chunk_bytes = std::size_t{8} << 10U;
 
 }  // namespace polyrail::rail::tcp

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "os/writable.h"
+#include "os/address_space.h"
 
 namespace polyrail::rail::tcp {
 namespace {

@@ -2,10 +2,12 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
 #include "base/scattered.h"
+#include "os/address_space.h"
 
 namespace polyrail::rail::tcp {
 namespace {
@@ -32,6 +34,10 @@ void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   bytes_.grow(chunk_head_bytes);
   payload_at_ = bytes_.size();
   owner_ = owner;
+}
+
+bool Outbox::can_withdraw(std::uint64_t owner) const noexcept {
+  return owner != owner_ || std::ranges::all_of(payload_.rest(), os::is_readable);
 }
 
 void Outbox::withdraw(std::uint64_t owner) {

@@ -26,6 +26,8 @@ class Outbox {
 
   // Not while has_chunk().
   void add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner);
+  // Whether what is left of the owner's chunk is there to be read.
+  [[nodiscard]] bool can_withdraw(std::uint64_t owner) const noexcept;
   // Copies what is left of the owner's chunk, since the stream cannot skip it.
   void withdraw(std::uint64_t owner);
 

@@ -133,17 +133,10 @@ void TcpLink::flush() noexcept {
     writable_ = false;
     commons_.needs_epoll = true;
     commons_.links.activate(*this);
-  } else if (error == EFAULT) {
-    faulted_ = outbox_.owner();
-    commons_.links.for_each([&](TcpLink& link) { link.give_up_chunk(faulted_); });
   } else if (error != 0) {
+    if (error == EFAULT) faulted_ = outbox_.owner();
     stop_writing(error);
   }
-}
-
-// The stream cannot skip the rest of a chunk, and withdraw() would fault in copying it.
-void TcpLink::give_up_chunk(std::uint64_t owner) noexcept {
-  if (!closed_ && outbox_.has_chunk() && outbox_.owner() == owner) stop_writing(EFAULT);
 }
 
 // Reading goes on until all that had arrived is delivered. The shutdown makes sure that it ends.
@@ -157,6 +150,7 @@ void TcpLink::stop_writing(int error) noexcept {
 
 void TcpLink::withdraw(std::uint64_t owner) noexcept {
   inbox_.withdraw(owner);
+  if (!outbox_.can_withdraw(owner)) return stop_writing(EFAULT);
   try {
     outbox_.withdraw(owner);
   } catch (const std::bad_alloc&) {

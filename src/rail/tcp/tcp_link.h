@@ -78,7 +78,6 @@ class TcpLink final : public Link,
   bool read_socket(Sink& sink);
   void note_traffic() noexcept;
   void stop_writing(int error) noexcept;
-  void give_up_chunk(std::uint64_t owner) noexcept;
   void lose(Sink& sink, Loss loss, std::string_view why);
   void cool() noexcept;
   void close_socket() noexcept;

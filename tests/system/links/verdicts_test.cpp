@@ -100,6 +100,28 @@ TEST_P(LateWrite, ThatHasOutlivedItsLeaseButNotFailedStillLands) {
       });
 }
 
+// One whole chunk would take longer than a lease lasts.
+TEST(SlowLink, CarriesAWriteWhoseGrantsQueueBehindItsChunks) {
+  static constexpr std::size_t size = mib;
+  over_one_wire(
+      {}, {},
+      [](HostSide& side, const TwoHosts& hosts) {
+        hosts.near.tc("qdisc add dev wire0 root tbf rate 6mbit burst 16kb latency 20ms");
+        side.greet();
+        const Buffer bytes = pattern(size, 1);
+        const Remote remote = side.endpoint.import(side.peer, 1);
+        EXPECT_EQ(side.outcome(side.endpoint.write(bytes, remote, 0)), Status::ok);
+        EXPECT_LE(side.traffic(rail(0)).bytes_sent, 3 * size);
+        side.meet();
+        side.meet();
+      },
+      [](HostSide& side) {
+        Buffer memory(size);
+        host_region(side, memory);
+        EXPECT_TRUE(holds(memory, 1));
+      });
+}
+
 TEST(Firewall, ThatRejectsForAWhileIsNoDeath) {
   over_one_wire(
       patient, patient,
