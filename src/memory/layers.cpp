@@ -74,7 +74,8 @@ bool place(Layout& layout, Space space, BufferOrder order) {
 }
 
 void compare_strides(const Layout& here, Layout& there) noexcept {
-  if (here.layer_stride == there.layer_stride || here.layers_are_buffers()) {
+  if (here.layer_stride == there.layer_stride || here.layers_are_buffers() ||
+      there.layers_are_buffers()) {
     there.counterpart = here.spread;
   }
 }

@@ -107,5 +107,25 @@ TEST(Layers, RefuseOneStrideForPoolsThatDifferByAWholeFactor) {
   EXPECT_THAT(landing_from(key_of({96}), key_of({64, 64, 64}), 3, 32), IsEmpty());
 }
 
+TEST(Layers, JudgeAStrideOnOneSideOnlyAlikeInBothDirections) {
+  const auto allowed = [](const wire::RegionKey& ours, std::uint64_t our_stride,
+                          const wire::RegionKey& theirs, std::uint64_t their_stride) {
+    Layout here = one_page(1, 3, {.layer_stride = our_stride});
+    Layout there = one_page(1, 3, {.layer_stride = their_stride});
+    EXPECT_TRUE(place(here, Shape(wire::encode_key(ours)).parts));
+    compare_strides(here, there);
+    return !landing(theirs, there).empty();
+  };
+  const auto plain = key_of({32, 32, 32});
+  for (const auto& [strided, stride, suits] : {std::tuple{key_of({64, 64, 64}), 32U, false},
+                                               {key_of({16, 16, 16, 16, 16}), 32U, false},
+                                               {key_of({64, 64, 64}), 64U, true},
+                                               {key_of({64, 64}), 32U, true},
+                                               {key_of({96}), 32U, true}}) {
+    EXPECT_EQ(allowed(strided, stride, plain, 0), suits) << strided.places.size() << " buffers";
+    EXPECT_EQ(allowed(plain, 0, strided, stride), suits) << strided.places.size() << " buffers";
+  }
+}
+
 }  // namespace
 }  // namespace polyrail::memory
