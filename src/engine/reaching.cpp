@@ -71,8 +71,17 @@ bool is_worth_help(const Job& job, const rail::Terms& terms) noexcept {
          terms.registration.of(job.buffer.length) + helper < 0.75 * alone;
 }
 
+// The path has judged only the first byte of a batch's span, and any later piece may be managed
+// memory. As there, a source is asked about only once such memory is known to exist.
+bool has_managed_piece(const Engine& engine, const Job& job) noexcept {
+  if (job.verb == wire::Verb::write && !engine.regions.has_met_managed()) return false;
+  return std::ranges::any_of(job.here.extents, [&](const memory::Layout::Extent& piece) {
+    return engine.regions.migrates({memory::pointer_to(piece.start), 1});
+  });
+}
+
 // A key to this side's memory, or nothing if the target is not to help.
-std::vector<std::byte> lend_memory(rail::DirectPath& path, Op& op) {
+std::vector<std::byte> lend_memory(const Engine& engine, rail::DirectPath& path, Op& op) {
   const Job& job = *op.job;
   if (job.region && job.region->shape.key.migrates) return {};
   const memory::Part& first = job.space.front();
@@ -83,7 +92,10 @@ std::vector<std::byte> lend_memory(rail::DirectPath& path, Op& op) {
   if (!is_worth_help(job, terms)) return {};
   if (job.region) return path.key_for(*job.region);
   // Between the pieces of a batch there may be anything, or nothing.
-  if (terms.reach.method == rail::Method::knem && job.here.extents.size() > 1) return {};
+  if (job.here.extents.size() > 1 &&
+      (terms.reach.method == rail::Method::knem || has_managed_piece(engine, job))) {
+    return {};
+  }
   op.transfer->loan = path.lend(buffer, access, terms.reach.method);
   return wire::encode_key(
       {.by_address = first.start != 0,
@@ -98,7 +110,7 @@ void invite(Engine& engine, Channel& channel, Op& op) {
       !is_time_to_invite(channel.one_sided, job.here.bytes)) {
     return;
   }
-  const std::vector<std::byte> key = lend_memory(path, op);
+  const std::vector<std::byte> key = lend_memory(engine, path, op);
   if (!key.empty()) job.lead = path.lead(job.pieces);
   if (!job.lead) return;
   const wire::Invitation invitation{
