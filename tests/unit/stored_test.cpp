@@ -1,4 +1,4 @@
-// Addresses and keys that release 0.1.0 wrote still parse, and lose nothing.
+// Addresses and keys that release 0.1.0 wrote still parse, and encode to the same bytes.
 #include "unit/stored.h"
 
 #include <gmock/gmock.h>
@@ -38,6 +38,10 @@ TEST(Stored, KeysParseOfHostAndOfGpuMemory) {
   const memory::Shape gpu(bytes_of(gpu_key));
   EXPECT_EQ(gpu.key.id, 8U);
   EXPECT_EQ(gpu.gpu_keys.at(0).length, 4096U);
+  // That release kept a GPU region's slot in this field. The slot is not taken from there, since it
+  // is on the board of a process that this release cannot connect to.
+  EXPECT_EQ(gpu.gpu_keys.at(0).fork_phase, 1U);
+  EXPECT_EQ(gpu.key.slot, wire::no_slot);
   EXPECT_EQ(wire::encode_key(gpu.key), bytes_of(gpu_key));
 }
 
