@@ -38,12 +38,12 @@ const Route& Endpoint::route_of(const Pending& operation) const noexcept {
   return (operation.flags & FI_READ) != 0 ? reads : writes;
 }
 
-// The library does not say which messages they were. A send that has had its entry gets no other,
-// so an application that has no silent sends never sees an entry without a context.
+// The library does not say which messages they were, so each is reported that may have been a
+// silent send. A peer that has been sent none never causes an entry without a context.
 void Endpoint::report_loss(const Completion& loss) noexcept {
   Entry entry{.source = peers.address_of(loss.peer), .status = loss.status};
   entry.fields.flags = FI_SEND;
-  for (std::uint64_t left = loss.data; left != 0 && silent_sends != 0; --left, --silent_sends) {
+  for (std::uint64_t left = peers.take_silent_sends(loss.peer, loss.data); left != 0; --left) {
     sends.queue->push(entry);
   }
 }
@@ -83,7 +83,11 @@ void Endpoint::deliver(const Completion& completion) noexcept {
   if (released && succeeded) entry.fields.flags = FI_MULTI_RECV;
 
   const Route& route = route_of(operation);
-  if (operation.reported || released || !succeeded) route.queue->push(entry);
+  if (operation.reported || released || !succeeded) {
+    route.queue->push(entry);
+  } else if (completion.operation == Operation::send) {
+    peers.count_silent_send(completion.peer);
+  }
   if (route.counter && !(released && succeeded)) route.counter->count(succeeded);
   if (released || (operation.flags & FI_MULTI_RECV) == 0) operations.release(operation);
 }

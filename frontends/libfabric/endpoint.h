@@ -56,7 +56,7 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
   }
   // Gives 0 once `route` can take an operation.
   int prepare(const Route& route) noexcept;
-  // Throws for GPU memory, which we ourselves cannot copy.
+  // Throws for GPU memory, which we ourselves cannot copy. Managed memory is then ready to be read.
   void require_host_memory(ConstBytes buffer) const;
   // For FI_INJECT: a copy that lasts as long as the operation.
   Bytes keep_copy(Pending& operation, std::span<const iovec> parts) const;
@@ -85,8 +85,6 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
   ReliablePeers peers{native};
   PendingPool operations;
   Level level = Level::reusable;  // of `transmit_flags`
-  std::uint64_t silent_sends =
-      0;  // those with no entry for their success, less those reported lost
 
   const bool fenced;  // reads, writes and atomics are to keep their order
   std::size_t min_multi_receive = 64;

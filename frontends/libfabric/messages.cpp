@@ -42,7 +42,6 @@ template <typename Suits>
   return endpoint.post(endpoint.sends, FI_SEND | kind_of(tag), context, flags, [&](Pending& ours) {
     const std::span parts = list_at(list, count);
     const Peer peer = endpoint.peers.peer_at(to);
-    if (!ours.reported) ++endpoint.silent_sends;
     const SendOptions options{.context = &ours,
                               .data = data.value_or(0),
                               .has_data = data.has_value(),
@@ -83,11 +82,12 @@ template <typename Suits>
 
 [[gnu::always_inline]] inline ssize_t try_injection(Endpoint& endpoint, iovec part, fi_addr_t to,
                                                     Tag tag, Data data) noexcept {
+  const Peer peer = endpoint.peers.peer_at(to);
   const Status status = endpoint.native.inject(
-      endpoint.peers.peer_at(to), tag, bytes_of(part),
+      peer, tag, bytes_of(part),
       {.data = data.value_or(0), .has_data = data.has_value(), .memory = endpoint.memory});
   if (status == Status::ok) [[likely]] {
-    ++endpoint.silent_sends;
+    endpoint.peers.count_silent_send(peer);
     return 0;
   }
   return part.iov_len > max_inject_bytes ? refuse(FI_EMSGSIZE, "the message is over inject_size")

@@ -11,6 +11,7 @@ void PeerMap::add(fi_addr_t address, const Name& name) {
   const Peer peer = add_peer(name);
   if (peer.index >= listings_.size()) listings_.resize(peer.index + 1);
   Listing& listing = listings_[peer.index];
+  if (listing.peer != peer) listing.silent_sends = 0;
   if (listing.addresses++ == 0) listing.address = address;
   listing.peer = peers_[address] = peer;
 }
@@ -29,6 +30,14 @@ void PeerMap::remove(fi_addr_t address) noexcept {
 
 Peer ReliablePeers::add_peer(const Name& name) {
   return endpoint_.add_peer(name == own_name() ? endpoint_.address() : Address::from_bytes(name));
+}
+
+std::uint64_t ReliablePeers::take_silent_sends(Peer to, std::uint64_t most) noexcept {
+  if (to.index >= listings_.size() || listings_[to.index].peer != to) return 0;
+  std::uint64_t& count = listings_[to.index].silent_sends;
+  const std::uint64_t taken = std::min(count, most);
+  count -= taken;
+  return taken;
 }
 
 void ReliablePeers::on_unlisted(Listing& /*listing*/) noexcept {

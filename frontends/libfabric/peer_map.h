@@ -36,6 +36,7 @@ class PeerMap {
     Peer peer = no_peer;
     fi_addr_t address = FI_ADDR_NOTAVAIL;
     std::size_t addresses = 0;
+    std::uint64_t silent_sends = 0;  // less those that were reported lost
   };
 
   // own_name() is the endpoint itself. Throws Error.
@@ -52,6 +53,13 @@ class PeerMap {
 class ReliablePeers final : public PeerMap {
  public:
   explicit ReliablePeers(polyrail::Endpoint& endpoint) noexcept : endpoint_(endpoint) {}
+
+  // A silent send has succeeded with no entry. Its peer was listed when it was posted.
+  [[gnu::always_inline]] void count_silent_send(Peer to) noexcept {
+    ++listings_[to.index].silent_sends;
+  }
+  // Takes up to `most` of them from the peer's count, and returns how many.
+  std::uint64_t take_silent_sends(Peer to, std::uint64_t most) noexcept;
 
   std::size_t claims = 0;  // messages that are claimed, and not yet received or discarded
 

@@ -223,6 +223,24 @@ TEST_P(OtherProcess, EachInjectedMessageThatIsLostWithItGetsAnEntry) {
   EXPECT_TRUE(node.idle());
 }
 
+TEST_P(OtherProcess, ALostSendThatHasHadItsEntryGetsNoneForAnotherPeersInjections) {
+  Child child = spawn_peer();
+  Node node;
+  node.post(fi_tinject, nullptr, 0, node.insert(node.name()), 5);
+  child.line().put_bytes(node.name());
+  node.peer = node.insert(child.line().get_bytes());
+  node.send({}, 99, FI_DELIVERY_COMPLETE);
+  node.done(context(99), sent_tagged);
+  child.line().meet();
+  child.stop();
+  node.send({}, 1);
+  node.done(context(1), sent_tagged);
+  node.post(fi_trecv, nullptr, 0, nullptr, node.peer, 2, 0, context(2));
+  child.kill();
+  node.failed(context(2), FI_ECONNRESET);
+  EXPECT_TRUE(node.idle());
+}
+
 TEST(Failures, APeerWithNoRailInCommonIsUnreachable) {
   const Child child([](Line&) {
     setenv("POLYRAIL_PEER_TIMEOUT", "100ms", 1);
