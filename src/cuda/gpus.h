@@ -31,6 +31,7 @@ class Gpus final : public device::Locator, Pinned {
   std::optional<device::Allocation> find(ConstBytes buffer, MemoryKind hint) {
     return identify(buffer, hint, false);
   }
+  bool is_foreign(ConstBytes buffer) override;
   bool migrates(ConstBytes buffer) noexcept override;
   [[nodiscard]] bool has_met_managed() const noexcept override { return met_managed_; }
   // In ordering.cpp. Gives null with no driver. The placement is null for host memory.
@@ -87,10 +88,11 @@ class Gpus final : public device::Locator, Pinned {
   std::vector<std::string_view> told_of_;
 };
 
-// Locates the buffers of an operation that names a stream, and so must not block.
-class StreamLocator final : public device::Locator {
+// Locates buffers without waiting or setting anything: for a question, or for an operation that
+// names a stream.
+class AskingLocator final : public device::Locator {
  public:
-  explicit StreamLocator(Gpus& gpus) noexcept : gpus_(gpus) {}
+  explicit AskingLocator(Gpus& gpus) noexcept : gpus_(gpus) {}
 
   std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
     return gpus_.find(buffer, hint);

@@ -108,6 +108,14 @@ Piece piece_at(abi::Pointer address) {
   return piece;
 }
 
+bool Gpus::is_foreign(ConstBytes buffer) {
+  if (!find_calls()) return true;
+  const abi::Pointer address = memory::address_of(buffer.data());
+  std::array<std::uint64_t, 1> reserved{};
+  query(address, std::array{Attribute::range_size}, reserved);
+  return reserved[0] == 0 && kind_at(address) == Kind::unknown;
+}
+
 // Memory that the driver fails to describe is taken for the host's, as in kind_at().
 bool Gpus::migrates(ConstBytes buffer) noexcept try {
   const bool managed = !is_surely_absent() && find_calls() &&

@@ -57,11 +57,13 @@ class Locator {
  public:
   // Nothing for host memory. The buffer is not empty. Throws Error.
   virtual std::optional<Allocation> locate(ConstBytes buffer, MemoryKind hint) = 0;
+  // Whether the driver has neither memory nor a reservation at the buffer's address. Throws Error.
+  virtual bool is_foreign(ConstBytes /*buffer*/) { return false; }
   // Whether it is managed memory. That counts as the host's, since the CPU may touch it. But
   // nothing may pin it: the driver moves its pages without notice, and a pin would keep the old
   // ones.
   virtual bool migrates(ConstBytes /*buffer*/) noexcept { return false; }
-  // Whether either call has ever found managed memory. This asks no driver.
+  // Whether any call has ever found managed memory. This asks no driver.
   [[nodiscard]] virtual bool has_met_managed() const noexcept { return false; }
 
  protected:

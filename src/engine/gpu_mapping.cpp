@@ -35,8 +35,9 @@ Wanted find_wanted(Engine& engine, const Channel& channel, const wire::Want& wan
   }
   const auto [status, region] = find_region(engine, channel, want.region);
   if (!region) return {.status = status};
-  require(region->placement && want.place < region->placement->allocations.size(),
-          "it wants a handle on what is no GPU memory");
+  require(region->placement && !region->remappable &&
+              want.place < region->placement->allocations.size(),
+          "it wants a handle on what is no GPU memory, or may be remapped");
   if (region->shape.key.access == Access::none) return {.status = Status::access_denied};
   return {.allocation = region->placement->allocations[want.place]};
 }

@@ -49,6 +49,8 @@ struct Buffer {
 
 bool receives(const Op& op) noexcept { return op.transfer->pulled; }
 
+Access access_for(const Op& op) noexcept { return receives(op) ? Access::write : Access::read; }
+
 std::uint64_t payload_of(const Op& op) noexcept {
   return receives(op) ? op.result.bytes : op.capacity;
 }
@@ -168,7 +170,7 @@ PinnedRanges pin_buffers(Engine& engine, const Port& port, const Op& op, memory:
   for (const auto& [bytes, allocation] : buffers) {
     const memory::PinRequest request{.buffer = bytes,
                                      .allocation = allocation,
-                                     .access = receives(op) ? Access::write : Access::read,
+                                     .access = access_for(op),
                                      .peer = memory::Borrower{port.channel->record->identity}};
     const auto [key, error] = pins.pin(pinner, request, export_dmabuf);
     if (error != 0)
@@ -185,11 +187,28 @@ PinnedRanges pin_buffers(Engine& engine, const Port& port, const Op& op, memory:
   return {.ranges = std::move(ranges)};
 }
 
+PinnedRanges pin_region(Engine& engine, const Port& port, const Op& op, memory::Pinner& pinner,
+                        const std::vector<Buffer>& buffers) {
+  memory::RegionPins& pins = op.job->region->pins;
+  if (buffers.size() > 1) {
+    std::vector<ConstBytes> on_host;
+    for (const Buffer& buffer : buffers) {
+      if (buffer.allocation == nullptr) on_host.push_back(buffer.bytes);
+    }
+    if (const int error = pins.vet_together(pinner.host, on_host, access_for(op)); error != 0)
+      return {.refusal = pinner.host.explain(0, false, error)};
+  }
+  return pin_buffers(engine, port, op, pinner, pins, buffers);
+}
+
 // A region that cannot keep a pin has the pieces of each transfer pinned, like any other memory.
 std::vector<Range> pin_op(Engine& engine, const Port& port, const Op& op, memory::Pinner* pinner) {
   if (!is_worth_lending(payload_of(op), pieces_of(op), op.gpu != nullptr)) return {};
   memory::Exposure* const region = op.job ? op.job->region.get() : nullptr;
   const bool lasting = region != nullptr && !region->remappable;
+  // This comes first, since it finds what lies in a remappable region now.
+  const auto verify = [&](device::Copier& copier) { verify_memory(copier, op); };
+  if (op.gpu && on_gpu(engine, verify) != Status::ok) return {};  // staging fails it
   std::vector<Buffer> buffers =
       lasting ? buffers_of_region(*op.job) : buffers_of_transfer(engine, op);
   if (buffers.empty() || (lasting ? region->shape.key.migrates : any_migrates(engine, buffers)))
@@ -203,14 +222,15 @@ std::vector<Range> pin_op(Engine& engine, const Port& port, const Op& op, memory
     if (!pinned.lease.take(*region)) return {};
     pinned.region = op.job->region;
   }
-  const auto verify = [&](device::Copier& copier) { verify_memory(copier, op); };
-  if (op.gpu && on_gpu(engine, verify) != Status::ok) return {};  // staging fails it
   PinnedRanges made;
   if (lasting) {
-    made = pin_buffers(engine, port, op, *pinner, region->pins, buffers);
+    made = pin_region(engine, port, op, *pinner, buffers);
     buffers = made.refusal.empty() ? std::vector<Buffer>() : buffers_of_transfer(engine, op);
   }
-  if (!buffers.empty()) made = pin_buffers(engine, port, op, *pinner, pinned.own, buffers);
+  if (!buffers.empty()) {
+    if (region != nullptr) region->used_caches = true;
+    made = pin_buffers(engine, port, op, *pinner, pinned.own, buffers);
+  }
   if (made.refusal.empty()) {
     port.channel->unpinned.clear();
   } else {

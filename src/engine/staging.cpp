@@ -93,10 +93,43 @@ void fetch_ahead(Engine& engine, Channel& channel) noexcept {
   }
 }
 
+// The GPU memory that lies under a layout in a remappable region now. Copies go by address, so
+// they follow it, as long as it is of the context that they were planned for.
+std::vector<device::Allocation> locate_anew(device::Copier& copier, const memory::Exposure& region,
+                                            const memory::Layout& layout) {
+  if (layout.bytes == 0) return {};
+  std::vector<device::Allocation> found;
+  std::map<std::uint64_t, std::size_t> by_end;
+  memory::Walk walk(layout, region.shape.parts, 0);
+  for (std::uint64_t left = layout.bytes; left != 0;) {
+    const memory::Walk::Run run = walk.peek(left);
+    walk.pass(run.length);
+    left -= run.length;
+    const device::Allocation& exposed = region.placement->allocations[run.part];
+    if (exposed.bytes == 0) continue;
+    const auto known = by_end.upper_bound(run.address);
+    if (known != by_end.end() && found[known->second].key().covers(run.address, run.length))
+      continue;
+    auto now = copier.locate({memory::pointer_to(run.address), run.length}, MemoryKind::cuda);
+    if (!now || now->context != exposed.context) {
+      throw Error(Status::bad_address,
+                  "a remappable region now has memory of another kind, GPU or context than when "
+                  "it was exposed; expose it again");
+    }
+    by_end[now->base + now->bytes] = found.size();
+    found.push_back(std::move(*now));
+  }
+  return found;
+}
+
 }  // namespace
 
 void verify_region(device::Copier& copier, const memory::Exposure& region,
                    const memory::Layout& layout) {
+  if (region.remappable) {
+    locate_anew(copier, region, layout);
+    return;
+  }
   const memory::Space all = region.shape.parts;
   for (const memory::Part& part : memory::parts_under(layout, all)) {
     const auto address_of = [&](std::uint64_t at) {
@@ -109,7 +142,11 @@ void verify_region(device::Copier& copier, const memory::Exposure& region,
 
 void verify_memory(device::Copier& copier, const Op& op) {
   if (op.gpu->verified) return;
-  if (op.job && op.job->region) {
+  if (op.job && op.job->region && op.job->region->remappable) {
+    auto now = std::make_shared<device::Placement>(*op.gpu->use.placement);
+    now->allocations = locate_anew(copier, *op.job->region, op.job->here);
+    op.gpu->use.placement = std::move(now);
+  } else if (op.job && op.job->region) {
     verify_region(copier, *op.job->region, op.job->here);
   } else {
     for (const device::Allocation& each : op.gpu->use.placement->allocations) {

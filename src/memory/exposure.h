@@ -45,6 +45,7 @@ class Exposure : Pinned {
   const std::shared_ptr<const device::Placement> placement;  // null if it is all host memory
   const bool remappable;                                     // then `pins` stays empty
   RegionPins pins;                                           // between enter() and leave()
+  std::atomic<bool> used_caches{false};  // some transfer has had cached pins in place of those
 
  private:
   friend class RegionTable;

@@ -6,7 +6,7 @@
 namespace polyrail::memory {
 namespace {
 
-// A pin that brings in less than this is not weighed against the memory that is left.
+// Pins that together bring in less than this are not weighed against the memory that is left.
 constexpr std::uint64_t negligible_bytes = std::uint64_t{1} << 20U;
 
 bool writes(Access access) noexcept { return !allows(Access::read, access); }
@@ -23,11 +23,10 @@ int objection_to(const os::MappedArea& mapping, Access access) noexcept {
   return mapping.shared || mapping.writable ? 0 : objection::read_only;
 }
 
-// Tells whether the pages that a pin would bring in take at most half of the memory that is left.
+// Tells whether the pages that pins would bring in take at most half of the memory that is left.
 class Allowance {
  public:
   bool admits(const os::MappedArea& mapping, os::Extent part) noexcept {
-    if (part.size() <= negligible_bytes) return true;
     // Even the resident pages of a private file mapping would be copied.
     const bool all_new = !mapping.shared && !mapping.anonymous();
     for (std::uint64_t at = part.begin; at < part.end; at += step) {
@@ -97,6 +96,21 @@ int vet_lasting_pin(os::Extent buffer, Access access) noexcept {
     return mapping.shared || make_pages_own(buffer.within(mapping.extent), access);
   };
   return os::all_mappings(buffer, std::ref(readies)) ? 0 : objection::inaccessible;
+}
+
+// A mapping that cannot be pinned at all weighs nothing.
+int vet_untouched_pages(std::span<const os::Extent> buffers, Access access) noexcept {
+  Allowance allowance;
+  bool admitted = true;
+  for (const os::Extent buffer : buffers) {
+    const auto accepts = [&](const os::MappedArea& mapping) {
+      return admitted = objection_to(mapping, access) != 0 ||
+                        allowance.admits(mapping, buffer.within(mapping.extent));
+    };
+    os::all_mappings(buffer, std::ref(accepts));
+    if (!admitted) return objection::untouched;
+  }
+  return 0;
 }
 
 bool make_pages_own(os::Extent buffer, Access access) noexcept {

@@ -4,6 +4,7 @@
 
 #include <polyrail/region.h>
 
+#include <span>
 #include <string_view>
 
 #include "os/address_space.h"
@@ -26,6 +27,8 @@ std::string_view explain_objection(int error) noexcept;
 int vet_brief_pin(os::Extent buffer, Access access) noexcept;
 // Judges a pin that is to serve many transfers, and readies the pages for it.
 int vet_lasting_pin(os::Extent buffer, Access access) noexcept;
+// Judges the memory that lasting pins of all these buffers would bring in. It touches no page.
+int vet_untouched_pages(std::span<const os::Extent> buffers, Access access) noexcept;
 
 // Readies private pages for a lasting pin. A pin for reading takes a page as it is, even the zero
 // page or one shared with a forked process. The next store would then move the application to a

@@ -2,10 +2,32 @@
 
 #include <bit>
 
+#include "memory/pin_safety.h"
+
 namespace polyrail::memory {
 
 bool RegionPins::Held::is_due() noexcept {
   return !pin.host && !pin.gpu && std::has_single_bit(++uses);
+}
+
+// As with a pin, the tries after a refusal come ever further apart.
+int RegionPins::vet_together(const RegistrationCache& cache, std::span<const ConstBytes> buffers,
+                             Access access, Phase phase) {
+  const std::lock_guard lock(mutex_);
+  std::vector<Held*> waiting;
+  std::vector<os::Extent> extents;
+  bool due = false;
+  for (const ConstBytes buffer : buffers) {
+    Held& held = held_[{&cache.registrar(), buffer.data(), buffer.size(), access, phase}];
+    if (held.vetted || held.pin.host) continue;
+    due |= std::has_single_bit(++held.vettings);
+    waiting.push_back(&held);
+    extents.push_back(os::Extent::of(buffer));
+  }
+  if (waiting.empty()) return 0;
+  const int verdict = due ? vet_untouched_pages(extents, access) : objection::untouched;
+  for (Held* const held : waiting) held->vetted = verdict == 0;
+  return verdict;
 }
 
 PinOutcome RegionPins::pin(Pinner& pinner, const PinRequest& request,

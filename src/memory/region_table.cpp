@@ -40,6 +40,12 @@ std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_addre
   return places;
 }
 
+// Nothing would tell a peer that its mapping of a remappable region has gone stale. So the key says
+// only that the buffer is on a GPU, with an entry that covers nothing.
+wire::RailKey key_of(const device::Allocation& allocation, bool remappable) noexcept {
+  return remappable ? wire::RailKey{.kind = wire::rail_key::gpu_private} : allocation.key();
+}
+
 }  // namespace
 
 RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> caches,
@@ -47,12 +53,15 @@ RegionTable::RegionTable(std::span<const std::unique_ptr<RegistrationCache>> cac
     : caches_(caches), locator_(locator), first_generation_((os::random_number() >> 1U) + 1) {}
 
 std::shared_ptr<const device::Placement> RegionTable::locate(wire::RegionKey& key,
-                                                             MemoryKind hint) {
+                                                             const RegionOptions& options) {
   if (locator_ == nullptr) return nullptr;
+  const bool may_be_vacant = options.remappable && options.memory == MemoryKind::detect;
   device::Placement placement;
   for (wire::Place& place : key.places) {
-    const auto allocation = locator_->locate({pointer_to(place.address), place.length}, hint);
-    if (allocation) place.rails.push_back(allocation->key());
+    const ConstBytes buffer(pointer_to(place.address), place.length);
+    const bool host = may_be_vacant && locator_->is_foreign(buffer);
+    const auto allocation = locator_->locate(buffer, host ? MemoryKind::host : options.memory);
+    if (allocation) place.rails.push_back(key_of(*allocation, options.remappable));
     placement.add(allocation);
   }
   if (placement.device < 0) return nullptr;
@@ -118,13 +127,23 @@ std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Ac
                       .blind_atomics = options.blind_atomics,
                       .unaligned_atomics = options.unaligned_atomics,
                       .places = places_of(buffers, by_address)};
-  auto placement = locate(key, options.memory);
+  auto placement = locate(key, options);
   key.migrates = std::ranges::any_of(key.places, [&](const wire::Place& place) {
     return place.rails.empty() && migrates({pointer_to(place.address), place.length});
   });
   // No peer's CPU copies with a region that has GPU memory.
   Holdings holdings = placement ? Holdings() : hold(key);
-  return enrol(std::move(key), options, std::move(holdings), std::move(placement));
+  auto region = enrol(std::move(key), options, std::move(holdings), std::move(placement));
+  // Pins that were lent earlier would let peers read what the region keeps from them.
+  if (access != Access::none && !allows(access, Access::read)) forget_cached_pins(*region);
+  return region;
+}
+
+void RegionTable::forget_cached_pins(const Exposure& region) noexcept {
+  for (const auto& cache : caches_) {
+    for (const Part& part : region.shape.parts)
+      cache->forget({part.address, part.address + part.length});
+  }
 }
 
 RegionTable::Found RegionTable::find(wire::RegionName name) noexcept {
@@ -167,13 +186,9 @@ bool RegionTable::let_go(Exposure& region) noexcept {
     free_slots_.push_back(region.shape.key.slot);
   }
   region.pins.clear();
-  // Peers know the keys of cached pins too. A region that gives no rights promises them nothing.
-  if (region.shape.key.access != Access::none) {
-    for (const auto& cache : caches_) {
-      for (const Part& part : region.shape.parts)
-        cache->forget({part.address, part.address + part.length});
-    }
-  }
+  // Peers know the keys of cached pins too. A region that gives no rights answers only for those
+  // that its own transfers made.
+  if (region.shape.key.access != Access::none || region.used_caches) forget_cached_pins(region);
   region.holdings_ = {};
   return region.quiet_ = true;
 }

@@ -93,11 +93,13 @@ class RegionTable : Pinned {
  private:
   using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<Exposure>>;
 
-  std::shared_ptr<const device::Placement> locate(wire::RegionKey& key, MemoryKind hint);
+  std::shared_ptr<const device::Placement> locate(wire::RegionKey& key,
+                                                  const RegionOptions& options);
   Holdings hold(wire::RegionKey& key);
   std::shared_ptr<Exposure> enrol(wire::RegionKey key, const RegionOptions& options,
                                   Holdings holdings,
                                   std::shared_ptr<const device::Placement> placement);
+  void forget_cached_pins(const Exposure& region) noexcept;
   void drop_quiet_remnants() noexcept;
   bool let_go(Exposure& region) noexcept;
 

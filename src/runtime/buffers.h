@@ -26,16 +26,21 @@ inline ConstBytes bytes_of(ConstBytes buffer) noexcept { return buffer; }
 inline ConstBytes bytes_of(const WritePiece& piece) noexcept { return piece.local; }
 inline ConstBytes bytes_of(const ReadPiece& piece) noexcept { return piece.local; }
 
+// A question about a buffer must neither wait for the GPU nor set anything on it.
+enum class Purpose : std::uint8_t { transfer, question };
+
 // `use` may have a placement already, if there are no buffers.
 template <typename Buffer>
 [[gnu::noinline]] Status examine(Driver& driver, std::span<const Buffer> buffers, MemoryKind hint,
-                                 CudaStream after, device::Use& use) noexcept {
+                                 CudaStream after, device::Use& use,
+                                 Purpose purpose = Purpose::transfer) noexcept {
   if (hint > MemoryKind::cuda) return Status::invalid_argument;
   if (driver.birth().inherited()) return Status::forked;
   cuda::Gpus& gpus = driver.gpus();
   try {
-    cuda::StreamLocator behind_stream(gpus);
-    device::Survey survey(after ? static_cast<device::Locator&>(behind_stream) : gpus, hint);
+    cuda::AskingLocator asking(gpus);
+    const bool only_asks = after || purpose == Purpose::question;
+    device::Survey survey(only_asks ? static_cast<device::Locator&>(asking) : gpus, hint);
     for (const Buffer& buffer : buffers) {
       if (!is_valid(bytes_of(buffer))) return Status::invalid_argument;
       survey.add(bytes_of(buffer));

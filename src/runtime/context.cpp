@@ -50,7 +50,8 @@ std::vector<SettingInfo> Context::settings() const {
 MemoryKind Context::memory_kind(ConstBytes buffer) const {
   runtime::require_own(host_->birth);
   if (cuda::is_surely_absent()) return MemoryKind::host;
-  device::Survey survey(host_->gpus, MemoryKind::detect);
+  cuda::AskingLocator asking(host_->gpus);
+  device::Survey survey(asking, MemoryKind::detect);
   survey.add(buffer);
   return survey.take() ? MemoryKind::cuda : MemoryKind::host;
 }

@@ -81,7 +81,8 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
 Path Endpoint::path(Peer to, ConstBytes buffer, const PathOptions& options) {
   if (!runtime::is_valid(buffer)) return {.status = Status::invalid_argument};
   device::Use use;
-  const Status status = runtime::examine(*driver_, runtime::just(buffer), options.memory, {}, use);
+  const Status status = runtime::examine(*driver_, runtime::just(buffer), options.memory, {}, use,
+                                         runtime::Purpose::question);
   if (status != Status::ok) return {.status = status};
   return await_path(*driver_, options.timeout, [&](Engine& engine) {
     return engine::path_of_message(engine, to, buffer, use.placement.get());

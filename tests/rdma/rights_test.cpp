@@ -102,6 +102,12 @@ TEST_P(RdmaRights, AMessageFromAGpuLeavesTheRestOfItsAllocationUnreadable) {
   });
 }
 
+// A message from the far end comes after its word that a loan is over.
+void await_end_of_loans(Scene& scene) {
+  scene.far().send(1, small);
+  scene.near().receive(1, small);
+}
+
 TEST_P(RdmaRights, RevokingARegionEndsThePinsOfMessagesFromIt) {
   run([](Scene& scene) {
     Buffer host(size);
@@ -109,12 +115,40 @@ TEST_P(RdmaRights, RevokingARegionEndsThePinsOfMessagesFromIt) {
     for (const Bytes source : {Bytes(host), gpu().buffer(Place::device, size)}) {
       Region region = scene.near().context.expose(source, Access::write);
       EXPECT_EQ(scene.pass(source, target), both_ok);
-      // A message from the far end comes after its word that the loan is over.
-      scene.far().send(1, small);
-      scene.near().receive(1, small);
+      await_end_of_loans(scene);
       EXPECT_EQ(region.revoke(patience), Status::ok);
       EXPECT_THAT(readable_at(Scene::near_port()), IsEmpty());
     }
+  });
+}
+
+TEST_P(RdmaRights, ExposingForWritingEndsThePinsOfEarlierMessages) {
+  run([](Scene& scene) {
+    Buffer host(size);
+    Buffer target(size);
+    for (const Bytes source : {Bytes(host), gpu().buffer(Place::device, size)}) {
+      EXPECT_EQ(scene.pass(source, target), both_ok);
+      await_end_of_loans(scene);
+      const Region region = scene.near().context.expose(source, Access::write);
+      EXPECT_THAT(readable_at(Scene::near_port()), IsEmpty());
+    }
+  });
+}
+
+TEST_P(RdmaRights, ARemappableRegionWithNoRightsLeavesNoPinOnceItIsRevoked) {
+  run([](Scene& scene) {
+    const Pages source(mib / page);
+    Buffer target(mib);
+    const Offered offered(scene, target, Access::write);
+    HostSide& near = scene.near();
+    Region region = near.context.expose(source.all(), Access::none, {.remappable = true});
+    const std::array<std::uint32_t, 1> first{0};
+    EXPECT_EQ(near.outcome(near.endpoint.write_pages(region, first, offered.remote, first,
+                                                     {.page_bytes = mib})),
+              Status::ok);
+    EXPECT_THAT(readable_at(Scene::near_port()), ElementsAre(stretch_of(source.all())));
+    EXPECT_EQ(region.revoke(patience), Status::ok);
+    EXPECT_THAT(readable_at(Scene::near_port()), IsEmpty());
   });
 }
 
@@ -176,6 +210,52 @@ TEST_P(RdmaPins, FollowARemappableRegionAndOneWithAProtectedTail) {
       }
     }
     EXPECT_EQ(scene.far().traffic(scene.rail()).bytes_direct, 4 * mib);
+  });
+}
+
+TEST_P(RdmaPins, FollowARemappableRegionOnAGpu) {
+  plan.config.strict = true;
+  run([](Scene& scene) {
+    const Bytes memory = gpu().buffer(Place::segments, 5 * mib);
+    const Offered offered(scene, memory, Access::write, {.remappable = true});
+    for (const std::uint64_t seed : {1, 2}) {
+      offered.write(memory.size(), seed);
+      take_far_turn(scene);
+      EXPECT_TRUE(gpu().holds(memory, seed));
+      gpu().replace_block(memory, memory.size() / 2);
+      take_far_turn(scene);
+    }
+    EXPECT_EQ(scene.far().traffic(scene.rail()).bytes_direct, 2 * memory.size());
+  });
+}
+
+TEST_P(RdmaPins, LeaveOutBuffersThatAreTooLargeTogether) {
+  plan.config.strict = true;
+  run([](Scene& scene) {
+    const std::size_t each = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 16 * page;
+    constexpr std::size_t count = 14;
+    void* const sparse = mmap(nullptr, count * each, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    ASSERT_NE(sparse, MAP_FAILED);
+    std::vector<Bytes> layers(count);
+    for (std::size_t i = 0; i < count; ++i)
+      layers[i] = {static_cast<std::byte*>(sparse) + (i * each), each};
+    Buffer target(count * size);
+    const Offered offered(scene, target, Access::write);
+    HostSide& near = scene.near();
+    // This stops the pinning at the second layer, so that a failure cannot exhaust the machine.
+    checked(mprotect(layers[1].last(page).data(), page, PROT_NONE), "mprotect");
+    Region region = near.context.expose(layers, Access::none);
+    const std::array<std::uint32_t, 1> first{0};
+    const PageLayout layout{.page_bytes = size, .layers = count, .remote = {.layer_stride = size}};
+    EXPECT_EQ(near.outcome(near.endpoint.write_pages(region, first, offered.remote, first, layout)),
+              Status::ok);
+    unsigned char resident = 0;
+    checked(mincore(layers[0].last(page).data(), page, &resident), "mincore");
+    EXPECT_EQ(resident & 1U, 0U);
+    EXPECT_EQ(region.revoke(patience), Status::ok);
+    EXPECT_THAT(readable_at(Scene::near_port()), IsEmpty());
+    munmap(sparse, count * each);
   });
 }
 

@@ -14,16 +14,27 @@ bool takes_cookie(const wire::Place& place) noexcept {
   return std::ranges::all_of(place.rails, is_cookie);
 }
 
+ConstBytes bytes_of(const wire::Place& place) noexcept {
+  return {memory::pointer_to(place.address), place.length};
+}
+
 // Only a CPU applies atomics, so a region with no other right needs no pin.
-memory::PinOutcome pin_place(memory::Exposure& region, memory::RegistrationCache& knem,
-                             const wire::Place& place, std::uint32_t phase) {
-  const auto rights = static_cast<Access>(static_cast<unsigned>(region.shape.key.access) &
-                                          static_cast<unsigned>(Access::read_write));
-  if (rights == Access::none) return {.error = EACCES};
-  if (region.remappable || region.shape.key.migrates)
-    return {.error = memory::objection::remappable};
-  return region.pins.pin_until_fork(knem, {memory::pointer_to(place.address), place.length}, rights,
-                                    phase);
+Access rights_of(const wire::RegionKey& key) noexcept {
+  return static_cast<Access>(static_cast<unsigned>(key.access) &
+                             static_cast<unsigned>(Access::read_write));
+}
+
+// Why none of the region's buffers may be pinned, or 0.
+int vet_region(memory::Exposure& region, const memory::RegistrationCache& knem,
+               std::uint32_t phase) {
+  const wire::RegionKey& key = region.shape.key;
+  if (rights_of(key) == Access::none) return EACCES;
+  if (region.remappable || key.migrates) return memory::objection::remappable;
+  std::vector<ConstBytes> buffers;
+  for (const wire::Place& place : key.places) {
+    if (takes_cookie(place)) buffers.push_back(bytes_of(place));
+  }
+  return buffers.size() > 1 ? region.pins.vet_together(knem, buffers, rights_of(key), phase) : 0;
 }
 
 }  // namespace
@@ -32,10 +43,13 @@ std::vector<std::byte> key_with_cookies(memory::Exposure& region, memory::Regist
   memory::Lease lease;
   if (region.placement || !lease.take(region)) return region.key;
   const std::uint32_t phase = settled_fork_phase();  // first, in case of a fork in between
+  const int refusal = vet_region(region, knem, phase);
   wire::RegionKey key = region.shape.key;
   for (wire::Place& place : key.places) {
     if (!takes_cookie(place)) continue;
-    const auto [cookie, error] = pin_place(region, knem, place, phase);
+    const auto [cookie, error] =
+        refusal != 0 ? memory::PinOutcome{.error = refusal}
+                     : region.pins.pin_until_fork(knem, bytes_of(place), rights_of(key), phase);
     place.rails.push_back({.kind = wire::rail_key::knem,
                            .base = place.address,
                            .length = error == 0 ? place.length : 0,

@@ -90,5 +90,31 @@ TEST(RegionPins, TouchNoPageOfABufferThatTheyRefuse) {
   munmap(sparse, bytes);
 }
 
+TEST(RegionPins, WeighTheUntouchedPagesOfAllBuffersTogether) {
+  RegionRig rig;
+  rig.device.refusal = [](os::Extent, Access) { return EPERM; };  // as above
+  const std::size_t each = os::spare_memory() / 16 / page * page;
+  constexpr std::size_t count = 14;
+  void* const sparse = mmap(nullptr, count * each, PROT_READ | PROT_WRITE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  ASSERT_NE(sparse, MAP_FAILED);
+  std::vector<Bytes> buffers(count);
+  for (std::size_t i = 0; i < count; ++i)
+    buffers[i] = {static_cast<std::byte*>(sparse) + (i * each), each};
+  const auto region = rig.table.expose(buffers, Access::write, {});
+  for (int lookup = 0; lookup < 3; ++lookup) {
+    const memory::Shape told(rail::shm::key_with_cookies(*region, rig.cache));
+    for (const wire::Place& place : told.key.places)
+      EXPECT_EQ(static_cast<int>(place.rails.at(0).key), objection::untouched);
+  }
+
+  std::vector<os::Extent> short_ones(count * each / (256 * page),
+                                     os::Extent::of(buffers[0].first(256 * page)));
+  EXPECT_EQ(memory::vet_untouched_pages(short_ones, Access::write), objection::untouched);
+  short_ones.resize(2);
+  EXPECT_EQ(memory::vet_untouched_pages(short_ones, Access::write), 0);
+  munmap(sparse, count * each);
+}
+
 }  // namespace
 }  // namespace polyrail::test
