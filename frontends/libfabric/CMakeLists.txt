@@ -1,4 +1,4 @@
-# libpolyrail-fi.so, the libfabric provider, on the public API alone.
+# libpolyrail-fi.so, the libfabric provider, on the public API and src/cuda/ordering.h.
 # A binary that is linked against an old libfabric also loads under newer ones, but not the reverse.
 find_path(LIBFABRIC_INCLUDE_DIR rdma/providers/fi_prov.h)
 find_library(LIBFABRIC_LIBRARY fabric)
@@ -13,7 +13,7 @@ target_link_libraries(polyrail_libfabric INTERFACE ${LIBFABRIC_LIBRARY})
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # The library is linked in, so that this one file is all that a host needs.
 add_library(polyrail_fi MODULE ${sources})
-target_include_directories(polyrail_fi PRIVATE ../common)
+target_include_directories(polyrail_fi PRIVATE ../common ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(polyrail_fi PRIVATE
   POLYRAIL_MAJOR=${PROJECT_VERSION_MAJOR} POLYRAIL_MINOR=${PROJECT_VERSION_MINOR})
 target_compile_options(polyrail_fi PRIVATE $<TARGET_PROPERTY:polyrail_objects,COMPILE_OPTIONS>)

@@ -6,6 +6,7 @@
 #include "address_vector.h"
 #include "completion_queue.h"
 #include "counter.h"
+#include "cuda/ordering.h"
 #include "datagram_endpoint.h"
 #include "endpoint.h"
 #include "hints.h"
@@ -85,6 +86,7 @@ Domain::Domain(Fabric& owner, const fi_info* info, void* user_context)
       context(make_context()) {
   ops = &domain_calls;
   mr = &registration_calls;
+  if (device_memory) cuda::make_current_context_synchronous();
 }
 
 void Domain::bind(fid_t other, std::uint64_t flags) {

@@ -1,5 +1,6 @@
 // What posting any kind of operation needs of its endpoint.
 #include "buffers.h"
+#include "cuda/ordering.h"
 #include "endpoint.h"
 
 namespace polyrail::fi {
@@ -22,8 +23,10 @@ int Endpoint::refuse_post(Status status) noexcept {
 }
 
 void Endpoint::require_host_memory(ConstBytes buffer) const {
-  require(memory == MemoryKind::host || domain->context.memory_kind(buffer) == MemoryKind::host,
-          FI_EOPNOTSUPP, "FI_INJECT, injected writes and atomics take host memory only");
+  if (memory == MemoryKind::host || buffer.empty()) return;
+  require(domain->context.memory_kind(buffer) == MemoryKind::host, FI_EOPNOTSUPP,
+          "FI_INJECT, injected writes and atomics take host memory only");
+  cuda::await_copies_if_managed(buffer.data());
 }
 
 Bytes Endpoint::keep_copy(Pending& operation, std::span<const iovec> parts) const {

@@ -1,10 +1,14 @@
 // Puts an operation after the application's earlier work on its buffers: the work in a stream that
 // it names, or else its synchronous copies, which can return before their bytes have landed.
+#include "cuda/ordering.h"
+
 #include <algorithm>
+#include <atomic>
 #include <bit>
 
 #include "cuda/gpus.h"
 #include "cuda/locating.h"
+#include "cuda/presence.h"
 
 namespace polyrail::cuda {
 namespace {
@@ -46,17 +50,28 @@ abi::Stream stream_at(std::uint64_t handle) noexcept {
   return reinterpret_cast<abi::Stream>(handle);
 }
 
-// Setting the flag does not wait for the copies that are under way, so we do. The lock keeps
-// another thread from trusting the flag meanwhile. A driver that has no flag makes us wait each
-// time.
+// Counts the threads that may have set a context's flag, and have yet to wait for its copies.
+// Sequentially consistent: whoever sees such a flag also sees the count.
+class Unsettled : Pinned {
+ public:
+  Unsettled() noexcept { ++count; }
+  ~Unsettled() { --count; }
+
+  static inline constinit std::atomic<unsigned> count{0};
+};
+
+// Setting the flag takes a lock in the driver that a thread can hold while it launches a kernel. So
+// it is set only where it is missing, and under no lock of ours. It does not wait for the copies
+// that are under way, so we do. A driver that has no flag makes us wait each time.
 void make_context_synchronous(abi::Context context) {
-  static constinit std::mutex mutex;
-  const std::lock_guard lock(mutex);
   const Scope scope(context);
   unsigned flags = 0;
   must(calls().context_flags, &flags);
-  if ((flags & abi::synchronous_context) != 0) return;
-  if (calls().set_context_flags.function != nullptr) {
+  std::optional<Unsettled> unsettled;
+  if ((flags & abi::synchronous_context) != 0) {
+    if (Unsettled::count == 0) return;
+  } else if (calls().set_context_flags.function != nullptr) {
+    unsettled.emplace();
     must(calls().set_context_flags, flags | abi::synchronous_context);
   }
   must(calls().drain_stream, stream_at(abi::legacy_stream));
@@ -77,6 +92,28 @@ void make_copies_synchronous(abi::Pointer address, abi::Context owner, bool take
   make_context_synchronous(owner);
   const abi::Context current = context_of(stream_at(abi::legacy_stream));
   if (current != nullptr && current != owner) make_context_synchronous(current);
+}
+
+void make_current_context_synchronous() noexcept try {
+  if (is_surely_absent() || !find_calls()) return;
+  require_all_calls();
+  const abi::Context current = context_of(stream_at(abi::legacy_stream));
+  if (current != nullptr) make_context_synchronous(current);
+} catch (const std::exception&) {
+  return;
+}
+
+void await_copies_if_managed(const void* buffer) {
+  if (is_surely_absent() || !find_calls()) return;
+  const auto address = reinterpret_cast<abi::Pointer>(buffer);
+  std::array<std::uint64_t, 2> values{};
+  query(address, std::array{abi::Attribute::is_managed, abi::Attribute::context}, values);
+  const auto [managed, owner] = values;
+  if (managed == 0) return;
+  require_all_calls();
+  const abi::Context context = owner != 0 ? reinterpret_cast<abi::Context>(owner)
+                                          : context_of(stream_at(abi::legacy_stream));
+  if (context != nullptr) make_copies_synchronous(address, context, true);
 }
 
 // A default stream's handle is the same in every context. CUDA takes it for the calling thread's,

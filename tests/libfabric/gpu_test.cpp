@@ -154,5 +154,38 @@ TEST_P(DeviceMemory, IsSentAsASynchronousCopyHasLeftIt) {
   }
 }
 
+TEST(DeviceDomain, FlagsTheCurrentContextWhenItOpens) {
+  const Current current(gpu().context());
+  const auto flagged = [] {
+    unsigned flags = 0;
+    cuda::must(cuda::driver().context_flags(&flags));
+    return (flags & cuda::context_sync_memops) != 0;
+  };
+  cuda::must(cuda::driver().set_context_flags(0));
+  const Node plain;
+  EXPECT_FALSE(flagged());
+  const Node node(with_gpus);
+  EXPECT_TRUE(flagged());
+}
+
+TEST_P(DeviceMemory, ThatIsManagedIsInjectedAsASynchronousCopyHasLeftIt) {
+  auto [sender, receiver] = Pair(with_gpus);
+  const Bytes out = gpu().buffer(Place::managed, 100);
+  const Bytes result = gpu().patterned(Place::device, out.size(), 1);
+  const Current current(gpu().context());
+  cuda::must(cuda::driver().set_context_flags(0));
+  const auto slow_kernel = [](void*) { std::this_thread::sleep_for(a_while); };
+  cuda::must(cuda::driver().launch_on_host(cuda::StreamHandle::legacy, slow_kernel, nullptr));
+  cuda::must(cuda::driver().copy(cuda::pointer_to(out.data()), cuda::pointer_to(result.data()),
+                                 out.size()));
+  const iovec whole = part(out);
+  const fi_msg_tagged message{&whole, nullptr, 1, sender.peer, 1, 0, context(1), 0};
+  sender.post(fi_tsendmsg, &message, FI_INJECT);
+  Buffer in(out.size());
+  receiver.receive(in, 1);
+  receiver.done(context(1), received_tagged);
+  EXPECT_TRUE(holds(in, 1));
+}
+
 }  // namespace
 }  // namespace polyrail::test

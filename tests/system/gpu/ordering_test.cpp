@@ -227,5 +227,37 @@ TEST_P(GpuOrder, ASynchronousCopyHasLandedBeforeASendReadsItsBuffer) {
   });
 }
 
+TEST(GpuQuestions, SetNothingAndWaitForNoStream) {
+  stage([](Party& me, Other&) {
+    const auto changes = [] {
+      return cuda::controls().calls("cuCtxSetFlags") +
+             cuda::controls().calls("cuPointerSetAttribute") +
+             cuda::controls().calls("cuStreamSynchronize");
+    };
+    for (const Place place : {Place::device, Place::segments, Place::managed}) {
+      const Bytes ours = gpu().buffer(place, medium);
+      const std::uint64_t before = changes();
+      EXPECT_EQ(me.context.memory_kind(ours) == MemoryKind::host, place == Place::managed);
+      EXPECT_EQ(me.endpoint.path(me.peer, ours).status, Status::ok);
+      EXPECT_EQ(changes(), before) << testing::PrintToString(place);
+    }
+  });
+}
+
+TEST(GpuContexts, OneWhoseFlagIsBeingSetHoldsUpNoOther) {
+  stage([](Party& me, Other&) {
+    const Bytes first = gpu().buffer(Place::segments, small, 0);
+    const Bytes second = gpu().buffer(Place::segments, small, 1);
+    const std::uint64_t before = cuda::controls().calls("cuCtxSetFlags");
+    Gate gate(cuda::StreamHandle::legacy, 0);
+    std::thread held_up([&] { std::ignore = me.context.expose(first, Access::read); });
+    await("the flag to be set", [&] { return cuda::controls().calls("cuCtxSetFlags") != before; });
+    for (int time = 0; time < 2; ++time) std::ignore = me.context.expose(second, Access::read);
+    gate.open();
+    held_up.join();
+    EXPECT_EQ(cuda::controls().calls("cuCtxSetFlags"), before + 2);
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test
