@@ -141,9 +141,10 @@ void tell_of_wait(const Engine& engine) noexcept {
   }
   if (first == nullptr) return;
   engine.log.write(LogLevel::warn,
-                   "closing waits for {} peers, such as peer {} (endpoint {:016x}), to take {} "
-                   "messages and {} one-sided operations; Ctrl-C gives them up",
-                   engine.channels, first->peer.index, first->card.identity, messages, transfers);
+                   "closing waits for peer {} (endpoint {:016x}) and {} more, with {} messages and "
+                   "{} one-sided operations to deliver; Ctrl-C ends the wait",
+                   first->peer.index, first->card.identity, engine.channels - 1, messages,
+                   transfers);
 }
 
 void abandon_channels(Engine& engine) noexcept {
