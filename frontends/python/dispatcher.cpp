@@ -70,7 +70,7 @@ std::vector<std::uint64_t> Bell::take() {
 }
 
 Dispatcher::Dispatcher(const Context& context)
-    : endpoint(context, {.shared = true, .announce_events = true}) {}
+    : endpoint(context, {.shared = true, .announce_events = true, .relayed = true}) {}
 
 Dispatcher::~Dispatcher() {
   if (helper_.joinable()) helper_.join();
@@ -142,11 +142,29 @@ void Dispatcher::deliver(const Completion& completion) {
     if (notifications_.size() >= many_notifications) hold_notifications(true);
     ring(notifications());
   } else if (completion.operation == Operation::event) {
-    for (Event& event : endpoint.events()) push_bounded(events_, std::move(event));
-    if (!events_.empty()) ring(events());
+    fetch_events();
   } else if (completion.context != nullptr) {
     finish(*static_cast<Outcome*>(completion.context), completion);
   }
+}
+
+void Dispatcher::fetch_events() {
+  for (Event& event : endpoint.events()) {
+    if (event.kind == EventKind::peer_down) {
+      failures_.insert_or_assign(event.peer.index, std::pair(event.peer, event.status));
+    }
+    push_bounded(events_, std::move(event));
+  }
+  if (events_.empty()) return;
+  ring(events());
+  changed_.notify_all();
+}
+
+bool Dispatcher::has_failed_as(Peer peer, Status status) {
+  const Lock lock(mutex_);
+  fetch_events();
+  const auto found = failures_.find(peer.index);
+  return found != failures_.end() && found->second == std::pair(peer, status);
 }
 
 void Dispatcher::hold_notifications(bool held) {
@@ -234,6 +252,11 @@ void Dispatcher::ring(Subject subject) {
   const auto [first, last] = watches_.equal_range(subject);
   for (auto each = first; each != last; ++each) each->second.bell->ring(each->second.token);
   watches_.erase(first, last);
+}
+
+void Dispatcher::ring_all() {
+  const Lock lock(mutex_);
+  while (!watches_.empty()) ring(watches_.begin()->first);
 }
 
 void Dispatcher::help() {

@@ -90,6 +90,10 @@ class Dispatcher {
   [[nodiscard]] std::size_t queued(Subject subject);
   std::optional<Notification> take_notification();
   std::optional<Event> take_event();
+  // Whether the peer's latest failure, which may be over, had this status.
+  [[nodiscard]] bool has_failed_as(Peer peer, Status status);
+  // Rings every watch, although its subject may not be ready.
+  void ring_all();
 
   // Gives up on whatever Endpoint::drain() has not delivered. Later calls give the same report.
   CloseReport close();
@@ -110,6 +114,7 @@ class Dispatcher {
   bool wait_until(Lock& lock, Ready ready, Duration timeout);
   bool lead(Lock& lock, Duration timeout);
   void deliver(const Completion& completion);
+  void fetch_events();
   void hold_notifications(bool held);
   void finish(Outcome& outcome, const Completion& completion);
   void ring(Subject subject);
@@ -129,6 +134,7 @@ class Dispatcher {
   bool holding_ = false;
   std::deque<Notification> notifications_;
   std::deque<Event> events_;
+  std::unordered_map<std::uint32_t, std::pair<Peer, Status>> failures_;  // by the peer's index
   std::unordered_multimap<Subject, Watch> watches_;
   std::optional<CloseReport> report_;
   std::thread helper_;

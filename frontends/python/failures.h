@@ -16,7 +16,8 @@ class Failures {
   void tell(const Job& job) noexcept;
   // How a write that this flush or notification follows has failed, or ok.
   [[nodiscard]] Status of_writes_before(const Job& job) const noexcept;
-  void forget_writes_to(Peer peer) noexcept;
+  // Its failed writes count again if it is added again. Only the latest of all these are kept.
+  void note_removal(Peer peer) noexcept;
 
   // Logs the failure of a job whose Transfer has gone, if it has one.
   void log(const Job& job) noexcept;
@@ -29,14 +30,19 @@ class Failures {
   using Kind = std::pair<Operation, Status>;
   struct Write {
     Peer peer;
+    std::uint64_t identity;
     Status status;
     bool dropped = false;
+    bool removed = false;
   };
   struct Repeats {
     Clock::time_point quiet_until;
     std::uint64_t count = 0;
   };
 
+  // Whether a flush or notification comes after the write with this order.
+  static bool covers(const Job& job, std::uint64_t order, const Write& write) noexcept;
+  void note_dropped(const Job& job) noexcept;
   void log(Kind kind) noexcept;
 
   std::map<std::uint64_t, Kind> unlogged_;  // by the job's order, as is the next

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "buffers.h"
 #include "dispatcher.h"
@@ -25,6 +26,7 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
     Buffers buffers;
     std::shared_ptr<const Buffers> exposed;
     nb::object region;
+    std::vector<std::byte> passed_on;  // a receive's whole message, if another left it that
   };
 
   // Only a receive is ever anything but posted; receives.h explains the other two.
@@ -69,11 +71,20 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
 
   Filter filter;  // a flush or a notification has its peer here too
 
+  // Of a write, flush or notification.
+  std::uint64_t identity = 0;  // of its peer, which keeps it when it is removed and added again
+  bool reports_write = false;  // its status is that of an earlier write
+
+  // Of a read: its thread's count of waits that ended early, and that count when it was posted.
+  const std::uint64_t* early_ends = nullptr;
+  std::uint64_t early_ends_before = 0;
+
   // Of a receive.
   Placement placement;
   std::uint64_t turn = 0;  // of its message, among those that receives have taken
   bool withdrawn = false;
   bool listed = false;
+  bool cut_earlier = false;  // its message was truncated by a receive that was given up
   Job* earlier = nullptr;
   Job* later = nullptr;
 };

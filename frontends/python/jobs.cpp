@@ -15,7 +15,22 @@ constexpr Duration abandoned_patience = 1s;
 constexpr Duration posted_slice = 100ms;
 constexpr Duration parked_slice = 5ms;
 
+thread_local std::uint64_t early_ends = 0;
+
+// A read may be dropped and left to flush(). But one that was kept until a wait of its thread ended
+// early is dropped by code that has given up, and its buffer will be reused.
+bool is_abandoned_read(const Job& job) {
+  return job.overdue || (job.early_ends == &early_ends && job.early_ends_before != early_ends);
+}
+
 }  // namespace
+
+void Session::note_early_end() noexcept { ++early_ends; }
+
+void Session::note_read(Job& job) noexcept {
+  job.early_ends = &early_ends;
+  job.early_ends_before = early_ends;
+}
 
 void Session::tidy_before_posting(std::size_t bytes) {
   if (unpolled_ >= bytes_between_polls) poll();
@@ -37,6 +52,7 @@ void Session::start_notification(const std::shared_ptr<Job>& job, std::uint64_t 
     collect();
     const Peer to = job->filter.from;
     if (const Status status = failures_.of_writes_before(*job); status != Status::ok) {
+      job->reports_write = true;
       job->end_with({.status = status, .operation = Operation::notify, .peer = to});
       retire(*job);
       return Status::ok;
@@ -50,7 +66,16 @@ void Session::start_notification(const std::shared_ptr<Job>& job, std::uint64_t 
 void Session::poll() {
   unpolled_ = 0;
   dispatcher().poll();
+  if (receives_.owes_recall()) receives_.recall_owed();
   reap();
+}
+
+bool Session::has_ended(Job& job) {
+  while (receives_.owes_recall() && job.listed && !job.told && !inherited()) [[unlikely]] {
+    receives_.recall_owed();
+    poll();
+  }
+  return job.ended();
 }
 
 // Letting buffers go and logging may run any code, so they come after all the bookkeeping.
@@ -87,6 +112,7 @@ void Session::retire(Job& job) noexcept {
   // The library reports a failure to one flush only, which the application may not have looked at.
   if (job.operation == Operation::flush && job.completion.status == Status::ok && !job.claimed) {
     job.completion.status = failures_.of_writes_before(job);
+    job.reports_write = true;
   }
   failures_.note(job);
   if (job.listed && !job.dropped && has_message(job.completion)) {
@@ -109,13 +135,13 @@ bool Session::wait(Dispatcher::Subject subject, Duration timeout) {
 
 bool Session::wait_for(Job& job, Duration timeout) {
   if (!job.ended()) poll();
-  if (job.ended()) return true;
+  if (has_ended(job)) return true;
   const Clock::time_point deadline = Clock::now() + timeout;
   for (Duration left = timeout; left > Duration::zero(); left = deadline - Clock::now()) {
     const bool over = dispatcher_->is_over();
     const Duration slice = job.standing == Job::Standing::parked ? parked_slice : posted_slice;
     wait(static_cast<Outcome*>(&job), std::min(left, slice));
-    if (job.ended()) return true;
+    if (has_ended(job)) return true;
     if (over) fail(Status::closed);
   }
   return false;
@@ -136,11 +162,13 @@ void Session::claim(Job& job) noexcept {
 
 void Session::tell(Job& job) noexcept {
   claim(job);
-  if (!std::exchange(job.told, true) && job.completion.status != Status::ok) failures_.tell(job);
+  if (std::exchange(job.told, true) || job.completion.status == Status::ok) return;
+  failures_.tell(job);
+  tell_of_peer(job.completion.peer, job.completion.status);
 }
 
 bool Session::cancel(Job& job, bool force) {
-  if (job.ended()) return false;
+  if (has_ended(job)) return false;
   const bool cancelled =
       job.in_library && endpoint().cancel(job.request, {.force = force}) == Status::ok;
   const bool unsettled = job.standing != Job::Standing::posted;
@@ -159,9 +187,18 @@ void Session::give_up(Job& job) {
   if (job.operation != Operation::receive) {
     cancel(job, false);
   } else if (!job.claimed) {
-    birth_.require_own();
-    receives_.withdraw(job);
-    poll();
+    Dispatcher& shared = dispatcher();
+    if (!job.done()) shared.poll();
+    collect();
+    if (receives_.give_back(job)) {
+      job.self = job.shared_from_this();
+      retire(job);
+      shared.ring_all();  // a task may await a receive that is due the message
+    } else {
+      receives_.withdraw(job);
+      shared.poll();
+    }
+    reap();
   }
 }
 
@@ -179,8 +216,9 @@ void Session::abandon(Job& job) noexcept {
 
 void Session::drop(Job& job) noexcept {
   if (inherited() || (job.claimed && job.told)) return;
-  const bool fills = job.operation == Operation::receive || job.operation == Operation::read;
-  if (fills && job.overdue && !job.claimed) abandon(job);
+  const bool unwanted = job.operation == Operation::receive ||
+                        (job.operation == Operation::read && is_abandoned_read(job));
+  if (unwanted && !job.claimed) abandon(job);
   job.dropped = true;
   if (job.self) return;  // reap() will see to it
   receives_.forget(job);

@@ -5,6 +5,8 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <unordered_map>
 
 #include "buffers.h"
 #include "dispatcher.h"
@@ -73,6 +75,12 @@ class Session : public std::enable_shared_from_this<Session> {
   // Throws for a peer of another endpoint.
   [[nodiscard]] Peer unwrap(const PeerObject& peer) const;
 
+  // The application is learning of this status. If that is how the peer has failed, messages may
+  // pass the gap from now on, and this gives the cause in words.
+  std::string tell_of_peer(Peer peer, Status status) noexcept;
+  // For a call that is about to post to the peer. It may throw the peer's failure, as that would.
+  std::uint64_t identify(Peer peer);
+
   void remove_peer(Peer peer);
   CloseReport close(Duration timeout);
 
@@ -89,10 +97,14 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // Makes progress, and lets go of the buffers of finished operations.
   void poll();
+  // Whether its completion can be shown. This makes no progress.
+  bool has_ended(Job& job);
   // Both give false if the time ran out.
   bool wait(Dispatcher::Subject subject, Duration timeout);
   bool wait_for(Job& job, Duration timeout);
 
+  // This thread's wait for a transfer has timed out, or was interrupted or cancelled.
+  static void note_early_end() noexcept;
   // The application learns that the job has not ended; that it has; and how it has.
   void note_overdue(Job& job);
   void claim(Job& job) noexcept;
@@ -120,12 +132,15 @@ class Session : public std::enable_shared_from_this<Session> {
     check(status);
     job->self = job;
     if (job->operation == Operation::write) ++unreaped_writes_;
+    if (job->operation == Operation::read) note_read(*job);
   }
+  static void note_read(Job& job) noexcept;
   void tidy_before_posting(std::size_t bytes);
   void reap() noexcept;
   void collect() noexcept;
   void retire(Job& job) noexcept;
 
+  void discard_messages(Peer from) noexcept;
   void drain(Duration timeout);
   CloseReport conclude();
 
@@ -134,6 +149,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::unique_ptr<Dispatcher> dispatcher_;
   Receives receives_;
   Failures failures_;
+  std::unordered_map<std::uint32_t, std::pair<Peer, std::uint64_t>> identities_;  // by index
   Birth birth_;
   std::uint64_t identity_;
   std::uint64_t jobs_ = 0;

@@ -64,6 +64,13 @@ struct Reading {
   }
 };
 
+template <typename Way>
+std::shared_ptr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
+  auto job = make_job(Way::operation);
+  if (Way::operation == Operation::write) job->identity = self.session->identify(remote.owner);
+  return job;
+}
+
 TransferOptions options_for(const EndpointObject& self, Job& job, const Buffers& buffers,
                             nb::handle notify, nb::handle stream) {
   const Placement placement = buffers.placement(self.session->context(), stream);
@@ -78,7 +85,7 @@ TransferObject move_stretch(EndpointObject& self, nb::handle buffer, const Remot
                             nb::handle offset, nb::handle notify, nb::handle stream) {
   const Remote there = remote.on(*self.session);
   std::uint64_t at = natural(offset, "offset");
-  auto job = make_job(Way::operation);
+  auto job = make_job_for<Way>(self, remote);
   Buffers& buffers = job->held->buffers;
   buffers.take(buffer, Way::use, "buffer");
   const TransferOptions options = options_for(self, *job, buffers, notify, stream);
@@ -144,7 +151,7 @@ TransferObject move_pages(EndpointObject& self, nb::handle local, nb::handle loc
   const auto theirs = indices<std::uint32_t>(remote_pages, "remote_pages");
   check_lengths(ours.size(), "local_pages", theirs.size(), "remote_pages");
 
-  auto job = make_job(Way::operation);
+  auto job = make_job_for<Way>(self, remote);
   Job::Held& held = *job->held;
   const RegionObject* region = nullptr;
   if (nb::isinstance<RegionObject>(local)) {
@@ -176,7 +183,7 @@ TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle loc
   check_lengths(ours.size(), "local_offsets", theirs.size(), "remote_offsets");
   check_lengths(ours.size(), "local_offsets", sizes.size(), "lengths");
 
-  auto job = make_job(Way::operation);
+  auto job = make_job_for<Way>(self, remote);
   Buffers& buffers = job->held->buffers;
   buffers.take_one(local, Way::use, "local");
   const Bytes whole = buffers.only();
@@ -196,6 +203,7 @@ TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle loc
 TransferObject notify(EndpointObject& self, const PeerObject& peer, nb::handle value) {
   auto job = make_job(Operation::notify);
   job->filter.from = self.session->unwrap(peer);
+  job->identity = self.session->identify(job->filter.from);
   self.session->start_notification(job, natural(value, "value"));
   return {self.session, std::move(job)};
 }
@@ -204,6 +212,7 @@ TransferObject flush(EndpointObject& self, const PeerObject* peer) {
   const Peer to = peer != nullptr ? self.session->unwrap(*peer) : any_peer;
   auto job = make_job(Operation::flush);
   job->filter.from = to;
+  if (to != any_peer) job->identity = self.session->identify(to);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* context) {
     return endpoint.flush(to, {.context = context});
   });

@@ -82,6 +82,7 @@ Status copy_message(const Context& context, const Job& job, Bytes copy, Towards 
 }  // namespace
 
 Status Receives::post(Job& job) {
+  if (owed_) recall_owed();
   if (!overdue_.empty()) withdraw_overlapping(job);
   const auto wanted = [&](const auto& each) {
     return job.filter.intersects(filter_of(each.second.completion));
@@ -113,12 +114,12 @@ Status Receives::post_to_library(Job& job) {
 void Receives::list(Job& job) noexcept {
   job.listed = true;
   job.earlier = std::exchange(last_, &job);
-  (job.earlier != nullptr ? job.earlier->later : first_) = &job;
+  if (job.earlier != nullptr) job.earlier->later = &job;
 }
 
 void Receives::forget(Job& job) noexcept {
   if (!std::exchange(job.listed, false)) return;
-  (job.earlier != nullptr ? job.earlier->later : first_) = job.later;
+  if (job.earlier != nullptr) job.earlier->later = job.later;
   (job.later != nullptr ? job.later->earlier : last_) = job.earlier;
   if (!job.overdue) return;
   for (const View& view : job.held->buffers.views()) {
@@ -127,8 +128,8 @@ void Receives::forget(Job& job) noexcept {
   }
 }
 
-void Receives::discard_messages(Peer from) noexcept {
-  std::erase_if(copies_, [&](const auto& each) {
+std::size_t Receives::discard_messages(Peer from) noexcept {
+  return std::erase_if(copies_, [&](const auto& each) {
     return from == any_peer || each.second.completion.peer == from;
   });
 }
@@ -160,17 +161,38 @@ void Receives::withdraw(Job& job) {
   if (!job.done() && endpoint_.cancel(job.request) == Status::ok) {
     job.told = true;
   } else {
-    recall_from(job);
+    const bool matched = job.done() && has_message(job.completion);
+    recall({.order = job.order, .filter = matched ? filter_of(job.completion) : job.filter});
   }
 }
 
-void Receives::recall_from(Job& job) {
-  Filter affected =
-      job.done() && has_message(job.completion) ? filter_of(job.completion) : job.filter;
+bool Receives::give_back(Job& job) {
+  if (!job.listed || job.told || job.in_library || !job.ended() || !has_message(job.completion) ||
+      copy_aside(job) != Status::ok) {
+    return false;
+  }
+  const Filter message = filter_of(job.completion);
+  if (!owed_) owed_ = {.order = job.order, .filter = message};
+  owed_->order = std::min(owed_->order, job.order);
+  widen(owed_->filter, message);
+  job.told = true;
+  job.end_with(failure(job, Status::cancelled));
+  return true;
+}
+
+void Receives::recall_owed() {
+  if (const std::optional<Recall> owed = std::exchange(owed_, std::nullopt)) recall(*owed);
+}
+
+void Receives::recall(Recall which) {
+  Job* from = nullptr;
+  for (Job* each = last_; each != nullptr && each->order >= which.order; each = each->earlier) {
+    from = each;
+  }
   std::vector<Job*> recalled;
-  for (Job* each = &job; each != nullptr; each = each->later) {
-    if (each != &job && !each->filter.intersects(affected)) continue;
-    if (each != &job) widen(affected, each->filter);
+  for (Job* each = from; each != nullptr; each = each->later) {
+    if (!each->filter.intersects(which.filter)) continue;
+    if (each->order != which.order) widen(which.filter, each->filter);
     if (each->standing == Standing::posted && !each->told) recalled.push_back(each);
   }
   // The last goes first, so that none takes a message that was due to an earlier one.
@@ -181,20 +203,23 @@ void Receives::recall_from(Job& job) {
 }
 
 void Receives::unsettle(Job& job, Standing standing) {
+  unsettled_.emplace(job.order, &job);
   job.self = job.shared_from_this();
   job.standing = standing;
-  ++unsettled_;
 }
 
 void Receives::end(Job& job, const Completion& completion) noexcept {
   job.end_with(completion);
-  --unsettled_;
+  unsettled_.erase(job.order);
 }
 
 std::vector<Job*> Receives::settle() {
+  recall_owed();
+  const auto values = std::views::values(unsettled_);
+  const std::vector<Job*> unsettled(values.begin(), values.end());
   std::vector<Job*> ended;
   std::vector<const Job*> obstacles;
-  for (Job* job = first_; job != nullptr; job = job->later) {
+  for (Job* const job : unsettled) {
     if (job->standing != Standing::recalled) continue;
     if (job->in_library) {
       obstacles.push_back(job);
@@ -202,7 +227,7 @@ std::vector<Job*> Receives::settle() {
       ended.push_back(job);
     }
   }
-  for (Job* job = first_; job != nullptr; job = job->later) {
+  for (Job* const job : unsettled) {
     if (job->standing != Standing::parked) continue;
     const auto in_the_way = [&](const Job* other) {
       return other->filter.intersects(job->filter) || share_memory(*other, *job);
@@ -218,19 +243,27 @@ std::vector<Job*> Receives::settle() {
   return ended;
 }
 
+Status Receives::copy_aside(Job& job) {
+  try {
+    Copy copy{.completion = job.completion, .bytes = std::exchange(job.held->passed_on, {})};
+    if (copy.bytes.empty()) {
+      copy.bytes.resize(job.completion.bytes);
+      const Status status = copy_message(context_, job, copy.bytes, Towards::copy);
+      if (status != Status::ok) return status;
+    }
+    copies_.emplace(job.turn, std::move(copy));
+    job.cut_earlier = false;
+    return Status::ok;
+  } catch (const std::bad_alloc&) {
+    return Status::out_of_resources;
+  }
+}
+
 // Parks a recalled receive, or ends it and gives false if it has a failure to report.
 bool Receives::take_back(Job& job) {
   Completion& result = job.completion;
   Status status = result.status == Status::cancelled ? Status::ok : result.status;
-  if (has_message(result)) {
-    try {
-      Copy copy{.completion = result, .bytes = std::vector<std::byte>(result.bytes)};
-      status = copy_message(context_, job, copy.bytes, Towards::copy);
-      if (status == Status::ok) copies_.emplace(job.turn, std::move(copy));
-    } catch (const std::bad_alloc&) {
-      status = Status::out_of_resources;
-    }
-  }
+  if (has_message(result)) status = copy_aside(job);
   if (status != Status::ok) {
     result.status = status;
     end(job, result);
@@ -251,7 +284,7 @@ bool Receives::deal(Job& job) {
     if (status == Status::busy) return false;
     if (status == Status::ok) {
       job.standing = Standing::posted;
-      --unsettled_;
+      unsettled_.erase(job.order);
     } else {
       const bool gone = status == Status::closed || status == Status::unknown_peer;
       end(job, failure(job, gone ? Status::cancelled : status));
@@ -266,6 +299,8 @@ bool Receives::deal(Job& job) {
       copy_message(context_, job, Bytes(copy.bytes).first(result.bytes), Towards::buffers);
   if (status == Status::ok) {
     job.turn = found->first;
+    job.cut_earlier = result.bytes < std::min(result.message_bytes, job.held->buffers.size());
+    job.held->passed_on = std::move(copy.bytes);
     copies_.erase(found);
   }
   end(job, status == Status::ok ? result : failure(job, status));

@@ -1,6 +1,7 @@
 // An endpoint's life, from opening to the interpreter's exit.
 #include <list>
 #include <random>
+#include <string_view>
 #include <unordered_set>
 
 #include "objects.h"
@@ -106,7 +107,16 @@ void Session::drain(Duration timeout) {
     return inherited() || dispatcher_->endpoint.drain(slice) != Status::timed_out;
   };
   try {
-    wait_interruptibly(timeout, delivered);
+    if (timeout != no_limit) {
+      wait_interruptibly(timeout, delivered);
+      return;
+    }
+    while (!wait_interruptibly(short_patience, delivered)) {
+      if (call_in(modules.process, "asyncio_took_ctrl_c").is(Py_True)) {
+        interrupted_ = true;
+        return;
+      }
+    }
   } catch (const nb::python_error&) {
     interrupted_ = true;
     throw;
@@ -120,8 +130,9 @@ CloseReport Session::conclude() {
     const WithoutGil unlocked;
     report = dispatcher_->close();
   }
+  receives_.recall_owed();
   reap();
-  receives_.discard_messages(any_peer);
+  discard_messages(any_peer);
   failures_.log_repeats();
   if (!std::exchange(concluded_, true) && report.unfenced != 0) {
     call_quietly(modules.process, "warn_of_unfenced", report.unfenced);
@@ -132,8 +143,39 @@ CloseReport Session::conclude() {
 void Session::remove_peer(Peer peer) {
   check(endpoint().remove_peer(peer));
   poll();
-  receives_.discard_messages(peer);
-  failures_.forget_writes_to(peer);
+  failures_.note_removal(peer);
+  discard_messages(peer);
+}
+
+void Session::discard_messages(Peer from) noexcept {
+  if (const std::size_t count = receives_.discard_messages(from); count != 0) {
+    call_quietly(modules.process, "warn_of_dropped_messages", count);
+  }
+}
+
+// To the library, peer_info() means that the application knows of the peer's failure.
+std::string Session::tell_of_peer(Peer peer, Status status) noexcept {
+  try {
+    if (inherited() || !dispatcher_->has_failed_as(peer, status)) return {};
+    PeerInfo info = dispatcher_->endpoint.peer_info(peer);
+    if (info.status == status) return std::move(info.detail);
+  } catch (const std::exception&) {  // the peer is forgotten, and the status has to do
+  }
+  return {};
+}
+
+std::uint64_t Session::identify(Peer peer) {
+  const auto known = identities_.find(peer.index);
+  if (known != identities_.end() && known->second.first == peer) [[likely]]
+    return known->second.second;
+  const PeerInfo info = endpoint().peer_info(peer);
+  const auto name = info.address.compact();
+  const std::uint64_t identity =
+      std::hash<std::string_view>()({reinterpret_cast<const char*>(name.data()), name.size()});
+  identities_.insert_or_assign(peer.index, std::pair(peer, identity));
+  // Asking has counted as telling the application, so it must be told.
+  if (info.status != Status::ok) fail(info.status, info.detail);
+  return identity;
 }
 
 Peer Session::unwrap(const PeerObject& peer) const {

@@ -122,6 +122,15 @@ void return_allocation_to(nb::handle storage) {
   if (at && found != custodies().end()) return_allocation(found->first, *at, found->second);
 }
 
+// PyTorch has marked the storage as never to be resized, which the end of a hold must not undo.
+void fix_size(nb::handle storage) {
+  const std::optional<Offsets>& at = pytorch().offsets;
+  std::byte* const fields = fields_of(storage);
+  if (at) store_field(fields, at->resizable, false);  // a hold may have ended since the mark
+  const auto found = custodies().find(fields);
+  if (found != custodies().end()) found->second.was_resizable = false;
+}
+
 // In a forked child, which none of its parent's transfers and regions can reach.
 void restore_all() {
   for (auto& [fields, custody] : std::exchange(custodies(), {})) {
@@ -196,6 +205,7 @@ void bind_storage(nb::module_& module) {
   define(module, "_begin_move", begin_move);
   define(module, "_end_move", end_move);
   define(module, "_return_allocation", return_allocation_to);
+  define(module, "_fix_size", fix_size);
   define(module, "_restore_storages", restore_all);
 }
 

@@ -56,18 +56,18 @@ bool is_done(TransferObject& self) {
 [[noreturn]] void fail_as(const TransferObject& self) {
   const Completion& result = self.job->completion;
   std::string detail;
-  if (result.status == Status::truncated) {
+  if (result.status == Status::truncated && self.job->cut_earlier) {
+    detail = "a message of " + std::to_string(result.message_bytes) + " bytes was cut to " +
+             std::to_string(result.bytes) +
+             " by an earlier receive that was given up. Give every receive a buffer that holds "
+             "the longest message that it can match";
+  } else if (result.status == Status::truncated) {
     detail = "a message of " + std::to_string(result.message_bytes) +
              " bytes came to a buffer of " + std::to_string(result.bytes);
   } else if (result.status == Status::cancelled && self.job->was_unfenced) {
     detail = "it was cut short, but may have taken effect";
   } else {
-    try {
-      const PeerInfo info = self.session->endpoint().peer_info(result.peer);
-      if (info.status == result.status) detail = info.detail;
-    } catch (const Error&) {
-      // The peer is forgotten, and the status has to do.
-    }
+    detail = self.session->tell_of_peer(result.peer, result.status);
   }
   fail(result.status, detail);
 }
@@ -88,6 +88,7 @@ std::size_t wait_for_transfer(TransferObject& self, nb::handle timeout) {
       fail(Status::timed_out, "the transfer has not ended");
     }
   } catch (const nb::python_error&) {
+    Session::note_early_end();
     self.session->note_overdue(job);
     throw;
   }
@@ -97,6 +98,7 @@ std::size_t wait_for_transfer(TransferObject& self, nb::handle timeout) {
 // A `with` block ends in three steps: this, a wait, and end_leaving().
 void begin_leaving(TransferObject& self, bool raised) {
   Job& job = *self.job;
+  if (raised) Session::note_early_end();
   if (raised || job.overdue) {
     self.session->give_up(job);
   } else if (job.operation == Operation::receive) {
@@ -115,6 +117,7 @@ void leave(TransferObject& self, nb::handle raised) {
   try {
     self.session->wait_for(*self.job, no_limit);
   } catch (const nb::python_error&) {
+    Session::note_early_end();
     self.session->abandon(*self.job);
     throw;
   }
@@ -127,12 +130,12 @@ const char* peek_at_status(const Job& job) {
 }
 
 const char* status_of(TransferObject& self) {
-  if (self.job->ended()) self.session->tell(*self.job);
+  if (self.session->has_ended(*self.job)) self.session->tell(*self.job);
   return peek_at_status(*self.job);
 }
 
 nb::object peer_of(TransferObject& self) {
-  if (!self.job->ended()) return nb::none();
+  if (!self.session->has_ended(*self.job)) return nb::none();
   self.session->claim(*self.job);
   const Peer peer = self.job->completion.peer;
   return peer != any_peer ? nb::cast(self.session->wrap(peer)) : nb::none();
@@ -141,7 +144,7 @@ nb::object peer_of(TransferObject& self) {
 nb::object tag_of(TransferObject& self) {
   const Job& job = *self.job;
   const bool is_message = job.operation == Operation::send || job.operation == Operation::receive;
-  if (!job.ended() || !is_message) return nb::none();
+  if (!is_message || !self.session->has_ended(*self.job)) return nb::none();
   self.session->claim(*self.job);
   return nb::cast(job.completion.tag);
 }
@@ -155,7 +158,12 @@ void bind_asynchronous(Class<TransferObject>& transfer) {
       .method(
           "_is_parked",
           [](const TransferObject& self) { return self.job->standing == Job::Standing::parked; })
-      .method("_give_up", [](TransferObject& self) { self.session->give_up(*self.job); })
+      .method("_is_claimed", [](const TransferObject& self) { return self.job->claimed; })
+      .method("_give_up",
+              [](TransferObject& self) {
+                Session::note_early_end();
+                self.session->give_up(*self.job);
+              })
       .method("_begin_leaving", begin_leaving)
       .method("_end_leaving", end_leaving)
       .method("__aenter__", [](nb::handle self) { return call_in(asyncio_part(), "enter", self); })
@@ -192,11 +200,12 @@ nb::object record(const char* name,
 
 // Gives a null object if the inbox is empty.
 nb::object take_item(const InboxObject& self) {
-  const Session& session = *self.session;
+  Session& session = *self.session;
   Dispatcher& dispatcher = session.dispatcher();
   if (self.subject == dispatcher.events()) {
     const std::optional<Event> event = dispatcher.take_event();
     if (!event) return {};
+    if (event->kind == EventKind::peer_down) session.tell_of_peer(event->peer, event->status);
     const std::chrono::duration<double> time = event->time.time_since_epoch();
     return record("Event", {{"kind", text(to_string(event->kind))},
                             {"peer", nb::cast(session.wrap(event->peer))},

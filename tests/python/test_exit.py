@@ -9,7 +9,7 @@ import pytest
 from support import LARGE, LOSS_OF_ONE, PATIENCE
 
 SENDER = """
-import multiprocessing, signal, sys, threading, time
+import asyncio, multiprocessing, signal, sys, threading, time
 import polyrail
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -41,10 +41,19 @@ def work(method, target):
 def raise_in_a_block():
     with send(SIZES):
         raise SystemExit
+
+async def sleep_in_a_block(seconds):
+    with send(SIZES):
+        await asyncio.sleep(seconds)
+
+async def sleep_in_another_task(seconds):
+    task = asyncio.create_task(sleep_in_a_block(600))
+    await asyncio.sleep(seconds)
 """
 ENDINGS = {
     "close": "send(SIZES).close()",
     "block": "raise_in_a_block()",
+    "cancelled task": "asyncio.run(sleep_in_another_task(0.1))",
     "drop": "send(SIZES); time.sleep(0)",
     "exit": "keep()",
     "forked worker": "work('fork', keep)",
@@ -98,6 +107,16 @@ def test_ctrl_c_ends_the_wait_and_the_loss_is_logged(stranger, start_sender, end
     errors = sender.communicate(timeout=PATIENCE)[1]
     assert len(LOSS_OF_ONE.findall(errors)) == 1
     assert ("KeyboardInterrupt" in errors) == (ending != "exit")
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="asyncio.run() leaves Ctrl-C alone")
+@pytest.mark.parametrize(
+    "main", ["sleep_in_a_block(0)", "sleep_in_a_block(600)", "sleep_in_another_task(600)"]
+)
+def test_one_ctrl_c_ends_the_wait_under_asyncio(stranger, start_sender, main):
+    sender = start_sender(stranger("shm"), "shm", f"asyncio.run({main})", [LARGE])
+    sender.send_signal(signal.SIGINT)
+    assert LOSS_OF_ONE.search(sender.communicate(timeout=PATIENCE)[1])
 
 
 def test_a_program_that_ctrl_c_has_ended_does_not_wait_again(stranger, start_sender):

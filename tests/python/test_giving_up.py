@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import threading
 import time
@@ -38,11 +39,85 @@ def test_a_dropped_receive_that_was_found_unfinished_takes_no_message(any_pair):
     assert take(any_pair.far) == b"first"
 
 
-def test_a_dropped_receive_that_was_never_waited_for_goes_on(pair):
-    target = bytearray(5)
-    pair.far.receive(None, target)
+@pytest.mark.parametrize("arrived", [0, 2, 5])
+def test_receives_that_are_dropped_in_any_order_lose_no_message(any_pair, arrived):
+    messages = [b"%d" % number for number in range(5)]
+    for seed in range(10):
+        received = [any_pair.far.receive(None, bytearray(1)) for _ in messages]
+        deliver(any_pair, *messages[:arrived])
+        random.Random(seed).shuffle(received)
+        received.clear()
+        deliver(any_pair, *messages[arrived:])
+        assert [take(any_pair.far) for _ in messages] == messages
+
+
+def test_a_task_that_is_cancelled_before_it_awaits_its_receive_takes_no_message(pair):
+    async def receive_late():
+        received = pair.far.receive(None, bytearray(16))
+        await asyncio.sleep(PATIENCE)
+        await received
+
+    with pytest.raises(asyncio.TimeoutError):
+        asyncio.run(asyncio.wait_for(receive_late(), 0.01))
+    gc.collect()
     deliver(pair, b"first", b"second")
-    assert (target, take(pair.far)) == (b"first", b"second")
+    assert take(pair.far) == b"first"
+
+
+@pytest.mark.parametrize("look", [polyrail.Transfer.done, lambda t: t.status, lambda t: t.tag])
+def test_messages_are_dealt_out_only_once_after_many_receives_are_dropped(pair, look):
+    buffers = [bytearray(1) for _ in range(100)]
+    received = [pair.far.receive(None, buffer) for buffer in buffers]
+    deliver(pair, *(bytes([number]) for number in range(100)))
+    while len(received) > 1:
+        del received[0]
+    assert [buffer[0] for buffer in buffers] == [*range(100)]
+    look(received[0])
+    assert (buffers[-1], take(pair.far)) == (b"\0", b"\1")
+
+
+def test_a_task_that_awaits_a_receive_gets_the_message_of_one_that_is_dropped(pair):
+    async def main():
+        first, buffer = pair.far.receive(None, bytearray(16)), bytearray(5)
+        deliver(pair, b"first")
+        task = asyncio.create_task(pair.far.receive(None, buffer))
+        await asyncio.sleep(0.02)
+        del first
+        await asyncio.wait([task], timeout=PATIENCE)
+        assert (task.result(), buffer) == (5, b"first")
+
+    asyncio.run(main())
+
+
+def test_a_cancellation_at_the_end_of_a_block_leaves_it_its_message(pair):
+    async def receive():
+        async with pair.far.receive(None, bytearray(16)) as received:
+            nbytes = await received
+            asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
+        taken.append(nbytes)
+
+    taken = []
+    deliver(pair, b"first")
+    with contextlib.suppress(asyncio.CancelledError):
+        asyncio.run(receive())
+    assert taken == [5]
+
+
+def test_a_message_that_a_dropped_receive_had_truncated_says_so(pair):
+    received = pair.far.receive(None, bytearray(2))
+    deliver(pair, b"first")
+    del received
+    with pytest.raises(polyrail.Error, match=r"5 bytes was cut to 2 by an earlier receive"):
+        take(pair.far)
+
+
+def test_a_message_stays_whole_on_its_way_through_a_short_receive(pair):
+    received = [pair.far.receive(None, bytearray(size)) for size in (16, 2)]
+    deliver(pair, b"first")
+    del received[0]
+    pair.far.notifications.poll()
+    del received[0]
+    assert take(pair.far) == b"first"
 
 
 def test_a_message_that_came_between_the_timeout_and_the_drop_is_passed_on(any_pair):
@@ -166,6 +241,23 @@ def test_a_read_that_is_given_up_writes_no_more(stranger, way):
     assert all(read.status == "cancelled" for read in kept)
 
 
+@pytest.mark.parametrize("timed_out", [False, True])
+def test_dropped_reads_are_cancelled_only_after_a_wait_has_ended_early(stranger, timed_out):
+    other = stranger("tcp:lo")
+    remote, targets = other.remote(LARGE), [noise(LARGE) for _ in range(3)]
+    other.endpoint.read(bytearray(1), remote).wait(PATIENCE)
+    other.stop()
+    reads = [other.endpoint.read(target, remote) for target in targets]
+    if timed_out:
+        overdue(reads[0])
+    del reads
+    other.resume()
+    with pytest.raises(polyrail.CancelledError) if timed_out else contextlib.nullcontext():
+        other.endpoint.flush().wait(PATIENCE)
+    other.endpoint.read(bytearray(LARGE), remote).wait(PATIENCE)
+    assert all(target.all() if timed_out else not target.any() for target in targets)
+
+
 def test_a_cancelled_task_ends_only_once_its_buffer_is_quiet(stranger):
     other = stranger("tcp:lo")
     remote = other.remote(1)
@@ -205,11 +297,12 @@ def test_the_end_of_a_block_waits_raises_a_failure_and_cancels_a_receive(any_pai
     assert asyncio.run(leave(any_pair.far.receive(None, target))) == "cancelled"
 
 
-def test_removing_a_peer_drops_its_messages_that_were_passed_on(pair):
+def test_removing_a_peer_drops_its_messages_that_were_passed_on(pair, caplog):
     received = overdue(pair.far.receive(None, bytearray(16)))
     deliver(pair, b"first")
     del received
     pair.far.remove_peer(pair.to_near)
+    assert "dropped 1 message that no receive took" in caplog.text
     assert not pair.far.receive(None, bytearray(16)).done()
 
 

@@ -71,13 +71,13 @@ def test_a_torch_tensor_that_is_given_other_memory_keeps_the_old(pair, torch):
 def test_an_endpoint_closes_once_its_last_transfer_is_dropped_too(pair):
     endpoint = polyrail.Endpoint(pair.context)
     target, alive = watched(noise(8))
-    endpoint.receive(None, target.pop(), 1)
+    other = endpoint.receive(None, target.pop(), 1)
     kept = endpoint.receive(None, bytearray(1))
     peer = pair.near.add_peer(endpoint.address)
     del endpoint
     pair.near.send(peer, b"x")
     assert kept.wait(PATIENCE) == 1 and alive()
-    del kept
+    del kept, other
     assert not alive()
     eventually(lambda: pair.near.peer_info(peer).status == "peer_closed")
 

@@ -11,7 +11,7 @@ from support import PATIENCE, eventually, run_script
 def test_the_service_threads_warning_arrives_with_no_call_of_ours(stranger, caplog):
     other = stranger("shm")
     other.endpoint.path(other.peer, b"", timeout=PATIENCE)
-    other.endpoint.receive(other.peer, bytearray(1))
+    _kept = other.endpoint.receive(other.peer, bytearray(1))
     other.kill()
     eventually(lambda: "peer_dead" in caplog.text)
     record = next(record for record in caplog.records if "peer_dead" in record.message)

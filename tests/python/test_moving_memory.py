@@ -74,6 +74,14 @@ def test_a_storage_that_could_not_be_resized_stays_so(pair, torch):
     assert not tensor.untyped_storage().resizable()
 
 
+@pytest.mark.parametrize("view", [lambda tensor: tensor[1:].numpy(), np.asarray])
+def test_a_storage_that_an_array_came_to_view_meanwhile_cannot_be_resized(pair, torch, view):
+    tensor = torch.zeros(COUNT)
+    with pair.remote(tensor):
+        view(tensor)
+    assert not tensor.untyped_storage().resizable()
+
+
 def test_the_memory_under_an_array_or_a_pointer_stays_too(pair, torch):
     tensor = torch.zeros(COUNT)
     for buffer in [tensor.numpy()[1:], polyrail.Pointer(tensor.data_ptr(), 4, owner=tensor)]:

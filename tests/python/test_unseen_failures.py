@@ -66,6 +66,54 @@ def test_a_notification_fails_until_a_failed_write_has_been_seen(any_pair, remot
     assert any_pair.far.notifications.wait(PATIENCE).value == 3
 
 
+def test_a_failed_write_outlasts_the_removal_of_its_peer(any_pair, remote):
+    near = any_pair.near
+    fail_unseen(any_pair, remote)
+    near.remove_peer(any_pair.to_far)
+    near.notify(near.add_peer(near.address), 1).wait(PATIENCE)
+    with pytest.raises(polyrail.RegionError, match="out_of_bounds"):
+        near.notify(near.add_peer(any_pair.far.address), 1).wait(PATIENCE)
+
+
+def test_a_write_that_a_removal_cancelled_stops_one_notification(stranger):
+    other = stranger("tcp:lo")
+    near, address, remote = other.endpoint, other.bytes_of("endpoint.address"), other.remote(1)
+    other.stop()
+    written = near.write(b"x", remote)
+    near.remove_peer(other.peer)
+    eventually(written.done)
+    other.resume()
+    peer = near.add_peer(address)
+    with pytest.raises(polyrail.CancelledError):
+        near.notify(peer, 1).wait(PATIENCE)
+    near.notify(peer, 2).wait(PATIENCE)
+
+
+@pytest.mark.parametrize("seen_by", ["nothing", "other error", "wait", "status", "event", "info"])
+def test_a_message_passes_a_gap_only_once_the_program_has_seen_it(any_pair, remote, seen_by):
+    near, peer = any_pair.near, any_pair.to_far
+    written = fail_unseen(any_pair, remote)
+    near.send(peer, b"lost", 1).wait(PATIENCE)
+    any_pair.carry(b"x", bytearray(1))
+    received = near.receive(peer, bytearray(1))
+    any_pair.far.remove_peer(any_pair.to_near)
+    eventually(received.done)
+    if seen_by in ("other error", "wait"):
+        with pytest.raises(polyrail.Error):
+            (received if seen_by == "wait" else written).wait()
+    assert seen_by != "status" or received.status == "peer_closed"
+    assert seen_by != "info" or near.peer_info(peer).status == "peer_closed"
+    while seen_by == "event" and near.events.wait(PATIENCE).kind != "peer_down":
+        pass
+    peer = near.add_peer(any_pair.far.address)
+    if seen_by in ("nothing", "other error"):
+        with pytest.raises(polyrail.PeerError, match="peer_closed"):
+            near.send(peer, b"y")
+    near.send(peer, b"z")
+    buffer = bytearray(1)
+    assert any_pair.far.receive(None, buffer).wait(PATIENCE) == 1 and buffer == b"z"
+
+
 def test_a_flush_tells_of_a_failed_write_only_if_it_is_looked_at(any_pair, remote):
     fail_unseen(any_pair, remote)
     eventually(any_pair.near.flush().done)

@@ -104,7 +104,9 @@ async def enter(transfer: Transfer) -> Transfer:
 
 async def leave(transfer: Transfer, raised: bool) -> None:
     transfer._begin_leaving(raised)
-    await _end_or_give_up(transfer)
+    # A cancellation here would lose a message that the block has taken, and nothing is left to end.
+    if not transfer._is_claimed():
+        await _end_or_give_up(transfer)
     transfer._end_leaving(raised)
 
 

@@ -103,6 +103,25 @@ def close_at_a_workers_exit() -> None:
     )
 
 
+def asyncio_took_ctrl_c() -> bool:
+    """asyncio.run() answers Ctrl-C by cancelling its tasks, which are not told why."""
+    frame = sys._current_frames().get(threading.main_thread().ident or 0)
+    while frame is not None:
+        in_runner = frame.f_globals.get("__name__") == "asyncio.runners"
+        if in_runner and getattr(frame.f_locals.get("self"), "_interrupt_count", 0):
+            return True
+        frame = frame.f_back
+    return False
+
+
+def warn_of_dropped_messages(count: int) -> None:
+    _logger.warning(
+        "close() or remove_peer() dropped %s that no receive took after an earlier one was given "
+        "up. Wait for each receive whose message you use",
+        "1 message" if count == 1 else f"{count} messages",
+    )
+
+
 def warn_of_failures(operation: str, status: str, count: int) -> None:
     which = f"a {operation}()" if count == 1 else f"{count} more calls of {operation}()"
     _logger.warning("%s failed, and nobody looked: %s", which, _errors.describe(status))

@@ -143,6 +143,15 @@ def _resize(method: Callable[..., Any], tensor: Any, *arguments: Any, **named: A
         raise RuntimeError(_IN_USE) from error
 
 
+def _to_numpy(method: Callable[..., Any], tensor: Any, *arguments: Any, **named: Any) -> Any:
+    """PyTorch protects the array with the very flag that a hold sets, so the hold must be told."""
+    array = method(tensor, *arguments, **named)
+    if isinstance(base := getattr(array, "base", None), torch.Tensor):
+        with torch._C.DisableTorchFunction():
+            _core._fix_size(base.untyped_storage())
+    return array
+
+
 def _wrap(owner: type, name: str, guard: Callable[..., Any]) -> None:
     if (method := getattr(owner, name, None)) is None:
         return
@@ -162,4 +171,5 @@ _wrap(torch.UntypedStorage, "_share_cuda_", _share_on_gpu)
 _wrap(torch.UntypedStorage, "_swap_data_ptr_", _swap)
 _wrap(torch.Tensor, "resize_", _resize)
 _wrap(torch.Tensor, "resize_as_", _resize)
+_wrap(torch.Tensor, "numpy", _to_numpy)
 os.register_at_fork(after_in_child=_core._restore_storages)
