@@ -1,4 +1,4 @@
-# The benchmark programs. bench/run compares them with `polyrail perf` and UCX.
+# The benchmark programs. bench/run and bench/wide run them.
 if(NOT TARGET polyrail_cli_parts)
   return()
 endif()
@@ -11,13 +11,15 @@ target_link_libraries(bare PRIVATE polyrail_cli_parts)
 add_executable(cuda_copy cuda_copy.cpp)
 target_link_libraries(cuda_copy PRIVATE polyrail_cli_parts)
 
+add_subdirectory(drivers)
+
 foreach(program footprint matching posting scale)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE polyrail_cli_parts polyrail::polyrail)
 endforeach()
 target_link_libraries(posting PRIVATE polyrail_cli_linked_parts polyrail::polyrail)
 
-add_custom_target(benchmarks DEPENDS polyrail_cli bare footprint matching posting scale)
+add_custom_target(benchmarks DEPENDS footprint matching posting scale)
 
 if(TARGET polyrail_fi)
   add_executable(provider provider.cpp)
@@ -33,7 +35,7 @@ if(benchmark_FOUND)
   add_dependencies(benchmarks cache)
 endif()
 
-# For the system's Open MPI. bench/run-mpi compiles its own copy, for Open MPI 5.
+# For the system's Open MPI. bench/wide compiles its own copy, for Open MPI 5.
 if(open_mpi_FOUND)
   polyrail_add_mpi_program(mpi_perf mpi/mpi_perf.cpp)
 endif()

@@ -2,18 +2,16 @@
 // link, so that no cache miss hides it, by turns through the native API and through libfabric.
 #include <fmt/core.h>
 #include <polyrail/polyrail.h>
-#include <rdma/fi_cm.h>
 #include <rdma/fi_tagged.h>
 
 #include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdlib>
-#include <cstring>
-#include <memory>
 #include <stdexcept>
 #include <vector>
 
+#include "fabric_endpoint.h"
 #include "program.h"
 
 namespace polyrail::bench {
@@ -51,45 +49,9 @@ class NativeEnd {
 
 class ProviderEnd {
  public:
-  explicit ProviderEnd(bool threaded) {
-    const Info hints(fi_allocinfo(), fi_freeinfo);
-    hints->caps = FI_TAGGED | FI_DIRECTED_RECV;
-    hints->domain_attr->threading = threaded ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
-    hints->fabric_attr->prov_name = strdup("polyrail");
-    fi_info* found = nullptr;
-    check(fi_getinfo(FI_VERSION(1, 17), nullptr, nullptr, 0, hints.get(), &found) == 0,
-          "finding the provider in FI_PROVIDER_PATH");
-    const Info info(found, fi_freeinfo);
+  explicit ProviderEnd(bool threaded) : fabric_("polyrail", threaded) {}
 
-    fi_av_attr table{};
-    fi_cq_attr tagged{};
-    tagged.format = FI_CQ_FORMAT_TAGGED;
-    check(fi_fabric(info->fabric_attr, &fabric_, nullptr) == 0 &&
-              fi_domain(fabric_, info.get(), &domain_, nullptr) == 0 &&
-              fi_av_open(domain_, &table, &addresses_, nullptr) == 0 &&
-              fi_cq_open(domain_, &tagged, &queue_, nullptr) == 0 &&
-              fi_endpoint(domain_, info.get(), &endpoint_, nullptr) == 0 &&
-              fi_ep_bind(endpoint_, &addresses_->fid, 0) == 0 &&
-              fi_ep_bind(endpoint_, &queue_->fid, FI_TRANSMIT | FI_RECV) == 0 &&
-              fi_enable(endpoint_) == 0,
-          "opening an endpoint");
-  }
-  ~ProviderEnd() {
-    for (fid_t object :
-         {&endpoint_->fid, &queue_->fid, &addresses_->fid, &domain_->fid, &fabric_->fid}) {
-      fi_close(object);
-    }
-  }
-  ProviderEnd(const ProviderEnd&) = delete;
-  ProviderEnd& operator=(const ProviderEnd&) = delete;
-
-  void meet(const ProviderEnd& other) {
-    std::array<std::byte, Address::compact_bytes> name{};
-    std::size_t size = name.size();
-    check(fi_getname(&other.endpoint_->fid, name.data(), &size) == 0 &&
-              fi_av_insert(addresses_, name.data(), 1, &peer_, 0, nullptr) == 1,
-          "inserting the peer");
-  }
+  void meet(const ProviderEnd& other) { peer_ = fabric_.insert(other.fabric_.name()); }
   bool receive() { return fi_trecv(endpoint_, &payload_, 8, nullptr, peer_, tag, 0, this) == 0; }
   bool inject() { return fi_tinjectdata(endpoint_, &payload_, 8, 0, peer_, tag) == 0; }
   bool send() { return fi_tsenddata(endpoint_, &payload_, 8, nullptr, 0, peer_, tag, this) == 0; }
@@ -100,13 +62,9 @@ class ProviderEnd {
   }
 
  private:
-  using Info = std::unique_ptr<fi_info, decltype(&fi_freeinfo)>;
-
-  fid_fabric* fabric_ = nullptr;
-  fid_domain* domain_ = nullptr;
-  fid_av* addresses_ = nullptr;
-  fid_cq* queue_ = nullptr;
-  fid_ep* endpoint_ = nullptr;
+  FabricEndpoint fabric_;
+  fid_ep* endpoint_ = fabric_.endpoint();
+  fid_cq* queue_ = fabric_.queue();
   fi_addr_t peer_ = FI_ADDR_UNSPEC;
   std::uint64_t payload_ = 0;
   std::array<fi_cq_tagged_entry, most_at_once> entries_{};

@@ -1,1 +1,1 @@
-"""MPI jobs on polyrail and its peers. bench/run-mpi times them, and tests/mpi checks them."""
+"""MPI jobs on polyrail and its peers. bench/wide times them, and tests/mpi checks them."""

@@ -4,14 +4,17 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace {
 
 constexpr const char* usage =
     "usage: mpirun -np 2 mpi_perf SECONDS CASE...\n"
-    "A case is latency:BYTES or bandwidth:BYTES:WINDOW, and lasts about SECONDS.\n";
+    "A case is latency:BYTES or bandwidth:BYTES:WINDOW, and lasts about SECONDS.\n"
+    "With - as the only case, each rank reads the cases from its own standard input.\n";
 constexpr int data_tag = 1;
 constexpr int reply_tag = 2;
 
@@ -95,22 +98,33 @@ class Side {
   std::vector<MPI_Request> requests_;
 };
 
+void report(Case timed, double seconds, int rank) {
+  const double rate = Side{rank, timed}.messages_per_second(seconds);
+  if (rank != 0) return;
+  std::printf(R"({"test":"%s","size":%d,"messages_per_s":%.3f,"bytes_per_s":%.0f)",
+              timed.window == 0 ? "latency" : "bandwidth", timed.size, rate, rate * timed.size);
+  if (timed.window == 0) std::printf(R"(,"latency_ns":%.1f)", 1e9 / rate);
+  std::puts("}");
+  std::fflush(stdout);
+}
+
+// Both ranks sleep between cases, so other jobs can take turns with this one.
+bool serve(double seconds, int rank) {
+  for (std::string word; std::cin >> word;) {
+    const auto timed = parse_case(word.c_str());
+    if (!timed) return false;
+    report(*timed, seconds, rank);
+  }
+  return true;
+}
+
 bool run(int argc, char** argv, int rank) {
   char* end = nullptr;
   const double seconds = argc > 2 ? std::strtod(argv[1], &end) : 0;
   if (!(seconds > 0 && seconds < 1e6) || *end != '\0') return false;
+  if (argc == 3 && std::string{argv[2]} == "-") return serve(seconds, rank);
   if (!std::all_of(argv + 2, argv + argc, parse_case)) return false;
-
-  for (int index = 2; index < argc; ++index) {
-    const Case timed = *parse_case(argv[index]);
-    const double rate = Side{rank, timed}.messages_per_second(seconds);
-    if (rank != 0) continue;
-    std::printf(R"({"test":"%s","size":%d,"messages_per_s":%.3f,"bytes_per_s":%.0f)",
-                timed.window == 0 ? "latency" : "bandwidth", timed.size, rate, rate * timed.size);
-    if (timed.window == 0) std::printf(R"(,"latency_ns":%.1f)", 1e9 / rate);
-    std::puts("}");
-    std::fflush(stdout);
-  }
+  for (int index = 2; index < argc; ++index) report(*parse_case(argv[index]), seconds, rank);
   return true;
 }
 

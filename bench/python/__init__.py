@@ -1,1 +1,1 @@
-"""The Python binding beside NIXL, Mooncake and Gloo. bench/run-python times them."""
+"""The Python binding beside NIXL, Mooncake and Gloo. bench/wide times them."""

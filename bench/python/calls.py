@@ -4,6 +4,7 @@ One thread drives two endpoints over shm. A figure is the whole call, with the l
 and the loop around it, so the binding's share is less.
 """
 
+import json
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -22,10 +23,10 @@ PAYLOAD = b"polyrail"
 def buffers() -> dict[str, Any]:
     array = np.frombuffer(bytearray(PAYLOAD), np.uint8)
     return {
-        "Pointer": polyrail.Pointer(array.ctypes.data, array.nbytes, owner=array),
+        "pointer": polyrail.Pointer(array.ctypes.data, array.nbytes, owner=array),
         "bytes": PAYLOAD,
-        "NumPy": array,
-        "PyTorch": torch.from_numpy(array),
+        "numpy": array,
+        "torch": torch.from_numpy(array),
     }
 
 
@@ -45,25 +46,25 @@ class Calls:
         for kind, buffer in self.buffers.items():
             start = now()
             posted = [ours.write(buffer, remote) for _ in batch]
-            yield f"write(), {kind}", now() - start
+            yield f"write-{kind}", now() - start
             self._finish(posted)
 
-        array, pages, size = self.buffers["NumPy"], np.zeros(1, np.int64), len(PAYLOAD)
+        array, pages, size = self.buffers["numpy"], np.zeros(1, np.int64), len(PAYLOAD)
         start = now()
         posted = [ours.write_pages(array, pages, remote, pages, size) for _ in batch]
-        yield "write_pages(), NumPy", now() - start
+        yield "write-pages", now() - start
         self._finish(posted)
 
         start = now()
         receives = [theirs.receive(None, target) for _ in batch]
-        yield "receive(), NumPy", now() - start
+        yield "receive", now() - start
         start = now()
         posted = [ours.send(peer, array) for _ in batch]
-        yield "send(), NumPy", now() - start
+        yield "send", now() - start
         start = now()
         for transfer in receives:
             transfer.wait()
-        yield "wait() for a message that has come", now() - start
+        yield "wait", now() - start  # Each message has come by now.
         self._finish(posted)
 
     def _finish(self, posted: list[polyrail.Transfer]) -> None:
@@ -83,3 +84,7 @@ def call_costs() -> dict[str, float]:
             for name, nanoseconds in calls.batches():
                 samples.setdefault(name, []).append(nanoseconds / BATCH)
     return {name: median(times) for name, times in samples.items()}
+
+
+if __name__ == "__main__":
+    print(json.dumps(call_costs()))

@@ -1,27 +1,25 @@
-"""What is compared from Python, each peer's settings, and polyrail's targets."""
+"""A transfer from Python, and each library's best settings for it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from cases import Rail
 
-CALL_TARGET_NS = 1000
-NATIVE_TARGET = 0.95
-
 
 @dataclass(frozen=True)
 class Case:
-    """`target` holds against each peer, and so against the best of them."""
-
-    name: str
     rail: Rail
     pages: int
     page_bytes: int
-    target: float
 
     @property
     def bytes(self) -> int:
         return self.pages * self.page_bytes
+
+    def shrunk(self, factor: int) -> "Case":
+        if self.pages > 1:
+            return replace(self, pages=self.pages // factor)
+        return replace(self, page_bytes=self.page_bytes // factor // 8 * 8)
 
 
 @dataclass(frozen=True)
@@ -33,16 +31,6 @@ class Contender:
     options: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
 
-
-CASES = {
-    f"{name}-{route}": Case(f"{name}-{route}", rail, pages, page_bytes, target)
-    for name, pages, page_bytes, target in (
-        ("pages-576", 100_000, 576, 5),
-        ("pages-16k", 30_000, 16 << 10, 1.5),
-        ("tensor", 1, 1 << 30, 1),
-    )
-    for route, rail in dict[str, Rail](local="shm", tcp="tcp").items()
-}
 
 # Neither has another way than TCP between two processes' host memory, short of RDMA.
 GLOO = Contender("gloo", "gloo", environment={"GLOO_SOCKET_IFNAME": "lo"})
@@ -68,21 +56,14 @@ def tuned_nixl(case: Case) -> Contender:
     return Contender("nixl, tuned", "nixl", options, environment)
 
 
-def contenders(case: Case) -> list[Contender]:
-    """The first is the one that is judged. It has the same kind of memory as the peers."""
+def ours(case: Case, *, allocate: bool = False) -> Contender:
+    """Without `allocate`, it has the same kind of memory as the peers."""
+    environment = {"POLYRAIL_RAILS": "tcp"} if case.rail == "tcp" else {}
+    return Contender("polyrail", "polyrail", {"allocate": allocate}, environment)
+
+
+def peers(case: Case) -> list[Contender]:
     if case.rail == "tcp":
         ucx = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
-        return [
-            Contender("polyrail", "polyrail", environment={"POLYRAIL_RAILS": "tcp"}),
-            Contender("nixl", "nixl", environment=ucx),
-            MOONCAKE,
-            GLOO,
-        ]
-    return [
-        Contender("polyrail", "polyrail"),
-        Contender("polyrail, allocate()", "polyrail", {"allocate": True}),
-        Contender("nixl", "nixl"),
-        tuned_nixl(case),
-        MOONCAKE,
-        GLOO,
-    ]
+        return [Contender("nixl", "nixl", environment=ucx), MOONCAKE, GLOO]
+    return [Contender("nixl", "nixl"), tuned_nixl(case), MOONCAKE, GLOO]

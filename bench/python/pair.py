@@ -7,7 +7,8 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from multiprocessing.connection import Connection, Pipe, wait
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,6 +32,7 @@ class Pair:
     processes: list[subprocess.Popen[Any]]
     controls: list[Connection]
     log: Path
+    seeds: Iterator[int] = field(default_factory=count)
 
     def ask(self, questions: Sequence[object]) -> list[Any]:
         """Puts one question to each end, and returns their answers."""
@@ -46,16 +48,17 @@ class Pair:
             raise self._failure("failed") from None
         return [answers[control] for control in self.controls]
 
-    def rate(self, seconds: float, round_number: int) -> float:
+    def rate(self, seconds: float) -> float:
         """Bytes per second, over as many transfers as take that long."""
         times: list[float] = []
         with self.turn():
             while sum(times) < seconds:
-                times.append(self.transfer((round_number + 1, len(times))))
+                times.append(self.transfer())
         return self.bytes * len(times) / sum(times)
 
-    def transfer(self, seed: tuple[int, int]) -> float:
-        """The seconds for one transfer, whose bytes are then checked."""
+    def transfer(self) -> float:
+        """The seconds for one transfer, with page lists of its own. Its bytes are then checked."""
+        seed = next(self.seeds)
         self.ask([seed, seed])
         start = time.monotonic() + NOTICE_SECONDS
         end: float = max(self.ask([start, start]))
@@ -82,7 +85,7 @@ def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Itera
     """Connected, and warmed up by one transfer."""
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="polyrail-python-"))
-        pair = Pair(f"{contender.name} on {case.name}", case.bytes, [], [], Path(folder, "log"))
+        pair = Pair(contender.name, case.bytes, [], [], Path(folder, "log"))
         log = stack.enter_context(pair.log.open("w"))
         for _ in cpus:
             ours, theirs = Pipe()
@@ -101,5 +104,5 @@ def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Itera
         with pair.turn():
             cards = pair.ask([Role(case, contender, cpu == cpus[0], cpu, folder) for cpu in cpus])
             pair.ask(cards[::-1])
-            pair.transfer(seed=(0, 0))
+            pair.transfer()
         yield pair

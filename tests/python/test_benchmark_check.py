@@ -1,4 +1,4 @@
-"""bench/run-python notices wrong bytes, so that no library can win by skipping some."""
+"""bench/wide notices wrong bytes, so that no library can win by skipping some."""
 
 import numpy as np
 import pytest

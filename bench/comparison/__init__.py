@@ -1,0 +1,1 @@
+"""bench/wide: every feature through every interface, beside its best peer. See rows.py."""

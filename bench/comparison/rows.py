@@ -1,0 +1,181 @@
+"""Every row and its target. To add a row, add a line to one of the lists at the end."""
+
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import python.cases
+from cases import Case, Memory, Rail, Test
+from mpi.peers import PEERS, Route
+
+from comparison import runs
+from comparison.row import Row, Run
+
+SIZES = [8, 44, 200, 1500, 12_000, 50_000, 700_000, 20_000_000]
+RAILS: list[Rail] = ["shm", "tcp"]
+MESSAGE_TESTS: list[Test] = ["latency", "bandwidth"]
+TRANSFERS: list[Test] = ["write", "read"]
+ROUTES: list[tuple[Rail, Memory]] = [("shm", "shared"), ("shm", "malloc"), ("tcp", "malloc")]
+
+
+def within(factor: float) -> float:
+    """The target of a row that may take at most so many times its peer's time."""
+    return 1 / factor
+
+
+def row(interface: str, case: Case, ours: Run, peers: dict[str, Run], *tags: str) -> Row:
+    """The name spells out the case, and `tags` tell rows of one case apart."""
+    words = [interface, case.rail, case.test]
+    words += ["allocate" if case.memory == "shared" else "malloc"] * case.one_sided
+    words += ["idle"] * case.idle + ["fall-back"] * case.fall_back + [*tags]
+    words.append(f"{case.pages}x{case.size}" if case.pages > 1 else str(case.size))
+    latency = case.test == "latency"
+    return Row("/".join(words), ours, peers, shown="time" if latency else "rate", size=case.size)
+
+
+def held(plain: Row, target: float, **fields: Any) -> Row:
+    return replace(plain, target=target, **fields)
+
+
+def over_ucx(case: Case, target: float = 1) -> Row:
+    return held(row("cpp", case, runs.perf(case), {"ucx": runs.ucx_perftest(case)}), target)
+
+
+def over_bare(case: Case, mechanism: str, target: float, slow: bool = False) -> Row:
+    peers = {f"bare {mechanism}": runs.bare(mechanism, case.size)}
+    return held(row("cpp", case, runs.perf(case), peers, "bare"), target, slow=slow)
+
+
+def over_contiguous(case: Case, target: float, slow: bool = False) -> Row:
+    peers = {"our contiguous write": runs.contiguous(case)}
+    return held(row("cpp", case, runs.perf(case), peers), target, slow=slow)
+
+
+def idiom_over_ucx(idiom: str, case: Case) -> Row:
+    peers = {"ucx": runs.ucx_idiom(idiom, case)}
+    return row("cpp", case, runs.polyrail_idiom(idiom, case), peers, f"by-{idiom}")
+
+
+def idiom_over_poll(idiom: str, case: Case, target: float) -> Row:
+    ours, peers = runs.polyrail_idiom(idiom, case), {"our poll": runs.polyrail_idiom("poll", case)}
+    return held(row("cpp", case, ours, peers, f"by-{idiom}", "own"), target)
+
+
+def over_provider(case: Case) -> Row:
+    peers = {f"libfabric {case.rail}": runs.libfabric(case.rail, case)}
+    return row("libfabric", case, runs.libfabric("polyrail", case), peers)
+
+
+def under_mpi(case: Case, target: float = 1) -> Row:
+    ours = runs.open_mpi(None, case.rail, case.size, case.window)
+    peers = {p: runs.open_mpi(p, case.rail, case.size, case.window) for p in PEERS[case.rail]}
+    return held(row("mpi", case, ours, peers), target)
+
+
+def under_mpi_on_links(size: int, target: float) -> Row:
+    route: Route = "links"
+    peers = {peer: runs.open_mpi(peer, route, size, 8) for peer in PEERS[route]}
+    peers["bare streams"] = runs.bare_links(size)
+    ours = runs.open_mpi(None, route, size, 8)
+    return Row(f"mpi/links/bandwidth/{size}", ours, peers, target, size=size, slow=True)
+
+
+def from_python(rail: Rail, pages: int, size: int, target: float, allocate: bool = False) -> Row:
+    case = python.cases.Case(rail, pages, size)
+    ours = runs.python_transfer(python.cases.ours(case, allocate=allocate), case)
+    peers = {peer.name: runs.python_transfer(peer, case) for peer in python.cases.peers(case)}
+    memory: Memory = "shared" if allocate else "malloc"
+    named = Case(rail, "pages" if pages > 1 else "write", size, memory, pages=pages)
+    return held(row("python", named, ours, peers), target, alone=True)
+
+
+def python_over_cpp(rail: Rail, size: int, target: float) -> Row:
+    case = python.cases.Case(rail, 1, size)
+    ours = runs.python_transfer(python.cases.ours(case), case)
+    peers = {"our C++": runs.native_write(case)}
+    return held(row("python", Case(rail, "write", size), ours, peers, "own"), target, alone=True)
+
+
+def python_call(name: str) -> Row:
+    return Row(
+        f"python/call/{name}", runs.python_call(name), {"1 us": runs.budget(1000)}, 1, "time"
+    )
+
+
+def messages(sizes: list[int]) -> list[Case]:
+    return [Case(*each) for each in product(RAILS, MESSAGE_TESTS, sizes)]
+
+
+PING = Case("shm", "latency", 8)
+BURST = Case("shm", "bandwidth", 8)
+# At the other sizes, the target for messages is to be ahead of every peer.
+CPP_TARGETS = {
+    PING: within(0.85),
+    BURST: 3,
+    Case("shm", "bandwidth", 700_000): 1.6,
+    Case("shm", "bandwidth", 20_000_000): 1.6,
+    Case("tcp", "bandwidth", 8): 10,
+}
+MPI_TARGETS = {
+    BURST: 1.2,
+    Case("shm", "bandwidth", 700_000): 1.5,
+    Case("shm", "bandwidth", 20_000_000): 1.5,
+}
+
+
+def message_rows(sizes: list[int]) -> list[Row]:
+    return [
+        *(over_ucx(case, CPP_TARGETS.get(case, 1)) for case in messages(sizes)),
+        *(over_provider(case) for case in messages(sizes)),
+        *(under_mpi(case, MPI_TARGETS.get(case, 1)) for case in messages(sizes)),
+    ]
+
+
+OTHER_MESSAGE_ROWS = [
+    over_bare(Case("tcp", "latency", 8), "tcp-ping-pong", within(1.05)),
+    over_bare(Case("tcp", "bandwidth", 700_000), "tcp-stream", 0.9),
+    *(over_ucx(Case("shm", "bandwidth", size, fall_back=True)) for size in SIZES[-3:]),
+    under_mpi_on_links(15_000_000, 0.95),
+]
+
+IDIOM_ROWS = [
+    idiom_over_poll("wait", PING, within(1.15)),
+    idiom_over_poll("shared", PING, within(1.3)),
+    idiom_over_poll("peek", PING, within(1.4)),
+    idiom_over_poll("shared", BURST, within(1.6)),
+    *(idiom_over_ucx(idiom, PING) for idiom in ("poll", "wait", "shared", "peek")),
+    *(idiom_over_ucx(idiom, BURST) for idiom in ("poll", "shared")),
+]
+
+ONE_SIDED_ROWS = [
+    *(over_ucx(Case(rail, "atomic", 8, memory)) for rail, memory in ROUTES),
+    *(
+        over_ucx(Case(rail, test, size, memory))
+        for (rail, memory), test, size in product(ROUTES, TRANSFERS, (8, 12_000, 700_000))
+    ),
+    *(over_bare(Case("shm", t, 700_000, "shared"), "memcpy-two-cores", 0.85) for t in TRANSFERS),
+    *(over_bare(Case("shm", t, 700_000, "shared", idle=True), "memcpy", 0.9) for t in TRANSFERS),
+    over_bare(Case("shm", "write", 700_000), "attach", 0.8),
+    over_bare(Case("shm", "write", 400_000_000, "shared"), "memcpy-two-cores", 0.85, slow=True),
+    over_bare(Case("shm", "write", 400_000_000), "attach", 0.85, slow=True),
+    over_bare(Case("tcp", "write", 400_000_000), "tcp-stream", 0.85, slow=True),
+    *(over_contiguous(Case(r, "pages", 576, m, pages=35_000), 0.4) for r, m in ROUTES),
+    *(over_contiguous(Case(r, "pages", 4200, m, pages=5000), 0.7) for r, m in ROUTES),
+    *(over_contiguous(Case(r, "pages", 4200, m, pages=95_000), 0.7, slow=True) for r, m in ROUTES),
+]
+
+PYTHON_ROWS = [
+    *(from_python(rail, 100_000, 576, 5) for rail in RAILS),
+    *(from_python(rail, 30_000, 16_000, 1.5) for rail in RAILS),
+    *(from_python(rail, 1, 700_000_000, 1) for rail in RAILS),
+    from_python("shm", 100_000, 576, 5, allocate=True),
+    from_python("shm", 30_000, 16_000, 1.5, allocate=True),
+    from_python("shm", 1, 700_000_000, 1, allocate=True),
+    *(python_over_cpp(rail, 700_000_000, 0.95) for rail in RAILS),
+    *(python_call(f"write-{kind}") for kind in ("pointer", "bytes", "numpy", "torch")),
+    *(python_call(name) for name in ("write-pages", "send", "receive", "wait")),
+]
+
+
+def all_rows(sizes: list[int]) -> list[Row]:
+    return [*message_rows(sizes), *OTHER_MESSAGE_ROWS, *IDIOM_ROWS, *ONE_SIDED_ROWS, *PYTHON_ROWS]

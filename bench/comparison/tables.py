@@ -1,0 +1,68 @@
+"""Outcomes as a table, worst first, and as JSON."""
+
+from dataclasses import asdict
+from statistics import median
+from typing import Any
+
+from report import table
+
+from comparison.outcome import BASELINE, Outcome
+from comparison.row import Row
+
+LEGEND = (
+    "A ratio is our speed over the peer's, so above 1 we are better. It is the median over pairs\n"
+    "of runs with the cores placed alike. The row that is furthest below its target comes first."
+)
+
+
+def figure(row: Row, rate: float) -> str:
+    if row.shown == "time":
+        return f"{1e9 / rate:.0f} ns" if rate > 1e5 else f"{1e6 / rate:.1f} us"
+    return f"{rate / 1e6:.2f} M/s" if row.size < 512 else f"{rate * row.size / 1e9:.2f} GB/s"
+
+
+def counted(ratio: float, pairs: int) -> str:
+    return f"{ratio:.2f} ({pairs})"
+
+
+def cells(outcome: Outcome) -> dict[str, str]:
+    row = outcome.row
+    found = {"row": row.name, "target": f"{row.target:.2f}", "verdict": outcome.verdict}
+    if best := outcome.best_peer():
+        name, comparison = best
+        found |= {"polyrail": figure(row, comparison.ours), "best peer": name}
+        found |= {"peer": figure(row, comparison.theirs)}
+        found |= {"ratio (pairs)": counted(comparison.ratio, comparison.pairs)}
+        found |= {p: counted(median(r), len(r)) for p, r in comparison.ratios.items() if r}
+    if baseline := outcome.against(BASELINE):
+        found["over baseline"] = counted(baseline.ratio, baseline.pairs)
+    return found
+
+
+def worst_first(outcomes: list[Outcome]) -> list[Outcome]:
+    return sorted(outcomes, key=lambda outcome: outcome.share_of_target)
+
+
+def comparison_table(outcomes: list[Outcome]) -> str:
+    lines = [cells(outcome) for outcome in worst_first(outcomes)]
+    columns = ["row", "ratio (pairs)", "target", "verdict", "near", "far"]
+    columns += ["polyrail", "peer", "best peer", "over baseline"]
+    columns = [column for column in columns if any(column in line for line in lines)]
+    rows = [columns, *([line.get(column, "") for column in columns] for line in lines)]
+    met = sum(outcome.verdict == "met" for outcome in outcomes)
+    return f"{table(rows)}\n\n{met} of {len(outcomes)} rows met their targets.\n{LEGEND}"
+
+
+def as_json(outcome: Outcome) -> dict[str, Any]:
+    best = outcome.best_peer()
+    others = {name: outcome.against(name) for name in [*outcome.row.peers, BASELINE]}
+    return {
+        "row": outcome.row.name,
+        "ratio": best[1].ratio if best else None,
+        "best_peer": best[0] if best else None,
+        "target": outcome.row.target,
+        "verdict": outcome.verdict,
+        "against": {name: asdict(c) | {"pairs": c.pairs} for name, c in others.items() if c},
+        "runs": {name: list(map(asdict, taken)) for name, taken in outcome.samples.items()},
+        "failures": outcome.failures,
+    }
