@@ -38,7 +38,11 @@ def held(plain: Row, target: float, **fields: Any) -> Row:
 
 
 def over_ucx(case: Case, target: float = 1) -> Row:
-    return held(row("cpp", case, runs.perf(case), {"ucx": runs.ucx_perftest(case)}), target)
+    peers = {"ucx": runs.ucx_perftest(case)}
+    if case.one_sided and (case.rail, case.memory) == ("shm", "malloc"):
+        # Through its rings, UCX saves the system call that attach takes for each transfer.
+        peers["ucx without attach"] = runs.ucx_perftest(replace(case, fall_back=True))
+    return held(row("cpp", case, runs.perf(case), peers), target)
 
 
 def over_bare(case: Case, mechanism: str, target: float, slow: bool = False) -> Row:

@@ -23,14 +23,13 @@ TESTS = {
 def settings(case: Case) -> dict[str, str]:
     if case.rail == "tcp":
         return {"UCX_TLS": "tcp", "UCX_NET_DEVICES": "lo"}
-    if case.fall_back:
-        return {"UCX_TLS": "posix,sysv,self"}
     if case.one_sided and case.memory == "shared":
         # UCX then maps its own memory, as allocate() does. With "sm" it would use attach.
         return {"UCX_TLS": "posix,self"}
-    # UCX has no TCP to poll, which is in its favour: polyrail keeps its TCP rail open.
+    # ucx_perftest has UCX allocate the target's memory, which its peer could then map.
     heap = {"UCX_ALLOC_PRIO": "heap"} if case.one_sided else {}
-    return {"UCX_TLS": "sm"} | heap
+    # UCX has no TCP to poll, which is in its favour: polyrail keeps its TCP rail open.
+    return {"UCX_TLS": "posix,sysv,self" if case.fall_back else "sm"} | heap
 
 
 def parse_ucx(output: str) -> float:
