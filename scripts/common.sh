@@ -74,13 +74,6 @@ need_python() {
   python_options=(-DPOLYRAIL_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$python")
 }
 
-# The same, with PyTorch and all else that the examples need: 6 GB, and a model of 350 MB.
-need_python_venv() {
-  need_python
-  need_pins python-venv scripts/torch-requirements.txt
-  "$python" scripts/fetch_model.py || say "The examples' model could not be downloaded"
-}
-
 # need_conda FOLDER PROGRAM PACKAGE...
 # Installs packages of conda-forge in build/FOLDER, unless the program is there.
 need_conda() {
@@ -119,4 +112,19 @@ make_launcher() {
   ((EUID == 0)) || launcher+=(--map-root-user)
   launcher+=(sh -c 'ip link set lo up && exec "$@"' sh)
   "${launcher[@]}" true
+}
+
+# Sets the environment that the tests expect, and `launcher` to the words that confine them.
+prepare_to_test() {
+  # A setting left in the caller's shell would change what the tests test.
+  unset "${!POLYRAIL_@}"
+  # Many tests expect direct copies between their processes, which Yama would refuse.
+  if [[ $(cat /proc/sys/kernel/yama/ptrace_scope 2>/dev/null) == 1 ]]; then
+    export POLYRAIL_SHM_PTRACER=on
+  fi
+
+  if ! make_launcher 2>/dev/null; then
+    say "No network namespace can be made here, so the tests run with POLYRAIL_RAILS=shm,tcp:lo"
+    launcher=(env "POLYRAIL_RAILS=shm,tcp:lo")
+  fi
 }

@@ -4,7 +4,8 @@ if(NOT TARGET polyrail_cli)
 endif()
 find_package(nlohmann_json REQUIRED)
 
-polyrail_add_test(cli_tests BY_SUITE
+# CliLive expects drawings within a short run, and CliSecondProcess pins processes to cores.
+polyrail_add_test(cli_tests BY_SUITE SIDE_BY_SIDE ALONE CliLive CliSecondProcess
   SOURCES command.cpp arguments_test.cpp cuda_test.cpp json_test.cpp listen_test.cpp live_test.cpp
           parts_test.cpp process_test.cpp run_test.cpp trace_test.cpp verify_test.cpp
   LIBRARIES polyrail_cli_linked_parts polyrail::polyrail nlohmann_json::nlohmann_json)
@@ -25,6 +26,7 @@ if(Python3_FOUND)
       COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts_test.py
               ${PROJECT_BINARY_DIR} ${case})
     set_tests_properties(CliTwoHosts.${case} PROPERTIES
-      ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench SKIP_RETURN_CODE 77 TIMEOUT 120)
+      ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench SKIP_RETURN_CODE 77 TIMEOUT 120
+      ${share_ALONE})
   endforeach()
 endif()

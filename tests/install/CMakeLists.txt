@@ -12,9 +12,9 @@ set(environment
   VERSION=${PROJECT_VERSION} POLYRAIL_RAILS=shm,tcp:lo)
 
 function(add_install_test name fixture_role)
-  add_test(NAME Install.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${name})
+  add_test(NAME Install.${name} COMMAND ${own_network} ${CMAKE_CURRENT_SOURCE_DIR}/check ${name})
   set_tests_properties(Install.${name} PROPERTIES
-    ENVIRONMENT "${environment}" TIMEOUT 120 ${fixture_role} installed_tree)
+    ENVIRONMENT "${environment}" TIMEOUT 120 ${share_ordinary} ${fixture_role} installed_tree)
 endfunction()
 
 add_install_test(installs_and_is_moved FIXTURES_SETUP)

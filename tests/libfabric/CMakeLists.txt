@@ -37,7 +37,7 @@ if(NOT POLYRAIL_SANITIZE)
   foreach(name exports_only_its_entry_point needs_only_libfabric_and_the_language_runtime
                is_listed_by_fi_info)
     add_test(NAME LoneProvider.${name}
-      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check ${name} $<TARGET_FILE:polyrail_fi>)
-    set_tests_properties(LoneProvider.${name} PROPERTIES TIMEOUT 120)
+      COMMAND ${own_network} ${CMAKE_CURRENT_SOURCE_DIR}/check ${name} $<TARGET_FILE:polyrail_fi>)
+    set_tests_properties(LoneProvider.${name} PROPERTIES TIMEOUT 120 ${share_ordinary})
   endforeach()
 endif()

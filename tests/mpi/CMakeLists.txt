@@ -22,12 +22,15 @@ set(cases
   check.shm.2 check.shm.4 check.tcp.2 check.tcp.4 check.hosts.4
   hpcc.shm.2 hpcc.shm.4 hpcc.tcp.2 hpcc.tcp.4 hpcc_with_cuts.hosts.2
   lammps.shm.4 lammps.tcp.4)
+# Ranks spin, so each job is heavy. COST starts these long tests before the short ones.
 foreach(case ${cases})
   string(REPLACE . ";" words ${case})
   add_test(NAME Mpi.${case}
-    COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py
+    COMMAND ${own_network} ${Python3_EXECUTABLE} -B ${CMAKE_CURRENT_SOURCE_DIR}/mpi_test.py
             --build ${PROJECT_BINARY_DIR} --launcher ${POLYRAIL_MPIRUN}
             --check $<TARGET_FILE:mpi_check> ${words})
   set_tests_properties(Mpi.${case} PROPERTIES
-    ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench SKIP_RETURN_CODE 77 TIMEOUT 300)
+    ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/bench SKIP_RETURN_CODE 77 TIMEOUT 300
+    ${share_HEAVY} COST 10)
 endforeach()
+set_tests_properties(Mpi.hpcc_with_cuts.hosts.2 PROPERTIES ${share_ALONE})

@@ -7,6 +7,11 @@ import pytest
 from support import Pair, Stranger
 
 
+def pytest_itemcollected(item):
+    if "torch" in item.fixturenames:
+        item.add_marker("torch")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
@@ -43,7 +48,9 @@ def any_pair(make_pair, request):
 
 
 @pytest.fixture
-def torch():
+def torch(request):
+    # Without the mark, the test would pass in scripts/test only where PyTorch happens to be.
+    assert request.node.get_closest_marker("torch"), "a test that uses PyTorch needs its mark"
     return pytest.importorskip("torch")
 
 

@@ -91,9 +91,9 @@ def test_a_status_that_is_not_known_gives_a_general_error():
     assert "of_a_later_release" in str(error)
 
 
+@pytest.mark.usefixtures("torch")
 def test_the_manuals_first_example_runs():
     manual = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
-    pytest.importorskip("torch")
     names = {}
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
     names["endpoint"].close()

@@ -95,7 +95,9 @@ def test_a_region_keeps_its_buffer_until_it_is_revoked_or_dropped(pair):
             pair.near.write(b"x", remote).wait(PATIENCE)
 
 
-@pytest.mark.parametrize("kind", ["numpy", "ctypes", "torch"])
+@pytest.mark.parametrize(
+    "kind", ["numpy", "ctypes", pytest.param("torch", marks=pytest.mark.torch)]
+)
 def test_a_region_that_only_its_own_buffer_keeps_is_revoked_and_collected(pair, kind, request):
     class Array(np.ndarray):
         pass

@@ -18,7 +18,10 @@ def test_a_write_and_a_read_reach_another_process(stranger):
     assert parts == [b"o", b"ly\0"]
 
 
-@pytest.mark.parametrize("form", ["int32", "uint32", "int64", "uint64", "list", "torch"])
+@pytest.mark.parametrize(
+    "form",
+    ["int32", "uint32", "int64", "uint64", "list", pytest.param("torch", marks=pytest.mark.torch)],
+)
 def test_shuffled_pages_go_there_and_back(any_pair, form, request):
     random = np.random.default_rng(1)
     ours, theirs = random.permutation(1000)[:700], random.permutation(900)[:700]

@@ -14,6 +14,8 @@ import pytest
 from links.hosts import Link, new_host, two_hosts
 from runners import RunError
 
+pytestmark = pytest.mark.torch
+
 MODEL = "distilbert/distilgpt2"
 EXAMPLE = [sys.executable, str(Path(__file__).parents[2] / "examples" / "split_inference.py")]
 # The model is downloaded before the tests, which can reach no hub.

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.torch
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "weight_update.py"
 WORKERS, VERSIONS, WIDTH = 2, 2, 512
 

@@ -38,5 +38,5 @@ else()
                  "checked against cuda.h, nor the kernel by ptxas")
 endif()
 
-polyrail_add_test(cuda_model_tests SOURCES model_test.cpp LIBRARIES polyrail_test_cuda
+polyrail_add_test(cuda_model_tests SIDE_BY_SIDE SOURCES model_test.cpp LIBRARIES polyrail_test_cuda
   PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})

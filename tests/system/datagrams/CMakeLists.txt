@@ -5,7 +5,8 @@ target_compile_options(polyrail_datagram_contract PRIVATE ${test_optimisation})
 target_precompile_headers(polyrail_datagram_contract REUSE_FROM polyrail_test_headers)
 target_link_libraries(polyrail_datagram_contract PUBLIC polyrail_test_support)
 
-polyrail_add_test(datagram_tests BY_SUITE SOURCES modelled.cpp ud_test.cpp udp_test.cpp
+polyrail_add_test(datagram_tests BY_SUITE SIDE_BY_SIDE
+  SOURCES modelled.cpp ud_test.cpp udp_test.cpp
   LIBRARIES polyrail_datagram_contract polyrail_rdma_model polyrail_sodium)
 
 # Not for CTest, since it needs an RDMA device.
