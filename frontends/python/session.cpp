@@ -173,8 +173,9 @@ std::uint64_t Session::identify(Peer peer) {
   const std::uint64_t identity =
       std::hash<std::string_view>()({reinterpret_cast<const char*>(name.data()), name.size()});
   identities_.insert_or_assign(peer.index, std::pair(peer, identity));
-  // Asking has counted as telling the application, so it must be told.
-  if (info.status != Status::ok) fail(info.status, info.detail);
+  // Asking has counted as telling the application, so it must be told. Only our own closing cancels
+  // a peer, and the call that follows says that.
+  if (info.status != Status::ok && info.status != Status::cancelled) fail(info.status, info.detail);
   return identity;
 }
 

@@ -24,7 +24,7 @@
 namespace polyrail {
 
 namespace runtime {
-class Driver;
+class Worker;
 }
 
 /// A timeout that never ends.
@@ -239,7 +239,7 @@ class POLYRAIL_API Endpoint {
   CloseReport close(std::chrono::nanoseconds timeout) noexcept;
 
  private:
-  std::unique_ptr<runtime::Driver> driver_;
+  std::unique_ptr<runtime::Worker> worker_;
 };
 
 }  // namespace polyrail

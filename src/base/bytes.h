@@ -37,13 +37,15 @@ template <std::size_t Width>
   std::memcpy(to + length - Width, from + length - Width, Width);
 }
 
-inline constexpr std::size_t short_copy_bytes = 32;
+inline constexpr std::size_t short_copy_bytes = 64;
 
 // Up to short_copy_bytes, with no call.
 [[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
                                               std::size_t length) noexcept {
   if (length - 8 <= 8) [[likely]] {
     copy_ends<8>(to, from, length);
+  } else if (length > 32) {
+    copy_ends<32>(to, from, length);
   } else if (length > 16) {
     copy_ends<16>(to, from, length);
   } else if (length >= 4) {
@@ -62,6 +64,17 @@ inline constexpr std::size_t short_copy_bytes = 32;
   } else {
     std::memcpy(to, from, length);
   }
+}
+
+// The same, but the first bytes are written last. They may lie in a cache line that another core
+// polls, and that it would take away again while the rest is being copied.
+[[gnu::always_inline]] inline void copy_front_last(std::byte* to, const std::byte* from,
+                                                   std::size_t length) noexcept {
+  constexpr std::size_t front = 48;
+  if (length <= short_copy_bytes) [[likely]]
+    return copy_short(to, from, length);
+  std::memcpy(to + front, from + front, length - front);
+  std::memcpy(to, from, front);
 }
 
 inline void prefetch_to_write(const std::byte* address) noexcept {

@@ -1,16 +1,17 @@
 // An intrusive list: joining and leaving allocate nothing, and leaving needs no list at hand.
 #pragma once
 
+#include <cassert>
 #include <utility>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 
 namespace polyrail {
 
 // A node derives from one hook for each list that it can be in at the same time. `Role` tells
 // them apart.
 template <typename Role>
-class Hook : Pinned {
+class Hook : Immovable {
  public:
   Hook() = default;
   ~Hook() { unlink(); }
@@ -46,6 +47,7 @@ class List {
 
   // The node must not be in a list of this role.
   void push(Hook<Role>& hook) noexcept {
+    assert(!hook.listed());
     Hook<Role>* const last = ends_.previous_;
     hook.next_ = &ends_;
     hook.previous_ = last;
@@ -66,9 +68,15 @@ class List {
 
   // The list must not be empty.
   void drop_first() noexcept {
+    assert(!empty());
     Hook<Role>* const second = std::exchange(ends_.next_->next_, nullptr);
     ends_.next_ = second;
     second->previous_ = &ends_;
+  }
+
+  // Moves the first node to the end.
+  void rotate() noexcept {
+    if (ends_.next_ != ends_.previous_) push(*pop());
   }
 
   // Moves all of `other` to the end of this list.

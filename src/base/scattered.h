@@ -19,11 +19,11 @@
 namespace polyrail {
 
 // Whether a transfer's destination may stay in the caches.
-enum class Warmth : std::uint8_t { warm, cold };
+enum class CacheHint : std::uint8_t { warm, cold };
 
 // More than this would push itself out of them.
-constexpr Warmth warmth_of(std::uint64_t transfer_bytes) noexcept {
-  return transfer_bytes >= (std::uint64_t{8} << 20U) ? Warmth::cold : Warmth::warm;
+constexpr CacheHint cache_hint_of(std::uint64_t transfer_bytes) noexcept {
+  return transfer_bytes >= (std::uint64_t{8} << 20U) ? CacheHint::cold : CacheHint::warm;
 }
 
 struct Move {
@@ -56,9 +56,9 @@ inline void end_streaming() noexcept {
 #endif
 }
 
-template <Warmth Kind>
+template <CacheHint Kind>
 [[gnu::always_inline]] inline void copy_piece(Move move, const Move& later) noexcept {
-  if (move.length < 2 * line || (Kind == Warmth::warm && move.length >= long_piece)) {
+  if (move.length < 2 * line || (Kind == CacheHint::warm && move.length >= long_piece)) {
     copy_bytes(move.to, move.from, move.length);
     return;
   }
@@ -67,7 +67,7 @@ template <Warmth Kind>
   for (; at + line <= move.length; at += line) {
     const std::size_t there = std::min(at, later.length);
     __builtin_prefetch(later.from + there);
-    if constexpr (Kind == Warmth::cold) {
+    if constexpr (Kind == CacheHint::cold) {
       stream_line(move.to + at, move.from + at);
     } else {
       std::memcpy(move.to + at, move.from + at, line);
@@ -77,7 +77,7 @@ template <Warmth Kind>
 }
 
 // `move_of` gives the Move for a number. It is asked again for each, and for later ones.
-template <Warmth Kind, typename MoveOf>
+template <CacheHint Kind, typename MoveOf>
 void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
   constexpr std::size_t pages_ahead = 8;  // for the sake of their translations
   const auto touch = [&](std::size_t number) {
@@ -91,47 +91,48 @@ void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
     const Move move = move_of(i);
     copy_piece<Kind>(move, move_of(std::min(i + (move.length > 1024 ? 1 : 4), count - 1)));
   }
-  if (Kind == Warmth::cold) end_streaming();
+  if (Kind == CacheHint::cold) end_streaming();
 }
 
 }  // namespace scattered
 
 template <typename MoveOf>
-void copy_scattered(std::size_t count, Warmth warmth, MoveOf move_of) noexcept {
-  if (count == 1 && warmth == Warmth::warm) {
+void copy_scattered(std::size_t count, CacheHint cache_hint, MoveOf move_of) noexcept {
+  if (count == 1 && cache_hint == CacheHint::warm) {
     const Move move = move_of(0);
     copy_bytes(move.to, move.from, move.length);
-  } else if (warmth == Warmth::cold) {
-    scattered::copy_pieces<Warmth::cold>(count, move_of);
+  } else if (cache_hint == CacheHint::cold) {
+    scattered::copy_pieces<CacheHint::cold>(count, move_of);
   } else {
-    scattered::copy_pieces<Warmth::warm>(count, move_of);
+    scattered::copy_pieces<CacheHint::warm>(count, move_of);
   }
 }
 
 // `move_of` gets a part, and how many bytes
 // come before it.
 template <typename MoveOf>
-void copy_parts(std::span<const Bytes> parts, Warmth warmth, MoveOf move_of) noexcept {
+void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, MoveOf move_of) noexcept {
   std::array<std::size_t, 128> offsets;  // NOLINT(*-member-init): filled as far as it is used
   for (std::size_t offset = 0; !parts.empty();) {
     const std::size_t count = std::min(parts.size(), offsets.size());
     for (std::size_t i = 0; i < count; ++i)
       offsets[i] = std::exchange(offset, offset + parts[i].size());
-    copy_scattered(count, warmth, [&](std::size_t i) { return move_of(parts[i], offsets[i]); });
+    copy_scattered(count, cache_hint, [&](std::size_t i) { return move_of(parts[i], offsets[i]); });
     parts = parts.subspan(count);
   }
 }
 
 // As gather() and scatter(), for parts that may be many and far apart.
-inline void gather_chunk(std::byte* to, std::span<const Bytes> parts, Warmth warmth) noexcept {
-  copy_parts(parts, warmth, [&](Bytes part, std::size_t offset) {
+inline void gather_chunk(std::byte* to, std::span<const Bytes> parts,
+                         CacheHint cache_hint) noexcept {
+  copy_parts(parts, cache_hint, [&](Bytes part, std::size_t offset) {
     return Move{to + offset, part.data(), part.size()};
   });
 }
 
 inline void scatter_chunk(std::span<const Bytes> parts, const std::byte* from,
-                          Warmth warmth) noexcept {
-  copy_parts(parts, warmth, [&](Bytes part, std::size_t offset) {
+                          CacheHint cache_hint) noexcept {
+  copy_parts(parts, cache_hint, [&](Bytes part, std::size_t offset) {
     return Move{part.data(), from + offset, part.size()};
   });
 }

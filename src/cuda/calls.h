@@ -6,7 +6,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "cuda/abi.h"
 
 namespace polyrail::cuda {
@@ -30,7 +30,7 @@ void must(const abi::Call<Parameters...>& call, std::type_identity_t<Parameters>
 
 // Makes a context current on this thread, and then puts back what the application had. Meanwhile
 // our calls do not break a graph that the application is capturing.
-class Scope : Pinned {
+class Scope : Immovable {
  public:
   // Throws Error.
   explicit Scope(abi::Context context);

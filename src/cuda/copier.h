@@ -10,7 +10,7 @@
 
 namespace polyrail::cuda {
 
-class Copier final : public device::Copier, Pinned {
+class Copier final : public device::Copier, Immovable {
  public:
   explicit Copier(Gpus& gpus) noexcept : gpus_(gpus) {}
 

@@ -16,7 +16,7 @@
 
 namespace polyrail::cuda {
 
-class Gpus final : public device::Locator, Pinned {
+class Gpus final : public device::Locator, Immovable {
  public:
   Gpus(const Settings& settings, const Log& log);
   ~Gpus();

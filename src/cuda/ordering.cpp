@@ -52,7 +52,7 @@ abi::Stream stream_at(std::uint64_t handle) noexcept {
 
 // Counts the threads that may have set a context's flag, and have yet to wait for its copies.
 // Sequentially consistent: whoever sees such a flag also sees the count.
-class Unsettled : Pinned {
+class Unsettled : Immovable {
  public:
   Unsettled() noexcept { ++count; }
   ~Unsettled() { --count; }

@@ -19,7 +19,7 @@ struct Progress {
   abi::Result failure = abi::result::success;
 };
 
-class Queue : Pinned {
+class Queue : Immovable {
  public:
   // What a step reads or writes on the host.
   using Blocks = std::array<device::Block, 2>;

@@ -11,7 +11,7 @@ namespace polyrail::cuda {
 namespace {
 
 // Our reference to a piece's memory, which a mapping or a descriptor outlives.
-struct Physical : Pinned {
+struct Physical : Immovable {
   Physical() = default;
   ~Physical() {
     if (held) calls().release_physical(handle);

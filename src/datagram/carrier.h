@@ -7,13 +7,13 @@
 #include <optional>
 #include <string>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "wire/datagram.h"
 
 namespace polyrail::datagram {
 
 // The way to one peer. It is destroyed before its carrier.
-class Route : Pinned {
+class Route : Immovable {
  public:
   virtual ~Route() = default;
 
@@ -21,15 +21,15 @@ class Route : Pinned {
   virtual Status send(ConstBytes packet) noexcept = 0;
 };
 
-class Carrier : Pinned {
+class Carrier : Immovable {
  public:
   virtual ~Carrier() = default;
 
   [[nodiscard]] virtual std::string name() const = 0;
   // Our address, but for its identity and secret.
-  [[nodiscard]] virtual wire::DatagramCard describe() const = 0;
+  [[nodiscard]] virtual wire::DatagramAddressInfo describe() const = 0;
   // The peer is on our medium. Throws Error.
-  virtual std::unique_ptr<Route> route_to(const wire::DatagramCard& peer) = 0;
+  virtual std::unique_ptr<Route> route_to(const wire::DatagramAddressInfo& peer) = 0;
 
   // The next packet, whole, which stays good until the next call of take().
   virtual std::optional<ConstBytes> take() noexcept = 0;

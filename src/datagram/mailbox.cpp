@@ -18,11 +18,11 @@ constexpr int most_strangers = 64;
 // Longer than this, and the one we wait for may need our core.
 constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
 
-wire::DatagramCard new_card(const Carrier& carrier) {
-  wire::DatagramCard card = carrier.describe();
-  card.identity = os::random_number();
-  os::fill_random(card.secret);
-  return card;
+wire::DatagramAddressInfo new_address_info(const Carrier& carrier) {
+  wire::DatagramAddressInfo info = carrier.describe();
+  info.identity = os::random_number();
+  os::fill_random(info.secret);
+  return info;
 }
 
 }  // namespace
@@ -30,27 +30,27 @@ wire::DatagramCard new_card(const Carrier& carrier) {
 Mailbox::Mailbox(Surroundings surroundings, std::unique_ptr<Carrier> carrier)
     : surroundings_(std::move(surroundings)),
       carrier_(std::move(carrier)),
-      card_(new_card(*carrier_)),
-      address_(wire::encode_datagram_address(card_)),
-      key_(card_.secret),
-      outgoing_(sizeof(wire::DatagramHeader) + card_.max_payload) {
+      address_info_(new_address_info(*carrier_)),
+      address_(wire::encode_datagram_address(address_info_)),
+      key_(address_info_.secret),
+      outgoing_(sizeof(wire::DatagramHeader) + address_info_.max_payload) {
   wire::DatagramHeader header;
-  store(header.sender.data(), card_.identity);
+  store(header.sender.data(), address_info_.identity);
   store(outgoing_.data(), header);
 }
 
 Peer Mailbox::add_peer(ConstBytes address) {
-  const wire::DatagramCard card = wire::decode_datagram_address(address);
-  if (const auto known = by_identity_.find(card.identity); known != by_identity_.end()) {
+  const wire::DatagramAddressInfo info = wire::decode_datagram_address(address);
+  if (const auto known = by_identity_.find(info.identity); known != by_identity_.end()) {
     return known->second;
   }
-  if (card.medium != card_.medium) {
+  if (info.medium != address_info_.medium) {
     throw Error(Status::peer_unreachable,
                 fmt::format("the peer's datagrams go by {} and ours by {}; choose the same kind of "
                             "rail at both ends with POLYRAIL_RAILS, where tcp stands for UDP",
-                            wire::name_of(card.medium), wire::name_of(card_.medium)));
+                            wire::name_of(info.medium), wire::name_of(address_info_.medium)));
   }
-  std::unique_ptr<Route> route = carrier_->route_to(card);
+  std::unique_ptr<Route> route = carrier_->route_to(info);
   if (vacant_.empty()) {
     if (records_.size() == most_peers) {
       throw Error(Status::out_of_resources, "the endpoint has too many peers; remove some");
@@ -61,12 +61,12 @@ Peer Mailbox::add_peer(ConstBytes address) {
   }
   Record& record = records_[vacant_.back()];
   const Peer peer{.index = vacant_.back(), .generation = record.generation};
-  by_identity_.emplace(card.identity, peer);
+  by_identity_.emplace(info.identity, peer);
   vacant_.pop_back();
   record.route = std::move(route);
-  record.key = SigningKey(card.secret);
-  record.identity = card.identity;
-  record.max_payload = std::min(card.max_payload, card_.max_payload);
+  record.key = SigningKey(info.secret);
+  record.identity = info.identity;
+  record.max_payload = std::min(info.max_payload, address_info_.max_payload);
   return peer;
 }
 
@@ -87,7 +87,7 @@ Status Mailbox::remove_peer(Peer peer) noexcept {
 }
 
 std::size_t Mailbox::max_payload(Peer to) const noexcept {
-  if (to == any_peer) return card_.max_payload;
+  if (to == any_peer) return address_info_.max_payload;
   const Record* const record = find(to);
   return record != nullptr ? record->max_payload : 0;
 }
@@ -116,7 +116,7 @@ Status Mailbox::send(Peer to, ConstBytes payload) noexcept {
 
 bool Mailbox::admits(ConstBytes packet) noexcept {
   if (packet.size() >= sizeof(wire::DatagramHeader) &&
-      packet.size() - sizeof(wire::DatagramHeader) <= card_.max_payload &&
+      packet.size() - sizeof(wire::DatagramHeader) <= address_info_.max_payload &&
       load<wire::DatagramHeader>(packet.data()).version == wire::DatagramHeader::current_version &&
       key_.has_signed(packet)) {
     return true;

@@ -57,7 +57,7 @@ class Mailbox {
 
   const Surroundings surroundings_;
   const std::unique_ptr<Carrier> carrier_;
-  const wire::DatagramCard card_;
+  const wire::DatagramAddressInfo address_info_;
   const wire::DatagramAddress address_;
   const SigningKey key_;
   std::vector<std::byte> outgoing_;  // our header, and room for a payload

@@ -60,7 +60,7 @@ class UdCarrier final : public Carrier {
 
   [[nodiscard]] std::string name() const override { return port_.name; }
 
-  [[nodiscard]] wire::DatagramCard describe() const override {
+  [[nodiscard]] wire::DatagramAddressInfo describe() const override {
     const std::size_t payload = packet_bytes_of(state_) - sizeof(wire::DatagramHeader);
     return {.medium = medium_of(state_.fabric),
             .max_payload = static_cast<std::uint16_t>(payload),
@@ -70,7 +70,7 @@ class UdCarrier final : public Carrier {
                    .lid = state_.lid}};
   }
 
-  std::unique_ptr<Route> route_to(const wire::DatagramCard& peer) override {
+  std::unique_ptr<Route> route_to(const wire::DatagramAddressInfo& peer) override {
     const wire::UdPlace& place = peer.ud;
     const auto refuse = [&](Status status, std::string_view why) {
       return Error(status,

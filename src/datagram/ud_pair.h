@@ -20,7 +20,7 @@ struct UdTarget {
   std::uint32_t qkey = 0;
 };
 
-class UdPair : Pinned {
+class UdPair : Immovable {
  public:
   // Throws Error.
   UdPair(rail::rdma::Port& port, memory::RegistrationCache& cache,

@@ -58,18 +58,18 @@ class UdpCarrier final : public Carrier {
 
   [[nodiscard]] std::string name() const override { return "udp"; }
 
-  [[nodiscard]] wire::DatagramCard describe() const override {
-    wire::DatagramCard card{.medium = wire::Medium::udp,
-                            .max_payload = udp_packet_bytes - sizeof(wire::DatagramHeader)};
-    card.udp.port = bound_.port;
-    card.udp.host = host_;
-    card.udp.loopback4 = place_of(os::loopback_ip(false)).has_value();
-    card.udp.loopback6 = place_of(os::loopback_ip(true)).has_value();
-    std::ranges::remove_copy_if(ips_, std::back_inserter(card.udp.ips), os::is_loopback);
-    return card;
+  [[nodiscard]] wire::DatagramAddressInfo describe() const override {
+    wire::DatagramAddressInfo info{.medium = wire::Medium::udp,
+                                   .max_payload = udp_packet_bytes - sizeof(wire::DatagramHeader)};
+    info.udp.port = bound_.port;
+    info.udp.host = host_;
+    info.udp.loopback4 = place_of(os::loopback_ip(false)).has_value();
+    info.udp.loopback6 = place_of(os::loopback_ip(true)).has_value();
+    std::ranges::remove_copy_if(ips_, std::back_inserter(info.udp.ips), os::is_loopback);
+    return info;
   }
 
-  std::unique_ptr<Route> route_to(const wire::DatagramCard& peer) override {
+  std::unique_ptr<Route> route_to(const wire::DatagramAddressInfo& peer) override {
     std::optional<Way> way = way_out(peer.udp);
     // Cloned machines share the hint, so it counts only when nothing else leads to the peer.
     if (!way && peer.udp.host == host_) way = way_within(peer.udp);

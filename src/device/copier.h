@@ -41,7 +41,7 @@ struct PageMoves {
   std::uint64_t from_stride = 0;
 };
 
-class Copies : Pinned {
+class Copies : Immovable {
  public:
   // Waits for those that are under way.
   virtual ~Copies() = default;
@@ -61,7 +61,7 @@ struct Export {
   std::vector<os::Fd> files{};           // one for each
 };
 
-class Importer : Pinned {
+class Importer : Immovable {
  public:
   virtual ~Importer() = default;
 

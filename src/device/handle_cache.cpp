@@ -16,7 +16,7 @@ bool is_replaced(const wire::RailKey& old, const wire::RailKey& now) noexcept {
 
 }  // namespace
 
-class HandleCache::Lock : Pinned {
+class HandleCache::Lock : Immovable {
  public:
   explicit Lock(HandleCache& cache) : cache_(cache) { cache_.mutex_.lock(); }
   ~Lock() {

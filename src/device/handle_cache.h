@@ -19,7 +19,7 @@
 namespace polyrail::device {
 
 // A peer's allocation in our address space. It closes when it is destroyed.
-class Mapping : Pinned {
+class Mapping : Immovable {
  public:
   virtual ~Mapping() = default;
 
@@ -30,7 +30,7 @@ class Mapping : Pinned {
 // While one exists, its mapping stays open. The cache outlives it.
 using Hold = std::shared_ptr<const Mapping>;
 
-class HandleCache : Pinned {
+class HandleCache : Immovable {
  public:
   struct Name {
     std::uint64_t owner = 0;

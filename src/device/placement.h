@@ -9,7 +9,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "wire/frame.h"
 
 namespace polyrail::device {
@@ -88,7 +88,7 @@ class Survey {
 };
 
 // A point in one of the application's streams.
-class Marker : Pinned {
+class Marker : Immovable {
  public:
   virtual ~Marker() = default;
 

@@ -1,22 +1,24 @@
 #include "engine/closing.h"
 
-#include "engine/cancelling.h"
-#include "engine/ending.h"
-#include "engine/gpu_waiting.h"
-#include "engine/guard.h"
-#include "engine/notes.h"
-#include "engine/sending.h"
-#include "engine/serving.h"
-#include "engine/strangers.h"
-#include "engine/transmit.h"
-#include "engine/unmatched.h"
+#include "engine/bulk/gpu_waiting.h"
+#include "engine/core/confine.h"
+#include "engine/core/losses.h"
+#include "engine/rma/completion.h"
+#include "engine/rma/notifications.h"
+#include "engine/rma/target.h"
+#include "engine/stream/sequence.h"
+#include "engine/tag/cancel.h"
+#include "engine/tag/lifecycle.h"
+#include "engine/tag/unexpected.h"
+#include "engine/wireup/accept.h"
 
 namespace polyrail::engine {
 namespace {
 
 // Cancelling can end the channel, and with it empty the list. Ops that stay keep their order.
 template <typename Wanted>
-void cancel_each(Engine& engine, const Channel& channel, List<Op, Owned>& list, Wanted wanted) {
+void cancel_each(Engine& engine, const Channel& channel, const List<Op, Owned>& list,
+                 Wanted wanted) {
   for (Op* op = list.first(); op != nullptr && !channel.ended;) {
     Op* const following = list.next(*op);
     if (wanted(*op)) cancel(engine, *op, true);
@@ -25,12 +27,12 @@ void cancel_each(Engine& engine, const Channel& channel, List<Op, Owned>& list, 
 }
 
 void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
-  engine.posted.pass_over_all();
+  engine.tag.posted.index_all();
   if (Channel* const channel = record.channel.get()) {
     if (!is_departing(*channel)) channel->leaving = leaving;
-    channel->ack_due = !channel->retention.empty();
-    engine.stir(*channel);
-    for (List<Op, Owned>* const list : {&channel->posted, &channel->receiving}) {
+    if (!channel->stream.retention.empty()) request_ack(engine, *channel);
+    engine.schedule(*channel);
+    for (const List<Op, Owned>* const list : {&channel->tag.posted, &channel->tag.receiving}) {
       cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
     stop_serving(engine, *channel);
@@ -42,32 +44,27 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
 // Its buffer is the application's again only with the peer's answer.
 bool has_recalled_send(const Channel& channel) {
   bool found = false;
-  channel.awaiting.for_each([&](const Op& send) { found |= send.gpu && send.gpu->recalled; });
+  channel.tag.awaiting.for_each([&](const Op& send) { found |= send.gpu && send.gpu->recalled; });
   return found;
 }
 
 bool all_delivered(const Channel& channel) {
   const bool sends_ended = channel.leaving == Leaving::removed
-                               ? channel.injects == 0 && !has_recalled_send(channel)
-                               : channel.backlog.empty() && channel.awaiting.empty();
-  return sends_ended && channel.one_sided.unfinished == 0 && channel.control.empty() &&
-         channel.retention.empty();
+                               ? channel.tag.injects == 0 && !has_recalled_send(channel)
+                               : channel.tag.backlog.empty() && channel.tag.awaiting.empty();
+  return sends_ended && channel.rma.unfinished == 0 && channel.stream.control.empty() &&
+         channel.stream.retention.empty();
 }
 
 // Whether the peer has all that we sent. It may yet be owed answers, and have messages to match.
 bool has_all_arrived(const Channel& channel) {
-  if (!channel.backlog.empty() || channel.one_sided.unfinished != 0) return false;
-  for (const Op* send = channel.awaiting.first(); send != nullptr;
-       send = channel.awaiting.next(*send)) {
-    if (send->envelope || (send->flags & wire::flag::confirm_match) == 0) return false;
+  if (!channel.tag.backlog.empty() || channel.rma.unfinished != 0) return false;
+  for (const Op* send = channel.tag.awaiting.first(); send != nullptr;
+       send = channel.tag.awaiting.next(*send)) {
+    if (send->rts || (send->flags & wire::flag::confirm_match) == 0) return false;
   }
-  return (channel.awaiting.empty() || channel.retention.empty()) &&
+  return (channel.tag.awaiting.empty() || channel.stream.retention.empty()) &&
          count_unacknowledged(channel) == 0;
-}
-
-// Ends the sends that only wait for their match. They have arrived, and so are no loss.
-void stop_awaiting_matches(Engine& engine, Channel& channel) {
-  while (Op* const send = channel.awaiting.pop()) complete(engine, *send, Status::cancelled);
 }
 
 // On every link, so that the peer takes the end of none for a failure. The other end of one that we
@@ -76,20 +73,27 @@ bool say_goodbye(Engine& engine, Channel& channel) {
   const auto say = [&](rail::Link& link) {
     return send_unnumbered(engine, channel, link, wire::Type::goodbye);
   };
-  if (channel.primary != nullptr && !say(*channel.primary)) return false;
+  if (channel.stream.primary != nullptr && !say(*channel.stream.primary)) return false;
   bool said = true;
-  channel.ports.for_each([&](const Port& port) {
-    if (port.stage == Port::Stage::up && port.link != channel.primary && !channel.lossless)
-      say(*port.link);
-    if (port.stage == Port::Stage::welcomed && port.link->traits.lossless &&
-        channel.primary == nullptr) {
-      said = say(*port.link);
+  channel.wireup.links.for_each([&](const LinkState& link_state) {
+    if (link_state.stage == LinkState::Stage::up && link_state.link != channel.stream.primary &&
+        !channel.stream.lossless)
+      say(*link_state.link);
+    if (link_state.stage == LinkState::Stage::welcomed && link_state.link->traits.lossless &&
+        channel.stream.primary == nullptr) {
+      said = say(*link_state.link);
     }
   });
   return said;
 }
 
 }  // namespace
+
+Status cancel(Engine& engine, Op& op, bool force) noexcept {
+  if (op.rma) return cancel_rma(engine, op, force);
+  if (op.result.operation == Operation::flush) return cancel_flush(engine, op);
+  return cancel_message(engine, op, force);
+}
 
 Status remove_peer(Engine& engine, Peer peer) noexcept {
   PeerRecord* const record = engine.peers.find(peer);
@@ -98,12 +102,11 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
   record->departed = false;
   stop_receiving(engine, *record, Leaving::removed);
   if (Channel* const channel = record->channel.get()) {
-    for (List<Op, Owned>* const list : {&channel->backlog, &channel->awaiting}) {
+    for (const List<Op, Owned>* const list : {&channel->tag.backlog, &channel->tag.awaiting}) {
       cancel_each(engine, *channel, *list,
                   [](const Op& op) { return op.report != Report::nothing; });
     }
-    for (List<Op, Owned>* const list :
-         {&channel->one_sided.pending, &channel->one_sided.underway}) {
+    for (const List<Op, Owned>* const list : {&channel->rma.pending, &channel->rma.underway}) {
       cancel_each(engine, *channel, *list, [](const Op&) { return true; });
     }
   }
@@ -120,8 +123,8 @@ void begin_close(Engine& engine) noexcept {
   engine.closing = true;
   engine.courteous_until = after(engine.now, engine.options.peer_timeout);
   cancel_unfilled(engine);
-  engine.posted.pass_over_all();
-  while (!engine.undirected.empty()) cancel(engine, *engine.undirected.first(), true);
+  engine.tag.posted.index_all();
+  while (!engine.tag.undirected.empty()) cancel(engine, *engine.tag.undirected.first(), true);
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
     stop_receiving(engine, engine.peers.at(index), Leaving::closing);
   }
@@ -135,15 +138,15 @@ void tell_of_wait(const Engine& engine) noexcept {
     const Channel* const channel = engine.peers.at(index).channel.get();
     if (channel == nullptr) continue;
     if (first == nullptr) first = channel;
-    messages += channel->backlog_size + count_unacknowledged(*channel);
-    channel->awaiting.for_each([&](const Op&) { ++messages; });
-    transfers += channel->one_sided.unfinished;
+    messages += channel->tag.backlog_size + count_unacknowledged(*channel);
+    channel->tag.awaiting.for_each([&](const Op&) { ++messages; });
+    transfers += channel->rma.unfinished;
   }
   if (first == nullptr) return;
   engine.log.write(LogLevel::warn,
                    "closing waits for peer {} (endpoint {:016x}) and {} more, with {} messages and "
                    "{} one-sided operations to deliver; Ctrl-C ends the wait",
-                   first->peer.index, first->card.identity, engine.channels - 1, messages,
+                   first->peer.index, first->wireup.info.identity, engine.channels - 1, messages,
                    transfers);
 }
 
@@ -151,19 +154,16 @@ void abandon_channels(Engine& engine) noexcept {
   for (std::uint32_t index = 0; index < engine.peers.slots(); ++index) {
     Channel* const channel = engine.peers.at(index).channel.get();
     if (channel == nullptr) continue;
-    guarded(engine, *channel, [&] { say_goodbye(engine, *channel); });
+    confined(engine, *channel, [&] { say_goodbye(engine, *channel); });
     end_channel(engine, *channel, Status::cancelled, "we closed before it had everything");
   }
-  while (Port* const stranger = engine.strangers.first()) {
+  while (LinkState* const stranger = engine.wireup.strangers.first()) {
     drop_stranger(engine, *stranger, "we are closing");
   }
 }
 
 bool try_to_leave(Engine& engine, Channel& channel) {
-  if (engine.closing && channel.unanswered != 0 && !channel.said_parting) {
-    queue_control(engine, channel, wire::Type::parting);
-    channel.said_parting = true;
-  }
+  if (engine.closing) say_parting(engine, channel);
   if (engine.now >= engine.courteous_until && has_all_arrived(channel)) {
     stop_awaiting_matches(engine, channel);
     say_goodbye(engine, channel);

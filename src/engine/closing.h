@@ -1,9 +1,13 @@
-// Leaving on purpose. A channel lingers until all that the application was promised has arrived.
+// Ends operations, peers and the endpoint on purpose. A channel lingers until all that the
+// application was promised has arrived.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 
 namespace polyrail::engine {
+
+// Gives ok if a completion is now due, or will be once the buffer is quiet; else too_late.
+Status cancel(Engine& engine, Op& op, bool force) noexcept;
 
 Status remove_peer(Engine& engine, Peer peer) noexcept;
 

@@ -1,54 +1,66 @@
-// Takes what the rails deliver: puts numbered frames in order, once each, and hands every frame
-// to the file whose job it is.
-#include "engine/bulk.h"
-#include "engine/calling.h"
-#include "engine/direct.h"
-#include "engine/ending.h"
-#include "engine/engine.h"
-#include "engine/express.h"
-#include "engine/gaps.h"
-#include "engine/gpu_mapping.h"
-#include "engine/guard.h"
-#include "engine/handshake.h"
-#include "engine/liveness.h"
-#include "engine/one_sided_frames.h"
-#include "engine/receipts.h"
-#include "engine/receiving.h"
-#include "engine/recovery.h"
-#include "engine/rendezvous.h"
-#include "engine/sending.h"
-#include "engine/stashing.h"
-#include "engine/strangers.h"
-#include "engine/write_lease.h"
+#include "engine/dispatch.h"
+
+#include "engine/bulk/chunks.h"
+#include "engine/bulk/gpu_mapping.h"
+#include "engine/core/protocol.h"
+#include "engine/rma/dispatch.h"
+#include "engine/rma/request.h"
+#include "engine/rma/target.h"
+#include "engine/rma/write_lease.h"
+#include "engine/stream/chunk_acks.h"
+#include "engine/stream/sequence.h"
+#include "engine/tag/delivery.h"
+#include "engine/tag/direct.h"
+#include "engine/tag/rendezvous.h"
+#include "engine/tag/restart.h"
+#include "engine/tag/send.h"
+#include "engine/tag/stash.h"
+#include "engine/wireup/accept.h"
+#include "engine/wireup/handshake.h"
+#include "engine/wireup/liveness.h"
+#include "engine/wireup/qp_exchange.h"
+#include "engine/wireup/recovery.h"
 
 namespace polyrail::engine {
 namespace {
 
 using wire::Type;
 
-// The key that may follow the body of an envelope, a share or a pull.
+// The key that may follow the body of an RTS, a share or a CTS.
 template <typename Body>
 wire::RailKey read_key(ConstBytes body) {
   const bool has_one = body.size() >= sizeof(Body) + sizeof(wire::RailKey);
   return has_one ? load<wire::RailKey>(&body[sizeof(Body)]) : wire::RailKey{};
 }
 
-[[gnu::noinline]] void take_other(Engine& engine, Channel& channel, const wire::Header& header,
+// Whatever has not landed, the peer sends again by itself if it knows what that is.
+void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& fence) {
+  on_link_closed(engine, channel, fence);
+  if (channel.ended || fence.resends != 0) return;
+  pull_messages_again(engine, channel);
+  pull_writes_again(engine, channel);
+  repeat_reads(engine, channel);
+}
+
+[[gnu::noinline]] void take_other(Engine& engine, Channel& channel, wire::Header header,
                                   ConstBytes body) {
   switch (header.type) {
-    case Type::envelope:
-      return on_envelope(engine, channel, header.flags, read_body<wire::Envelope>(body),
-                         read_key<wire::Envelope>(body));
-    case Type::pull:
-      return on_pull(engine, channel, read_body<wire::Pull>(body), read_key<wire::Pull>(body));
+    case Type::rts:
+      return on_rts(engine, channel, header.flags, read_body<wire::Rts>(body),
+                    read_key<wire::Rts>(body));
+    case Type::cts: {
+      const auto request = read_body<wire::Cts>(body);
+      on_cts_for_write(engine, channel, request);
+      return on_cts_for_send(engine, channel, request, read_key<wire::Cts>(body));
+    }
     case Type::share:
       return on_share(engine, channel, read_body<wire::Share>(body), read_key<wire::Share>(body));
-    case Type::done:
-      return on_done(engine, channel, read_body<wire::Done>(body));
-    case Type::withdraw:
-      return on_withdraw(engine, channel, read_body<wire::Withdraw>(body));
-    case Type::fence:
-      return on_fence(engine, channel, read_body<wire::Fence>(body));
+    case Type::fin:
+      return on_fin(engine, channel, read_body<wire::Fin>(body));
+    case Type::cancel:
+      return on_withdraw(engine, channel, read_body<wire::Cancel>(body));
+    case Type::link_closed:
+      return take_link_closed(engine, channel, read_body<wire::LinkClosed>(body));
     case Type::payload: {
       const auto send = read_body<std::uint64_t>(body);
       return on_payload(engine, channel, send, body.subspan(sizeof send));
@@ -70,60 +82,29 @@ wire::RailKey read_key(ConstBytes body) {
   }
 }
 
-void take(Engine& engine, Channel& channel, const wire::Header& header, ConstBytes frame,
-          rail::Traffic& traffic) {
-  ++channel.next_in;
+[[gnu::always_inline]] inline void take(Engine& engine, Channel& channel, wire::Header header,
+                                        ConstBytes frame, rail::Traffic& traffic) {
   const ConstBytes body = frame.subspan(sizeof header);
-  if (header.type == Type::eager) {
-    const std::size_t bytes = on_eager(engine, channel, header.flags, body);
-    traffic.received += bytes;
-    channel.bytes_received += bytes;
-  } else {
-    take_other(engine, channel, header, body);
-  }
-}
-
-void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
-  channel.unacked_bytes += bytes;
-  if (channel.unacked_bytes >= ack_after_bytes) {
-    channel.ack_due = true;
-    engine.stir(channel);
-  } else if (channel.ack_at == never) {
-    channel.ack_at = engine.now + ack_delay;
-    engine.wake(channel, channel.ack_at);
-  }
+  if (header.type == Type::eager) [[likely]]
+    return deliver_eager(engine, channel, header.flags, body, traffic);
+  take_other(engine, channel, header, body);
 }
 
 [[gnu::noinline]] void take_early_frames(Engine& engine, Channel& channel) {
   while (!channel.ended) {
-    const auto node = channel.early.extract(channel.next_in);
-    if (node.empty()) return;
-    const EarlyFrame& early = node.mapped();
-    channel.early_bytes -= early.bytes.size();
-    // Whatever has been sent since it arrived could not acknowledge it.
-    owe_ack(engine, channel, early.bytes.size());
-    take(engine, channel, load<wire::Header>(early.bytes.data()), early.bytes, *early.traffic);
+    const std::optional<EarlyFrame> early = take_early_frame(engine, channel);
+    if (!early) return;
+    take(engine, channel, load<wire::Header>(early->bytes.data()), early->bytes, *early->traffic);
   }
 }
 
-// A frame that is behind, or held already, is a repeat.
-[[gnu::noinline]] void hold(Channel& channel, std::uint32_t sequence, ConstBytes frame,
-                            rail::Traffic& traffic) {
-  const auto ahead = static_cast<std::int32_t>(sequence - channel.next_in);
-  if (ahead < 0 || channel.early.contains(sequence)) return;
-  channel.early_bytes += frame.size();
-  require(ahead < std::int64_t{wire::window_frames} && channel.early_bytes <= wire::window_bytes,
-          "it sent beyond the window");
-  channel.early.emplace(sequence, EarlyFrame{{frame.begin(), frame.end()}, &traffic});
-}
-
-[[gnu::noinline]] void take_unnumbered(Engine& engine, Port& port, const wire::Header& header,
+[[gnu::noinline]] void take_unnumbered(Engine& engine, LinkState& link_state, wire::Header header,
                                        ConstBytes body) {
-  Channel& channel = *port.channel;
-  if (header.type == Type::mark) return on_mark(engine, port, read_body<wire::Chunk>(body));
-  if (header.type == Type::receipt) return on_receipt(engine, port, body);
-  if (header.type == Type::call) return on_call(engine, channel, body);
-  if (header.type == Type::reply) return on_reply(channel, body);
+  Channel& channel = *link_state.channel;
+  if (header.type == Type::probe) return on_probe(engine, link_state, read_body<wire::Chunk>(body));
+  if (header.type == Type::chunk_ack) return on_chunk_ack(engine, link_state, body);
+  if (header.type == Type::qp_request) return on_qp_request(engine, channel, body);
+  if (header.type == Type::qp_reply) return on_qp_reply(channel, body);
   if (header.type == Type::lease) return on_lease(engine, channel, read_body<wire::Lease>(body));
   if (header.type == Type::clock) return on_clock(engine, channel, read_body<wire::Clock>(body));
   if (header.type == Type::goodbye) {
@@ -131,48 +112,45 @@ void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
     return;
   }
   require(header.type == Type::ack, "it sent a frame of an unexpected type");
-  channel.ack_due |= (header.flags & wire::flag::ack_now) != 0;
-  if (channel.ack_due || !channel.unsent_payloads.empty()) engine.stir(channel);
+  if ((header.flags & wire::flag::ack_now) != 0) request_ack(engine, channel);
+  if (!channel.tag.unsent_payloads.empty()) engine.schedule(channel);
 }
 
-void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
+[[gnu::always_inline]] inline void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
   require(frame.size() >= sizeof(wire::Header), "it sent a frame that is shorter than a header");
   const auto header = load<wire::Header>(frame.data());
-  Port& port = port_of(link);
-  if (port.stage != Port::Stage::up) [[unlikely]] {
-    if (port.stage != Port::Stage::welcomed) {
-      on_greeting(engine, port, header.type, frame.subspan(sizeof header));
+  LinkState& link_state = state_of(link);
+  if (link_state.stage != LinkState::Stage::up) [[unlikely]] {
+    if (link_state.stage != LinkState::Stage::welcomed) {
+      on_greeting(engine, link_state, header.type, frame.subspan(sizeof header));
       return;
     }
-    bring_up(engine, port);
+    bring_up(engine, link_state);
   }
-  Channel& channel = *port.channel;
-  channel.send_credit.restore(header.credit);
-  if (!channel.retention.empty()) channel.retention.acknowledge(header.ack);
+  Channel& channel = *link_state.channel;
+  take_header(channel, header);
   if (!wire::is_numbered(header.type)) [[unlikely]] {
-    take_unnumbered(engine, port, header, frame.subspan(sizeof header));
+    take_unnumbered(engine, link_state, header, frame.subspan(sizeof header));
     return;
   }
-  require(!port.control, "it sent a numbered frame on the control connection");
-  if ((header.flags & wire::flag::retained) != 0) owe_ack(engine, channel, frame.size());
-  if (header.sequence != channel.next_in) [[unlikely]] {
-    hold(channel, header.sequence, frame, *link.traffic);
-    return;
-  }
+  require(!link_state.control, "it sent a numbered frame on the control connection");
+  if (!is_next_frame(engine, channel, header, frame, *link.traffic)) return;
   take(engine, channel, header, frame, *link.traffic);
-  if (!channel.early.empty()) [[unlikely]]
+  if (!channel.stream.early.empty()) [[unlikely]]
     take_early_frames(engine, channel);
 }
 
-Port& port_for_payload(Engine& engine, rail::Link& link) {
-  Port& port = port_of(link);
-  if (port.stage == Port::Stage::welcomed) bring_up(engine, port);
-  require(carries_payload(port), "it sent payload before the handshake");
-  return port;
+// Any frame after our welcome shows that the peer has had that.
+LinkState& link_for_payload(Engine& engine, rail::Link& link) {
+  LinkState& link_state = state_of(link);
+
+  if (link_state.stage == LinkState::Stage::welcomed) bring_up(engine, link_state);
+  require(carries_payload(link_state), "it sent payload before the handshake");
+  return link_state;
 }
 
 wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
-  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_receipt};
+  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_chunk_ack};
 }
 
 // Only a link that has proved itself may take its peer down with it.
@@ -182,109 +160,140 @@ wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
     link.close();
     return;
   }
-  Port& port = port_of(link);
-  if (port.channel == nullptr) {
-    drop_stranger(engine, port, why);
-  } else if (port.stage < Port::Stage::welcomed) {
-    guarded(engine, *port.channel, [&] { lose_link(engine, port, rail::Loss::broken, why); });
+  LinkState& link_state = state_of(link);
+  if (link_state.channel == nullptr) {
+    drop_stranger(engine, link_state, why);
+  } else if (link_state.stage < LinkState::Stage::welcomed) {
+    confined(engine, *link_state.channel,
+             [&] { lose_link(engine, link_state, rail::Loss::broken, why); });
   } else {
-    end_channel(engine, *port.channel, status, why);
+    end_channel(engine, *link_state.channel, status, why);
   }
 }
 
 template <typename Work>
-void guarded(Engine& engine, rail::Link& link, Work work) noexcept {
+[[gnu::always_inline]] inline void confined(Engine& engine, rail::Link& link, Work work) noexcept {
   attempt(work, [&](Status status, const char* why) { fail_link(engine, link, status, why); });
 }
 
-[[gnu::noinline]] bool take_any_frame(Engine& engine, rail::Link& link, ConstBytes frame) noexcept {
-  guarded(engine, link, [&] { take_frame(engine, link, frame); });
-  make_way(engine);
-  return engine.appetite > 0;
+// A message may be the first sign that the peer has had our welcome.
+[[gnu::noinline]] bool take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
+                                          ConstBytes body) noexcept {
+  confined(engine, link, [&] {
+    Channel& channel = *link_for_payload(engine, link).channel;
+    advance_sequence(channel);
+    deliver_eager(engine, channel, flags, body, *link.traffic);
+  });
+  return engine.budget > 0;
 }
 
-[[gnu::noinline]] bool arrive_at_length(Engine& engine, Channel& channel,
-                                        rail::RingReader& reader) noexcept {
-  return express::arrive<express::Frames::any>(engine, channel, reader);
+[[gnu::always_inline]] inline bool take_message(Engine& engine, rail::Link& link,
+                                                std::uint8_t flags, ConstBytes body) noexcept {
+  const LinkState& link_state = state_of(link);
+  if (link_state.stage != LinkState::Stage::up) [[unlikely]]
+    return take_first_message(engine, link, flags, body);
+  Channel& channel = *link_state.channel;
+  advance_sequence(channel);
+  deliver_eager(engine, channel, flags, body, *link.traffic);
+  return engine.budget > 0;
+}
+
+[[gnu::noinline]] bool take_record(Engine& engine, rail::Rings& rings,
+                                   const rail::RingReader::Record& record) noexcept {
+  Dispatch sink(engine);
+  bool more = false;
+  confined(engine, *rings.link, [&] { more = rings.take_record(sink, record); });
+  return more;
 }
 
 }  // namespace
 
-void Engine::on_accepted(rail::Link& link) {
-  guarded(*this, link, [&] { admit_stranger(*this, link); });
+void Dispatch::on_accepted(rail::Link& link) {
+  confined(engine_, link, [&] { admit_stranger(engine_, link); });
 }
 
-void Engine::on_connected(rail::Link& link) {
-  guarded(*this, link, [&] {
-    if (note_open_route(port_of(link))) greet(*this, port_of(link));
+void Dispatch::on_connected(rail::Link& link) {
+  confined(engine_, link, [&] {
+    if (note_open_route(state_of(link))) greet(engine_, state_of(link));
   });
 }
 
-[[gnu::flatten]] bool Engine::on_frame(rail::Link& link, ConstBytes frame) {
-  return express::arrive_retained(*this, link, frame) ? appetite > 0
-                                                      : take_any_frame(*this, link, frame);
+bool Dispatch::on_frame(rail::Link& link, ConstBytes frame) {
+  Engine& engine = engine_;
+  confined(engine, link, [&]() __attribute__((always_inline)) { take_frame(engine, link, frame); });
+  make_way(engine);
+  return engine.budget > 0;
 }
 
-bool Engine::on_ring(rail::Link& link, rail::RingReader& reader) noexcept {
-  Channel* const channel = express::open_channel(*this, link);
-  return channel != nullptr &&
-         (express::arrive<express::Frames::short_only>(*this, *channel, reader) ||
-          arrive_at_length(*this, *channel, reader));
+bool Dispatch::on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) {
+  return take_message(engine_, link, flags, body);
 }
 
-void Engine::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                      rail::Landing& landing) {
-  guarded(*this, link, [&] {
-    Port& port = port_for_payload(*this, link);
-    place_chunk(*this, port, begin_landing(*this, port, chunk), length, landing);
-    if (landing.parts.empty()) end_landing(*this, port);
+[[gnu::noinline]] void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept {
+  rail::read_ring(
+      rings, word,
+      [&](std::uint8_t flags, ConstBytes body)
+          __attribute__((always_inline)) { return take_message(engine, *rings.link, flags, body); },
+      [&](const rail::RingReader::Record& record) { return take_record(engine, rings, record); });
+}
+
+void Dispatch::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                        rail::Landing& landing) {
+  confined(engine_, link, [&] {
+    LinkState& link_state = link_for_payload(engine_, link);
+    place_chunk(engine_, link_state, begin_landing(engine_, link_state, chunk), length, landing);
+    if (landing.parts.empty()) end_landing(engine_, link_state);
   });
 }
 
-void Engine::before_landing(rail::Link& link) {
-  Channel* const channel = port_of(link).channel;
-  if (channel != nullptr && !channel->one_sided.serving.empty()) may_writes_land(*this, *channel);
+void Dispatch::before_landing(rail::Link& link) {
+  Channel* const channel = state_of(link).channel;
+  if (channel != nullptr && !channel->rma.serving.empty()) may_writes_land(engine_, *channel);
 }
 
-void Engine::on_fault(rail::Link& link, std::uint64_t owner) {
-  Op* const op = ops.find(owner);
-  if (op != nullptr && op->channel == port_of(link).channel && is_in_chunks(*op))
-    fail_transfer(*this, *op, Status::bad_address);
+void Dispatch::on_fault(rail::Link& link, std::uint64_t owner) {
+  Op* const op = engine_.ops.find(owner);
+  if (op != nullptr && op->channel == state_of(link).channel && is_in_chunks(*op))
+    op->protocol->fail(engine_, *op, Status::bad_address);
 }
 
-void Engine::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
-  end_landing(*this, port_of(link));
-  guarded(*this, link, [&] { count_chunk(*this, port_of(link), without_flag(chunk), length); });
+void Dispatch::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
+  end_landing(engine_, state_of(link));
+  confined(engine_, link,
+           [&] { count_chunk(engine_, state_of(link), without_flag(chunk), length); });
 }
 
-void Engine::on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                     rail::Landing& landing) {
-  guarded(*this, link, [&] {
-    place_lent_chunk(*this, port_for_payload(*this, link), without_flag(chunk), length, landing);
+void Dispatch::on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                       rail::Landing& landing) {
+  confined(engine_, link, [&] {
+    place_lent_chunk(engine_, link_for_payload(engine_, link), without_flag(chunk), length,
+                     landing);
   });
 }
 
-void Engine::on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                        const rail::Landing& landing) {
-  guarded(*this, link, [&] {
-    Port& port = port_of(link);
-    if ((chunk.offset & wire::wants_receipt) != 0) on_mark(*this, port, without_flag(chunk));
+void Dispatch::on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                          const rail::Landing& landing) {
+  confined(engine_, link, [&] {
+    LinkState& link_state = state_of(link);
+    if ((chunk.offset & wire::wants_chunk_ack) != 0)
+      on_probe(engine_, link_state, without_flag(chunk));
     if (!landing.parts.empty())
-      count_fetched_chunk(*this, port, without_flag(chunk), length, landing);
+      count_fetched_chunk(engine_, link_state, without_flag(chunk), length, landing);
   });
 }
 
-void Engine::on_changed(rail::Link& link) {
-  if (!link.attachment || port_of(link).channel == nullptr) return;
-  request_tending(*this, *port_of(link).channel);
+void Dispatch::on_changed(rail::Link& link) {
+  if (!link.attachment || state_of(link).channel == nullptr) return;
+  engine_.request_health_check(*state_of(link).channel);
 }
 
-void Engine::on_lost(rail::Link& link, rail::Loss loss, std::string_view why) {
-  Port& port = port_of(link);
-  if (loss == rail::Loss::malformed || port.channel == nullptr) {
-    fail_link(*this, link, Status::protocol_error, why);
+void Dispatch::on_lost(rail::Link& link, rail::Loss loss, std::string_view why) {
+  LinkState& link_state = state_of(link);
+  if (loss == rail::Loss::malformed || link_state.channel == nullptr) {
+    fail_link(engine_, link, Status::protocol_error, why);
   } else {
-    engine::guarded(*this, *port.channel, [&] { lose_link(*this, port, loss, why); });
+    engine::confined(engine_, *link_state.channel,
+                     [&] { lose_link(engine_, link_state, loss, why); });
   }
 }
 

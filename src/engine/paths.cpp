@@ -2,17 +2,17 @@
 
 #include <array>
 
-#include "engine/asking.h"
-#include "engine/calling.h"
-#include "engine/dialling.h"
-#include "engine/direct.h"
-#include "engine/gaps.h"
-#include "engine/gpu_jobs.h"
-#include "engine/gpu_mapping.h"
-#include "engine/guard.h"
-#include "engine/importing.h"
-#include "engine/lending.h"
-#include "engine/routing.h"
+#include "engine/bulk/gpu_mapping.h"
+#include "engine/bulk/select.h"
+#include "engine/bulk/zcopy.h"
+#include "engine/core/confine.h"
+#include "engine/rma/gpu.h"
+#include "engine/rma/imports.h"
+#include "engine/rma/request.h"
+#include "engine/stream/gaps.h"
+#include "engine/tag/direct.h"
+#include "engine/wireup/connect.h"
+#include "engine/wireup/qp_exchange.h"
 
 namespace polyrail::engine {
 namespace {
@@ -32,19 +32,19 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   if (record == nullptr) return Status::unknown_peer;
   if (record->status != Status::ok) return tell_status(*record);
   Channel& found = need_channel(engine, *record);
-  if (found.primary == nullptr || awaits_rdma(found)) return Status::busy;
+  if (found.stream.primary == nullptr || awaits_rdma(found)) return Status::busy;
   channel = &found;
   return Status::ok;
 }
 
 // `able` is the method that could have been chosen.
 std::string why_no_quicker(const Channel& channel, Route route, Method able, bool is_inline) {
-  const rail::DirectPath* const path = channel.primary->direct();
-  if (!channel.detour.empty()) return "a quicker rail failed: " + channel.detour;
+  const rail::DirectPath* const path = channel.stream.primary->direct();
+  if (!channel.wireup.detour.empty()) return "a quicker rail failed: " + channel.wireup.detour;
   if (route.fallback) return path->why_refused();
   if (route.method == Method::mapped) return {};
   if (route.method != Method::none) return "the memory is not from allocate(), so it is not mapped";
-  if (channel.rings != nullptr && (path == nullptr || path->peer_declines())) {
+  if (channel.stream.rings != nullptr && (path == nullptr || path->peer_declines())) {
     return path == nullptr ? "POLYRAIL_SHM_COPY is bounce"
                            : "the peer's POLYRAIL_SHM_COPY is bounce";
   }
@@ -58,9 +58,9 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
                    bool is_inline) {
   constexpr std::array names{"mapped", "attach", "knem", "chunks"};
   const bool direct = route.method != Method::none;
-  const bool fallback = route.fallback || !channel.detour.empty();
+  const bool fallback = route.fallback || !channel.wireup.detour.empty();
   return {.status = fallback && engine.options.strict ? Status::slow_path : Status::ok,
-          .rail = channel.traffic->name,
+          .rail = channel.stream.traffic->name,
           .method = !direct && is_inline ? "inline" : names[static_cast<std::size_t>(route.method)],
           .direct = direct,
           .fallback = fallback,
@@ -70,11 +70,11 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
 // `copied` is how the payload goes if it is not lent. Whether memory can be pinned shows only when
 // it is, so that is told from the last transfer.
 Path describe_rdma_path(const Engine& engine, const Channel& channel, Path copied, bool worth) {
-  if (!is_rdma(port_of(*channel.primary)) || copied.fallback || copied.method == "inline")
+  if (!is_rdma(state_of(*channel.stream.primary)) || copied.fallback || copied.method == "inline")
     return copied;
-  rail::Link& link = *channel.primary;
+  rail::Link& link = *channel.stream.primary;
   const std::string_view refusal =
-      link.pinner() != nullptr ? channel.unpinned : link.why_no_pinner();
+      link.pinner() != nullptr ? channel.bulk.unpinned : link.why_no_pinner();
   if (link.pinner() == nullptr && refusal.empty()) {
     copied.reason = "POLYRAIL_RDMA is off on one side, or a device has no RDMA reads";
   } else if (!worth) {
@@ -101,25 +101,26 @@ Path describe_managed_path(const Engine& engine, const Channel& channel, bool is
 Path describe_gpu_path(const Engine& engine, const Channel& channel, std::string_view choice,
                        std::string_view refusal) {
   if (gpu_path_of(channel) == nullptr) {
-    choice = channel.lossless ? "POLYRAIL_RAILS leaves cuda_ipc out on one side"
-                              : "cuda_ipc needs a peer that is reached by shared memory";
+    choice = channel.stream.lossless ? "POLYRAIL_RAILS leaves cuda_ipc out on one side"
+                                     : "cuda_ipc needs a peer that is reached by shared memory";
   }
   if (choice.empty() && refusal.empty())
     return {.rail = "cuda_ipc", .method = "ipc", .direct = true};
-  const bool fallback = choice.empty() || !channel.detour.empty();
+  const bool fallback = choice.empty() || !channel.wireup.detour.empty();
   return {.status = fallback && engine.options.strict ? Status::slow_path : Status::ok,
-          .rail = channel.traffic->name,
+          .rail = channel.stream.traffic->name,
           .method = "staged",
           .fallback = fallback,
-          .reason = !channel.detour.empty() ? "a quicker rail failed: " + channel.detour
-                                            : std::string(choice.empty() ? refusal : choice)};
+          .reason = !channel.wireup.detour.empty()
+                        ? "a quicker rail failed: " + channel.wireup.detour
+                        : std::string(choice.empty() ? refusal : choice)};
 }
 
 Path path_from_gpu(const Engine& engine, const Channel& channel, const wire::RailKey& allocation,
                    bool eager) {
   const rail::GpuPath* const gpus = gpu_path_of(channel);
   std::string_view refusal = gpus != nullptr ? obstacle_to(*gpus, allocation) : "";
-  if (refusal.empty() && allocation == channel.gpu.refused_ours) refusal = unmapped_by_peer;
+  if (refusal.empty() && allocation == channel.bulk.gpu.refused_ours) refusal = unmapped_by_peer;
   return describe_gpu_path(engine, channel,
                            eager ? "a message of this size travels in one frame" : "", refusal);
 }
@@ -129,7 +130,7 @@ Path path_with_gpu(const Engine& engine, const Channel& channel, const Import& i
   if (ours == MemoryKind::host || !may_cross(channel, import)) {
     return describe_gpu_path(engine, channel, "cuda_ipc needs GPU memory on both sides", "");
   }
-  return describe_gpu_path(engine, channel, "", obstacle_to_region(channel, *import.shape));
+  return describe_gpu_path(engine, channel, "", obstacle_to_region(channel, *import.descriptor));
 }
 
 }  // namespace
@@ -140,7 +141,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
   if (const Status status = find_link(engine, to, channel); status != Status::ok) {
     return failed_path(engine, to, status);
   }
-  const bool eager = buffer.size() <= channel->eager_limit;
+  const bool eager = buffer.size() <= channel->stream.eager_limit;
   const bool worth = !eager && is_worth_lending(buffer.size(), 1, placement != nullptr);
   if (placement != nullptr) {
     return describe_rdma_path(
@@ -150,7 +151,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
   if (!eager && engine.options.copier != nullptr && engine.options.copier->migrates(buffer)) {
     return describe_managed_path(engine, *channel, false);
   }
-  rail::DirectPath* const direct = eager ? nullptr : channel->primary->direct();
+  rail::DirectPath* const direct = eager ? nullptr : channel->stream.primary->direct();
   const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
   const Route route = route_of_message(*channel, terms, buffer.size());
   Path path = describe_path(engine, *channel, route, terms.reach.method, eager);
@@ -160,22 +161,23 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
   return describe_rdma_path(engine, *channel, std::move(path), worth);
 }
 
-Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
+Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
                  std::uint64_t pieces, std::uint64_t asker, MemoryKind ours) {
-  const std::shared_ptr<Import>* const found = engine.imports.find(remote);
+  const std::shared_ptr<Import>* const found = engine.rma.imports.find(remote);
   if (found == nullptr) return {.status = Status::unknown_region};
   const Import& import = **found;
   Channel* channel = nullptr;
   Status status = find_link(engine, import.peer, channel);
   if (status == Status::ok) {
     status = Status::busy;
-    guarded(engine, *channel, [&] { status = confirm(engine, *channel, *found, asker); });
+    confined(engine, *channel, [&] { status = confirm(engine, *channel, *found, asker); });
   }
-  if (status == Status::ok && !memory::allows(import.shape->key.access, memory::right_for(verb))) {
+  if (status == Status::ok &&
+      !memory::allows(import.descriptor->key.access, memory::right_for(verb))) {
     status = Status::access_denied;
   }
   if (status != Status::ok) return failed_path(engine, import.peer, status);
-  if (ours == MemoryKind::cuda || import.shape->on_gpu) {
+  if (ours == MemoryKind::cuda || import.descriptor->on_gpu) {
     if (verb != wire::Verb::atomic) {
       return describe_rdma_path(engine, *channel, path_with_gpu(engine, *channel, import, ours),
                                 is_worth_lending(bytes, pieces, true));
@@ -184,7 +186,7 @@ Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   }
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
   const bool is_inline = travels_inline(*channel, verb, bytes, layout_bytes);
-  if (import.shape->key.migrates) return describe_managed_path(engine, *channel, is_inline);
+  if (import.descriptor->key.migrates) return describe_managed_path(engine, *channel, is_inline);
   Path path = describe_path(engine, *channel, route_for(*channel, import, verb, bytes, pieces),
                             Method::none, is_inline);
   if (verb == wire::Verb::atomic && import.window && !path.direct && !path.fallback) {

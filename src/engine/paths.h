@@ -3,16 +3,16 @@
 
 #include <polyrail/insight.h>
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 
 namespace polyrail::engine {
 
 // Both give `busy` as the status while they wait for the peer, and may leave work for
-// Engine::settle().
+// settle().
 Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
                      const device::Placement* placement = nullptr);
 // `asker` is the same in every call of one query, and is no op's id.
-Path path_of_job(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
+Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
                  std::uint64_t pieces, std::uint64_t asker, MemoryKind ours = MemoryKind::detect);
 
 }  // namespace polyrail::engine

@@ -1,7 +1,7 @@
 // A channel's turn: sends what waits, most urgent first, until its links are busy.
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/core/engine.h"
 
 namespace polyrail::engine {
 

@@ -2,11 +2,11 @@
 // fork write-protects all private pages, so the next store to a page of our own takes a fault.
 #pragma once
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 
 namespace polyrail::memory {
 
-class ForkCanary : Pinned {
+class ForkCanary : Immovable {
  public:
   ForkCanary();  // throws Error
   ~ForkCanary();

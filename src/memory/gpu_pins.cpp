@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t most_gpu_pins = 256;
 constexpr Duration gpu_pin_life = std::chrono::seconds(1);
 
-struct HeldPin : Pin, Pinned {
+struct HeldPin : Pin, Immovable {
   explicit HeldPin(Registrar& by) noexcept : registrar(by) {}
   ~HeldPin() {
     if (held) registrar.unpin(*this);

@@ -27,7 +27,7 @@ struct PinRequest {
   Borrower peer = Borrower::unknown;  // who gets the key of a pin for reading
 };
 
-class GpuPins : Pinned {
+class GpuPins : Immovable {
  public:
   explicit GpuPins(Registrar& registrar) noexcept : registrar_(registrar) {}
 

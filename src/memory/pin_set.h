@@ -28,7 +28,7 @@ struct PinOutcome {
   int error = 0;  // errno or an objection
 };
 
-class PinSet : Pinned {
+class PinSet : Immovable {
  public:
   PinOutcome pin(Pinner& pinner, const PinRequest& request, const ExportDmabuf& export_dmabuf);
 

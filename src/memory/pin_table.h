@@ -17,7 +17,7 @@
 
 namespace polyrail::memory {
 
-class PinTable : Pinned {
+class PinTable : Immovable {
  public:
   struct Listed;
 

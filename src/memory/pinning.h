@@ -5,14 +5,14 @@
 #include <span>
 #include <vector>
 
+#include "base/immovable.h"
 #include "base/log.h"
-#include "base/pinned.h"
 #include "base/settings.h"
 #include "memory/registration_cache.h"
 
 namespace polyrail::memory {
 
-class Pinning : Pinned {
+class Pinning : Immovable {
  public:
   // The registrars outlive it. Throws Error in mode `on` if no cache can be made. With no
   // registrar, or in mode `off`, it keeps no thread and no descriptor.

@@ -12,7 +12,7 @@
 
 namespace polyrail::memory {
 
-class RegionPins : Pinned {
+class RegionPins : Immovable {
  public:
   using Phase = std::optional<std::uint32_t>;
 

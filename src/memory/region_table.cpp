@@ -10,21 +10,21 @@
 namespace polyrail::memory {
 namespace {
 
-void check_exposure(bool holds, const std::string& otherwise) {
+void check_region(bool holds, const std::string& otherwise) {
   if (!holds) throw Error(Status::invalid_argument, "cannot expose the memory: " + otherwise);
 }
 
 std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_address) {
-  check_exposure(buffers.size() <= max_parts,
-                 fmt::format("a region takes {} buffers at most", max_parts));
+  check_region(buffers.size() <= max_parts,
+               fmt::format("a region takes {} buffers at most", max_parts));
   std::vector<wire::Place> places;
   std::uint64_t total = 0;
   for (const Bytes& buffer : buffers) {
     if (buffer.empty()) continue;
     const std::uint64_t address = address_of(buffer.data());
-    check_exposure(address != 0 && buffer.size() <= PTRDIFF_MAX - total &&
-                       address <= UINT64_MAX - buffer.size(),
-                   "a buffer is null, or impossibly long");
+    check_region(address != 0 && buffer.size() <= PTRDIFF_MAX - total &&
+                     address <= UINT64_MAX - buffer.size(),
+                 "a buffer is null, or impossibly long");
     total += buffer.size();
     places.push_back({.address = address,
                       .length = buffer.size(),
@@ -35,8 +35,8 @@ std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_addre
   const auto overlap = [](const wire::Place& one, const wire::Place& next) {
     return next.address - one.address < one.length;
   };
-  check_exposure(std::ranges::adjacent_find(places, overlap) == places.end(),
-                 "its buffers overlap, so an address would be ambiguous; address it by offset");
+  check_region(std::ranges::adjacent_find(places, overlap) == places.end(),
+               "its buffers overlap, so an address would be ambiguous; address it by offset");
   return places;
 }
 
@@ -79,26 +79,27 @@ Holdings RegionTable::hold(wire::RegionKey& key) {
   return holdings;
 }
 
-std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, const RegionOptions& options,
-                                             Holdings holdings,
-                                             std::shared_ptr<const device::Placement> placement) {
-  BoardEntry* board = store_.board();
+std::shared_ptr<LocalRegion> RegionTable::enrol(
+    wire::RegionKey key, const RegionOptions& options, Holdings holdings,
+    std::shared_ptr<const device::Placement> placement) {
+  DirectoryEntry* directory = store_.directory();
   const std::lock_guard lock(mutex_);
   if (live_.size() + draining_.size() >= max_regions) {
     throw Error(Status::out_of_resources,
                 fmt::format("a context takes {} regions; revoke some first", max_regions));
   }
   while (!options.id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
-  check_exposure(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
-  if (board != nullptr && free_slots_.empty() && !store_.commit_entry(slots_made_)) board = nullptr;
-  if (board != nullptr && free_slots_.empty()) {
+  check_region(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
+  if (directory != nullptr && free_slots_.empty() && !store_.commit_entry(slots_made_))
+    directory = nullptr;
+  if (directory != nullptr && free_slots_.empty()) {
     if (free_slots_.capacity() == slots_made_) free_slots_.reserve((2 * slots_made_) + 1);
     free_slots_.push_back(slots_made_++);
   }
-  key.slot = board != nullptr ? free_slots_.back() : wire::no_slot;
+  key.slot = directory != nullptr ? free_slots_.back() : wire::no_slot;
   key.generation = first_generation_ + generations_++;
-  auto region =
-      std::make_shared<Exposure>(wire::encode_key(key), std::move(placement), options.remappable);
+  auto region = std::make_shared<LocalRegion>(wire::encode_key(key), std::move(placement),
+                                              options.remappable);
   // So that revoking allocates nothing.
   if (const std::size_t all = live_.size() + draining_.size() + 1;
       all >= draining_.bucket_count()) {
@@ -106,19 +107,19 @@ std::shared_ptr<Exposure> RegionTable::enrol(wire::RegionKey key, const RegionOp
   }
   live_.emplace(key.id, region);
   region->holdings_ = std::move(holdings);
-  if (board == nullptr) return region;
+  if (directory == nullptr) return region;
   free_slots_.pop_back();
-  region->entry_ = &board[key.slot];
+  region->entry_ = &directory[key.slot];
   for (auto& count : region->entry_->counts) count.store(0);
-  region->entry_->seal.store(region->shape.seal);
+  region->entry_->key_digest.store(region->descriptor.key_digest);
   return region;
 }
 
-std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Access access,
-                                              const RegionOptions& options) {
-  check_exposure(access <= Access::all && options.addressing <= Addressing::address &&
-                     options.memory <= MemoryKind::cuda,
-                 "an option has a value that this release does not know");
+std::shared_ptr<LocalRegion> RegionTable::expose(std::span<const Bytes> buffers, Access access,
+                                                 const RegionOptions& options) {
+  check_region(access <= Access::all && options.addressing <= Addressing::address &&
+                   options.memory <= MemoryKind::cuda,
+               "an option has a value that this release does not know");
   const bool by_address = options.addressing == Addressing::address;
   wire::RegionKey key{.id = options.id.value_or(0),
                       .access = access,
@@ -139,9 +140,9 @@ std::shared_ptr<Exposure> RegionTable::expose(std::span<const Bytes> buffers, Ac
   return region;
 }
 
-void RegionTable::forget_cached_pins(const Exposure& region) noexcept {
+void RegionTable::forget_cached_pins(const LocalRegion& region) noexcept {
   for (const auto& cache : caches_) {
-    for (const Part& part : region.shape.parts)
+    for (const Part& part : region.descriptor.parts)
       cache->forget({part.address, part.address + part.length});
   }
 }
@@ -150,7 +151,8 @@ RegionTable::Found RegionTable::find(wire::RegionName name) noexcept {
   const std::lock_guard lock(mutex_);
   const auto found = live_.find(name.id);
   const bool named = found != live_.end();
-  if (named && (name.generation == 0 || name.generation == found->second->shape.key.generation)) {
+  if (named &&
+      (name.generation == 0 || name.generation == found->second->descriptor.key.generation)) {
     return {.region = found->second};
   }
   if (name.generation == 0) return {.status = Status::unknown_region};
@@ -158,8 +160,8 @@ RegionTable::Found RegionTable::find(wire::RegionName name) noexcept {
   return {.status = named ? Status::stale_key : Status::revoked};
 }
 
-// Acquire: pairs with BoardEntry::count().
-RegionCounts RegionTable::counts(const Exposure& region) noexcept {
+// Acquire: pairs with DirectoryEntry::count().
+RegionCounts RegionTable::counts(const LocalRegion& region) noexcept {
   const std::lock_guard lock(mutex_);
   const auto& counts = region.entry_->counts;
   return {.writes = counts[0].load(std::memory_order_acquire),
@@ -167,38 +169,41 @@ RegionCounts RegionTable::counts(const Exposure& region) noexcept {
           .atomics = counts[2].load(std::memory_order_acquire)};
 }
 
-void RegionTable::revoke(const std::shared_ptr<Exposure>& region) noexcept {
+void RegionTable::revoke(const std::shared_ptr<LocalRegion>& region) noexcept {
   const std::lock_guard lock(mutex_);
   if (!region->live_.exchange(false)) return;
   // Sequentially consistent: either a visitor sees this, or we see that it touches the region.
-  region->entry_->seal.store(0);
-  draining_.insert(live_.extract(region->shape.key.id));
+  region->entry_->key_digest.store(0);
+  draining_.insert(live_.extract(region->descriptor.key.id));
   revocations_.fetch_add(1, std::memory_order_release);
 }
 
-bool RegionTable::let_go(Exposure& region) noexcept {
-  const auto touches = [&](const auto& visitor) { return visitor->touches(region.shape.seal); };
+bool RegionTable::let_go(LocalRegion& region) noexcept {
+  const auto touches = [&](const auto& visitor) {
+    return visitor->touches(region.descriptor.key_digest);
+  };
   if (region.users_.load() != 0 || std::ranges::any_of(visitors_, touches)) return false;
   if (region.entry_ != &region.own_entry_) {
     std::ranges::transform(region.entry_->counts, region.own_entry_.counts.begin(),
                            [](const auto& count) { return count.load(); });
     region.entry_ = &region.own_entry_;
-    free_slots_.push_back(region.shape.key.slot);
+    free_slots_.push_back(region.descriptor.key.slot);
   }
   region.pins.clear();
   // Peers know the keys of cached pins too. A region that gives no rights answers only for those
   // that its own transfers made.
-  if (region.shape.key.access != Access::none || region.used_caches) forget_cached_pins(region);
+  if (region.descriptor.key.access != Access::none || region.used_caches)
+    forget_cached_pins(region);
   region.holdings_ = {};
   return region.quiet_ = true;
 }
 
-bool RegionTable::quiet(Exposure& region) noexcept {
+bool RegionTable::quiet(LocalRegion& region) noexcept {
   const std::lock_guard lock(mutex_);
   if (region.quiet_) return true;
   drop_quiet_remnants();
   if (!let_go(region)) return false;
-  auto entry = draining_.equal_range(region.shape.key.id).first;
+  auto entry = draining_.equal_range(region.descriptor.key.id).first;
   while (entry->second.get() != &region) ++entry;
   draining_.erase(entry);
   return true;

@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "memory/exposure.h"
+#include "memory/local_region.h"
 
 namespace polyrail::memory {
 
@@ -18,7 +18,7 @@ namespace polyrail::memory {
 class Visitor {
  public:
   // Whether it may be writing to the region with this seal.
-  [[nodiscard]] virtual bool touches(std::uint64_t seal) const noexcept = 0;
+  [[nodiscard]] virtual bool touches(std::uint64_t key_digest) const noexcept = 0;
   // Whether it may be about to use a pin of ours that it found good before our last fork.
   [[nodiscard]] virtual bool uses_a_pin() const noexcept { return false; }
   // Once true, it touches nothing ever again.
@@ -29,7 +29,7 @@ class Visitor {
 };
 
 // What an endpoint that is gone had to keep for a stopped peer: a lease, or a pin.
-class Remnant : Pinned {
+class Remnant : Immovable {
  public:
   virtual ~Remnant() = default;
 
@@ -41,11 +41,11 @@ class Remnant : Pinned {
   std::unique_ptr<Remnant> next_;
 };
 
-class RegionTable : Pinned {
+class RegionTable : Immovable {
  public:
   struct Found {
     Status status = Status::ok;
-    std::shared_ptr<Exposure> region{};
+    std::shared_ptr<LocalRegion> region{};
   };
 
   // A revocation drops what the caches have of its region. They outlive the table, as the locator
@@ -64,21 +64,21 @@ class RegionTable : Pinned {
   }
 
   // It pins nothing. Throws Error.
-  std::shared_ptr<Exposure> expose(std::span<const Bytes> buffers, Access access,
-                                   const RegionOptions& options);
+  std::shared_ptr<LocalRegion> expose(std::span<const Bytes> buffers, Access access,
+                                      const RegionOptions& options);
   [[nodiscard]] Found find(wire::RegionName name) noexcept;
-  [[nodiscard]] RegionCounts counts(const Exposure& region) noexcept;
+  [[nodiscard]] RegionCounts counts(const LocalRegion& region) noexcept;
 
   // No use begins after this. Those under way go on until their engines notice.
-  void revoke(const std::shared_ptr<Exposure>& region) noexcept;
+  void revoke(const std::shared_ptr<LocalRegion>& region) noexcept;
   // Grows with each revocation. Acquire: the region is then seen as revoked.
   [[nodiscard]] std::uint64_t revocations() const noexcept {
     return revocations_.load(std::memory_order_acquire);
   }
   // For a revoked region: whether all uses have ended. If so, the rails have let go of it.
-  [[nodiscard]] bool quiet(Exposure& region) noexcept;
+  [[nodiscard]] bool quiet(LocalRegion& region) noexcept;
 
-  // Before the visitor learns where the board is.
+  // Before the visitor learns where the region directory is.
   void admit(std::shared_ptr<const Visitor> visitor);
   void adopt(std::unique_ptr<Remnant> remnant) noexcept;
   // Forgets visitors that have left, and whatever else has fallen quiet or lost its memory. False
@@ -91,17 +91,17 @@ class RegionTable : Pinned {
   std::function<void()> on_remnant;
 
  private:
-  using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<Exposure>>;
+  using ById = std::unordered_multimap<std::uint64_t, std::shared_ptr<LocalRegion>>;
 
   std::shared_ptr<const device::Placement> locate(wire::RegionKey& key,
                                                   const RegionOptions& options);
   Holdings hold(wire::RegionKey& key);
-  std::shared_ptr<Exposure> enrol(wire::RegionKey key, const RegionOptions& options,
-                                  Holdings holdings,
-                                  std::shared_ptr<const device::Placement> placement);
-  void forget_cached_pins(const Exposure& region) noexcept;
+  std::shared_ptr<LocalRegion> enrol(wire::RegionKey key, const RegionOptions& options,
+                                     Holdings holdings,
+                                     std::shared_ptr<const device::Placement> placement);
+  void forget_cached_pins(const LocalRegion& region) noexcept;
   void drop_quiet_remnants() noexcept;
-  bool let_go(Exposure& region) noexcept;
+  bool let_go(LocalRegion& region) noexcept;
 
   std::span<const std::unique_ptr<RegistrationCache>> caches_;
   device::Locator* locator_;

@@ -11,7 +11,7 @@
 #include <system_error>
 
 #include "base/cost.h"
-#include "base/pinned.h"
+#include "base/immovable.h"
 
 namespace polyrail::memory {
 
@@ -24,7 +24,7 @@ struct Pin {
 
 class GpuPins;
 
-class Registrar : Pinned {
+class Registrar : Immovable {
  public:
   struct Facts {
     std::string_view name;  // "knem"

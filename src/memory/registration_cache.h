@@ -50,7 +50,7 @@ class Registration {
   PinTable::Entry* entry_ = nullptr;
 };
 
-class RegistrationCache : Pinned {
+class RegistrationCache : Immovable {
  public:
   struct Bounds {
     std::uint64_t alignment = 0;  // a power of two, and at least a page

@@ -24,21 +24,21 @@ bool Store::open() noexcept {
   if (file_) return true;
   file_bytes_ = std::min(std::uint64_t{1} << 62U, os::file_size_limit());
   errno = EFBIG;
-  if (file_bytes_ < board_bytes) return false;
+  if (file_bytes_ < directory_bytes) return false;
   os::Fd file = os::make_shared_memory(file_bytes_);
-  if (!file || !board_.map(file, board_bytes)) return false;
+  if (!file || !directory_.map(file, directory_bytes)) return false;
   file_ = std::move(file);
   return true;
 }
 
-BoardEntry* Store::board() noexcept {
+DirectoryEntry* Store::directory() noexcept {
   const std::lock_guard lock(mutex_);
-  return open() ? reinterpret_cast<BoardEntry*>(board_.data()) : nullptr;
+  return open() ? reinterpret_cast<DirectoryEntry*>(directory_.data()) : nullptr;
 }
 
 bool Store::commit_entry(std::size_t slot) {
   const std::lock_guard lock(mutex_);
-  return os::commit_if_strict(file_, slot * sizeof(BoardEntry), sizeof(BoardEntry));
+  return os::commit_if_strict(file_, slot * sizeof(DirectoryEntry), sizeof(DirectoryEntry));
 }
 
 int Store::descriptor() noexcept {

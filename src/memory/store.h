@@ -1,5 +1,5 @@
-// The one file in memory that a context shares with its peers on this host: the board, and then
-// all that allocate() has given out. Thread-safe.
+// The one file in memory that a context shares with its peers on this host: the region directory,
+// and then all that allocate() has given out. Thread-safe.
 //
 // The file is vast and sparse, and no part of it is given out twice. So one descriptor serves any
 // number of allocations; freeing gives the pages back, whoever still maps them; and a stopped
@@ -11,7 +11,7 @@
 #include <memory>
 #include <mutex>
 
-#include "memory/board.h"
+#include "memory/region_directory.h"
 #include "os/mapping.h"
 #include "wire/frame.h"
 
@@ -20,7 +20,7 @@ namespace polyrail::memory {
 class Store;
 
 // The store outlives it.
-class Allocation : Pinned {
+class Allocation : Immovable {
  public:
   explicit Allocation(Store& store) noexcept : store_(store) {}
   ~Allocation();
@@ -36,7 +36,7 @@ class Allocation : Pinned {
   wire::RailKey key_;
 };
 
-class Store : Pinned {
+class Store : Immovable {
  public:
   // Throws Error.
   std::shared_ptr<Allocation> allocate(std::size_t bytes);
@@ -44,8 +44,9 @@ class Store : Pinned {
   [[nodiscard]] std::shared_ptr<Allocation> find(ConstBytes buffer) noexcept;
 
   // Makes the file if need be. Null if this process can have none.
-  [[nodiscard]] BoardEntry* board() noexcept;
-  // Before the first use of an entry of the board. False if the kernel has no page for it.
+  [[nodiscard]] DirectoryEntry* directory() noexcept;
+  // Before the first use of an entry of the region directory. False if the kernel has no page for
+  // it.
   [[nodiscard]] bool commit_entry(std::size_t slot);
   // -1 while there is no file.
   [[nodiscard]] int descriptor() noexcept;
@@ -58,9 +59,9 @@ class Store : Pinned {
   std::atomic<bool> any_{false};  // relaxed: whoever has a pointer has seen its allocation made
   std::mutex mutex_;              // guards what follows
   os::Fd file_;
-  os::Mapping board_;
+  os::Mapping directory_;
   std::uint64_t file_bytes_ = 0;
-  std::uint64_t used_ = board_bytes;
+  std::uint64_t used_ = directory_bytes;
   std::map<std::uint64_t, std::weak_ptr<Allocation>> allocations_;  // by address
 };
 

@@ -12,14 +12,14 @@
 #include <mutex>
 #include <thread>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "memory/change_log.h"
 #include "os/poller.h"
 #include "os/userfault.h"
 
 namespace polyrail::memory {
 
-class UnmapMonitor : Pinned {
+class UnmapMonitor : Immovable {
  public:
   static constexpr std::uint64_t log_length = ChangeLog::length;
 

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <mutex>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 
 namespace polyrail::os {
 
@@ -24,7 +24,7 @@ int close_in_children(int fd) noexcept;
 void close_noted(int fd) noexcept;
 
 // For a descriptor that a library owns. It must be open for as long as this exists.
-class ClosedInChildren : Pinned {
+class ClosedInChildren : Immovable {
  public:
   explicit ClosedInChildren(int fd);
   ~ClosedInChildren();

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::os {
 

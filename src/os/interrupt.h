@@ -7,14 +7,14 @@
 #include <cerrno>
 #include <csignal>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "base/time.h"
 
 namespace polyrail::os {
 
 // If the application has a handler for SIGINT, this thread takes the signal only in sleep(), where
 // nothing else can interrupt it. The kernel gives it to the main thread whenever that can take it.
-class InterruptWatch : Pinned {
+class InterruptWatch : Immovable {
  public:
   InterruptWatch() noexcept {
     struct sigaction action{};

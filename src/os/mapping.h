@@ -3,7 +3,7 @@
 
 #include <polyrail/operation.h>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "os/fd.h"
 
 namespace polyrail::os {
@@ -22,7 +22,7 @@ void free_pages(const Fd& memory, std::uint64_t offset, std::size_t size) noexce
 
 enum class InChild : std::uint8_t { absent, shared };
 
-class Mapping : Pinned {
+class Mapping : Immovable {
  public:
   Mapping() = default;
   ~Mapping();

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "os/fd.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::os {
 

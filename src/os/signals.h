@@ -5,12 +5,12 @@
 
 #include <csignal>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 
 namespace polyrail::os {
 
 // A new thread inherits its mask, so it is never open to signals, even for a moment.
-class SignalsBlocked : Pinned {
+class SignalsBlocked : Immovable {
  public:
   SignalsBlocked() {
     sigset_t all;

@@ -12,10 +12,10 @@
 #include <string>
 #include <vector>
 
-#include "base/pinned.h"
-#include "memory/exposure.h"
+#include "base/immovable.h"
+#include "memory/local_region.h"
+#include "memory/region_descriptor.h"
 #include "memory/registration_cache.h"
-#include "memory/shape.h"
 #include "rail/window.h"
 #include "wire/frame.h"
 
@@ -30,7 +30,7 @@ enum class Step : std::uint8_t {
 };
 
 // One side's part in one transfer. It may outlive its link.
-class DirectCopy : Pinned {
+class DirectCopy : Immovable {
  public:
   virtual ~DirectCopy() = default;
 
@@ -54,7 +54,7 @@ class DirectReceive : public DirectCopy {
 };
 
 // Measures a transfer for as long as it exists.
-class Stopwatch : Pinned {
+class Stopwatch : Immovable {
  public:
   virtual ~Stopwatch() = default;
 };
@@ -77,7 +77,7 @@ struct Loan {
   memory::Registration registration{};
 };
 
-class DirectPath : Pinned {
+class DirectPath : Immovable {
  public:
   virtual Terms terms(ConstBytes buffer, Access access) = 0;
   virtual Loan lend(ConstBytes buffer, Access access, Method method) = 0;
@@ -98,13 +98,13 @@ class DirectPath : Pinned {
   // Lets the peer open windows on our regions, once it has the next frame that we send.
   virtual void admit() = 0;
   // The region's key as this peer should have it, with any pins that its copies need.
-  virtual std::vector<std::byte> key_for(memory::Exposure& region) { return region.key; }
-  virtual std::unique_ptr<Window> open(const memory::Shape& shape) = 0;
+  virtual std::vector<std::byte> key_for(memory::LocalRegion& region) { return region.key; }
+  virtual std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) = 0;
   // What stands for the reach of a window that open() did not give.
   [[nodiscard]] virtual Reach reach_without_window() const noexcept = 0;
-  virtual std::unique_ptr<Lead> lead(std::uint64_t pieces) = 0;
-  virtual std::unique_ptr<Hand> lend_hand(wire::Ticket ticket, std::uint64_t pieces,
-                                          std::span<const wire::Place> places) = 0;
+  virtual std::unique_ptr<CopyOwner> own_copy(std::uint64_t pieces) = 0;
+  virtual std::unique_ptr<CopyHelper> help_copy(wire::Ticket ticket, std::uint64_t pieces,
+                                                std::span<const wire::Place> places) = 0;
 
  protected:
   ~DirectPath() = default;

@@ -5,7 +5,7 @@
 #include <memory>
 #include <string_view>
 
-#include "memory/shape.h"
+#include "memory/region_descriptor.h"
 #include "os/fd.h"
 #include "rail/window.h"
 
@@ -14,14 +14,14 @@ namespace polyrail::rail {
 struct Traffic;
 
 // While one exists, the revocation of the peer's region does not complete.
-class Visit : Pinned {
+class Visit : Immovable {
  public:
   virtual ~Visit() = default;
 
   virtual void count(wire::Verb verb) noexcept = 0;
 };
 
-class GpuPath : Pinned {
+class GpuPath : Immovable {
  public:
   // Then its addresses are ours, and nothing has to be mapped.
   [[nodiscard]] virtual bool same_process() const noexcept = 0;
@@ -39,9 +39,10 @@ class GpuPath : Pinned {
   // As DirectPath::admit().
   virtual void admit() = 0;
   // Both are for a region on a GPU, once the peer has admitted us.
-  [[nodiscard]] virtual Touch look(const memory::Shape& shape) noexcept = 0;
-  // Null unless look() would give `done`, and while too many other regions are being visited.
-  [[nodiscard]] virtual std::unique_ptr<Visit> visit(const memory::Shape& shape) = 0;
+  [[nodiscard]] virtual CopyResult look(const memory::RegionDescriptor& descriptor) noexcept = 0;
+  // Null unless look() would give FIN, and while too many other regions are being visited.
+  [[nodiscard]] virtual std::unique_ptr<Visit> visit(
+      const memory::RegionDescriptor& descriptor) = 0;
 
  protected:
   ~GpuPath() = default;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/list.h"
+#include "rail/poll_set.h"
 
 namespace polyrail::rail {
 
@@ -15,7 +16,7 @@ struct Retired;  // links that are closed
 template <typename LinkType>
 class LinkStore {
  public:
-  explicit LinkStore(bool& needs_poll) : needs_poll_(needs_poll) {}
+  explicit LinkStore(PollFlag& needs_poll) : needs_poll_(needs_poll) {}
 
   // The link is active. If `prepare` throws, there is no link.
   template <typename Commons, typename Prepare>
@@ -29,19 +30,15 @@ class LinkStore {
 
   void activate(LinkType& link) noexcept {
     active_.include(link);
-    needs_poll_ = true;
+    needs_poll_.raise();
   }
   void retire(LinkType& link) noexcept {
     retired_.include(link);
-    needs_poll_ = true;
-  }
-  // The active link, if there is just one and nothing to reap.
-  [[nodiscard]] LinkType* only_link() const noexcept {
-    LinkType* const first = active_.first();
-    return first != nullptr && active_.next(*first) == nullptr && retired_.empty() ? first
-                                                                                   : nullptr;
+    needs_poll_.raise();
   }
   [[nodiscard]] List<LinkType, Active>& active() noexcept { return active_; }
+
+  [[nodiscard]] bool any_retired() const noexcept { return !retired_.empty(); }
 
   // Closed ones too. `visit` must not add any.
   template <typename Visit>
@@ -59,10 +56,8 @@ class LinkStore {
   bool poll_active(Poll poll) {
     bool worked = false;
     active_.for_each([&](LinkType& link) { worked |= poll(link); });
-    if (worked && !active_.empty() && active_.next(*active_.first()) != nullptr) {
-      active_.push(*active_.pop());
-    }
-    needs_poll_ = !active_.empty() || !retired_.empty();
+    if (worked) active_.rotate();
+    if (active_.empty() && retired_.empty()) needs_poll_.lower();
     return worked;
   }
 
@@ -71,7 +66,7 @@ class LinkStore {
     while (LinkType* const link = retired_.pop()) links_.erase(link);
   }
 
-  bool& needs_poll_;
+  PollFlag& needs_poll_;
   List<LinkType, Active> active_;
   List<LinkType, Retired> retired_;
   std::unordered_map<const LinkType*, std::unique_ptr<LinkType>> links_;

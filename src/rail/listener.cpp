@@ -18,10 +18,10 @@ constexpr std::size_t largest_batch = 64;
 
 }  // namespace
 
-Listener::Listener(const Services& services, os::Fd socket, bool& called)
+Listener::Listener(const Services& services, os::Fd socket, PollFlag& needs_poll)
     : services_(services),
       socket_(std::move(socket)),
-      called_(called),
+      needs_poll_(needs_poll),
       batch_(std::clamp<std::size_t>(os::open_file_limit() / 16, 1, largest_batch)) {
   if (::listen(socket_.get(), SOMAXCONN) != 0 ||
       !services_.poller.add(socket_.get(), EPOLLIN, this)) {

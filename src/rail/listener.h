@@ -2,16 +2,17 @@
 // spinning.
 #pragma once
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "os/poller.h"
+#include "rail/poll_set.h"
 #include "rail/services.h"
 
 namespace polyrail::rail {
 
-class Listener final : os::Watcher, Pinned {
+class Listener final : os::Watcher, Immovable {
  public:
-  // `socket` is bound. Sets `called` whenever it becomes ready. Throws Error.
-  Listener(const Services& services, os::Fd socket, bool& called);
+  // `socket` is bound. Raises `needs_poll` whenever it becomes ready. Throws Error.
+  Listener(const Services& services, os::Fd socket, PollFlag& needs_poll);
   ~Listener();
 
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
@@ -32,13 +33,16 @@ class Listener final : os::Watcher, Pinned {
   [[nodiscard]] Time resting_until() const noexcept { return resting_until_; }
 
  private:
-  void on_ready(std::uint32_t /*events*/) noexcept override { ready_ = called_ = true; }
+  void on_ready(std::uint32_t /*events*/) noexcept override {
+    ready_ = true;
+    needs_poll_.raise();
+  }
   os::Fd accept_one() noexcept;
   void rest(int error) noexcept;
 
   const Services& services_;
   os::Fd socket_;
-  bool& called_;
+  PollFlag& needs_poll_;
   std::size_t batch_;
   bool ready_ = false;
   bool warned_ = false;

@@ -16,14 +16,16 @@
 
 #include "base/bytes.h"
 #include "base/cost.h"
-#include "base/pinned.h"
+#include "base/immovable.h"
+#include "base/list.h"
 #include "base/scattered.h"
 #include "base/time.h"
 #include "memory/pin_set.h"
 #include "rail/direct.h"
 #include "rail/gpu_path.h"
+#include "rail/poll_set.h"
 #include "rail/ring.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 #include "wire/frame.h"
 
 namespace polyrail::rail {
@@ -83,15 +85,46 @@ inline constexpr std::size_t max_lent_parts = 4096;
 // The most that send_whole() takes. So many bytes can be read at any frame that it is given.
 inline constexpr std::size_t max_whole_frame = 64;
 
+class Link;
+class Sink;
+
+// The two rings of a link whose frames lie in memory that both ends map. The engine writes and
+// reads messages there in place, with no call for each.
+class Rings : public Hook<Polled> {
+ public:
+  virtual ~Rings() = default;
+
+  // Room for a message, or null if the link is busy.
+  [[gnu::always_inline]] inline std::byte* reserve(std::size_t length);
+  [[gnu::always_inline]] void send_message(std::byte* body, std::uint8_t flags,
+                                           std::size_t length) noexcept {
+    writer.publish(body, Kind::message, length, flags);
+    writer.prefetch(length);
+    if (wants_waking(*peer_wake, wake::on_news)) [[unlikely]]
+      ring_doorbell();
+  }
+
+  // Takes a record that is no whole message, and has been passed. Returns whether to read on.
+  virtual bool take_record(Sink& sink, const RingReader::Record& record) = 0;
+  virtual void ring_doorbell() noexcept = 0;
+
+  RingReader reader;
+  Link* link = nullptr;
+  std::atomic<std::uint64_t>* last_head = nullptr;  // tells the peer what was read, should we die
+  bool used = true;                                 // set by each read; the rail may clear it
+  RingWriter writer;
+  const std::atomic<std::uint32_t>* peer_wake = nullptr;
+};
+
 // What the engine keeps with a link.
-class Attachment : Pinned {
+class Attachment : Immovable {
  public:
   virtual ~Attachment() = default;
 };
 
 // Owned by its rail. After close() or Sink::on_lost it touches no buffer of the engine's, and
 // stays valid only until the rail's poll() is next entered.
-class Link : Pinned {
+class Link : Immovable {
  public:
   virtual ~Link() = default;
 
@@ -135,7 +168,7 @@ class Link : Pinned {
   [[nodiscard]] virtual Health health(Time /*now*/) { return {}; }
   // For an accepted link: starts another to the peer's listener, by the same route. That one later
   // gets on_connected or on_lost. Null if the peer's address names no such route.
-  virtual Link* dial_back(const wire::Card& /*peer*/) { return nullptr; }
+  virtual Link* dial_back(const wire::AddressInfo& /*peer*/) { return nullptr; }
   // Whether the far host shows that an endpoint holds this dialled link, on which nothing has
   // arrived for a while. Finding out may take several calls, which give false meanwhile.
   [[nodiscard]] virtual bool reaches_endpoint() { return false; }
@@ -150,9 +183,8 @@ class Link : Pinned {
   [[nodiscard]] virtual GpuPath* gpu_path() noexcept { return nullptr; }
 
   // For a lossless link whose far end has gone: visits the frames that it never read.
-  virtual void for_each_unread(const std::function<void(ConstBytes)>& /*visit*/) const {}
-  // For a link with rings, after a frame was published there for a peer that wants waking.
-  virtual void ring_doorbell() noexcept {}
+  virtual void for_each_unread(
+      const std::function<void(wire::Type, std::uint8_t flags)>& /*visit*/) const {}
 
   // What was committed is still sent, as far as that needs no waiting.
   virtual void close() noexcept = 0;
@@ -164,6 +196,11 @@ class Link : Pinned {
   int node = any_node;         // the NUMA node that its device is near
   std::unique_ptr<Attachment> attachment;
 };
+
+inline std::byte* Rings::reserve(std::size_t length) {
+  std::byte* const room = writer.try_reserve(length);
+  return room != nullptr ? room : link->reserve(length);
+}
 
 enum class Loss : std::uint8_t {
   broken,     // it ended, or never opened
@@ -177,7 +214,7 @@ enum class Loss : std::uint8_t {
 struct Landing {
   std::vector<Bytes> parts;  // exactly the chunk's length; left empty to drop it
   std::uint64_t owner = 0;
-  Warmth warmth = Warmth::warm;
+  CacheHint cache_hint = CacheHint::warm;
   Pins pins{};  // of a lent chunk; with no keys, it is fetched through the link's buffers
 };
 
@@ -188,9 +225,10 @@ class Sink {
   // The frame is valid during the call, and the peer may still be able to change it. Returning
   // false asks the rail to leave this link's further frames for the next poll.
   virtual bool on_frame(Link& link, ConstBytes frame) = 0;
-  // A link with rings offers its reader first. If the sink takes any frames from there, it gives
-  // true, and the rest are left for the next poll.
-  virtual bool on_ring(Link& /*link*/, RingReader& /*reader*/) noexcept { return false; }
+  // The same for the body of an eager frame, which a ring carries with no header.
+  virtual bool on_message(Link& /*link*/, std::uint8_t /*flags*/, ConstBytes /*body*/) {
+    return true;
+  }
   virtual void on_chunk(Link& link, const wire::Chunk& chunk, std::size_t length,
                         Landing& landing) = 0;
   // Comes before each later piece of a landing is written, or asked of the device. The sink may
@@ -222,7 +260,7 @@ inline void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBy
   landing.parts.clear();
   sink.on_chunk(link, chunk, payload.size(), landing);
   if (landing.parts.empty()) return;
-  scatter_chunk(landing.parts, payload.data(), landing.warmth);
+  scatter_chunk(landing.parts, payload.data(), landing.cache_hint);
   sink.on_landed(link, chunk, payload.size());
 }
 
@@ -250,24 +288,24 @@ constexpr bool is_pair(std::uint32_t id) { return id >= first_pair && !is_rdma(i
 }  // namespace lanes
 
 // All of one endpoint's rails of one kind, which share a listener.
-class Rail : Pinned {
+class Rail : Immovable {
  public:
   virtual ~Rail() = default;
 
   // Of every link of this rail.
   [[nodiscard]] virtual Traits traits() const = 0;
   // Adds what a peer needs to connect.
-  virtual void describe(wire::Card& own) const = 0;
-  [[nodiscard]] virtual std::vector<Lane> lanes(const wire::Card& peer) const = 0;
+  virtual void describe(wire::AddressInfo& own) const = 0;
+  [[nodiscard]] virtual std::vector<Lane> lanes(const wire::AddressInfo& peer) const = 0;
   // Further lanes, once a handshake has told the peer's full address. None if there is only one
   // way.
-  [[nodiscard]] virtual std::vector<Lane> pairs(const wire::Card& /*peer*/) { return {}; }
+  [[nodiscard]] virtual std::vector<Lane> pairs(const wire::AddressInfo& /*peer*/) { return {}; }
   // Starts one link or several rivals. Each later gets on_connected or on_lost.
-  virtual std::vector<Link*> connect(const wire::Card& peer, Lane lane) = 0;
+  virtual std::vector<Link*> connect(const wire::AddressInfo& peer, Lane lane) = 0;
 
   // The far end of a link whose introduction this is, or null. It gets no on_accepted. What the
   // introduction says of the peer's port may correct its address.
-  virtual Link* answer(wire::Card& /*peer*/, Lane /*lane*/, ConstBytes /*introduction*/) {
+  virtual Link* answer(wire::AddressInfo& /*peer*/, Lane /*lane*/, ConstBytes /*introduction*/) {
     return nullptr;
   }
 
@@ -281,8 +319,7 @@ class Rail : Pinned {
   virtual Time arm(Time /*now*/) { return never; }
   virtual void disarm() {}
 
-  // While this is false, poll() has nothing to do and need not be called.
-  bool needs_poll = true;
+  PollFlag needs_poll;
 };
 
 }  // namespace polyrail::rail

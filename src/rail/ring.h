@@ -7,6 +7,7 @@
 #pragma once
 
 #include <atomic>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 
@@ -17,7 +18,12 @@ namespace polyrail::rail {
 inline constexpr std::size_t line_bytes = 64;
 inline constexpr std::size_t word_bytes = 8;
 
-enum class Kind : std::uint8_t { frame = 0, chunk = 1, padding = 2 };
+// A message is the body of an eager frame, whose flags are in the record's word.
+enum class Kind : std::uint8_t { frame = 0, chunk = 1, padding = 2, message = 3 };
+
+// The word has 32 bits of stamp, 24 of length, 6 of flags and 2 of kind.
+inline constexpr std::size_t most_record_bytes = (std::size_t{1} << 24U) - 1;
+inline constexpr std::uint8_t record_flags = 0x3f;
 
 // Never 0, so that fresh memory holds no record.
 constexpr std::uint32_t stamp_of(std::uint64_t position) {
@@ -67,6 +73,9 @@ class RingWriter {
     return room != nullptr || !make_room(record_bytes(length)) ? room : try_reserve(length);
   }
 
+  // Whether try_reserve() has room for a record of one line.
+  [[nodiscard]] bool has_line() const noexcept { return tail_ + line_bytes <= limit_; }
+
   // Also null where reserve() would have to wrap, or to ask how far the reader has come.
   [[gnu::always_inline]] std::byte* try_reserve(std::size_t length) noexcept {
     const std::size_t size = record_bytes(length);
@@ -79,15 +88,19 @@ class RingWriter {
     }
     if (next < tainted_until_) [[unlikely]]
       scrub(next);
-    return ring_.at(tail_) + word_bytes;
+    std::byte* const body = ring_.at(tail_) + word_bytes;
+    if (body == nullptr) __builtin_unreachable();  // spares the caller a second test
+    return body;
   }
 
   // `body` is what was reserved. Nothing should come between writing its first line and this, or
   // the polling reader has time to pull the line away.
-  [[gnu::always_inline]] void publish(std::byte* body, Kind kind, std::size_t length) noexcept {
+  [[gnu::always_inline]] void publish(std::byte* body, Kind kind, std::size_t length,
+                                      std::uint8_t flags = 0) noexcept {
+    assert(length <= most_record_bytes && flags <= record_flags);
     const std::uint64_t start = tail_;
-    const std::uint64_t word =
-        stamp_of(start) | (length << 32U) | (static_cast<std::uint64_t>(kind) << 62U);
+    const std::uint32_t top = flags | (static_cast<std::uint32_t>(kind) << 6U);
+    const std::uint64_t word = stamp_of(start) | ((length | (top << 24U)) << 32U);
     std::atomic_ref(*reinterpret_cast<std::uint64_t*>(body - word_bytes))
         .store(word, std::memory_order_release);  // the body comes first
     tail_ = start + record_bytes(length);
@@ -150,62 +163,85 @@ class RingReader {
  public:
   struct Record {
     Kind kind{};
+    std::uint8_t flags = 0;
     std::size_t length = 0;
     const std::byte* body = nullptr;  // null if the record runs past the ring's end
   };
 
   RingReader() = default;
   explicit RingReader(RingView ring, std::uint64_t position = 0) noexcept
-      : ring_(ring), head_(position), given_back_(position) {}
+      : ring_(ring), head_(position), give_back_at_(position + (ring.size() / 8)) {
+    aim();
+  }
 
   // The first word of the next record, or 0 if there is none yet.
-  [[nodiscard]] std::uint64_t look() const noexcept {
-    const std::uint64_t word = ring_.word(head_).load(std::memory_order_acquire);  // then the body
-    return static_cast<std::uint32_t>(word) == stamp_of(head_) ? word : 0;
+  [[gnu::always_inline]] [[nodiscard]] std::uint64_t look() const noexcept {
+    const std::uint64_t word =
+        std::atomic_ref(*next_).load(std::memory_order_acquire);  // then the body
+    if (static_cast<std::uint32_t>(word) != stamp_) return 0;
+    if (word == 0) __builtin_unreachable();  // no stamp is 0; spares the caller a second test
+    return word;
+  }
+
+  static constexpr bool is_message(std::uint64_t word) noexcept {
+    return word >> 62U == static_cast<std::uint64_t>(Kind::message);
   }
 
   // The record that look() found. It stays in place until it is passed and given back.
-  [[nodiscard]] Record record(std::uint64_t word) const noexcept {
-    const std::size_t length = (word >> 32U) & 0x3fff'ffffU;
-    const bool inside = ring_.offset(head_) + record_bytes(length) <= ring_.size();
+  [[gnu::always_inline]] [[nodiscard]] Record record(std::uint64_t word) const noexcept {
+    const std::size_t length = (word >> 32U) & most_record_bytes;
+    const bool inside =
+        length <= short_frame_bytes || ring_.offset(head_) + record_bytes(length) <= ring_.size();
+    const auto* const body = reinterpret_cast<const std::byte*>(next_ + 1);
+    if (body == nullptr) __builtin_unreachable();  // spares the caller a second test
     return {.kind = static_cast<Kind>(word >> 62U),
+            .flags = static_cast<std::uint8_t>((word >> 56U) & record_flags),
             .length = length,
-            .body = inside ? ring_.at(head_) + word_bytes : nullptr};
-  }
-  // The next record if it is a frame of one line, which needs no more checks. Else its body is
-  // null.
-  [[gnu::always_inline]] [[nodiscard]] Record short_frame() const noexcept {
-    const std::uint64_t word = ring_.word(head_).load(std::memory_order_acquire);  // then the body
-    if (static_cast<std::uint32_t>(word) != stamp_of(head_) || word >> 32U > short_frame_bytes)
-      return {};
-    return {.kind = Kind::frame, .length = word >> 32U, .body = ring_.at(head_) + word_bytes};
-  }
-  // The same for a frame of any length.
-  [[gnu::always_inline]] [[nodiscard]] Record frame() const noexcept {
-    const std::uint64_t word = look();
-    const Record next = record(word);
-    return word != 0 && next.kind == Kind::frame ? next : Record{};
+            .body = inside ? body : nullptr};
   }
   // How far it has come, in bytes since the start.
   [[nodiscard]] std::uint64_t position() const noexcept { return head_; }
-  void pass(const Record& record) noexcept { head_ += record_bytes(record.length); }
+  [[gnu::always_inline]] void pass(const Record& record) noexcept {
+    head_ += record_bytes(record.length);
+    aim();
+  }
+  // Both in one.
+  [[gnu::noinline]] Record take(std::uint64_t word) noexcept {
+    const Record next = record(word);
+    pass(next);
+    return next;
+  }
+  // From now on look() finds nothing.
+  void stop() noexcept { next_ = &no_record; }
 
   // While waiting, so that a record of two lines does not cost two misses in a row.
-  void prefetch_second_line() const noexcept { __builtin_prefetch(ring_.at(head_ + line_bytes)); }
+  [[gnu::always_inline]] void prefetch_second_line() const noexcept {
+    __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + line_bytes);
+  }
 
   // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
   // does not pull this line away after every record. Returns whether it did.
   bool give_back() noexcept {
-    if (head_ - given_back_ < ring_.size() / 8) return false;
-    given_back_ = head_;
+    if (head_ < give_back_at_) [[likely]]
+      return false;
+    give_back_at_ = head_ + (ring_.size() / 8);
     ring_.head().store(head_, std::memory_order_release);  // our reads of the bodies come first
     return true;
   }
 
  private:
+  static inline std::uint64_t no_record = 0;  // it is never written
+
+  void aim() noexcept {
+    next_ = reinterpret_cast<std::uint64_t*>(ring_.at(head_));
+    stamp_ = stamp_of(head_);
+  }
+
+  std::uint64_t* next_ = &no_record;  // the word that is polled
+  std::uint32_t stamp_ = stamp_of(0);
   RingView ring_;
   std::uint64_t head_ = 0;
-  std::uint64_t given_back_ = 0;
+  std::uint64_t give_back_at_ = UINT64_MAX;
 };
 
 namespace wake {
@@ -222,11 +258,5 @@ inline bool wants_waking(const std::atomic<std::uint32_t>& reasons, std::uint32_
   std::atomic_signal_fence(std::memory_order_seq_cst);
   return (reasons.load(std::memory_order_relaxed) & reason) != 0;
 }
-
-struct Rings {
-  RingWriter writer;
-  const std::atomic<std::uint32_t>* peer_wake = nullptr;
-  RingReader reader;
-};
 
 }  // namespace polyrail::rail

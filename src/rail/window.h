@@ -6,7 +6,7 @@
 #include <span>
 
 #include "base/cost.h"
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "base/scattered.h"
 #include "memory/atomics.h"
 #include "wire/one_sided.h"
@@ -39,12 +39,12 @@ inline constexpr std::size_t max_stretches = 512;
 enum class Direction : std::uint8_t { out, in };
 
 // What holds for all stretches of a transfer.
-struct Course {
+struct CopyMode {
   Direction direction{};
-  Warmth warmth = Warmth::warm;
+  CacheHint cache_hint = CacheHint::warm;
 };
 
-enum class Touch : std::uint8_t {
+enum class CopyResult : std::uint8_t {
   done,
   stale,    // the key is no longer good; what was read means nothing
   shut,     // the peer has closed the link, or has gone
@@ -52,7 +52,7 @@ enum class Touch : std::uint8_t {
 };
 
 // A peer's region. The caller has checked rights and bounds against its key.
-class Window : Pinned {
+class Window : Immovable {
  public:
   virtual ~Window() = default;
 
@@ -62,20 +62,20 @@ class Window : Pinned {
   [[nodiscard]] virtual bool current() const noexcept = 0;
 
   // The region's revocation waits for each of these that changes it.
-  virtual Touch copy(Course course, std::span<const Stretch> stretches) noexcept = 0;
+  virtual CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) noexcept = 0;
   // Only if the method is `mapped`. `values.local` is not used.
-  virtual Touch apply(memory::Arithmetic arithmetic, const Stretch& values,
-                      memory::Operands& operands) noexcept = 0;
-  virtual Touch count(wire::Verb verb) noexcept = 0;
+  virtual CopyResult apply(memory::Arithmetic arithmetic, const Stretch& values,
+                           memory::Operands& operands) noexcept = 0;
+  virtual CopyResult count(wire::Verb verb) noexcept = 0;
 };
 
 // The initiator's side of a transfer in which the target may help. It takes pieces from the front,
 // and can finish alone.
-class Lead : Pinned {
+class CopyOwner : Immovable {
  public:
   static constexpr std::uint64_t most_pieces = (1U << 19U) - 1;
 
-  virtual ~Lead() = default;
+  virtual ~CopyOwner() = default;
 
   [[nodiscard]] virtual wire::Ticket ticket() const noexcept = 0;
   // Takes the next piece. False if there is none now; one that the helper fails may come back.
@@ -89,14 +89,14 @@ class Lead : Pinned {
 };
 
 // The target's side of it, which takes pieces from the back.
-class Hand : Pinned {
+class CopyHelper : Immovable {
  public:
-  virtual ~Hand() = default;
+  virtual ~CopyHelper() = default;
 
   // False once there will be no more. Otherwise finish() has to follow.
   virtual bool claim() noexcept = 0;
   // To or from the initiator's memory.
-  virtual bool copy(Course course, std::span<const Stretch> stretches) noexcept = 0;
+  virtual bool copy(CopyMode mode, std::span<const Stretch> stretches) noexcept = 0;
   virtual void finish(bool copied) noexcept = 0;
 };
 

@@ -1,6 +1,6 @@
 #include <polyrail/address.h>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 #include "wire/mix_up.h"
 
 namespace polyrail {

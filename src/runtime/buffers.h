@@ -31,12 +31,12 @@ enum class Purpose : std::uint8_t { transfer, question };
 
 // `use` may have a placement already, if there are no buffers.
 template <typename Buffer>
-[[gnu::noinline]] Status examine(Driver& driver, std::span<const Buffer> buffers, MemoryKind hint,
+[[gnu::noinline]] Status examine(Worker& worker, std::span<const Buffer> buffers, MemoryKind hint,
                                  CudaStream after, device::Use& use,
                                  Purpose purpose = Purpose::transfer) noexcept {
   if (hint > MemoryKind::cuda) return Status::invalid_argument;
-  if (driver.birth().inherited()) return Status::forked;
-  cuda::Gpus& gpus = driver.gpus();
+  if (worker.birth().inherited()) return Status::forked;
+  cuda::Gpus& gpus = worker.gpus();
   try {
     cuda::AskingLocator asking(gpus);
     const bool only_asks = after || purpose == Purpose::question;
@@ -57,23 +57,23 @@ template <typename Buffer>
 }
 
 template <typename Buffer, typename Options>
-Status examine(Driver& driver, std::span<const Buffer> buffers, const Options& options,
+Status examine(Worker& worker, std::span<const Buffer> buffers, const Options& options,
                device::Use& use) noexcept {
   if (is_plain_host(options)) [[likely]]
     return Status::ok;
-  return examine(driver, buffers, options.memory, options.after, use);
+  return examine(worker, buffers, options.memory, options.after, use);
 }
 
-// As in_turn(), and `call` also gets the device::Use of the buffers.
+// As with_guard(), and `call` also gets the device::Use of the buffers.
 template <typename Buffer, typename Options, typename Call>
-auto in_turn_with(Driver& driver, std::span<const Buffer> buffers, const Options& options,
-                  Call call) noexcept {
+auto with_guard_for(Worker& worker, std::span<const Buffer> buffers, const Options& options,
+                    Call call) noexcept {
   device::Use use;
-  using Result = decltype(call(driver.engine, use));
-  if (const Status status = examine(driver, buffers, options, use); status != Status::ok) {
+  using Result = decltype(call(worker.engine, use));
+  if (const Status status = examine(worker, buffers, options, use); status != Status::ok) {
     return failure<Result>(status);
   }
-  return in_turn(driver, [&](engine::Engine& engine) { return call(engine, use); });
+  return with_guard(worker, [&](engine::Engine& engine) { return call(engine, use); });
 }
 
 template <typename Buffer>

@@ -6,38 +6,47 @@
 #include <algorithm>
 #include <new>
 
-#include "runtime/driver.h"
+#include "engine/messages.h"
+#include "runtime/worker.h"
 
 namespace polyrail::runtime {
 
-template <typename Result>
-Result failure(Status status) noexcept {
-  if constexpr (std::is_same_v<Result, Status>) {
-    return status;
-  } else {
-    return {.status = status};
-  }
-}
+using engine::failure;
+using engine::unconst;
 
-// Runs a data-path call in a turn, and sends what it has queued.
+// Runs a data-path call under a guard, and sends what it has queued.
 template <typename Call>
-auto in_turn(Driver& driver, Call call) noexcept {
-  using Result = decltype(call(driver.engine));
-  const Driver::Turn turn(driver);
-  if (turn.status() != Status::ok) [[unlikely]]
-    return failure<Result>(turn.status());
+auto with_guard(Worker& worker, Call call) noexcept {
+  using Result = decltype(call(worker.engine));
+  const Worker::Guard guard(worker);
+  if (guard.status() != Status::ok) [[unlikely]]
+    return failure<Result>(guard.status());
   try {
-    const Result result = call(driver.engine);
-    driver.engine.settle();
+    const Result result = call(worker.engine);
+    engine::settle(worker.engine);
     return result;
   } catch (const std::bad_alloc&) {
     return failure<Result>(Status::out_of_resources);
   }
 }
 
-// The engine keeps one kind of buffer, and never writes to one that it sends from.
-inline Bytes unconst(ConstBytes buffer) noexcept {
-  return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
+// The same for the calls that count instructions. `Call` throws nothing, sends what it queues, and
+// gets its arguments in registers. It is compiled once behind the owner's gate, and once for any
+// turn.
+template <auto Call, typename... Arguments>
+[[gnu::noinline]] auto with_any_guard(Worker& worker, Arguments... arguments) noexcept {
+  const Worker::Guard guard(worker);
+  if (guard.status() != Status::ok) [[unlikely]]
+    return failure<decltype(Call(worker, arguments...))>(guard.status());
+  return Call(worker, arguments...);
+}
+
+template <auto Call, typename... Arguments>
+[[gnu::always_inline]] inline auto with_quick_guard(Worker& worker,
+                                                    Arguments... arguments) noexcept {
+  if (!worker.enter_gate()) [[unlikely]]
+    return with_any_guard<Call>(worker, arguments...);
+  return worker.leave_gate(Call(worker, arguments...));
 }
 
 inline bool is_valid(ConstBytes buffer) noexcept {

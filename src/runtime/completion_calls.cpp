@@ -1,73 +1,68 @@
 // An endpoint's calls that take completions.
 #include <polyrail/endpoint.h>
 
-#include "engine/completions.h"
-#include "runtime/driver.h"
+#include "engine/core/completions.h"
+#include "runtime/worker.h"
 
 namespace polyrail {
+using engine::Engine;
+using runtime::Worker;
+
 namespace {
 
-using engine::Engine;
-using runtime::Driver;
+[[gnu::always_inline]] inline Batch progress_into(Worker& worker,
+                                                  std::span<Completion> out) noexcept {
+  worker.progress(engine::open_output(worker.engine, out));
+  const std::uint32_t count = engine::close_output(worker.engine);
+  return {.first = worker.engine.output, .count = count};
+}
 
-[[gnu::noinline]] Batch wait_any(Driver& driver, std::span<Completion> completions,
-                                 Duration timeout) noexcept {
-  if (completions.empty()) return {.status = Status::invalid_argument};
-  std::uint32_t count = 0;
-  const auto ready = [&] {
-    if (driver.engine.has_news()) count = engine::close_tray(driver.engine);
-    return count != 0;
-  };
-  const Status status = driver.wait_until(ready, timeout, completions);
-  return {.first = completions.data(), .count = count, .status = status};
+// An endpoint that is closing still has completions to give.
+[[gnu::noinline]] Batch poll_with_any_guard(Worker& worker, std::span<Completion> out) noexcept {
+  const Worker::Guard guard(worker);
+  if (guard.status() == Status::forked) return {.status = Status::forked};
+  Batch batch = progress_into(worker, out);
+  if (guard.locked() && worker.is_over() && batch.empty()) batch.status = Status::closed;
+  return batch;
 }
 
 }  // namespace
 
 Batch Endpoint::poll(std::span<Completion> completions) noexcept {
-  const Driver::Turn turn(*driver_);
-  if (turn.status() == Status::forked) [[unlikely]]
-    return {.status = Status::forked};
-  engine::open_tray(driver_->engine, completions);
-  driver_->pass(completions.size());
-  Batch batch{.first = completions.data(), .count = engine::close_tray(driver_->engine)};
-  if (turn.locked() && driver_->is_over() && batch.empty()) batch.status = Status::closed;
-  return batch;
+  Worker& worker = *worker_;
+  if (!worker.enter_gate()) [[unlikely]]
+    return poll_with_any_guard(worker, completions);
+  return worker.leave_gate(progress_into(worker, completions));
 }
 
 Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) noexcept {
-  Driver& driver = *driver_;
-  // The first microsecond or two need no clock, whatever the timeout.
-  if (timeout > Duration::zero() && driver.enter_gate()) [[likely]] {
-    engine::open_tray(driver.engine, completions);
-    for (int i = 0; i < runtime::passes_between_clock_reads; ++i) {
-      if (driver.pass(completions.size()) || driver.engine.has_news()) break;
-      os::relax();
-    }
-    const std::uint32_t count = engine::close_tray(driver.engine);
-    driver.end_gate_turn();
-    if (count != 0) [[likely]]
-      return {.first = completions.data(), .count = count};
-  }
-  return wait_any(driver, completions, timeout);
+  if (completions.empty()) return {.status = Status::invalid_argument};
+  Engine& engine = worker_->engine;
+  std::uint32_t count = 0;
+  // Even a caller that always finds completions waiting makes a pass in each call.
+  const auto ready = [&](bool passed) {
+    if (passed && (engine.output_next != engine.output || !engine.completions.empty()))
+      count = engine::close_output(engine);
+    return count != 0;
+  };
+  const Status status = worker_->wait_until(ready, timeout, completions);
+  return {.first = completions.data(), .count = count, .status = status};
 }
 
 Completion Endpoint::wait(Request request, std::chrono::nanoseconds timeout) noexcept {
   Completion completion{.status = request.status};
   if (!request) return completion;
-  Engine& engine = driver_->engine;
-  const auto ready = [&] {
+  Engine& engine = worker_->engine;
+  // With no pass for one that is complete, a loop of sends and waits can still be batched.
+  const auto ready = [&](bool /*passed*/) {
     engine::Op* const op = engine::find_request(engine, request.id);
     if (op != nullptr && !engine::has_completion(*op)) return false;
     completion.status = Status::not_found;
     if (op != nullptr) engine::take_completion(engine, *op, completion);
     return true;
   };
-  // With no pass for one that is complete, a loop of sends and waits can still be batched.
-  if (const Driver::Turn turn(*driver_); turn.status() != Status::forked && ready()) {
-    return completion;
-  }
-  const Status status = driver_->wait_until(ready, timeout);
+
+  const Status status = worker_->wait_until(ready, timeout);
   if (status != Status::ok) completion.status = status;
   return completion;
 }

@@ -1,58 +1,57 @@
 // An endpoint's life and its peers. Its other calls are in the *_calls.cpp beside this.
 #include <polyrail/endpoint.h>
 
-#include "engine/cancelling.h"
 #include "engine/closing.h"
-#include "engine/completions.h"
-#include "engine/dialling.h"
-#include "engine/gaps.h"
+#include "engine/core/completions.h"
+#include "engine/lifecycle.h"
+#include "engine/stream/gaps.h"
 #include "runtime/calls.h"
 
 namespace polyrail {
 
 using engine::Engine;
-using runtime::Driver;
-using runtime::in_turn;
+using runtime::with_guard;
+using runtime::Worker;
 
 Endpoint::Endpoint(const Context& context, const EndpointOptions& options) {
   runtime::require_own(context.host_->birth);
-  driver_ = std::make_unique<Driver>(context.host_, options);
+  worker_ = std::make_unique<Worker>(context.host_, options);
 }
 
 // In a child, the driver's locks and memory are as some other thread left them. They are not
 // touched.
 Endpoint::~Endpoint() {
-  if (driver_ && driver_->birth().inherited()) std::ignore = driver_.release();
+  if (worker_ && worker_->birth().inherited()) std::ignore = worker_.release();
 }
 
 Endpoint::Endpoint(Endpoint&& other) noexcept = default;
 
 Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
   Endpoint old(std::move(other));
-  driver_.swap(old.driver_);
+  worker_.swap(old.worker_);
   return *this;
 }
 
 Address Endpoint::address() const {
-  runtime::require_own(driver_->birth());
-  return Address::from_bytes(wire::encode(driver_->engine.options.card));
+  runtime::require_own(worker_->birth());
+  return Address::from_bytes(wire::encode(worker_->engine.options.info));
 }
 
 Peer Endpoint::add_peer(const Address& address) {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  if (turn.status() != Status::ok) throw Error(turn.status(), "the endpoint is closed");
-  return engine::add_peer(driver_->engine, address.bytes());
+  runtime::require_own(worker_->birth());
+  const Worker::Guard guard(*worker_);
+  if (guard.status() != Status::ok) throw Error(guard.status(), "the endpoint is closed");
+  return engine::add_peer(worker_->engine, address.bytes());
 }
 
 Status Endpoint::remove_peer(Peer peer) noexcept {
-  return in_turn(*driver_, [&](Engine& engine) { return engine::remove_peer(engine, peer); });
+  return with_guard(*worker_, [&](Engine& engine) { return engine::remove_peer(engine, peer); });
 }
 
 PeerInfo Endpoint::peer_info(Peer peer) const {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  engine::PeerRecord* const record = driver_->engine.peers.find(peer);
+  runtime::require_own(worker_->birth());
+  const Worker::Guard guard(*worker_);
+  engine::PeerRecord* const record = worker_->engine.peers.find(peer);
   if (record == nullptr || record->standing == engine::Standing::vacant) {
     throw Error(Status::unknown_peer, "the peer was removed, or belongs to another endpoint");
   }
@@ -62,22 +61,22 @@ PeerInfo Endpoint::peer_info(Peer peer) const {
 }
 
 Status Endpoint::cancel(Request request, const CancelOptions& options) noexcept {
-  return in_turn(*driver_, [&](Engine& engine) {
+  return with_guard(*worker_, [&](Engine& engine) {
     engine::Op* const op = engine::find_request(engine, request.id);
     return op != nullptr ? engine::cancel(engine, *op, options.force) : Status::not_found;
   });
 }
 
-int Endpoint::descriptor() { return driver_->descriptor(); }
+int Endpoint::descriptor() { return worker_->descriptor(); }
 
-Status Endpoint::arm() noexcept { return driver_->arm(); }
+Status Endpoint::arm() noexcept { return worker_->arm(); }
 
 Status Endpoint::drain(std::chrono::nanoseconds timeout) noexcept {
-  return driver_->drain(timeout);
+  return worker_->drain(timeout);
 }
 
 CloseReport Endpoint::close(std::chrono::nanoseconds timeout) noexcept {
-  return driver_->close(timeout);
+  return worker_->close(timeout);
 }
 
 }  // namespace polyrail

@@ -1,37 +1,37 @@
 // An endpoint's calls that tell of its paths, its events and its traffic.
 #include <polyrail/endpoint.h>
 
-#include "engine/events.h"
 #include "engine/paths.h"
+#include "engine/stream/gaps.h"
 #include "runtime/buffers.h"
 
 namespace polyrail {
 namespace {
 
 using engine::Engine;
-using runtime::Driver;
+using runtime::Worker;
 
-// Repeats the query, which runs in a turn, for as long as it gives busy.
+// Repeats the query, which runs under a guard, for as long as it gives busy.
 template <typename Query>
-Path await_path(Driver& driver, Duration timeout, Query query) {
+Path await_path(Worker& worker, Duration timeout, Query query) {
   Path path{.status = Status::busy};
-  const auto ready = [&] {
+  const auto ready = [&](bool) {
     try {
-      path = driver.engine.closing ? Path{.status = Status::closed} : query(driver.engine);
+      path = worker.engine.closing ? Path{.status = Status::closed} : query(worker.engine);
     } catch (const std::bad_alloc&) {
       path.status = Status::out_of_resources;
     }
-    driver.engine.settle();
+    engine::settle(worker.engine);
     return path.status != Status::busy;
   };
-  const Status status = driver.wait_until(ready, timeout);
+  const Status status = worker.wait_until(ready, timeout);
   if (status != Status::ok) path.status = status;
   return path;
 }
 
-std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
+std::vector<RailTraffic> traffic_by_rail(const Worker& worker) {
   std::vector<RailTraffic> all;
-  for (const rail::Traffic& rail : driver.traffic()) {
+  for (const rail::Traffic& rail : worker.traffic()) {
     if (rail.control_only) continue;
     all.push_back({.name = rail.name,
                    .links = rail.links,
@@ -49,17 +49,17 @@ std::vector<RailTraffic> traffic_by_rail(const Driver& driver) {
   return all;
 }
 
-LinkInfo info_of(const engine::Port& port, Time now) {
-  const double rate = port.gauge.measured() ? port.gauge.rate(now) * 1e9 : 0;
+LinkInfo info_of(const engine::LinkState& port, Time now) {
+  const double rate = port.stream.estimator.measured() ? port.stream.estimator.rate(now) * 1e9 : 0;
   return {.rail = port.link->traffic->name,
           .far_end = port.link->far_end(),
           .suspect = port.suspect,
           .bytes_per_second = static_cast<std::uint64_t>(rate),
-          .round_trip = port.gauge.round_trip};
+          .round_trip = port.stream.estimator.round_trip()};
 }
 
 PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
-  const engine::Tally& tally = channel.one_sided.tally;
+  const engine::Tally& tally = channel.rma.tally;
   PeerTraffic traffic{.peer = channel.peer,
                       .bytes_sent = channel.bytes_sent,
                       .bytes_received = channel.bytes_received,
@@ -67,10 +67,10 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
                       .reads = tally.succeeded[1],
                       .atomics = tally.succeeded[2],
                       .failures = tally.failed,
-                      .unfinished = channel.one_sided.unfinished,
-                      .notifications = tally.notes,
+                      .unfinished = channel.rma.unfinished,
+                      .notifications = tally.notifications,
                       .fallbacks = channel.fallbacks};
-  channel.ports.for_each([&](const engine::Port& port) {
+  channel.wireup.links.for_each([&](const engine::LinkState& port) {
     if (engine::carries_payload(port)) traffic.links.push_back(info_of(port, now));
   });
   return traffic;
@@ -81,10 +81,10 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
 Path Endpoint::path(Peer to, ConstBytes buffer, const PathOptions& options) {
   if (!runtime::is_valid(buffer)) return {.status = Status::invalid_argument};
   device::Use use;
-  const Status status = runtime::examine(*driver_, runtime::just(buffer), options.memory, {}, use,
+  const Status status = runtime::examine(*worker_, runtime::just(buffer), options.memory, {}, use,
                                          runtime::Purpose::question);
   if (status != Status::ok) return {.status = status};
-  return await_path(*driver_, options.timeout, [&](Engine& engine) {
+  return await_path(*worker_, options.timeout, [&](Engine& engine) {
     return engine::path_of_message(engine, to, buffer, use.placement.get());
   });
 }
@@ -102,36 +102,36 @@ Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
           ? std::clamp<std::uint64_t>(bytes / options.piece_bytes, 1, memory::max_layered_pieces)
           : 1;
   std::uint64_t asker = 0;
-  return await_path(*driver_, options.timeout, [&](Engine& engine) {
+  return await_path(*worker_, options.timeout, [&](Engine& engine) {
     while (asker == 0) asker = ++engine.path_queries;  // an op's id has higher bits set
-    return engine::path_of_job(engine, remote, verb, bytes, pieces, asker, options.memory);
+    return engine::path_of_rma(engine, remote, verb, bytes, pieces, asker, options.memory);
   });
 }
 
 std::vector<Event> Endpoint::events() {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  return engine::take_events(driver_->engine);
+  runtime::require_own(worker_->birth());
+  const Worker::Guard guard(*worker_);
+  return engine::take_events(worker_->engine);
 }
 
 Statistics Endpoint::statistics() const {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  Statistics statistics{.rails = traffic_by_rail(*driver_)};
-  const engine::PeerTable& peers = driver_->engine.peers;
+  runtime::require_own(worker_->birth());
+  const Worker::Guard guard(*worker_);
+  Statistics statistics{.rails = traffic_by_rail(*worker_)};
+  const engine::PeerTable& peers = worker_->engine.peers;
   for (std::uint32_t index = 0; index < peers.slots(); ++index) {
     const engine::PeerRecord& record = peers.at(index);
     if (record.channel && record.standing != engine::Standing::removed) {
-      statistics.peers.push_back(traffic_of(*record.channel, driver_->engine.now));
+      statistics.peers.push_back(traffic_of(*record.channel, worker_->engine.now));
     }
   }
   return statistics;
 }
 
 std::vector<RailTraffic> Endpoint::traffic() const {
-  runtime::require_own(driver_->birth());
-  const Driver::Turn turn(*driver_);
-  return traffic_by_rail(*driver_);
+  runtime::require_own(worker_->birth());
+  const Worker::Guard guard(*worker_);
+  return traffic_by_rail(*worker_);
 }
 
 }  // namespace polyrail

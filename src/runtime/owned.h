@@ -10,7 +10,7 @@ namespace polyrail::runtime {
 
 struct OwnedRegion {
   std::shared_ptr<Host> host;
-  std::shared_ptr<memory::Exposure> exposure{};
+  std::shared_ptr<memory::LocalRegion> local_region{};
   // The application will hear when it is quiet, or has been told that it is not. Relaxed: only the
   // destructor looks.
   std::atomic<bool> accounted_for{false};

@@ -35,7 +35,7 @@ RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(s
   const RailSelection& selection = settings.rails;
   // Handles travel by the shm rail's links, so naming cuda_ipc brings that along.
   const bool for_gpus = !selection.excluding && selection.allows("cuda_ipc");
-  shm_ = note(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
+  shm_ = notification(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
   if (shm_ && !settings.shm_directory.empty()) rail::shm::sweep_directory(settings.shm_directory);
   find_tcp(selection);
   std::ranges::copy(rdma_.described(), std::back_inserter(described_));
@@ -54,7 +54,7 @@ RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(s
   }
 }
 
-bool RailInventory::note(RailInfo info, const RailSelection& selection) {
+bool RailInventory::notification(RailInfo info, const RailSelection& selection) {
   if (info.available && !selection.allows(info.name)) {
     info.available = false;
     info.detail = "left out by POLYRAIL_RAILS";
@@ -68,8 +68,9 @@ void RailInventory::find_cuda(const RailSelection& selection) {
   const char* const absent = "the CUDA driver, libcuda.so.1, is not installed";
   const char* const copies =
       shm_ ? "copies between GPU buffers on this host" : "left out with the shm rail";
-  note({.name = "cuda_ipc", .available = installed && shm_, .detail = installed ? copies : absent},
-       selection);
+  notification(
+      {.name = "cuda_ipc", .available = installed && shm_, .detail = installed ? copies : absent},
+      selection);
   described_.push_back(
       {.name = "cuda",
        .available = installed,
@@ -102,7 +103,7 @@ void RailInventory::find_tcp(const RailSelection& selection) {
   try {
     interfaces = os::find_interfaces();
   } catch (const Error& error) {
-    note({.name = "tcp", .detail = error.what()}, selection);
+    notification({.name = "tcp", .detail = error.what()}, selection);
   }
   // Even one that is down now must not carry traffic if it comes up later.
   tcp_.restricted = !selection.allows("tcp:");
@@ -111,7 +112,7 @@ void RailInventory::find_tcp(const RailSelection& selection) {
     RailInfo info = inspect(interface);
     tcp_.restricted |= !selection.allows(info.name);
     if (info.available) usable.push_back(interface);
-    if (note(std::move(info), selection)) tcp_.selected.push_back(interface);
+    if (notification(std::move(info), selection)) tcp_.selected.push_back(interface);
   }
   // RDMA links are set up by way of a TCP connection, whatever rails are selected.
   if (tcp_.selected.empty() && !rdma_.ports().empty())

@@ -33,7 +33,7 @@ class RailInventory {
 
  private:
   // Returns whether the rail is to be used.
-  bool note(RailInfo info, const RailSelection& selection);
+  bool notification(RailInfo info, const RailSelection& selection);
   void find_cuda(const RailSelection& selection);
   void find_knem(const Settings& settings);
   void find_tcp(const RailSelection& selection);

@@ -21,7 +21,7 @@ Region Context::expose(std::span<const Bytes> buffers, Access access,
   runtime::require_own(host_->birth);
   auto owned = std::make_unique<runtime::OwnedRegion>();
   owned->host = host_;
-  owned->exposure = host_->regions.expose(buffers, access, options);
+  owned->local_region = host_->regions.expose(buffers, access, options);
   Region region;
   region.owned_ = std::move(owned);
   return region;
@@ -36,7 +36,7 @@ Region& Region::operator=(Region&& other) noexcept {
   return *this;
 }
 
-// A child shares the board with its parent, and must leave it alone.
+// A child shares the region directory with its parent, and must leave it alone.
 Region::~Region() {
   if (!owned_) return;
   if (owned_->host->birth.inherited()) {
@@ -46,22 +46,24 @@ Region::~Region() {
   }
 }
 
-std::uint64_t Region::id() const noexcept { return owned_ ? owned_->exposure->shape.key.id : 0; }
+std::uint64_t Region::id() const noexcept {
+  return owned_ ? owned_->local_region->descriptor.key.id : 0;
+}
 
 std::vector<std::byte> Region::key() const {
-  return owned_ ? owned_->exposure->key : std::vector<std::byte>();
+  return owned_ ? owned_->local_region->key : std::vector<std::byte>();
 }
 
 std::size_t Region::pack_key(Bytes out) const noexcept {
   if (!owned_) return 0;
-  const std::vector<std::byte>& key = owned_->exposure->key;
+  const std::vector<std::byte>& key = owned_->local_region->key;
   if (key.size() <= out.size()) std::ranges::copy(key, out.begin());
   return key.size();
 }
 
 RegionCounts Region::counts() const noexcept {
   if (!owned_ || owned_->host->birth.inherited()) return {};
-  return owned_->host->regions.counts(*owned_->exposure);
+  return owned_->host->regions.counts(*owned_->local_region);
 }
 
 // Engines notice by themselves, if need be on the service thread, and nobody rings when they have.
@@ -69,10 +71,10 @@ Status Region::revoke(std::chrono::nanoseconds timeout) noexcept {
   if (!owned_) return Status::ok;
   if (owned_->host->birth.inherited()) return Status::forked;
   memory::RegionTable& regions = owned_->host->regions;
-  regions.revoke(owned_->exposure);
+  regions.revoke(owned_->local_region);
   const Time start = os::now();
   const Time deadline = after(start, std::max(timeout, Duration::zero()));
-  while (!regions.quiet(*owned_->exposure)) {
+  while (!regions.quiet(*owned_->local_region)) {
     const Time now = os::now();
     if (now >= deadline) {
       owned_->accounted_for.store(true, std::memory_order_relaxed);

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "base/time.h"
 #include "os/poller.h"
 
@@ -19,7 +19,7 @@ struct Appointment {
   int descriptor = -1;
 };
 
-class Client : Pinned {
+class Client : Immovable {
  public:
   virtual ~Client() = default;
 
@@ -31,7 +31,7 @@ class Client : Pinned {
   std::atomic<bool> summoned_{false};
 };
 
-class Service : Pinned {
+class Service : Immovable {
  public:
   // `resident` outlives it, and is visited like any client once another has started the thread.
   explicit Service(Client& resident)

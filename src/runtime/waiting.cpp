@@ -5,7 +5,7 @@
 #include <array>
 
 #include "os/system.h"
-#include "runtime/driver.h"
+#include "runtime/worker.h"
 
 namespace polyrail::runtime {
 namespace {
@@ -16,9 +16,9 @@ constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
 }  // namespace
 
 // After passes that did not end the wait. Gives ok if it is to go on.
-[[gnu::noinline]] Status Driver::rest(Turn& turn, Patience& patience, bool worked) noexcept {
-  if (!worked) turn.was_idle();
-  if (turn.locked() && is_over()) return Status::closed;
+[[gnu::noinline]] Status Worker::rest(Guard& guard, Patience& patience, bool worked) noexcept {
+  if (!worked) guard.was_idle();
+  if (guard.locked() && is_over()) return Status::closed;
   if (patience.timeout <= Duration::zero()) return Status::timed_out;
   const Time now = os::now();
   const bool first = patience.deadline == Time{};
@@ -35,12 +35,22 @@ constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
   return Status::ok;
 }
 
+// Between two turns of a wait. The mutex is not fair: a thread that has work for every turn would
+// keep all others out.
+void Worker::give_way(bool yielding) const noexcept {
+  if (yielding) std::this_thread::yield();
+  for (int i = 0; shared_ && i < 256 && knocking_.load(std::memory_order_relaxed) != 0; ++i)
+    std::this_thread::yield();
+}
+
 // The caller holds the mutex, and has just found nothing to do.
-void Driver::sleep(Time deadline) noexcept {
+void Worker::sleep(Time deadline) noexcept {
   std::unique_lock lock(mutex_, std::adopt_lock);
   if (sleeper_) {
     using Steady = std::chrono::steady_clock::time_point;
+    ++waiting_for_sleeper_;
     sleeper_woke_.wait_until(lock, Steady(std::min(deadline, os::now() + std::chrono::hours(1))));
+    --waiting_for_sleeper_;
   } else if (const std::optional<Time> until = arm_rails()) {
     std::array<pollfd, 2> fds{{{.fd = poller_.descriptor(), .events = POLLIN, .revents = 0},
                                {.fd = sleeper_bell_.descriptor(), .events = POLLIN, .revents = 0}}};
@@ -60,22 +70,22 @@ void Driver::sleep(Time deadline) noexcept {
 }
 
 // Returns how long the caller may sleep on the poller, or nothing if work has turned up.
-std::optional<Time> Driver::arm_rails() noexcept {
+std::optional<Time> Worker::arm_rails() noexcept {
   engine.now = os::now();
   Time until = never;
   for (const auto& rail : rails_) until = std::min(until, rail->arm(engine.now));
-  if (engine.progress(1)) return std::nullopt;
-  return std::min(until, engine.next_deadline());
+  if (engine::progress(engine, 1)) return std::nullopt;
+  return std::min(until, engine::next_deadline(engine));
 }
 
-void Driver::disarm_rails() noexcept {
+void Worker::disarm_rails() noexcept {
   if (alarm_armed()) return;
   for (const auto& rail : rails_) rail->disarm();
 }
 
-int Driver::descriptor() {
+int Worker::descriptor() {
   require_own(birth());
-  const Turn turn(*this, true);
+  const Guard guard(*this, true);
   if (!alarm_) {
     auto alarm = std::make_unique<Alarm>();
     if (!alarm->poller.add(poller_.descriptor(), EPOLLIN, nullptr) ||
@@ -89,21 +99,21 @@ int Driver::descriptor() {
 
 // Traffic wakes the application directly. Timers, and the look after the rails have settled, are
 // left to the service thread, which takes over soon and rings the alarm for what it completes.
-Status Driver::arm() noexcept {
-  const Turn turn(*this, true);
-  if (turn.status() == Status::forked) return Status::forked;
+Status Worker::arm() noexcept {
+  const Guard guard(*this, true);
+  if (guard.status() == Status::forked) return Status::forked;
   if (!alarm_) return Status::invalid_argument;
   if (std::exchange(alarm_->rung, false)) alarm_->bell.clear();
-  pass_with_chores(1);
+  progress_with_chores(1);
   const bool may_sleep = engine.completions.empty() && arm_rails();
   if (!may_sleep) return Status::busy;
   if (is_over()) return Status::closed;
   alarm_->armed = true;
-  engine.deferred |= engine.gpu.awaited;  // a GPU makes no descriptor readable
+  engine.deferred |= engine.bulk.gpu.awaited;  // a GPU makes no descriptor readable
   return Status::ok;
 }
 
-void Driver::ring_alarm() noexcept {
+void Worker::ring_alarm() noexcept {
   if (!alarm_armed() || (engine.completions.empty() && !is_over())) return;
   alarm_->armed = false;
   alarm_->rung = true;

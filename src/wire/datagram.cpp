@@ -61,36 +61,36 @@ std::string name_of(Medium medium) {
   return fmt::format("a later release's kind of rail ({})", static_cast<unsigned>(medium));
 }
 
-DatagramAddress encode_datagram_address(const DatagramCard& card) {
+DatagramAddress encode_datagram_address(const DatagramAddressInfo& info) {
   DatagramAddress address{};
   std::byte* const kind =
       store(address.data(), std::uint8_t{datagram_mark | datagram_address_version});
   std::byte* const place =
-      store(store(store(kind + 1, card.max_payload), card.identity), card.secret);
+      store(store(store(kind + 1, info.max_payload), info.identity), info.secret);
   const unsigned flags =
-      card.medium == Medium::udp ? store_place(place, card.udp) : store_place(place, card.ud);
-  store(kind, static_cast<std::uint8_t>(static_cast<unsigned>(card.medium) | flags));
+      info.medium == Medium::udp ? store_place(place, info.udp) : store_place(place, info.ud);
+  store(kind, static_cast<std::uint8_t>(static_cast<unsigned>(info.medium) | flags));
   seal_address(address);
   return address;
 }
 
-DatagramCard decode_datagram_address(ConstBytes bytes) {
+DatagramAddressInfo decode_datagram_address(ConstBytes bytes) {
   refuse_mix_up(bytes, Token::datagram_address);
   Reader reader(unseal_address(bytes));
   require_version(reader.read<std::uint8_t>() ^ datagram_mark, datagram_address_version);
   if (bytes.size() != DatagramEndpoint::address_bytes) damaged("its length is wrong");
   const unsigned flags = reader.read<std::uint8_t>();
-  DatagramCard card{.medium = static_cast<Medium>(flags & medium_mask),
-                    .max_payload = reader.read<std::uint16_t>(),
-                    .identity = reader.read<std::uint64_t>(),
-                    .secret = reader.read<Secret>()};
-  if (card.medium == Medium::udp) {
-    card.udp = read_udp_place(reader, flags);
+  DatagramAddressInfo info{.medium = static_cast<Medium>(flags & medium_mask),
+                           .max_payload = reader.read<std::uint16_t>(),
+                           .identity = reader.read<std::uint64_t>(),
+                           .secret = reader.read<Secret>()};
+  if (info.medium == Medium::udp) {
+    info.udp = read_udp_place(reader, flags);
   } else {
-    card.ud = read_ud_place(reader);
+    info.ud = read_ud_place(reader);
   }
   if (!reader.complete()) damaged("it is cut short");
-  return card;
+  return info;
 }
 
 }  // namespace polyrail::wire

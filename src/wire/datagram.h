@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::wire {
 
@@ -36,7 +36,7 @@ struct UdPlace {
   friend bool operator==(const UdPlace&, const UdPlace&) = default;
 };
 
-struct DatagramCard {
+struct DatagramAddressInfo {
   Medium medium = Medium::udp;
   std::uint16_t max_payload = 0;
   std::uint64_t identity = 0;
@@ -44,14 +44,14 @@ struct DatagramCard {
   UdpPlace udp{};
   UdPlace ud{};  // of every other medium
 
-  friend bool operator==(const DatagramCard&, const DatagramCard&) = default;
+  friend bool operator==(const DatagramAddressInfo&, const DatagramAddressInfo&) = default;
 };
 
 using DatagramAddress = std::array<std::byte, DatagramEndpoint::address_bytes>;
 
-DatagramAddress encode_datagram_address(const DatagramCard& card);
+DatagramAddress encode_datagram_address(const DatagramAddressInfo& info);
 // Throws Error.
-DatagramCard decode_datagram_address(ConstBytes bytes);
+DatagramAddressInfo decode_datagram_address(ConstBytes bytes);
 
 using DatagramProof = std::array<std::byte, 11>;
 

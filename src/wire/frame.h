@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::wire {
 
@@ -16,7 +16,7 @@ inline constexpr std::size_t max_chunk_bytes = std::size_t{4} << 20U;
 inline constexpr std::size_t chunk_unit = 256;  // chunks start, and all but the last end, on one
 inline constexpr std::uint32_t window_frames = 1U << 15U;
 inline constexpr std::size_t window_bytes = std::size_t{4} << 20U;
-inline constexpr std::uint32_t max_unanswered = 1U << 20U;     // messages that await their `done`
+inline constexpr std::uint32_t max_unanswered = 1U << 20U;     // messages that await their FIN
 inline constexpr std::uint32_t max_parting_extra = 1U << 16U;  // and further ones, after `parting`
 inline constexpr std::size_t max_lanes = 256;
 inline constexpr std::size_t max_unconfirmed = 4096;  // chunks and marks on one link
@@ -41,21 +41,21 @@ enum class Type : std::uint8_t {
   // Unnumbered.
   ack = 6,
   goodbye = 7,
-  mark = 8,
-  receipt = 9,
-  call = 10,
-  reply = 11,
+  probe = 8,
+  chunk_ack = 9,
+  qp_request = 10,
+  qp_reply = 11,
   lease = 12,
   clock = 13,
   // Numbered: taken exactly once, in order.
   eager = 14,
-  envelope = 15,
+  rts = 15,
   payload = 16,
-  pull = 17,
+  cts = 17,
   share = 18,
-  done = 19,
-  withdraw = 20,
-  fence = 21,
+  fin = 19,
+  cancel = 20,
+  link_closed = 21,
   parting = 22,
   restart = 23,
   restarted = 24,
@@ -70,7 +70,7 @@ enum class Type : std::uint8_t {
   answer = 31,
   finish = 32,
   repeat = 33,
-  note = 34,
+  notification = 34,
   taken = 35,
   invitation = 36,
 };
@@ -120,13 +120,13 @@ inline constexpr std::uint8_t gpu_private = 5;
 constexpr bool is_gpu(std::uint64_t kind) { return kind >= gpu_handle && kind <= gpu_private; }
 }  // namespace rail_key
 
-// What a rail knows a range of its owner's memory by. One may follow an envelope or a share.
+// What a rail knows a range of its owner's memory by. One may follow an RTS or a share.
 struct RailKey {
   std::uint64_t kind = 0;  // 0: there is none
   std::uint64_t base = 0;  // the range's address
   std::uint64_t length = 0;
   std::uint64_t key = 0;
-  std::uint64_t fork_phase = 0;  // its owner's, before it pinned the range; but see Shape::slot
+  std::uint64_t fork_phase = 0;  // its owner's, before it pinned the range
 
   friend bool operator==(const RailKey&, const RailKey&) = default;
 
@@ -141,7 +141,7 @@ struct Offer {
   std::uint64_t slot = 0;
 };
 
-struct Envelope {
+struct Rts {
   std::uint64_t tag = 0;
   std::uint64_t data = 0;
   std::uint64_t send = 0;
@@ -149,8 +149,8 @@ struct Envelope {
   Offer offer;
 };
 
-struct Pull {
-  static constexpr Type type = Type::pull;
+struct Cts {
+  static constexpr Type type = Type::cts;
   std::uint64_t send = 0;
   std::uint64_t receive = 0;
   std::uint64_t from = 0;
@@ -176,28 +176,28 @@ enum class Outcome : std::uint64_t {
   cancelled = 2,
   slow_path = 3,
   device_error = 4,
-  stored = 5,  // the payload has arrived, and another `done` follows once it is matched
+  stored = 5,  // the payload has arrived, and another FIN follows once it is matched
 };
 
-struct Done {
-  static constexpr Type type = Type::done;
-  std::uint64_t send = 0;  // 0 stands for an envelope of an earlier channel
+struct Fin {
+  static constexpr Type type = Type::fin;
+  std::uint64_t send = 0;  // 0 stands for an RTS of an earlier channel
   Outcome outcome{};
 };
 
-struct Withdraw {
-  static constexpr Type type = Type::withdraw;
+struct Cancel {
+  static constexpr Type type = Type::cancel;
   std::uint64_t send = 0;
 };
 
-struct Fence {
-  static constexpr Type type = Type::fence;
+struct LinkClosed {
+  static constexpr Type type = Type::link_closed;
   std::uint64_t epoch = 0;
   std::uint64_t resends = 0;  // the sender knows what the link swallowed
 };
 
 // Starts a call or a reply. The rest is for the lane's rail; a reply with no more is a refusal.
-struct Call {
+struct QpRequest {
   std::uint64_t epoch = 0;
   std::uint32_t lane = 0;
   std::uint32_t reserved = 0;
@@ -212,8 +212,14 @@ struct Chunk {
 };
 
 // In a chunk's offset.
-inline constexpr std::uint64_t wants_receipt = 1;
+inline constexpr std::uint64_t wants_chunk_ack = 1;
 
-static_assert(sizeof(Header) == 16 && sizeof(Envelope) == 48);
+static_assert(sizeof(Header) == 16 && sizeof(Rts) == 48);
+
+// What precedes the payload in the body of an eager frame with these flags.
+constexpr std::size_t eager_head_bytes(std::uint8_t flags) {
+  return sizeof(std::uint64_t) * (1U + static_cast<unsigned>((flags & flag::has_data) != 0) +
+                                  static_cast<unsigned>((flags & flag::confirm) != 0));
+}
 
 }  // namespace polyrail::wire

@@ -40,7 +40,8 @@ Nonce make_nonce(const NonceSeed& seed, std::uint64_t number) noexcept {
   return load<Nonce>(hmac(seed, {std::as_bytes(std::span(&number, 1))}).data());
 }
 
-LinkKey link_key(const Card& dialled, const Nonce& of_hello, const Nonce& of_challenge) noexcept {
+LinkKey link_key(const AddressInfo& dialled, const Nonce& of_hello,
+                 const Nonce& of_challenge) noexcept {
   constexpr std::string_view purpose = "polyrail link 2";
   return hmac(dialled.secret,
               {std::as_bytes(std::span(purpose)), std::as_bytes(std::span(&dialled.identity, 1)),

@@ -60,7 +60,7 @@ struct Terms {
   std::uint32_t credit = 0;  // units that the other side may use
   // What the sender still stored of the other side's earlier channels when it made this one.
   std::uint32_t credit_held = 0;
-  std::uint32_t envelopes_held = 0;
+  std::uint32_t rts_held = 0;
   // Of the other side's last channel that was up: how many units of its messages were not dropped.
   std::uint64_t last_incarnation = 0;
   std::uint32_t last_kept = 0;
@@ -79,7 +79,8 @@ Nonce make_nonce(const NonceSeed& seed, std::uint64_t number) noexcept;
 
 // The key of one link. It takes the secret of the endpoint that was dialled, and a nonce of each
 // side, so nothing that was recorded on another link opens with it.
-LinkKey link_key(const Card& dialled, const Nonce& of_hello, const Nonce& of_challenge) noexcept;
+LinkKey link_key(const AddressInfo& dialled, const Nonce& of_hello,
+                 const Nonce& of_challenge) noexcept;
 
 // The body of a response or a welcome.
 std::vector<std::byte> seal_terms(const LinkKey& key, Type type, const Terms& terms,
@@ -92,5 +93,10 @@ struct Unsealed {
 
 // Gives nothing unless the body was sealed with this key, for this type of frame.
 std::optional<Unsealed> unseal_terms(const LinkKey& key, Type type, ConstBytes body);
+
+// No real clock reads more, and sums of such times do not overflow.
+constexpr bool is_possible_clock(std::int64_t reading) noexcept {
+  return reading >= 0 && reading < std::int64_t{1} << 61U;
+}
 
 }  // namespace polyrail::wire

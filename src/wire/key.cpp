@@ -152,6 +152,6 @@ RegionKey decode_key(ConstBytes bytes) {
   return key;
 }
 
-std::uint64_t seal_of(ConstBytes key) noexcept { return hash64(key) | 1U; }
+std::uint64_t key_digest_of(ConstBytes key) noexcept { return hash64(key) | 1U; }
 
 }  // namespace polyrail::wire

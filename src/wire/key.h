@@ -26,7 +26,7 @@ inline constexpr std::uint32_t no_slot = UINT32_MAX;
 struct RegionKey {
   std::uint64_t id = 0;
   std::uint64_t generation = 0;
-  std::uint32_t slot = no_slot;  // on the owner's board
+  std::uint32_t slot = no_slot;  // on the owner's region directory
   Access access = Access::none;
   bool by_address = false;
   bool counted = false;
@@ -40,7 +40,7 @@ std::vector<std::byte> encode_key(const RegionKey& key);
 // Throws Error.
 RegionKey decode_key(ConstBytes bytes);
 
-// What the owner's board holds while exactly this key is good. Never 0.
-std::uint64_t seal_of(ConstBytes key) noexcept;
+// What the owner's region directory holds while exactly this key is good. Never 0.
+std::uint64_t key_digest_of(ConstBytes key) noexcept;
 
 }  // namespace polyrail::wire

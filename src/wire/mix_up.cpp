@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "base/hash.h"
 #include "base/words.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::wire {
 namespace {

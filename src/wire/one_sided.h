@@ -17,7 +17,7 @@ inline constexpr std::size_t max_open_asks = std::size_t{1} << 16U;
 inline constexpr std::size_t max_open_weight = std::size_t{80} << 20U;  // of those asks, in bytes
 inline constexpr std::size_t max_long_body = 2 * max_open_weight;
 inline constexpr std::size_t max_inline_reply = std::size_t{64} << 10U;
-inline constexpr std::uint32_t max_untaken_notes = 1U << 16U;
+inline constexpr std::uint32_t max_untaken_notifications = 1U << 16U;
 
 enum class Verb : std::uint8_t { write = 0, read = 1, atomic = 2 };
 
@@ -68,17 +68,17 @@ struct Found {
   std::uint64_t admitted = 0;  // to copy directly
 };
 
-namespace ask_flag {
+namespace request_flag {
 inline constexpr std::uint8_t notify = 0x01;
 inline constexpr std::uint8_t inline_payload = 0x02;  // in the ask of a write, else in the answer
-}  // namespace ask_flag
+}  // namespace request_flag
 
 // A layout follows, and then any payload or operands.
-struct Ask {
+struct RmaHeader {
   static constexpr Type type = Type::ask;
   std::uint64_t request = 0;
   RegionName region;
-  std::uint64_t note = 0;
+  std::uint64_t notification = 0;
   Verb verb{};
   std::uint8_t flags = 0;
   std::uint8_t atomic_op = 0;
@@ -110,8 +110,8 @@ struct Repeat {
 };
 
 // A notification that no ask carries.
-struct Note {
-  static constexpr Type type = Type::note;
+struct Notification {
+  static constexpr Type type = Type::notification;
   std::uint64_t value = 0;
   std::uint64_t follows_transfer = 0;
   std::uint64_t region = 0;
@@ -120,7 +120,7 @@ struct Note {
 
 struct Taken {
   static constexpr Type type = Type::taken;
-  std::uint64_t notes = 0;
+  std::uint64_t notifications = 0;
 };
 
 // From an initiator: its asks and the chunks of its writes may take effect until then.
@@ -158,6 +158,6 @@ struct Invitation {
   std::uint64_t reads = 0;  // else the initiator writes
 };
 
-static_assert(sizeof(Ask) == 40 && sizeof(Invitation) == 40);
+static_assert(sizeof(RmaHeader) == 40 && sizeof(Invitation) == 40);
 
 }  // namespace polyrail::wire

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 #include "wire/frame.h"
 
 namespace polyrail::wire::packet {

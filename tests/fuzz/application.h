@@ -3,11 +3,10 @@
 
 #include <numeric>
 
-#include "engine/cancelling.h"
-#include "engine/notes.h"
 #include "engine/paths.h"
-#include "engine/reaching.h"
-#include "engine/revoking.h"
+#include "engine/rma/direct.h"
+#include "engine/rma/notifications.h"
+#include "engine/rma/revocation.h"
 #include "fuzz/stage.h"
 
 namespace polyrail::fuzz {
@@ -31,7 +30,7 @@ inline Buffer rogue_key(Input& input) {
 
 class Application {
  public:
-  Application(Stage& stage, const wire::Card& rogue)
+  Application(Stage& stage, const wire::AddressInfo& rogue)
       : stage_(stage), engine_(stage.engine()), address_(wire::encode(rogue)) {}
 
   void act(Input& input) {
@@ -111,7 +110,7 @@ class Application {
   }
 
   void transfer(Input& input) {
-    auto job = std::make_unique<engine::Job>();
+    auto job = std::make_unique<engine::RmaOp>();
     job->verb = static_cast<wire::Verb>(input.below(5) / 2);
     const bool atomic = job->verb == wire::Verb::atomic;
     Ticket ticket{.operation = job->verb == wire::Verb::write ? Operation::write
@@ -145,7 +144,7 @@ class Application {
             reach_at_once(engine_, remote, job->verb, ticket.memory[0]->bytes(), 0, options);
         if (request) return *request;
       }
-      return post_job(engine_, remote, std::move(job), options);
+      return post_rma(engine_, remote, std::move(job), options);
     });
   }
 
@@ -153,7 +152,7 @@ class Application {
     switch (input.below(14)) {
       case 0:
         return stage_.post({.operation = Operation::notify}, [&](void* context) {
-          return post_note(engine_, peer(), 1, {.context = context});
+          return post_notification(engine_, peer(), 1, {.context = context});
         });
       case 1:
         return stage_.post({.operation = Operation::flush}, [&](void* context) {
@@ -174,18 +173,18 @@ class Application {
         if (input.one_in(2)) remove_peer(engine_, peer_);
         break;
       case 8:
-        hold_notes(engine_, input.one_in(2));
+        hold_notifications(engine_, input.one_in(2));
         stage_.device.refuses = input.one_in(2);
         break;
       case 9:
         // This is what looks a region up, on a link with no direct path.
-        path_of_job(engine_, pick_remote(input), wire::Verb::read, 1U << 16U, 1,
+        path_of_rma(engine_, pick_remote(input), wire::Verb::read, 1U << 16U, 1,
                     2 + (2 * input.below(2)));
         break;
       default:
         cancel(input);
     }
-    engine_.settle();
+    engine::settle(engine_);
   }
 
   void claim(Input& input) {

@@ -30,17 +30,17 @@ class FakePath final : public rail::DirectPath {
   }
 
   void admit() override {}
-  std::unique_ptr<rail::Window> open(const memory::Shape& shape) override {
+  std::unique_ptr<rail::Window> open(const memory::RegionDescriptor& shape) override {
     return input_.one_in(8) ? nullptr : std::make_unique<Window>(*this, shape.key.places);
   }
   [[nodiscard]] rail::Reach reach_without_window() const noexcept override { return {}; }
-  std::unique_ptr<rail::Lead> lead(std::uint64_t pieces) override {
-    return std::make_unique<Lead>(*this, pieces);
+  std::unique_ptr<rail::CopyOwner> own_copy(std::uint64_t pieces) override {
+    return std::make_unique<CopyOwner>(*this, pieces);
   }
-  std::unique_ptr<rail::Hand> lend_hand(wire::Ticket /*ticket*/, std::uint64_t pieces,
-                                        std::span<const wire::Place> places) override {
-    if (pieces > rail::Lead::most_pieces) return nullptr;
-    return std::make_unique<Hand>(*this, pieces, places);
+  std::unique_ptr<rail::CopyHelper> help_copy(wire::Ticket /*ticket*/, std::uint64_t pieces,
+                                              std::span<const wire::Place> places) override {
+    if (pieces > rail::CopyOwner::most_pieces) return nullptr;
+    return std::make_unique<CopyHelper>(*this, pieces, places);
   }
 
   // In the middle of every copy that it has a share in.
@@ -48,7 +48,7 @@ class FakePath final : public rail::DirectPath {
 
  private:
   using Step = rail::Step;
-  using Touch = rail::Touch;
+  using CopyResult = rail::CopyResult;
 
   // The peer's share of a copy into our memory.
   struct OpenClaim {
@@ -61,8 +61,8 @@ class FakePath final : public rail::DirectPath {
   };
 
   struct FarMemory {
-    Touch copy(rail::Course course, std::span<const rail::Stretch> stretches) const {
-      const Touch touch = path.pick_touch();
+    CopyResult copy(rail::CopyMode course, std::span<const rail::Stretch> stretches) const {
+      const CopyResult touch = path.pick_touch();
       for (const rail::Stretch& stretch : stretches) {
         check_bounds(stretch);
         const Bytes local(stretch.local, stretch.length);
@@ -124,24 +124,25 @@ class FakePath final : public rail::DirectPath {
     }
     [[nodiscard]] const rail::Reach& reach() const noexcept override { return way; }
     [[nodiscard]] bool current() const noexcept override { return !far.path.input_.one_in(16); }
-    Touch copy(rail::Course course, std::span<const rail::Stretch> stretches) noexcept override {
+    CopyResult copy(rail::CopyMode course,
+                    std::span<const rail::Stretch> stretches) noexcept override {
       return far.copy(course, stretches);
     }
-    Touch apply(memory::Arithmetic /*arithmetic*/, const rail::Stretch& values,
-                memory::Operands& operands) noexcept override {
+    CopyResult apply(memory::Arithmetic /*arithmetic*/, const rail::Stretch& values,
+                     memory::Operands& operands) noexcept override {
       far.check_bounds(values);
       operands.previous = std::fill_n(operands.previous, values.length, plain);
       return far.path.pick_touch();
     }
-    Touch count(wire::Verb /*verb*/) noexcept override { return far.path.pick_touch(); }
+    CopyResult count(wire::Verb /*verb*/) noexcept override { return far.path.pick_touch(); }
 
     FarMemory far;
     rail::Reach way;
   };
 
   // Its helper gives back the one piece that it ever takes.
-  struct Lead final : rail::Lead {
-    Lead(const FakePath& path, std::uint64_t pieces) : helper(path), left(pieces) {}
+  struct CopyOwner final : rail::CopyOwner {
+    CopyOwner(const FakePath& path, std::uint64_t pieces) : helper(path), left(pieces) {}
     [[nodiscard]] wire::Ticket ticket() const noexcept override { return {}; }
     bool claim() noexcept override { return left > (quiet() ? 0 : 1) && take_one(left); }
     [[nodiscard]] bool whole() const noexcept override { return left == 0; }
@@ -152,12 +153,12 @@ class FakePath final : public rail::DirectPath {
     std::uint64_t left;
   };
 
-  struct Hand final : rail::Hand {
-    Hand(FakePath& path, std::uint64_t pieces, std::span<const wire::Place> places)
+  struct CopyHelper final : rail::CopyHelper {
+    CopyHelper(FakePath& path, std::uint64_t pieces, std::span<const wire::Place> places)
         : far{path, {places.begin(), places.end()}}, left(std::min<std::uint64_t>(pieces, 8)) {}
     bool claim() noexcept override { return take_one(left); }
-    bool copy(rail::Course course, std::span<const rail::Stretch> stretches) noexcept override {
-      return far.copy(course, stretches) == Touch::done;
+    bool copy(rail::CopyMode course, std::span<const rail::Stretch> stretches) noexcept override {
+      return far.copy(course, stretches) == CopyResult::done;
     }
     void finish(bool /*copied*/) noexcept override {}
 
@@ -176,8 +177,8 @@ class FakePath final : public rail::DirectPath {
             .forced = true,
             .refused = input_.one_in(8)};
   }
-  Touch pick_touch() {
-    return input_.one_in(4) ? static_cast<Touch>(input_.below(4)) : Touch::done;
+  CopyResult pick_touch() {
+    return input_.one_in(4) ? static_cast<CopyResult>(input_.below(4)) : CopyResult::done;
   }
 
   Input& input_;

@@ -198,15 +198,13 @@ class FakeLink final : public rail::Link {
     return true;
   }
 
+  // As a ring carries an eager frame that is not retained: with no header.
   bool deliver_by_ring(rail::Sink& sink, ConstBytes frame) {
-    std::vector<std::uint64_t> memory(std::bit_ceil(3 * rail::record_bytes(frame.size())) / 8);
-    std::atomic<std::uint64_t> head{0};
-    const rail::RingView ring(std::as_writable_bytes(std::span(memory)), head);
-    rail::RingWriter writer(ring);
-    copy_bytes(writer.reserve(frame.size()), frame.data(), frame.size());
-    writer.publish(rail::Kind::frame, frame.size());
-    rail::RingReader reader(ring);
-    return sink.on_ring(*this, reader);
+    if (frame.size() < sizeof(wire::Header)) return false;
+    const auto header = load<wire::Header>(frame.data());
+    if (header.type != wire::Type::eager || header.flags > rail::record_flags) return false;
+    sink.on_message(*this, header.flags, Buffer(frame.begin() + sizeof header, frame.end()));
+    return true;
   }
 
   Buffer frame_;
@@ -222,9 +220,9 @@ class FakeRail final : public rail::Rail {
   explicit FakeRail(const rail::Traits& traits) : traits_(traits) {}
 
   [[nodiscard]] rail::Traits traits() const override { return traits_; }
-  void describe(wire::Card& /*own*/) const override {}
+  void describe(wire::AddressInfo& /*own*/) const override {}
 
-  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::Card& peer) const override {
+  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer) const override {
     std::vector<rail::Lane> found;
     if (peer.shm) found.push_back(rail::lanes::shm);
     if (peer.port != 0) found.push_back(rail::lanes::network);
@@ -232,13 +230,13 @@ class FakeRail final : public rail::Rail {
     return found;
   }
 
-  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::Card& peer) override {
+  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::AddressInfo& peer) override {
     if (peer.ips.size() < 2) return {};
     const std::uint8_t tier = rail::lanes::network.tier;
     return {{rail::lanes::first_pair, tier}, {rail::lanes::first_pair + 1, tier}};
   }
 
-  std::vector<rail::Link*> connect(const wire::Card& /*peer*/, rail::Lane lane) override {
+  std::vector<rail::Link*> connect(const wire::AddressInfo& /*peer*/, rail::Lane lane) override {
     FakeLink& link = add(lane.id);
     link.dialled = true;
     if (far != nullptr) {
@@ -249,7 +247,8 @@ class FakeRail final : public rail::Rail {
     return {&link};
   }
 
-  rail::Link* answer(wire::Card& /*peer*/, rail::Lane lane, ConstBytes introduction) override {
+  rail::Link* answer(wire::AddressInfo& /*peer*/, rail::Lane lane,
+                     ConstBytes introduction) override {
     return introduction.empty() ? nullptr : &add(lane.id);
   }
 

@@ -21,11 +21,11 @@ class Forger {
 
   Forger(Stage& stage, Input& input) : stage_(stage), input_(input) {}
 
-  Frame make(const engine::Port& port) {
+  Frame make(const engine::LinkState& port) {
     const engine::Channel& channel = *port.channel;
-    if (!channel.one_sided.lookups.empty() && !input_.one_in(2)) return found();
-    const bool lapsed = channel.lease_in.until <= stage_.clock();
-    if (lapsed && input_.one_in(channel.one_sided.held.empty() ? 4 : 2)) return lease();
+    if (!channel.rma.lookups.empty() && !input_.one_in(2)) return found();
+    const bool lapsed = channel.rma.lease_in.until <= stage_.clock();
+    if (lapsed && input_.one_in(channel.rma.held.empty() ? 4 : 2)) return lease();
     if (port.link->direct() != nullptr && input_.one_in(8))
       return input_.one_in(2) ? share(channel) : invitation();
     switch (input_.below(19)) {
@@ -34,7 +34,7 @@ class Forger {
         return eager();
       case 2:
       case 3:
-        return envelope();
+        return rts();
       case 4:
       case 5:
         return pull(channel);
@@ -50,7 +50,7 @@ class Forger {
         return about_served(channel);
       case 12:
       case 13:
-        return receipt(port);
+        return chunk_ack(port);
       case 14:
         return input_.one_in(2) ? lease() : clock();
       case 15:
@@ -72,13 +72,13 @@ class Forger {
         input_.one_in(3) ? unit_below(total) : op->transfer->coverage.prefix();
     const std::size_t length =
         std::min(total - offset, input_.pick<std::size_t>({64 << 10, 256, 1024}));
-    return std::pair(wire::Chunk{op->id(), offset | (input_.one_in(4) ? wire::wants_receipt : 0)},
+    return std::pair(wire::Chunk{op->id(), offset | (input_.one_in(4) ? wire::wants_chunk_ack : 0)},
                      std::max<std::size_t>(length, 1));
   }
 
-  // An envelope that no receive of the application's matches.
+  // An RTS that no receive of the application's matches.
   Frame ballast() {
-    return {Type::envelope, bytes_of(wire::Envelope{.tag = 8, .send = ++names_, .offer = {}}),
+    return {Type::rts, bytes_of(wire::Rts{.tag = 8, .send = ++names_, .offer = {}}),
             wire::flag::tagged};
   }
 
@@ -129,13 +129,13 @@ class Forger {
   template <typename Wanted>
   const Op* find(const engine::Channel& channel, Wanted wanted) {
     std::vector<const Op*> ops;
-    for (const auto* const list : {&channel.awaiting, &channel.receiving,
-                                   &channel.one_sided.underway, &channel.one_sided.serving}) {
+    for (const auto* const list : {&channel.tag.awaiting, &channel.tag.receiving,
+                                   &channel.rma.underway, &channel.rma.serving}) {
       list->for_each([&](const Op& op) {
         if (wanted(op)) ops.push_back(&op);
       });
     }
-    for (const auto& [send, stash] : channel.stash.pulls) {
+    for (const auto& [send, stash] : channel.tag.stash.pulls) {
       if (wanted(*stash)) ops.push_back(stash);
     }
     return ops.empty() ? nullptr : input_.pick(ops);
@@ -165,26 +165,26 @@ class Forger {
     return frame;
   }
 
-  Frame envelope() {
-    const wire::Envelope body{.tag = input_.below(2),
-                              .send = ++names_,
-                              .length = pick_size(input_),
-                              .offer = {.address = input_.one_in(2) ? 4096U : 0U}};
+  Frame rts() {
+    const wire::Rts body{.tag = input_.below(2),
+                         .send = ++names_,
+                         .length = pick_size(input_),
+                         .offer = {.address = input_.one_in(2) ? 4096U : 0U}};
     envelopes_[body.send % envelopes_.size()] = body;
-    return {Type::envelope, bytes_of(body), static_cast<std::uint8_t>(1U ^ input_.below(16))};
+    return {Type::rts, bytes_of(body), static_cast<std::uint8_t>(1U ^ input_.below(16))};
   }
 
-  // The envelope may have been matched or answered since.
+  // The RTS may have been matched or answered since.
   Frame about_envelope() {
-    const wire::Envelope& envelope = input_.pick(envelopes_);
-    if (envelope.length > 3000 || input_.one_in(3)) return frame_of(wire::Withdraw{envelope.send});
-    Frame frame{.type = Type::payload, .body = bytes_of(envelope.send)};
-    frame.body.resize(frame.body.size() + envelope.length, plain);
+    const wire::Rts& rts = input_.pick(envelopes_);
+    if (rts.length > 3000 || input_.one_in(3)) return frame_of(wire::Cancel{rts.send});
+    Frame frame{.type = Type::payload, .body = bytes_of(rts.send)};
+    frame.body.resize(frame.body.size() + rts.length, plain);
     return frame;
   }
 
   Frame about_leaving(const engine::Channel& channel) {
-    if (channel.restarts_awaited != 0) return {.type = Type::restarted};
+    if (channel.tag.restarts_awaited != 0) return {.type = Type::restarted};
     return {.type = input_.one_in(3) ? Type::restart : Type::parting};
   }
 
@@ -203,27 +203,26 @@ class Forger {
   Frame pull(const engine::Channel& channel) {
     const Op* const op = find(channel, [](const Op& any) {
       return any.state == State::awaiting
-                 ? any.envelope && any.capacity != 0
-                 : any.state == State::asked && any.job->verb == wire::Verb::write &&
+                 ? any.rts && any.capacity != 0
+                 : any.state == State::requested && any.job->verb == wire::Verb::write &&
                        !any.job->travels_inline;
     });
     if (op == nullptr) return {};
-    return frame_of(wire::Pull{.send = op->id(),
-                               .receive = op->id() + 1,
-                               .from = input_.one_in(4) ? unit_below(op->capacity) : 0,
-                               .to = op->capacity});
+    return frame_of(wire::Cts{.send = op->id(),
+                              .receive = op->id() + 1,
+                              .from = input_.one_in(4) ? unit_below(op->capacity) : 0,
+                              .to = op->capacity});
   }
 
   Frame done(const engine::Channel& channel) {
     const wire::Outcome outcome{input_.one_in(3) ? input_.below(7) : 0};
-    if (channel.stale_envelopes != 0 && input_.one_in(2)) return frame_of(wire::Done{0, outcome});
-    if (!channel.withdrawn.empty() && input_.one_in(2))
-      return frame_of(wire::Done{input_.pick(channel.withdrawn).first, outcome});
+    if (channel.tag.stale_rts != 0 && input_.one_in(2)) return frame_of(wire::Fin{0, outcome});
+    if (!channel.tag.withdrawn.empty() && input_.one_in(2))
+      return frame_of(wire::Fin{input_.pick(channel.tag.withdrawn).first, outcome});
     const Op* const op = find(channel, [](const Op& any) { return any.state == State::awaiting; });
     if (op == nullptr) return {};
-    const bool stored =
-        op->envelope && (op->flags & wire::flag::confirm_match) != 0 && input_.one_in(2);
-    return frame_of(wire::Done{op->id(), stored ? wire::Outcome::stored : outcome});
+    const bool stored = op->rts && (op->flags & wire::flag::confirm_match) != 0 && input_.one_in(2);
+    return frame_of(wire::Fin{op->id(), stored ? wire::Outcome::stored : outcome});
   }
 
   wire::RegionName name_of(const wire::RegionKey& key) {
@@ -231,7 +230,7 @@ class Forger {
   }
 
   // Mostly within the region.
-  memory::Layout layout_in(const memory::Shape& shape, bool atomic) {
+  memory::Layout layout_in(const memory::RegionDescriptor& shape, bool atomic) {
     const auto place = [&] { return input_.pick(shape.parts).start + (8 * input_.below(128)); };
     const std::uint64_t bytes = atomic ? 8 * (1 + input_.below(4)) : 1 + pick_size(input_);
     memory::Layout layout = memory::Layout::stretch(place(), bytes);
@@ -254,17 +253,18 @@ class Forger {
   }
 
   Frame ask() {
-    const memory::Shape& shape = input_.pick(stage_.exposed).region->shape;
-    wire::Ask head{.request = ++names_,
-                   .region = name_of(shape.key),
-                   .verb = static_cast<wire::Verb>(input_.below(5) / 2),
-                   .flags = static_cast<std::uint8_t>(input_.below(4))};
+    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->shape;
+    wire::RmaHeader head{.request = ++names_,
+                         .region = name_of(shape.key),
+                         .verb = static_cast<wire::Verb>(input_.below(5) / 2),
+                         .flags = static_cast<std::uint8_t>(input_.below(4))};
     const bool atomic = head.verb == wire::Verb::atomic;
     const memory::Layout layout = layout_in(shape, atomic);
-    if (layout.bytes > 8192) head.flags &= wire::ask_flag::notify;
-    std::size_t payload = head.verb == wire::Verb::write && head.has(wire::ask_flag::inline_payload)
-                              ? layout.bytes
-                              : 0;
+    if (layout.bytes > 8192) head.flags &= wire::request_flag::notify;
+    std::size_t payload =
+        head.verb == wire::Verb::write && head.has(wire::request_flag::inline_payload)
+            ? layout.bytes
+            : 0;
     if (atomic) {
       head.atomic_op = static_cast<std::uint8_t>(input_.below(10));
       head.atomic_type = static_cast<std::uint8_t>(input_.below(7));
@@ -281,12 +281,12 @@ class Forger {
   }
 
   Frame answer(const engine::Channel& channel) {
-    const auto& orphans = channel.one_sided.orphans;
+    const auto& orphans = channel.rma.orphans;
     if (!orphans.empty() && input_.one_in(2))
       return frame_of(wire::Answer{input_.pick(orphans).first, verdict()});
-    const Op* const op = find(channel, [](const Op& any) { return any.state == State::asked; });
+    const Op* const op = find(channel, [](const Op& any) { return any.state == State::requested; });
     if (op == nullptr) return {};
-    const engine::Job& job = *op->job;
+    const engine::RmaOp& job = *op->job;
     const bool may_succeed = job.travels_inline || job.landed || op->transfer->all_left;
     Frame frame = frame_of(wire::Answer{op->id(), may_succeed ? verdict() : wire::Verdict{1}});
     if (job.travels_inline && job.verb != wire::Verb::write)
@@ -318,7 +318,7 @@ class Forger {
   }
 
   Frame invitation() {
-    const memory::Shape& shape = input_.pick(stage_.exposed).region->shape;
+    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->shape;
     const memory::Layout layout = layout_in(shape, false);
     Frame frame = frame_of(wire::Invitation{.region = name_of(shape.key),
                                             .ticket = {},
@@ -330,36 +330,36 @@ class Forger {
     return frame;
   }
 
-  Frame receipt(const engine::Port& port) {
-    Frame frame{.type = Type::receipt};
-    for (const engine::Flight& flight : port.gauge.flights) {
+  Frame chunk_ack(const engine::LinkState& port) {
+    Frame frame{.type = Type::chunk_ack};
+    for (const engine::InflightChunk& flight : port.stream.estimator.inflight()) {
       if (frame.body.size() < 256 && !input_.one_in(4)) append(frame.body, flight.chunk);
     }
     return frame;
   }
 
   Frame rare(const engine::Channel& channel) {
-    const wire::Call call{.epoch = channel.epoch, .lane = rail::lanes::first_rdma};
+    const wire::QpRequest call{.epoch = channel.wireup.epoch, .lane = rail::lanes::first_rdma};
     switch (input_.below(12)) {
       case 0:
       case 1:
-        if (channel.envelopes.empty()) return {};
-        return frame_of(wire::Withdraw{input_.pick(channel.envelopes).first});
+        if (channel.tag.open_rts.empty()) return {};
+        return frame_of(wire::Cancel{input_.pick(channel.tag.open_rts).first});
       case 2:
-        return frame_of(
-            wire::Fence{input_.pick(channel.lanes).epoch - input_.below(2), input_.below(2)});
+        return frame_of(wire::LinkClosed{input_.pick(channel.wireup.lanes).epoch - input_.below(2),
+                                         input_.below(2)});
       case 3:
         return frame_of(wire::Lookup{name_of(input_.pick(stage_.exposed).region->shape.key)});
       case 4:
-        return frame_of(wire::Note{.value = 1, .follows_transfer = input_.below(2)});
+        return frame_of(wire::Notification{.value = 1, .follows_transfer = input_.below(2)});
       case 5:
-        return frame_of(wire::Taken{channel.one_sided.notes_out});
+        return frame_of(wire::Taken{channel.rma.notifications_out});
       case 6:
-        return {Type::mark, bytes_of(wire::Chunk{.offset = names_})};
+        return {Type::probe, bytes_of(wire::Chunk{.offset = names_})};
       case 7:
-        return {Type::call, bytes_of(call, plain)};
+        return {Type::qp_request, bytes_of(call, plain)};
       case 8:
-        return {Type::reply, bytes_of(call, plain)};
+        return {Type::qp_reply, bytes_of(call, plain)};
       case 9:
         return frame_of(wire::Share{.send = any_op(), .destination = {}});
       case 10:
@@ -371,8 +371,8 @@ class Forger {
 
   Stage& stage_;
   Input& input_;
-  std::uint64_t names_ = 0;                    // of its own sends and asks
-  std::array<wire::Envelope, 4> envelopes_{};  // some of its latest
+  std::uint64_t names_ = 0;               // of its own sends and asks
+  std::array<wire::Rts, 4> envelopes_{};  // some of its latest
 };
 
 }  // namespace polyrail::fuzz

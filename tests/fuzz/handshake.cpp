@@ -16,7 +16,7 @@ bool shows(ConstBytes frame, ConstBytes part) { return !std::ranges::search(fram
 
 class Meeting {
  public:
-  using Port = engine::Port;
+  using Port = engine::LinkState;
 
   // All of them together take less than the peer timeout.
   static constexpr int most_moves = 12;
@@ -29,7 +29,7 @@ class Meeting {
         rogue_(stage_, input),
         forger_(stage_, input) {
     if (acquaintance_ == Acquaintance::none) return;
-    const Peer peer = add_peer(engine_, wire::encode(rogue_.card()));
+    const Peer peer = add_peer(engine_, wire::encode(rogue_.info()));
     if (has_answered()) stage_.pass([&](rail::Sink& sink) { meet_peer(sink); });
     incarnation_ = need_channel(engine_, *engine_.peers.find(peer)).incarnation;
     stage_.pass();
@@ -59,7 +59,7 @@ class Meeting {
       overheard_.push_back(link.last_frame);
     }
     link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
-    check(!link.closed && engine::port_of(link).stage == Port::Stage::up,
+    check(!link.closed && engine::state_of(link).stage == Port::Stage::up,
           "a good handshake brought no link up");
     for (FakeLink* const back : links_in({Port::Stage::dialling_back})) sink.on_connected(*back);
     if (acquaintance_ == Acquaintance::link_lost) link.lose(sink, rail::Loss::broken);
@@ -69,7 +69,7 @@ class Meeting {
     std::vector<FakeLink*> found;
     for (FakeLink& link : stage_.rail().links) {
       if (link.has_twin || link.closed) continue;
-      if (std::ranges::count(stages, engine::port_of(link).stage) != 0) found.push_back(&link);
+      if (std::ranges::count(stages, engine::state_of(link).stage) != 0) found.push_back(&link);
     }
     return found;
   }
@@ -87,14 +87,14 @@ class Meeting {
       sent_.emplace_back(link.dialled, Buffer(frame.begin(), frame.end()));
     };
     if (calls) sink.on_accepted(link);
-    if (engine::port_of(link).stage == Port::Stage::opening) sink.on_connected(link);
+    if (engine::state_of(link).stage == Port::Stage::opening) sink.on_connected(link);
     return link;
   }
 
   void move(rail::Sink& sink, FakeLink& link) {
     HandshakeStep step = rogue_.step_for(link);
     if (outsider_) step.dialled.secret[input_.below(sizeof(wire::Secret))] ^= std::byte{1};
-    const Port::Stage before = engine::port_of(link).stage;
+    const Port::Stage before = engine::state_of(link).stage;
     const Move kind = input_.one_in(2) ? static_cast<Move>(input_.below(kinds_of_move)) : Move::due;
     const Buffer frame = forge(kind, step);
     said_not_here_ |= frame.size() >= greeting_bytes &&
@@ -102,7 +102,7 @@ class Meeting {
                       greeting_in(frame).reason == wire::Reason::not_here;
     link.deliver(sink, frame);
     if (kind == Move::data && input_.one_in(2)) link.begin_chunk(sink, {}, wire::chunk_unit, false);
-    const bool admitted = !link.closed && engine::port_of(link).stage >= Port::Stage::welcomed;
+    const bool admitted = !link.closed && engine::state_of(link).stage >= Port::Stage::welcomed;
     check(!outsider_ || !admitted, "an outsider got a link without the secret");
     if (admitted && before == Port::Stage::stranger) check_welcome(link, step);
   }
@@ -136,8 +136,7 @@ class Meeting {
     if (kind == Move::raw) return raw_bytes(255);
     if (kind == Move::replay && !overheard_.empty()) return replay_for(step.type);
     if (kind == Move::data) {
-      return bytes_of(wire::Header{.type = static_cast<wire::Type>(input_.below(40))},
-                      wire::Envelope{});
+      return bytes_of(wire::Header{.type = static_cast<wire::Type>(input_.below(40))}, wire::Rts{});
     }
     if (kind == Move::odd_terms) {
       step.greeting = forger_.spoilt(step.greeting);
@@ -156,8 +155,8 @@ class Meeting {
   }
 
   void check_sent(bool dialled, ConstBytes frame) {
-    const wire::Card& own = engine_.options.card;
-    for (const wire::Secret& secret : {own.secret, rogue_.card().secret})
+    const wire::AddressInfo& own = engine_.options.info;
+    for (const wire::Secret& secret : {own.secret, rogue_.info().secret})
       check(!shows(frame, std::span(secret).first(8)), "a frame shows a secret");
     check(!shows(frame, wire::encode(own)), "a frame shows our address");
     if (!outsider_) return;
@@ -171,26 +170,26 @@ class Meeting {
 
   // A spoilt hello may have carried another nonce, so the key is the engine's.
   void check_welcome(FakeLink& link, const HandshakeStep& response) const {
-    const auto said = wire::unseal_terms(engine::port_of(link).key, wire::Type::welcome,
+    const auto said = wire::unseal_terms(engine::state_of(link).key, wire::Type::welcome,
                                          ConstBytes(link.last_frame).subspan(sizeof(wire::Header)));
     check(said && said->terms.reason == wire::Reason::none &&
               said->terms.epoch == response.terms.epoch &&
               said->terms.known_incarnation == response.terms.incarnation &&
-              wire::decode(said->address) == engine_.options.card,
+              wire::decode(said->address) == engine_.options.info,
           "a welcome does not answer its response");
   }
 
   // Whoever holds a peer's port can show that the peer does not, as a closed port would. That is
   // all an outsider can do to a peer that has answered, and only once no link to it is left.
   void check_peer_is_untouched() const {
-    const engine::PeerRecord* const record = engine_.peers.find_identity(rogue_.card().identity);
+    const engine::PeerRecord* const record = engine_.peers.find_identity(rogue_.info().identity);
     const engine::Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
     check(engine_.channels == (channel != nullptr ? 2U : 1U) &&
               (record != nullptr) == (acquaintance_ != Acquaintance::none),
           "an outsider got a channel without the secret");
     if (channel != nullptr) {
-      check(channel->incarnation == incarnation_ && channel->card == rogue_.card() &&
-                (channel->peer_incarnation != 0) == has_answered(),
+      check(channel->incarnation == incarnation_ && channel->wireup.info == rogue_.info() &&
+                (channel->wireup.peer_incarnation != 0) == has_answered(),
             "an outsider changed what we know of a peer");
     } else if (has_answered()) {
       check(acquaintance_ == Acquaintance::link_lost && said_not_here_ &&

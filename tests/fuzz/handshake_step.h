@@ -11,7 +11,7 @@ struct HandshakeStep {
   wire::Greeting greeting{};  // of a hello, a challenge or a refusal
 
   // The rest is of a response or a welcome.
-  wire::Card dialled{};
+  wire::AddressInfo dialled{};
   wire::Nonce of_hello{};
   wire::Nonce of_challenge{};
   wire::Terms terms{};

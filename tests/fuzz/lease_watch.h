@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "engine/engine.h"
+#include "engine/dispatch.h"
 #include "fuzz/fuzz.h"
 
 namespace polyrail::fuzz {
@@ -27,7 +27,7 @@ class LeaseWatch final : public rail::Sink {
   }
 
   bool on_frame(rail::Link& link, ConstBytes frame) override {
-    const engine::Channel* const channel = engine::port_of(link).channel;
+    const engine::Channel* const channel = engine::state_of(link).channel;
     if (channel != nullptr && frame.size() >= sizeof(wire::Header) + sizeof(wire::Lease) &&
         load<wire::Header>(frame.data()).type == wire::Type::lease) {
       Time& until = until_[{channel->peer.index, channel->incarnation}];
@@ -36,9 +36,8 @@ class LeaseWatch final : public rail::Sink {
     return sink_.on_frame(link, frame);
   }
 
-  // The engine takes only messages straight from a ring, so no lease passes unseen.
-  bool on_ring(rail::Link& link, rail::RingReader& reader) noexcept override {
-    return sink_.on_ring(link, reader);
+  bool on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) override {
+    return sink_.on_message(link, flags, body);
   }
   void on_accepted(rail::Link& link) override { sink_.on_accepted(link); }
   void on_connected(rail::Link& link) override { sink_.on_connected(link); }
@@ -66,7 +65,7 @@ class LeaseWatch final : public rail::Sink {
 
  private:
   const engine::Engine& engine_;
-  rail::Sink& sink_;
+  engine::Dispatch sink_;
   std::map<std::pair<std::uint32_t, std::uint64_t>, Time> until_;  // by peer and incarnation
 };
 

@@ -1,11 +1,11 @@
-// The target for the packets of an RDMA link: how they become frames, chunks and reads. The station
+// The target for the packets of an RDMA link: how they become frames, chunks and reads. The iface
 // needs a device, which is the model's, but no packet goes through it.
 #include <list>
 
 #include "fuzz/fuzz.h"
 #include "models/rdma/controls.h"
 #include "rail/rdma/devices.h"
-#include "rail/rdma/station.h"
+#include "rail/rdma/iface.h"
 
 namespace polyrail::fuzz {
 namespace {
@@ -15,15 +15,15 @@ namespace rdma = rail::rdma;
 
 constexpr std::size_t packet_bytes = 512;
 
-class ScriptedStation final : public rdma::Station {
+class ScriptedStation final : public rdma::Iface {
  public:
   explicit ScriptedStation(const rdma::Site& where)
-      : Station(where,
-                {.packet_bytes = packet_bytes, .slots = 16, .completions = 16, .receives = 16}) {}
+      : Iface(where,
+              {.packet_bytes = packet_bytes, .slots = 16, .completions = 16, .receives = 16}) {}
 
-  using Station::add_link;
+  using Iface::add_link;
 
-  rail::Link& dial(const wire::Card& /*peer*/, const wire::RdmaPort& /*far_port*/) override {
+  rail::Link& dial(const wire::AddressInfo& /*peer*/, const wire::RdmaPort& /*far_port*/) override {
     throw sim::Broken("nothing is ever dialled");
   }
   rail::Link* answer(wire::RdmaPort& /*far_port*/, ConstBytes /*introduction*/) override {
@@ -38,8 +38,8 @@ class ScriptedStation final : public rdma::Station {
 // Its requests end when the input says so, and a read gives plain bytes.
 class ScriptedLink final : public rdma::PacketLink {
  public:
-  ScriptedLink(rdma::Station& station, const packet::Capacity& theirs, std::size_t longest_read)
-      : PacketLink(station, 0) {
+  ScriptedLink(rdma::Iface& iface, const packet::Capacity& theirs, std::size_t longest_read)
+      : PacketLink(iface, 0) {
     establish(theirs, longest_read);
   }
 
@@ -178,8 +178,8 @@ struct Premises : ModelledPort {
   const rail::Services services{settings, log, regions, poller, traffic};
   const rdma::Devices devices{settings};
   memory::RegistrationCache cache{*devices.nics().at(0), "it is not needed"};
-  bool needs_poll = false;
-  ScriptedStation station{
+  rail::PollFlag needs_poll;
+  ScriptedStation iface{
       {services, *devices.ports().at(0), cache, services.add_traffic("model"), needs_poll}};
 };
 
@@ -249,16 +249,16 @@ void send_something(Input& input, ScriptedLink& link, Bytes payload) {
 
 void run_packets(ConstBytes bytes) {
   static Premises premises;
-  ScriptedStation& station = premises.station;
-  const std::size_t spare = station.slots.spare();
+  ScriptedStation& iface = premises.iface;
+  const std::size_t spare = iface.slots.spare();
   Input input(bytes);
   packet::Capacity theirs{.packet_bytes = input.pick({4096U, 256U}),
                           .window = input.pick({16U, 1U, 1024U})};
   if (input.one_in(16))
     *input.pick({&theirs.packet_bytes, &theirs.window}) =
         static_cast<std::uint32_t>(input.awkward());
-  auto& link = station.add_link<ScriptedLink>(station, theirs,
-                                              input.pick<std::size_t>({1U << 20U, 100, 1000, 0}));
+  auto& link = iface.add_link<ScriptedLink>(iface, theirs,
+                                            input.pick<std::size_t>({1U << 20U, 100, 1000, 0}));
   Receiver receiver(input);
   PacketSource source(input);
   Buffer payload(2000, plain);
@@ -269,14 +269,14 @@ void run_packets(ConstBytes bytes) {
     if (choice == 9) receiver.withdraw_any(link);
     if (choice == 10) send_something(input, link, payload);
     if (choice == 11 || choice == 12) link.end_requests(input.below(16), true);
-    if (choice > 12) station.poll(receiver);
+    if (choice > 12) iface.poll(receiver);
   }
   link.close();
   receiver.end();
   link.end_requests(SIZE_MAX, true);
-  station.poll(receiver);
+  iface.poll(receiver);
   receiver.verify();
-  check(station.slots.spare() == spare, "a link kept a slot");
+  check(iface.slots.spare() == spare, "a link kept a slot");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "fuzz/fuzz.h"
-#include "memory/shape.h"
+#include "memory/region_descriptor.h"
 #include "wire/datagram.h"
 
 namespace polyrail::fuzz {
@@ -49,31 +49,32 @@ Buffer resealed(ConstBytes bytes) {
   return copy;
 }
 
-void check_compact(wire::Card card) {
-  wire::Card compact = wire::decode(wire::encode_compact(card));
+void check_compact(wire::AddressInfo info) {
+  wire::AddressInfo compact = wire::decode(wire::encode_compact(info));
   for (const wire::Ip& ip : compact.ips) {
     const auto same = [&](const wire::Ip& any) { return any.v6 == ip.v6 && any.bytes == ip.bytes; };
-    check(std::ranges::any_of(card.ips, same), "the compact form invents an IP address");
+    check(std::ranges::any_of(info.ips, same), "the compact form invents an IP address");
   }
-  card.ips = compact.ips;
-  card.rdma.clear();
-  check(compact == card, "the compact form names another endpoint");
+  info.ips = compact.ips;
+  info.rdma.clear();
+  check(compact == info, "the compact form names another endpoint");
 }
 
 void check_address(ConstBytes bytes) {
   const auto allowed = {Status::invalid_argument, Status::incompatible};
-  const auto card = try_to([&] { return wire::decode(bytes); }, allowed);
+  const auto info = try_to([&] { return wire::decode(bytes); }, allowed);
   const auto datagram = try_to([&] { return wire::decode_datagram_address(bytes); }, allowed);
-  check(!card || !datagram, "an address is of both kinds");
-  if (card) {
-    check(card->ips.size() <= wire::max_ips && card->rdma.size() <= wire::max_rdma_ports,
+  check(!info || !datagram, "an address is of both kinds");
+  if (info) {
+    check(info->ips.size() <= wire::max_ips && info->rdma.size() <= wire::max_rdma_ports,
           "an address holds more than the limits");
-    check(wire::decode(wire::encode(*card)) == *card, "an address changes in a round trip");
+    check(wire::decode(wire::encode(*info)) == *info, "an address changes in a round trip");
     check(wire::from_text(wire::to_text(bytes)) == from(bytes), "its text form changes it");
-    check_compact(*card);
+    check_compact(*info);
   }
   if (datagram) {
-    wire::DatagramCard again = wire::decode_datagram_address(encode_datagram_address(*datagram));
+    wire::DatagramAddressInfo again =
+        wire::decode_datagram_address(encode_datagram_address(*datagram));
     // Only repeats may go.
     for (const wire::Ip& ip : datagram->udp.ips)
       check(std::ranges::count(again.udp.ips, ip) == 1, "a datagram address loses an IP address");
@@ -96,21 +97,21 @@ void run_address(ConstBytes bytes) {
 std::vector<Buffer> address_seeds() {
   const std::vector<wire::Ip> ips{{.bytes = {plain}, .prefix = 24, .interface = 1},
                                   {.v6 = true, .bytes = {plain}, .prefix = 64}};
-  wire::Card card{
+  wire::AddressInfo info{
       .identity = 1, .shm = true, .port = 7, .ips = ips, .rdma = {{.fabric = wire::Fabric::efa}}};
   std::vector<Buffer> seeds{
-      wire::encode(card), from(wire::encode_compact(card)),
-      from(wire::to_text(wire::encode(card)) + "\n"),
+      wire::encode(info), from(wire::encode_compact(info)),
+      from(wire::to_text(wire::encode(info)) + "\n"),
       from(wire::encode_datagram_address({.udp = {.port = 7, .ips = ips}})),
       from(wire::encode_datagram_address({.medium = wire::Medium::roce, .ud = {.qkey = 1}}))};
-  card.ips.resize(wire::max_ips + 1, ips[0]);
-  card.rdma.resize(wire::max_rdma_ports + 1);
-  seeds.push_back(wire::encode(card));
+  info.ips.resize(wire::max_ips + 1, ips[0]);
+  info.rdma.resize(wire::max_rdma_ports + 1);
+  seeds.push_back(wire::encode(info));
   return seeds;
 }
 
 // Where a region allows a layout, walking it stays within the region's buffers.
-void check_walk(const memory::Shape& shape, memory::Layout& layout) {
+void check_walk(const memory::RegionDescriptor& shape, memory::Layout& layout) {
   constexpr std::uint64_t most_walked = 4096;
   if (layout.pages.size() * layout.layers > most_walked) return;
   check(shape.judge(wire::Verb::atomic, layout, 8) != Status::ok || layout.bytes % 8 == 0,
@@ -131,12 +132,12 @@ void check_walk(const memory::Shape& shape, memory::Layout& layout) {
   }
 }
 
-std::optional<memory::Shape> check_key(ConstBytes bytes) {
-  auto shape =
-      try_to([&] { return memory::Shape(bytes); }, {Status::damaged_key, Status::incompatible});
+std::optional<memory::RegionDescriptor> check_key(ConstBytes bytes) {
+  auto shape = try_to([&] { return memory::RegionDescriptor(bytes); },
+                      {Status::damaged_key, Status::incompatible});
   if (!shape) return shape;
   const Buffer again = wire::encode_key(shape->key);
-  const memory::Shape twin(again);
+  const memory::RegionDescriptor twin(again);
   const auto same = [](const wire::Place& one, const wire::Place& other) {
     return one.address == other.address && one.length == other.length && one.rails == other.rails;
   };

@@ -13,7 +13,7 @@ void run_engine(ConstBytes bytes) {
   Input input(bytes);
   Stage stage(input);
   Rogue rogue(stage, input);
-  Application application(stage, rogue.card());
+  Application application(stage, rogue.info());
   const bool vanish = input.one_in(2);
   const auto step = [&] {
     const std::uint64_t choice = input.below(16);
@@ -64,7 +64,7 @@ struct BusyStage {
   Input input{{}};
   Stage stage{input};
   Rogue rogue{stage, input};
-  Application application{stage, rogue.card()};
+  Application application{stage, rogue.info()};
   FakeLink* link = nullptr;
 };
 

@@ -9,16 +9,16 @@ namespace polyrail::fuzz {
 
 class Rogue {
  public:
-  using Port = engine::Port;
+  using Port = engine::LinkState;
 
   Rogue(Stage& stage, Input& input)
       : stage_(stage),
         input_(input),
         forger_(stage, input),
-        card_(pick_card()),
+        address_info_(pick_card()),
         floods_(input.one_in(16)) {}
 
-  [[nodiscard]] const wire::Card& card() const { return card_; }
+  [[nodiscard]] const wire::AddressInfo& info() const { return address_info_; }
 
   void act(rail::Sink& sink) {
     const std::vector<FakeLink*> up = links([](const Port& port) { return carries_payload(port); });
@@ -35,7 +35,7 @@ class Rogue {
     if (!link.stalled) link.drain();
     const std::uint8_t choice = input_.byte();
     // Now and then it says what the honest peer could.
-    const Port& model = choice >= 240 ? stage_.honest_port() : engine::port_of(link);
+    const Port& model = choice >= 240 ? stage_.honest_port() : engine::state_of(link);
     if (choice % 3 != 2 || !send_chunk(sink, link, model)) send_frame(sink, link, model);
   }
 
@@ -51,16 +51,17 @@ class Rogue {
   // The frame that is due on a link whose handshake is not over.
   [[nodiscard]] HandshakeStep step_for(FakeLink& link) const {
     using wire::Type;
-    const Port& port = engine::port_of(link);
-    const wire::Card& dialled = link.dialled ? card_ : stage_.engine().options.card;
+    const Port& port = engine::state_of(link);
+    const wire::AddressInfo& dialled = link.dialled ? address_info_ : stage_.engine().options.info;
     const wire::Nonce nonce{std::byte{1}};
     if (!port.challenged) {
       return {.type = link.dialled ? Type::challenge : Type::hello,
               .greeting = {.target = dialled.identity, .nonce = nonce}};
     }
-    const engine::PeerRecord* const record = stage_.engine().peers.find_identity(card_.identity);
+    const engine::PeerRecord* const record =
+        stage_.engine().peers.find_identity(address_info_.identity);
     const engine::Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
-    const std::uint64_t next_epoch = channel != nullptr ? channel->epoch + 1 : 1;
+    const std::uint64_t next_epoch = channel != nullptr ? channel->wireup.epoch + 1 : 1;
     return {.type = link.dialled ? Type::welcome : Type::response,
             .dialled = dialled,
             .of_hello = link.dialled ? port.nonce : nonce,
@@ -71,7 +72,7 @@ class Rogue {
                       .clock = stage_.clock().count(),
                       .lane = static_cast<std::uint32_t>(link.route),
                       .credit = 64},
-            .address = wire::encode(card_)};
+            .address = wire::encode(address_info_)};
   }
 
   Buffer* transcript = nullptr;  // gets what speak() says, as a TCP stream
@@ -79,20 +80,20 @@ class Rogue {
  private:
   static bool is_any(const Port& /*port*/) { return true; }
 
-  wire::Card pick_card() {
-    wire::Card card = card_of(input_.one_in(2) ? Stage::own_identity * 2 : 1);
-    card.port = 1;
-    card.shm = input_.one_in(3);
-    card.ips.resize(input_.below(3));
-    card.rdma.resize(input_.below(2));
-    card.control_only = !card.rdma.empty() && input_.one_in(4);
-    return card;
+  wire::AddressInfo pick_card() {
+    wire::AddressInfo info = card_of(input_.one_in(2) ? Stage::own_identity * 2 : 1);
+    info.port = 1;
+    info.shm = input_.one_in(3);
+    info.ips.resize(input_.below(3));
+    info.rdma.resize(input_.below(2));
+    info.control_only = !info.rdma.empty() && input_.one_in(4);
+    return info;
   }
 
   std::vector<FakeLink*> links(bool (*wanted)(const Port&)) {
     std::vector<FakeLink*> found;
     for (FakeLink& link : stage_.rail().links) {
-      if (!link.has_twin && !link.closed && wanted(engine::port_of(link))) found.push_back(&link);
+      if (!link.has_twin && !link.closed && wanted(engine::state_of(link))) found.push_back(&link);
     }
     return found;
   }
@@ -108,8 +109,8 @@ class Rogue {
            lanes::first_rdma + 1, lanes::loopback.id, lanes::shm.id}));
       sink.on_accepted(*link);
     }
-    while (!link->closed && engine::port_of(*link).stage != Port::Stage::up && !input_.one_in(8)) {
-      const Port::Stage stage = engine::port_of(*link).stage;
+    while (!link->closed && engine::state_of(*link).stage != Port::Stage::up && !input_.one_in(8)) {
+      const Port::Stage stage = engine::state_of(*link).stage;
       if (stage == Port::Stage::opening || stage == Port::Stage::dialling_back) {
         sink.on_connected(*link);
       } else if (stage == Port::Stage::welcomed) {
@@ -121,13 +122,13 @@ class Rogue {
   }
 
   void greet(rail::Sink& sink, FakeLink& link) {
-    wire::Card card = card_;
+    wire::AddressInfo info = address_info_;
     const std::uint64_t quirk = input_.below(48);
     if (quirk == 47) ++incarnation_;
-    if (quirk == 46) card = pick_card();
-    if (quirk == 45) card.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
+    if (quirk == 46) info = pick_card();
+    if (quirk == 45) info.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
     HandshakeStep step = step_for(link);
-    step.address = wire::encode(card);
+    step.address = wire::encode(info);
     if (quirk == 44) step.terms.lane = input_.pick({0U, 1U, 3U, 256U, rail::lanes::first_rdma});
     if (quirk == 43) step.terms.reason = static_cast<wire::Reason>(input_.below(10));
     if (quirk == 42) {
@@ -137,7 +138,7 @@ class Rogue {
     if (quirk == 41) step.terms = forger_.spoilt(step.terms);
     if (quirk >= 32 && quirk < 40) {
       step.terms.credit_held = static_cast<std::uint32_t>(input_.below(65));
-      step.terms.envelopes_held = input_.pick({0U, 2U, wire::max_unanswered});
+      step.terms.rts_held = input_.pick({0U, 2U, wire::max_unanswered});
     }
     Buffer frame = frame_of(step);
     if (quirk == 40) forger_.spoil(frame);
@@ -148,7 +149,7 @@ class Rogue {
   void flood(rail::Sink& sink, FakeLink& link) {
     for (int count = 0; count < 4096 && !link.closed; ++count) {
       const Forger::Frame frame = forger_.ballast();
-      const std::uint32_t sequence = engine::port_of(link).channel->next_in;
+      const std::uint32_t sequence = engine::state_of(link).channel->stream.next_in;
       say(sink, link, {.type = frame.type, .flags = frame.flags, .sequence = sequence}, frame.body,
           false);
     }
@@ -206,13 +207,13 @@ class Rogue {
   }
 
   void send_frame(rail::Sink& sink, FakeLink& link, const Port& model) {
-    const engine::Channel& channel = *engine::port_of(link).channel;
+    const engine::Channel& channel = *engine::state_of(link).channel;
     const Forger::Frame frame = forger_.make(model);
     wire::Header header{.type = frame.type,
                         .flags = static_cast<std::uint8_t>(
                             frame.flags | (link.traits.lossless ? 0 : wire::flag::retained)),
-                        .sequence = channel.next_in,
-                        .ack = channel.next_out - (input_.one_in(2) ? 2 : 0),
+                        .sequence = channel.stream.next_in,
+                        .ack = channel.stream.next_out - (input_.one_in(2) ? 2 : 0),
                         .credit = credit_};
     ConstBytes body = frame.body;
     const std::uint64_t quirk = input_.below(32);
@@ -244,7 +245,7 @@ class Rogue {
   Stage& stage_;
   Input& input_;
   Forger forger_;
-  const wire::Card card_;
+  const wire::AddressInfo address_info_;
   bool floods_;
   std::uint64_t incarnation_ = 1;
   std::uint32_t credit_ = 0;

@@ -3,23 +3,26 @@
 #pragma once
 
 #include "engine/closing.h"
-#include "engine/completions.h"
-#include "engine/dialling.h"
-#include "engine/events.h"
-#include "engine/importing.h"
-#include "engine/posting.h"
-#include "engine/receiving.h"
-#include "engine/sending.h"
+#include "engine/core/completions.h"
+#include "engine/core/upcalls.h"
+#include "engine/lifecycle.h"
+#include "engine/messages.h"
+#include "engine/progress.h"
+#include "engine/rma/imports.h"
+#include "engine/rma/initiator.h"
+#include "engine/stream/gaps.h"
+#include "engine/tag/receive.h"
+#include "engine/tag/send.h"
 #include "fuzz/fake_path.h"
 #include "fuzz/fake_rail.h"
 #include "fuzz/lease_watch.h"
 
 namespace polyrail::fuzz {
 
-inline wire::Card card_of(std::uint64_t identity) {
-  wire::Card card{.identity = identity, .ips = {}};
-  store(card.secret.data(), identity * 0x9e37'79b9'7f4a'7c15U);
-  return card;
+inline wire::AddressInfo card_of(std::uint64_t identity) {
+  wire::AddressInfo info{.identity = identity, .ips = {}};
+  store(info.secret.data(), identity * 0x9e37'79b9'7f4a'7c15U);
+  return info;
 }
 
 // Bytes between guards. They outlive their use, so that a late touch shows in any build.
@@ -64,15 +67,15 @@ struct Ticket {
 
 struct Exposed {
   std::vector<Guarded*> memory;
-  std::shared_ptr<memory::Exposure> region;
+  std::shared_ptr<memory::LocalRegion> region;
   std::byte fill{};
   bool revoked = false;
 };
 
 struct Actor {
-  Actor(const wire::Card& card, const rail::Traits& traits, bool strict, const Time& clock)
+  Actor(const wire::AddressInfo& info, const rail::Traits& traits, bool strict, const Time& clock)
       : rail(traits),
-        engine({.card = card,
+        engine({.info = info,
                 .rails = {&rail},
                 .peer_timeout = std::chrono::seconds(1),
                 .eager_credit = 8 << 10,
@@ -121,10 +124,11 @@ class Stage {
   [[nodiscard]] FakeRail& rail() { return own_.rail; }
   [[nodiscard]] Time clock() const { return clock_; }
 
-  [[nodiscard]] const engine::Port& honest_port() {
+  [[nodiscard]] const engine::LinkState& honest_port() {
     const engine::Channel* const channel = own_.engine.peers.find_channel(honest_peer_);
-    check(channel != nullptr && channel->primary != nullptr, "the honest peer lost its link");
-    return engine::port_of(*channel->primary);
+    check(channel != nullptr && channel->stream.primary != nullptr,
+          "the honest peer lost its link");
+    return engine::state_of(*channel->stream.primary);
   }
 
   Guarded& allocate(std::size_t size, std::byte value) { return memory_.emplace_back(size, value); }
@@ -136,8 +140,8 @@ class Stage {
     ticket.request = post(&ticket);
     check(ticket.request || !ticket.honest, "work with the honest peer was refused");
     if (!ticket.request) end(ticket);
-    own_.engine.settle();
-    honest_.engine.settle();
+    engine::settle(own_.engine);
+    engine::settle(honest_.engine);
   }
 
   // One pass of each engine, in which the far end of the fuzzer's links may act.
@@ -175,14 +179,14 @@ class Stage {
       });
       post({.operation = Operation::receive, .memory = {&target}, .fills = true, .honest = true},
            [&](void* context) {
-             return post_receive(to->engine, other_of(*to), honest_tag, {.buffer = target.bytes()},
+             return post_receive(to->engine, other_of(*to), honest_tag, target.bytes(),
                                  {.context = context});
            });
     }
     for (const wire::Verb verb : {wire::Verb::write, wire::Verb::read}) {
       const bool reads = verb == wire::Verb::read;
       Guarded& local = allocate(size, reads ? hidden : honest_byte);
-      auto job = std::make_unique<engine::Job>();
+      auto job = std::make_unique<engine::RmaOp>();
       job->verb = verb;
       job->here = job->there = memory::Layout::stretch(0, size);
       use_buffer(*job, local.bytes());
@@ -191,7 +195,7 @@ class Stage {
             .fills = reads,
             .honest = true},
            [&](void* context) {
-             return post_job(honest_.engine, honest_remote_, std::move(job), {.context = context});
+             return post_rma(honest_.engine, honest_remote_, std::move(job), {.context = context});
            });
     }
   }
@@ -242,11 +246,11 @@ class Stage {
   std::vector<Exposed> exposed;
 
  private:
-  static wire::Card own_card(bool shm) {
-    wire::Card card = card_of(own_identity);
-    card.shm = shm;
-    card.port = 1;
-    return card;
+  static wire::AddressInfo own_card(bool shm) {
+    wire::AddressInfo info = card_of(own_identity);
+    info.shm = shm;
+    info.port = 1;
+    return info;
   }
 
   Peer other_of(const Actor& actor) const { return &actor == &own_ ? honest_peer_ : own_peer_; }
@@ -264,8 +268,8 @@ class Stage {
   void meet_honest_peer() {
     const Bytes bytes = allocate(4096, honest_byte).bytes();
     const auto region = own_.regions.expose({&bytes, 1}, Access::read_write, {});
-    honest_peer_ = add_peer(own_.engine, wire::encode(honest_.engine.options.card));
-    own_peer_ = add_peer(honest_.engine, wire::encode(own_.engine.options.card));
+    honest_peer_ = add_peer(own_.engine, wire::encode(honest_.engine.options.info));
+    own_peer_ = add_peer(honest_.engine, wire::encode(own_.engine.options.info));
     honest_remote_ = import_key(honest_.engine, own_peer_, region->key);
     need_channel(honest_.engine, *honest_.engine.peers.find(own_peer_));
     while (pass()) {
@@ -296,21 +300,22 @@ class Stage {
     Time end{};
     for (std::uint32_t index = 0; index < own_.engine.peers.slots(); ++index) {
       if (const auto& channel = own_.engine.peers.at(index).channel)
-        end = std::max(end, channel->lease_out.over_at);
+        end = std::max(end, channel->rma.lease_out.over_at);
     }
     return end;
   }
 
   bool pass_of(engine::Engine& engine) {
-    std::array<Completion, 4> tray;
-    open_tray(engine, tray);
-    bool worked = engine.progress(tray.size());
-    if (engine.next_deadline() <= engine.now) {
-      engine.run_timers();
-      worked |= engine.progress(tray.size());
+    std::array<Completion, 4> output;
+    open_output(engine, output);
+    bool worked = engine::progress(engine, output.size());
+    if (engine::next_deadline(engine) <= engine.now) {
+      engine::run_timers(engine);
+      worked |= engine::progress(engine, output.size());
     }
-    for (std::uint32_t count = 0; (count = close_tray(engine)) != 0; open_tray(engine, tray)) {
-      for (const Completion& completion : std::span(tray).first(count)) take(completion);
+    for (std::uint32_t count = 0; (count = close_output(engine)) != 0;
+         open_output(engine, output)) {
+      for (const Completion& completion : std::span(output).first(count)) take(completion);
     }
     if (!engine.events.empty()) take_events(engine);
     return worked;
@@ -380,8 +385,8 @@ class Stage {
     engine.ops.for_each_live([](const engine::Op& op) {
       check(false, "an op leaked in state {}", static_cast<int>(op.state));
     });
-    check(engine.channels == 0 && engine.stranger_count == 0 && engine.timers.empty() &&
-              engine.leasing.empty() && engine.fencing.empty(),
+    check(engine.channels == 0 && engine.wireup.stranger_count == 0 && engine.timers.empty() &&
+              engine.rma.leasing.empty() && engine.bulk.quiescing.empty(),
           "a channel, a stranger, a timer, a lease or a fence is left");
     for (const FakeLink& link : actor.rail.links) check(link.closed, "a link is left open");
     for (const rail::Traffic& traffic : actor.rail.traffic)

@@ -72,7 +72,7 @@ struct Host {
   bool refuses_callers = false;  // its firewall resets every dial, as if nobody listened
 };
 
-class Network : Pinned {
+class Network : Immovable {
  public:
   explicit Network(std::uint64_t seed) : random_(seed) {}
 

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "os/system.h"
+#include "rail/polling.h"
 #include "rail/rdma/rdma_rail.h"
 #include "rail/self/self_rail.h"
 #include "rail/shm/shm_rail.h"
@@ -133,8 +134,8 @@ End::End(const std::string& kind, sim::Network& network, std::uint64_t identity)
                .traffic = traffic,
                .identity = identity},
       rail(make_rail(kind, *this, network)),
-      card{.identity = identity, .ips = {}} {
-  rail->describe(card);
+      info{.identity = identity, .ips = {}} {
+  rail->describe(info);
 }
 
 Bench::Bench(const std::string& kind) {
@@ -148,16 +149,16 @@ Bench::Bench(const std::string& kind) {
 }
 
 bool Bench::needs_reply() {
-  return !near().card.rdma.empty() && near().card.rdma.front().fabric != wire::Fabric::efa;
+  return !near().info.rdma.empty() && near().info.rdma.front().fabric != wire::Fabric::efa;
 }
 
 void Bench::dial() {
-  const std::vector<rail::Lane> lanes = near().rail->lanes(far().card);
+  const std::vector<rail::Lane> lanes = near().rail->lanes(far().info);
   ASSERT_FALSE(lanes.empty());
-  const std::vector<rail::Link*> links = near().rail->connect(far().card, lanes.front());
+  const std::vector<rail::Link*> links = near().rail->connect(far().info, lanes.front());
   ASSERT_EQ(links.size(), 1U);
   if (!needs_reply()) return;
-  far().got.link = far().rail->answer(near().card, lanes.front(), links[0]->introduction());
+  far().got.link = far().rail->answer(near().info, lanes.front(), links[0]->introduction());
   ASSERT_NE(far().got.link, nullptr);
   links[0]->take_reply(far().got.link->introduction());
 }
@@ -176,7 +177,16 @@ bool Bench::poll(End& end) {
   if (!end.rail) return false;
   end.poller.dispatch();
   end.rail->attend(os::now());
-  return end.rail->needs_poll && end.rail->poll(end.got);
+  const bool worked = end.rail->needs_poll.is_raised() && end.rail->poll(end.got);
+  const auto read = [&](rail::Rings& rings, std::uint64_t word) {
+    rail::read_ring(
+        rings, word,
+        [&](std::uint8_t flags, ConstBytes body) {
+          return end.got.on_message(*rings.link, flags, body);
+        },
+        [&](const rail::RingReader::Record& record) { return rings.take_record(end.got, record); });
+  };
+  return rail::poll_rings(end.rail->needs_poll.set(), read) || worked;
 }
 
 bool Bench::poll_until(const std::function<bool()>& done, End* only) {

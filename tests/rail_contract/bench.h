@@ -55,7 +55,7 @@ struct Recorder final : rail::Sink {
   std::size_t frames_before_loss = 0;
 };
 
-struct End : Pinned {
+struct End : Immovable {
   End(const std::string& kind, sim::Network& network, std::uint64_t identity);
 
   Settings settings;
@@ -67,7 +67,7 @@ struct End : Pinned {
   std::optional<rail::rdma::Devices> devices;
   std::optional<memory::Pinning> pinning;
   std::unique_ptr<rail::Rail> rail;
-  wire::Card card;
+  wire::AddressInfo info;
   Recorder got;
 };
 

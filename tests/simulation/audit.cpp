@@ -17,18 +17,18 @@ void for_each_channel(const Node& node, Visit visit) {
 }
 
 const char* leftover(engine::Channel& channel) {
-  const engine::OneSided& one_sided = channel.one_sided;
-  if (!channel.retention.empty()) return "retained frames";
-  if (!channel.control.empty() || channel.control_bytes != 0) return "control frames";
-  if (!channel.early.empty() || channel.early_bytes != 0) return "early frames";
-  if (!channel.envelopes.empty() || channel.unconfirmed != 0) return "unanswered messages";
-  if (!channel.withdrawn.empty() || channel.unanswered != channel.stale_envelopes)
+  const engine::RmaChannel& one_sided = channel.rma;
+  if (!channel.stream.retention.empty()) return "retained frames";
+  if (!channel.stream.control.empty() || channel.stream.control_bytes != 0) return "control frames";
+  if (!channel.stream.early.empty() || channel.stream.early_bytes != 0) return "early frames";
+  if (!channel.tag.open_rts.empty() || channel.tag.unconfirmed != 0) return "unanswered messages";
+  if (!channel.tag.withdrawn.empty() || channel.tag.unanswered != channel.tag.stale_rts)
     return "sends without an answer";
   if (one_sided.open_asks != 0 || one_sided.open_weight != 0) return "asks without an answer";
   if (!one_sided.served.empty() || one_sided.served_weight != 0) return "asks that it serves";
-  bool confirmed = channel.redo.empty();
-  channel.ports.for_each([&](const engine::Port& port) {
-    confirmed &= port.gauge.flights.empty() && port.receipts.empty();
+  bool confirmed = channel.stream.redo.empty();
+  channel.wireup.links.for_each([&](const engine::LinkState& port) {
+    confirmed &= port.stream.estimator.inflight().empty() && port.stream.chunk_acks.empty();
   });
   return confirmed ? nullptr : "chunks without a receipt";
 }
@@ -82,12 +82,12 @@ bool follow(Told& told, const Event& event, bool pairing) {
 void check_bounds(const Node& node, std::size_t cables, std::size_t operations) {
   for_each_channel(node, [&](engine::Channel& channel) {
     std::size_t ports = 0;
-    channel.ports.for_each([&](const engine::Port& /*port*/) { ++ports; });
+    channel.wireup.links.for_each([&](const engine::LinkState& /*port*/) { ++ports; });
     // On each cable, a pair and a first connection, each dialled by both sides.
     check(ports <= 4 * cables, "a channel has {} links", ports);
     // Each loss of a link may repeat a request for each operation.
-    check(channel.control.size() <= 64 + (8 * operations), "{} control frames wait",
-          channel.control.size());
+    check(channel.stream.control.size() <= 64 + (8 * operations), "{} control frames wait",
+          channel.stream.control.size());
   });
 }
 
@@ -104,7 +104,7 @@ void check_closed(Node& node) {
   node.engine.ops.for_each_live([](const engine::Op& op) {
     check(false, "an op leaked in state {}", static_cast<int>(op.state));
   });
-  check(engine.timers.empty() && engine.leasing.empty() && engine.fencing.empty(),
+  check(engine.timers.empty() && engine.rma.leasing.empty() && engine.bulk.quiescing.empty(),
         "a timer, a lease or a fence is left");
   check(node.total(&rail::Traffic::links) == 0 && node.total(&rail::Traffic::suspects) == 0,
         "links are still counted");
@@ -122,9 +122,9 @@ void check_events(const Node& node, bool pairing) {
     Told& told = peers[channel.peer.index];
     std::map<std::string, Count> actual;
     for (const auto& [rail, counts] : told.rails) actual[rail] = {};
-    channel.ports.for_each([&](const engine::Port& port) {
+    channel.wireup.links.for_each([&](const engine::LinkState& port) {
       Count& count = actual[port.link->traffic->name];
-      if (port.stage == engine::Port::Stage::up) ++(port.suspect ? count.second : count.first);
+      if (port.stage == engine::LinkState::Stage::up) ++(port.suspect ? count.second : count.first);
     });
     for (const auto& [rail, count] : actual) {
       check(told.on(rail).contains(count), "the events do not add up to the links on {}", rail);

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/receipts.h"
-#include "engine/transmit.h"
-#include "engine/write_lease.h"
+#include "engine/rma/write_lease.h"
+#include "engine/stream/chunk_acks.h"
+#include "engine/stream/control.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
@@ -26,18 +26,18 @@ std::uint64_t awkward(Network& network) {
 
 // An ask that is well formed up to its layout, or any body at all.
 std::vector<std::byte> body_for(Network& network, wire::Type type, std::uint64_t region) {
-  std::vector<std::byte> body(sizeof(wire::Ask) + 8 + (8 * network.below(8)));
+  std::vector<std::byte> body(sizeof(wire::RmaHeader) + 8 + (8 * network.below(8)));
   for (std::size_t at = 0; at < body.size(); at += 8) store(&body[at], awkward(network));
   if (type != wire::Type::ask) return body;
   const auto small = [&](std::uint64_t bound) {
     return static_cast<std::uint8_t>(network.below(bound));
   };
-  std::byte* const layout = store(body.data(), wire::Ask{.request = network.below(50),
-                                                         .region = {.id = region},
-                                                         .verb = wire::Verb{small(4)},
-                                                         .flags = small(4),
-                                                         .atomic_op = small(10),
-                                                         .atomic_type = small(7)});
+  std::byte* const layout = store(body.data(), wire::RmaHeader{.request = network.below(50),
+                                                               .region = {.id = region},
+                                                               .verb = wire::Verb{small(4)},
+                                                               .flags = small(4),
+                                                               .atomic_op = small(10),
+                                                               .atomic_type = small(7)});
   store(store(layout, std::uint32_t{small(3)}), std::uint32_t{small(3)});
   return body;
 }
@@ -124,9 +124,8 @@ TEST_F(OddFrames, CannotGiveTheApplicationALengthPastTheLimit) {
   constexpr std::uint64_t longest = PTRDIFF_MAX;
   for (const auto& [length, status] :
        {std::pair(longest, Status::ok), std::pair(longest + 1, Status::protocol_error)}) {
-    EXPECT_EQ(status_after(wire::Type::envelope, wire::Envelope{.length = length, .offer = {}}),
-              status);
-    EXPECT_EQ(status_after(wire::Type::note, wire::Note{.bytes = length}), status);
+    EXPECT_EQ(status_after(wire::Type::rts, wire::Rts{.length = length, .offer = {}}), status);
+    EXPECT_EQ(status_after(wire::Type::notification, wire::Notification{.bytes = length}), status);
   }
 }
 
@@ -134,11 +133,12 @@ TEST_F(OddFrames, GetTheirReceiptsInFramesThatFitTheLink) {
   world.network.fabric.kinds[0].max_frame = 512;
   connect();
   engine::Channel& channel = *target->channel_to(rogue->identity());
-  for (int i = 0; i < 100; ++i) on_mark(target->engine, engine::port_of(*channel.primary), {});
+  for (int i = 0; i < 100; ++i)
+    on_probe(target->engine, engine::state_of(*channel.stream.primary), {});
   rogue->stopped = true;
   target->settle();
   EXPECT_EQ(world.network.misuse, "");
-  EXPECT_FALSE(channel.receipts_due);
+  EXPECT_FALSE(channel.stream.chunk_acks_due);
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "engine/closing.h"
-#include "engine/gaps.h"
+#include "engine/stream/gaps.h"
 #include "simulation/audit.h"
 #include "simulation/scenario.h"
 

@@ -4,9 +4,9 @@
 #include <bit>
 #include <numeric>
 
-#include "engine/importing.h"
-#include "engine/posting.h"
-#include "engine/revoking.h"
+#include "engine/rma/imports.h"
+#include "engine/rma/initiator.h"
+#include "engine/rma/revocation.h"
 #include "simulation/check.h"
 #include "simulation/contents.h"
 
@@ -54,8 +54,8 @@ bool Errands::post_some() {
   return may_post();
 }
 
-std::unique_ptr<engine::Job> Errands::make_job(Errand& errand) {
-  auto job = std::make_unique<engine::Job>();
+std::unique_ptr<engine::RmaOp> Errands::make_job(Errand& errand) {
+  auto job = std::make_unique<engine::RmaOp>();
   job->verb = errand.verb;
   errand.local.resize(errand.verb == Verb::atomic ? sizeof(std::uint64_t) : errand.size);
   if (errand.verb == Verb::write) {
@@ -89,8 +89,8 @@ void Errands::post(Errand& errand) {
                                 .fence = fence};
   engine::Engine& engine = from_.node->engine;
   errand.request = errand.only_notifies
-                       ? engine::post_note(engine, peer_, note, options)
-                       : engine::post_job(engine, remote_, make_job(errand), options);
+                       ? engine::post_notification(engine, peer_, note, options)
+                       : engine::post_rma(engine, remote_, make_job(errand), options);
   from_.node->settle();
   if (errand.request) return;
   ++refused_;

@@ -40,7 +40,7 @@ class Errands final : public Flow {
     bool reused = false;  // its stretch
   };
 
-  [[nodiscard]] std::unique_ptr<engine::Job> make_job(Errand& errand);
+  [[nodiscard]] std::unique_ptr<engine::RmaOp> make_job(Errand& errand);
   void post(Errand& errand);
   void on_notification(Errand& errand);
   void end(Errand& errand, Status status);
@@ -55,7 +55,7 @@ class Errands final : public Flow {
 
   std::vector<Errand> errands_;
   std::vector<std::byte> memory_;  // the first word is for atomics
-  std::shared_ptr<memory::Exposure> region_;
+  std::shared_ptr<memory::LocalRegion> region_;
   Peer peer_;
   Remote remote_;
   Counter counter_;

@@ -1,11 +1,11 @@
 #include "simulation/estrangement.h"
 
 #include "engine/closing.h"
-#include "engine/completions.h"
-#include "engine/importing.h"
-#include "engine/posting.h"
-#include "engine/receiving.h"
-#include "engine/sending.h"
+#include "engine/core/completions.h"
+#include "engine/rma/imports.h"
+#include "engine/rma/initiator.h"
+#include "engine/tag/receive.h"
+#include "engine/tag/send.h"
 #include "simulation/audit.h"
 #include "simulation/check.h"
 #include "simulation/contents.h"
@@ -58,12 +58,12 @@ void Estrangement::send_some() {
 
 void Estrangement::write() {
   if (writes_ == words_.size()) return;
-  auto job = std::make_unique<engine::Job>();
+  auto job = std::make_unique<engine::RmaOp>();
   engine::use_buffer(*job, std::as_bytes(std::span(&written_, 1)));
   job->here = memory::Layout::stretch(0, sizeof written_);
   job->there = memory::Layout::stretch(writes_ * sizeof written_, sizeof written_);
   const Remote remote = engine::import_key(sender_->engine, to_, region_->key);
-  const bool posted = bool(engine::post_job(sender_->engine, remote, std::move(job), {}));
+  const bool posted = bool(engine::post_rma(sender_->engine, remote, std::move(job), {}));
   sender_->settle();
   writes_ += posted ? 1 : 0;
   refusals_ += posted ? 0 : 1;
@@ -187,7 +187,7 @@ void Estrangement::close() {
   receive_some(SIZE_MAX);
   received_after_close = next_ - before;
   check(next_ == messages_.size(), "message {} was accepted, and never arrived", next_);
-  check(receiver_->engine.stashed_bytes == 0, "a stashed payload is left");
+  check(receiver_->engine.tag.stashed_bytes == 0, "a stashed payload is left");
 }
 
 void Estrangement::run() {

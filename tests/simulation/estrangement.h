@@ -11,7 +11,7 @@
 
 namespace polyrail::sim {
 
-class Estrangement : Pinned {
+class Estrangement : Immovable {
  public:
   Estrangement(std::uint64_t seed, LogLevel log);
 
@@ -49,7 +49,7 @@ class Estrangement : Pinned {
   Log story_;
   Node* sender_ = nullptr;
   Node* receiver_ = nullptr;
-  std::shared_ptr<memory::Exposure> region_;
+  std::shared_ptr<memory::LocalRegion> region_;
   Peer to_;
   std::uint64_t refusals_ = 0;
   std::size_t next_ = 0;               // the message after the last that was received

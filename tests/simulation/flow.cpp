@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/cancelling.h"
-#include "engine/completions.h"
+#include "engine/closing.h"
+#include "engine/core/completions.h"
 
 namespace polyrail::sim {
 

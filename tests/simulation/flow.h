@@ -35,7 +35,7 @@ struct Ticket {
   std::size_t number = 0;
 };
 
-class Flow : Pinned {
+class Flow : Immovable {
  public:
   virtual ~Flow() = default;
 

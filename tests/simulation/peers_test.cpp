@@ -4,7 +4,7 @@
 #include <array>
 
 #include "engine/closing.h"
-#include "engine/dialling.h"
+#include "engine/lifecycle.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
@@ -35,7 +35,7 @@ class Peers : public testing::TestWithParam<int> {
 TEST_P(Peers, AWrongSecretIsRefusedAndTheRightOneThenWorks) {
   Node& a = world.add_node();
   Node& b = world.add_node();
-  wire::Card forged = b.engine.options.card;
+  wire::AddressInfo forged = b.engine.options.info;
   forged.secret.back() ^= std::byte{1};
   ASSERT_TRUE(a.send(engine::add_peer(a.engine, wire::encode(forged)), 1, buffer));
   EXPECT_EQ(world.next_completion(a).status, Status::refused);

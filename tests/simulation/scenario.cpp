@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/closing.h"
-#include "engine/receiving.h"
+#include "engine/tag/receive.h"
 #include "simulation/audit.h"
 #include "simulation/check.h"
 #include "simulation/errands.h"
@@ -91,7 +91,7 @@ void Scenario::bind(Node& one, Node& other) {
 void Scenario::drive(Flow& flow, Duration pause) {
   agenda_.add(network_.one_in(3) ? 0s : network_.within(2 * pause), [=, this, &flow] {
     if (flow.post_some()) drive(flow, pause);
-    weather_.stir();
+    weather_.schedule();
     for (auto n = meddling_ ? network_.below(4) : 0; n != 0; --n) {
       agenda_.add(network_.within(network_.one_of<Duration>({50us, 1ms, 100ms})),
                   [&flow] { flow.meddle(); });

@@ -13,7 +13,7 @@
 
 namespace polyrail::sim {
 
-class Scenario : Pinned {
+class Scenario : Immovable {
  public:
   Scenario(std::uint64_t seed, LogLevel log);
 

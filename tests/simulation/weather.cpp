@@ -77,7 +77,7 @@ void Weather::set(Host* host, std::size_t cable, Fault fault) {
   }
 }
 
-void Weather::stir() {
+void Weather::schedule() {
   if (changes_left_ == 0 || !network_.one_in(3)) return;
   --changes_left_;
   agenda_.add(network_.within(network_.one_of<Duration>({100us, 2ms})), [this] {

@@ -9,12 +9,12 @@ namespace polyrail::sim {
 
 Fabric pick_fabric(Network& network);
 
-class Weather : Pinned {
+class Weather : Immovable {
  public:
   Weather(World& world, Agenda& agenda, const Log& story);
 
   // Soon after traffic has been posted: perhaps breaks or mends something.
-  void stir();
+  void schedule();
   // Ends the storm. One cable works from now on, and the others may stay as they are.
   void calm(bool need_first_contact);
   // Mends everything.

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/completions.h"
-#include "engine/dialling.h"
-#include "engine/events.h"
-#include "engine/receiving.h"
-#include "engine/sending.h"
+#include "engine/core/completions.h"
+#include "engine/lifecycle.h"
+#include "engine/messages.h"
+#include "engine/stream/gaps.h"
 #include "simulation/check.h"
 
 namespace polyrail::sim {
@@ -23,13 +22,13 @@ std::vector<std::unique_ptr<SimRail>> make_rails(Network& network, std::uint64_t
 engine::Options options_for(const std::vector<std::unique_ptr<SimRail>>& rails,
                             std::uint64_t identity, const NodeOptions& given) {
   engine::Options options;
-  options.card.identity = identity;
-  options.card.secret.fill(static_cast<std::byte>(identity));
+  options.info.identity = identity;
+  options.info.secret.fill(static_cast<std::byte>(identity));
   for (const auto& rail : rails) options.rails.push_back(rail.get());
   options.peer_timeout = given.peer_timeout;
   options.eager_credit = given.eager_credit;
   options.stash_limit = given.stash_limit;
-  options.card.host = load<wire::HostId>(std::as_bytes(std::span(&identity, 1)).data());
+  options.info.host = load<wire::HostId>(std::as_bytes(std::span(&identity, 1)).data());
   store(options.nonce_seed.data(), identity);
   options.node_of = [node = given.buffers_node](const std::byte* /*buffer*/) { return node; };
   return options;
@@ -48,22 +47,26 @@ Node::Node(Network& network, std::uint64_t identity, const NodeOptions& options)
   engine.now = clock();
 }
 
-std::vector<std::byte> Node::address() const { return wire::encode(engine.options.card); }
+std::vector<std::byte> Node::address() const { return wire::encode(engine.options.info); }
 
 Peer Node::add(const Node& other) { return engine::add_peer(engine, other.address()); }
 
 Request Node::send(Peer to, Tag tag, std::span<const Bytes> parts, const SendOptions& options) {
+  if (parts.size() == 1) return send(to, tag, parts[0], options);
   const Request request = engine::queue_send(engine, to, tag, parts, options);
   settle();
   return request;
 }
 
 Request Node::send(Peer to, Tag tag, Bytes buffer, const SendOptions& options) {
-  return send(to, tag, std::span(&buffer, 1), options);
+  const Request request = engine::post_send<Request>(engine, to, tag, buffer, options,
+                                                     [&] { engine::progress(engine, 1); });
+  awake_ = true;
+  return request;
 }
 
 Request Node::receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options) {
-  const Request request = engine::post_receive(engine, from, tag, {.buffer = buffer}, options);
+  const Request request = engine::post_receive(engine, from, tag, buffer, options);
   settle();
   return request;
 }
@@ -91,41 +94,46 @@ std::uint64_t Node::total(std::uint64_t rail::Traffic::* count) const {
 }
 
 void Node::settle() {
-  engine.settle();
+  engine::settle(engine);
   awake_ = true;
 }
 
 Time Node::next_wake() {
   if (stopped) return never;
   if (awake_) return {};
-  Time next = engine.next_deadline();
+  Time next = engine::next_deadline(engine);
   if (next != never) next -= clock_ahead_;
   for (const auto& rail : rails) next = std::min(next, rail->arm(network_.now()));
   return next;
 }
 
+// As in Endpoint::poll(), completions go straight into an array where they can.
 void Node::step() {
-  awake_ = engine.progress(8);
-  if (engine.next_deadline() <= engine.now) {
-    engine.run_timers();
-    awake_ = engine.progress(8);
+  std::array<Completion, 8> output;
+  const auto take = [&] {
+    const std::uint32_t count = engine::close_output(engine);
+    completions.insert(completions.end(), output.begin(), output.begin() + count);
+    return count == output.size();
+  };
+  if (takes_completions) engine::open_output(engine, output);
+  awake_ = engine::progress(engine, output.size());
+  if (engine::next_deadline(engine) <= engine.now) {
+    engine::run_timers(engine);
+    awake_ = engine::progress(engine, output.size());
   }
   awake_ |= engine.deferred;
   if (!takes_completions) return;
   if (!engine.events.empty()) std::ranges::move(take_events(engine), std::back_inserter(events));
-  for (Completion taken;; completions.push_back(taken)) {
-    engine::open_tray(engine, {&taken, 1});
-    if (engine::close_tray(engine) == 0) break;
-  }
+  while (take()) engine::open_output(engine, output);
   awake_ |= engine.deferred;
 }
 
 bool in_touch(const Node& one, const Node& other) {
   const engine::Channel* const ours = one.channel_to(other.identity());
   const engine::Channel* const theirs = other.channel_to(one.identity());
-  return ours != nullptr && theirs != nullptr && ours->was_up && theirs->was_up &&
-         ours->peer_incarnation == theirs->incarnation &&
-         theirs->peer_incarnation == ours->incarnation;
+  return ours != nullptr && theirs != nullptr && ours->wireup.was_up && theirs->wireup.was_up &&
+         ours->wireup.peer_incarnation == theirs->incarnation &&
+         theirs->wireup.peer_incarnation == ours->incarnation;
 }
 
 Node& World::add_node(const NodeOptions& options) {

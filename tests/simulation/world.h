@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "engine/engine.h"
+#include "engine/progress.h"
 #include "models/sim_rail.h"
 
 namespace polyrail::sim {
@@ -21,7 +21,7 @@ struct NodeOptions {
   LogLevel log = LogLevel::off;
 };
 
-class Node : Pinned {
+class Node : Immovable {
  public:
   Node(Network& network, std::uint64_t identity, const NodeOptions& options);
 
@@ -32,7 +32,7 @@ class Node : Pinned {
   Request receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options = {});
   [[nodiscard]] Status status(Peer peer) const;
   [[nodiscard]] std::string detail(Peer peer) const;
-  [[nodiscard]] std::uint64_t identity() const { return engine.options.card.identity; }
+  [[nodiscard]] std::uint64_t identity() const { return engine.options.info.identity; }
   [[nodiscard]] engine::Channel* channel_to(std::uint64_t identity) const;
   [[nodiscard]] const rail::Traffic& traffic(std::size_t cable) const;
   // Over all cables.
@@ -77,7 +77,7 @@ class World {
   // Goes on to when the next node wakes, but no further than `limit`.
   void step(Time limit);
   void run_for(Duration time);
-  // False if `done` still does not hold after `limit` of virtual time.
+  // False if FIN still does not hold after `limit` of virtual time.
   bool run_until(const std::function<bool()>& done, Duration limit = std::chrono::seconds(5));
   // The node's next completion, or one with the status timed_out.
   Completion next_completion(Node& node, Duration limit = std::chrono::seconds(5));

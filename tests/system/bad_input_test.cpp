@@ -135,7 +135,7 @@ TEST_P(Strangers, WithAWrongHelloOrResponseLearnWhyAndNothingMore) {
       EXPECT_FALSE(has_raw_message(endpoint));
     };
     for (std::size_t at = 0; at < sizeof(wire::Secret); ++at) {
-      wire::Card guess = wire::decode(endpoint.address().bytes());
+      wire::AddressInfo guess = wire::decode(endpoint.address().bytes());
       guess.secret[at] ^= std::byte{1};
       RawLink link(GetParam(), endpoint.address());
       link.start();
@@ -158,10 +158,10 @@ TEST_P(Strangers, WithAWrongHelloOrResponseLearnWhyAndNothingMore) {
 TEST_P(Strangers, WithAWrongSecretInTheAddressAreRefusedUntilItIsPutRight) {
   run(
       [](Side& side) {
-        wire::Card card = wire::decode(side.peer_address.bytes());
-        card.secret[0] ^= std::byte{1};
+        wire::AddressInfo info = wire::decode(side.peer_address.bytes());
+        info.secret[0] ^= std::byte{1};
         ASSERT_EQ(side.endpoint.remove_peer(side.peer), Status::ok);
-        const Peer wrong = side.endpoint.add_peer(Address::from_bytes(wire::encode(card)));
+        const Peer wrong = side.endpoint.add_peer(Address::from_bytes(wire::encode(info)));
         EXPECT_EQ(side.outcome(side.endpoint.send(wrong, raw_tag, {})), Status::refused);
         side.meet();
         side.peer = side.endpoint.add_peer(side.peer_address);
@@ -201,11 +201,11 @@ TEST_P(BadFrames, OfAnImpossibleKindFailOnlyTheirPeer) {
         {"an unknown type", bytes_of(Header{.type = Type{200}})},
         {"a second hello", bytes_of(Header{.type = Type::hello}, wire::Greeting{})},
         {"no room for its tag", bytes_of(Header{.type = Type::eager, .flags = wire::flag::tagged})},
-        {"a cut envelope", bytes_of(Header{.type = Type::envelope}, raw_tag)},
+        {"a cut envelope", bytes_of(Header{.type = Type::rts}, raw_tag)},
         {"a cut lease", bytes_of(Header{.type = Type::lease}, raw_tag)},
         {"a time before time", bytes_of(Header{.type = Type::clock}, wire::Clock{.now = -1})},
         {"an answer to no restart", bytes_of(Header{.type = Type::restarted})},
-        {"an answer to no envelope", bytes_of(Header{.type = Type::done}, wire::Done{})},
+        {"an answer to no envelope", bytes_of(Header{.type = Type::fin}, wire::Fin{})},
         {"beyond the window", eager_frame(wire::window_frames + 1)}};
     for (const auto& [what, frame] : frames) {
       RawLink link(GetParam(), endpoint.address());

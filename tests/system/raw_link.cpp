@@ -20,15 +20,15 @@ constexpr wire::Nonce own_nonce{std::byte{1}};
 
 // The Unix socket of an endpoint, or its port on 127.0.0.1.
 struct Place {
-  Place(bool shm, const wire::Card& card) {
+  Place(bool shm, const wire::AddressInfo& info) {
     if (shm) {
       name.sun_family = AF_UNIX;
       const int length =
-          std::snprintf(&name.sun_path[1], 64, "polyrail-%016" PRIx64, card.identity);
+          std::snprintf(&name.sun_path[1], 64, "polyrail-%016" PRIx64, info.identity);
       size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
     } else {
       ip.sin_family = AF_INET;
-      ip.sin_port = htons(card.port);
+      ip.sin_port = htons(info.port);
       ip.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     }
     address = shm ? reinterpret_cast<sockaddr*>(&name) : reinterpret_cast<sockaddr*>(&ip);
@@ -45,12 +45,12 @@ struct Place {
 };
 
 // Its identity is unique on this host, and lower than an endpoint's random one.
-wire::Card make_card() {
+wire::AddressInfo make_card() {
   static std::uint64_t cards_made = 0;
-  wire::Card card;
-  card.identity = (++cards_made << 22U) | static_cast<std::uint64_t>(getpid());
-  fill(card.secret, card.identity);
-  return card;
+  wire::AddressInfo info;
+  info.identity = (++cards_made << 22U) | static_cast<std::uint64_t>(getpid());
+  fill(info.secret, info.identity);
+  return info;
 }
 
 Descriptor receive_with_descriptor(const Descriptor& socket, Bytes bytes) {
@@ -93,7 +93,7 @@ RawLink::RawLink(Path path, const Address& target)
   checked(connect(socket_.get(), place.address, place.size), "connect");
 }
 
-RawLink::RawLink(const wire::Card& own, Descriptor accepted)
+RawLink::RawLink(const wire::AddressInfo& own, Descriptor accepted)
     : shm_(own.shm), own_(own), socket_(std::move(accepted)) {
   if (!shm_) return;
   shm::Preface preface;
@@ -207,7 +207,8 @@ Buffer RawLink::sealed(const wire::LinkKey& key, wire::Type type, wire::Terms te
   return frame;
 }
 
-Buffer RawLink::response_to(const wire::Greeting& challenge, const wire::Card& dialled) const {
+Buffer RawLink::response_to(const wire::Greeting& challenge,
+                            const wire::AddressInfo& dialled) const {
   return sealed(wire::link_key(dialled, own_nonce, challenge.nonce), wire::Type::response,
                 {.epoch = 2});
 }

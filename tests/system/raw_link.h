@@ -63,7 +63,7 @@ class RawLink {
   void send_greeting(wire::Type type, const wire::Greeting& greeting);
   // The response to `challenge` of one who takes `dialled` for the endpoint's address.
   [[nodiscard]] Buffer response_to(const wire::Greeting& challenge,
-                                   const wire::Card& dialled) const;
+                                   const wire::AddressInfo& dialled) const;
   // The whole handshake, as the side that dialled, and as the other.
   Handshake shake_hands();
   Handshake answer_handshake();
@@ -79,7 +79,7 @@ class RawLink {
 
  private:
   friend class RawListener;
-  RawLink(const wire::Card& own, Descriptor accepted);
+  RawLink(const wire::AddressInfo& own, Descriptor accepted);
 
   void map(const Descriptor& file, std::size_t ring_bytes, std::size_t side);
   [[nodiscard]] Buffer sealed(const wire::LinkKey& key, wire::Type type, wire::Terms terms) const;
@@ -87,8 +87,8 @@ class RawLink {
   void ring_doorbell() const;
 
   bool shm_;
-  wire::Card target_;
-  wire::Card own_;
+  wire::AddressInfo target_;
+  wire::AddressInfo own_;
   Descriptor socket_;
   Bytes memory_;
   rail::RingWriter writer_;
@@ -105,7 +105,7 @@ class RawListener {
   [[nodiscard]] RawLink accept() const;
 
  private:
-  wire::Card own_;
+  wire::AddressInfo own_;
   Descriptor socket_;
 };
 

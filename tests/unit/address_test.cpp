@@ -8,7 +8,7 @@
 
 #include "base/bytes.h"
 #include "base/hash.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::wire {
 namespace {
@@ -27,15 +27,15 @@ Ip ip(bool v6, std::uint8_t last, std::uint8_t prefix = 0) {
   return made;
 }
 
-Card example() {
-  Card card{.identity = 0x0123'4567'89ab'cdef,
-            .shm = true,
-            .loopback4 = true,
-            .port = 40000,
-            .ips = {ip(false, 1, 24), ip(true, 2, 64)}};
-  card.secret.fill(std::byte{0x5e});
-  card.host.fill(std::byte{0x77});
-  return card;
+AddressInfo example() {
+  AddressInfo info{.identity = 0x0123'4567'89ab'cdef,
+                   .shm = true,
+                   .loopback4 = true,
+                   .port = 40000,
+                   .ips = {ip(false, 1, 24), ip(true, 2, 64)}};
+  info.secret.fill(std::byte{0x5e});
+  info.host.fill(std::byte{0x77});
+  return info;
 }
 
 // With `extra` put before the checksum, which is then made right again.
@@ -50,7 +50,7 @@ std::vector<std::byte> amended(std::vector<std::byte> address, std::vector<std::
 
 TEST(AddressFormat, StoredAddressesOfVersion1Open) {
   EXPECT_EQ(decode(from_text(stored_full)), example());
-  Card compact = example();
+  AddressInfo compact = example();
   compact.ips = {ip(true, 2), ip(false, 1)};
   EXPECT_EQ(decode(from_text(stored_compact)), compact);
 }
@@ -61,29 +61,29 @@ TEST(AddressFormat, IsWrittenAsStored) {
 }
 
 TEST(AddressFormat, RdmaPortsAreStoredAfterTheIpAddresses) {
-  Card card = example();
-  card.control_only = true;
-  card.rdma = {{.fabric = Fabric::efa, .prefix = 64, .queue = 0x0102, .qkey = 0x0a0b'0c0d}};
-  card.rdma[0].gid.fill(std::byte{0x99});
+  AddressInfo info = example();
+  info.control_only = true;
+  info.rdma = {{.fabric = Fabric::efa, .prefix = 64, .queue = 0x0102, .qkey = 0x0a0b'0c0d}};
+  info.rdma[0].gid.fill(std::byte{0x99});
   std::vector<std::byte> stored = from_text(stored_full);
   stored[1] |= std::byte{0x20};
   std::vector<std::uint8_t> entry{3, 26, 3, 64};
   entry.resize(20, 0x99);
   entry.insert(entry.end(), {2, 1, 0, 0, 0x0d, 0x0c, 0x0b, 0x0a});
-  EXPECT_EQ(encode(card), amended(stored, entry));
-  EXPECT_EQ(decode(amended(stored, entry)), card);
-  EXPECT_TRUE(decode(encode_compact(card)).control_only);
+  EXPECT_EQ(encode(info), amended(stored, entry));
+  EXPECT_EQ(decode(amended(stored, entry)), info);
+  EXPECT_TRUE(decode(encode_compact(info)).control_only);
   EXPECT_THROW(decode(amended(stored, {3, 2, 3, 64})), Error);
 }
 
 TEST(AddressFormat, TheCompactFormKeepsBothFamiliesAndAsManyAddressesAsFit) {
-  Card card = example();
-  card.ips.clear();
-  for (std::uint8_t i = 1; i <= 32; ++i) card.ips.push_back(ip(false, i));
-  EXPECT_EQ(decode(encode_compact(card)).ips, std::vector(card.ips.begin(), card.ips.begin() + 8));
-  card.ips.push_back(ip(true, 9));
+  AddressInfo info = example();
+  info.ips.clear();
+  for (std::uint8_t i = 1; i <= 32; ++i) info.ips.push_back(ip(false, i));
+  EXPECT_EQ(decode(encode_compact(info)).ips, std::vector(info.ips.begin(), info.ips.begin() + 8));
+  info.ips.push_back(ip(true, 9));
   EXPECT_THAT(
-      decode(encode_compact(card)).ips,
+      decode(encode_compact(info)).ips,
       testing::ElementsAre(ip(true, 9), ip(false, 1), ip(false, 2), ip(false, 3), ip(false, 4)));
 }
 
@@ -116,8 +116,8 @@ TEST(AddressFormat, RandomBytesWithARightChecksumOpenOrAreRefused) {
       byte = static_cast<std::byte>(random() % (round % 2 != 0 ? 256 : 7));
     bytes[0] = std::byte{1};
     try {
-      const Card card = decode(amended(bytes, {}));
-      EXPECT_EQ(decode(encode(card)), card);
+      const AddressInfo info = decode(amended(bytes, {}));
+      EXPECT_EQ(decode(encode(info)), info);
       ++opened;
     } catch (const Error& error) {
       EXPECT_EQ(error.status(), Status::invalid_argument);

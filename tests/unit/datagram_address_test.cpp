@@ -20,9 +20,9 @@ DatagramAddress sealed(const std::string& hexadecimal) {
   return address;
 }
 
-void expect_format(const DatagramCard& card, const std::string& hexadecimal) {
-  EXPECT_EQ(to_text(encode_datagram_address(card)), to_text(sealed(hexadecimal)));
-  EXPECT_EQ(decode_datagram_address(sealed(hexadecimal)), card);
+void expect_format(const DatagramAddressInfo& info, const std::string& hexadecimal) {
+  EXPECT_EQ(to_text(encode_datagram_address(info)), to_text(sealed(hexadecimal)));
+  EXPECT_EQ(decode_datagram_address(sealed(hexadecimal)), info);
 }
 
 TEST(DatagramAddress, OfUdpIsLaidOutAsDocumented) {

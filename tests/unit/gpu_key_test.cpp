@@ -17,7 +17,7 @@ class GpuKey : public testing::Test, public device::Locator {
                               .sharing = device::Sharing::handle};
   }
 
-  std::shared_ptr<Exposure> expose(std::initializer_list<Bytes> buffers) {
+  std::shared_ptr<LocalRegion> expose(std::initializer_list<Bytes> buffers) {
     return regions_.expose({buffers.begin(), buffers.size()}, Access::all, {});
   }
 
@@ -30,7 +30,7 @@ class GpuKey : public testing::Test, public device::Locator {
 TEST_F(GpuKey, HasASlotOnTheBoardLikeAnyOther) {
   const auto first = expose({on_host_});
   const auto region = expose({on_gpu_.subspan(8)});
-  const Shape shape(region->key);
+  const RegionDescriptor shape(region->key);
   ASSERT_LT(shape.key.slot, max_regions);
   EXPECT_NE(shape.key.slot, first->shape.key.slot);
   EXPECT_EQ(regions_.store().board()[shape.key.slot].seal, shape.seal);
@@ -43,7 +43,7 @@ TEST_F(GpuKey, HasASlotOnTheBoardLikeAnyOther) {
 }
 
 TEST_F(GpuKey, OfMixedMemoryAllowsNoDirectCopyAndNoAtomic) {
-  const Shape shape(expose({on_host_, on_gpu_})->key);
+  const RegionDescriptor shape(expose({on_host_, on_gpu_})->key);
   EXPECT_TRUE(shape.gpu_keys.empty());
   Layout value = Layout::stretch(64, 8);
   ASSERT_EQ(value.measure(), Status::ok);

@@ -16,7 +16,7 @@ class Sealing : public testing::Test {
     return seal_terms(key, Type::response, terms, std::vector(address_bytes, std::byte{0xa5}));
   }
 
-  const Card dialled{.identity = 7, .secret = {std::byte{1}}, .ips = {}};
+  const AddressInfo dialled{.identity = 7, .secret = {std::byte{1}}, .ips = {}};
   const Nonce of_hello{std::byte{2}};
   const Nonce of_challenge{std::byte{3}};
   const LinkKey key = link_key(dialled, of_hello, of_challenge);
@@ -27,7 +27,7 @@ class Sealing : public testing::Test {
                     .lane = 5,
                     .credit = 6,
                     .credit_held = 7,
-                    .envelopes_held = 8,
+                    .rts_held = 8,
                     .flags = 9,
                     .reason = Reason::full};
 };
@@ -45,13 +45,13 @@ TEST_F(Sealing, GivesBackTheTermsAndTheAddressAndShowsNeither) {
 
 TEST_F(Sealing, TakesAKeyThatDependsOnEveryByteOfTheSecretTheIdentityAndBothNonces) {
   const std::vector<std::byte> body = sealed(40);
-  Card card = dialled;
+  AddressInfo info = dialled;
   Nonce first = of_hello;
   Nonce second = of_challenge;
   const auto opens = [&] {
-    return unseal_terms(link_key(card, first, second), Type::response, body).has_value();
+    return unseal_terms(link_key(info, first, second), Type::response, body).has_value();
   };
-  for (const Bytes part : {Bytes(card.secret), std::as_writable_bytes(std::span(&card.identity, 1)),
+  for (const Bytes part : {Bytes(info.secret), std::as_writable_bytes(std::span(&info.identity, 1)),
                            Bytes(first), Bytes(second)}) {
     for (std::byte& byte : part) {
       byte ^= std::byte{1};
@@ -59,8 +59,8 @@ TEST_F(Sealing, TakesAKeyThatDependsOnEveryByteOfTheSecretTheIdentityAndBothNonc
       byte ^= std::byte{1};
     }
   }
-  card.port = 1;  // a compact address and a full one give the same key
-  card.ips.resize(1);
+  info.port = 1;  // a compact address and a full one give the same key
+  info.ips.resize(1);
   EXPECT_TRUE(opens());
   std::swap(first, second);
   EXPECT_FALSE(opens());

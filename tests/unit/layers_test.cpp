@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "memory/shape.h"
+#include "memory/region_descriptor.h"
 
 namespace polyrail::memory {
 namespace {
@@ -35,7 +35,7 @@ std::vector<std::uint64_t> landing(const wire::RegionKey& key, const Layout& sen
   wire::Reader reader(bytes);
   Layout layout;
   EXPECT_TRUE(layout.decode(reader));
-  const Shape shape(wire::encode_key(key));
+  const RegionDescriptor shape(wire::encode_key(key));
   std::vector<std::uint64_t> addresses;
   if (shape.judge(wire::Verb::write, layout) != Status::ok) return addresses;
   for (std::uint64_t position = 0; position < layout.bytes; position += page_bytes) {
@@ -49,7 +49,7 @@ std::vector<std::uint64_t> landing_from(const wire::RegionKey& ours, const wire:
                                         std::size_t layers, std::uint64_t stride) {
   Layout here = one_page(1, layers, {.layer_stride = stride});
   Layout there = here;
-  EXPECT_TRUE(place(here, Shape(wire::encode_key(ours)).parts));
+  EXPECT_TRUE(place(here, RegionDescriptor(wire::encode_key(ours)).parts));
   compare_strides(here, there);
   return landing(theirs, there);
 }
@@ -112,7 +112,7 @@ TEST(Layers, JudgeAStrideOnOneSideOnlyAlikeInBothDirections) {
                           const wire::RegionKey& theirs, std::uint64_t their_stride) {
     Layout here = one_page(1, 3, {.layer_stride = our_stride});
     Layout there = one_page(1, 3, {.layer_stride = their_stride});
-    EXPECT_TRUE(place(here, Shape(wire::encode_key(ours)).parts));
+    EXPECT_TRUE(place(here, RegionDescriptor(wire::encode_key(ours)).parts));
     compare_strides(here, there);
     return !landing(theirs, there).empty();
   };

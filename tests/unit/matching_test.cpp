@@ -1,13 +1,12 @@
 // The matcher against a plain list that is searched from the front.
-#include "engine/matching.h"
+#include "engine/tag/matching.h"
 
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <array>
 #include <random>
 
-#include "engine/op_pool.h"
+#include "engine/core/op_pool.h"
 
 namespace polyrail::engine {
 namespace {
@@ -24,13 +23,15 @@ class Matching : public testing::TestWithParam<int> {
   }
 
   std::uint64_t random_ignore(const Key& key) {
-    return key.tagged && random() % 6 == 0 ? random() % 4 : 0;
+    // The later seeds use more masks than there are indexes.
+    const bool many = GetParam() > 2;
+    return key.tagged && random() % (many ? 2 : 6) == 0 ? random() % (many ? 40 : 4) : 0;
   }
 
   Op& make(const Key& key) {
     Op& op = pool.acquire();
     op.result = {.tagged = key.tagged, .peer = {.index = key.source}, .tag = key.tag};
-    op.state = State::unmatched;
+    op.state = State::unexpected;
     model.push_back(&op);
     return op;
   }
@@ -69,22 +70,22 @@ TEST_P(Matching, AMessageTakesTheEarliestReceiveThatFits) {
 }
 
 TEST_P(Matching, AReceiveTakesTheEarliestMessageThatFits) {
-  UnmatchedMessages unmatched;
-  std::array<List<Op, Owned>, 3> by_peer;
+  UnexpectedMessages unexpected;
+
   for (int step = 0; step < 3000; ++step) {
     Op& message = make(random_key(false));
-    unmatched.add(message);
-    by_peer.at(message.result.peer.index).push(message);
+    unexpected.add(message);
+
     const Key wanted = random_key(true);
     const std::uint64_t ignore = random_ignore(wanted);
     Op* const expected = first_in_model([&](Op* op) { return fits(wanted, ignore, key_of(*op)); });
-    const auto* const list = wanted.source == any_source ? nullptr : &by_peer.at(wanted.source);
-    ASSERT_EQ(unmatched.find(wanted, ignore, list), expected);
-    if (Op* const taken = take_from_model(expected)) {
-      unmatched.remove(*taken);
-      leave<Owned>(*taken);
-    }
-    ASSERT_EQ(unmatched.size(), model.size());
+
+    ASSERT_EQ(unexpected.find(wanted, ignore), expected);
+    if (Op* const taken = take_from_model(expected)) unexpected.remove(*taken);
+    // Now and then most are taken, which makes it number the rest afresh.
+    for (; step % 700 == 699 && model.size() > 12; model.pop_back())
+      unexpected.remove(*model.back());
+    ASSERT_EQ(unexpected.size(), model.size());
   }
 }
 

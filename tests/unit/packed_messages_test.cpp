@@ -1,5 +1,5 @@
 // PackedMessages against a plain list. The seed replays a failure.
-#include "engine/packed_messages.h"
+#include "engine/tag/packed_messages.h"
 
 #include <gtest/gtest.h>
 
@@ -50,7 +50,7 @@ class PackedAndListed {
     std::vector<std::byte> payload{};
     Index index = PackedMessages::none;
 
-    [[nodiscard]] bool awaits_payload() const { return message.envelope && !message.orphan; }
+    [[nodiscard]] bool awaits_payload() const { return message.rts && !message.orphan; }
   };
 
   std::uint64_t below(std::uint64_t bound) { return random_() % bound; }
@@ -80,15 +80,15 @@ class PackedAndListed {
                                           .data = random_(),
                                           .send = ++sends_,
                                           .length = pick<std::size_t>({0, 1, 8, 9, 100})},
-                              .envelope = below(2) == 0}};
+                              .rts = below(2) == 0}};
     Unmatched& message = listed.message;
-    if (message.envelope && below(4) == 0)
+    if (message.rts && below(4) == 0)
       message.heading.length = pick<std::size_t>({UINT16_MAX, UINT16_MAX + 1, PTRDIFF_MAX});
-    if (message.envelope && below(4) == 0) {
+    if (message.rts && below(4) == 0) {
       message.offer = {.address = 4096, .slot = random_()};
       message.offer_key = {.kind = 1, .key = random_()};
     }
-    PackedMessages::Payload owned = message.envelope ? nullptr : make_payload(listed);
+    PackedMessages::Payload owned = message.rts ? nullptr : make_payload(listed);
     Unmatched given = message;
     given.payload = listed.payload;
     packed_->push(given, std::move(owned));
@@ -119,15 +119,15 @@ class PackedAndListed {
 
   void orphan_all() {
     const Status status = pick({Status::peer_dead, Status::peer_reset});
-    std::uint32_t envelopes = 0;
+    std::uint32_t open_rts = 0;
     for (Listed& listed : listed_) {
       if (listed.awaits_payload()) {
         listed.message.status = status;
-        ++envelopes;
+        ++open_rts;
       }
       listed.message.orphan = true;
     }
-    EXPECT_EQ(packed_->orphan_all(status), envelopes);
+    EXPECT_EQ(packed_->orphan_all(status), open_rts);
   }
 
   void shrink() {
@@ -143,9 +143,9 @@ class PackedAndListed {
       const Heading& heading = message.heading;
       // Nothing is sent in answer to the others, so their ids need not be kept.
       const bool is_owed_answer =
-          !message.orphan && (message.envelope || heading.has(wire::flag::confirm_match));
+          !message.orphan && (message.rts || heading.has(wire::flag::confirm_match));
       return std::tuple(heading.flags, heading.tag, heading.data, heading.length,
-                        is_owed_answer ? heading.send : 0, message.envelope, message.stashed,
+                        is_owed_answer ? heading.send : 0, message.rts, message.stashed,
                         message.orphan, static_cast<int>(message.status), message.offer.address,
                         message.offer.slot, message.offer_key.key);
     };
@@ -174,7 +174,7 @@ class PackedAndListed {
                          (other.tag | ignore) == (heading.tag | ignore);
                 }));
     }
-    EXPECT_EQ(packed_->find_envelope(heading.send), earliest([&](const Listed& listed) {
+    EXPECT_EQ(packed_->find_rts(heading.send), earliest([&](const Listed& listed) {
                 return listed.awaits_payload() && listed.message.heading.send == heading.send;
               }));
   }

@@ -2,11 +2,9 @@
 // see.
 #include <gtest/gtest.h>
 
-#include <array>
-
-#include "engine/coverage.h"
-#include "engine/credits.h"
-#include "engine/retention.h"
+#include "engine/core/coverage.h"
+#include "engine/stream/credits.h"
+#include "engine/stream/retention.h"
 
 namespace polyrail::engine {
 namespace {
@@ -18,11 +16,16 @@ std::vector<std::size_t> lengths_to_resend(Retention& retention) {
   return lengths;
 }
 
+bool keep(Retention& retention, std::uint32_t sequence, std::size_t length) {
+  if (retention.reserve(length) == nullptr) return false;
+  retention.keep(sequence, length);
+  return true;
+}
+
 TEST(Retention, ResendsWhatIsUnacknowledgedAcrossTheWrap) {
   Retention retention;
-  const std::array<std::byte, 8> frame{};
-  for (std::uint32_t i = 0; i < 5; ++i)
-    retention.keep(UINT32_MAX - 2 + i, std::span(frame).first(i + 1));
+
+  for (std::uint32_t i = 0; i < 5; ++i) keep(retention, UINT32_MAX - 2 + i, i + 1);
   retention.acknowledge(UINT32_MAX - 9);  // stale
   retention.acknowledge(9);               // of frames never sent
   retention.acknowledge(UINT32_MAX);
@@ -35,13 +38,13 @@ TEST(Retention, ResendsWhatIsUnacknowledgedAcrossTheWrap) {
 
 TEST(Retention, HasNoRoomPastTheWindow) {
   Retention retention;
-  const std::array<std::byte, 16> frame{};
+
   std::uint32_t kept = 0;
-  while (retention.has_room(frame.size())) retention.keep(kept++, frame);
+  while (keep(retention, kept, 16)) ++kept;
   EXPECT_EQ(kept, wire::window_frames);
   retention.acknowledge(1);
-  EXPECT_TRUE(retention.has_room(frame.size()));
-  EXPECT_FALSE(retention.has_room(wire::window_bytes));
+  EXPECT_FALSE(keep(retention, kept, wire::window_bytes));
+  EXPECT_TRUE(keep(retention, kept, 16));
 }
 
 TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {

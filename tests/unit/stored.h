@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::stored {
 

@@ -3,7 +3,7 @@
 
 #include <gmock/gmock.h>
 
-#include "memory/shape.h"
+#include "memory/region_descriptor.h"
 #include "wire/datagram.h"
 
 namespace polyrail::stored {
@@ -15,31 +15,32 @@ TEST(Stored, AddressesParseInBothForms) {
   const Address full = Address::from_text(text_of(address));
   EXPECT_EQ(wire::encode(wire::decode(full.bytes())), bytes_of(address));
   EXPECT_THAT(full.compact(), testing::ElementsAreArray(bytes_of(compact_address)));
-  const wire::Card card = wire::decode(Address::from_bytes(bytes_of(compact_address)).bytes());
-  EXPECT_EQ(card.identity, wire::decode(full.bytes()).identity);
-  EXPECT_THAT(card.ips, testing::ElementsAre(host_ip));
+  const wire::AddressInfo info =
+      wire::decode(Address::from_bytes(bytes_of(compact_address)).bytes());
+  EXPECT_EQ(info.identity, wire::decode(full.bytes()).identity);
+  EXPECT_THAT(info.ips, testing::ElementsAre(host_ip));
 }
 
 TEST(Stored, ADatagramAddressParses) {
-  const wire::DatagramCard card = wire::decode_datagram_address(bytes_of(datagram_address));
-  EXPECT_EQ(card.max_payload, 1432);
-  EXPECT_THAT(card.udp.ips, testing::ElementsAre(host_ip));
-  EXPECT_THAT(wire::encode_datagram_address(card),
+  const wire::DatagramAddressInfo info = wire::decode_datagram_address(bytes_of(datagram_address));
+  EXPECT_EQ(info.max_payload, 1432);
+  EXPECT_THAT(info.udp.ips, testing::ElementsAre(host_ip));
+  EXPECT_THAT(wire::encode_datagram_address(info),
               testing::ElementsAreArray(bytes_of(datagram_address)));
 }
 
 TEST(Stored, KeysParseOfHostAndOfGpuMemory) {
-  const memory::Shape host(bytes_of(key));
+  const memory::RegionDescriptor host(bytes_of(key));
   EXPECT_EQ(host.key.id, 7U);
   EXPECT_EQ(host.key.access, Access::read);
   EXPECT_EQ(host.parts.at(1).length, 100U);
   EXPECT_EQ(wire::encode_key(host.key), bytes_of(key));
 
-  const memory::Shape gpu(bytes_of(gpu_key));
+  const memory::RegionDescriptor gpu(bytes_of(gpu_key));
   EXPECT_EQ(gpu.key.id, 8U);
   EXPECT_EQ(gpu.gpu_keys.at(0).length, 4096U);
   // That release kept a GPU region's slot in this field. The slot is not taken from there, since it
-  // is on the board of a process that this release cannot connect to.
+  // is on the region directory of a process that this release cannot connect to.
   EXPECT_EQ(gpu.gpu_keys.at(0).fork_phase, 1U);
   EXPECT_EQ(gpu.key.slot, wire::no_slot);
   EXPECT_EQ(wire::encode_key(gpu.key), bytes_of(gpu_key));

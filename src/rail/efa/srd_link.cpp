@@ -16,17 +16,17 @@ constexpr Duration last_resends = std::chrono::milliseconds(200);
 
 }  // namespace
 
-SrdLink::SrdLink(EfaStation& station, const wire::RdmaPort& far_port, std::uint64_t connection)
-    : PacketLink(station, sizeof(wire::packet::Route)),
-      efa_(station),
-      handle_(station.site.port, far_port.gid, 0),
+SrdLink::SrdLink(EfaIface& iface, const wire::RdmaPort& far_port, std::uint64_t connection)
+    : PacketLink(iface, sizeof(wire::packet::Route)),
+      efa_(iface),
+      handle_(iface.site.port, far_port.gid, 0),
       far_queue_(far_port.queue),
       far_qkey_(far_port.qkey),
       connection_(connection) {
   far_end_ = rdma::to_string(far_port.gid);
   traits.advice = security_group_advice;
   const Sender sender{.handle = handle_.number(), .queue = static_cast<std::uint16_t>(far_queue_)};
-  if (!station.addresses.add(sender, connection, *this))
+  if (!iface.addresses.add(sender, connection, *this))
     throw Error(Status::protocol_error, "another link has that connection");
 }
 
@@ -35,7 +35,7 @@ SrdLink::~SrdLink() { efa_.addresses.remove(connection_, *this); }
 void SrdLink::dial(std::uint64_t identity) noexcept {
   target_ = identity;
   owes_opening_ = !send_opening();
-  if (owes_opening_) stay_restless();
+  if (owes_opening_) stay_ready();
 }
 
 bool SrdLink::send_opening() noexcept {
@@ -68,7 +68,7 @@ void SrdLink::take_opening(Sink& sink, ConstBytes packet) {
     return;
   }
   owes_opening_ = is_live() && !send_opening();
-  if (owes_opening_) stay_restless();
+  if (owes_opening_) stay_ready();
   sink.on_accepted(*this);
 }
 
@@ -92,7 +92,7 @@ void SrdLink::take_opening(Sink& sink, ConstBytes packet) {
     take_opening(sink, packet);
   }
   sated_ = !more || !take_early_packets(sink);
-  if (sated_) stay_restless();
+  if (sated_) stay_ready();
   return !sated_;
 }
 
@@ -102,14 +102,14 @@ bool SrdLink::take_early_packets(Sink& sink) {
   while (more && is_established() && !is_closed() && early_.contains(next_in_))
     more = take_packet(sink, early_.extract(next_in_++).mapped());
   in_step_ = early_.empty() && is_established();
-  if (!more && early_.contains(next_in_)) stay_restless();
+  if (!more && early_.contains(next_in_)) stay_ready();
   return more;
 }
 
 bool SrdLink::poll_rail(Sink& sink) {
   const std::uint32_t before = next_in_;
   if (std::exchange(sated_, false)) {
-    stay_restless();
+    stay_ready();
   } else if (!in_step_) {
     take_early_packets(sink);
   }
@@ -120,7 +120,7 @@ bool SrdLink::poll_rail(Sink& sink) {
   if (!is_live()) return true;
   if (owes_opening_) owes_opening_ = !send_opening();
   const bool resent = resend_if_due();
-  if (owes_opening_ || !refused_.empty()) stay_restless();
+  if (owes_opening_ || !refused_.empty()) stay_ready();
   return resent || next_in_ != before;
 }
 

@@ -4,18 +4,18 @@
 
 #include <map>
 
-#include "rail/efa/efa_station.h"
+#include "rail/efa/efa_iface.h"
 
 namespace polyrail::rail::efa {
 
 class SrdLink final : public rdma::PacketLink {
  public:
   // Throws Error.
-  SrdLink(EfaStation& station, const wire::RdmaPort& far_port, std::uint64_t connection);
+  SrdLink(EfaIface& iface, const wire::RdmaPort& far_port, std::uint64_t connection);
   ~SrdLink() override;
 
   static SrdLink& of(rdma::PacketLink* link) noexcept {
-    return *static_cast<SrdLink*>(link);  // NOLINT(*-static-cast-downcast): a station has one kind
+    return *static_cast<SrdLink*>(link);  // NOLINT(*-static-cast-downcast): an iface has one kind
   }
 
   std::byte* reserve(std::size_t length) override;
@@ -68,7 +68,7 @@ class SrdLink final : public rdma::PacketLink {
   void drop_all(Slots& slots) noexcept;
   bool resend_if_due() noexcept;
 
-  EfaStation& efa_;
+  EfaIface& efa_;
   const wire::packet::QueuePair own_{.queue = efa_.packets().number(),
                                      .qkey = efa_.packets().qkey()};
   rdma::AddressHandle handle_;

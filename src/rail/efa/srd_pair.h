@@ -5,9 +5,9 @@
 
 namespace polyrail::rail::efa {
 
-class SrdPair : Pinned {
+class SrdPair : Immovable {
  public:
-  struct Shape {
+  struct RegionDescriptor {
     ibv_cq* sends = nullptr;
     ibv_cq* receives = nullptr;
     std::size_t send_depth = 0;
@@ -16,7 +16,7 @@ class SrdPair : Pinned {
   };
 
   // Throws Error.
-  SrdPair(const rdma::Port& port, const Shape& shape);
+  SrdPair(const rdma::Port& port, const RegionDescriptor& descriptor);
 
   [[nodiscard]] ibv_qp* get() const noexcept { return pair_.get(); }
   [[nodiscard]] ibv_qp_ex* builder() const noexcept { return builder_; }

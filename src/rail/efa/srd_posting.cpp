@@ -162,12 +162,12 @@ void SrdLink::complete(const ibv_wc& completion) noexcept {
       resend_at_ = os::now() + back_off_;
     }
     refused_.push(slot);
-    stay_restless();
+    stay_ready();
   } else if (verdict.no_queue && slot.errand == rdma::Errand::read && is_live()) {
     // The peer has replaced its lender, and says where. If it has gone instead, a probe finds out.
     if (stranded_.empty()) stranded_until_ = os::now() + patience_for_lender;
     (slot.note == note_of(far_lender_) ? stranded_ : fresh_reads_).push(slot);
-    stay_restless();
+    stay_ready();
   } else {
     efa_.reads_failed |= slot.errand == rdma::Errand::read && is_local(completion);
     fail(verdict.loss, verdict.why);

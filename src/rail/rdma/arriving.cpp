@@ -1,5 +1,5 @@
 // A link's packets on their way in, put together again as messages.
-#include "rail/rdma/station.h"
+#include "rail/rdma/iface.h"
 
 namespace polyrail::rail::rdma {
 namespace {
@@ -42,7 +42,7 @@ bool is_possible(Kind kind, std::size_t length) noexcept {
   confirmed_ = head.taken;
   if (head.kind == Kind::close) fail(Loss::broken, "the peer closed the link");
   if (!needs_credit(head.kind)) return true;
-  if (static_cast<std::uint16_t>(++taken_ - reported_) >= report_after_) stay_restless();
+  if (static_cast<std::uint16_t>(++taken_ - reported_) >= report_after_) stay_ready();
 
   if ((head.kind == Kind::rest) != (arriving_.left != 0))
     return refuse("it sent a packet out of turn");

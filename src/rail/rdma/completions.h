@@ -8,7 +8,7 @@
 
 namespace polyrail::rail::rdma {
 
-class CompletionChannel : Pinned {
+class CompletionChannel : Immovable {
  public:
   // Throws Error.
   explicit CompletionChannel(const Nic& nic);
@@ -25,7 +25,7 @@ class CompletionChannel : Pinned {
   os::ClosedInChildren closed_in_children_;
 };
 
-class CompletionQueue : Pinned {
+class CompletionQueue : Immovable {
  public:
   // Throws Error.
   CompletionQueue(const CompletionChannel& channel, std::size_t entries);

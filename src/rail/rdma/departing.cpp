@@ -1,5 +1,5 @@
 // A link's messages on their way out.
-#include "rail/rdma/station.h"
+#include "rail/rdma/iface.h"
 
 namespace polyrail::rail::rdma {
 namespace {
@@ -13,12 +13,12 @@ constexpr std::size_t packets_per_doorbell = 16;
 
 }  // namespace
 
-void PacketLink::hold() noexcept { station_.held.include(*this); }
+void PacketLink::hold() noexcept { iface_.held.include(*this); }
 
 // A link takes at most half of what is left, so that those to stopped peers leave some for the
 // rest. One that awaits nothing may always have one, whose completion frees its others.
 bool PacketLink::may_take_slot() noexcept {
-  SendPool& pool = station_.slots;
+  SendPool& pool = iface_.slots;
   if (slots_ >= link_depth) return false;
   return slots_ < pool.spare() || pool.grow() ||
          (pool.spare() != 0 && awaited_ == 0 && ready_.empty() &&
@@ -27,7 +27,7 @@ bool PacketLink::may_take_slot() noexcept {
 
 Slot* PacketLink::take_slot(Errand errand) noexcept {
   if (!may_take_slot()) return nullptr;
-  Slot& slot = station_.slots.take();
+  Slot& slot = iface_.slots.take();
   slot.link = this;
   slot.errand = errand;
   ++slots_;
@@ -54,12 +54,12 @@ bool PacketLink::send_from_outbox() noexcept {
     packet::Head head;
     const std::size_t length =
         outbox_.cut({slot->bytes + head_at_ + sizeof head, body_bytes_}, head);
-    seal(*slot, head, length);
+    key_digest(*slot, head, length);
     ++sent_;
     if (++packets % packets_per_doorbell == 0) flush();
   }
   short_frame_ = outbox_.empty() && is_live() ? body_bytes_ : 0;
-  if (!outbox_.empty()) stay_restless();
+  if (!outbox_.empty()) stay_ready();
   return packets != 0;
 }
 
@@ -67,7 +67,7 @@ bool PacketLink::send_signal(packet::Kind kind, ConstBytes body) noexcept {
   Slot* const slot = take_slot(Errand::packet);
   if (slot == nullptr) return false;
   copy_bytes(slot->bytes + head_at_ + sizeof(packet::Head), body.data(), body.size());
-  seal(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
+  key_digest(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
   return true;
 }
 

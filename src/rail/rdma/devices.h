@@ -11,7 +11,7 @@
 
 namespace polyrail::rail::rdma {
 
-class Devices : Pinned {
+class Devices : Immovable {
  public:
   // Opens those that the settings select. Missing libraries or hardware are no error.
   explicit Devices(const Settings& settings);

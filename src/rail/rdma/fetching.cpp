@@ -1,6 +1,6 @@
 // Reads the chunks that the peer has lent: straight into their place if that is pinned, and else by
 // way of the link's buffers.
-#include "rail/rdma/station.h"
+#include "rail/rdma/iface.h"
 
 namespace polyrail::rail::rdma {
 namespace {
@@ -46,7 +46,7 @@ void PacketLink::add_fetch(ConstBytes loan) {
     return;
   }
   fetches_.push_back(std::move(fetch));
-  stay_restless();
+  stay_ready();
 }
 
 bool PacketLink::ask_for_read(Fetch& fetch) noexcept {
@@ -56,7 +56,7 @@ bool PacketLink::ask_for_read(Fetch& fetch) noexcept {
   wire::packet::Extent& extent = fetch.extents[fetch.extent];
   const Landing& landing = fetch.landing;
   const Bytes place = landing.pins.keys.empty()
-                          ? Bytes(slot->bytes, station_.capacity().packet_bytes)
+                          ? Bytes(slot->bytes, iface_.capacity().packet_bytes)
                           : landing.parts[fetch.part].subspan(fetch.into_part);
   slot->fetch = &fetch;
   slot->to = place.data();
@@ -107,7 +107,7 @@ void PacketLink::end_read(const Slot& slot, bool done) noexcept {
   read_bytes_ -= slot.length;
   if (!done || fetch.landing.parts.empty()) return;
   if (slot.to != slot.bytes) {
-    if (!station_.site.port.nic.pins_hold()) fail(Loss::broken, "the process has forked");
+    if (!iface_.site.port.nic.pins_hold()) fail(Loss::broken, "the process has forked");
     return;
   }
   std::size_t part = slot.part;
@@ -147,7 +147,7 @@ void PacketLink::drop_fetches(std::uint64_t owner) noexcept {
   for (Fetch& fetch : fetches_) {
     if (is_theirs(fetch)) fetch.landing.parts.clear();
   }
-  if (!quiet() && !station_.reap_until(quiet, least_read_patience + (4 * round_trip_)))
+  if (!quiet() && !iface_.reap_until(quiet, least_read_patience + (4 * round_trip_)))
     stop_dropped_reads();
   for (Fetch& fetch : fetches_) {
     if (is_theirs(fetch)) fetch.landing.pins = {};

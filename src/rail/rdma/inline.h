@@ -1,4 +1,4 @@
-// The part of stations and links that every small message passes through. Include station.h.
+// The part of ifaces and links that every small message passes through. Include iface.h.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@ namespace polyrail::rail::rdma {
 inline constexpr int packets_per_poll = 64;
 
 template <typename Arrive>
-bool Station::poll_with(Sink& sink, Arrive arrive) {
+bool Iface::poll_with(Sink& sink, Arrive arrive) {
   int packets = 0;
   while (const ibv_wc* const arrival = receives.next()) {
     const bool more = arrive(*arrival);
@@ -23,13 +23,13 @@ bool Station::poll_with(Sink& sink, Arrive arrive) {
   if (chores_due_) [[unlikely]]
     worked |= do_chores();
   if (awaited != 0) worked |= reap();
-  if (!restless.empty()) worked |= poll_links(sink);
+  if (!ready_list.empty()) worked |= poll_links(sink);
   worked_ |= worked;
   return worked;
 }
 
 template <typename Complete>
-bool Station::reap_from(const CompletionQueue& queue, Complete complete) noexcept {
+bool Iface::reap_from(const CompletionQueue& queue, Complete complete) noexcept {
   std::array<ibv_wc, 16> found;  // NOLINT(*-member-init): the device fills it
   for (bool any = false;; any = true) {
     const int count = queue.poll(found);
@@ -41,7 +41,7 @@ bool Station::reap_from(const CompletionQueue& queue, Complete complete) noexcep
 }
 
 template <typename Done>
-bool Station::reap_until(Done done, Duration patience) noexcept {
+bool Iface::reap_until(Done done, Duration patience) noexcept {
   const Time start = os::now();
   Time heard_at = start;
   while (!done()) {
@@ -58,34 +58,36 @@ bool Station::reap_until(Done done, Duration patience) noexcept {
 }
 
 template <typename LinkType, typename... Arguments>
-LinkType& Station::add_link(Arguments&&... arguments) {
+LinkType& Iface::add_link(Arguments&&... arguments) {
   if (retired_.capacity() <= links_.size()) retired_.reserve((2 * links_.size()) + 1);
   auto made = std::make_unique<LinkType>(std::forward<Arguments>(arguments)...);
   LinkType& link = *made;
   links_.emplace(&link, std::move(made));
-  awake_ = site.needs_poll = true;
+  awake_ = true;
+  site.needs_poll.raise();
   return link;
 }
 
-void PacketLink::seal(Slot& slot, wire::packet::Head head, std::size_t length) noexcept {
+void PacketLink::key_digest(Slot& slot, wire::packet::Head head, std::size_t length) noexcept {
   store(slot.bytes + head_at_, head_word(head));
   slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
 }
 
 bool PacketLink::fits_at_once(std::size_t length) const noexcept {
   return length <= short_frame_ && has_credit() && slots_ < link_depth &&
-         slots_ < station_.slots.spare();
+         slots_ < iface_.slots.spare();
 }
 
 // For the pool's top slot.
 Slot& PacketLink::seal_frame(std::size_t length) noexcept {
-  Slot& slot = station_.slots.take();
+  Slot& slot = iface_.slots.take();
   slot.link = this;
   slot.errand = Errand::packet;
   ++slots_;
   ++sent_;
-  seal(slot, {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)},
-       length);
+  key_digest(slot,
+             {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)},
+             length);
   return slot;
 }
 
@@ -93,7 +95,7 @@ std::byte* PacketLink::begin_frame(std::size_t length) {
   in_slot_ = fits_at_once(length);
   if (!in_slot_) [[unlikely]]
     return reserve_in_outbox(length);
-  return station_.slots.top().bytes + head_at_ + sizeof(wire::packet::Head);
+  return iface_.slots.top().bytes + head_at_ + sizeof(wire::packet::Head);
 }
 
 void PacketLink::end_frame(std::size_t length) noexcept {
@@ -114,7 +116,7 @@ void PacketLink::release(Slot& slot, bool done) noexcept {
   leave<Queued>(slot);
   if (slot.errand == Errand::read) end_read(slot, done);
   --slots_;
-  station_.slots.give(slot);
+  iface_.slots.give(slot);
 }
 
 bool PacketLink::take_packet(Sink& sink, ConstBytes packet) {
@@ -129,7 +131,7 @@ bool PacketLink::take_packet(Sink& sink, ConstBytes packet) {
   }
   confirmed_ = head.taken;
   if (static_cast<std::uint16_t>(++taken_ - reported_) >= report_after_) [[unlikely]]
-    stay_restless();
+    stay_ready();
   return sink.on_frame(*this, body);
 }
 

@@ -1,5 +1,5 @@
 // A link's beginning, its turn, its health and its end.
-#include "rail/rdma/station.h"
+#include "rail/rdma/iface.h"
 
 namespace polyrail::rail::rdma {
 namespace {
@@ -14,13 +14,13 @@ constexpr Duration doubtful_silence = std::chrono::milliseconds(50);
 
 }  // namespace
 
-PacketLink::PacketLink(Station& station, std::size_t head_at)
-    : station_(station),
+PacketLink::PacketLink(Iface& iface, std::size_t head_at)
+    : iface_(iface),
       head_at_(head_at),
-      report_after_(static_cast<std::uint16_t>((station.capacity().window + 3) / 4)) {
+      report_after_(static_cast<std::uint16_t>((iface.capacity().window + 3) / 4)) {
   traits = link_traits;
-  traffic = &station.site.traffic;
-  node = station.site.port.nic.node();
+  traffic = &iface.site.traffic;
+  node = iface.site.port.nic.node();
 }
 
 void PacketLink::establish(const wire::packet::Capacity& theirs,
@@ -30,16 +30,16 @@ void PacketLink::establish(const wire::packet::Capacity& theirs,
     fail(Loss::broken, "the far end has impossible buffers");
     return;
   }
-  body_bytes_ = std::min(theirs.packet_bytes, station_.capacity().packet_bytes) - head_at_ -
+  body_bytes_ = std::min(theirs.packet_bytes, iface_.capacity().packet_bytes) - head_at_ -
                 sizeof(wire::packet::Head);
   window_ = static_cast<std::uint16_t>(theirs.window);
   longest_read_ = std::min(longest_read, longest_read_wanted);
 }
 
-void PacketLink::stay_restless() noexcept { station_.restless.include(*this); }
+void PacketLink::stay_ready() noexcept { iface_.ready_list.include(*this); }
 
 memory::Pinner* PacketLink::pinner() noexcept {
-  return longest_read_ != 0 && station_.site.port.nic.pins_hold() ? &station_.pinner : nullptr;
+  return longest_read_ != 0 && iface_.site.port.nic.pins_hold() ? &iface_.pinner : nullptr;
 }
 
 std::string_view PacketLink::why_no_pinner() const noexcept {
@@ -52,22 +52,22 @@ bool PacketLink::poll(Sink& sink) {
   if (closed_) return false;
   bool worked = poll_rail(sink);
   if (failure_ && !closed_) {
-    if (Hook<Restless>::listed() || station_.receives.laps() < failure_->lap + 2) {
-      stay_restless();
+    if (Hook<Ready>::listed() || iface_.receives.laps() < failure_->lap + 2) {
+      stay_ready();
     } else {
       sink.on_lost(*this, failure_->loss, failure_->why);
       close();
     }
     return true;
   }
-  if (std::exchange(told_of_carrier_, station_.has_carrier()) != told_of_carrier_ && is_live())
+  if (std::exchange(told_of_carrier_, iface_.has_carrier()) != told_of_carrier_ && is_live())
     sink.on_changed(*this);
   worked |= end_fetches(sink);
   if (is_live()) worked |= ask_for_reads(sink);
   if (!is_live()) return true;
   worked |= send_from_outbox();
   const bool owes = static_cast<std::uint16_t>(taken_ - reported_) >= report_after_;
-  if ((owes && !send_signal(wire::packet::Kind::credit)) || !fetches_.empty()) stay_restless();
+  if ((owes && !send_signal(wire::packet::Kind::credit)) || !fetches_.empty()) stay_ready();
   flush();
   return worked;
 }
@@ -107,20 +107,20 @@ Health PacketLink::health(Time now) {
     flush();
   }
   // Links to stopped peers may hold all the slots. Then another rail has to take over.
-  const bool starved = slots_ == 0 && station_.slots.spare() == 0;
+  const bool starved = slots_ == 0 && iface_.slots.spare() == 0;
   waiting_since_ = awaited_ != 0 || starved ? std::min(waiting_since_, now) : never;
   const Duration silence = now - std::min(waiting_since_, now);
   silent_ = silence >= doubtful_silence + (4 * round_trip_);
   return {.silence = silence,
           .round_trip = round_trip_,
           .least_round_trip = least_round_trip_,
-          .no_carrier = !station_.has_carrier(),
+          .no_carrier = !iface_.has_carrier(),
           .drained = drained};
 }
 
 void PacketLink::fail(Loss loss, std::string_view why) noexcept {
   if (!is_live()) return;
-  failure_.emplace(Failure{.loss = loss, .why = {}, .lap = station_.receives.laps()});
+  failure_.emplace(Failure{.loss = loss, .why = {}, .lap = iface_.receives.laps()});
   try {
     failure_->why = why;
   } catch (const std::bad_alloc&) {
@@ -128,7 +128,7 @@ void PacketLink::fail(Loss loss, std::string_view why) noexcept {
   }
   short_frame_ = 0;
   outbox_.discard();
-  stay_restless();
+  stay_ready();
 }
 
 // What a silent link holds must not arrive once the path is back: its sender may have been told
@@ -153,7 +153,7 @@ void PacketLink::close() noexcept {
   loans_.clear();
   for (Fetch& fetch : fetches_) fetch.landing.pins = {};
   leave<Held>(*this);
-  station_.retire(*this);
+  iface_.retire(*this);
 }
 
 }  // namespace polyrail::rail::rdma

@@ -15,9 +15,9 @@
 
 namespace polyrail::rail::rdma {
 
-class Station;
-struct Restless;  // links that poll() has to look at
-struct Held;      // links with requests that wait for a flush
+class Iface;
+struct Ready;  // links that poll() has to look at
+struct Held;   // links with requests that wait for a flush
 
 // Frames are as long as TCP's, so that those which one has retained fit the other.
 inline constexpr Traits link_traits{
@@ -44,7 +44,7 @@ struct Fetch {
   }
 };
 
-class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
+class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
  public:
   bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                   std::uint64_t owner) final;
@@ -56,7 +56,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   [[nodiscard]] std::string far_end() const final { return far_end_; }
   void close() noexcept final;
 
-  // For its station.
+  // For its iface.
 
   // Returns whether anything happened.
   bool poll(Sink& sink);
@@ -71,7 +71,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
 
  protected:
   // A packet's head starts `head_at` bytes into its buffer.
-  PacketLink(Station& station, std::size_t head_at);
+  PacketLink(Iface& iface, std::size_t head_at);
 
   // Stops, before it returns, all reads by either end.
   virtual void cut_off() noexcept = 0;
@@ -79,7 +79,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   virtual void stop_dropped_reads() noexcept = 0;
   // Makes a request that the far device acknowledges, even if the peer is stopped.
   virtual void probe() noexcept = 0;
-  // The rail's part of poll(). It calls stay_restless() to have another.
+  // The rail's part of poll(). It calls stay_ready() to have another.
   virtual bool poll_rail(Sink& sink) = 0;
   // Whether it has sent anything that no completion will confirm.
   [[nodiscard]] virtual bool has_unconfirmed() const noexcept { return false; }
@@ -92,7 +92,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   [[nodiscard]] bool is_live() const noexcept { return !closed_ && !failure_; }
   [[nodiscard]] bool has_loans() const noexcept { return !loans_.empty(); }
   [[nodiscard]] bool is_being_written() const noexcept;
-  void stay_restless() noexcept;
+  void stay_ready() noexcept;
 
   // Sending. The first two are reserve() and commit(), which a rail ends with its own flush().
   [[gnu::always_inline]] inline std::byte* begin_frame(std::size_t length);
@@ -115,7 +115,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   // For a packet that needs no credit. False if there is no slot.
   bool send_signal(wire::packet::Kind kind, ConstBytes body = {}) noexcept;
   void send_message(wire::packet::Kind kind, ConstBytes body);
-  // The device has done with it. With `done`, it has succeeded.
+  // The device has done with it. With FIN, it has succeeded.
   [[gnu::always_inline]] inline void release(Slot& slot, bool done) noexcept;
   // The far device has answered something.
   void note_answer() noexcept {
@@ -127,7 +127,7 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   // The next packet, from its head on. Returns whether the sink wants more.
   [[gnu::always_inline]] inline bool take_packet(Sink& sink, ConstBytes packet);
 
-  Station& station_;
+  Iface& iface_;
   List<Slot, Queued> ready_;
   std::size_t awaited_ = 0;  // completions
   std::string far_end_;
@@ -155,8 +155,8 @@ class PacketLink : public Link, public Hook<Restless>, public Hook<Held> {
   [[nodiscard]] bool has_credit() const noexcept {
     return static_cast<std::uint16_t>(sent_ - confirmed_) < window_;
   }
-  [[gnu::always_inline]] inline void seal(Slot& slot, wire::packet::Head head,
-                                          std::size_t length) noexcept;
+  [[gnu::always_inline]] inline void key_digest(Slot& slot, wire::packet::Head head,
+                                                std::size_t length) noexcept;
   [[gnu::always_inline]] [[nodiscard]] inline bool fits_at_once(std::size_t length) const noexcept;
   [[gnu::always_inline]] inline Slot& seal_frame(std::size_t length) noexcept;
   [[gnu::always_inline]] std::uint64_t head_word(wire::packet::Head head) noexcept {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "rail/rdma/nic.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::rail::rdma {
 
@@ -27,7 +27,7 @@ struct PortState {
 class Port;
 
 // A counted reference. Destroying one of two EFA handles for a GID would abort the other's work.
-class AddressHandle : Pinned {
+class AddressHandle : Immovable {
  public:
   // Throws Error.
   AddressHandle(Port& port, const wire::Gid& gid, std::uint16_t lid);
@@ -44,7 +44,7 @@ class AddressHandle : Pinned {
   std::uint16_t number_ = 0;
 };
 
-class Port : Pinned {
+class Port : Immovable {
  public:
   Port(Nic& of, std::uint8_t which, std::uint8_t traffic_class);
 

@@ -5,9 +5,9 @@
 
 #include <list>
 
-#include "rail/efa/efa_station.h"
+#include "rail/efa/efa_iface.h"
 #include "rail/rdma/pairing.h"
-#include "rail/verbs/verbs_station.h"
+#include "rail/verbs/verbs_iface.h"
 
 namespace polyrail::rail {
 namespace {
@@ -51,10 +51,10 @@ class RdmaRail final : public Rail, os::Watcher {
   }
 
   [[nodiscard]] Traits traits() const override { return rdma::link_traits; }
-  void describe(wire::Card& own) const override { own.rdma = published_; }
+  void describe(wire::AddressInfo& own) const override { own.rdma = published_; }
 
   // The place in the address of the greater identity comes first in a lane's id.
-  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
     std::vector<Lane> found;
     for (const rdma::PortPair pair : is_first(peer) ? rdma::pair_ports(published_, peer.rdma)
                                                     : rdma::pair_ports(peer.rdma, published_)) {
@@ -64,13 +64,13 @@ class RdmaRail final : public Rail, os::Watcher {
     return found;
   }
 
-  std::vector<Link*> connect(const wire::Card& peer, Lane lane) override {
+  std::vector<Link*> connect(const wire::AddressInfo& peer, Lane lane) override {
     std::vector<Link*> links(1);
     const auto [ours, theirs] = ends_of(peer, lane);
     try {
       if (theirs >= peer.rdma.size())
         throw Error(Status::peer_unreachable, "the peer has no such port");
-      links[0] = &station_at(berths_[ours]).dial(peer, peer.rdma[theirs]);
+      links[0] = &iface_at(berths_[ours]).dial(peer, peer.rdma[theirs]);
     } catch (const Error& error) {
       FailedLink& link = failed_.emplace_back();
       link.traits = rdma::link_traits;
@@ -79,16 +79,17 @@ class RdmaRail final : public Rail, os::Watcher {
       link.why = error.what();
       link.closed = false;
       links[0] = &link;
-      chores_due_ = needs_poll = true;
+      chores_due_ = true;
+      needs_poll.raise();
     }
     return links;
   }
 
-  Link* answer(wire::Card& peer, Lane lane, ConstBytes introduction) override {
+  Link* answer(wire::AddressInfo& peer, Lane lane, ConstBytes introduction) override {
     const auto [ours, theirs] = ends_of(peer, lane);
     if (ours >= berths_.size() || theirs >= peer.rdma.size()) return nullptr;
     try {
-      return station_at(berths_[ours]).answer(peer.rdma[theirs], introduction);
+      return iface_at(berths_[ours]).answer(peer.rdma[theirs], introduction);
     } catch (const Error& error) {
       services_.log.write(std::exchange(told_of_refusal_, true) ? LogLevel::debug : LogLevel::warn,
                           "{}: cannot take a link: {}", berths_[ours].site.port.name, error.what());
@@ -111,42 +112,47 @@ class RdmaRail final : public Rail, os::Watcher {
       worked |= open_[i]->poll(sink);
       any = true;
     }
-    if (!any && !chores_due_) needs_poll = false;
+    if (!any && !chores_due_) needs_poll.lower();
     only_ = open_.size() == 1 ? open_.front() : nullptr;
     return worked;
   }
 
   void flush() override {
-    for (rdma::Station* const station : open_) station->flush();
+    for (rdma::Iface* const iface : open_) iface->flush();
   }
 
   void attend(Time now) override {
-    for (rdma::Station* const station : open_) {
-      station->attend(now);
-      if (station->is_worn_out()) chores_due_ = needs_poll = true;
+    for (rdma::Iface* const iface : open_) {
+      iface->attend(now);
+      if (!iface->is_worn_out()) continue;
+      chores_due_ = true;
+      needs_poll.raise();
     }
   }
 
   Time arm(Time now) override {
     Time until = never;
-    for (rdma::Station* const station : open_) until = std::min(until, station->arm(now));
+    for (rdma::Iface* const iface : open_) until = std::min(until, iface->arm(now));
     return until;
   }
 
  private:
   struct Berth {
     rdma::Site site;
-    std::unique_ptr<rdma::Station> station{};
+    std::unique_ptr<rdma::Iface> iface{};
   };
 
-  void on_ready(std::uint32_t /*events*/) noexcept override { chores_due_ = needs_poll = true; }
+  void on_ready(std::uint32_t /*events*/) noexcept override {
+    chores_due_ = true;
+    needs_poll.raise();
+  }
 
-  [[nodiscard]] bool is_first(const wire::Card& peer) const noexcept {
+  [[nodiscard]] bool is_first(const wire::AddressInfo& peer) const noexcept {
     return services_.identity > peer.identity;
   }
 
   // Our place, and the peer's.
-  [[nodiscard]] std::pair<std::size_t, std::size_t> ends_of(const wire::Card& peer,
+  [[nodiscard]] std::pair<std::size_t, std::size_t> ends_of(const wire::AddressInfo& peer,
                                                             Lane lane) const {
     const std::size_t first = (lane.id - lanes::first_rdma) / wire::max_rdma_ports;
     const std::size_t second = (lane.id - lanes::first_rdma) % wire::max_rdma_ports;
@@ -154,14 +160,14 @@ class RdmaRail final : public Rail, os::Watcher {
   }
 
   // Throws Error.
-  rdma::Station& station_at(Berth& berth) {
-    if (berth.station) return *berth.station;
+  rdma::Iface& iface_at(Berth& berth) {
+    if (berth.iface) return *berth.iface;
     open_.reserve(open_.size() + 1);
-    berth.station = berth.site.port.nic.efa() != nullptr ? efa::make_station(berth.site)
-                                                         : verbs::make_station(berth.site);
-    open_.push_back(berth.station.get());
+    berth.iface = berth.site.port.nic.efa() != nullptr ? efa::make_iface(berth.site)
+                                                       : verbs::make_iface(berth.site);
+    open_.push_back(berth.iface.get());
     only_ = nullptr;
-    return *berth.station;
+    return *berth.iface;
   }
 
   // A verbs port costs nothing until its first link. An EFA port has to listen from the start, and
@@ -170,7 +176,7 @@ class RdmaRail final : public Rail, os::Watcher {
     const rdma::PortState state = berth.site.port.state();
     wire::RdmaPort entry{.fabric = state.fabric, .prefix = state.prefix, .gid = state.gid};
     try {
-      if (state.fabric == wire::Fabric::efa) station_at(berth).describe(entry);
+      if (state.fabric == wire::Fabric::efa) iface_at(berth).describe(entry);
     } catch (const Error& error) {
       services_.log.write(LogLevel::warn, "{} is left out: {}", berth.site.port.name, error.what());
       entry.fabric = {};
@@ -182,9 +188,9 @@ class RdmaRail final : public Rail, os::Watcher {
     chores_due_ = false;
     for (const auto& nic : devices_.nics()) nic->take_events();
     for (Berth& berth : berths_) {
-      if (!berth.station || !berth.station->is_worn_out()) continue;
-      std::erase(open_, berth.station.get());
-      berth.station.reset();
+      if (!berth.iface || !berth.iface->is_worn_out()) continue;
+      std::erase(open_, berth.iface.get());
+      berth.iface.reset();
     }
     attend(os::now());
     failed_.remove_if([](const FailedLink& link) { return link.closed; });
@@ -198,8 +204,8 @@ class RdmaRail final : public Rail, os::Watcher {
   const Services& services_;
   const rdma::Devices& devices_;
   std::deque<Berth> berths_;
-  std::vector<rdma::Station*> open_;
-  rdma::Station* only_ = nullptr;  // of those, if poll() has seen that there is just one
+  std::vector<rdma::Iface*> open_;
+  rdma::Iface* only_ = nullptr;  // of those, if poll() has seen that there is just one
   std::vector<wire::RdmaPort> published_;
   std::list<FailedLink> failed_;
   bool chores_due_ = false;

@@ -9,7 +9,7 @@
 
 namespace polyrail::rail::rdma {
 
-class ReceivePool : Pinned {
+class ReceivePool : Immovable {
  public:
   // Of up to `most` buffers. Throws Error.
   ReceivePool(memory::RegistrationCache& cache, const CompletionChannel& channel,

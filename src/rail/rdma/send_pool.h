@@ -46,7 +46,7 @@ struct Slot : Hook<Queued> {
 };
 
 // It grows on demand, for as long as memory can be pinned.
-class SendPool : Pinned {
+class SendPool : Immovable {
  public:
   // Throws Error.
   SendPool(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size_t most);

@@ -7,7 +7,7 @@
 
 namespace polyrail::rail::rdma {
 
-class Slab : Pinned {
+class Slab : Immovable {
  public:
   // With `most` buffers, or as few as `least` where the limit on locked memory is low. It counts
   // towards the cache's bounds, and evicts from it. Throws Error.

@@ -1,4 +1,4 @@
-// Copies between GPU buffers of one endpoint, which need no handle and no board.
+// Copies between GPU buffers of one endpoint, which need no handle and no region directory.
 #pragma once
 
 #include "rail/gpu_path.h"
@@ -19,12 +19,12 @@ class SelfGpuPath final : public GpuPath {
   [[nodiscard]] os::Fd take() noexcept override { return {}; }
 
   void admit() override {}
-  [[nodiscard]] Touch look(const memory::Shape& shape) noexcept override {
-    return find(shape) ? Touch::done : Touch::stale;
+  [[nodiscard]] CopyResult look(const memory::RegionDescriptor& descriptor) noexcept override {
+    return find(descriptor) ? CopyResult::done : CopyResult::stale;
   }
-  [[nodiscard]] std::unique_ptr<Visit> visit(const memory::Shape& shape) override {
+  [[nodiscard]] std::unique_ptr<Visit> visit(const memory::RegionDescriptor& descriptor) override {
     auto made = std::make_unique<Leased>();
-    made->region = find(shape);
+    made->region = find(descriptor);
     return made->region && made->lease.take(*made->region) ? std::move(made) : nullptr;
   }
 
@@ -32,13 +32,14 @@ class SelfGpuPath final : public GpuPath {
   struct Leased final : Visit {
     void count(wire::Verb verb) noexcept override { region->count(verb); }
 
-    std::shared_ptr<memory::Exposure> region;
+    std::shared_ptr<memory::LocalRegion> region;
     memory::Lease lease;
   };
 
-  [[nodiscard]] std::shared_ptr<memory::Exposure> find(const memory::Shape& shape) const noexcept {
-    auto region = services_.regions.find({shape.key.id, shape.key.generation}).region;
-    return region && region->shape.seal == shape.seal ? region : nullptr;
+  [[nodiscard]] std::shared_ptr<memory::LocalRegion> find(
+      const memory::RegionDescriptor& descriptor) const noexcept {
+    auto region = services_.regions.find({descriptor.key.id, descriptor.key.generation}).region;
+    return region && region->descriptor.key_digest == descriptor.key_digest ? region : nullptr;
   }
 
   const Services& services_;

@@ -99,14 +99,14 @@ class SelfRail final : public Rail {
   explicit SelfRail(const Services& services) : services_(services) {}
 
   [[nodiscard]] Traits traits() const override { return self_traits; }
-  void describe(wire::Card& /*own*/) const override {}
+  void describe(wire::AddressInfo& /*own*/) const override {}
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
     if (peer.identity != services_.identity) return {};
     return {lanes::self};
   }
 
-  std::vector<Link*> connect(const wire::Card& /*peer*/, Lane /*lane*/) override {
+  std::vector<Link*> connect(const wire::AddressInfo& /*peer*/, Lane /*lane*/) override {
     if (traffic_ == nullptr) traffic_ = &services_.add_traffic("self");
     std::vector<Link*> links(1);
     links[0] = &links_.add(links_, [&](SelfLink& link) {

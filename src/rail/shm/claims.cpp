@@ -17,8 +17,8 @@ struct Claims {
 
   std::uint64_t word = 0;
 
-  [[nodiscard]] std::uint64_t led() const { return word & Lead::most_pieces; }
-  [[nodiscard]] std::uint64_t helped() const { return (word >> 19U) & Lead::most_pieces; }
+  [[nodiscard]] std::uint64_t led() const { return word & CopyOwner::most_pieces; }
+  [[nodiscard]] std::uint64_t helped() const { return (word >> 19U) & CopyOwner::most_pieces; }
   [[nodiscard]] bool has(std::uint64_t bits) const { return (word & bits) != 0; }
   [[nodiscard]] std::uint32_t number() const {
     return static_cast<std::uint32_t>(word >> number_shift);
@@ -26,9 +26,9 @@ struct Claims {
 };
 
 // Each side goes by its own count, so a scribbled word moves no copy out of bounds.
-class SlotLead final : public Lead {
+class SlotOwner final : public CopyOwner {
  public:
-  SlotLead(std::shared_ptr<Shared> shared, std::uint16_t slot, std::uint64_t pieces) noexcept
+  SlotOwner(std::shared_ptr<Shared> shared, std::uint16_t slot, std::uint64_t pieces) noexcept
       : shared_(std::move(shared)),
         slot_(slot),
         word_(shared_->connection.own_slot(slot).claims),
@@ -36,7 +36,7 @@ class SlotLead final : public Lead {
         first_{(Claims{word_.load()}.number() + std::uint64_t{1}) << Claims::number_shift} {
     word_.store(first_.word);
   }
-  ~SlotLead() override { shared_->lead_slots.give_back(slot_); }
+  ~SlotOwner() override { shared_->owner_slots.give_back(slot_); }
 
   [[nodiscard]] wire::Ticket ticket() const noexcept override {
     return {.slot = slot_, .number = first_.number()};
@@ -76,10 +76,10 @@ bool has_piece_for_helper(Claims claims, std::uint32_t number, std::uint64_t unh
          claims.led() < unhelped;
 }
 
-class SlotHand final : public Hand {
+class SlotHelper final : public CopyHelper {
  public:
-  SlotHand(std::shared_ptr<Shared> shared, wire::Ticket ticket, std::uint64_t pieces,
-           std::span<const wire::Place> places)
+  SlotHelper(std::shared_ptr<Shared> shared, wire::Ticket ticket, std::uint64_t pieces,
+             std::span<const wire::Place> places)
       : shared_(std::move(shared)),
         far_(*shared_, places),
         word_(shared_->connection.peer_slot(ticket.slot).claims),
@@ -98,8 +98,8 @@ class SlotHand final : public Hand {
     return true;
   }
 
-  bool copy(Course course, std::span<const Stretch> stretches) noexcept override {
-    return far_.copy(course, stretches) == Touch::done;
+  bool copy(CopyMode mode, std::span<const Stretch> stretches) noexcept override {
+    return far_.copy(mode, stretches) == CopyResult::done;
   }
 
   void finish(bool copied) noexcept override {
@@ -117,21 +117,23 @@ class SlotHand final : public Hand {
 
 }  // namespace
 
-std::unique_ptr<Lead> make_lead(const std::shared_ptr<Shared>& shared, std::uint64_t pieces) {
-  if (!shared->lead_slots.has_one()) return nullptr;
-  auto lead = std::make_unique<SlotLead>(shared, shared->lead_slots.next(), pieces);
-  shared->lead_slots.take();
+std::unique_ptr<CopyOwner> make_copy_owner(const std::shared_ptr<Shared>& shared,
+                                           std::uint64_t pieces) {
+  if (!shared->owner_slots.has_one()) return nullptr;
+  auto lead = std::make_unique<SlotOwner>(shared, shared->owner_slots.next(), pieces);
+  shared->owner_slots.take();
   return lead;
 }
 
-std::unique_ptr<Hand> make_hand(const std::shared_ptr<Shared>& shared, wire::Ticket ticket,
-                                std::uint64_t pieces, std::span<const wire::Place> places) {
-  if (ticket.slot >= slots_per_side || pieces > Lead::most_pieces ||
+std::unique_ptr<CopyHelper> make_copy_helper(const std::shared_ptr<Shared>& shared,
+                                             wire::Ticket ticket, std::uint64_t pieces,
+                                             std::span<const wire::Place> places) {
+  if (ticket.slot >= slots_per_side || pieces > CopyOwner::most_pieces ||
       !has_piece_for_helper({shared->connection.peer_slot(ticket.slot).claims.load()},
                             ticket.number, pieces)) {
     return nullptr;
   }
-  auto hand = std::make_unique<SlotHand>(shared, ticket, pieces, places);
+  auto hand = std::make_unique<SlotHelper>(shared, ticket, pieces, places);
   if (!hand->able()) return nullptr;
   return hand;
 }

@@ -9,9 +9,11 @@
 namespace polyrail::rail::shm {
 
 // Null if all our slots are in use.
-std::unique_ptr<Lead> make_lead(const std::shared_ptr<Shared>& shared, std::uint64_t pieces);
+std::unique_ptr<CopyOwner> make_copy_owner(const std::shared_ptr<Shared>& shared,
+                                           std::uint64_t pieces);
 // Null if the ticket is impossible or spent, or we cannot reach the initiator's memory.
-std::unique_ptr<Hand> make_hand(const std::shared_ptr<Shared>& shared, wire::Ticket ticket,
-                                std::uint64_t pieces, std::span<const wire::Place> places);
+std::unique_ptr<CopyHelper> make_copy_helper(const std::shared_ptr<Shared>& shared,
+                                             wire::Ticket ticket, std::uint64_t pieces,
+                                             std::span<const wire::Place> places);
 
 }  // namespace polyrail::rail::shm

@@ -21,7 +21,7 @@ constexpr char piece_ring = 1;
 constexpr Duration gpu_teardown = std::chrono::seconds(2);
 
 // Bytes with room for exactly one descriptor. The kernel closes any further ones.
-struct Parcel : Pinned {
+struct Parcel : Immovable {
   Parcel(void* bytes, std::size_t length) : data{.iov_base = bytes, .iov_len = length} {
     message.msg_iov = &data;
     message.msg_iovlen = 1;

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "os/fd.h"
 #include "os/mapping.h"
 #include "rail/rail.h"
@@ -26,7 +26,7 @@ struct Failure {
   explicit operator bool() const noexcept { return !why.empty(); }
 };
 
-class Connection : Pinned {
+class Connection : Immovable {
  public:
   // Connects, makes the segment and sends it.
   Failure dial(const Whereabouts& peer, std::size_t ring_bytes);

@@ -58,7 +58,7 @@ class Sender final : public DirectSend {
         slot_(shared_->send_slots.next()),
         state_(shared_->connection.own_slot(slot_).state) {
     shared_->send_slots.take();
-    state_.store(0, std::memory_order_relaxed);  // the envelope publishes it
+    state_.store(0, std::memory_order_relaxed);  // the RTS publishes it
   }
 
   ~Sender() override { shared_->send_slots.give_back(slot_); }

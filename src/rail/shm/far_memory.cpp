@@ -45,12 +45,12 @@ FarBuffer::FarBuffer(Shared& shared, std::uint64_t address, std::uint64_t length
               shared.setting);
 }
 
-void FarBuffer::copy_mapped(Course course, std::span<const Stretch> stretches) const noexcept {
-  copy_scattered(stretches.size(), course.warmth, [&](std::size_t i) {
+void FarBuffer::copy_mapped(CopyMode mode, std::span<const Stretch> stretches) const noexcept {
+  copy_scattered(stretches.size(), mode.cache_hint, [&](std::size_t i) {
     const Stretch& stretch = stretches[i];
     std::byte* const far = mapped(stretch.remote);
-    return course.direction == Direction::out ? Move{far, stretch.local, stretch.length}
-                                              : Move{stretch.local, far, stretch.length};
+    return mode.direction == Direction::out ? Move{far, stretch.local, stretch.length}
+                                            : Move{stretch.local, far, stretch.length};
   });
 }
 
@@ -79,16 +79,16 @@ bool FarBuffer::copy_by_knem(Direction direction,
   return shared_->is_still_pinned(key_);
 }
 
-bool FarBuffer::copy(Course course, std::span<const Stretch> stretches) const noexcept {
+bool FarBuffer::copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept {
   switch (reach_.method) {
     case Method::mapped:
-      copy_mapped(course, stretches);
+      copy_mapped(mode, stretches);
       return true;
     case Method::attach:
-      return shared_->attach.copy(course.direction, stretches);
+      return shared_->attach.copy(mode.direction, stretches);
     case Method::knem:  // a setting may have chosen it although attach works
-      return copy_by_knem(course.direction, stretches) ||
-             shared_->attach.copy(course.direction, stretches);
+      return copy_by_knem(mode.direction, stretches) ||
+             shared_->attach.copy(mode.direction, stretches);
     case Method::none:
       break;
   }
@@ -108,10 +108,10 @@ FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
 
 // After an exit or an exec, a pid or a cookie means other memory. So the peer has to be there just
 // before we write, and just after we have read.
-Touch FarMemory::copy(Course course, std::span<const Stretch> stretches) const noexcept {
+CopyResult FarMemory::copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept {
   const bool by_kernel = reach_.method != Method::mapped;
-  if (by_kernel && course.direction == Direction::out && !connection_.peer_present())
-    return Touch::shut;
+  if (by_kernel && mode.direction == Direction::out && !connection_.peer_present())
+    return CopyResult::shut;
   while (!stretches.empty()) {
     const FarBuffer& first = buffers_[stretches[0].place];
     const auto alike = [&](const Stretch& stretch) {
@@ -120,14 +120,14 @@ Touch FarMemory::copy(Course course, std::span<const Stretch> stretches) const n
               buffers_[stretch.place].reach().method == Method::attach);
     };
     const std::size_t count = std::ranges::find_if_not(stretches, alike) - stretches.begin();
-    if (!first.copy(course, stretches.first(count))) {
-      return connection_.peer_present() ? Touch::refused : Touch::shut;
+    if (!first.copy(mode, stretches.first(count))) {
+      return connection_.peer_present() ? CopyResult::refused : CopyResult::shut;
     }
     stretches = stretches.subspan(count);
   }
-  if (by_kernel && course.direction == Direction::in && !connection_.peer_present())
-    return Touch::shut;
-  return Touch::done;
+  if (by_kernel && mode.direction == Direction::in && !connection_.peer_present())
+    return CopyResult::shut;
+  return CopyResult::done;
 }
 
 }  // namespace polyrail::rail::shm

@@ -39,10 +39,10 @@ class FarBuffer {
     return mapping_->data() + (address - key_.base);
   }
   // The stretches lie in this buffer; or, if it is attached, in any that is.
-  [[nodiscard]] bool copy(Course course, std::span<const Stretch> stretches) const noexcept;
+  [[nodiscard]] bool copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept;
 
  private:
-  void copy_mapped(Course course, std::span<const Stretch> stretches) const noexcept;
+  void copy_mapped(CopyMode mode, std::span<const Stretch> stretches) const noexcept;
   [[nodiscard]] bool copy_by_knem(Direction direction,
                                   std::span<const Stretch> stretches) const noexcept;
 
@@ -62,7 +62,7 @@ class FarMemory {
     return buffers_[place];
   }
   // Never Touch::stale.
-  [[nodiscard]] Touch copy(Course course, std::span<const Stretch> stretches) const noexcept;
+  [[nodiscard]] CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept;
 
  private:
   const Connection& connection_;

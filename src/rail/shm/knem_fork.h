@@ -8,14 +8,14 @@
 
 #include <cstdint>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "os/address_space.h"
 #include "rail/shm/segment.h"
 
 namespace polyrail::rail::shm {
 
 // The owner's side, for one peer. Make it before that peer can have a cookie.
-class ForkGuard : Pinned {
+class ForkGuard : Immovable {
  public:
   ForkGuard(Guest& own, const Guest& peer);
   ~ForkGuard();
@@ -30,7 +30,7 @@ class ForkGuard : Pinned {
 };
 
 // The peer's side, for as long as it uses cookies.
-class CookieUse : Pinned {
+class CookieUse : Immovable {
  public:
   explicit CookieUse(Guest& own) noexcept : word_(own.using_cookie) {}
   ~CookieUse() { word_.store(0, std::memory_order_release); }  // our copies come first

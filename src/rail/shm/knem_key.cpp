@@ -25,9 +25,9 @@ Access rights_of(const wire::RegionKey& key) noexcept {
 }
 
 // Why none of the region's buffers may be pinned, or 0.
-int vet_region(memory::Exposure& region, const memory::RegistrationCache& knem,
+int vet_region(memory::LocalRegion& region, const memory::RegistrationCache& knem,
                std::uint32_t phase) {
-  const wire::RegionKey& key = region.shape.key;
+  const wire::RegionKey& key = region.descriptor.key;
   if (rights_of(key) == Access::none) return EACCES;
   if (region.remappable || key.migrates) return memory::objection::remappable;
   std::vector<ConstBytes> buffers;
@@ -39,12 +39,13 @@ int vet_region(memory::Exposure& region, const memory::RegistrationCache& knem,
 
 }  // namespace
 
-std::vector<std::byte> key_with_cookies(memory::Exposure& region, memory::RegistrationCache& knem) {
+std::vector<std::byte> key_with_cookies(memory::LocalRegion& region,
+                                        memory::RegistrationCache& knem) {
   memory::Lease lease;
   if (region.placement || !lease.take(region)) return region.key;
   const std::uint32_t phase = settled_fork_phase();  // first, in case of a fork in between
   const int refusal = vet_region(region, knem, phase);
-  wire::RegionKey key = region.shape.key;
+  wire::RegionKey key = region.descriptor.key;
   for (wire::Place& place : key.places) {
     if (!takes_cookie(place)) continue;
     const auto [cookie, error] =
@@ -71,11 +72,11 @@ std::optional<std::uint64_t> phase_of_cookies(const wire::RegionKey& key) noexce
   return std::nullopt;
 }
 
-std::uint64_t seal_without_cookies(const memory::Shape& shape) {
-  if (!phase_of_cookies(shape.key)) return shape.seal;
-  wire::RegionKey key = shape.key;
+std::uint64_t digest_without_cookies(const memory::RegionDescriptor& descriptor) {
+  if (!phase_of_cookies(descriptor.key)) return descriptor.key_digest;
+  wire::RegionKey key = descriptor.key;
   for (wire::Place& place : key.places) std::erase_if(place.rails, is_cookie);
-  return wire::seal_of(wire::encode_key(key));
+  return wire::key_digest_of(wire::encode_key(key));
 }
 
 }  // namespace polyrail::rail::shm

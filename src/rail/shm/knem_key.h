@@ -6,19 +6,20 @@
 #include <optional>
 #include <vector>
 
-#include "memory/exposure.h"
+#include "memory/local_region.h"
 
 namespace polyrail::rail::shm {
 
 // Pins the buffers that are not from allocate(), and gives each of them an entry. The entry of one
 // that has no pin covers nothing, and has the error in place of a cookie.
-std::vector<std::byte> key_with_cookies(memory::Exposure& region, memory::RegistrationCache& knem);
+std::vector<std::byte> key_with_cookies(memory::LocalRegion& region,
+                                        memory::RegistrationCache& knem);
 
 // Whether key_with_cookies() gives the region any entry.
 bool takes_cookies(const wire::RegionKey& key) noexcept;
 // The fork phase of a key's entries, if it has any.
 std::optional<std::uint64_t> phase_of_cookies(const wire::RegionKey& key) noexcept;
-// What the owner's board holds for the key, which does not depend on its cookies.
-std::uint64_t seal_without_cookies(const memory::Shape& shape);
+// What the owner's region directory holds for the key, which does not depend on its cookies.
+std::uint64_t digest_without_cookies(const memory::RegionDescriptor& descriptor);
 
 }  // namespace polyrail::rail::shm

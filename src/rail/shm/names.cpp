@@ -64,7 +64,7 @@ os::Fd Name::connect(int type) const noexcept {
   return socket;
 }
 
-Whereabouts locate(const Services& services, const wire::Card& peer) {
+Whereabouts locate(const Services& services, const wire::AddressInfo& peer) {
   if (!peer.shm) return {};
   if (const std::string& directory = services.settings.shm_directory; !directory.empty()) {
     const Name file(directory, peer.identity);

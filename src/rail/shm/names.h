@@ -11,7 +11,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/pinned.h"
+#include "base/immovable.h"
 #include "os/fd.h"
 #include "rail/services.h"
 
@@ -39,13 +39,13 @@ struct Whereabouts {
   int error = ECONNREFUSED;    // if there is none. Any other means that the search itself failed
 };
 
-Whereabouts locate(const Services& services, const wire::Card& peer);
+Whereabouts locate(const Services& services, const wire::AddressInfo& peer);
 
 // A socket bound to the endpoint's abstract name. Throws Error.
 os::Fd bind_socket(std::uint64_t identity);
 
 // The endpoint's file in the directory, which goes when this does.
-class SocketFile : Pinned {
+class SocketFile : Immovable {
  public:
   SocketFile(std::string_view directory, std::uint64_t identity) : name_(directory, identity) {}
   ~SocketFile();

@@ -13,18 +13,18 @@ constexpr std::size_t kept_mappings = 256;
 bool PeerStore::open() noexcept {
   if (file_bytes_ != 0) return true;
   const os::Fd& file = connection_.peer_store();
-  if (file && os::is_safe_to_map(file, memory::board_bytes)) file_bytes_ = os::size_of(file);
+  if (file && os::is_safe_to_map(file, memory::directory_bytes)) file_bytes_ = os::size_of(file);
   failed_ |= file_bytes_ == 0;
   return file_bytes_ != 0;
 }
 
-memory::BoardEntry* PeerStore::board() noexcept {
-  if (board_.data() == nullptr && open() &&
-      !board_.map(connection_.peer_store(), memory::board_bytes)) {
+memory::DirectoryEntry* PeerStore::directory() noexcept {
+  if (directory_.data() == nullptr && open() &&
+      !directory_.map(connection_.peer_store(), memory::directory_bytes)) {
     error_ = errno;
     failed_ = true;
   }
-  return reinterpret_cast<memory::BoardEntry*>(board_.data());
+  return reinterpret_cast<memory::DirectoryEntry*>(directory_.data());
 }
 
 std::shared_ptr<const os::Mapping> PeerStore::map(const wire::RailKey& allocation) {

@@ -1,10 +1,11 @@
-// The peer's store as we map it: its board, and those of its allocations that we have copied with.
+// The peer's store as we map it: its region directory, and those of its allocations that we have
+// copied with.
 #pragma once
 
 #include <memory>
 #include <unordered_map>
 
-#include "memory/board.h"
+#include "memory/region_directory.h"
 #include "rail/shm/connection.h"
 
 namespace polyrail::rail::shm {
@@ -15,7 +16,7 @@ class PeerStore {
 
   // Both give null if the peer has passed no store, or it cannot be mapped. Ask only after a frame
   // that the peer sent once it had passed it.
-  memory::BoardEntry* board() noexcept;
+  memory::DirectoryEntry* directory() noexcept;
   std::shared_ptr<const os::Mapping> map(const wire::RailKey& allocation);
 
   // Whether either has ever failed, and why.
@@ -29,7 +30,7 @@ class PeerStore {
   std::uint64_t file_bytes_ = 0;  // 0 until the file has been checked
   bool failed_ = false;
   int error_ = 0;  // of mmap
-  os::Mapping board_;
+  os::Mapping directory_;
   // By offset. One that the peer has freed costs only address space.
   std::unordered_map<std::uint64_t, std::shared_ptr<const os::Mapping>> allocations_;
   std::size_t sweep_at_ = 0;

@@ -62,10 +62,10 @@ struct Guest {
   // As `touching`, for regions that this side's GPU may be reading or writing.
   alignas(64) std::array<std::atomic<std::uint64_t>, max_visited_regions> visiting;
 
-  // The index of the first of them that holds `seal`, or max_visited_regions.
-  [[nodiscard]] std::size_t find_visit(std::uint64_t seal) const noexcept {
+  // The index of the first of them that holds `key_digest`, or max_visited_regions.
+  [[nodiscard]] std::size_t find_visit(std::uint64_t key_digest) const noexcept {
     std::size_t index = 0;
-    while (index < visiting.size() && visiting[index].load() != seal) ++index;
+    while (index < visiting.size() && visiting[index].load() != key_digest) ++index;
     return index;
   }
   [[nodiscard]] bool visits_any() const noexcept {

@@ -47,10 +47,10 @@ struct Shared final : memory::Visitor {
   Shared(ShmCopy wanted, KnemDevice device) noexcept : setting(wanted), knem(device) {}
 
   // Sequentially consistent, against the peer's claim: it sees our revocation, or we its claim.
-  [[nodiscard]] bool touches(std::uint64_t seal) const noexcept override {
+  [[nodiscard]] bool touches(std::uint64_t key_digest) const noexcept override {
     const Guest& peer = connection.peer_guest();
-    return (peer.touching.load() == seal && connection.peer_present()) ||
-           (peer.find_visit(seal) != max_visited_regions && connection.peer_gpu_may_run());
+    return (peer.touching.load() == key_digest && connection.peer_present()) ||
+           (peer.find_visit(key_digest) != max_visited_regions && connection.peer_gpu_may_run());
   }
   [[nodiscard]] bool uses_a_pin() const noexcept override {
     return connection.peer_guest().using_cookie.load() != 0 && connection.peer_present();
@@ -93,7 +93,7 @@ struct Shared final : memory::Visitor {
   bool cookie_has_gone = false;
   CopyChooser chooser;
   FreeSlots send_slots;
-  FreeSlots lead_slots;
+  FreeSlots owner_slots;
   std::array<std::size_t, max_visited_regions> visits{};  // that share each word of `visiting`
   std::size_t receives = 0;                               // under way
   std::atomic<bool> closed{false};                        // and the peer has been shut out

@@ -8,15 +8,16 @@ namespace polyrail::rail::shm {
 namespace {
 
 // Shows the region's seal in one of our words, which other visits to it share.
-class BoardVisit final : public Visit {
+class DirectoryVisit final : public Visit {
  public:
-  BoardVisit(std::shared_ptr<Shared> shared, std::size_t index, std::uint64_t seal,
-             memory::BoardEntry& entry) noexcept
+  DirectoryVisit(std::shared_ptr<Shared> shared, std::size_t index, std::uint64_t key_digest,
+                 memory::DirectoryEntry& entry) noexcept
       : shared_(std::move(shared)), index_(index), entry_(entry) {
     ++shared_->visits[index_];
-    word().store(seal);  // sequentially consistent: we see a revocation, or its author sees us
+    word().store(
+        key_digest);  // sequentially consistent: we see a revocation, or its author sees us
   }
-  ~BoardVisit() override {
+  ~DirectoryVisit() override {
     // Release: we have seen our copies end.
     if (--shared_->visits[index_] == 0) word().store(0, std::memory_order_release);
   }
@@ -30,7 +31,7 @@ class BoardVisit final : public Visit {
 
   std::shared_ptr<Shared> shared_;
   std::size_t index_;
-  memory::BoardEntry& entry_;
+  memory::DirectoryEntry& entry_;
 };
 
 }  // namespace
@@ -41,28 +42,30 @@ bool ShmGpuPath::is_open() const noexcept {
   return connection().peer_guest().shut.load() == 0 && connection().peer_present();
 }
 
-memory::BoardEntry* ShmGpuPath::entry_of(const memory::Shape& shape) const noexcept {
-  memory::BoardEntry* const board = host_path_.shared()->peer_store.board();
-  return board != nullptr && shape.key.slot < memory::max_regions ? &board[shape.key.slot]
-                                                                  : nullptr;
+memory::DirectoryEntry* ShmGpuPath::entry_of(
+    const memory::RegionDescriptor& descriptor) const noexcept {
+  memory::DirectoryEntry* const directory = host_path_.shared()->peer_store.directory();
+  return directory != nullptr && descriptor.key.slot < memory::max_regions
+             ? &directory[descriptor.key.slot]
+             : nullptr;
 }
 
-Touch ShmGpuPath::look(const memory::Shape& shape) noexcept {
-  const memory::BoardEntry* const entry = entry_of(shape);
-  if (connection().peer_guest().shut.load() != 0) return Touch::shut;
-  if (entry == nullptr) return Touch::refused;
-  return entry->seal.load() == shape.seal ? Touch::done : Touch::stale;
+CopyResult ShmGpuPath::look(const memory::RegionDescriptor& descriptor) noexcept {
+  const memory::DirectoryEntry* const entry = entry_of(descriptor);
+  if (connection().peer_guest().shut.load() != 0) return CopyResult::shut;
+  if (entry == nullptr) return CopyResult::refused;
+  return entry->key_digest.load() == descriptor.key_digest ? CopyResult::done : CopyResult::stale;
 }
 
-std::unique_ptr<Visit> ShmGpuPath::visit(const memory::Shape& shape) {
+std::unique_ptr<Visit> ShmGpuPath::visit(const memory::RegionDescriptor& descriptor) {
   const std::shared_ptr<Shared>& shared = host_path_.shared();
-  std::size_t index = connection().own_guest().find_visit(shape.seal);
+  std::size_t index = connection().own_guest().find_visit(descriptor.key_digest);
   if (index == max_visited_regions)
     index = std::ranges::find(shared->visits, 0U) - shared->visits.begin();
-  memory::BoardEntry* const entry = entry_of(shape);
+  memory::DirectoryEntry* const entry = entry_of(descriptor);
   if (index == max_visited_regions || entry == nullptr) return nullptr;
-  auto made = std::make_unique<BoardVisit>(shared, index, shape.seal, *entry);
-  return look(shape) == Touch::done ? std::move(made) : nullptr;
+  auto made = std::make_unique<DirectoryVisit>(shared, index, descriptor.key_digest, *entry);
+  return look(descriptor) == CopyResult::done ? std::move(made) : nullptr;
 }
 
 }  // namespace polyrail::rail::shm

@@ -22,12 +22,13 @@ class ShmGpuPath final : public GpuPath {
   [[nodiscard]] os::Fd take() noexcept override { return connection().take_piece(); }
 
   void admit() override { host_path_.admit(); }
-  [[nodiscard]] Touch look(const memory::Shape& shape) noexcept override;
-  [[nodiscard]] std::unique_ptr<Visit> visit(const memory::Shape& shape) override;
+  [[nodiscard]] CopyResult look(const memory::RegionDescriptor& descriptor) noexcept override;
+  [[nodiscard]] std::unique_ptr<Visit> visit(const memory::RegionDescriptor& descriptor) override;
 
  private:
   [[nodiscard]] Connection& connection() const noexcept { return host_path_.connection(); }
-  [[nodiscard]] memory::BoardEntry* entry_of(const memory::Shape& shape) const noexcept;
+  [[nodiscard]] memory::DirectoryEntry* entry_of(
+      const memory::RegionDescriptor& descriptor) const noexcept;
 
   const Services& services_;
   ShmPath& host_path_;

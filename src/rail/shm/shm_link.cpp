@@ -9,8 +9,6 @@ namespace {
 // A chunk's payload starts on a line of its own, where it copies fastest.
 constexpr std::size_t chunk_head_bytes = line_bytes - word_bytes;
 constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
-constexpr int records_per_poll = 256;
-constexpr int records_per_chunk = 32;
 
 static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
               record_bytes(chunk_head_bytes + link_traits.max_chunk) <= min_ring_bytes / 3);
@@ -45,11 +43,12 @@ void ShmLink::adopt(os::Fd socket) {
 }
 
 void ShmLink::start() {
-  rings_.reader = RingReader(connection().incoming());
-  rings_.writer = RingWriter(connection().outgoing());
-  rings_.peer_wake = &connection().peer().wake;
-  last_head_ = &connection().own_last_head();
-  rings = &rings_;
+  reader = RingReader(connection().incoming());
+  writer = RingWriter(connection().outgoing());
+  peer_wake = &connection().peer().wake;
+  last_head = &connection().own_last_head();
+  link = this;
+  rings = this;
   if (connection().process() >= 0) watch(connection().process());
 }
 
@@ -61,6 +60,11 @@ void ShmLink::watch(int fd) {
 void ShmLink::fail(Failure failure) noexcept {
   if (!failure) return;
   if (!failure_ || failure.loss == Loss::malformed) failure_ = std::move(failure);
+  if (failure_.loss == Loss::malformed) reader.stop();
+  note_event();
+}
+
+void ShmLink::note_event() noexcept {
   eventful_ = true;
   commons_.links.activate(*this);
 }
@@ -68,22 +72,22 @@ void ShmLink::fail(Failure failure) noexcept {
 // Only our half, so that a receive which is still fencing can see the peer close its own.
 void ShmLink::close() noexcept {
   if (std::exchange(closed_, true)) return;
-  eventful_ = true;
+  reader.stop();
   path_.close();
   if (connection().socket() >= 0) ::shutdown(connection().socket(), SHUT_WR);
   commons_.links.retire(*this);
 }
 
 std::byte* ShmLink::reserve(std::size_t length) {
-  if (std::byte* const room = rings_.writer.reserve(length)) return room;
+  if (std::byte* const room = writer.reserve(length)) return room;
   wants_room_ = true;
-  eventful_ |= rings_.writer.corrupt();
-  commons_.links.activate(*this);  // so that arm() finds it
+  // A parked link has to be active again, so that arm() finds it.
+  if (writer.corrupt() || !Hook<Active>::listed()) note_event();
   return nullptr;
 }
 
 bool ShmLink::commit(std::size_t length, bool /*more*/) {
-  rings_.writer.publish(Kind::frame, length);
+  writer.publish(Kind::frame, length);
   connection().wake_peer(wake::on_news);
   return false;
 }
@@ -95,30 +99,35 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   if (room == nullptr) return false;
   // Between cores that share no cache, taking the ring's lines back from the reader halves the rate
   // of a long run of pages. Going through memory costs little where they do share one.
-  gather_chunk(room + chunk_head_bytes, parts,
-               parts.size() > 1 && chunk.offset >= long_run_bytes ? Warmth::cold : Warmth::warm);
+  gather_chunk(
+      room + chunk_head_bytes, parts,
+      parts.size() > 1 && chunk.offset >= long_run_bytes ? CacheHint::cold : CacheHint::warm);
   store(room, chunk);  // last, as the reader is polling this line
-  rings_.writer.publish(Kind::chunk, length);
+  writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);
   return true;
 }
 
 // The peer may have written anything, so the walk is kept to one lap.
-void ShmLink::for_each_unread(const std::function<void(ConstBytes)>& visit) const {
+void ShmLink::for_each_unread(const std::function<void(wire::Type, std::uint8_t)>& visit) const {
   const RingView ring = connection().outgoing();
   const std::uint64_t start = connection().peer_last_head().load(std::memory_order_relaxed);
-  RingReader reader(ring, start - (start % line_bytes));
-  while (const std::uint64_t word = reader.look()) {
-    const RingReader::Record record = reader.record(word);
-    if (record.body == nullptr || reader.position() - start + line_bytes > ring.size()) return;
-    if (record.kind == Kind::frame) visit({record.body, record.length});
-    reader.pass(record);
+  RingReader unread(ring, start - (start % line_bytes));
+  while (const std::uint64_t word = unread.look()) {
+    const RingReader::Record record = unread.record(word);
+    if (record.body == nullptr || unread.position() - start + line_bytes > ring.size()) return;
+    if (record.kind == Kind::message) visit(wire::Type::eager, record.flags);
+    if (record.kind == Kind::frame && record.length >= sizeof(wire::Header)) {
+      const auto header = load<wire::Header>(record.body);
+      visit(header.type, header.flags);
+    }
+    unread.pass(record);
   }
 }
 
 void ShmLink::on_ready(std::uint32_t /*events*/) noexcept {
-  socket_ready_ = eventful_ = true;
-  commons_.links.activate(*this);
+  socket_ready_ = true;
+  note_event();
 }
 
 void ShmLink::read_socket() {
@@ -135,20 +144,19 @@ void ShmLink::read_socket() {
   bool worked = false;
   if (std::exchange(socket_ready_, false) && !failure_) {
     read_socket();
-    worked = used_ = true;
+    worked = used = true;
   }
-  if (rings_.writer.corrupt()) fail(damaged_ring());
+  if (writer.corrupt()) fail(damaged_ring());
   if (!failure_ && std::exchange(dialled_, false)) {
     sink.on_connected(*this);
     return true;
   }
-  const bool readable = rings != nullptr && !dialled_ && failure_.loss != Loss::malformed;
-  if (readable && rings_.reader.look() != 0) {
-    if (!probed_) path_.probe();
-    probed_ = true;
+  const bool has_record = !dialled_ && reader.look() != 0;
+  if (has_record && !std::exchange(probed_, true)) path_.probe();
+  if (probed_) commons_.needs_poll.set().rings.include(*this);
+  if (has_record) {
     eventful_ = static_cast<bool>(failure_);
-    read_ring(sink);
-    return used_ = true;
+    return true;
   }
   if (failure_) {  // and the ring is empty, so a dead peer's last words have been heard
     if (failure_.loss == Loss::broken && probed_) {
@@ -164,35 +172,19 @@ void ShmLink::read_socket() {
   return worked;
 }
 
-[[gnu::noinline]] void ShmLink::read_ring(Sink& sink) {
-  for (int budget = records_per_poll; budget > 0; --budget) {
-    const std::uint64_t word = rings_.reader.look();
-    if (word == 0) return;
-    const RingReader::Record record = rings_.reader.record(word);
-    rings_.reader.pass(record);
-    bool hungry = false;
-    if (record.kind == Kind::frame && record.body != nullptr &&
-        record.length <= wire::max_frame_bytes) {
-      hungry = sink.on_frame(*this, {record.body, record.length});
-    } else {
-      hungry = take_rare(sink, record);
-      budget -= records_per_chunk;
+bool ShmLink::take_record(Sink& sink, const RingReader::Record& record) {
+  if (record.body != nullptr) {
+    if (record.kind == Kind::padding) return true;
+    if (record.kind == Kind::frame && record.length <= wire::max_frame_bytes)
+      return sink.on_frame(*this, {record.body, record.length});
+    if (record.kind == Kind::chunk && record.length > chunk_head_bytes) {
+      land_whole(sink, *this, load<wire::Chunk>(record.body),
+                 {record.body + chunk_head_bytes, record.length - chunk_head_bytes}, landing_);
+      return true;
     }
-    give_back();
-    if (!hungry || closed_) return;
   }
-}
-
-[[gnu::noinline]] bool ShmLink::take_rare(Sink& sink, const RingReader::Record& record) {
-  // The sink is offered what follows padding in the next poll.
-  if (record.body != nullptr && record.kind == Kind::padding) return false;
-  if (record.body == nullptr || record.kind != Kind::chunk || record.length <= chunk_head_bytes) {
-    fail(damaged_ring());
-    return false;
-  }
-  land_whole(sink, *this, load<wire::Chunk>(record.body),
-             {record.body + chunk_head_bytes, record.length - chunk_head_bytes}, landing_);
-  return true;
+  fail(damaged_ring());
+  return false;
 }
 
 bool ShmLink::arm() noexcept {
@@ -210,10 +202,11 @@ void ShmLink::disarm() noexcept {
 
 void ShmLink::park_if_idle() noexcept {
   const bool blocked = std::exchange(wants_room_, false);  // a blocked sender asks again each pass
-  if (std::exchange(used_, false) || blocked || failure_ || socket_ready_ || dialled_) {
+  if (std::exchange(used, false) || blocked || failure_ || socket_ready_ || dialled_) {
     drowsy_ = false;
-  } else if (!arm() && drowsy_ && (rings == nullptr || rings_.reader.look() == 0)) {
+  } else if (!arm() && drowsy_ && reader.look() == 0) {
     leave<Active>(*this);
+    leave<Polled>(*this);
   } else {
     drowsy_ = true;
   }

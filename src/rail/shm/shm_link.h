@@ -27,9 +27,10 @@ struct Commons {
   Traffic& traffic;
   KnemDevice knem;
   LinkStore<ShmLink> links;
+  PollFlag& needs_poll;
 };
 
-class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os::Watcher {
+class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Rings, os::Watcher {
  public:
   explicit ShmLink(Commons& commons);
   ~ShmLink() override;
@@ -44,20 +45,12 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
   [[nodiscard]] DirectPath* direct() override;
   [[nodiscard]] GpuPath* gpu_path() noexcept override { return &gpu_path_; }
-  void for_each_unread(const std::function<void(ConstBytes)>& visit) const override;
-  void ring_doorbell() noexcept override { connection().ring_doorbell(); }
+  void for_each_unread(const std::function<void(wire::Type, std::uint8_t)>& visit) const override;
   void close() noexcept override;
 
-  bool poll(Sink& sink) {
-    if (eventful_) [[unlikely]]
-      return poll_events(sink);
-    rings_.reader.prefetch_second_line();
-    if (rings_.reader.look() == 0) return false;
-    used_ = true;
-    if (!sink.on_ring(*this, rings_.reader)) read_ring(sink);
-    give_back();
-    return true;
-  }
+  // Does all but read the ring, which the rail's caller does once this has listed it.
+  bool poll(Sink& sink) { return eventful_ && poll_events(sink); }
+  [[nodiscard]] bool is_eventful() const noexcept { return eventful_; }
 
   // Asks the peer to ring the doorbell. Returns whether that is news.
   bool arm() noexcept;
@@ -72,23 +65,16 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, os
   void start();
   void watch(int fd);
   void fail(Failure failure) noexcept;
-  void give_back() noexcept {
-    // Relaxed: the end of the link comes between this and its only reader.
-    last_head_->store(rings_.reader.position(), std::memory_order_relaxed);
-    if (rings_.reader.give_back()) [[unlikely]]
-      connection().wake_peer(wake::on_room);
-  }
   bool poll_events(Sink& sink);
   void read_socket();
-  void read_ring(Sink& sink);
-  bool take_rare(Sink& sink, const RingReader::Record& record);
+  void note_event() noexcept;
+  bool take_record(Sink& sink, const RingReader::Record& record) override;
+  void ring_doorbell() noexcept override { connection().ring_doorbell(); }
 
-  Rings rings_;
-  std::atomic<std::uint64_t>* last_head_ = nullptr;
   ShmPath path_;
-  bool eventful_ = true;  // poll() has more to do than read the ring
+  bool eventful_ = true;  // poll() has something to do
   bool closed_ = false;
-  bool used_ = true;  // since park_if_idle()
+
   bool wants_room_ = false;
   bool drowsy_ = false;   // armed by park_if_idle()
   bool dialled_ = false;  // and the sink has yet to hear

@@ -164,7 +164,7 @@ void ShmPath::admit() {
   pass_store();
 }
 
-std::vector<std::byte> ShmPath::key_for(memory::Exposure& region) {
+std::vector<std::byte> ShmPath::key_for(memory::LocalRegion& region) {
   if (shared_->knem.cache == nullptr || !peer_has(ability::has_knem)) return region.key;
   admit();  // so that the table sees when the peer uses a cookie
   if (peer_can_attach() && !peer_has(ability::prefers_knem)) return region.key;
@@ -172,20 +172,22 @@ std::vector<std::byte> ShmPath::key_for(memory::Exposure& region) {
   return key_with_cookies(region, *shared_->knem.cache);
 }
 
-std::unique_ptr<Window> ShmPath::open(const memory::Shape& shape) {
+std::unique_ptr<Window> ShmPath::open(const memory::RegionDescriptor& descriptor) {
   overcome_yama();
   tell_abilities();  // attach may have stopped working, and then the window needs cookies
-  return peer_declines() ? nullptr : make_window(shared_, shape);
+  return peer_declines() ? nullptr : make_window(shared_, descriptor);
 }
 
 Reach ShmPath::reach_without_window() const noexcept { return best_of({}, shared_->setting); }
 
-std::unique_ptr<Lead> ShmPath::lead(std::uint64_t pieces) { return make_lead(shared_, pieces); }
+std::unique_ptr<CopyOwner> ShmPath::own_copy(std::uint64_t pieces) {
+  return make_copy_owner(shared_, pieces);
+}
 
-std::unique_ptr<Hand> ShmPath::lend_hand(wire::Ticket ticket, std::uint64_t pieces,
-                                         std::span<const wire::Place> places) {
+std::unique_ptr<CopyHelper> ShmPath::help_copy(wire::Ticket ticket, std::uint64_t pieces,
+                                               std::span<const wire::Place> places) {
   overcome_yama();
-  return make_hand(shared_, ticket, pieces, places);
+  return make_copy_helper(shared_, ticket, pieces, places);
 }
 
 }  // namespace polyrail::rail::shm

@@ -28,13 +28,13 @@ class ShmPath final : public DirectPath {
   Acceptance accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) override;
 
   void admit() override;
-  std::vector<std::byte> key_for(memory::Exposure& region) override;
+  std::vector<std::byte> key_for(memory::LocalRegion& region) override;
   [[nodiscard]] bool peer_declines() const noexcept override;
-  std::unique_ptr<Window> open(const memory::Shape& shape) override;
+  std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) override;
   [[nodiscard]] Reach reach_without_window() const noexcept override;
-  std::unique_ptr<Lead> lead(std::uint64_t pieces) override;
-  std::unique_ptr<Hand> lend_hand(wire::Ticket ticket, std::uint64_t pieces,
-                                  std::span<const wire::Place> places) override;
+  std::unique_ptr<CopyOwner> own_copy(std::uint64_t pieces) override;
+  std::unique_ptr<CopyHelper> help_copy(wire::Ticket ticket, std::uint64_t pieces,
+                                        std::span<const wire::Place> places) override;
 
  private:
   void overcome_yama();

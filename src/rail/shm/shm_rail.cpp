@@ -27,17 +27,18 @@ class ShmRail final : public Rail {
       : commons_{.services = services,
                  .traffic = services.add_traffic("shm"),
                  .knem = knem,
-                 .links = LinkStore<ShmLink>(needs_poll)} {
-    listeners_.emplace_back(services, shm::bind_socket(services.identity), called_);
+                 .links = LinkStore<ShmLink>(needs_poll),
+                 .needs_poll = needs_poll} {
+    listeners_.emplace_back(services, shm::bind_socket(services.identity), needs_poll);
     if (services.settings.shm_directory.empty()) return;
     file_.emplace(services.settings.shm_directory, services.identity);
-    listeners_.emplace_back(services, file_->bind(), called_);
+    listeners_.emplace_back(services, file_->bind(), needs_poll);
   }
 
   [[nodiscard]] Traits traits() const override { return shm::link_traits; }
-  void describe(wire::Card& own) const override { own.shm = true; }
+  void describe(wire::AddressInfo& own) const override { own.shm = true; }
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
     const shm::Whereabouts found = shm::locate(commons_.services, peer);
     // A failed search is made again by each dial, if somebody listens or there is no other way.
     const bool may_be_here =
@@ -46,7 +47,7 @@ class ShmRail final : public Rail {
     return {lanes::shm};
   }
 
-  std::vector<Link*> connect(const wire::Card& peer, Lane /*lane*/) override {
+  std::vector<Link*> connect(const wire::AddressInfo& peer, Lane /*lane*/) override {
     std::vector<Link*> links(1);
     const shm::Whereabouts found = shm::locate(commons_.services, peer);
     links[0] = &commons_.links.add(commons_, [&](ShmLink& link) { link.dial(found); });
@@ -54,12 +55,17 @@ class ShmRail final : public Rail {
   }
 
   bool poll(Sink& sink) override {
-    ShmLink* const only = commons_.links.only_link();
-    return only != nullptr && !called_ ? only->poll(sink) : poll_all(sink);
+    commons_.links.reap();
+    const bool accepted = accept_links(sink);
+    const bool worked = commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); });
+    needs_poll.lower();
+    needs_poll.raise_if(accepted || commons_.links.any_retired());  // more may wait to be accepted
+    commons_.links.active().for_each(
+        [&](const ShmLink& link) { needs_poll.raise_if(link.is_eventful()); });
+    return accepted || worked;
   }
 
   void attend(Time now) override {
-    needs_poll |= called_;
     for (Listener& listener : listeners_) listener.attend(now);
     if (now < park_at_) return;
     park_at_ = now + parking_interval;
@@ -84,13 +90,7 @@ class ShmRail final : public Rail {
   }
 
  private:
-  [[gnu::noinline]] bool poll_all(Sink& sink) {
-    commons_.links.reap();
-    const bool accepted = std::exchange(called_, false) && accept_links(sink);
-    return commons_.links.poll_active([&](ShmLink& link) { return link.poll(sink); }) || accepted;
-  }
-
-  [[gnu::noinline]] bool accept_links(Sink& sink) {
+  bool accept_links(Sink& sink) {
     bool accepted = false;
     for (Listener& listener : listeners_) {
       accepted |= listener.accept([&](os::Fd socket) {
@@ -102,7 +102,6 @@ class ShmRail final : public Rail {
   }
 
   shm::Commons commons_;
-  bool called_ = false;  // a listener may be ready
   std::optional<shm::SocketFile> file_;
   std::list<Listener> listeners_;
   Time park_at_{};

@@ -7,7 +7,7 @@
 namespace polyrail::rail::tcp {
 
 Devices::Devices(const Services& services, const std::vector<os::Interface>& selected,
-                 bool& needs_poll)
+                 PollFlag& needs_poll)
     : services_(services), needs_poll_(needs_poll) {
   for (const os::Interface& interface : selected) {
     Device& device =

@@ -8,6 +8,7 @@
 
 #include "os/interfaces.h"
 #include "os/netlink.h"
+#include "rail/poll_set.h"
 #include "rail/services.h"
 
 namespace polyrail::rail::tcp {
@@ -25,10 +26,11 @@ struct LocalIp {
   Device* device = nullptr;
 };
 
-class Devices final : os::Watcher, Pinned {
+class Devices final : os::Watcher, Immovable {
  public:
-  // Sets `needs_poll` whenever a carrier may have changed.
-  Devices(const Services& services, const std::vector<os::Interface>& selected, bool& needs_poll);
+  // Raises `needs_poll` whenever a carrier may have changed.
+  Devices(const Services& services, const std::vector<os::Interface>& selected,
+          PollFlag& needs_poll);
   ~Devices();
 
   [[nodiscard]] const std::deque<Device>& all() const noexcept { return devices_; }
@@ -43,10 +45,13 @@ class Devices final : os::Watcher, Pinned {
   bool refresh() noexcept;
 
  private:
-  void on_ready(std::uint32_t /*events*/) noexcept override { stale_ = needs_poll_ = true; }
+  void on_ready(std::uint32_t /*events*/) noexcept override {
+    stale_ = true;
+    needs_poll_.raise();
+  }
 
   const Services& services_;
-  bool& needs_poll_;
+  PollFlag& needs_poll_;
   std::deque<Device> devices_;
   std::vector<LocalIp> ips_;
   std::vector<wire::Ip> published_;

@@ -25,7 +25,7 @@ void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   const std::size_t length = total_bytes(parts);
   if (parts.size() >= least_gathered_parts && length <= parts.size() * longest_gathered_part) {
     const Bytes whole{gathered_.room(length), length};
-    gather_chunk(whole.data(), parts, Warmth::warm);
+    gather_chunk(whole.data(), parts, CacheHint::warm);
     payload_.reset().push_back(whole);
   } else {
     payload_.reset().assign(parts.begin(), parts.end());

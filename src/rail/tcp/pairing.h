@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::rail::tcp {
 

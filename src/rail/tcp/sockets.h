@@ -10,7 +10,7 @@
 
 #include "base/time.h"
 #include "os/fd.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::rail::tcp {
 

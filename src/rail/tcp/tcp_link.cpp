@@ -169,7 +169,7 @@ Health TcpLink::health(Time now) {
   return health;
 }
 
-Link* TcpLink::dial_back(const wire::Card& peer) {
+Link* TcpLink::dial_back(const wire::AddressInfo& peer) {
   const auto is_far_end = [&](const wire::Ip& ip) { return hash64(ip.bytes) == route; };
   if (peer.port == 0 || std::ranges::none_of(peer.ips, is_far_end)) return nullptr;
   const std::string interface = interface_of(socket_.get());

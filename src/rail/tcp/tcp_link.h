@@ -56,7 +56,7 @@ class TcpLink final : public Link,
   [[nodiscard]] std::size_t padding_for_chunk() const noexcept override;
   void withdraw(std::uint64_t owner) noexcept override;
   [[nodiscard]] Health health(Time now) override;
-  Link* dial_back(const wire::Card& peer) override;
+  Link* dial_back(const wire::AddressInfo& peer) override;
   [[nodiscard]] bool reaches_endpoint() override;
   void keep_to_interface() noexcept override;
   [[nodiscard]] std::string far_end() const override;

@@ -38,7 +38,7 @@ class TcpRail final : public Rail {
 
   [[nodiscard]] Traits traits() const override { return tcp::link_traits; }
 
-  void describe(wire::Card& own) const override {
+  void describe(wire::AddressInfo& own) const override {
     own.port = port_;
     own.control_only = control_only_;
     own.loopback4 = has_loopback(false);
@@ -46,7 +46,7 @@ class TcpRail final : public Rail {
     own.ips = devices_.published();
   }
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::Card& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
     std::vector<Lane> found;
     for (const Lane lane : {lanes::loopback, lanes::network}) {
       if (!targets(peer, lane).empty()) found.push_back(lane);
@@ -54,7 +54,7 @@ class TcpRail final : public Rail {
     return found;
   }
 
-  [[nodiscard]] std::vector<Lane> pairs(const wire::Card& peer) override {
+  [[nodiscard]] std::vector<Lane> pairs(const wire::AddressInfo& peer) override {
     const std::vector<wire::Ip>& own = devices_.published();
     if (own.size() + peer.ips.size() <= 2) return {};
     const os::Routes routes;
@@ -73,7 +73,7 @@ class TcpRail final : public Rail {
     return all;
   }
 
-  std::vector<Link*> connect(const wire::Card& peer, Lane lane) override {
+  std::vector<Link*> connect(const wire::AddressInfo& peer, Lane lane) override {
     if (lanes::is_pair(lane.id)) return connect_pair(peer, lane);
     const std::vector<wire::Ip> ips = targets(peer, lane);
     std::vector<Link*> links;
@@ -100,7 +100,7 @@ class TcpRail final : public Rail {
       commons_.links.for_each([&](TcpLink& link) { link.check_carrier(sink); });
     bool worked = accept_links(sink);
     worked |= commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); });
-    needs_poll |= commons_.needs_epoll || needed_epoll_;
+    needs_poll.raise_if(commons_.needs_epoll || needed_epoll_);
     return worked;
   }
 
@@ -128,7 +128,7 @@ class TcpRail final : public Rail {
   }
 
   // The place in the address of the greater identity comes first in a pair's id.
-  std::vector<Link*> connect_pair(const wire::Card& peer, Lane lane) {
+  std::vector<Link*> connect_pair(const wire::AddressInfo& peer, Lane lane) {
     tcp::Pair pair{.ours = (lane.id - lanes::first_pair) / wire::max_ips,
                    .theirs = (lane.id - lanes::first_pair) % wire::max_ips};
     if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
@@ -142,7 +142,7 @@ class TcpRail final : public Rail {
     return links;
   }
 
-  [[nodiscard]] std::vector<wire::Ip> targets(const wire::Card& peer, Lane lane) const {
+  [[nodiscard]] std::vector<wire::Ip> targets(const wire::AddressInfo& peer, Lane lane) const {
     std::vector<wire::Ip> ips;
     if (peer.port == 0) return ips;
     if (lane.id == lanes::network.id) {

@@ -8,7 +8,7 @@
 
 namespace polyrail::rail::verbs {
 
-class DeviceRing : Pinned {
+class DeviceRing : Immovable {
  public:
   // Throws Error if the device has no such memory, or none to spare. `size` is not 0.
   DeviceRing(const rdma::Nic& nic, std::size_t size, DeviceRingUse& use);

@@ -53,20 +53,20 @@ void start_queue_pair(ibv_qp* pair, const ibv_ah_attr& way, const wire::packet::
 
 }  // namespace
 
-RcLink::RcLink(VerbsStation& station, const wire::Gid& far_gid)
-    : PacketLink(station, 0), verbs_(station), pair_(station.make_queue_pair(inline_bytes_)) {
-  rdma::Port& port = station.site.port;
+RcLink::RcLink(VerbsIface& iface, const wire::Gid& far_gid)
+    : PacketLink(iface, 0), verbs_(iface), pair_(iface.make_queue_pair(inline_bytes_)) {
+  rdma::Port& port = iface.site.port;
   const rdma::PortState state = port.state();
   const ibv_device_attr& limits = port.nic.limits();
   const int reads =
       std::min({most_reads_at_once, limits.max_qp_rd_atom, limits.max_qp_init_rd_atom});
   own_ = {.gid = state.gid,
-          .capacity = station.capacity(),
+          .capacity = iface.capacity(),
           .queue = pair_->qp_num,
           .first_packet = static_cast<std::uint32_t>(os::random_number()) & packet_number_mask,
           .lid = state.lid,
           .mtu = static_cast<std::uint8_t>(state.mtu),
-          .reads_in = static_cast<std::uint8_t>(station.site.services.settings.rdma ? reads : 0)};
+          .reads_in = static_cast<std::uint8_t>(iface.site.services.settings.rdma ? reads : 0)};
   most_loose_ = inline_bytes_ >= sizeof loose_head_ + max_whole_frame ? most_loose_of_link : 0;
   loose_entries_[0] = {.addr = reinterpret_cast<std::uintptr_t>(&loose_head_),
                        .length = sizeof loose_head_,
@@ -78,10 +78,10 @@ RcLink::RcLink(VerbsStation& station, const wire::Gid& far_gid)
   far_end_ = rdma::to_string(far_gid);
   traits.advice = "check that the two ports are on one fabric, or name the rails in POLYRAIL_RAILS";
   port.nic.took_last_receive(own_.queue);  // of an earlier owner of the number
-  station.enrol(own_.queue, *this);
+  iface.enrol(own_.queue, *this);
 }
 
-RcLink::RcLink(VerbsStation& station, ConstBytes introduction) : RcLink(station, wire::Gid{}) {
+RcLink::RcLink(VerbsIface& iface, ConstBytes introduction) : RcLink(iface, wire::Gid{}) {
   join(introduction);
 }
 
@@ -108,14 +108,14 @@ void RcLink::join(ConstBytes introduction) {
   if (introduction.size() < sizeof own_)
     throw Error(Status::protocol_error, "the peer cannot take a link on its port");
   theirs_ = load<wire::packet::Introduction>(introduction.data());
-  rdma::Port& port = station_.site.port;
+  rdma::Port& port = iface_.site.port;
   far_end_ = rdma::to_string(theirs_.gid);
   const bool may_block = port.state().fabric == wire::Fabric::roce;
   const os::SignalsBlocked blocked;
   joining_ = std::async(
       may_block ? std::launch::async | std::launch::deferred : std::launch::deferred,
       start_queue_pair, pair_.get(), port.way_to(theirs_.gid, theirs_.lid), own_, theirs_);
-  stay_restless();
+  stay_ready();
   if (!is_joining(usual_joining)) end_joining();
 }
 
@@ -127,7 +127,7 @@ void RcLink::end_joining() {
   try {
     joining_.get();
     const bool reads = own_.reads_in != 0 && theirs_.reads_in != 0;
-    establish(theirs_.capacity, reads ? station_.site.port.state().max_message : 0);
+    establish(theirs_.capacity, reads ? iface_.site.port.state().max_message : 0);
   } catch (const Error& error) {
     fail(Loss::broken, error.what());
   }
@@ -146,7 +146,7 @@ void RcLink::take_reply(ConstBytes introduction) {
 bool RcLink::poll_rail(Sink& sink) {
   if (is_live() && is_joining({})) {
     verbs_.wake_at(os::now() + usual_joining);
-    stay_restless();
+    stay_ready();
     return false;
   }
   if (is_live() && joining_.valid()) end_joining();
@@ -187,11 +187,11 @@ bool RcLink::is_spent(Time now) noexcept {
   if (is_joining({})) return false;
   if (cut_off_at_ == never && awaited_ != 0 && now - closed_at_ < lingering) return false;
   cut_off();
-  if (!last_lap_ && (station_.site.port.nic.took_last_receive(own_.queue) ||
-                     now - cut_off_at_ > flush_patience)) {
-    last_lap_ = station_.receives.laps();
+  if (!last_lap_ &&
+      (iface_.site.port.nic.took_last_receive(own_.queue) || now - cut_off_at_ > flush_patience)) {
+    last_lap_ = iface_.receives.laps();
   }
-  return last_lap_ && station_.receives.laps() >= *last_lap_ + 2;
+  return last_lap_ && iface_.receives.laps() >= *last_lap_ + 2;
 }
 
 }  // namespace polyrail::rail::verbs

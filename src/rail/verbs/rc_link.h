@@ -3,15 +3,15 @@
 
 #include <future>
 
-#include "rail/verbs/verbs_station.h"
+#include "rail/verbs/verbs_iface.h"
 
 namespace polyrail::rail::verbs {
 
 class RcLink final : public rdma::PacketLink {
  public:
   // One that dials, and one that answers. Both throw Error.
-  RcLink(VerbsStation& station, const wire::Gid& far_gid);
-  RcLink(VerbsStation& station, ConstBytes introduction);
+  RcLink(VerbsIface& iface, const wire::Gid& far_gid);
+  RcLink(VerbsIface& iface, ConstBytes introduction);
   ~RcLink() override;
 
   std::byte* reserve(std::size_t length) override;
@@ -49,7 +49,7 @@ class RcLink final : public rdma::PacketLink {
   void take_back(const ibv_send_wr* refused) noexcept;
   void end_request(rdma::Slot& slot, bool done) noexcept;
 
-  VerbsStation& verbs_;
+  VerbsIface& verbs_;
   std::uint32_t inline_bytes_ = 0;
   rdma::Owner<ibv_qp> pair_;
   List<rdma::Slot, rdma::Queued> posted_;

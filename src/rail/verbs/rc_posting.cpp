@@ -77,7 +77,7 @@ void RcLink::flush() noexcept {
 // The device copies it during the call, so it needs no slot unless it is to be signalled.
 bool RcLink::send_whole(ConstBytes frame) noexcept {
   if (unsignalled_ >= most_unsignalled || loose_ >= most_loose_ ||
-      verbs_.loose >= most_loose_of_station || !may_send_at_once()) [[unlikely]]
+      verbs_.loose >= most_loose_of_iface || !may_send_at_once()) [[unlikely]]
     return send_in_slot(frame);
   ++unsignalled_;
   ++loose_;

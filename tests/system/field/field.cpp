@@ -10,7 +10,7 @@
 #include <cinttypes>
 #include <csignal>
 
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::test {
 namespace {
@@ -123,15 +123,15 @@ UnixName::UnixName(std::uint64_t identity)
           std::snprintf(&address.sun_path[1], 64, "polyrail-%016" PRIx64, identity))) {}
 
 Descriptor call(Path path, const Address& target) {
-  const wire::Card card = wire::decode(target.bytes());
+  const wire::AddressInfo info = wire::decode(target.bytes());
   if (path == Path::tcp4) {
     const sockaddr_in address{.sin_family = AF_INET,
-                              .sin_port = htons(card.port),
+                              .sin_port = htons(info.port),
                               .sin_addr = {htonl(INADDR_LOOPBACK)},
                               .sin_zero = {}};
     return connect_to(AF_INET, address, sizeof address);
   }
-  const UnixName name(card.identity);
+  const UnixName name(info.identity);
   return connect_to(AF_UNIX, name.address, name.size);
 }
 

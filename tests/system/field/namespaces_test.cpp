@@ -13,7 +13,7 @@
 
 #include "support/inspect.h"
 #include "system/field/field.h"
-#include "wire/card.h"
+#include "wire/address_info.h"
 
 namespace polyrail::test {
 namespace {

@@ -33,9 +33,10 @@ TEST(RegionPins, AreExactAndLastFromFirstNeedUntilTheRegionIsQuiet) {
       rig.table.expose(buffers, Access::read_write, {.addressing = Addressing::address});
   EXPECT_EQ(rig.device.pins(), 0U);
 
-  const memory::Shape told(rail::shm::key_with_cookies(*region, rig.cache));
-  EXPECT_EQ(rail::shm::seal_without_cookies(told), region->shape.seal);
-  EXPECT_EQ(memory::Shape(rail::shm::key_with_cookies(*region, rig.cache)).seal, told.seal);
+  const memory::RegionDescriptor told(rail::shm::key_with_cookies(*region, rig.cache));
+  EXPECT_EQ(rail::shm::digest_without_cookies(told), region->shape.seal);
+  EXPECT_EQ(memory::RegionDescriptor(rail::shm::key_with_cookies(*region, rig.cache)).seal,
+            told.seal);
   const std::vector<CacheEntry> entries = rig.cache.describe().entries;
   ASSERT_EQ(entries.size(), 2U);
   EXPECT_EQ(entries[1].address, pages.address(2) + 5);
@@ -103,7 +104,7 @@ TEST(RegionPins, WeighTheUntouchedPagesOfAllBuffersTogether) {
     buffers[i] = {static_cast<std::byte*>(sparse) + (i * each), each};
   const auto region = rig.table.expose(buffers, Access::write, {});
   for (int lookup = 0; lookup < 3; ++lookup) {
-    const memory::Shape told(rail::shm::key_with_cookies(*region, rig.cache));
+    const memory::RegionDescriptor told(rail::shm::key_with_cookies(*region, rig.cache));
     for (const wire::Place& place : told.key.places)
       EXPECT_EQ(static_cast<int>(place.rails.at(0).key), objection::untouched);
   }

@@ -1,0 +1,52 @@
+// A payload that travels as chunks. The receiver pulls it, and striping.h shares it out where there
+// are several links. Chunks are unnumbered and idempotent: what a lost link swallowed goes again.
+#pragma once
+
+#include "engine/core/engine.h"
+
+namespace polyrail::engine {
+
+// The op that a frame names, if it is in `state` on this channel. Late frames find nothing.
+inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint64_t id,
+                         State state) noexcept {
+  Op* const op = engine.ops.find(id);
+  return op != nullptr && op->state == state && op->channel == &channel ? op : nullptr;
+}
+
+// Asks for all that has not landed, from the first gap on.
+void pull(Engine& engine, Channel& channel, Op& receive);
+void place_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
+                 std::size_t length, rail::Landing& landing);
+void count_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
+                 std::size_t length);
+// The same two steps for one that is lent.
+void place_lent_chunk(Engine& engine, const LinkState& link_state, const wire::Chunk& chunk,
+                      std::size_t length, rail::Landing& landing);
+void count_fetched_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
+                         std::size_t length, const rail::Landing& landing);
+
+// Hands these bytes to the links, in place of any that were still to go.
+void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
+// The op whose chunk this is, if it is still to be sent.
+const Op* find_sender(const Engine& engine, const Channel& channel,
+                      const InflightChunk& inflight_chunk) noexcept;
+// The link has taken the transfer's next bytes.
+void count_chunk_sent(LinkState& link_state, Transfer& transfer, std::size_t length) noexcept;
+// Returns whether any link took a chunk.
+bool send_chunks(Engine& engine, Channel& channel);
+
+inline bool is_in_chunks(const Op& op) noexcept {
+  return op.state == State::awaiting || op.state == State::receiving ||
+         op.state == State::requested || op.state == State::serving;
+}
+
+// Drops the rest of the op's chunks that are landing. Later ones land as usual.
+void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept;
+// Afterwards no link, and no copy that stages for one, reads or writes the op's buffer. The peer
+// may still fetch what was lent.
+void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
+
+// The link is closed, so no chunk lands in its staging block any more.
+inline void release_block(LinkState& link_state) noexcept { link_state.bulk.block.reset(); }
+
+}  // namespace polyrail::engine

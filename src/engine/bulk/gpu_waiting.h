@@ -1,0 +1,45 @@
+// Operations that wait for a GPU. It wakes nobody, so they are polled: in every pass, and by a
+// timer once the endpoint sleeps.
+#pragma once
+
+#include <new>
+
+#include "engine/core/engine.h"
+
+namespace polyrail::engine {
+
+// Runs `work`, which calls the copier, and gives the status of what it throws.
+template <typename Work>
+Status on_gpu(Engine& engine, Work work) noexcept {
+  try {
+    work(*engine.options.copier);
+    return Status::ok;
+  } catch (const Error& error) {
+    engine.options.copier->report(error);
+    return error.status();
+  } catch (const std::bad_alloc&) {
+    return Status::out_of_resources;
+  }
+}
+
+// Sees to it that another pass follows soon.
+void await_gpu(Engine& engine) noexcept;
+// The same, after copies were added.
+void await_copies(Engine& engine) noexcept;
+void wait_for(Engine& engine, GpuSide& side, GpuSide::Wait wait) noexcept;
+// Ends the op in the next pass, which is safe from anywhere.
+void fail_soon(Engine& engine, GpuSide& side, Status failure) noexcept;
+
+// Gives ok once the op's stream has come far enough, busy until then, or a failure. With ok, an op
+// on host memory has ceased to have a GPU side.
+Status pass_stream(Engine& engine, Op& op) noexcept;
+
+// Returns whether the caller should go on polling.
+bool advance_gpu(Engine& engine) noexcept;
+// Those that hold a message, and so belong to no channel.
+void cancel_unfilled(Engine& engine) noexcept;
+
+// The timer has run out, and the pass that follows looks at the GPU.
+inline void end_gpu_pause(Engine& engine) noexcept { engine.bulk.gpu.check_at = never; }
+
+}  // namespace polyrail::engine

@@ -1,0 +1,80 @@
+// The state of the bulk layer. Only that layer writes it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/core/op.h"
+
+namespace polyrail::engine {
+
+// One block's worth of a payload, on its way from the GPU to the links.
+struct StagedBlock {
+  std::uint64_t op = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t owner = 0;  // as the links know it
+  bool demanded = false;    // else it was only fetched ahead
+  device::Block block{};
+  std::unique_ptr<device::Copies> copies{};
+};
+
+// An allocation of the peer's that we have asked a handle for.
+struct Opening {
+  std::uint64_t asker = 0;
+  device::HandleCache::Name name;
+  wire::Want want;
+  std::unique_ptr<device::Importer> importer{};
+};
+
+struct GpuChannel {
+  std::vector<StagedBlock> outbound;  // least recently used first
+
+  std::uint64_t owner = 0;  // the peer's name in the cache of handles, once it has one
+  std::optional<Opening> opening;
+  // Whose memory may be in that cache, by seal.
+  std::unordered_map<std::uint64_t, std::shared_ptr<const memory::RegionDescriptor>> regions;
+  Time sweep_at = never;
+  rail::Traffic* traffic = nullptr;
+
+  // The last allocation of either side that could not be mapped, for Endpoint::path().
+  wire::RailKey refused_ours;
+  wire::RailKey refused_theirs;
+  std::string why_refused;  // the latter
+};
+
+struct GpuWork {
+  bool awaited = false;  // the next pass has to look at it
+  List<GpuSide, Working> waiting;
+  Time check_at = never;
+  Time active_at{};  // when something last began or ended
+  std::uint32_t blocks_made = 0;
+};
+
+struct BulkLink {
+  bool sent_unconfirmed = false;  // it has carried a chunk that asked for no chunk ack
+  bool refused_chunk = false;     // it was busy in this turn
+  bool lent_last = false;         // the last chunk that it took was lent
+  device::Block block;            // where a chunk for GPU memory is landing
+  std::uint64_t block_for = 0;    // the op of that chunk
+};
+
+struct BulkChannel {
+  List<Transfer, Working> pulled;  // those with chunks to send
+  Time late_look_at{};
+  GpuChannel gpu;
+  std::string unpinned;  // why the last payload for an RDMA link could not be pinned
+  std::vector<std::uint64_t> forbidden;  // the ops that strict mode has to end for that reason
+};
+
+struct BulkEngine {
+  List<Transfer, Working> copying;  // those that copy directly between two processes
+  List<Transfer, Working>
+      quiescing;  // those that have ended, and wait for their memory to be quiet
+  Time quiesce_check_at = never;
+  rail::Pins pins;  // scratch
+  GpuWork gpu;
+};
+
+}  // namespace polyrail::engine

@@ -1,0 +1,269 @@
+#include "engine/bulk/striping.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/bulk/chunks.h"
+#include "engine/bulk/zcopy.h"
+#include "engine/stream/chunk_acks.h"
+#include "engine/stream/primary.h"
+
+namespace polyrail::engine {
+namespace {
+
+constexpr std::size_t least_chunk = std::size_t{16} << 10U;
+constexpr double chunk_time = 1e6;
+// Crossing to another NUMA node costs the host more than it costs this one chunk.
+constexpr double far_node_penalty = 250e3;
+// A copy has to promise to be twice as quick, and this much more.
+constexpr double copy_margin = 3e6;
+constexpr Duration between_looks_for_late_chunks = std::chrono::microseconds(500);
+// A link that is left out gets a copy this often, or it could never show that it has improved.
+constexpr Duration between_probes = std::chrono::milliseconds(100);
+constexpr std::size_t striped_per_turn = std::size_t{2} << 20U;
+constexpr int chunks_per_turn = 256;
+constexpr double never_done = std::numeric_limits<double>::infinity();
+
+// One turn of a channel.
+class Striper {
+ public:
+  Striper(Engine& engine, Channel& channel) : engine_(engine), channel_(channel), now_(engine.now) {
+    channel.wireup.links.for_each([&](LinkState& link_state) {
+      link_state.bulk.refused_chunk = false;
+      if (!is_usable(link_state)) return;
+      ++links_;
+      total_rate_ += link_state.stream.estimator.rate(now_);
+      total_in_flight_ += link_state.stream.estimator.in_flight();
+    });
+    count_backlog();
+  }
+
+  [[nodiscard]] bool sent_any() const noexcept { return chunks_ != 0; }
+
+  void send_backlog() {
+    while (sent_ < striped_per_turn && chunks_ < chunks_per_turn &&
+           (send_redone() || send_fresh())) {
+    }
+  }
+
+  void copy_late_chunks() {
+    if (links_ < 2 || now_ < channel_.bulk.late_look_at) return;
+    channel_.bulk.late_look_at = now_ + between_looks_for_late_chunks;
+    channel_.wireup.links.for_each([&](LinkState& link_state) { copy_late_chunks_of(link_state); });
+  }
+
+ private:
+  // While all links are silent, the primary stands for them. One that is lossless needs no others.
+  [[nodiscard]] bool is_usable(const LinkState& link_state) const noexcept {
+    return link_state.link == channel_.stream.primary ||
+           (is_healthy(link_state) && !channel_.stream.lossless);
+  }
+  // Staging GPU memory for one link would only hold up those that can reach it.
+  [[nodiscard]] bool suits(const LinkState& link_state, const Op& op) const {
+    const auto reaches = [&](const LinkState& any) {
+      return is_usable(any) && lends(engine_, any, op);
+    };
+    return !op.gpu || reaches(link_state) || !any_link(channel_, reaches);
+  }
+  [[nodiscard]] bool is_open(const LinkState& link_state) const noexcept {
+    return is_usable(link_state) && !link_state.bulk.refused_chunk &&
+           link_state.stream.estimator.has_room(now_);
+  }
+
+  // Only so far ahead as can make a difference.
+  void count_backlog() noexcept {
+    backlog_ = channel_.stream.redo.size() * least_chunk;
+    int counted = 0;
+    for (const Transfer* transfer = channel_.bulk.pulled.first();
+         transfer != nullptr && counted < 64;
+         transfer = channel_.bulk.pulled.next(*transfer), ++counted) {
+      backlog_ += std::min<std::uint64_t>(transfer->end - transfer->cursor, UINT32_MAX);
+    }
+  }
+
+  [[nodiscard]] std::size_t chunk_for(const LinkState& link_state,
+                                      std::uint64_t left) const noexcept {
+    const auto by_rate =
+        static_cast<std::size_t>(link_state.stream.estimator.rate(now_) * chunk_time);
+    const std::size_t wanted = std::max(std::min(by_rate, backlog_ / links_), least_chunk);
+    return std::min({left, round_up(wanted, wire::chunk_unit), link_state.link->traits.max_chunk});
+  }
+
+  // Until the other links would have landed everything.
+  [[nodiscard]] double time_without(const LinkState& link_state) const noexcept {
+    const double others = total_rate_ - link_state.stream.estimator.rate(now_);
+    if (links_ < 2 || others <= 0) return never_done;
+    return static_cast<double>(backlog_ + total_in_flight_ -
+                               link_state.stream.estimator.in_flight()) /
+           others;
+  }
+
+  // Null if the chunk is better off waiting.
+  LinkState* choose(const Op& op, std::uint64_t left) const {
+    const int node = op.transfer->node;
+    const auto time_of = [&](const LinkState& link_state) {
+      const bool far = node != rail::any_node && link_state.link->node != rail::any_node &&
+                       link_state.link->node != node;
+      return link_state.stream.estimator.time_for(std::min(left, least_chunk), now_) +
+             (far ? far_node_penalty : 0);
+    };
+    double soonest = never_done;
+    channel_.wireup.links.for_each([&](const LinkState& link_state) {
+      if (is_usable(link_state) && suits(link_state, op))
+        soonest = std::min(soonest, time_of(link_state));
+    });
+    LinkState* best = nullptr;
+    double best_time = never_done;
+    channel_.wireup.links.for_each([&](LinkState& link_state) {
+      if (!is_open(link_state) || !suits(link_state, op)) return;
+      const double time = time_of(link_state);
+      if (time < best_time && time <= std::max(soonest, time_without(link_state))) {
+        best = &link_state;
+        best_time = time;
+      }
+    });
+    return best;
+  }
+
+  // False if the link is busy.
+  bool put(LinkState& link_state, const Op& op, InflightChunk inflight_chunk) {
+    link_state.stream.estimator.make_room();
+    const wire::Chunk flagged{inflight_chunk.chunk.receive,
+                              inflight_chunk.chunk.offset | wire::wants_chunk_ack};
+    link_state.bulk.refused_chunk =
+        !hand_over(engine_, link_state, op, flagged, inflight_chunk.length);
+    if (link_state.bulk.refused_chunk) return false;
+    total_rate_ -= link_state.stream.estimator.rate(now_);
+    launch(engine_, link_state, inflight_chunk);
+    total_rate_ += link_state.stream.estimator.rate(now_);
+    engine_.request_flush();
+    total_in_flight_ += inflight_chunk.length;
+    sent_ += inflight_chunk.length;
+    ++chunks_;
+    return true;
+  }
+
+  // As much of it as the link takes in one chunk. Returns how much that is.
+  std::size_t repeat(LinkState& link_state, const Op& op, InflightChunk inflight_chunk) {
+    inflight_chunk.length = std::min(inflight_chunk.length, link_state.link->traits.max_chunk);
+    if (!put(link_state, op, inflight_chunk)) return 0;
+    link_state.link->traffic->repeated += inflight_chunk.length;
+    return inflight_chunk.length;
+  }
+
+  // Each of these returns whether there is any point in going on.
+
+  bool send_redone() {
+    if (channel_.stream.redo.empty()) return false;
+    const InflightChunk inflight_chunk = channel_.stream.redo.front();
+    std::size_t done = inflight_chunk.length;
+    if (const Op* const op = find_sender(engine_, channel_, inflight_chunk)) {
+      LinkState* const link_state = choose(*op, inflight_chunk.length);
+      if (link_state == nullptr) return false;
+      InflightChunk part = inflight_chunk;
+      part.length = ready_for(engine_, *link_state, *op, inflight_chunk.chunk.offset,
+                              chunk_for(*link_state, inflight_chunk.length));
+      if (part.length == 0) return false;
+      done = repeat(*link_state, *op, part);
+    }
+    count_redone(channel_, done);
+    return true;
+  }
+
+  bool send_fresh() {
+    Transfer* const transfer = channel_.bulk.pulled.first();
+    if (transfer == nullptr || !channel_.stream.redo.empty()) return false;
+    const std::uint64_t left = transfer->end - transfer->cursor;
+    const Op& op = *transfer->op;
+    LinkState* const link_state = choose(op, left);
+    if (link_state == nullptr) return false;
+    const InflightChunk inflight_chunk{
+        .op = op.id(),
+        .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
+        .length =
+            ready_for(engine_, *link_state, op, transfer->cursor, chunk_for(*link_state, left))};
+    if (inflight_chunk.length == 0) return false;
+    if (!put(*link_state, op, inflight_chunk)) return true;
+    backlog_ -= std::min(backlog_, inflight_chunk.length);
+    count_chunk_sent(*link_state, *transfer, inflight_chunk.length);
+    probe_idle_links(op, inflight_chunk);
+    return true;
+  }
+
+  void probe_idle_links(const Op& op, InflightChunk inflight_chunk) {
+    inflight_chunk.covered = true;
+    inflight_chunk.length = std::min(inflight_chunk.length, least_chunk);
+    channel_.wireup.links.for_each([&](LinkState& link_state) {
+      const bool left_out =
+          link_state.stream.estimator.inflight().empty() &&
+          link_state.stream.estimator.measured() &&
+          link_state.stream.estimator.time_for(least_chunk, now_) > time_without(link_state);
+      if (is_open(link_state) && left_out &&
+          now_ - link_state.stream.estimator.last_active() >= between_probes &&
+          suits(link_state, op) &&
+          ready_for(engine_, link_state, op, inflight_chunk.chunk.offset, inflight_chunk.length) ==
+              inflight_chunk.length) {
+        repeat(link_state, op, inflight_chunk);
+      }
+    });
+  }
+
+  // The open link that would land it first.
+  LinkState* quickest_besides(const LinkState& late, std::size_t length) const noexcept {
+    LinkState* best = nullptr;
+    channel_.wireup.links.for_each([&](LinkState& link_state) {
+      if (&link_state == &late || !is_open(link_state)) return;
+      if (best == nullptr || wait_on(link_state, length) < wait_on(*best, length))
+        best = &link_state;
+    });
+    return best;
+  }
+  [[nodiscard]] double wait_on(const LinkState& link_state, std::size_t more) const noexcept {
+    return std::max(link_state.stream.estimator.time_for(more, now_),
+                    link_state.stream.estimator.stall(now_));
+  }
+
+  // The copies join the queue of what is to go again, which goes first.
+  void copy_late_chunks_of(LinkState& link_state) {
+    if (link_state.stream.estimator.inflight().empty()) return;
+    const LinkState* const other = quickest_besides(link_state, least_chunk);
+    if (other == nullptr) return;
+    const double rate = link_state.stream.estimator.rate(now_);
+    const double stall = link_state.stream.estimator.stall(now_) -
+                         RateEstimator::nanoseconds(link_state.stream.estimator.round_trip());
+    std::size_t ahead = 0;
+    std::size_t copied = 0;
+    for (InflightChunk& inflight_chunk : link_state.stream.estimator.inflight()) {
+      ahead += inflight_chunk.length;
+      const double wait = std::max(static_cast<double>(ahead) / rate, stall);
+      if (inflight_chunk.covered ||
+          wait <= (2 * wait_on(*other, copied + inflight_chunk.length)) + copy_margin) {
+        continue;
+      }
+      redo_chunk(channel_, inflight_chunk);
+      copied += inflight_chunk.length;
+    }
+  }
+
+  Engine& engine_;
+  Channel& channel_;
+  const Time now_;
+  std::size_t links_ = 0;
+  double total_rate_ = 0;
+  std::size_t total_in_flight_ = 0;
+  std::size_t backlog_ = 0;
+  std::size_t sent_ = 0;
+  int chunks_ = 0;
+};
+
+}  // namespace
+
+bool stripe_chunks(Engine& engine, Channel& channel) {
+  Striper striper(engine, channel);
+  striper.copy_late_chunks();
+  striper.send_backlog();
+  if (striper.sent_any()) engine.wake(channel, engine.now + brisk_check);
+  return striper.sent_any();
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,69 @@
+#include "engine/core/completions.h"
+
+#include "engine/core/upcalls.h"
+
+namespace polyrail::engine {
+namespace {
+
+void publish_quiet(Engine& engine, Op& op) noexcept {
+  op.notice = Notice::none;
+  op.report = Report::always;
+  op.result.operation = Operation::quiet;
+  op.result.status = std::exchange(op.doubt, Status::ok);
+  op.result.bytes = 0;
+  publish(engine, op);
+}
+
+void release_part_of(Engine& engine, Op* many) noexcept {
+  if (many != nullptr && --many->children == 0 && many->state == State::retired) {
+    publish(engine, *many);
+  }
+}
+
+}  // namespace
+
+[[gnu::noinline]] void complete_rare(Engine& engine, Op& op) noexcept {
+  Op* const parent = op.parent;
+  op.drop_extras();
+  switch (op.notice) {
+    case Notice::none:
+    case Notice::owed:
+      publish(engine, op);
+      break;
+    case Notice::queued:
+      op.state = State::completed;
+      op.parent = parent;  // its `quiet` is still to come, and the release comes last
+      return;
+    case Notice::taken:
+      publish_quiet(engine, op);
+      break;
+  }
+  release_part_of(engine, parent);
+}
+
+void complete_unfenced(Engine& engine, Op& op) noexcept {
+  if (op.notice != Notice::none) return;
+  op.notice = Notice::queued;
+  op.result.status = Status::unfenced;
+  engine.completions.push(op);
+}
+
+void taken_rare(Engine& engine, Op& op) noexcept {
+  if (op.notice == Notice::owed) {
+    on_notification_taken(engine, op);
+  } else if (op.state == State::completed) {
+    Op* const parent = std::exchange(op.parent, nullptr);
+    publish_quiet(engine, op);
+    release_part_of(engine, parent);
+  } else {
+    op.notice = Notice::taken;
+  }
+}
+
+[[gnu::noinline]] std::size_t fill_output(Engine& engine) noexcept {
+  while (!engine.completions.empty() && engine.output_next != engine.output_end)
+    take_completion(engine, *engine.completions.first(), *engine.output_next++);
+  return room_in_output(engine);
+}
+
+}  // namespace polyrail::engine

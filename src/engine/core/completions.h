@@ -1,0 +1,115 @@
+// How an op ends, and how the application takes its completion.
+#pragma once
+
+#include <span>
+
+#include "engine/core/engine.h"
+
+namespace polyrail::engine {
+
+void complete_rare(Engine& engine, Op& op) noexcept;
+
+// Queues the completion, or frees the op if nobody wants to hear.
+inline void publish(Engine& engine, Op& op) noexcept {
+  assert(!op.Hook<Owned>::listed());
+  if (op.report == Report::always ||
+      (op.report == Report::failure && op.result.status != Status::ok)) {
+    op.state = State::completed;
+    engine.completions.push(op);
+  } else {
+    engine.ops.release(op);
+  }
+}
+
+// The op must be in no list of ops, and nothing may touch its buffer again.
+inline void complete(Engine& engine, Op& op, Status status) noexcept {
+  if (op.notice == Notice::none) [[likely]]
+    op.result.status = status;
+  if (status != Status::ok && status != Status::truncated) [[unlikely]]
+    op.result.bytes = 0;
+  if (op.has_extras || op.notice != Notice::none) [[unlikely]] {
+    complete_rare(engine, op);
+  } else {
+    publish(engine, op);
+  }
+}
+
+// Completes an op that has no extras and is in no list. If the application is polling and nothing
+// is queued, the result goes straight into its array.
+[[gnu::always_inline]] inline void complete_with(Engine& engine, Op& op,
+                                                 const Completion& result) noexcept {
+  if (engine.output_next != engine.output_end && engine.completions.empty() &&
+      op.report == Report::always) [[likely]] {
+    assign(*engine.output_next++, result);
+    engine.ops.release_plain(op);
+  } else {
+    assign(op.result, result);
+    publish(engine, op);
+  }
+}
+
+// Reports `unfenced` now. The op goes on, and its real end is reported as Operation::quiet.
+void complete_unfenced(Engine& engine, Op& op) noexcept;
+
+void taken_rare(Engine& engine, Op& op) noexcept;
+
+// `op` is in the completion queue.
+inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
+  leave<InOrder>(op);
+  out = op.result;
+  if (op.notice == Notice::none) [[likely]] {
+    engine.ops.release(op);
+  } else {
+    taken_rare(engine, op);
+  }
+}
+
+// Moves queued completions to the output array in mid-pass, since no message may go straight there
+// before them. It stops at one whose taking has consequences.
+inline void make_way(Engine& engine) noexcept {
+  while (!engine.completions.empty() && engine.output_next != engine.output_end &&
+         engine.completions.first()->notice == Notice::none) {
+    take_completion(engine, *engine.completions.first(), *engine.output_next++);
+  }
+}
+
+// Moves queued completions to the output array until it is full. Returns how many more it has room
+// for.
+std::size_t fill_output(Engine& engine) noexcept;
+
+// Lets the passes that follow put completions straight into `out`, until close_output(). Returns
+// how many it has room for after those that were queued.
+[[gnu::always_inline]] inline std::size_t open_output(Engine& engine,
+                                                      std::span<Completion> out) noexcept {
+  engine.output = engine.output_next = out.data();
+  engine.output_end = out.data() + out.size();
+  return engine.completions.empty() ? out.size() : fill_output(engine);
+}
+
+inline std::size_t room_in_output(const Engine& engine) noexcept {
+  return static_cast<std::size_t>(engine.output_end - engine.output_next);
+}
+
+// Returns how many completions the output array holds.
+[[gnu::always_inline]] inline std::uint32_t close_output(Engine& engine) noexcept {
+  if (!engine.completions.empty()) fill_output(engine);
+  const auto count = static_cast<std::uint32_t>(engine.output_next - engine.output);
+  engine.output_end = engine.output_next;
+  return count;
+}
+
+inline bool has_completion(const Op& op) noexcept {
+  return op.state == State::completed || op.notice == Notice::queued;
+}
+
+// The op that a Request names, if the application may still hear of it.
+inline Op* find_request(const Engine& engine, std::uint64_t id) noexcept {
+  Op* const op = engine.ops.find(id);
+  if (op == nullptr) return nullptr;
+  const bool peers = op->state == State::unexpected || op->state == State::claimed ||
+                     op->state == State::stashing || op->state == State::serving ||
+                     op->state == State::assisting;
+  return peers ? nullptr : op;
+}
+
+}  // namespace polyrail::engine

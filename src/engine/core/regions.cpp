@@ -1,0 +1,18 @@
+#include "engine/core/regions.h"
+
+namespace polyrail::engine {
+
+memory::RegionTable::Found find_region(Engine& engine, const Channel& channel,
+                                       wire::RegionName name) noexcept {
+  if (channel.leaving != Leaving::no) return {.status = Status::peer_closed};
+  const memory::LocalRegion* const recent = engine.recent_region.get();
+  if (recent == nullptr || recent->descriptor.key.id != name.id || !recent->live() ||
+      (name.generation != 0 && name.generation != recent->descriptor.key.generation)) {
+    memory::RegionTable::Found found = engine.regions.find(name);
+    if (!found.region) return found;
+    engine.recent_region = std::move(found.region);
+  }
+  return {.region = engine.recent_region};
+}
+
+}  // namespace polyrail::engine

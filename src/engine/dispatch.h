@@ -1,0 +1,36 @@
+// Takes what the rails deliver, and hands each frame to the layer whose job it is.
+#pragma once
+
+#include "engine/core/engine.h"
+#include "rail/polling.h"
+
+namespace polyrail::engine {
+
+class Dispatch final : public rail::Sink {
+ public:
+  explicit Dispatch(Engine& engine) noexcept : engine_(engine) {}
+
+  void on_accepted(rail::Link& link) override;
+  void on_connected(rail::Link& link) override;
+  bool on_frame(rail::Link& link, ConstBytes frame) override;
+  bool on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) override;
+  void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                rail::Landing& landing) override;
+  void before_landing(rail::Link& link) override;
+  void on_fault(rail::Link& link, std::uint64_t owner) override;
+  void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
+  void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+               rail::Landing& landing) override;
+  void on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
+                  const rail::Landing& landing) override;
+  void on_changed(rail::Link& link) override;
+  void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
+
+ private:
+  Engine& engine_;
+};
+
+// rail::read_ring() for this sink, compiled where its handler for messages can be inlined.
+void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept;
+
+}  // namespace polyrail::engine

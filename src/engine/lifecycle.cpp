@@ -1,0 +1,172 @@
+#include "engine/lifecycle.h"
+
+#include <fmt/core.h>
+
+#include "engine/bulk/gpu_mapping.h"
+#include "engine/core/completions.h"
+#include "engine/core/confine.h"
+#include "engine/core/events.h"
+#include "engine/core/losses.h"
+#include "engine/rma/completion.h"
+#include "engine/rma/imports.h"
+#include "engine/rma/initiator.h"
+#include "engine/rma/notifications.h"
+#include "engine/rma/target.h"
+#include "engine/rma/write_lease.h"
+#include "engine/stream/gaps.h"
+#include "engine/stream/sequence.h"
+#include "engine/tag/lifecycle.h"
+#include "engine/tag/restart.h"
+#include "engine/tag/stash.h"
+#include "engine/tag/unexpected.h"
+#include "engine/wireup/accept.h"
+#include "engine/wireup/connect.h"
+
+namespace polyrail::engine {
+namespace {
+
+// What lies in a ring arrives whatever becomes of us, but not once its reader has gone.
+std::uint64_t count_unread(const Channel& channel, Status status) noexcept {
+  std::uint64_t count = 0;
+  if (channel.stream.primary == nullptr || !has_peer_gone(status) ||
+      !channel.stream.retention.empty())
+    return count;
+  channel.stream.primary->for_each_unread(
+      [&](wire::Type type, std::uint8_t flags) { count += was_promised(type, flags); });
+  return count;
+}
+
+// Credit that has not come back may be that of messages which the peer has dropped, or never read.
+bool leaves_gap(const Channel& channel, Status status, std::uint64_t undelivered) noexcept {
+  if (status == Status::cancelled) return false;  // the application has asked for it
+  return undelivered != 0 ||
+         (status != Status::peer_dead && !channel.stream.send_credit.all_returned());
+}
+
+void record_failure(Engine& engine, PeerRecord& record, Status status, std::string_view why) {
+  if (record.standing == Standing::removed) {
+    engine.peers.vacate(record);
+    return;
+  }
+  record.status = status;
+  record.detail.reset();
+  const auto notification = [&] {
+    record.detail = std::make_unique<std::string>(why);
+    if (record.standing == Standing::guest) engine.peers.note_departure(record);
+  };
+  attempt(notification, [](Status, const char*) {});  // both only inform, or save memory
+}
+
+}  // namespace
+
+Peer add_peer(Engine& engine, ConstBytes address) {
+  const wire::AddressInfo info = wire::decode(address);
+  PeerRecord* record = engine.peers.find_identity(info.identity);
+  if (record == nullptr) {
+    record = engine.peers.admit(info.identity, address);
+    if (record == nullptr) {
+      throw Error(Status::out_of_resources,
+                  fmt::format("an endpoint takes {} peers; remove some first", max_peers));
+    }
+  } else {
+    revise_address(engine, *record, address, info);
+  }
+  if (Channel* const channel = record->channel.get()) {
+    rejoin(engine, *channel);
+    channel->peer = record->handle;
+  }
+  record->standing = Standing::added;
+  record->status = Status::ok;
+  record->detail.reset();
+  return record->handle;
+}
+
+[[gnu::noinline]] Channel& need_channel(Engine& engine, PeerRecord& record) {
+  if (record.channel) return *record.channel;
+  if (!record.untold) record.untold = std::make_unique<Untold>();
+  auto channel = std::make_unique<Channel>();
+  channel->peer = record.handle;
+  channel->record = &record;
+  channel->incarnation = ++engine.incarnations;
+  open_wireup(engine, *channel);
+  open_stream(engine, *channel, record.tag.stored.credit);
+  open_messages(*channel);
+  open_rma(*channel);
+  record.channel = std::move(channel);
+  ++engine.channels;
+  engine.schedule(*record.channel);
+  return *record.channel;
+}
+
+void accept_terms(Engine& engine, Channel& channel, const wire::Terms& terms, bool first) {
+  if (first) {
+    channel.stream.send_credit.open(terms.credit, terms.credit_held);
+    inherit_rts(channel, terms.rts_held);
+  }
+  if (channel.wireup.info.identity == engine.options.info.identity) return waive_lease(channel);
+  if (first) {
+    compare_accounts(engine, channel,
+                     {.incarnation = terms.last_incarnation, .units = terms.last_kept});
+  }
+  note_peer_clock(engine, channel, terms.clock);
+}
+
+void on_notification_taken(Engine& engine, Op& notification) noexcept {
+  notification_taken(engine, notification);
+}
+
+[[gnu::noinline]] void end_channel(Engine& engine, Channel& channel, Status status,
+                                   std::string_view why) noexcept {
+  if (channel.ended) return;
+  channel.ended = true;
+  const std::uint64_t retained = count_unacknowledged(channel) + count_unread(channel, status);
+  drop_primary(channel);
+  leave<Working>(channel);
+  engine.timers.erase({channel.wake_at, channel.peer.index});
+  engine.tag.posted.index_all();
+  const bool in_use =
+      !channel.tag.posted.empty() || !channel.tag.receiving.empty() || channel.rma.unfinished != 0;
+
+  // What is queued already is set aside, to see which completions tell of this end.
+  List<Op, InOrder> earlier;
+  earlier.take_all(engine.completions);
+
+  // Sends first: their direct copies have to be stopped before the peer sees the link close.
+  const std::uint64_t undelivered = retained + end_sends(engine, channel, status);
+  end_all_rma(engine, channel, status);
+  stop_serving(engine, channel);
+  cancel_stashes(engine, channel);
+  forget_imports(channel);
+  close_links(channel);
+  end_receives(engine, channel, status);
+  forget_mappings(engine, channel);
+  note_undelivered(engine, &channel, retained, status);
+
+  const bool orderly = status == Status::peer_closed || status == Status::cancelled;
+  const bool harmless = status == Status::peer_dead && undelivered == 0 && !in_use;
+  engine.log.write(orderly || harmless ? LogLevel::info : LogLevel::warn, "peer {}: {}: {}",
+                   channel.peer.index, to_string(status), why);
+
+  report_losses(engine, channel, status);
+
+  PeerRecord& record = *channel.record;
+  if (leaves_gap(channel, status, undelivered)) note_gap(channel, status);
+  close_accounts(channel, status);
+  report_drops(engine, record);
+  if (record.untold->gap != Status::ok) {
+    engine.completions.for_each([&](const Op& op) {
+      if (op.result.status != Status::ok) note_witness(record, op);
+    });
+  }
+  earlier.take_all(engine.completions);
+  engine.completions.take_all(earlier);
+  tell_of_peer(engine, channel, EventKind::peer_down, status, why);
+
+  channel.next_ended = std::move(engine.ended);
+  engine.ended = engine.peers.take_channel(record);
+  engine.attention = true;
+  --engine.channels;
+  record_failure(engine, record, status, why);
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,89 @@
+#include "engine/progress.h"
+
+#include <algorithm>
+
+#include "engine/bulk/copying.h"
+#include "engine/bulk/gpu_waiting.h"
+#include "engine/bulk/quiesce.h"
+#include "engine/core/confine.h"
+#include "engine/pump.h"
+#include "engine/rma/revocation.h"
+#include "engine/tag/unexpected.h"
+#include "engine/wireup/accept.h"
+
+namespace polyrail::engine {
+
+[[gnu::noinline]] bool poll_rails(Engine& engine) noexcept {
+  Dispatch sink(engine);
+  bool worked = false;
+  engine.poll_set.any_rail = false;
+  for (rail::Rail* const rail : engine.options.rails) {
+    if (!rail->needs_poll.is_raised()) continue;
+    try {
+      worked |= rail->poll(sink);
+    } catch (const std::bad_alloc&) {
+      worked = true;  // the rail is as it was, and tries again in the next pass
+    }
+    engine.poll_set.any_rail |= rail->needs_poll.is_raised();
+  }
+  return worked;
+}
+
+[[gnu::noinline]] bool finish_progress(Engine& engine) noexcept {
+  bool worked = engine.bulk.gpu.awaited && advance_gpu(engine);
+  worked |= !engine.ready_list.empty() && pump_all(engine);
+  // After the pump, so that the peer learns where to help before we start to copy.
+  if (!engine.bulk.copying.empty()) {
+    worked |= copy_a_piece(engine);
+    settle(engine);
+  }
+  if (std::exchange(engine.holding, false)) {
+    for (rail::Rail* const rail : engine.options.rails) rail->flush();
+  }
+  if (engine.ended) [[unlikely]]
+    engine.free_ended_channels();
+  engine.attention =
+      !engine.ready_list.empty() || !engine.bulk.copying.empty() || engine.bulk.gpu.awaited;
+  return worked;
+}
+
+[[gnu::noinline]] bool pump_all(Engine& engine) noexcept {
+  List<Channel, Working> turn;
+  turn.take_all(engine.ready_list);
+  // Whoever began the copies that are under way has called for the service thread already. In a
+  // stream of them, its further looks would only take time from the copying.
+  const bool streaming = !engine.bulk.copying.empty();
+  bool worked = false;
+  while (Channel* const channel = turn.pop()) {
+    confined(engine, *channel, [&] { worked |= pump(engine, *channel); });
+    worked |= channel->ended;
+  }
+  engine.deferred |= !streaming || !engine.ready_list.empty();
+  return worked;
+}
+
+void run_timers(Engine& engine) noexcept {
+  Timers& timers = engine.timers;
+  while (!timers.empty() && timers.begin()->first <= engine.now) {
+    Channel& channel = *engine.peers.at(timers.begin()->second).channel;
+    channel.spare_timer = timers.extract(timers.begin());
+    channel.wake_at = never;
+    engine.request_health_check(channel);
+  }
+  drop_silent_strangers(engine);
+  if (engine.bulk.gpu.check_at <= engine.now) end_gpu_pause(engine);
+  if (engine.rma.lease_check_at <= engine.now) check_leases(engine);
+  if (engine.bulk.quiesce_check_at <= engine.now) check_quiescing(engine);
+  if (engine.tag.trim_at <= engine.now) trim_heap(engine);
+}
+
+Time next_deadline(const Engine& engine) noexcept {
+  Time next = std::min({engine.bulk.quiesce_check_at, engine.rma.lease_check_at,
+                        engine.bulk.gpu.check_at, engine.tag.trim_at});
+  if (!engine.timers.empty()) next = std::min(next, engine.timers.begin()->first);
+  if (const LinkState* const oldest = engine.wireup.strangers.first())
+    next = std::min(next, oldest->deadline);
+  return next;
+}
+
+}  // namespace polyrail::engine

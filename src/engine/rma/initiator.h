@@ -1,0 +1,47 @@
+// The application's one-sided operations, from their posting until they start, in order.
+#pragma once
+
+#include <memory>
+
+#include "engine/core/engine.h"
+
+namespace polyrail::engine {
+
+// Unfinished ones to one peer. Past this, posting gives `busy`.
+inline constexpr std::size_t max_rma_ops = std::size_t{1} << 16U;
+
+// Makes the RMA op's own side a plain buffer, whose first byte layouts know as `start`.
+inline void use_buffer(RmaOp& rma, ConstBytes buffer, std::uint64_t start = 0) noexcept {
+  rma.buffer = {
+      .start = start, .length = buffer.size(), .address = memory::address_of(buffer.data())};
+  rma.space = {&rma.buffer, buffer.empty() ? 0U : 1U};
+}
+
+// Each may leave work for settle().
+
+// The RMA op has its verb, both layouts and its own side's memory.
+Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
+                 const TransferOptions& options, const device::Use& use = {});
+Request post_notification(Engine& engine, Peer to, std::uint64_t value,
+                          const TransferOptions& options, const device::Use& use = {});
+Request post_flush(Engine& engine, Peer peer, void* context);
+
+inline bool has_rma_to_start(const Channel& channel) noexcept {
+  const Op* const oldest = channel.rma.underway.first();
+  return !channel.rma.pending.empty() || (oldest != nullptr && oldest->state == State::trailing);
+}
+
+// False if no operation could start, and none that trails others could end.
+bool start_rma(Engine& engine, Channel& channel);
+
+// A new channel takes over the failure that the peer's next flush has to report.
+void open_rma(Channel& channel) noexcept;
+
+// Whether either side has a one-sided operation that needs the channel.
+inline bool has_rma(const Channel& channel) noexcept {
+  const RmaChannel& state = channel.rma;
+  return state.unfinished != 0 || !state.serving.empty() || !state.lookups.empty() ||
+         !state.held.empty();
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,168 @@
+#include "engine/rma/request.h"
+
+#include "engine/bulk/chunks.h"
+#include "engine/rma/completion.h"
+#include "engine/rma/write_lease.h"
+#include "engine/stream/control.h"
+
+namespace polyrail::engine {
+namespace {
+
+using wire::Verb;
+
+bool travels_inline(const Channel& channel, const RmaOp& rma) noexcept {
+  if (rma.op->gpu && rma.there.bytes != 0) return false;  // so that no pass waits for its copy
+  return travels_inline(channel, rma.verb, rma.there.bytes, rma.there.encoded_bytes());
+}
+
+std::size_t reply_bytes(const RmaOp& rma, bool is_inline) noexcept {
+  return is_inline && rma.verb != Verb::write ? rma.here.bytes : 0;
+}
+
+// A target that has no lease holds the whole ask, so what rides in that weighs too.
+std::size_t weight_of_request(const RmaOp& rma, bool is_inline) noexcept {
+  return weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0));
+}
+
+wire::RmaHeader head_of(const Op& op) noexcept {
+  const RmaOp& rma = *op.rma;
+  const wire::RegionName& name = rma.import->name;
+  const bool carries = rma.travels_inline && (rma.verb != Verb::atomic || rma.here.bytes != 0);
+  return {.request = op.id(),
+          .region = {.id = name.id,
+                     .generation = rma.generation != 0 ? rma.generation : name.generation},
+          .notification = rma.notification.value_or(0),
+          .verb = rma.verb,
+          .flags = static_cast<std::uint8_t>(
+              (rma.notification && rma.verb != Verb::read ? wire::request_flag::notify : 0) |
+              (carries ? wire::request_flag::inline_payload : 0)),
+          .atomic_op = static_cast<std::uint8_t>(rma.arithmetic.op),
+          .atomic_type = static_cast<std::uint8_t>(rma.arithmetic.type)};
+}
+
+void close_request(Engine& engine, Channel& channel, std::size_t weight) noexcept {
+  --channel.rma.open_asks;
+  channel.rma.open_weight -= weight;
+  if (!channel.rma.pending.empty()) engine.schedule(channel);
+}
+
+void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
+  const auto orphan = channel.rma.orphans.extract(request);
+  require(!orphan.empty(), "it answered an ask that was not made");
+  close_request(engine, channel, orphan.mapped());
+}
+
+// Only we know whether a read has succeeded, so its notification does not ride in the ask.
+void hand_over_notification(Engine& engine, Op& op) {
+  RmaOp& rma = *op.rma;
+  if (rma.notification && rma.verb == Verb::read) {
+    post_frame(engine, *op.channel,
+               wire::Notification{.value = *rma.notification,
+                                  .follows_transfer = 1,
+                                  .region = rma.import->name.id,
+                                  .bytes = rma.there.bytes});
+  }
+  rma.holds_notification = false;
+}
+
+// A target's word alone never completes a transfer whose chunks have not all moved.
+void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) {
+  RmaOp& rma = *op.rma;
+  require(payload.size() == reply_bytes(rma, rma.travels_inline) &&
+              (rma.travels_inline || rma.landed || op.transfer->all_left),
+          "its answer does not fit the ask");
+  if (!payload.empty()) memory::scatter_to(rma.here, rma.space, payload.data());
+  count_received(channel, payload.size());
+  hand_over_notification(engine, op);
+}
+
+}  // namespace
+
+bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
+                    std::size_t layout_bytes) noexcept {
+  const std::size_t others = verb == Verb::write ? sizeof(wire::RmaHeader) + layout_bytes : 0;
+  return verb == Verb::atomic || bytes == 0 ||
+         others + bytes <= std::min(longest_body(channel), wire::max_inline_reply);
+}
+
+// With one ask at a time in the control queue, a link that is busy pushes back.
+bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
+  const RmaChannel& state = channel.rma;
+  const std::size_t weight = weight_of_request(rma, travels_inline(channel, rma));
+  return channel.stream.control.empty() && state.open_asks < wire::max_open_asks &&
+         state.open_weight + weight <= wire::max_open_weight;
+}
+
+void ask(Engine& engine, Channel& channel, Op& op) {
+  RmaChannel& state = channel.rma;
+  RmaOp& rma = *op.rma;
+  rma.travels_inline = true;  // it has no transfer yet, should making one fail
+  if (!travels_inline(channel, rma)) {
+    op.need_transfer().pulled = rma.verb == Verb::read;
+    op.capacity = rma.there.bytes;
+    rma.travels_inline = false;
+  }
+  rma.weight = weight_of_request(rma, rma.travels_inline);
+  ++state.open_asks;
+  state.open_weight += rma.weight;
+  if (rma.verb == Verb::atomic) ++state.open_atomics;
+  const std::size_t payload = rma.travels_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
+  count_sent(channel, rma.operands.size() + payload);
+  renew_lease(engine, channel);
+  post_frame(engine, channel, head_of(op),
+             rma.there.encoded_bytes() + rma.operands.size() + payload, [&](std::byte* to) {
+               to = std::ranges::copy(rma.operands, rma.there.encode(to)).out;
+               if (payload != 0) memory::gather_from(rma.here, rma.space, to);
+             });
+}
+
+void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
+  Status status = wire::status_of(answer.verdict);
+  Op* const op = find_transfer(engine, channel, answer.request, State::requested);
+  if (op == nullptr) return answer_orphan(engine, channel, answer.request);
+  const RmaOp& rma = *op->rma;
+  if (status == Status::ok) take_success(engine, channel, *op, payload);
+  if (status == Status::cancelled && rma.aborted) status = op->transfer->outcome;
+  if (!rma.travels_inline) withdraw_from_links(engine, channel, *op);
+  if (rma.verb == Verb::atomic) --channel.rma.open_atomics;
+  close_request(engine, channel, rma.weight);
+  end_rma(engine, *op, status);
+}
+
+// A target that counts has to have done so by the time that the read completes.
+void end_read(Engine& engine, Op& op) {
+  Channel& channel = *op.channel;
+  op.rma->landed = true;
+  op.transfer->pulled = false;
+  withdraw_from_links(engine, channel, op);
+  post_frame(engine, channel, wire::Finish{.request = op.id()});
+  const memory::RegionDescriptor* const descriptor = op.rma->import->descriptor.get();
+  if (op.rma->import->name.generation == 0 || descriptor->key.counted) return;
+  hand_over_notification(engine, op);
+  end_unanswered(engine, op, Status::ok);
+}
+
+void repeat_reads(Engine& engine, Channel& channel) {
+  channel.rma.underway.for_each([&](const Op& op) {
+    if (op.state != State::requested || !op.transfer || !op.transfer->pulled) return;
+    notify(engine, channel,
+           wire::Repeat{.request = op.id(), .from = op.transfer->coverage.prefix()});
+  });
+}
+
+void end_unanswered(Engine& engine, Op& op, Status status) {
+  op.channel->rma.orphans.emplace(op.id(), op.rma->weight);
+  end_rma(engine, op, status);
+}
+
+void on_cts_for_write(Engine& engine, Channel& channel, const wire::Cts& request) {
+  Op* const write = find_transfer(engine, channel, request.send, State::requested);
+  if (write == nullptr || write->rma->aborted) return;
+  require(write->rma->verb == Verb::write && !write->rma->travels_inline,
+          "it pulled what is no write");
+  require(request.to == write->capacity, "it pulled only a part of a write");
+  write->remote_id = request.receive;
+  send_range(engine, channel, *write, request.from, request.to);
+}
+
+}  // namespace polyrail::engine

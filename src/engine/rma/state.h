@@ -1,0 +1,182 @@
+// The state of the one-sided layer. Only that layer writes it.
+#pragma once
+
+#include <polyrail/transfer.h>
+
+#include <array>
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <queue>
+#include <unordered_map>
+#include <vector>
+
+#include "base/list.h"
+#include "base/time.h"
+#include "engine/core/roles.h"
+#include "engine/rma/import_table.h"
+#include "memory/atomics.h"
+#include "memory/local_region.h"
+#include "rail/direct.h"
+
+namespace polyrail::engine {
+
+struct Leasing;  // RMA ops that hold a lease from one pass to the next
+
+// While it has a window, it is in a list of its peer's channel.
+struct Import : Hook<Owned> {
+  Peer peer;
+  wire::RegionName name;
+  std::shared_ptr<const memory::RegionDescriptor>
+      descriptor;                        // null until a lookup tells it, if there was no key
+  std::shared_ptr<rail::Window> window;  // null if the link has none for it
+
+  bool looking = false;
+  std::uint64_t asker = 0;  // for whom the last lookup was made
+  Status verdict = Status::ok;
+};
+
+struct RmaOp : Hook<Leasing> {
+  Op* op = nullptr;
+  wire::Verb verb{};
+  std::optional<std::uint64_t> notification;
+
+  // This side's memory: a region's parts, or `buffer`, or for a batch on a GPU `buffers`.
+  memory::Layout here;
+  memory::Space space;
+  memory::Part buffer;
+  std::vector<memory::Part> buffers;
+  std::shared_ptr<memory::LocalRegion> region;
+  memory::Lease lease;
+
+  // The other side's. A target that serves needs none of it.
+  memory::Layout there;
+  std::shared_ptr<const memory::RegionDescriptor> far;
+  std::uint64_t piece_bytes = 0;  // of a direct copy
+  std::uint64_t pieces = 0;
+  std::uint64_t pieces_done = 0;  // by this side
+
+  std::size_t weight = 0;  // of its ask, while that is open
+
+  // At the initiator.
+  std::shared_ptr<Import> import;
+  std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
+  std::uint64_t flushes = 0;     // posted before it
+  std::uint64_t serial = 0;      // among all operations to its peer, from 1
+  std::optional<std::uint64_t> cancelled_after;  // the last serial that there was by then
+  Status untold =
+      Status::ok;   // of a lone or fenced notification: an earlier failure, when it was posted
+  Time quiet_at{};  // once its channel has ended: when the target's lease is over
+  Counter* counter = nullptr;
+  memory::Arithmetic arithmetic;
+  std::vector<std::byte> operands;
+  std::shared_ptr<rail::Window> window;
+  std::unique_ptr<rail::CopyOwner> copy_owner;
+  bool fence = false;
+  bool holds_notification =
+      false;  // it counts among the untaken ones, and the target does not have it
+  bool travels_inline = false;
+  bool invites_later = false;
+  bool refused = false;  // its direct copy failed, and it waits to be asked for instead
+  bool landed = false;   // a read that only awaits the target's count
+  bool aborted = false;  // it touches none of our memory, and only awaits its answer
+
+  // At a target that helps.
+  std::unique_ptr<rail::CopyHelper> copy_helper;
+};
+
+struct Tally {
+  std::array<std::uint64_t, 3> succeeded{};  // by verb
+  std::uint64_t failed = 0;
+  std::uint64_t notifications = 0;
+};
+
+// A failed write dooms the lone and fenced notifications that follow it, up to this serial.
+struct Doom {
+  std::uint64_t last = 0;
+  Status status = Status::ok;
+};
+
+// The lease that we grant as an initiator. write_lease.h has the rules.
+struct LeaseOut {
+  static constexpr Duration least_term = std::chrono::milliseconds(800);
+
+  Duration term = least_term;
+  Time lengthened_at{};
+  Time renew_at{};
+  Time over_at{};        // from then on, the target honours none that we have granted
+  Time peer_clock{};     // its latest reading
+  Time peer_clock_at{};  // ours, when that arrived
+};
+
+// The lease that we hold as a target.
+struct LeaseIn {
+  Time until{};
+  Time next_request_at{};
+  std::int64_t echo = 0;
+  bool clock_due = false;
+  bool dropped_chunks = false;  // so the writes that we serve have to be pulled again
+  bool has_ever_dropped = false;
+};
+
+// An ask that waits for a lease, or the finish of one.
+struct HeldFrame {
+  wire::Type type{};
+  std::vector<std::byte> body;
+};
+
+struct RmaChannel {
+  // As initiator.
+  List<Op, Owned> pending;   // not started, in order
+  List<Op, Owned> underway;  // in the order of their start
+  std::size_t unfinished = 0;
+  List<Import, Owned> windows;
+  std::queue<std::shared_ptr<Import>, std::list<std::shared_ptr<Import>>> lookups;
+  bool admitted = false;  // to the peer's regions
+  std::size_t open_asks = 0;
+  std::size_t open_weight = 0;
+  std::size_t open_atomics = 0;
+  // The weights of those whose operations have ended already, by request.
+  std::unordered_map<std::uint64_t, std::size_t> orphans;
+  std::uint32_t notifications_out = 0;  // that the peer has yet to take
+  // The first failure among the operations that each unfinished flush covers, and since the last.
+  std::uint64_t flushes = 0;
+  std::map<std::uint64_t, Status> failure_before;
+  Status first_failure = Status::ok;
+  std::size_t summary_notifications = 0;  // unfinished ones that are lone or fenced
+  std::map<std::uint64_t, Doom> dooms;    // by the write's serial, until one of those has passed it
+  Doom doom;                              // of the ones that have been passed, the furthest
+  bool ends_in_flush = false;             // the last operation that was posted is one
+  unsigned unhelped = 0;                  // invitations in a row that brought no help
+  std::uint64_t uninvited_bytes = 0;
+
+  // As target.
+  List<Op, Owned> serving;
+  std::unordered_map<std::uint64_t, Op*> served;  // the same, by the peer's id
+  std::size_t served_weight = 0;
+  std::queue<HeldFrame, std::list<HeldFrame>> held;
+  std::size_t held_bytes = 0;
+  List<Op, Owned> assisting;
+  std::size_t assist_weight = 0;
+  std::uint32_t notifications_in = 0;     // that the peer has not been told are taken
+  std::uint32_t notifications_taken = 0;  // of those
+
+  std::vector<std::byte> long_body;  // its start, while the rest is on its way
+  Tally tally;
+  LeaseOut lease_out;
+  LeaseIn lease_in;
+};
+
+struct RmaEngine {
+  ImportTable imports;
+  std::vector<rail::Stretch> stretches{};  // scratch
+  List<RmaOp, Leasing> leasing{};
+  Time lease_check_at = never;
+  std::uint64_t revocations_seen = 0;
+  Status unflushed_failure = Status::ok;  // of a channel that has ended since the last flush of all
+  bool holds_notifications = false;
+};
+
+}  // namespace polyrail::engine

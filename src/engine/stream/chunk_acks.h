@@ -1,0 +1,30 @@
+// While a channel has several links, the peer confirms what each has delivered, on that same link.
+// That measures the link, and tells exactly what it swallowed if it fails.
+#pragma once
+
+#include "engine/core/engine.h"
+
+namespace polyrail::engine {
+
+// The two steps of a chunk's arrival. The first gives the chunk without its flag.
+wire::Chunk begin_landing(Engine& engine, LinkState& link_state, wire::Chunk chunk);
+// It has landed or is dropped, so its chunk ack is due if it wanted one.
+void end_landing(Engine& engine, LinkState& link_state) noexcept;
+
+// Also for a lent chunk that has been fetched or dropped.
+void on_probe(Engine& engine, LinkState& link_state, const wire::Chunk& mark);
+void on_chunk_ack(Engine& engine, LinkState& link_state, ConstBytes body);
+// Returns whether any left.
+bool send_chunk_acks(Engine& engine, Channel& channel);
+
+// The link's estimator has room for it.
+void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight_chunk) noexcept;
+// Queues again all that the link has yet to deliver, for other links.
+void take_work_from(LinkState& link_state);
+
+// Queues the chunk to go again, which makes that copy responsible for its bytes.
+void redo_chunk(Channel& channel, InflightChunk& inflight_chunk);
+// So many bytes of the first queued chunk have gone again, or need not.
+void count_redone(Channel& channel, std::size_t length) noexcept;
+
+}  // namespace polyrail::engine

@@ -1,0 +1,71 @@
+// Control frames, which overtake sends that wait and need no credit. One may have a tail of any
+// length: what a single frame cannot hold goes ahead of it in parts.
+#pragma once
+
+#include <vector>
+
+#include "engine/core/confine.h"
+#include "engine/stream/transmit.h"
+#include "wire/one_sided.h"
+
+namespace polyrail::engine {
+
+// More than a peer within its limits can make us owe.
+inline constexpr std::size_t max_control = std::size_t{4} * wire::max_unanswered;
+
+inline Control& queue_control(Engine& engine, Channel& channel, wire::Type type) {
+  require(channel.stream.control.size() < max_control, "it asks for answers that it does not read");
+  engine.schedule(channel);
+  Control& control = channel.stream.control.emplace(Control{.type = type});
+  channel.stream.queued_notifications += type == wire::Type::notification ? 1 : 0;
+  return control;
+}
+
+// Queues a frame, with the key after it if there is one.
+template <typename Body>
+void notify(Engine& engine, Channel& channel, const Body& body, const wire::RailKey& key = {}) {
+  static_assert(sizeof body + sizeof key <= sizeof Control::body);
+  Control& control = queue_control(engine, channel, Body::type);
+  store(store(control.body.data(), body), key);
+  control.length = sizeof body + (key.kind != 0 ? sizeof key : 0);
+}
+
+// More than a peer within its limits can make us hold for it.
+inline constexpr std::size_t max_owed_bytes = 4 * wire::max_open_weight;
+
+// The longest body that needs no parts, on whichever link it is sent again.
+inline std::size_t longest_body(const Channel& channel) noexcept {
+  return channel.stream.eager_limit;
+}
+
+// Sends it at once if it can, and else queues it. `fill` writes the tail.
+template <typename Head, typename Fill>
+void post_frame(Engine& engine, Channel& channel, const Head& head, std::size_t tail_bytes,
+                Fill fill) {
+  const std::size_t body_bytes = sizeof head + tail_bytes;
+  if (channel.stream.primary != nullptr && channel.stream.control.empty() &&
+      body_bytes <= longest_body(channel)) {
+    const std::size_t length = sizeof(wire::Header) + body_bytes;
+    if (std::byte* const frame = begin_frame(channel, length)) {
+      fill(store(frame + sizeof(wire::Header), head));
+      end_frame(engine, channel, {frame, length}, Head::type, 0, false);
+      return;
+    }
+  }
+  require(channel.stream.control_bytes <= max_owed_bytes,
+          "it asks for answers that it does not read");
+  std::vector<std::byte> body(body_bytes);
+  fill(store(body.data(), head));
+  queue_control(engine, channel, Head::type).long_body = std::move(body);
+  channel.stream.control_bytes += body_bytes;
+}
+
+template <typename Head>
+void post_frame(Engine& engine, Channel& channel, const Head& head) {
+  post_frame(engine, channel, head, 0, [](std::byte*) {});
+}
+
+// Sends the first queued frame, or its next part. False if there is none, or it has to wait.
+bool send_control(Engine& engine, Channel& channel);
+
+}  // namespace polyrail::engine

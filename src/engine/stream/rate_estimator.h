@@ -1,0 +1,113 @@
+// What a link has been given and the peer has yet to confirm, and how fast it has delivered of
+// late.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/time.h"
+#include "wire/frame.h"
+
+namespace polyrail::engine {
+
+// A chunk on its way; or, with no op, the frames before a probe.
+struct InflightChunk {
+  std::uint64_t op = 0;
+  wire::Chunk chunk{};
+  std::size_t length = 0;
+  bool covered = false;  // another copy is responsible for these bytes
+};
+
+// Rates are in bytes a nanosecond, and times in nanoseconds where they are doubles.
+class RateEstimator {
+ public:
+  // Oldest first.
+  [[nodiscard]] std::span<InflightChunk> inflight() noexcept { return inflight_chunks_; }
+  [[nodiscard]] std::span<const InflightChunk> inflight() const noexcept {
+    return inflight_chunks_;
+  }
+  // The shortest that the link has seen.
+  [[nodiscard]] Duration round_trip() const noexcept { return round_trip_; }
+  void set_round_trip(Duration least) noexcept { round_trip_ = least; }
+
+  [[nodiscard]] std::size_t in_flight() const noexcept { return in_flight_; }
+  [[nodiscard]] bool measured() const noexcept { return measured_; }
+  [[nodiscard]] Time last_active() const noexcept { return progress_at_; }
+
+  // A wait that is going on counts against it at once.
+  [[nodiscard]] double rate(Time now) const noexcept { return bytes_ / (busy_ + stall(now)); }
+  [[nodiscard]] double stall(Time now) const noexcept {
+    return inflight_chunks_.empty() ? 0
+                                    : nanoseconds(std::max(now - progress_at_, Duration::zero()));
+  }
+  // Until so many more bytes would have landed.
+  [[nodiscard]] double time_for(std::size_t more, Time now) const noexcept {
+    return (static_cast<double>(in_flight_ + more) / rate(now)) + (nanoseconds(round_trip_) / 2);
+  }
+
+  // The window grows no faster than deliveries prove it, since a shaper passes a burst at any rate.
+  [[nodiscard]] bool has_room(Time now) const noexcept {
+    const double window =
+        std::min(rate(now) * (horizon_ + (2 * nanoseconds(round_trip_))), 2 * bytes_);
+    return static_cast<double>(in_flight_) < std::max(window, least_window) &&
+           inflight_chunks_.size() < wire::max_unconfirmed;
+  }
+
+  // It follows make_room().
+  void launch(const InflightChunk& inflight_chunk, Time now) noexcept {
+    if (inflight_chunks_.empty()) progress_at_ = now;
+    inflight_chunks_.push_back(inflight_chunk);
+    in_flight_ += inflight_chunk.length;
+  }
+  void make_room() {
+    if (inflight_chunks_.size() == inflight_chunks_.capacity())
+      inflight_chunks_.reserve((2 * inflight_chunks_.size()) + 8);
+  }
+
+  // False if there is no such flight.
+  bool land(const wire::Chunk& chunk, Time now) noexcept {
+    const auto inflight_chunk = std::ranges::find(inflight_chunks_, chunk, &InflightChunk::chunk);
+    if (inflight_chunk == inflight_chunks_.end()) return false;
+    // One long pause, as of a peer in a debugger, must not be held against the link for long.
+    const double memory = std::max(usual_memory, 4 * nanoseconds(round_trip_));
+    const double kept = std::max(0.5, memory / (memory + nanoseconds(now - landed_at_)));
+    bytes_ = (kept * bytes_) + static_cast<double>(inflight_chunk->length);
+    busy_ = std::max((kept * busy_) + std::min(stall(now), 4 * memory), least_busy);
+    progress_at_ = landed_at_ = now;
+    measured_ = true;
+    in_flight_ -= inflight_chunk->length;
+    inflight_chunks_.erase(inflight_chunk);
+    return true;
+  }
+
+  // A link that has run dry with its window full is waiting for chunk acks, which are held up
+  // behind the peer's own data or by a busy core. Then the window has to cover that wait as well.
+  void adapt(bool drained, Time now) noexcept {
+    const bool starved = drained && !has_room(now);
+    horizon_ = std::clamp(horizon_ * (starved ? 1.25 : 0.97), usual_horizon, 2 * usual_memory);
+  }
+
+  static double nanoseconds(Duration time) noexcept { return static_cast<double>(time.count()); }
+
+ private:
+  static constexpr double least_window = 64 << 10;
+  // Long enough to ride out a lost time slice, short enough to be cheap to send again.
+  static constexpr double usual_horizon = 16e6;
+  static constexpr double usual_memory = 40e6;
+  static constexpr double least_busy = 10e3;
+
+  // Both fade. They start as if a little had gone by at 1 Gbit/s.
+  double bytes_ = least_window;
+  double busy_ = 8 * least_window;
+  double horizon_ = usual_horizon;
+  std::vector<InflightChunk> inflight_chunks_;
+  Duration round_trip_{};
+  std::size_t in_flight_ = 0;
+  Time progress_at_{};
+  Time landed_at_{};
+  bool measured_ = false;
+};
+
+}  // namespace polyrail::engine

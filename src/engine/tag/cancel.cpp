@@ -1,0 +1,80 @@
+#include "engine/tag/cancel.h"
+
+#include "engine/core/completions.h"
+#include "engine/core/confine.h"
+#include "engine/stream/control.h"
+#include "engine/tag/gpu.h"
+#include "engine/tag/receive.h"
+#include "engine/tag/rendezvous.h"
+#include "engine/tag/send.h"
+
+namespace polyrail::engine {
+namespace {
+
+// True if the peer can now never get the whole payload.
+bool hold_back(const Op& send) {
+  if (!send.rts || send.capacity == 0 || send.has(Mark::payload_sent)) return false;
+  const Transfer* const transfer = send.transfer.get();
+  if (transfer == nullptr) return true;
+  return !transfer->all_left && (!transfer->offered || transfer->offered->stop());
+}
+
+Status cancel_awaiting(Engine& engine, Op& send, bool force) {
+  if (send.notice != Notice::none) return Status::too_late;
+  if (send.gpu && send.gpu->offered) return recall_offer(engine, send);
+  if (!hold_back(send)) {
+    if (!force) return Status::too_late;
+    stop_awaiting_credit(*send.channel, send);  // its completion needs the same hook
+    complete_unfenced(engine, send);
+    return Status::ok;
+  }
+  withdraw_send(engine, send, Status::cancelled);
+  return Status::ok;
+}
+
+bool is_matched(const Op& receive) {
+  return receive.state == State::receiving ||
+         (receive.state == State::quiescing && receive.notice == Notice::none);
+}
+
+void cancel_children(Engine& engine, const Op& many) {
+  if (many.children == 0) return;
+  engine.ops.for_each_live([&](Op& op) {
+    if (op.parent == &many && is_matched(op)) end_receive(engine, op, Status::cancelled);
+  });
+}
+
+}  // namespace
+
+void withdraw_send(Engine& engine, Op& send, Status status) noexcept {
+  Channel& channel = *send.channel;
+  confined(engine, channel, [&] {
+    notify(engine, channel, wire::Cancel{.send = send.id()});
+    auto& slot = channel.tag.withdrawn[send.id()];
+    if (send.transfer) slot = std::move(send.transfer->offered);
+    end_send(engine, send, status);
+  });
+}
+
+Status cancel_message(Engine& engine, Op& op, bool force) noexcept {
+  switch (op.state) {
+    case State::queued:
+      end_send(engine, op, Status::cancelled);
+      return Status::ok;
+    case State::awaiting:
+      return cancel_awaiting(engine, op, force);
+    case State::posted:
+      end_posted(engine, op, Status::cancelled);
+      if (force && op.state == State::retired) cancel_children(engine, op);
+      return Status::ok;
+    case State::retired:
+      if (force) cancel_children(engine, op);
+      return force ? Status::ok : Status::too_late;
+    default:
+      if (!force || !is_matched(op)) return Status::too_late;
+      end_receive(engine, op, Status::cancelled);
+      return Status::ok;
+  }
+}
+
+}  // namespace polyrail::engine

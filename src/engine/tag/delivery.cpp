@@ -1,0 +1,140 @@
+#include "engine/tag/delivery.h"
+
+#include "engine/stream/control.h"
+#include "engine/tag/gpu.h"
+#include "engine/tag/receive_many.h"
+#include "engine/tag/rendezvous.h"
+#include "engine/tag/unexpected.h"
+
+namespace polyrail::engine {
+namespace {
+
+void scatter_into(const Op& receive, const std::byte* payload) noexcept {
+  std::size_t left = receive.result.bytes;
+  for (const Bytes part : receive.parts) {
+    const std::size_t length = std::min(left, part.size());
+    copy_bytes(part.data(), payload, length);
+    payload += length;
+    left -= length;
+  }
+}
+
+// Gives the receive for a message that `many` has matched, or that another has if that is used up.
+[[gnu::noinline]] Op* take_part(Engine& engine, Op& many, Key key, std::size_t length) {
+  Op* receive = &many;
+  for (; receive != nullptr && receive->min_free != 0; receive = engine.tag.posted.find(key)) {
+    Op* const part = carve(engine, *receive, length);
+    if (part == nullptr || is_used_up(*receive)) end_posted(engine, *receive, Status::ok);
+    if (part != nullptr) return part;
+  }
+  if (receive != nullptr) engine.tag.posted.remove(*receive);
+  return receive;
+}
+
+// Gives the receive for a message that has just arrived, now in no list; or null.
+[[gnu::always_inline]] inline Op* take_receive(Engine& engine, const Heading& heading) {
+  PostedReceives& posted = engine.tag.posted;
+  Op* receive = posted.find(heading.key());
+  if (receive == nullptr) [[unlikely]] {
+    // The application is about to post again. What follows is cheaper left where it is.
+    if (engine.has_news()) engine.budget = 0;
+    return nullptr;
+  }
+  if (receive->min_free == 0) [[likely]] {
+    posted.remove(*receive);
+  } else {
+    receive = take_part(engine, *receive, heading.key(), heading.length);
+  }
+  engine.budget = posted.empty() ? 0 : engine.budget - 1;
+  return receive;
+}
+
+[[gnu::noinline]] void confirm_eager(Engine& engine, Channel& channel, std::uint64_t send) {
+  notify(engine, channel, wire::Fin{.send = send});
+}
+
+// Stores an eager message that no receive has taken, or drops it if we are leaving its sender.
+[[gnu::always_inline]] inline void keep_eager(Engine& engine, Channel& channel,
+                                              const Heading& heading, const std::byte* payload) {
+  require(channel.stream.receive_credit.covers(wire::credit_cost(heading.length)),
+          "it sent more than its credit");
+  if (channel.leaving != Leaving::no) {
+    free_credit(engine, channel, heading.length, true);
+    ++channel.record->tag.dropped;
+    if (heading.has(wire::flag::confirm)) {
+      notify(engine, channel, wire::Fin{.send = heading.send, .outcome = wire::Outcome::closing});
+    }
+    return;
+  }
+  keep_unexpected(engine, channel, {.heading = heading, .payload = {payload, heading.length}});
+  channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
+  if (heading.has(wire::flag::confirm_match)) {
+    ++channel.tag.unconfirmed;
+  } else if (heading.has(wire::flag::confirm_delivery)) {
+    confirm_eager(engine, channel, heading.send);
+  }
+}
+
+}  // namespace
+
+[[gnu::noinline, gnu::flatten]] void search_and_deliver(Engine& engine, Channel& channel,
+                                                        std::uint8_t flags, ConstBytes body,
+                                                        rail::Traffic& traffic) noexcept {
+  confined(engine, channel, [&] {
+    require(body.size() >= wire::eager_head_bytes(flags),
+            "it sent a frame that is too short for its type");
+    const Heading heading = read_heading(channel.peer, flags, body);
+    const std::byte* const payload = body.last(heading.length).data();
+    count_eager(channel, traffic, heading.length);
+    Op* const receive = channel.leaving == Leaving::no ? take_receive(engine, heading) : nullptr;
+    if (receive == nullptr) return keep_eager(engine, channel, heading, payload);
+    free_credit(engine, channel, heading.length);
+    fill_receive(engine, *receive, heading, payload);
+    if (heading.has(wire::flag::confirm)) confirm_eager(engine, channel, heading.send);
+  });
+}
+
+void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rts& rts,
+            const wire::RailKey& key) {
+  if (channel.leaving != Leaving::no)
+    return answer_rts(engine, channel, rts.send, wire::Outcome::closing);
+  require(!channel.tag.open_rts.contains(rts.send) && !find_rts(channel, rts.send),
+          "it sent two envelopes with one id");
+  require(rts.length <= PTRDIFF_MAX, "it sent a message that is longer than the limit");
+  const Heading heading{.peer = channel.peer,
+                        .flags = flags,
+                        .tag = rts.tag,
+                        .data = rts.data,
+                        .send = rts.send,
+                        .length = rts.length};
+  if (Op* const receive = take_receive(engine, heading)) {
+    describe(*receive, heading);
+    begin_receive(engine, channel, *receive, rts.offer, key);
+    return;
+  }
+  keep_unexpected(engine, channel,
+                  {.heading = heading, .rts = true, .offer = rts.offer, .offer_key = key});
+}
+
+// A receive that has matched the RTS meanwhile has pulled the payload, and needs no other.
+void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload) {
+  require(channel.stream.receive_credit.covers(wire::credit_cost(payload.size())),
+          "it sent more than its credit");
+  const Found found = find_rts(channel, send);
+  if (!found) return free_credit(engine, channel, payload.size());
+  count_received(channel, payload.size());
+  fill_rts(engine, channel, found, payload, nullptr);
+}
+
+[[gnu::noinline]] void fill_described(Engine& engine, Op& receive,
+                                      const std::byte* payload) noexcept {
+  if (receive.has_extras && (receive.gpu || !receive.parts.empty())) [[unlikely]] {
+    if (receive.gpu) return fill_gpu_receive(engine, receive, payload);
+    scatter_into(receive, payload);
+  } else {
+    copy_bytes(receive.base, payload, receive.result.bytes);
+  }
+  complete(engine, receive, status_when_whole(receive));
+}
+
+}  // namespace polyrail::engine

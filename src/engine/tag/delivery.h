@@ -1,0 +1,95 @@
+// A message that arrives meets its receive, or is stored until one is posted.
+#pragma once
+
+#include "engine/core/completions.h"
+#include "engine/core/confine.h"
+#include "engine/tag/heading.h"
+#include "engine/tag/receive.h"
+
+namespace polyrail::engine {
+
+// Copies a small message into a receive that describes it and is in no list, and completes that.
+void fill_described(Engine& engine, Op& receive, const std::byte* payload) noexcept;
+
+// Whether the receive is one buffer of host memory that takes the whole message.
+inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
+  return !receive.has_extras && length <= receive.capacity;
+}
+
+// Copies a small message into such a receive, which is in no list, and completes that.
+[[gnu::always_inline]] inline void fill_plain(Engine& engine, Op& receive, const Heading& heading,
+                                              const std::byte* payload) noexcept {
+  std::byte* const buffer = receive.base;
+  complete_with(engine, receive,
+                {.operation = Operation::receive,
+                 .tagged = heading.has(wire::flag::tagged),
+                 .has_data = heading.has(wire::flag::has_data),
+                 .peer = heading.peer,
+                 .context = receive.result.context,
+                 .tag = heading.tag,
+                 .data = heading.data,
+                 .bytes = heading.length,
+                 .message_bytes = heading.length,
+                 .buffer = buffer});
+  copy_bytes(buffer, payload, heading.length);  // nobody sees the completion before the turn ends
+}
+
+// The same for any receive.
+[[gnu::always_inline]] inline void fill_receive(Engine& engine, Op& receive, const Heading& heading,
+                                                const std::byte* payload) noexcept {
+  if (is_plain_fit(receive, heading.length)) [[likely]]
+    return fill_plain(engine, receive, heading, payload);
+  describe(receive, heading);
+  fill_described(engine, receive, payload);
+}
+
+// Reads what precedes the payload in the body of an eager frame, which is long enough for that.
+[[gnu::always_inline]] inline Heading read_heading(Peer from, std::uint8_t flags,
+                                                   ConstBytes body) noexcept {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  const std::size_t head = wire::eager_head_bytes(flags);
+  return {.peer = from,
+          .flags = flags,
+          .tag = load<std::uint64_t>(body.data()),
+          .data = (flags & wire::flag::has_data) != 0 ? load<std::uint64_t>(&body[word]) : 0,
+          .send = (flags & wire::flag::confirm) != 0 ? load<std::uint64_t>(&body[head - word]) : 0,
+          .length = body.size() - head};
+}
+
+[[gnu::always_inline]] inline void count_eager(Channel& channel, rail::Traffic& traffic,
+                                               std::size_t length) noexcept {
+  traffic.received += length;
+  channel.bytes_received += length;
+}
+
+// The rest of deliver_eager(), for a message whose receive has to be searched for, or needs more
+// than a copy. If none fits, the message is stored.
+void search_and_deliver(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body,
+                        rail::Traffic& traffic) noexcept;
+
+// Every eager message arrives by this. `traffic` is that of the link which carried it. Nothing is
+// left to do after any call that it makes, so it keeps all it needs in registers.
+[[gnu::always_inline]] inline void deliver_eager(Engine& engine, Channel& channel,
+                                                 std::uint8_t flags, ConstBytes body,
+                                                 rail::Traffic& traffic) noexcept {
+  if ((flags & wire::flag::confirm) == 0 && body.size() >= wire::eager_head_bytes(flags) &&
+      channel.leaving == Leaving::no) [[likely]] {
+    const Heading heading = read_heading(channel.peer, flags, body);
+    Op* const receive = engine.tag.posted.first_if_fits(heading.key());
+    if (receive != nullptr && is_plain_fit(*receive, heading.length)) [[likely]] {
+      engine.budget = engine.tag.posted.remove_first() ? engine.budget - 1 : 0;
+      count_eager(channel, traffic, heading.length);
+      free_credit(engine, channel, heading.length);
+      return fill_plain(engine, *receive, heading, body.last(heading.length).data());
+    }
+  }
+  search_and_deliver(engine, channel, flags, body, traffic);
+}
+
+void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rts& rts,
+            const wire::RailKey& key);
+
+// Takes the payload of an RTS that had been sent for want of credit.
+void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,34 @@
+// A message with GPU memory on either side. Between two GPU buffers on one host the receiver copies
+// it, so nobody else ever writes to a receive's buffer. Otherwise it is staged.
+#pragma once
+
+#include "engine/bulk/gpu_waiting.h"
+#include "engine/tag/direct.h"
+
+namespace polyrail::engine {
+
+// Sending.
+
+// For the first of a backlog. Gives ok if it can leave, busy, or its failure. One that can be eager
+// has then become a send from host memory.
+Status prepare_gpu_send(Engine& engine, const Channel& channel, Op& send) noexcept;
+Offering offer_from_gpu(const Channel& channel, Op& send) noexcept;
+// The peer pulls it instead; with a key, because it could not map that. False if the send is not to
+// go on.
+bool end_offer(Engine& engine, Channel& channel, Op& send, const wire::RailKey& refused);
+// Cancels one that the peer may be copying, which ends only with the peer's answer.
+Status recall_offer(Engine& engine, Op& send) noexcept;
+// With that answer. Returns the send's status.
+Status settle_offer(Channel& channel, const Op& send, Status answer);
+
+// Receiving. Those that give a status give busy while the receive waits, ok once they have dealt
+// with it, or its failure.
+
+// Completes a receive, now or later, that is in no list and describes its small message.
+void fill_gpu_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept;
+Status fill_when_ready(Engine& engine, Op& receive) noexcept;
+// The receive's transfer has the offer.
+Status begin_when_ready(Engine& engine, Op& receive);
+void end_crossed_receive(Engine& engine, Op& receive);
+
+}  // namespace polyrail::engine

@@ -1,0 +1,36 @@
+// Decides when enough of what unexpected messages held has been freed to give it back to the
+// system.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "base/time.h"
+
+namespace polyrail::engine {
+
+class HeapWatch {
+ public:
+  void add(std::uint64_t bytes) noexcept { peak_ = std::max(peak_, held_ += bytes); }
+  // Returns whether a trim has become worth while, from trim_at() on.
+  bool remove(std::uint64_t bytes) noexcept {
+    held_ -= bytes;
+    return peak_ >= worth_trimming && held_ <= peak_ / 64;
+  }
+
+  // Trimming a large heap takes long, and the next burst would only fault the pages in again.
+  [[nodiscard]] Time trim_at() const noexcept { return trimmed_at_ + std::chrono::seconds(1); }
+  void note_trim(Time now) noexcept {
+    trimmed_at_ = now;
+    peak_ = held_;
+  }
+
+ private:
+  static constexpr std::uint64_t worth_trimming = std::uint64_t{4} << 20U;
+
+  std::uint64_t held_ = 0;
+  std::uint64_t peak_ = 0;
+  Time trimmed_at_ = Time::min();
+};
+
+}  // namespace polyrail::engine

@@ -1,0 +1,143 @@
+#include "engine/tag/rendezvous.h"
+
+#include "engine/bulk/chunks.h"
+#include "engine/bulk/gpu_waiting.h"
+#include "engine/bulk/quiesce.h"
+#include "engine/core/completions.h"
+#include "engine/core/confine.h"
+#include "engine/core/protocol.h"
+#include "engine/stream/control.h"
+#include "engine/tag/direct.h"
+#include "engine/tag/gpu.h"
+#include "engine/tag/receive.h"
+#include "engine/tag/stash.h"
+#include "engine/tag/unexpected.h"
+
+namespace polyrail::engine {
+namespace {
+
+bool is_whole(Status status) { return status == Status::ok || status == Status::truncated; }
+
+wire::Outcome outcome_of(const Channel& channel, Status status, bool on_gpu) {
+  if (is_whole(status)) return wire::Outcome::received;
+  if (status == Status::slow_path) return wire::Outcome::slow_path;
+  if (status == Status::device_error || (status == Status::bad_address && on_gpu) ||
+      status == Status::out_of_resources) {
+    return wire::Outcome::device_error;
+  }
+  return channel.leaving == Leaving::no ? wire::Outcome::cancelled : wire::Outcome::closing;
+}
+
+void conclude(Engine& engine, Op& receive, Status status) noexcept {
+  leave<Owned>(receive);
+  Channel* const channel = receive.channel;
+  const std::uint64_t send = receive.remote_id;
+  const bool on_gpu = receive.gpu != nullptr;
+  complete(engine, receive, status);
+  if (channel == nullptr) return;
+  answer_rts(engine, *channel, send, outcome_of(*channel, status, on_gpu));
+}
+
+}  // namespace
+
+constinit const Protocol receive_protocol{
+    .landed = [](Engine& engine, Op& op) { end_receive(engine, op, status_when_whole(op)); },
+    .copy_piece = advance_receive,
+    .resume_on_gpu =
+        [](Engine& engine, Op& op) {
+          return op.channel != nullptr ? begin_when_ready(engine, op) : fill_when_ready(engine, op);
+        },
+    .crossed = end_crossed_receive,
+    .end_if_quiet = end_receive_if_quiet,
+    .fail = end_receive};
+
+void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
+                   wire::RailKey key) {
+  // A CTS has ended the sender's offer.
+  if (cancel_stash(engine, channel, receive.remote_id)) {
+    offer = {};
+    key = {};
+  }
+  // First, so that the channel's end finds the receive if what follows throws.
+  receive.protocol = &receive_protocol;
+  receive.state = State::receiving;
+  receive.channel = &channel;
+  channel.tag.receiving.push(receive);
+  if (receive.result.bytes == 0) {
+    conclude(engine, receive, status_when_whole(receive));
+    return;
+  }
+  channel.tag.open_rts.insert_or_assign(receive.remote_id, &receive);
+  Transfer& transfer = receive.need_transfer();
+  if (!receive.gpu) return fetch_payload(engine, channel, receive, offer, key);
+  transfer.offer = offer;
+  transfer.offer_key = key;
+  wait_for(engine, *receive.gpu, GpuSide::Wait::to_begin);
+}
+
+void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
+                   const wire::RailKey& key) {
+  if (!accept_direct(engine, channel, receive, offer, key)) pull(engine, channel, receive);
+}
+
+void end_receive(Engine& engine, Op& receive, Status status) noexcept {
+  Transfer* const transfer = receive.transfer.get();
+  if (transfer == nullptr) {
+    conclude(engine, receive, status);
+    return;
+  }
+  leave<Working>(*transfer);
+  if (receive.channel != nullptr && (transfer->pulled || receive.gpu))
+    withdraw_from_links(engine, *receive.channel, receive);
+  rail::DirectReceive* const copy = transfer->accepted.copy.get();
+  if (copy != nullptr) copy->stop();
+  if (copy == nullptr || copy->quiet()) {
+    conclude(engine, receive, status);
+    return;
+  }
+  receive.state = State::quiescing;
+  // A whole payload is worth waiting for; only a failure is reported early.
+  await_quiet(engine, receive, status, is_whole(status) ? Duration::max() : quiesce_patience);
+}
+
+bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
+  if (!receive.transfer->accepted.copy->quiet()) return false;
+  conclude(engine, receive, receive.transfer->outcome);
+  return true;
+}
+
+[[gnu::noinline]] void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,
+                                  wire::Outcome outcome) noexcept {
+  channel.tag.open_rts.erase(send);
+  cancel_stash(engine, channel, send);
+  channel.dropped |= outcome == wire::Outcome::closing;
+  confined(engine, channel,
+           [&] { notify(engine, channel, wire::Fin{.send = send, .outcome = outcome}); });
+}
+
+void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& withdraw) {
+  if (const Found stored = find_rts(channel, withdraw.send); stored.packed != nullptr)
+    return drop_message(engine, claim_message(engine, stored), wire::Outcome::cancelled);
+  const auto found = channel.tag.open_rts.find(withdraw.send);
+  if (found == channel.tag.open_rts.end()) return;  // our answer crossed it
+  Op& op = *found->second;
+  if (op.state == State::unexpected) {
+    drop_message(engine, op, wire::Outcome::cancelled);
+  } else if (op.state == State::claimed) {
+    op.result.status = Status::withdrawn;
+    op.channel = nullptr;
+    answer_rts(engine, channel, withdraw.send, wire::Outcome::cancelled);
+  } else if (op.state == State::receiving) {
+    end_receive(engine, op, Status::withdrawn);
+  }
+}
+
+void pull_messages_again(Engine& engine, Channel& channel) {
+  channel.tag.receiving.for_each([&](Op& receive) {
+    if (receive.state == State::receiving && receive.transfer->pulled)
+      pull(engine, channel, receive);
+  });
+  for (const auto& [send, stash] : channel.tag.stash.pulls) pull(engine, channel, *stash);
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,136 @@
+// A message's way out: whole in an eager frame if it is small and there is credit, else as an
+// RTS, with its payload waiting here until a receive matches it. A small payload also
+// follows by itself once there is credit, or a backlog would cost a round trip for each message.
+#pragma once
+
+#include "engine/core/completions.h"
+#include "engine/core/engine.h"
+#include "engine/stream/transmit.h"
+
+namespace polyrail::engine {
+
+// Sends to one peer that have not left. Past this, posting gives `busy`.
+inline constexpr std::size_t max_backlog = wire::max_parting_extra;
+
+struct Label {
+  std::uint64_t tag = 0;
+  std::uint64_t data = 0;
+  std::uint8_t flags = 0;
+};
+
+inline Label label_of(Tag tag, const SendOptions& options) noexcept {
+  return {.tag = tag.value(),
+          .data = options.data,
+          .flags = static_cast<std::uint8_t>((tag.tagged() ? wire::flag::tagged : 0) |
+                                             (options.has_data ? wire::flag::has_data : 0))};
+}
+
+// Why a message did not leave at once.
+enum class Obstacle : std::uint8_t {
+  none,
+  no_credit,  // a pass may bring some
+  no_room,
+  other,
+};
+
+// Every eager message leaves by this. `fill` copies the payload. `id` is sent only if the label
+// asks for confirmation.
+template <typename Fill>
+[[gnu::always_inline]] inline Obstacle send_eager(Engine& engine, Channel& channel,
+                                                  const Label& label, std::uint64_t id,
+                                                  std::size_t size, bool more, Fill fill) {
+  if (size > channel.stream.eager_limit) [[unlikely]]
+    return Obstacle::other;
+  const std::uint32_t cost = wire::credit_cost(size);
+  if (!channel.stream.send_credit.covers(cost)) [[unlikely]]
+    return Obstacle::no_credit;
+  const std::size_t head = wire::eager_head_bytes(label.flags);
+  // A reader may be polling the body's first line, so that is written last, and all at once.
+  const auto write = [&](std::byte* body) __attribute__((always_inline)) {
+    channel.stream.send_credit.spend(cost);
+    count_sent(channel, size);
+    fill(body + head);
+    std::byte* at = store(body, label.tag);
+    if ((label.flags & wire::flag::has_data) != 0) at = store(at, label.data);
+    if ((label.flags & wire::flag::confirm) != 0) store(at, id);
+  };
+  if (send_message(engine, channel, label.flags, head + size, more, write)) [[likely]]
+    return Obstacle::none;
+  return channel.stream.primary != nullptr ? Obstacle::no_room : Obstacle::other;
+}
+
+// Sends a message that needs no op, unless earlier ones wait. `channel` is null if there is none.
+[[gnu::always_inline]] inline Obstacle send_at_once(Engine& engine, Channel* channel, Tag tag,
+                                                    ConstBytes payload,
+                                                    const SendOptions& options) {
+  if (channel == nullptr || !channel->tag.backlog.empty()) [[unlikely]]
+    return Obstacle::other;
+  return send_eager(engine, *channel, label_of(tag, options), 0, payload.size(), options.more,
+                    [&](std::byte* at) __attribute__((always_inline)) {
+                      copy_front_last(at, payload.data(), payload.size());
+                    });
+}
+
+// Fills in what the application sees of a send.
+[[gnu::always_inline]] inline void describe_send(Op& op, Peer to, Tag tag, std::size_t size,
+                                                 const SendOptions& options) noexcept {
+  assign(op.result, {.operation = Operation::send,
+                     .tagged = tag.tagged(),
+                     .has_data = options.has_data,
+                     .peer = to,
+                     .context = options.context,
+                     .tag = tag.value(),
+                     .data = options.has_data ? options.data : 0,
+                     .bytes = size,
+                     .message_bytes = size});
+  op.report = options.silent ? Report::failure : Report::always;
+}
+
+// For a send that left at once. An op is spare.
+[[gnu::always_inline]] inline Request complete_sent(Engine& engine, Peer to, Tag tag,
+                                                    std::size_t size, const SendOptions& options) {
+  if (options.silent) return {.status = Status::ok};
+  Op& op = engine.ops.acquire_spare();
+  describe_send(op, to, tag, size, options);
+  publish(engine, op);
+  return {.id = op.id(), .status = Status::ok};
+}
+
+// The general case: the send joins the backlog, and leaves with settle() or later.
+Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> parts,
+                   const SendOptions& options, const device::Use& use = {});
+// As queue_send, with a copy of the payload and no completion.
+Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
+                    const SendOptions& options);
+
+// False if the backlog is empty, or its first send has to wait.
+bool send_from_backlog(Engine& engine, Channel& channel);
+
+// Whether the first payload that waits for credit has it now.
+inline bool may_send_payload(const Channel& channel) noexcept {
+  const Op* const send = channel.tag.unsent_payloads.first();
+  return send != nullptr &&
+         channel.stream.send_credit.covers_late(wire::credit_cost(send->capacity));
+}
+// False if no payload can follow its RTS now.
+bool send_payload(Engine& engine, Channel& channel);
+// The send's payload goes some other way, or not at all.
+void stop_awaiting_credit(Channel& channel, Op& send) noexcept;
+
+// Takes a queued or awaiting send out of its channel and completes it.
+void end_send(Engine& engine, Op& op, Status status) noexcept;
+
+void on_fin(Engine& engine, Channel& channel, const wire::Fin& done);
+
+// Ignores a CTS for a send that has been withdrawn.
+void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& request,
+                     const wire::RailKey& refused);
+
+// Lets no new message spend credit while earlier payloads wait for it, or restarts for their
+// answer.
+inline void review_credit(Channel& channel) noexcept {
+  channel.stream.send_credit.reserve(channel.tag.restarts_owed != 0 ||
+                                     !channel.tag.unsent_payloads.empty());
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,120 @@
+#include "engine/tag/stash.h"
+
+#include "engine/bulk/chunks.h"
+#include "engine/core/confine.h"
+#include "engine/core/protocol.h"
+#include "engine/tag/unexpected.h"
+
+namespace polyrail::engine {
+namespace {
+
+constexpr std::size_t most_pulls = 1024;
+constexpr Duration between_looks_for_room = std::chrono::milliseconds(100);
+
+// The message of a stash that fails waits for a receive.
+constexpr Protocol stash_protocol{.landed = end_stash,
+                                  .fail = [](Engine& engine, Op& stash, Status) noexcept {
+                                    cancel_stash(engine, *stash.channel, stash.remote_id);
+                                  }};
+
+std::unique_ptr<std::byte[]> room_for(const Engine& engine, std::size_t length) noexcept {
+  if (stash_cost(length) > engine.options.stash_limit - engine.tag.stashed_bytes) return nullptr;
+  return std::unique_ptr<std::byte[]>(new (std::nothrow) std::byte[length]);
+}
+
+void begin_pull(Engine& engine, Channel& channel, const Heading& heading,
+                std::unique_ptr<std::byte[]> room) {
+  engine.ops.reserve();
+  Op*& slot = channel.tag.stash.pulls[heading.send];
+  Op& stash = *(slot = &engine.ops.acquire_spare());
+  stash.protocol = &stash_protocol;
+  stash.state = State::stashing;
+  stash.channel = &channel;
+  stash.remote_id = heading.send;
+  stash.result.bytes = heading.length;
+  stash.adopt(std::move(room), heading.length);
+  engine.tag.stashed_bytes += stash_cost(heading.length);
+  stash.need_transfer();
+  pull(engine, channel, stash);
+}
+
+}  // namespace
+
+void on_parting(Engine& engine, Channel& channel) {
+  if (std::exchange(channel.tag.stash.parting, true)) return;
+  const PeerRecord& record = *channel.record;
+  record.tag.messages.for_each([&](const Op& message) {
+    if (message.rts && message.channel != nullptr)
+      queue_for_stash(engine, channel, message.remote_id);
+  });
+  if (!record.tag.packed) return;
+  const PackedMessages& store = *record.tag.packed;
+  for (auto index = store.first(); index != PackedMessages::none; index = store.next(index)) {
+    const Unexpected message = store.read(index);
+    if (message.rts && !message.orphan) queue_for_stash(engine, channel, message.heading.send);
+  }
+}
+
+[[gnu::noinline]] void queue_for_stash(Engine& engine, Channel& channel, std::uint64_t send) {
+  if (!channel.tag.stash.parting) return;
+  require(channel.tag.stash.wanted.size() < 2 * std::size_t{wire::max_unanswered},
+          "it goes on sending although it is parting");
+  channel.tag.stash.wanted.push_back(send);
+  engine.schedule(channel);
+}
+
+bool stash_some(Engine& engine, Channel& channel) {
+  Stash& stash = channel.tag.stash;
+  const std::size_t start = stash.next;
+  for (; stash.next < stash.wanted.size() && stash.pulls.size() < most_pulls && !channel.ended;
+       ++stash.next) {
+    const std::uint64_t send = stash.wanted[stash.next];
+    const Found found = find_rts(channel, send);
+    if (!found || stash.pulls.contains(send)) continue;
+    const Heading heading = heading_of(engine, found);
+    std::unique_ptr<std::byte[]> room = room_for(engine, heading.length);
+    if (!room) {
+      engine.wake(channel, engine.now + between_looks_for_room);
+      break;
+    }
+    if (heading.length == 0) {
+      fill_rts(engine, channel, found, {}, std::move(room));
+    } else {
+      begin_pull(engine, channel, heading, std::move(room));
+    }
+  }
+  const bool worked = stash.next != start;
+  if (stash.next == stash.wanted.size()) {
+    stash.wanted.clear();
+    stash.next = 0;
+  }
+  return worked;
+}
+
+void end_stash(Engine& engine, Op& stash) {
+  Channel& channel = *stash.channel;
+  const std::uint64_t send = stash.remote_id;
+  const ConstBytes payload(stash.base, stash.capacity);
+  std::unique_ptr<std::byte[]> room = std::move(stash.stored);
+  cancel_stash(engine, channel, send);
+  fill_rts(engine, channel, find_rts(channel, send), payload, std::move(room));
+}
+
+bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept {
+  if (channel.tag.stash.pulls.empty()) return false;
+  const auto pull = channel.tag.stash.pulls.extract(send);
+  if (pull.empty()) return false;
+  Op& stash = *pull.mapped();
+  withdraw_from_links(engine, channel, stash);
+  engine.tag.stashed_bytes -= stash_cost(stash.capacity);
+  engine.ops.release(stash);
+  engine.schedule(channel);
+  return true;
+}
+
+void cancel_stashes(Engine& engine, Channel& channel) noexcept {
+  while (!channel.tag.stash.pulls.empty())
+    cancel_stash(engine, channel, channel.tag.stash.pulls.begin()->first);
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,43 @@
+#include "memory/region_descriptor.h"
+
+namespace polyrail::memory {
+
+RegionDescriptor::RegionDescriptor(ConstBytes key_bytes)
+    : key(wire::decode_key(key_bytes)), key_digest(wire::key_digest_of(key_bytes)) {
+  std::uint64_t offset = 0;
+  for (const wire::Place& place : key.places) {
+    if (place.number && *place.number < max_parts) {
+      order.resize(std::max<std::size_t>(order.size(), *place.number + 1U), SIZE_MAX);
+      order[*place.number] = parts.size();
+    }
+    parts.push_back({.start = key.by_address ? place.address : offset,
+                     .length = place.length,
+                     .address = place.address});
+    offset += place.length;
+    const auto gpu =
+        std::ranges::find_if(place.rails, wire::rail_key::is_gpu, &wire::RailKey::kind);
+    if (gpu == place.rails.end()) continue;
+    on_gpu = true;
+    if (gpu->covers(place.address, place.length)) gpu_keys.push_back(*gpu);
+  }
+  if (gpu_keys.size() != parts.size()) gpu_keys.clear();
+}
+
+Status RegionDescriptor::judge(wire::Verb verb, Layout& layout, std::size_t value_bytes,
+                               bool fetches) const {
+  if (!allows(key.access, right_for(verb)) || (fetches && key.blind_atomics)) {
+    return Status::access_denied;
+  }
+  if (!place(layout, parts, order)) return Status::out_of_bounds;
+  if (verb != wire::Verb::atomic) return Status::ok;
+  if (on_gpu) return Status::unsupported;
+  // A value that straddles two buffers counts as misaligned too.
+  bool aligned = true;
+  for_each_run(layout, parts, 0, layout.bytes, [&](Bytes run) {
+    aligned &=
+        ((key.unaligned_atomics ? 0 : address_of(run.data())) | run.size()) % value_bytes == 0;
+  });
+  return aligned ? Status::ok : Status::misaligned;
+}
+
+}  // namespace polyrail::memory

@@ -1,0 +1,36 @@
+// All that a key says of a region. Its owner and a peer that copies directly judge by the same.
+#pragma once
+
+#include <vector>
+
+#include "memory/layers.h"
+#include "memory/registrar.h"
+#include "wire/key.h"
+#include "wire/one_sided.h"
+
+namespace polyrail::memory {
+
+constexpr Access right_for(wire::Verb verb) noexcept {
+  if (verb == wire::Verb::atomic) return Access::atomic;
+  return verb == wire::Verb::write ? Access::write : Access::read;
+}
+
+struct RegionDescriptor {
+  // Throws Error.
+  explicit RegionDescriptor(ConstBytes key_bytes);
+
+  // Whether the region allows it. If so, the layout has been placed in the region. For an atomic,
+  // `value_bytes` is the size of one value, and `fetches` whether the previous ones are wanted.
+  [[nodiscard]] Status judge(wire::Verb verb, Layout& layout, std::size_t value_bytes = 1,
+                             bool fetches = false) const;
+
+  wire::RegionKey key;
+  std::uint64_t key_digest;
+  std::vector<Part> parts;         // one for each of the key's places
+  std::vector<std::size_t> order;  // a BufferOrder
+
+  bool on_gpu = false;                  // some of it is
+  std::vector<wire::RailKey> gpu_keys;  // one for each place, if all of it is
+};
+
+}  // namespace polyrail::memory

@@ -1,0 +1,69 @@
+#include "runtime/seats.h"
+
+#include <algorithm>
+#include <new>
+
+namespace polyrail::runtime {
+namespace {
+
+// Further threads always take the mutex.
+constexpr std::size_t most_seats = 256;
+// Shutting another thread's gate costs microseconds. Where that happens often, a streak has to be
+// longer each time, up to this.
+constexpr std::uint32_t longest_streak = 1U << 16U;
+constexpr Duration often = std::chrono::milliseconds(10);
+
+}  // namespace
+
+void Seats::claim() noexcept {
+  Seat* const seat = favoured_.load(std::memory_order_relaxed);
+  if (seat == nullptr) return;
+  if (seat->thread == std::this_thread::get_id()) {
+    seat->gate.shut_own();
+  } else {
+    // A turn is short, unless its thread has lost its core.
+    for (int tries = 0; !seat->gate.shut(); ++tries) {
+      if (tries < 64) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(std::chrono::microseconds(50));
+      }
+    }
+    const Time now = os::now();
+    streak_wanted_ = now - std::exchange(interrupted_at_, now) < often
+                         ? std::min(2 * streak_wanted_, longest_streak)
+                         : least_streak;
+    streak_ = 0;
+  }
+  favoured_.store(nullptr, std::memory_order_relaxed);  // only a hint: the gate decides
+}
+
+void Seats::offer(const os::Birth& birth) noexcept {
+  const std::thread::id self = std::this_thread::get_id();
+  if (std::exchange(last_thread_, self) != self) streak_ = 0;
+  if (streak_ < streak_wanted_) {
+    ++streak_;
+    return;
+  }
+  auto seat = std::ranges::find(seats_, self, &Seat::thread);
+  if (seat == seats_.end()) {
+    streak_ = 0;  // should there be no seat, the search is not made in every turn
+    if (count_ == most_seats) return;
+    try {
+      seats_.emplace_front().thread = self;
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+    ++count_;
+    seat = seats_.begin();
+  }
+  seat->gate.open(birth);
+  favoured_.store(&*seat, std::memory_order_release);  // its thread comes first
+}
+
+bool Seats::shut() noexcept {
+  Seat* const seat = favoured_.load(std::memory_order_relaxed);
+  return seat == nullptr || seat->gate.shut();
+}
+
+}  // namespace polyrail::runtime
