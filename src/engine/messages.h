@@ -5,6 +5,7 @@
 // compiler keep the rest in registers.
 #pragma once
 
+#include "engine/core/confine.h"
 #include "engine/progress.h"
 #include "engine/tag/receive.h"
 #include "engine/tag/send.h"

@@ -128,7 +128,7 @@ class Application {
     if (atomic) job->operands.assign(size, plain);
     if (!atomic && input.one_in(4)) {
       job->region = stage_.exposed.back().region;
-      job->space = job->region->shape.parts;
+      job->space = job->region->descriptor.parts;
     } else {
       ticket.fills = job->verb != wire::Verb::write;
       Guarded& memory = stage_.allocate(size, ticket.fills ? hidden : plain);

@@ -204,8 +204,8 @@ class Forger {
     const Op* const op = find(channel, [](const Op& any) {
       return any.state == State::awaiting
                  ? any.rts && any.capacity != 0
-                 : any.state == State::requested && any.job->verb == wire::Verb::write &&
-                       !any.job->travels_inline;
+                 : any.state == State::requested && any.rma->verb == wire::Verb::write &&
+                       !any.rma->travels_inline;
     });
     if (op == nullptr) return {};
     return frame_of(wire::Cts{.send = op->id(),
@@ -253,7 +253,7 @@ class Forger {
   }
 
   Frame ask() {
-    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->shape;
+    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->descriptor;
     wire::RmaHeader head{.request = ++names_,
                          .region = name_of(shape.key),
                          .verb = static_cast<wire::Verb>(input_.below(5) / 2),
@@ -286,7 +286,7 @@ class Forger {
       return frame_of(wire::Answer{input_.pick(orphans).first, verdict()});
     const Op* const op = find(channel, [](const Op& any) { return any.state == State::requested; });
     if (op == nullptr) return {};
-    const engine::RmaOp& job = *op->job;
+    const engine::RmaOp& job = *op->rma;
     const bool may_succeed = job.travels_inline || job.landed || op->transfer->all_left;
     Frame frame = frame_of(wire::Answer{op->id(), may_succeed ? verdict() : wire::Verdict{1}});
     if (job.travels_inline && job.verb != wire::Verb::write)
@@ -297,7 +297,7 @@ class Forger {
   Frame about_served(const engine::Channel& channel) {
     const Op* const op = find(channel, [](const Op& any) { return any.state == State::serving; });
     if (op == nullptr) return {};
-    if (op->job->verb == wire::Verb::write)
+    if (op->rma->verb == wire::Verb::write)
       return frame_of(wire::Finish{op->remote_id, wire::Verdict{1}});
     return input_.one_in(2) ? frame_of(wire::Repeat{op->remote_id, unit_below(op->capacity)})
                             : frame_of(wire::Finish{op->remote_id, verdict()});
@@ -318,7 +318,7 @@ class Forger {
   }
 
   Frame invitation() {
-    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->shape;
+    const memory::RegionDescriptor& shape = input_.pick(stage_.exposed).region->descriptor;
     const memory::Layout layout = layout_in(shape, false);
     Frame frame = frame_of(wire::Invitation{.region = name_of(shape.key),
                                             .ticket = {},
@@ -349,7 +349,7 @@ class Forger {
         return frame_of(wire::LinkClosed{input_.pick(channel.wireup.lanes).epoch - input_.below(2),
                                          input_.below(2)});
       case 3:
-        return frame_of(wire::Lookup{name_of(input_.pick(stage_.exposed).region->shape.key)});
+        return frame_of(wire::Lookup{name_of(input_.pick(stage_.exposed).region->descriptor.key)});
       case 4:
         return frame_of(wire::Notification{.value = 1, .follows_transfer = input_.below(2)});
       case 5:

@@ -141,8 +141,8 @@ std::optional<memory::RegionDescriptor> check_key(ConstBytes bytes) {
   const auto same = [](const wire::Place& one, const wire::Place& other) {
     return one.address == other.address && one.length == other.length && one.rails == other.rails;
   };
-  check(wire::encode_key(twin.key) == again && again.size() <= bytes.size() && shape->seal != 0 &&
-            std::ranges::equal(twin.key.places, shape->key.places, same),
+  check(wire::encode_key(twin.key) == again && again.size() <= bytes.size() &&
+            shape->key_digest != 0 && std::ranges::equal(twin.key.places, shape->key.places, same),
         "a key changes in a round trip");
   return shape;
 }

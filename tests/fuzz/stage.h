@@ -281,7 +281,8 @@ class Stage {
   void watch_leases(const std::function<void(rail::Sink&)>& act) {
     const auto for_each_buffer = [&](auto visit) {
       for (const Exposed& each : std::span(exposed).first(exposed.size() - 1)) {
-        if (each.revoked || !memory::allows(each.region->shape.key.access, Access::write)) continue;
+        if (each.revoked || !memory::allows(each.region->descriptor.key.access, Access::write))
+          continue;
         for (Guarded* const memory : each.memory) visit(memory->bytes(), each.fill);
       }
     };
@@ -394,7 +395,7 @@ class Stage {
   }
 
   void verify(Exposed& each) {
-    const Access access = each.region->shape.key.access;
+    const Access access = each.region->descriptor.key.access;
     const RegionCounts counts = own_.regions.counts(*each.region);
     check((counts.reads == 0 || memory::allows(access, Access::read)) &&
               (counts.writes == 0 || memory::allows(access, Access::write)) &&

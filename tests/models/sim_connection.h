@@ -45,7 +45,7 @@ struct Way {
 };
 
 // Side 0 has dialled. Each side sends on the way of its own number.
-class Connection : Pinned {
+class Connection : Immovable {
  public:
   Connection(Network& network, std::size_t cable, Host& dialler, Host& listener);
 

@@ -99,7 +99,7 @@ rail::Health SimLink::health(Time /*now*/) {
           .drained = held_.empty() && queue == Duration{}};
 }
 
-rail::Link* SimLink::dial_back(const wire::Card& /*peer*/) {
+rail::Link* SimLink::dial_back(const wire::AddressInfo& /*peer*/) {
   const auto& ways = connection_->ways;
   return &rail_.add_link(
       route, std::make_shared<Connection>(network_, route, *ways[side_].from, *ways[far_].from), 0);

@@ -25,7 +25,7 @@ class SimLink final : public rail::Link {
   void withdraw(std::uint64_t owner) noexcept override;
   [[nodiscard]] rail::Health health(Time now) override;
   [[nodiscard]] std::string far_end() const override { return "cable " + std::to_string(route); }
-  Link* dial_back(const wire::Card& peer) override;
+  Link* dial_back(const wire::AddressInfo& peer) override;
   [[nodiscard]] bool reaches_endpoint() override;
   void close() noexcept override;
 

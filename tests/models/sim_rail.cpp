@@ -37,13 +37,13 @@ std::vector<rail::Lane> SimRail::lane_for_each_cable(std::uint32_t first) const 
   return all;
 }
 
-std::vector<rail::Lane> SimRail::lanes(const wire::Card& /*peer*/) const {
+std::vector<rail::Lane> SimRail::lanes(const wire::AddressInfo& /*peer*/) const {
   if (!network.fabric.pairing) return lane_for_each_cable(first_lane);
   if (kind_ != 0) return {};
   return {rail::lanes::network};
 }
 
-std::vector<rail::Lane> SimRail::pairs(const wire::Card& /*peer*/) {
+std::vector<rail::Lane> SimRail::pairs(const wire::AddressInfo& /*peer*/) {
   if (!network.fabric.pairing || network.cables() == 1) return {};
   return lane_for_each_cable(rail::lanes::first_pair);
 }
@@ -52,7 +52,7 @@ SimLink& SimRail::add_link(std::size_t cable, std::shared_ptr<Connection> connec
   return *links_.emplace_back(std::make_unique<SimLink>(*this, cable, std::move(connection), side));
 }
 
-std::vector<rail::Link*> SimRail::connect(const wire::Card& peer, rail::Lane lane) {
+std::vector<rail::Link*> SimRail::connect(const wire::AddressInfo& peer, rail::Lane lane) {
   const std::uint32_t first = network.fabric.pairing ? rail::lanes::first_pair : first_lane;
   std::vector<rail::Link*> rivals;
   for (const auto& [cable, counts] : traffic) {

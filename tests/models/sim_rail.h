@@ -17,10 +17,10 @@ class SimRail final : public rail::Rail {
   ~SimRail() override;
 
   [[nodiscard]] rail::Traits traits() const override;
-  void describe(wire::Card& /*own*/) const override {}
-  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::Card& peer) const override;
-  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::Card& peer) override;
-  std::vector<rail::Link*> connect(const wire::Card& peer, rail::Lane lane) override;
+  void describe(wire::AddressInfo& /*own*/) const override {}
+  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer) const override;
+  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::AddressInfo& peer) override;
+  std::vector<rail::Link*> connect(const wire::AddressInfo& peer, rail::Lane lane) override;
   bool poll(rail::Sink& sink) override;
   void flush() override;
   Time arm(Time /*now*/) override { return wake_at; }

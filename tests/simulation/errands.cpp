@@ -45,7 +45,7 @@ Errands::Errands(Network& network, const Party& from, const Party& to, std::size
   region_ = to.node->regions.expose(buffers, Access::all, {.counted = true});
   engine::Engine& engine = from.node->engine;
   remote_ = network.one_in(2) ? engine::import_key(engine, peer_, region_->key)
-                              : engine::import_id(engine, peer_, region_->shape.key.id);
+                              : engine::import_id(engine, peer_, region_->descriptor.key.id);
 }
 
 bool Errands::post_some() {

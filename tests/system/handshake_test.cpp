@@ -24,9 +24,9 @@ void expect_discretion(const Handshake& frames, const RawLink& link, const Addre
                                           frames.welcome, link.shared_memory()};
   for (const ConstBytes bytes : overheard) {
     for (const Address* const address : {&dialler, &dialled}) {
-      const wire::Card card = wire::decode(address->bytes());
-      EXPECT_FALSE(shows(bytes, std::span(card.secret).first(6)));
-      EXPECT_FALSE(shows(bytes, std::span(card.secret).last(6)));
+      const wire::AddressInfo info = wire::decode(address->bytes());
+      EXPECT_FALSE(shows(bytes, std::span(info.secret).first(6)));
+      EXPECT_FALSE(shows(bytes, std::span(info.secret).last(6)));
       EXPECT_FALSE(shows(bytes, address->bytes().first(12)));
       EXPECT_FALSE(shows(bytes, address->bytes().last(10)));
     }
@@ -146,14 +146,14 @@ TEST_P(WireVersion1, IsRefusedInWordsThatItKnowsAndOurLogNamesBothVersions) {
   on_path([&] {
     const CapturedLog log;
     const Endpoint endpoint{Context(config)};
-    const wire::Card card = wire::decode(endpoint.address().bytes());
+    const wire::AddressInfo info = wire::decode(endpoint.address().bytes());
     RawLink link(GetParam(), endpoint.address());
     const Address own = link.address();
     Buffer hello =
         bytes_of(FirstGreeting{.type = first_hello,
                                .features = 0x0f,
-                               .target = card.identity,
-                               .secret = card.secret,
+                               .target = info.identity,
+                               .secret = info.secret,
                                .address_bytes = static_cast<std::uint16_t>(own.bytes().size()),
                                .incarnation = 1,
                                .epoch = 2,

@@ -32,14 +32,14 @@ TEST_F(GpuKey, HasASlotOnTheBoardLikeAnyOther) {
   const auto region = expose({on_gpu_.subspan(8)});
   const RegionDescriptor shape(region->key);
   ASSERT_LT(shape.key.slot, max_regions);
-  EXPECT_NE(shape.key.slot, first->shape.key.slot);
-  EXPECT_EQ(regions_.store().board()[shape.key.slot].seal, shape.seal);
+  EXPECT_NE(shape.key.slot, first->descriptor.key.slot);
+  EXPECT_EQ(regions_.store().directory()[shape.key.slot].key_digest, shape.key_digest);
   ASSERT_EQ(shape.gpu_keys.size(), 1U);
   EXPECT_EQ(shape.gpu_keys[0], locate(on_gpu_, {})->key());
 
   regions_.revoke(region);
   ASSERT_TRUE(regions_.quiet(*region));
-  EXPECT_EQ(expose({on_host_})->shape.key.slot, shape.key.slot);
+  EXPECT_EQ(expose({on_host_})->descriptor.key.slot, shape.key.slot);
 }
 
 TEST_F(GpuKey, OfMixedMemoryAllowsNoDirectCopyAndNoAtomic) {

@@ -46,7 +46,7 @@ class PackedAndListed {
   using Index = PackedMessages::Index;
 
   struct Listed {
-    Unmatched message;  // with no payload
+    Unexpected message;  // with no payload
     std::vector<std::byte> payload{};
     Index index = PackedMessages::none;
 
@@ -81,7 +81,7 @@ class PackedAndListed {
                                           .send = ++sends_,
                                           .length = pick<std::size_t>({0, 1, 8, 9, 100})},
                               .rts = below(2) == 0}};
-    Unmatched& message = listed.message;
+    Unexpected& message = listed.message;
     if (message.rts && below(4) == 0)
       message.heading.length = pick<std::size_t>({UINT16_MAX, UINT16_MAX + 1, PTRDIFF_MAX});
     if (message.rts && below(4) == 0) {
@@ -89,7 +89,7 @@ class PackedAndListed {
       message.offer_key = {.kind = 1, .key = random_()};
     }
     PackedMessages::Payload owned = message.rts ? nullptr : make_payload(listed);
-    Unmatched given = message;
+    Unexpected given = message;
     given.payload = listed.payload;
     packed_->push(given, std::move(owned));
     listed.index = listed_.empty() ? packed_->first() : packed_->next(listed_.back().index);
@@ -139,7 +139,7 @@ class PackedAndListed {
   }
 
   void compare(const Listed& listed) const {
-    const auto fields = [](const Unmatched& message) {
+    const auto fields = [](const Unexpected& message) {
       const Heading& heading = message.heading;
       // Nothing is sent in answer to the others, so their ids need not be kept.
       const bool is_owed_answer =
@@ -149,7 +149,7 @@ class PackedAndListed {
                         message.orphan, static_cast<int>(message.status), message.offer.address,
                         message.offer.slot, message.offer_key.key);
     };
-    const Unmatched read = packed_->read(listed.index);
+    const Unexpected read = packed_->read(listed.index);
     EXPECT_EQ(fields(read), fields(listed.message));
     EXPECT_TRUE(std::ranges::equal(read.payload, listed.payload));
   }

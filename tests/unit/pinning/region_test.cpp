@@ -34,9 +34,9 @@ TEST(RegionPins, AreExactAndLastFromFirstNeedUntilTheRegionIsQuiet) {
   EXPECT_EQ(rig.device.pins(), 0U);
 
   const memory::RegionDescriptor told(rail::shm::key_with_cookies(*region, rig.cache));
-  EXPECT_EQ(rail::shm::digest_without_cookies(told), region->shape.seal);
-  EXPECT_EQ(memory::RegionDescriptor(rail::shm::key_with_cookies(*region, rig.cache)).seal,
-            told.seal);
+  EXPECT_EQ(rail::shm::digest_without_cookies(told), region->descriptor.key_digest);
+  EXPECT_EQ(memory::RegionDescriptor(rail::shm::key_with_cookies(*region, rig.cache)).key_digest,
+            told.key_digest);
   const std::vector<CacheEntry> entries = rig.cache.describe().entries;
   ASSERT_EQ(entries.size(), 2U);
   EXPECT_EQ(entries[1].address, pages.address(2) + 5);
