@@ -1,15 +1,21 @@
-# The polyrail command, on the public API alone.
+# The polyrail command, on the public API and the library's helpers for text and descriptors.
 find_package(CLI11 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+
+# The library's helpers for text, which it does not export. Where it is linked in, its own are used.
+set(base ${PROJECT_SOURCE_DIR}/src/base)
+add_library(polyrail_cli_text STATIC ${base}/printable.cpp ${base}/units.cpp ${base}/words.cpp)
+target_include_directories(polyrail_cli_text PUBLIC
+  ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(polyrail_cli_text PUBLIC polyrail_fmt)
 
 # The parts that do not call the library. The benchmarks and the unit tests use them too.
 add_library(polyrail_cli_parts STATIC
   cpus.cpp gpu.cpp panel.cpp second_process.cpp table.cpp text.cpp
   perf/bootstrap.cpp perf/live_view.cpp perf/pages.cpp perf/pattern.cpp perf/plan.cpp
   perf/rails.cpp perf/sockets.cpp perf/stopwatch.cpp perf/sums.cpp)
-target_include_directories(polyrail_cli_parts PUBLIC
-  ${CMAKE_CURRENT_SOURCE_DIR} ../common ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(polyrail_cli_parts PUBLIC polyrail_fmt ${CMAKE_DL_LIBS})
+target_include_directories(polyrail_cli_parts PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ../common)
+target_link_libraries(polyrail_cli_parts PUBLIC polyrail_cli_text ${CMAKE_DL_LIBS})
 
 # The same for those that do. Whoever uses them links the library in one of its two forms.
 add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)

@@ -12,6 +12,7 @@
 #include <iostream>
 #include <string_view>
 
+#include "base/printable.h"
 #include "fail.h"
 #include "text.h"
 

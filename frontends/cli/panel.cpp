@@ -11,6 +11,7 @@
 #include <span>
 #include <string_view>
 
+#include "base/printable.h"
 #include "text.h"
 
 namespace polyrail::cli {
@@ -62,7 +63,13 @@ std::string drawing_of(const std::vector<std::string>& lines, std::size_t rows,
   // A line that wrapped, or scrolled out of sight, would put the cursor back in the wrong place.
   const auto shown = std::span{lines}.first(std::min(lines.size(), rows - 1));
   std::string drawing{erase_below};
-  for (const std::string& line : shown) drawing += '\n' + printable(line).substr(0, columns - 1);
+  for (const std::string& line : shown) {
+    // No character takes more columns than bytes, so the line is cut by bytes, between characters.
+    const std::string text = printable(line);
+    std::size_t end = std::min(text.size(), columns - 1);
+    while ((static_cast<unsigned char>(text[end]) & 0xc0U) == 0x80) --end;
+    drawing += '\n' + text.substr(0, end);
+  }
   if (!shown.empty()) drawing += fmt::format("\r\033[{}A", shown.size());
   return drawing;
 }

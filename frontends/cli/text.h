@@ -26,9 +26,6 @@ std::string format_scaled(double value, std::string_view unit);
 // Three digits, from "ns" to "s".
 std::string format_nanoseconds(double nanoseconds);
 
-// Keeps text on one line, and harmless on a terminal. Each byte then takes one column.
-std::string printable(std::string_view text);
-
 // Writes to stdout at once. Throws if that fails, so that a full disk does not pass for success.
 void print(std::string_view text);
 

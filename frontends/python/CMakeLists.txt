@@ -1,4 +1,5 @@
-# The Python package, on the public API alone. A build tree gets it in python/, for PYTHONPATH.
+# The Python package, on the public API and a few headers of src/os. A build tree gets it in
+# python/, for PYTHONPATH.
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)
   message(FATAL_ERROR "The Python package needs Python 3.10 or later, with its headers. "
@@ -22,7 +23,8 @@ add_custom_target(polyrail_python_descriptions DEPENDS descriptions.inc)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(polyrail_python NOMINSIZE NOSTRIP PROTECT_STACK NB_SUPPRESS_WARNINGS ${sources})
 add_dependencies(polyrail_python polyrail_python_descriptions)
-target_include_directories(polyrail_python PRIVATE ../common ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(polyrail_python PRIVATE
+  ../common ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(polyrail_python PRIVATE polyrail::polyrail Threads::Threads)
 # -O3 makes it no faster, only slower to compile.
 target_compile_options(polyrail_python PRIVATE $<$<CONFIG:Release>:-O2 -ftree-vectorize>)

@@ -4,8 +4,9 @@
 #include <sys/eventfd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <system_error>
+
+#include "os/signals.h"
 
 namespace polyrail::python {
 namespace {
@@ -23,15 +24,7 @@ constexpr Tag waking_tag = 0x9c3e'71d5'0b8a'46f3;
 // Signals are for the application's threads.
 template <typename Body>
 std::thread start_thread(const char* name, Body body) {
-  struct Blocked {
-    sigset_t before{};
-    Blocked() {
-      sigset_t all;
-      sigfillset(&all);
-      pthread_sigmask(SIG_SETMASK, &all, &before);
-    }
-    ~Blocked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
-  } const blocked;
+  const os::SignalsBlocked blocked;
   try {
     return std::thread([name, body] {
       pthread_setname_np(pthread_self(), name);

@@ -9,9 +9,6 @@
 
 namespace polyrail {
 
-// Escapes control characters, so that text from a user or a peer stays one line of plain text.
-std::string printable(std::string_view text);
-
 class Log {
  public:
   explicit Log(LogLevel level) : level_(level) {}

@@ -82,11 +82,15 @@ std::uint64_t scale_of(std::string_view spelling, std::span<const Unit> units) {
   refuse(fmt::format("{} is not one of the units {}", words::quoted(spelling), symbols));
 }
 
-// Rounds down.
-std::uint64_t multiply(const Quantity& quantity, std::uint64_t scale, std::uint64_t most) {
+enum class Rest : bool { dropped, refused };
+
+std::uint64_t multiply(const Quantity& quantity, std::uint64_t scale, std::uint64_t most,
+                       Rest rest = Rest::dropped) {
   std::uint64_t part = 0;
   for (auto digit = quantity.fraction.rbegin(); digit != quantity.fraction.rend(); ++digit) {
-    part = (part + (*digit - '0') * scale) / 10;
+    part += (*digit - '0') * scale;
+    if (rest == Rest::refused && part % 10 != 0) refuse("it must be a whole number of bytes");
+    part /= 10;
   }
   std::uint64_t whole = 0;
   for (const char digit : quantity.whole) {
@@ -104,14 +108,18 @@ std::string format(std::uint64_t amount, std::span<const Unit> units) {
   return fmt::format("{} {}", amount / unit.scale, unit.symbol);
 }
 
-}  // namespace
-
-std::uint64_t parse_size(std::string_view text) {
+std::uint64_t bytes_in(std::string_view text, Rest rest) {
   const Quantity quantity = split(text);
   const std::uint64_t scale = quantity.unit.empty() ? 1 : scale_of(quantity.unit, size_units);
-  if (scale == 1 && !quantity.fraction.empty()) refuse("it must be a whole number of bytes");
-  return multiply(quantity, scale, std::numeric_limits<std::uint64_t>::max());
+  return multiply(quantity, scale, std::numeric_limits<std::uint64_t>::max(),
+                  scale == 1 ? Rest::refused : rest);
 }
+
+}  // namespace
+
+std::uint64_t parse_size(std::string_view text) { return bytes_in(text, Rest::dropped); }
+
+std::uint64_t parse_exact_size(std::string_view text) { return bytes_in(text, Rest::refused); }
 
 std::uint64_t parse_count(std::string_view text) {
   const Quantity quantity = split(text);

@@ -8,8 +8,10 @@
 
 namespace polyrail::units {
 
-// Both throw Error, saying what is wrong with the text. K, M, G and T are powers of 1024.
+// These throw Error, saying what is wrong with the text. K, M, G and T are powers of 1024.
 std::uint64_t parse_size(std::string_view text);
+// Refuses "0.3K", which parse_size() rounds down.
+std::uint64_t parse_exact_size(std::string_view text);
 std::chrono::nanoseconds parse_duration(std::string_view text);
 
 // Exact, in the largest unit that leaves a whole number.

@@ -1,12 +1,14 @@
 // Trimming, case folding, quoting and spelling suggestions.
 #include "base/words.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
 #include <vector>
 
-#include "base/log.h"
+#include "base/printable.h"
 
 namespace polyrail::words {
 namespace {

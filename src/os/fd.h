@@ -7,43 +7,26 @@
 #include <string_view>
 #include <utility>
 
+#include "os/fd_owner.h"
 #include "os/fork.h"
 #include "os/standard_descriptors.h"
 
 namespace polyrail::os {
 
-class Fd {
+class Fd : public FdOwner<close_noted> {
  public:
   Fd() = default;
-  ~Fd() { reset(); }
-  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
-  Fd& operator=(Fd&& other) noexcept {
-    reset();
-    fd_ = std::exchange(other.fd_, -1);
-    return *this;
-  }
-  Fd(const Fd&) = delete;
-  Fd& operator=(const Fd&) = delete;
 
   // `call` gives a close-on-exec descriptor, or -1 and errno, and must not block. No fork can come
   // between the call and our noting its result.
   template <typename Call>
   static Fd open(Call call) noexcept {
     const std::lock_guard lock(fork_mutex());
-    Fd result;
-    result.fd_ = close_in_children(open_above_standard(call));
-    return result;
-  }
-
-  [[nodiscard]] int get() const noexcept { return fd_; }
-  explicit operator bool() const noexcept { return fd_ >= 0; }
-
-  void reset() noexcept {
-    if (fd_ >= 0) close_noted(std::exchange(fd_, -1));
+    return Fd(close_in_children(open_above_standard(call)));
   }
 
  private:
-  int fd_ = -1;
+  explicit Fd(int fd) noexcept : FdOwner(fd) {}
 };
 
 std::size_t open_file_limit() noexcept;

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "base/printable.h"
 #include "command.h"
 #include "fail.h"
 #include "panel.h"
@@ -126,8 +127,8 @@ TEST(CliLive, SharesAndRatesAreThoseSinceTheLastDrawing) {
 }
 
 TEST(CliLive, TextStaysTextAndWithinTheScreen) {
-  EXPECT_EQ(drawing_of({"a\033[2J\n\x9b", "0123456789", "no room"}, 3, 9),
-            erased + "\na?[2J??\n01234567\r\033[2A");
+  EXPECT_EQ(drawing_of({"a\033[2J", "\n\x9b", "0123456789", "0123456\u00e9", "no room"}, 5, 9),
+            erased + "\na\\x1b[2J\n\\x0a\\x9b\n01234567\n0123456\r\033[4A");
 }
 
 TEST(CliRails, TheStateIsThatOfTheBestLink) {

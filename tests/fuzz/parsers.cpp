@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/printable.h"
 #include "base/settings.h"
 #include "fuzz/fuzz.h"
 #include "memory/region_descriptor.h"

@@ -11,6 +11,8 @@
 #include <climits>
 #include <csignal>
 
+#include "base/printable.h"
+
 namespace polyrail {
 namespace {
 

@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "base/printable.h"
 #include "fail.h"
 #include "perf/sockets.h"
 #include "text.h"
