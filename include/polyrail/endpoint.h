@@ -40,6 +40,9 @@ struct EndpointOptions {
   /// For a layer that takes completions and events on the application's behalf. Taking them then
   /// tells nobody of a gap in a stream; only a refused call or peer_info() does.
   bool relayed = false;
+  /// For a layer to which any completion frees the buffer. An operation that would end as
+  /// `unfenced` gives only its Operation::quiet completion, with the status `cancelled`.
+  bool quiet_only = false;
   std::array<std::uint64_t, 3> reserved{};
 };
 
@@ -88,6 +91,9 @@ class POLYRAIL_API Endpoint {
   Status remove_peer(Peer peer) noexcept;
   /// Throws Error for an unknown peer.
   [[nodiscard]] PeerInfo peer_info(Peer peer) const;
+  /// Gives the status that peer_info() would, or unknown_peer. It never counts as being told of a
+  /// gap in the peer's stream.
+  [[nodiscard]] Status peer_status(Peer peer) const noexcept;
 
   // Sending. Messages to one peer match in the order sent.
 
@@ -199,6 +205,8 @@ class POLYRAIL_API Endpoint {
   /// Ends an operation as `cancelled`, where it can still be undone or cut short. Gives too_late
   /// for any other, unless forced. Never waits for the peer. The completion still has to be taken.
   Status cancel(Request request, const CancelOptions& options = {}) noexcept;
+  /// Whether the operation is `unfenced`, and its Operation::quiet completion is yet to be taken.
+  [[nodiscard]] bool is_unfenced(Request request) const noexcept;
 
   // Completions. Each is handed out once, by whichever of these calls takes it first.
 

@@ -60,11 +60,30 @@ PeerInfo Endpoint::peer_info(Peer peer) const {
           .detail = record->detail ? *record->detail : std::string()};
 }
 
+Status Endpoint::peer_status(Peer peer) const noexcept {
+  const Worker::Guard guard(*worker_);
+  if (guard.status() == Status::forked) return Status::forked;
+  const engine::PeerRecord* const record = worker_->engine.peers.find(peer);
+  const bool known = record != nullptr && record->standing != engine::Standing::vacant;
+  return known ? record->status : Status::unknown_peer;
+}
+
 Status Endpoint::cancel(Request request, const CancelOptions& options) noexcept {
   return with_guard(*worker_, [&](Engine& engine) {
     engine::Op* const op = engine::find_request(engine, request.id);
     return op != nullptr ? engine::cancel(engine, *op, options.force) : Status::not_found;
   });
+}
+
+bool Endpoint::is_unfenced(Request request) const noexcept {
+  const Worker::Guard guard(*worker_);
+  if (guard.status() == Status::forked) return false;
+  const engine::Op* const op = engine::find_request(worker_->engine, request.id);
+  if (op == nullptr) return false;
+  // An op's result is current only while it has a notice or a completion.
+  const bool reported = op->notice != engine::Notice::none || engine::has_completion(*op);
+  return reported &&
+         (op->result.status == Status::unfenced || op->result.operation == Operation::quiet);
 }
 
 int Endpoint::descriptor() { return worker_->descriptor(); }

@@ -69,6 +69,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
       .announce_events = wanted.announce_events,
       .announce_losses = wanted.announce_losses,
       .relayed = wanted.relayed,
+      .quiet_only = wanted.quiet_only,
       .clock = coarse_now,
       .trim_heap = [] { malloc_trim(0); },
       .node_of = os::node_of,

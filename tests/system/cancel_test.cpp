@@ -248,5 +248,30 @@ TEST_P(CancelMidway, ForceEndsASendThatHasLeftAsUnfencedThenQuiet) {
       [](Side& side) { side.greet(); });
 }
 
+TEST_P(CancelMidway, WithQuietOnlyASendThatHasLeftEndsOnceAndOnlyWhenItIsQuiet) {
+  on_path([&] {
+    Child child = spawn(config, [](Side& side) { side.greet(); });
+    Side side(config, child.line(), {.quiet_only = true});
+    side.greet();
+    child.stop();
+    Buffer buffer(small);
+    const Request request =
+        side.endpoint.send(side.peer, 1, buffer, {.context = &buffer, .level = Level::delivered});
+    EXPECT_TRUE(side.pending(request));
+    EXPECT_FALSE(side.endpoint.is_unfenced(request));
+    EXPECT_EQ(side.endpoint.cancel(request, {.force = true}), Status::ok);
+    EXPECT_TRUE(side.idle());
+    EXPECT_TRUE(side.endpoint.is_unfenced(request));
+    child.resume();
+    const Completion quiet = side.next();
+    EXPECT_EQ(quiet.operation, Operation::quiet);
+    EXPECT_EQ(quiet.status, Status::cancelled);
+    EXPECT_EQ(quiet.context, &buffer);
+    EXPECT_FALSE(side.endpoint.is_unfenced(request));
+    EXPECT_TRUE(side.idle());
+    side.line.hang_up();
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

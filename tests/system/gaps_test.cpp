@@ -37,6 +37,28 @@ TEST_P(Gap, ThatAPeerMadeByRemovingUsRefusesOurNextSend) {
   }
 }
 
+TEST_P(Gap, IsToldByPeerInfoButNotByPeerStatus) {
+  for (const bool tells : {false, true}) {
+    run(
+        [=](Side& side) {
+          side.send(1, small, {.level = Level::delivered});
+          EXPECT_EQ(side.endpoint.peer_status(side.peer), Status::ok);
+          side.meet();
+          await("the peer to go",
+                [&] { return side.endpoint.peer_status(side.peer) == Status::peer_closed; });
+          if (tells) std::ignore = side.endpoint.peer_info(side.peer);
+          side.peer = side.endpoint.add_peer(side.peer_address);
+          EXPECT_EQ(side.endpoint.inject(side.peer, 2, {}),
+                    tells ? Status::ok : Status::peer_closed);
+          EXPECT_EQ(side.endpoint.peer_status(Peer{.index = 99}), Status::unknown_peer);
+        },
+        [](Side& side) {
+          side.meet();
+          EXPECT_EQ(side.endpoint.remove_peer(side.peer), Status::ok);
+        });
+  }
+}
+
 TEST_P(Gap, OfTwoThatHaveRemovedEachOtherShowsAtTheirNextHandshake) {
   run(
       [](Side& side) {

@@ -43,9 +43,14 @@ void release_part_of(Engine& engine, Op* many) noexcept {
 
 void complete_unfenced(Engine& engine, Op& op) noexcept {
   if (op.notice != Notice::none) return;
-  op.notice = Notice::queued;
   op.result.status = Status::unfenced;
-  engine.completions.push(op);
+  if (engine.options.quiet_only) {
+    op.notice = Notice::taken;
+    op.doubt = Status::cancelled;
+  } else {
+    op.notice = Notice::queued;
+    engine.completions.push(op);
+  }
 }
 
 void taken_rare(Engine& engine, Op& op) noexcept {

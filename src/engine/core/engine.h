@@ -38,6 +38,7 @@ struct Options {
   bool announce_events = false;
   bool announce_losses = false;
   bool relayed = false;
+  bool quiet_only = false;
   // The time, to within a few milliseconds, even if the process has just been stopped for long.
   std::function<Time()> clock = [] { return Time{}; };
   // Gives freed memory back to the system.
