@@ -85,6 +85,7 @@ void AnyEndpoint::bind_counter(Counter& counter, std::uint64_t flags) {
   for (const auto& [flag, place] : places) {
     if ((flags & flag) != 0) *place = use(counter);
   }
+  counted |= (flags & ~remote) != 0;
   if (counts_remote) count_remote_access();
 }
 
@@ -104,7 +105,6 @@ void AnyEndpoint::control(int command, void* argument) {
   const Terms& terms = domain->terms;
   require_known_flags(flags, side | (side == FI_RECV ? terms.receive_flags : terms.transmit_flags));
   defaults = flags & ~side;
-  choose_ways();
 }
 
 std::array<Reporter*, 8> AnyEndpoint::reporters() const noexcept {
@@ -132,7 +132,6 @@ void AnyEndpoint::enable() {
   }
   for (const auto& [capability, route] : routes) route->open = (capabilities & capability) != 0;
   enabled_ = true;
-  choose_ways();
 }
 
 void AnyEndpoint::disable() noexcept {

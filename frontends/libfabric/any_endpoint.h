@@ -18,21 +18,19 @@
 
 namespace polyrail::fi {
 
-// Ours, among libfabric's flags: no entry for a success, whatever the queue. It marks fi_inject_*.
+// This flag is ours. It marks the fi_inject_* calls, whose success gets no entry in any queue.
 inline constexpr std::uint64_t unreported = std::uint64_t{1} << 63U;
 
-// One kind of operation: sends, receives, reads or writes.
+// A route says where one kind of operation is reported: sends, receives, reads or writes.
 struct Route {
-  bool open = false;  // the endpoint is enabled, and has the capability
-  // Also, with the default flags, an operation needs no copy, and ends in a plain entry.
-  bool express = false;
+  bool open = false;          // the endpoint is enabled, and has the capability
   std::uint64_t implied = 0;  // FI_COMPLETION, unless completion is selective
   Use<CompletionQueue> queue;
   Use<Counter> counter;
 
   // Whether an operation with these flags gets an entry for its success.
   [[nodiscard]] bool reports(std::uint64_t flags) const noexcept {
-    return ((flags | implied) & (FI_COMPLETION | unreported)) == FI_COMPLETION;
+    return ((flags | implied) & FI_COMPLETION) != 0 && (flags & unreported) == 0;
   }
 };
 
@@ -67,12 +65,12 @@ class AnyEndpoint {
 
   // All that follows needs the domain's lock.
 
-  // Polls, and delivers.
+  // Polls, and delivers to the queues and counters.
   virtual void progress() noexcept = 0;
   virtual int wait_descriptor() = 0;
   // Whether that descriptor will now be readable by the time of the next completion.
   virtual bool arm() noexcept = 0;
-  // This endpoint, if its completion queue may poll it directly.
+  // Gives this endpoint if its completion queue may poll it directly.
   virtual Endpoint* as_sole_source() noexcept { return nullptr; }
 
   const Use<Domain> domain;
@@ -84,6 +82,7 @@ class AnyEndpoint {
   Route receives;
   Route reads;
   Route writes;
+  bool counted = false;  // some route has a counter
 
  protected:
   AnyEndpoint(Domain& owner, const fi_info* info);
@@ -91,10 +90,8 @@ class AnyEndpoint {
   virtual PeerMap& peer_map() noexcept = 0;
   // A counter has been bound for what peers do to the domain's regions.
   virtual void count_remote_access() {}
-  // The endpoint has been enabled, or its default flags have changed.
-  virtual void choose_ways() noexcept {}
 
-  // For a route that is not open.
+  // Gives the error for posting to a route that is not open.
   [[nodiscard]] int refuse_route() const noexcept;
   // Wakes whoever sleeps on its queues and counters.
   void announce() noexcept;

@@ -120,7 +120,7 @@ Bytes place_for_results(Values results, std::size_t value_bytes, Pending& ours,
     if (results.count > 1) scatter_to.push_back(part);
   });
   if (scatter_to.empty()) return only;
-  ours.plain = false;
+  ours.ending = Pending::Ending::scatter;
   ours.need_scratch().bytes.resize(size);
   return ours.scratch->bytes;
 }
@@ -162,7 +162,7 @@ Request start_atomic(Endpoint& endpoint, Pending& ours, const Call& call) {
   const Request request = endpoint.native.atomic(
       remote, call.there.addr, atomic,
       {.context = &ours, .fence = endpoint.fenced, .memory = MemoryKind::host});
-  if (request && !scatter_to.empty()) ours.scratch->scatter_to = std::move(scatter_to);
+  if (!scatter_to.empty()) ours.scratch->scatter_to = std::move(scatter_to);
   return request;
 }
 

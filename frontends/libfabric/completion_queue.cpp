@@ -4,7 +4,7 @@
 #include <cstring>
 #include <new>
 
-#include "endpoint.h"
+#include "delivery.h"
 
 namespace polyrail::fi {
 namespace {
@@ -84,7 +84,7 @@ CompletionQueue::CompletionQueue(Domain& owner, fi_cq_attr* attributes, void* co
   if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
 }
 
-void CompletionQueue::push(const Entry& entry) noexcept {
+[[gnu::noinline]] void CompletionQueue::push(const Entry& entry) noexcept {
   try {
     entries_.push_back(entry);
     ++waiting_;
@@ -102,7 +102,7 @@ bool CompletionQueue::has_news() noexcept {
 template <typename Format>
 [[gnu::noinline]] ssize_t CompletionQueue::take_waiting(Format* out, std::size_t count,
                                                         fi_addr_t* sources) noexcept {
-  // Also if there is just enough, or a loop of peeks would keep all else from being found.
+  // Polling also when just enough entries wait keeps a loop of peeks from hiding all else.
   if (waiting_ <= count) progress();
   if (waiting_ == 0) return -FI_EAGAIN;
   const auto is_next_good = [&] { return !entries_.empty() && entries_[0].status == Status::ok; };
@@ -117,32 +117,25 @@ template <typename Format>
   return static_cast<ssize_t>(taken);
 }
 
-// From the first completion that is not plain, they all go through the queue, to keep their order.
-template <typename Format>
-[[gnu::noinline]] ssize_t CompletionQueue::take_polled(Batch batch, Format* out, std::size_t count,
-                                                       fi_addr_t* sources) noexcept {
-  Endpoint& endpoint = *sole_source_;
-  Format* next = out;
-  const Completion* completion = batch.begin();
-  for (; completion != batch.end(); ++completion) {
-    auto* const operation = static_cast<Pending*>(completion->context);
-    if (completion->status != Status::ok || operation == nullptr || !operation->plain) [[unlikely]]
-      break;
-    if (sources != nullptr) *sources++ = endpoint.source_of(*completion);
-    store(*next++, fields_of(*operation, *completion));
-    endpoint.operations.release(*operation);
-  }
-  for (; completion != batch.end(); ++completion) endpoint.deliver(*completion);
-  return next != out ? next - out : take_waiting(out, count, sources);
-}
-
 template <typename Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::take(Format* out, std::size_t count,
                                                             fi_addr_t* sources) noexcept {
-  if (sole_source_ == nullptr || waiting_ != 0 || count == 0) [[unlikely]]
+  Endpoint* const endpoint = sole_source_;
+  if (endpoint == nullptr || waiting_ != 0 || count == 0) [[unlikely]]
     return take_waiting(out, count, sources);
-  const Batch batch = sole_source_->poll(count);
-  return batch.empty() ? -FI_EAGAIN : take_polled(batch, out, count, sources);
+  const Batch batch = endpoint->poll(count);
+  if (batch.empty()) return -FI_EAGAIN;
+  std::size_t taken = 0;
+  // Once an entry has had to wait, later ones wait behind it.
+  const auto push_or_store = [&](const Pending&, Status status, auto make)
+                                 __attribute__((always_inline)) {
+                                   if (status != Status::ok || waiting_ != 0) [[unlikely]]
+                                     return push(make());
+                                   if (sources != nullptr) sources[taken] = make().source;
+                                   store(out[taken++], make().fields);
+                                 };
+  for (const Completion& completion : batch) endpoint->deliver(completion, push_or_store);
+  return taken != 0 ? static_cast<ssize_t>(taken) : take_waiting(out, count, sources);
 }
 
 template <typename Format>
@@ -155,8 +148,10 @@ template <typename Format>
 template <typename Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::read(Format* out, std::size_t count,
                                                             fi_addr_t* sources) noexcept {
-  if (!lock_.try_enter()) return take_locked(out, count, sources);
-  return lock_.leave_with(take(out, count, sources));
+  Lock& lock = lock_;
+  if (!lock.enter_gate()) [[unlikely]]
+    return take_locked(out, count, sources);
+  return lock.leave_gate(take(out, count, sources));
 }
 
 template <typename Format>

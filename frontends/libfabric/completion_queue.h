@@ -28,7 +28,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Rep
 
   // These need the domain's lock.
   void push(const Entry& entry) noexcept;
-  // Its endpoints must keep their completions for now, and so in the end refuse new work.
+  // While the queue is full, its endpoints keep their completions, and in the end refuse new work.
   [[nodiscard]] bool is_full() const noexcept { return waiting_ >= capacity_; }
   bool has_news() noexcept override;
 
@@ -44,8 +44,6 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Rep
   ssize_t take(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
   template <typename Format>
   ssize_t take_locked(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
-  template <typename Format>
-  ssize_t take_polled(Batch batch, Format* out, std::size_t count, fi_addr_t* sources) noexcept;
   template <typename Format>
   ssize_t take_waiting(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
 

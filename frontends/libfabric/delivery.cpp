@@ -1,36 +1,20 @@
-// Turns an endpoint's completions into entries and counts. The common case takes a shorter way, in
-// completion_queue.cpp.
-#include <algorithm>
+// The delivery of rare completions, and of those that nobody is reading.
+#include "delivery.h"
 
-#include "endpoint.h"
+#include <algorithm>
 
 namespace polyrail::fi {
 namespace {
 
-void scatter(Pending::Scratch& scratch, bool succeeded) noexcept {
+void scatter(const Pending::Scratch& scratch) noexcept {
   const std::byte* next = scratch.bytes.data();
-  for (const Bytes part : succeeded ? std::span(scratch.scatter_to) : std::span<Bytes>()) {
+  for (const Bytes part : scratch.scatter_to) {
     std::copy_n(next, part.size(), part.begin());
     next += part.size();
   }
-  scratch.scatter_to.clear();
 }
 
 }  // namespace
-
-void Endpoint::progress() noexcept {
-  for (const Route* const route : {&sends, &receives}) {
-    if (route->queue && route->queue->is_full()) return;
-  }
-  for (const Completion& completion : poll(polled_.size())) deliver(completion);
-}
-
-fi_addr_t Endpoint::source_of(const Completion& completion) const noexcept {
-  const bool incoming =
-      completion.operation == Operation::receive || completion.operation == Operation::notification;
-  return incoming && (capabilities & FI_SOURCE) != 0 ? peers.address_of(completion.peer)
-                                                     : FI_ADDR_NOTAVAIL;
-}
 
 const Route& Endpoint::route_of(const Pending& operation) const noexcept {
   if ((operation.flags & FI_RECV) != 0) return receives;
@@ -38,9 +22,14 @@ const Route& Endpoint::route_of(const Pending& operation) const noexcept {
   return (operation.flags & FI_READ) != 0 ? reads : writes;
 }
 
-// The library does not say which messages they were, so each is reported that may have been a
+[[gnu::noinline]] void Endpoint::count(const Pending& operation, Status status) noexcept {
+  if (const Route& route = route_of(operation); route.counter)
+    route.counter->count(status == Status::ok);
+}
+
+// The library does not say which messages were lost, so each is reported that may have been a
 // silent send. A peer that has been sent none never causes an entry without a context.
-void Endpoint::report_loss(const Completion& loss) noexcept {
+[[gnu::noinline]] void Endpoint::report_loss(const Completion& loss) noexcept {
   Entry entry{.source = peers.address_of(loss.peer), .status = loss.status};
   entry.fields.flags = FI_SEND;
   for (std::uint64_t left = peers.take_silent_sends(loss.peer, loss.data); left != 0; --left) {
@@ -48,48 +37,46 @@ void Endpoint::report_loss(const Completion& loss) noexcept {
   }
 }
 
-void Endpoint::deliver(const Completion& completion) noexcept {
-  if (completion.operation == Operation::loss) return report_loss(completion);
-  if (completion.operation == Operation::notification) {
-    if (!receives.queue) return;
-    Entry entry{.source = source_of(completion)};
-    entry.fields.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
-    entry.fields.len = completion.bytes;
-    entry.fields.data = completion.data;
-    return receives.queue->push(entry);
-  }
-  Pending& operation = *static_cast<Pending*>(completion.context);
-  // Any completion frees the buffer in libfabric, so this one has to wait for Operation::quiet,
-  // which must not pass for a success.
-  if (completion.status == Status::unfenced) {
-    operation.plain = false;
-    return;
-  }
+[[gnu::noinline]] void Endpoint::report_remote_data(const Completion& notification) noexcept {
+  if (!receives.queue) return;
+  Entry entry{.source = source_of(notification.peer)};
+  entry.fields.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA;
+  entry.fields.len = notification.bytes;
+  entry.fields.data = notification.data;
+  receives.queue->push(entry);
+}
 
-  const bool cut_short =
-      completion.operation == Operation::quiet && completion.status == Status::ok;
-  Entry entry{.fields = fields_of(operation, completion),
-              .source = source_of(completion),
-              .status = cut_short ? Status::cancelled : completion.status};
-  const bool succeeded = entry.status == Status::ok;
-  if (entry.status == Status::truncated)
-    entry.overflow = completion.message_bytes - completion.bytes;
-  if (operation.scratch) scatter(*operation.scratch, succeeded);
-
-  // A multi-receive buffer's own entry comes last, is always written, and is no message.
-  const bool released = completion.operation == Operation::release;
-  if (!released) entry.fields.flags &= ~FI_MULTI_RECV;
-  if (released) entry.fields.len = 0;
-  if (released && succeeded) entry.fields.flags = FI_MULTI_RECV;
-
-  const Route& route = route_of(operation);
-  if (operation.reported || released || !succeeded) {
-    route.queue->push(entry);
-  } else if (completion.operation == Operation::send) {
-    peers.count_silent_send(completion.peer);
+// Gives true if the completion needs nothing more. A multi-receive buffer's own entry comes last,
+// is always written, and is no message.
+[[gnu::noinline]] bool Endpoint::end_specially(Pending& operation,
+                                               const Completion& completion) noexcept {
+  const bool succeeded = completion.status == Status::ok;
+  if (operation.ending == Pending::Ending::scatter) {
+    if (succeeded) scatter(*operation.scratch);
+    operations.release(operation);
   }
-  if (route.counter && !(released && succeeded)) route.counter->count(succeeded);
-  if (released || (operation.flags & FI_MULTI_RECV) == 0) operations.release(operation);
+  if (completion.operation != Operation::release) return false;
+  receives.queue->push({.fields = {.op_context = operation.context,
+                                   .flags = FI_MULTI_RECV | (succeeded ? 0 : operation.flags),
+                                   .len = 0,
+                                   .buf = completion.buffer,
+                                   .data = completion.data,
+                                   .tag = completion.tag},
+                        .status = completion.status});
+  if (!succeeded) count(operation, completion.status);
+  operations.release(operation);
+  return true;
+}
+
+void Endpoint::progress() noexcept {
+  for (const Route* const route : {&sends, &receives}) {
+    if (route->queue && route->queue->is_full()) return;
+  }
+  for (const Completion& completion : poll(polled_.size())) {
+    deliver(completion, [&](const Pending& operation, Status, auto make) {
+      route_of(operation).queue->push(make());
+    });
+  }
 }
 
 }  // namespace polyrail::fi

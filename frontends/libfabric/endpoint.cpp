@@ -38,7 +38,7 @@ fi_ops_ep endpoint_calls{.size = sizeof(fi_ops_ep),
 Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
     : Object(FI_CLASS_EP, context),
       AnyEndpoint(owner, info),
-      native(owner.context, {.announce_losses = true}),
+      native(owner.context, {.announce_losses = true, .quiet_only = true}),
       fenced(info->tx_attr != nullptr && (info->tx_attr->msg_order & fenced_orders) != 0) {
   ops = &endpoint_calls;
   cm = &connection_calls<reliable_name>;
@@ -74,7 +74,7 @@ void Endpoint::close() {
     }
     return false;
   });
-  // Now, while the operations' copies of their payloads are still there.
+  // The library's endpoint closes now, while the operations' copies of their payloads exist.
   const polyrail::Endpoint closing(std::move(native));
 }
 
@@ -95,23 +95,13 @@ void Endpoint::stop_following(const Region& region) noexcept {
   if (remote_writes_) remote_writes_->stop_following(region, Counter::to_endpoint);
 }
 
-void Endpoint::choose_ways() noexcept {
-  const auto choose = [&](Route& route, std::uint64_t flags) {
-    route.express = route.open && !route.counter &&
-                    ((flags | route.implied) & (FI_COMPLETION | FI_INJECT)) == FI_COMPLETION;
-  };
-  choose(sends, transmit_flags);
-  choose(receives, receive_flags);
-  level = level_for(transmit_flags);
-}
-
 int Endpoint::wait_descriptor() {
   if (descriptor_ < 0) descriptor_ = native.descriptor();
   return descriptor_;
 }
 
-// All its queues and counters share the one descriptor. An attempt that fails has cleared it, and
-// left it unarmed for those who sleep on the others.
+// The endpoint's queues and counters share one descriptor. An attempt that fails has cleared it,
+// and left it unarmed for those who sleep on the others.
 bool Endpoint::arm() noexcept {
   if (native.arm() != Status::busy) return true;
   announce();

@@ -1,5 +1,5 @@
 // A reliable datagram endpoint: one polyrail endpoint, and where its completions go.
-// endpoint.cpp sets it up, posting.cpp starts its operations and delivery.cpp reports their ends.
+// endpoint.cpp sets it up, posting.cpp starts its operations and delivery.h reports their ends.
 // transfers.h names the rest.
 #pragma once
 
@@ -20,9 +20,9 @@
 namespace polyrail::fi {
 
 constexpr Level level_for(std::uint64_t flags) {
-  if ((flags & FI_MATCH_COMPLETE) != 0) return Level::matched;
-  return (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0 ? Level::delivered
-                                                                      : Level::reusable;
+  if ((flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)) == 0) [[likely]]
+    return Level::reusable;
+  return (flags & FI_MATCH_COMPLETE) != 0 ? Level::matched : Level::delivered;
 }
 
 class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
@@ -35,30 +35,41 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
 
   // All that follows needs the domain's lock.
 
-  // Fills a spare operation in, and has `start` post it. `kind` gives the flags of its completion.
+  // Whether `route` can take an operation as things are. If not, prepare() may help.
+  [[nodiscard]] bool can_post(const Route& route) const noexcept {
+    return route.open && operations.has_spare();
+  }
   template <typename Start>
   ssize_t post(const Route& route, std::uint64_t kind, void* context, std::uint64_t flags,
                Start start) noexcept {
-    if (!route.open || !operations.has_spare()) {
-      if (const int error = prepare(route); error != 0) return error;
-    }
-    const bool reported = route.reports(flags);
-    Pending& operation =
-        operations.describe_spare(context, kind, reported, reported && !route.counter);
-    return guarded([&] { return posted(start(operation)); });
+    const int error = can_post(route) ? 0 : prepare(route);
+    return error != 0 ? error : post_prepared(route, kind, context, flags, start);
   }
-  // Takes the spare operation, if the library has.
-  [[gnu::always_inline]] ssize_t posted(Request request) noexcept {
-    if (!request) [[unlikely]]
-      return refuse_post(request.status);
-    operations.take_spare(request);
-    return 0;
+  // Fills a spare operation in, and has `start` post it. `kind` gives the flags of its completion.
+  template <typename Start>
+  [[gnu::always_inline]] ssize_t post_prepared(const Route& route, std::uint64_t kind,
+                                               void* context, std::uint64_t flags,
+                                               Start start) noexcept {
+    Pending& operation = operations.spare();
+    operation.context = context;
+    operation.flags = kind;
+    operation.reported = route.reports(flags);
+    operation.ending = Pending::Ending::plain;
+    try {
+      const Request request = start(operation);
+      if (!request) [[unlikely]]
+        return refuse_post(request.status);
+      operations.take(operation, request);
+      return 0;
+    } catch (...) {
+      return refuse_exception();
+    }
   }
   // Gives 0 once `route` can take an operation.
   int prepare(const Route& route) noexcept;
   // Throws for GPU memory, which we ourselves cannot copy. Managed memory is then ready to be read.
   void require_host_memory(ConstBytes buffer) const;
-  // For FI_INJECT: a copy that lasts as long as the operation.
+  // Makes the copy for FI_INJECT, which lasts as long as the operation.
   Bytes keep_copy(Pending& operation, std::span<const iovec> parts) const;
   int refuse_post(Status status) noexcept;
 
@@ -66,9 +77,14 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
     return native.poll({polled_.data(), std::min(most, polled_.size())});
   }
   void progress() noexcept override;
-  // Puts a completion into its queue and counter.
-  void deliver(const Completion& completion) noexcept;
-  [[nodiscard]] fi_addr_t source_of(const Completion& completion) const noexcept;
+  // Counts a completion, and has `push` put its entry, if it gets one, into its route's queue.
+  // `push` gets the operation, its status, and a function that makes the entry. See delivery.h.
+  template <typename Push>
+  void deliver(const Completion& completion, Push push) noexcept;
+  // Gives the source address for an entry about something that came from this peer.
+  [[nodiscard]] fi_addr_t source_of(Peer peer) const noexcept {
+    return (capabilities & FI_SOURCE) != 0 ? peers.address_of(peer) : FI_ADDR_NOTAVAIL;
+  }
 
   int wait_descriptor() override;
   bool arm() noexcept override;
@@ -84,7 +100,6 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
   polyrail::Endpoint native;
   ReliablePeers peers{native};
   PendingPool operations;
-  Level level = Level::reusable;  // of `transmit_flags`
 
   const bool fenced;  // reads, writes and atomics are to keep their order
   std::size_t min_multi_receive = 64;
@@ -93,9 +108,11 @@ class Endpoint final : public Object<Endpoint, fid_ep>, public AnyEndpoint {
  private:
   PeerMap& peer_map() noexcept override { return peers; }
   void count_remote_access() override;
-  void choose_ways() noexcept override;
-  void report_loss(const Completion& loss) noexcept;
   [[nodiscard]] const Route& route_of(const Pending& operation) const noexcept;
+  void count(const Pending& operation, Status status) noexcept;
+  bool end_specially(Pending& operation, const Completion& completion) noexcept;
+  void report_loss(const Completion& loss) noexcept;
+  void report_remote_data(const Completion& notification) noexcept;
 
   int descriptor_ = -1;
   std::array<Completion, 64> polled_;

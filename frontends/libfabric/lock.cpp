@@ -1,33 +1,40 @@
 #include "lock.h"
 
-#include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <chrono>
 #include <thread>
 
 namespace polyrail::fi {
 namespace {
 
-bool membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+// So many turns of the mutex cost about as much as shutting the gate again.
+constexpr unsigned calls_before_opening = 64;
 
 }  // namespace
 
-Lock::Lock(bool shared) noexcept
-    : shared_(shared), gated_(!shared && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) {}
+[[gnu::noinline]] void Lock::lock_mutex() noexcept {
+  mutex_.lock();
+  if (shared_) vacate_seat();
+}
 
-void Lock::shut_gate() noexcept {
-  calls_while_shut_ = 0;
-  if (!open_.exchange(false)) return;
-  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
-    // A filter has been installed that forbids it, so the gate stays shut for good. This once, we
-    // wait far longer than a store takes to leave its core.
-    gated_ = false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+[[gnu::noinline]] void Lock::unlock_mutex() noexcept {
+  if (shared_) {
+    seats_.offer(birth_);
+  } else if (++calls_while_shut_ >= calls_before_opening) {
+    gate_.open(birth_);
   }
-  // Acquire: pairs with leave(). A blocking call leaves the gate every few microseconds.
-  while (inside_.load(std::memory_order_acquire)) std::this_thread::yield();
+  mutex_.unlock();
+}
+
+// claim() would wait by sleeping, where pthread_cancel() could strike. A blocking call leaves its
+// gate every few microseconds, so this wait is short.
+void Lock::vacate_seat() noexcept {
+  while (!seats_.shut()) std::this_thread::yield();
+  seats_.claim();
+}
+
+void Lock::shut_gates() noexcept {
+  if (shared_) return vacate_seat();
+  calls_while_shut_ = 0;
+  while (!gate_.shut()) std::this_thread::yield();
 }
 
 }  // namespace polyrail::fi

@@ -1,53 +1,41 @@
-// The lock of a domain or an event queue.
+// The lock of a domain or an event queue. It is built on the library's gate and seats.
 //
-// Under FI_THREAD_DOMAIN the application takes turns in its data transfer calls, but control calls,
-// such as registering memory or inserting an address, may still come from any thread at any time.
-// So data calls pass a gate, with two plain stores. A control call takes the mutex, shuts the gate,
-// and pays for both sides' fences with membarrier. While the gate is shut, everybody takes the
-// mutex.
+// Under FI_THREAD_DOMAIN the application takes turns in its data transfer calls, so they all pass
+// one gate. Under the other models, a thread that makes many calls in a row gets a gate of its own.
+// Control calls, such as registering memory or inserting an address, may come from any thread at
+// any time. They take the mutex and shut the gate, and while it is shut everybody takes the mutex.
 #pragma once
 
-#include <atomic>
 #include <mutex>
+
+#include "runtime/gate.h"
+#include "runtime/seats.h"
 
 namespace polyrail::fi {
 
 class Lock {
  public:
   // `shared` says that data calls too may come from several threads at once.
-  explicit Lock(bool shared) noexcept;
+  explicit Lock(bool shared) noexcept : shared_(shared) {}
 
-  // These are for data calls. try_enter() always fails on a shared lock.
-  [[gnu::always_inline]] [[nodiscard]] bool try_enter() noexcept {
-    inside_.store(true, std::memory_order_relaxed);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes this a real fence
-    // Relaxed: only a data call opens the gate, and it does so under the mutex.
-    if (open_.load(std::memory_order_relaxed)) [[likely]]
-      return true;
-    leave();
-    return false;
-  }
-  // Release: what was done inside comes before the control call that finds the gate empty.
-  void leave() noexcept { inside_.store(false, std::memory_order_release); }
-  // Gives the result of a call that has entered.
+  // These are for data calls. One that counts its instructions is compiled twice: once between
+  // enter_gate() and leave_gate(), and once under a Guard, for when the gate is shut.
+  [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept { return gate_.try_enter(); }
   template <typename Result>
-  [[gnu::always_inline]] Result leave_with(Result result) noexcept {
-    leave();
+  [[gnu::always_inline]] Result leave_gate(Result result) noexcept {
+    gate_.leave();
     return result;
   }
-
-  void lock() noexcept {
-    if (!shared_ && try_enter()) return;
-    mutex_.lock();
-    by_mutex_ = true;
+  [[gnu::always_inline]] void lock() noexcept {
+    runtime::Gate* const gate = try_enter();
+    if (gate == nullptr) [[unlikely]]
+      lock_mutex();
+    entered_ = gate;
   }
-  void unlock() noexcept {
-    if (!by_mutex_) return leave();
-    by_mutex_ = false;
-    if (gated_ && ++calls_while_shut_ >= calls_before_opening) {
-      open_.store(true, std::memory_order_relaxed);
-    }
-    mutex_.unlock();
+  [[gnu::always_inline]] void unlock() noexcept {
+    if (entered_ == nullptr) [[unlikely]]
+      return unlock_mutex();
+    entered_->leave();
   }
 
   [[nodiscard]] bool shared() const noexcept { return shared_; }
@@ -55,27 +43,32 @@ class Lock {
  private:
   friend class ControlGuard;
 
-  // So many turns of the mutex cost about as much as shutting the gate again.
-  static constexpr unsigned calls_before_opening = 64;
+  // Gives the gate by which this thread has entered, or null.
+  [[gnu::always_inline]] runtime::Gate* try_enter() noexcept {
+    if (shared_) return seats_.try_enter();
+    return gate_.try_enter() ? &gate_ : nullptr;
+  }
+  void lock_mutex() noexcept;
+  void unlock_mutex() noexcept;
+  void vacate_seat() noexcept;
+  void shut_gates() noexcept;
 
-  void shut_gate() noexcept;
-
+  runtime::Gate gate_;  // never opens if the lock is shared
   const bool shared_;
-  std::atomic<bool> inside_{false};
-  std::atomic<bool> open_{false};
-  bool by_mutex_ = false;  // that is how the data call which holds the lock has taken it
-  std::mutex mutex_;       // guards what follows
-  bool gated_;             // the gate may open
+  runtime::Gate* entered_ = nullptr;  // by the Guard that holds the lock; null for the mutex
+  const os::Birth birth_;
+  std::mutex mutex_;  // guards what follows
+  runtime::Seats seats_;
   unsigned calls_while_shut_ = 0;
 };
 
 // Holds the lock for a data call.
 using Guard = std::lock_guard<Lock>;
 
-// Holds it for a control call.
+// Holds the lock for a control call.
 class ControlGuard {
  public:
-  explicit ControlGuard(Lock& lock) noexcept : held_(lock.mutex_) { lock.shut_gate(); }
+  explicit ControlGuard(Lock& lock) noexcept : held_(lock.mutex_) { lock.shut_gates(); }
 
  private:
   std::lock_guard<std::mutex> held_;

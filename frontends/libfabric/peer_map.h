@@ -4,6 +4,7 @@
 #include <polyrail/endpoint.h>
 #include <rdma/fabric.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -12,8 +13,11 @@
 
 namespace polyrail::fi {
 
-// Every call of the library refuses it with Status::unknown_peer.
+// Every call of the library refuses this peer with Status::unknown_peer.
 inline constexpr Peer no_peer{.index = UINT32_MAX - 1, .generation = 0};
+
+// GCC splits a choice between two peers into their halves, but keeps one between words whole.
+constexpr std::uint64_t word_of(Peer peer) noexcept { return std::bit_cast<std::uint64_t>(peer); }
 
 class PeerMap {
  public:
@@ -23,9 +27,12 @@ class PeerMap {
   void remove(fi_addr_t address) noexcept;
 
   [[gnu::always_inline]] [[nodiscard]] Peer peer_at(fi_addr_t address) const noexcept {
-    return address < peers_.size() ? peers_[address] : no_peer;
+    auto word = word_of(no_peer);
+    if (address < peers_.size()) [[likely]]
+      word = word_of(peers_[address]);
+    return std::bit_cast<Peer>(word);
   }
-  // Of a name that was inserted more than once, any of its addresses.
+  // For a name that was inserted more than once, gives any of its addresses.
   [[nodiscard]] fi_addr_t address_of(Peer peer) const noexcept {
     const bool known = peer.index < listings_.size() && listings_[peer.index].peer == peer;
     return known ? listings_[peer.index].address : FI_ADDR_NOTAVAIL;
@@ -39,9 +46,9 @@ class PeerMap {
     std::uint64_t silent_sends = 0;  // less those that were reported lost
   };
 
-  // own_name() is the endpoint itself. Throws Error.
+  // Adds the peer with this name, where own_name() is the endpoint itself. Throws Error.
   virtual Peer add_peer(const Name& name) = 0;
-  // Its last address has been removed.
+  // The peer's last address has been removed.
   virtual void on_unlisted(Listing& listing) noexcept = 0;
 
   std::vector<Listing> listings_;  // by Peer::index
@@ -58,7 +65,7 @@ class ReliablePeers final : public PeerMap {
   [[gnu::always_inline]] void count_silent_send(Peer to) noexcept {
     ++listings_[to.index].silent_sends;
   }
-  // Takes up to `most` of them from the peer's count, and returns how many.
+  // Takes up to `most` silent sends from the peer's count, and returns how many.
   std::uint64_t take_silent_sends(Peer to, std::uint64_t most) noexcept;
 
   std::size_t claims = 0;  // messages that are claimed, and not yet received or discarded

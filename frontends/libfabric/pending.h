@@ -1,8 +1,7 @@
-// What we remember of an operation from its posting to its completion, whose context it is.
+// The record of an operation from its posting to its completion, which has it as its context.
 #pragma once
 
 #include <polyrail/operation.h>
-#include <rdma/fi_eq.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -13,18 +12,25 @@
 namespace polyrail::fi {
 
 struct Pending {
-  // For the few that cannot use the caller's buffers as they are.
+  // Scratch serves the few operations that cannot use the caller's buffers as they are.
   struct Scratch {
     std::vector<std::byte> bytes;
     std::vector<Bytes> scatter_to;  // where `bytes` go on success
+  };
+
+  // What a completion leaves to do, beyond an entry and a count.
+  enum class Ending : std::uint8_t {
+    plain,
+    scatter,  // the results of an atomic lie in `scratch`
+    many,     // a multi-receive buffer lives on until its release
   };
 
   void* context = nullptr;
   std::uint64_t flags = 0;    // of its completion
   std::uint64_t request = 0;  // 0 while it is free
   Pending* next_free = nullptr;
-  bool reported = false;             // its success gets an entry
-  bool plain = false;                // and that entry is all there is to do
+  bool reported = false;  // its success gets an entry
+  Ending ending = Ending::plain;
   std::unique_ptr<Scratch> scratch;  // kept for its next use
 
   Scratch& need_scratch() {
@@ -33,17 +39,6 @@ struct Pending {
   }
 };
 
-[[gnu::always_inline]] inline fi_cq_tagged_entry fields_of(const Pending& operation,
-                                                           const Completion& completion) noexcept {
-  const bool brought_data = completion.has_data && (operation.flags & FI_RECV) != 0;
-  return {.op_context = operation.context,
-          .flags = operation.flags | (brought_data ? FI_REMOTE_CQ_DATA : 0),
-          .len = completion.bytes,
-          .buf = completion.buffer,
-          .data = completion.data,
-          .tag = completion.tag};
-}
-
 class PendingPool {
  public:
   [[nodiscard]] bool has_spare() const noexcept { return free_ != nullptr; }
@@ -51,20 +46,11 @@ class PendingPool {
     for (int i = 0; i < 256; ++i) release(all_.emplace_back());
   }
 
-  // It stays free until take_spare(), so there is nothing to undo if posting fails.
-  [[gnu::always_inline]] Pending& describe_spare(void* context, std::uint64_t flags, bool reported,
-                                                 bool plain) noexcept {
-    Pending& operation = *free_;
-    operation.context = context;
-    operation.flags = flags;
-    operation.reported = reported;
-    operation.plain = plain;
-    return operation;
-  }
-  void take_spare(Request request) noexcept {
-    Pending& operation = *free_;
-    free_ = operation.next_free;
-    operation.request = request.id;
+  // The spare stays free until take(), so there is nothing to undo if posting fails.
+  [[nodiscard]] Pending& spare() const noexcept { return *free_; }
+  void take(Pending& spare, Request request) noexcept {
+    free_ = spare.next_free;
+    spare.request = request.id;
   }
   void release(Pending& operation) noexcept {
     operation.request = 0;
@@ -72,8 +58,9 @@ class PendingPool {
     free_ = &operation;
   }
 
-  // Calls `visit` for those that are posted, until it gives true. It starts where it last stopped,
-  // since operations tend to be cancelled in the order of posting, or in the reverse.
+  // Calls `visit` for each posted operation, until that gives true. The search starts where the
+  // last one stopped, since operations tend to be cancelled in the order of posting, or in the
+  // reverse.
   template <typename Visit>
   bool search(Visit visit) noexcept {
     const std::size_t size = all_.size();

@@ -37,7 +37,7 @@ ssize_t peek(Endpoint& endpoint, Peer from, const fi_msg_tagged& message, std::u
                   .buf = nullptr,
                   .data = found.data,
                   .tag = found ? found.tag : message.tag},
-       .source = endpoint.source_of({.operation = Operation::receive, .peer = found.peer}),
+       .source = endpoint.source_of(found.peer),
        .status = found.status});
   return 0;
 }
