@@ -34,9 +34,9 @@ wire::RailKey read_key(ConstBytes body) {
 }
 
 // Whatever has not landed, the peer sends again by itself if it knows what that is.
-void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& fence) {
-  on_link_closed(engine, channel, fence);
-  if (channel.ended || fence.resends != 0) return;
+void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& closed) {
+  on_link_closed(engine, channel, closed);
+  if (channel.ended || closed.resends != 0) return;
   pull_messages_again(engine, channel);
   pull_writes_again(engine, channel);
   repeat_reads(engine, channel);
@@ -101,7 +101,8 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
 [[gnu::noinline]] void take_unnumbered(Engine& engine, LinkState& link_state, wire::Header header,
                                        ConstBytes body) {
   Channel& channel = *link_state.channel;
-  if (header.type == Type::probe) return on_probe(engine, link_state, read_body<wire::Chunk>(body));
+  if (header.type == Type::probe)
+    return owe_chunk_ack(engine, link_state, read_body<wire::Chunk>(body));
   if (header.type == Type::chunk_ack) return on_chunk_ack(engine, link_state, body);
   if (header.type == Type::qp_request) return on_qp_request(engine, channel, body);
   if (header.type == Type::qp_reply) return on_qp_reply(channel, body);
@@ -143,14 +144,9 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
 // Any frame after our welcome shows that the peer has had that.
 LinkState& link_for_payload(Engine& engine, rail::Link& link) {
   LinkState& link_state = state_of(link);
-
   if (link_state.stage == LinkState::Stage::welcomed) bring_up(engine, link_state);
   require(carries_payload(link_state), "it sent payload before the handshake");
   return link_state;
-}
-
-wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
-  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_chunk_ack};
 }
 
 // Only a link that has proved itself may take its peer down with it.
@@ -208,12 +204,10 @@ template <typename Work>
 
 }  // namespace
 
-void Dispatch::on_accepted(rail::Link& link) {
-  confined(engine_, link, [&] { admit_stranger(engine_, link); });
-}
-
-void Dispatch::on_connected(rail::Link& link) {
+// A link that we dialled has had its attachment since then.
+void Dispatch::on_opened(rail::Link& link) {
   confined(engine_, link, [&] {
+    if (!link.attachment) return admit_stranger(engine_, link);
     if (note_open_route(state_of(link))) greet(engine_, state_of(link));
   });
 }
@@ -237,13 +231,8 @@ bool Dispatch::on_message(rail::Link& link, std::uint8_t flags, ConstBytes body)
       [&](const rail::RingReader::Record& record) { return take_record(engine, rings, record); });
 }
 
-void Dispatch::on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                        rail::Landing& landing) {
-  confined(engine_, link, [&] {
-    LinkState& link_state = link_for_payload(engine_, link);
-    place_chunk(engine_, link_state, begin_landing(engine_, link_state, chunk), length, landing);
-    if (landing.parts.empty()) end_landing(engine_, link_state);
-  });
+void Dispatch::on_chunk(rail::Link& link, rail::Landing& landing) {
+  confined(engine_, link, [&] { place_chunk(engine_, link_for_payload(engine_, link), landing); });
 }
 
 void Dispatch::before_landing(rail::Link& link) {
@@ -257,29 +246,9 @@ void Dispatch::on_fault(rail::Link& link, std::uint64_t owner) {
     op->protocol->fail(engine_, *op, Status::bad_address);
 }
 
-void Dispatch::on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) {
-  end_landing(engine_, state_of(link));
-  confined(engine_, link,
-           [&] { count_chunk(engine_, state_of(link), without_flag(chunk), length); });
-}
-
-void Dispatch::on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                       rail::Landing& landing) {
-  confined(engine_, link, [&] {
-    place_lent_chunk(engine_, link_for_payload(engine_, link), without_flag(chunk), length,
-                     landing);
-  });
-}
-
-void Dispatch::on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                          const rail::Landing& landing) {
-  confined(engine_, link, [&] {
-    LinkState& link_state = state_of(link);
-    if ((chunk.offset & wire::wants_chunk_ack) != 0)
-      on_probe(engine_, link_state, without_flag(chunk));
-    if (!landing.parts.empty())
-      count_fetched_chunk(engine_, link_state, without_flag(chunk), length, landing);
-  });
+void Dispatch::on_landed(rail::Link& link, const rail::Landing& landing) {
+  if (!carries_payload(state_of(link))) return;
+  confined(engine_, link, [&] { count_chunk(engine_, state_of(link), landing); });
 }
 
 void Dispatch::on_changed(rail::Link& link) {

@@ -10,21 +10,17 @@ class Dispatch final : public rail::Sink {
  public:
   explicit Dispatch(Engine& engine) noexcept : engine_(engine) {}
 
-  void on_accepted(rail::Link& link) override;
-  void on_connected(rail::Link& link) override;
+  void on_opened(rail::Link& link) override;
   bool on_frame(rail::Link& link, ConstBytes frame) override;
-  bool on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) override;
-  void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                rail::Landing& landing) override;
+  void on_chunk(rail::Link& link, rail::Landing& landing) override;
   void before_landing(rail::Link& link) override;
+  void on_landed(rail::Link& link, const rail::Landing& landing) override;
   void on_fault(rail::Link& link, std::uint64_t owner) override;
-  void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override;
-  void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-               rail::Landing& landing) override;
-  void on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                  const rail::Landing& landing) override;
   void on_changed(rail::Link& link) override;
   void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override;
+
+  // Takes the body of an eager frame, which a ring carries with no header, as on_frame() would.
+  bool on_message(rail::Link& link, std::uint8_t flags, ConstBytes body);
 
  private:
   Engine& engine_;

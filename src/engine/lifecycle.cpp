@@ -28,10 +28,10 @@ namespace {
 // What lies in a ring arrives whatever becomes of us, but not once its reader has gone.
 std::uint64_t count_unread(const Channel& channel, Status status) noexcept {
   std::uint64_t count = 0;
-  if (channel.stream.primary == nullptr || !has_peer_gone(status) ||
-      !channel.stream.retention.empty())
+  if (channel.stream.primary == nullptr || channel.stream.rings == nullptr ||
+      !has_peer_gone(status) || !channel.stream.retention.empty())
     return count;
-  channel.stream.primary->for_each_unread(
+  channel.stream.rings->for_each_unread(
       [&](wire::Type type, std::uint8_t flags) { count += was_promised(type, flags); });
   return count;
 }

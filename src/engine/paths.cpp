@@ -32,14 +32,14 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   if (record == nullptr) return Status::unknown_peer;
   if (record->status != Status::ok) return tell_status(*record);
   Channel& found = need_channel(engine, *record);
-  if (found.stream.primary == nullptr || awaits_rdma(found)) return Status::busy;
+  if (found.stream.primary == nullptr || awaits_introduction(found)) return Status::busy;
   channel = &found;
   return Status::ok;
 }
 
 // `able` is the method that could have been chosen.
 std::string why_no_quicker(const Channel& channel, Route route, Method able, bool is_inline) {
-  const rail::DirectPath* const path = channel.stream.primary->direct();
+  const rail::DirectPath* const path = channel.stream.primary->direct;
   if (!channel.wireup.detour.empty()) return "a quicker rail failed: " + channel.wireup.detour;
   if (route.fallback) return path->why_refused();
   if (route.method == Method::mapped) return {};
@@ -70,12 +70,12 @@ Path describe_path(const Engine& engine, const Channel& channel, Route route, Me
 // `copied` is how the payload goes if it is not lent. Whether memory can be pinned shows only when
 // it is, so that is told from the last transfer.
 Path describe_rdma_path(const Engine& engine, const Channel& channel, Path copied, bool worth) {
-  if (!is_rdma(state_of(*channel.stream.primary)) || copied.fallback || copied.method == "inline")
+  if (!channel.stream.primary->traits.lends || copied.fallback || copied.method == "inline")
     return copied;
-  rail::Link& link = *channel.stream.primary;
-  const std::string_view refusal =
-      link.pinner() != nullptr ? channel.bulk.unpinned : link.why_no_pinner();
-  if (link.pinner() == nullptr && refusal.empty()) {
+  const rail::Lender* const lender = channel.stream.primary->lender;
+  const bool refuses = lender != nullptr && !lender->refusal().empty();
+  const std::string_view refusal = refuses ? lender->refusal() : channel.bulk.unpinned;
+  if (lender == nullptr) {
     copied.reason = "POLYRAIL_RDMA is off on one side, or a device has no RDMA reads";
   } else if (!worth) {
     copied.reason = "at this size, or in such small pieces, copying costs less than RDMA";
@@ -151,7 +151,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
   if (!eager && engine.options.copier != nullptr && engine.options.copier->migrates(buffer)) {
     return describe_managed_path(engine, *channel, false);
   }
-  rail::DirectPath* const direct = eager ? nullptr : channel->stream.primary->direct();
+  rail::DirectPath* const direct = eager ? nullptr : channel->stream.primary->direct;
   const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
   const Route route = route_of_message(*channel, terms, buffer.size());
   Path path = describe_path(engine, *channel, route, terms.reach.method, eager);

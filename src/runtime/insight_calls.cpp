@@ -52,7 +52,7 @@ std::vector<RailTraffic> traffic_by_rail(const Worker& worker) {
 LinkInfo info_of(const engine::LinkState& port, Time now) {
   const double rate = port.stream.estimator.measured() ? port.stream.estimator.rate(now) * 1e9 : 0;
   return {.rail = port.link->traffic->name,
-          .far_end = port.link->far_end(),
+          .far_end = port.link->far_end,
           .suspect = port.suspect,
           .bytes_per_second = static_cast<std::uint64_t>(rate),
           .round_trip = port.stream.estimator.round_trip()};

@@ -7,10 +7,20 @@
 #include <list>
 #include <optional>
 
+#include "engine/dispatch.h"
 #include "fuzz/fuzz.h"
 #include "rail/rail.h"
 
 namespace polyrail::fuzz {
+
+// The fake rail has a lane of each role. The second of a role has the next id.
+namespace lanes {
+inline constexpr rail::Lane shm{rail::lane_id(rail::Role::fixed, 'f', 1), rail::Tier::memory};
+inline constexpr rail::Lane loopback{rail::lane_id(rail::Role::fixed, 'f', 2), rail::Tier::host};
+inline constexpr rail::Lane network{rail::lane_id(rail::Role::any_route, 'f', 3)};
+inline constexpr std::uint32_t first_pair = rail::lane_id(rail::Role::pair, 'f');
+inline constexpr std::uint32_t first_rdma = rail::lane_id(rail::Role::introduced, 'f');
+}  // namespace lanes
 
 // Pins nothing, and counts.
 struct FakeDevice final : memory::Registrar {
@@ -26,17 +36,11 @@ struct FakeDevice final : memory::Registrar {
   bool refuses = false;
   memory::RegistrationCache cache{*this, "it is a fake"};
   memory::GpuPins gpu{*this};
-  memory::Pinner pinner{.host = cache, .gpu = gpu};
+  rail::Lender lender{.pinner = {.host = cache, .gpu = gpu}};
 };
 
 class FakeLink final : public rail::Link {
  public:
-  // A chunk between the two steps of its arrival.
-  struct Arriving {
-    wire::Chunk chunk;
-    std::size_t length = 0;
-    rail::Landing landing{};
-  };
   struct Leaving {
     std::vector<Bytes> parts;
     std::uint64_t owner = 0;
@@ -46,27 +50,39 @@ class FakeLink final : public rail::Link {
     std::optional<wire::Chunk> chunk{};
   };
 
+  FakeLink(const rail::Traits& given, engine::Engine& engine) : Link(given), engine_(engine) {}
+
   std::byte* reserve(std::size_t length) override {
-    check(!closed && length <= traits.max_frame, "a frame of {} bytes cannot be sent", length);
+    check(!closed && traits.lossless && length <= traits.max_frame,
+          "a frame of {} bytes cannot be made here", length);
     if (is_busy()) return nullptr;
     frame_ = Buffer(length, hidden);
     return frame_.data();
   }
 
-  bool commit(std::size_t length, bool /*more*/) override {
-    check(length == frame_.size() && length >= sizeof(wire::Header), "a frame has no room");
-    check(!has_hidden(frame_), "a frame shows what the peer may not read");
-    unread_ += length;
-    if (twin != nullptr) twin->inbox.push_back({.bytes = frame_});
-    if (on_commit) on_commit(frame_);
-    last_frame = std::exchange(frame_, {});
-    return false;
+  rail::Sent send(ConstBytes frame, bool /*more*/) override {
+    check(!closed && frame.size() >= sizeof(wire::Header) && frame.size() <= traits.max_frame,
+          "a frame of {} bytes cannot be sent", frame.size());
+    check(frame.data() != frame_.data() || frame.size() == frame_.size(), "a frame has no room");
+    if (is_busy()) return rail::Sent::busy;
+    check(!has_hidden(frame), "a frame shows what the peer may not read");
+    unread_ += frame.size();
+    last_frame.assign(frame.begin(), frame.end());
+    if (twin != nullptr) twin->inbox.push_back({.bytes = last_frame});
+    if (on_send) on_send(last_frame);
+    frame_ = Buffer();
+    return rail::Sent::left;
   }
 
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t owner) override {
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
+                  const rail::Pins& pins) override {
     if (!take_chunk(parts)) return false;
-    if (twin != nullptr) {
+    if (!pins.keys.empty()) {
+      check(lender != nullptr && pins.keys.size() == parts.size() &&
+                parts.size() <= rail::max_lent_parts,
+            "a loan has the wrong keys");
+      loans_.push_back(pins.hold);
+    } else if (twin != nullptr) {
       twin->inbox.push_back({.bytes = Buffer(total_bytes(parts)), .chunk = chunk});
       gather(twin->inbox.back().bytes.data(), parts);
     } else {
@@ -75,30 +91,16 @@ class FakeLink final : public rail::Link {
     return true;
   }
 
-  bool lend_chunk(const wire::Chunk& /*chunk*/, std::span<const Bytes> parts,
-                  const rail::Pins& pins) override {
-    check(pins.keys.size() == parts.size() && parts.size() <= rail::max_lent_parts,
-          "a loan has the wrong keys");
-    if (!take_chunk(parts)) return false;
-    loans_.push_back(pins.hold);
-    return true;
-  }
-
   void withdraw(std::uint64_t owner) noexcept override {
     std::erase_if(leaving_, [&](const Leaving& chunk) { return chunk.owner == owner; });
-    if (arriving_ && arriving_->landing.owner == owner) arriving_.reset();
-    for (Arriving& fetch : fetches_) {
-      if (fetch.landing.owner == owner) fetch.landing = {};
+    if (arriving_ && arriving_->owner == owner) arriving_->drop();
+    for (rail::Landing& fetch : fetches_) {
+      if (fetch.owner == owner) fetch.drop();
     }
     if (on_withdraw) on_withdraw(owner);
   }
 
-  [[nodiscard]] memory::Pinner* pinner() noexcept override { return device; }
-  [[nodiscard]] rail::DirectPath* direct() override { return has_twin ? nullptr : path; }
-  [[nodiscard]] rail::Health health(Time /*now*/) override { return state; }
-  [[nodiscard]] ConstBytes introduction() const noexcept override {
-    return ConstBytes(&plain, device != nullptr ? 1 : 0);
-  }
+  [[nodiscard]] rail::Health health(Time /*now*/, bool /*in_doubt*/) override { return state; }
 
   void close() noexcept override {
     closed = true;
@@ -121,7 +123,7 @@ class FakeLink final : public rail::Link {
 
   void deliver(rail::Sink& sink, ConstBytes frame) {
     end_chunk(sink);
-    if (closed || (traits.lossless && deliver_by_ring(sink, frame))) return;
+    if (closed || (traits.lossless && deliver_by_ring(frame))) return;
     // In an allocation of its own size, so that the sanitizer sees a read past its end.
     sink.on_frame(*this, Buffer(frame.begin(), frame.end()));
   }
@@ -129,15 +131,14 @@ class FakeLink final : public rail::Link {
   void begin_chunk(rail::Sink& sink, const wire::Chunk& chunk, std::size_t length, bool lent) {
     end_chunk(sink);
     if (closed) return;
-    Arriving next{.chunk = chunk, .length = length};
-    (sink.*(lent ? &rail::Sink::on_lent : &rail::Sink::on_chunk))(*this, chunk, length,
-                                                                  next.landing);
-    const std::vector<Bytes>& parts = next.landing.parts;
+    rail::Landing next{.chunk = chunk, .length = length, .lent = lent};
+    sink.on_chunk(*this, next);
+    const std::vector<Bytes>& parts = next.parts;
     check(parts.empty() || total_bytes(parts) == length, "a chunk's place has the wrong length");
     if (closed) return;
     if (lent) {
       fetches_.push_back(std::move(next));
-    } else if (!parts.empty()) {
+    } else {
       arriving_ = std::move(next);
     }
   }
@@ -145,18 +146,18 @@ class FakeLink final : public rail::Link {
   void end_chunk(rail::Sink& sink) {
     if (arriving_) sink.before_landing(*this);
     if (const auto chunk = std::exchange(arriving_, std::nullopt)) {
-      for (const Bytes part : chunk->landing.parts) fill(part, plain);
-      sink.on_landed(*this, chunk->chunk, chunk->length);
+      for (const Bytes part : chunk->parts) fill(part, plain);
+      sink.on_landed(*this, *chunk);
     }
   }
 
   void end_fetch(rail::Sink& sink) {
     if (fetches_.empty()) return;
     sink.before_landing(*this);
-    const Arriving fetch = std::move(fetches_.front());
+    const rail::Landing fetch = std::move(fetches_.front());
     fetches_.pop_front();
-    for (const Bytes part : fetch.landing.parts) fill(part, plain);
-    sink.on_fetched(*this, fetch.chunk, fetch.length, fetch.landing);
+    for (const Bytes part : fetch.parts) fill(part, plain);
+    sink.on_landed(*this, fetch);
   }
 
   void lose(rail::Sink& sink, rail::Loss loss) {
@@ -173,10 +174,8 @@ class FakeLink final : public rail::Link {
   bool closed = false;
   bool stalled = false;
   rail::Health state;
-  memory::Pinner* device = nullptr;
-  rail::DirectPath* path = nullptr;
   Buffer last_frame;
-  std::function<void(ConstBytes)> on_commit;
+  std::function<void(ConstBytes)> on_send;
   std::function<void(std::uint64_t)> on_withdraw;
 
  private:
@@ -199,41 +198,39 @@ class FakeLink final : public rail::Link {
   }
 
   // As a ring carries an eager frame that is not retained: with no header.
-  bool deliver_by_ring(rail::Sink& sink, ConstBytes frame) {
+  bool deliver_by_ring(ConstBytes frame) {
     if (frame.size() < sizeof(wire::Header)) return false;
     const auto header = load<wire::Header>(frame.data());
     if (header.type != wire::Type::eager || header.flags > rail::record_flags) return false;
-    sink.on_message(*this, header.flags, Buffer(frame.begin() + sizeof header, frame.end()));
+    engine::Dispatch(engine_).on_message(*this, header.flags,
+                                         Buffer(frame.begin() + sizeof header, frame.end()));
     return true;
   }
 
+  engine::Engine& engine_;
   Buffer frame_;
   std::size_t unread_ = 0;
   std::vector<Leaving> leaving_;
   std::vector<std::shared_ptr<const void>> loans_;
-  std::optional<Arriving> arriving_;
-  std::deque<Arriving> fetches_;
+  std::optional<rail::Landing> arriving_;
+  std::deque<rail::Landing> fetches_;
 };
 
 class FakeRail final : public rail::Rail {
  public:
-  explicit FakeRail(const rail::Traits& traits) : traits_(traits) {}
+  FakeRail(const rail::Traits& given, engine::Engine& engine) : Rail(given), engine_(engine) {}
 
-  [[nodiscard]] rail::Traits traits() const override { return traits_; }
   void describe(wire::AddressInfo& /*own*/) const override {}
 
-  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer) const override {
+  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer,
+                                              bool with_pairs) const override {
     std::vector<rail::Lane> found;
-    if (peer.shm) found.push_back(rail::lanes::shm);
-    if (peer.port != 0) found.push_back(rail::lanes::network);
-    if (!peer.rdma.empty()) found.push_back({rail::lanes::first_rdma, rail::lanes::rdma_tier});
+    if (peer.shm) found.push_back(lanes::shm);
+    if (peer.port != 0) found.push_back(lanes::network);
+    if (!peer.rdma.empty()) found.push_back({lanes::first_rdma, rail::Tier::device});
+    if (with_pairs && peer.ips.size() >= 2)
+      found.insert(found.end(), {{lanes::first_pair}, {lanes::first_pair + 1}});
     return found;
-  }
-
-  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::AddressInfo& peer) override {
-    if (peer.ips.size() < 2) return {};
-    const std::uint8_t tier = rail::lanes::network.tier;
-    return {{rail::lanes::first_pair, tier}, {rail::lanes::first_pair + 1, tier}};
   }
 
   std::vector<rail::Link*> connect(const wire::AddressInfo& /*peer*/, rail::Lane lane) override {
@@ -243,6 +240,7 @@ class FakeRail final : public rail::Rail {
       link.twin = &far->add(lane.id);
       link.twin->twin = &link;
       link.has_twin = link.twin->has_twin = true;
+      link.direct = link.twin->direct = nullptr;
     }
     return {&link};
   }
@@ -264,21 +262,24 @@ class FakeRail final : public rail::Rail {
 
   // Of the kind that such a lane has.
   FakeLink& add(std::uint32_t lane) {
-    FakeLink& link = links.emplace_back();
-    link.traits = traits_;
-    link.traits.lossless = lane == rail::lanes::shm.id;
+    FakeLink& link = links.emplace_back(traits, engine_);
+    link.traits.lossless = lane == lanes::shm.id;
     link.traffic = &traffic[lane % traffic.size()];
     link.route = lane;
     link.node = static_cast<int>(lane % 2);
-    if (rail::lanes::is_rdma(lane)) link.device = pinner;
-    if (link.traits.lossless) link.path = path;
+    if (rail::role_of(lane) == rail::Role::introduced) {
+      link.traits.offloaded = link.traits.low_latency = link.traits.lends = true;
+      link.lender = lender;
+      link.introduction = ConstBytes(&plain, lender != nullptr ? 1 : 0);
+    }
+    if (link.traits.lossless) link.direct = path;
     return link;
   }
 
   std::list<FakeLink> links;
   std::array<rail::Traffic, 2> traffic{{{.name = "fake:0"}, {.name = "fake:1"}}};
   FakeRail* far = nullptr;  // where its dials arrive, unless at the fuzzer
-  memory::Pinner* pinner = nullptr;
+  rail::Lender* lender = nullptr;
   rail::DirectPath* path = nullptr;
   std::function<void(rail::Sink&)> next_act;
 
@@ -286,7 +287,7 @@ class FakeRail final : public rail::Rail {
   static bool poll_twinned(rail::Sink& sink, FakeLink& link) {
     const bool fresh = !std::exchange(link.announced, true);
     const bool worked = fresh || !link.inbox.empty();
-    if (fresh && !link.closed) link.dialled ? sink.on_connected(link) : sink.on_accepted(link);
+    if (fresh && !link.closed) sink.on_opened(link);
     for (rail::Landing landing; !link.closed && !link.inbox.empty(); link.inbox.pop_front()) {
       const FakeLink::Parcel& parcel = link.inbox.front();
       if (parcel.chunk) {
@@ -299,7 +300,7 @@ class FakeRail final : public rail::Rail {
     return worked;
   }
 
-  rail::Traits traits_;
+  engine::Engine& engine_;
 };
 
 }  // namespace polyrail::fuzz

@@ -26,7 +26,7 @@ class Forger {
     if (!channel.rma.lookups.empty() && !input_.one_in(2)) return found();
     const bool lapsed = channel.rma.lease_in.until <= stage_.clock();
     if (lapsed && input_.one_in(channel.rma.held.empty() ? 4 : 2)) return lease();
-    if (port.link->direct() != nullptr && input_.one_in(8))
+    if (port.link->direct != nullptr && input_.one_in(8))
       return input_.one_in(2) ? share(channel) : invitation();
     switch (input_.below(19)) {
       case 0:
@@ -339,7 +339,7 @@ class Forger {
   }
 
   Frame rare(const engine::Channel& channel) {
-    const wire::QpRequest call{.epoch = channel.wireup.epoch, .lane = rail::lanes::first_rdma};
+    const wire::QpRequest call{.epoch = channel.wireup.epoch, .lane = lanes::first_rdma};
     switch (input_.below(12)) {
       case 0:
       case 1:

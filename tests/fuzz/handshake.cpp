@@ -43,7 +43,7 @@ class Meeting {
       for (const auto& [dialled, frame] : std::exchange(sent_, {})) check_sent(dialled, frame);
       if (outsider_) check_peer_is_untouched();
     }
-    for (FakeLink& link : stage_.rail().links) link.on_commit = nullptr;
+    for (FakeLink& link : stage_.rail().links) link.on_send = nullptr;
     stage_.finish(input_.one_in(2));
   }
 
@@ -52,8 +52,8 @@ class Meeting {
 
   // An outsider has overheard this handshake.
   void meet_peer(rail::Sink& sink) {
-    FakeLink& link = stage_.rail().add(rail::lanes::network.id);
-    sink.on_accepted(link);
+    FakeLink& link = stage_.rail().add(lanes::network.id);
+    sink.on_opened(link);
     for (int step = 0; step < 2; ++step) {
       link.deliver(sink, overheard_.emplace_back(frame_of(rogue_.step_for(link))));
       overheard_.push_back(link.last_frame);
@@ -61,7 +61,7 @@ class Meeting {
     link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
     check(!link.closed && engine::state_of(link).stage == Port::Stage::up,
           "a good handshake brought no link up");
-    for (FakeLink* const back : links_in({Port::Stage::dialling_back})) sink.on_connected(*back);
+    for (FakeLink* const back : links_in({Port::Stage::dialling_back})) sink.on_opened(*back);
     if (acquaintance_ == Acquaintance::link_lost) link.lose(sink, rail::Loss::broken);
   }
 
@@ -76,18 +76,17 @@ class Meeting {
 
   // Mostly one that is under way, which the engine may have dialled; else a new call.
   FakeLink& pick_link(rail::Sink& sink) {
-    namespace lanes = rail::lanes;
     const std::vector<FakeLink*> waiting = links_in({Port::Stage::stranger, Port::Stage::opening,
                                                      Port::Stage::greeting, Port::Stage::welcomed});
     const bool calls = input_.one_in(4) || waiting.empty();
     FakeLink& link = calls ? stage_.rail().add(input_.pick({lanes::network.id, lanes::shm.id,
                                                             lanes::first_pair, lanes::first_rdma}))
                            : *input_.pick(waiting);
-    link.on_commit = [this, &link](ConstBytes frame) {
+    link.on_send = [this, &link](ConstBytes frame) {
       sent_.emplace_back(link.dialled, Buffer(frame.begin(), frame.end()));
     };
-    if (calls) sink.on_accepted(link);
-    if (engine::state_of(link).stage == Port::Stage::opening) sink.on_connected(link);
+    if (calls) sink.on_opened(link);
+    if (engine::state_of(link).stage == Port::Stage::opening) sink.on_opened(link);
     return link;
   }
 

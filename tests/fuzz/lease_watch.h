@@ -36,27 +36,14 @@ class LeaseWatch final : public rail::Sink {
     return sink_.on_frame(link, frame);
   }
 
-  bool on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) override {
-    return sink_.on_message(link, flags, body);
-  }
-  void on_accepted(rail::Link& link) override { sink_.on_accepted(link); }
-  void on_connected(rail::Link& link) override { sink_.on_connected(link); }
-  void on_chunk(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                rail::Landing& landing) override {
-    sink_.on_chunk(link, chunk, length, landing);
+  void on_opened(rail::Link& link) override { sink_.on_opened(link); }
+  void on_chunk(rail::Link& link, rail::Landing& landing) override {
+    sink_.on_chunk(link, landing);
   }
   void before_landing(rail::Link& link) override { sink_.before_landing(link); }
   void on_fault(rail::Link& link, std::uint64_t owner) override { sink_.on_fault(link, owner); }
-  void on_landed(rail::Link& link, const wire::Chunk& chunk, std::size_t length) override {
-    sink_.on_landed(link, chunk, length);
-  }
-  void on_lent(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-               rail::Landing& landing) override {
-    sink_.on_lent(link, chunk, length, landing);
-  }
-  void on_fetched(rail::Link& link, const wire::Chunk& chunk, std::size_t length,
-                  const rail::Landing& landing) override {
-    sink_.on_fetched(link, chunk, length, landing);
+  void on_landed(rail::Link& link, const rail::Landing& landing) override {
+    sink_.on_landed(link, landing);
   }
   void on_changed(rail::Link& link) override { sink_.on_changed(link); }
   void on_lost(rail::Link& link, rail::Loss loss, std::string_view why) override {

@@ -15,9 +15,9 @@ namespace rdma = rail::rdma;
 
 constexpr std::size_t packet_bytes = 512;
 
-class ScriptedStation final : public rdma::Iface {
+class ScriptedIface final : public rdma::Iface {
  public:
-  explicit ScriptedStation(const rdma::Site& where)
+  explicit ScriptedIface(const rdma::Site& where)
       : Iface(where,
               {.packet_bytes = packet_bytes, .slots = 16, .completions = 16, .receives = 16}) {}
 
@@ -46,11 +46,6 @@ class ScriptedLink final : public rdma::PacketLink {
   using PacketLink::is_established;
   using PacketLink::take_packet;
 
-  std::byte* reserve(std::size_t length) override { return begin_frame(length); }
-  bool commit(std::size_t length, bool /*more*/) override {
-    end_frame(length);
-    return false;
-  }
   void flush() noexcept override {}
   bool is_spent(Time /*now*/) noexcept override { return is_idle(); }
 
@@ -124,8 +119,7 @@ class Receiver final : public rail::Sink {
     reuse(place);
   }
 
-  void on_accepted(rail::Link& /*link*/) override {}
-  void on_connected(rail::Link& /*link*/) override {}
+  void on_opened(rail::Link& /*link*/) override {}
   bool on_frame(rail::Link& link, ConstBytes frame) override {
     check(!over_ && frame.size() <= wire::max_frame_bytes && !has_hidden(frame),
           "a frame is late, too long, or not the peer's");
@@ -135,22 +129,11 @@ class Receiver final : public rail::Sink {
     }
     return true;
   }
-  void on_chunk(rail::Link& /*link*/, const wire::Chunk& /*chunk*/, std::size_t length,
-                rail::Landing& landing) override {
-    give_place(length, landing);
-    arriving_ = landing.owner;
+  void on_chunk(rail::Link& /*link*/, rail::Landing& landing) override {
+    give_place(landing.length, landing);
   }
-  void on_landed(rail::Link& /*link*/, const wire::Chunk& /*chunk*/,
-                 std::size_t /*length*/) override {
-    take_place(arriving_);
-  }
-  void on_lent(rail::Link& /*link*/, const wire::Chunk& /*chunk*/, std::size_t length,
-               rail::Landing& landing) override {
-    give_place(length, landing);
-  }
-  void on_fetched(rail::Link& /*link*/, const wire::Chunk& /*chunk*/, std::size_t /*length*/,
-                  const rail::Landing& landing) override {
-    if (!landing.parts.empty()) take_place(landing.owner);
+  void on_landed(rail::Link& /*link*/, const rail::Landing& landing) override {
+    if (!landing.is_dropped()) take_place(landing.owner);
   }
   void on_lost(rail::Link& link, rail::Loss /*loss*/, std::string_view why) override {
     check(!over_ && !why.empty(), "a link is lost twice, or for no reason");
@@ -160,7 +143,6 @@ class Receiver final : public rail::Sink {
 
   Input& input_;
   std::deque<Place> places_;  // by owner
-  std::size_t arriving_ = 0;
   bool over_ = false;
 };
 
@@ -179,7 +161,7 @@ struct Premises : ModelledPort {
   const rdma::Devices devices{settings};
   memory::RegistrationCache cache{*devices.nics().at(0), "it is not needed"};
   rail::PollFlag needs_poll;
-  ScriptedStation iface{
+  ScriptedIface iface{
       {services, *devices.ports().at(0), cache, services.add_traffic("model"), needs_poll}};
 };
 
@@ -238,18 +220,17 @@ class PacketSource {
 void send_something(Input& input, ScriptedLink& link, Bytes payload) {
   const std::array parts{payload.first(1 + input.below(payload.size()))};
   if (input.one_in(3)) {
-    link.send_chunk({}, parts, input.below(4));
+    link.send_chunk({}, parts, input.below(4), {});
   } else if (input.one_in(2)) {
-    link.lend_chunk({}, parts, {.keys = {1}});
-  } else if (std::byte* const frame = link.reserve(parts[0].size())) {
-    gather(frame, parts);
-    link.commit(parts[0].size(), false);
+    link.send_chunk({}, parts, 0, {.keys = {1}});
+  } else {
+    link.send(parts[0], false);
   }
 }
 
 void run_packets(ConstBytes bytes) {
   static Premises premises;
-  ScriptedStation& iface = premises.iface;
+  ScriptedIface& iface = premises.iface;
   const std::size_t spare = iface.slots.spare();
   Input input(bytes);
   packet::Capacity theirs{.packet_bytes = input.pick({4096U, 256U}),

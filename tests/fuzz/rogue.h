@@ -41,8 +41,8 @@ class Rogue {
 
   // A link that is up at once.
   FakeLink& connect(rail::Sink& sink) {
-    FakeLink& link = stage_.rail().add(rail::lanes::network.id);
-    sink.on_accepted(link);
+    FakeLink& link = stage_.rail().add(lanes::network.id);
+    sink.on_opened(link);
     for (int step = 0; step < 2; ++step) link.deliver(sink, frame_of(step_for(link)));
     link.deliver(sink, bytes_of(wire::Header{.type = wire::Type::ack}));
     return link;
@@ -103,16 +103,15 @@ class Rogue {
         links([](const Port& port) { return port.stage != Port::Stage::up; });
     FakeLink* link = waiting.empty() || input_.one_in(4) ? nullptr : input_.pick(waiting);
     if (link == nullptr) {
-      namespace lanes = rail::lanes;
       link = &stage_.rail().add(input_.pick(
           {lanes::network.id, lanes::first_pair, lanes::first_pair + 1, lanes::first_rdma,
            lanes::first_rdma + 1, lanes::loopback.id, lanes::shm.id}));
-      sink.on_accepted(*link);
+      sink.on_opened(*link);
     }
     while (!link->closed && engine::state_of(*link).stage != Port::Stage::up && !input_.one_in(8)) {
       const Port::Stage stage = engine::state_of(*link).stage;
       if (stage == Port::Stage::opening || stage == Port::Stage::dialling_back) {
-        sink.on_connected(*link);
+        sink.on_opened(*link);
       } else if (stage == Port::Stage::welcomed) {
         return speak(sink, *link);
       } else {
@@ -129,7 +128,9 @@ class Rogue {
     if (quirk == 45) info.identity = input_.pick({Stage::honest_identity, Stage::own_identity});
     HandshakeStep step = step_for(link);
     step.address = wire::encode(info);
-    if (quirk == 44) step.terms.lane = input_.pick({0U, 1U, 3U, 256U, rail::lanes::first_rdma});
+    if (quirk == 44)
+      step.terms.lane =
+          input_.pick({0U, lanes::shm.id, lanes::network.id, lanes::first_pair, lanes::first_rdma});
     if (quirk == 43) step.terms.reason = static_cast<wire::Reason>(input_.below(10));
     if (quirk == 42) {
       step.type = wire::Type::refusal;
@@ -196,7 +197,7 @@ class Rogue {
       append(*transcript, static_cast<rail::tcp::Prefix>(length | rail::tcp::chunk_bit), chunk);
       transcript->resize(transcript->size() + length, plain);
     }
-    link.begin_chunk(sink, chunk, length, link.device != nullptr && input_.one_in(2));
+    link.begin_chunk(sink, chunk, length, link.lender != nullptr && input_.one_in(2));
     if (input_.one_in(4)) {  // it stays on its way, perhaps for longer than the lease lasts
       if (input_.one_in(2)) stage_.advance_unseen(std::chrono::seconds(1));
       return true;

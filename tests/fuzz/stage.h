@@ -74,7 +74,7 @@ struct Exposed {
 
 struct Actor {
   Actor(const wire::AddressInfo& info, const rail::Traits& traits, bool strict, const Time& clock)
-      : rail(traits),
+      : rail(traits, engine),
         engine({.info = info,
                 .rails = {&rail},
                 .peer_timeout = std::chrono::seconds(1),
@@ -108,7 +108,7 @@ class Stage {
                 .max_chunk = input.pick<std::size_t>({1024, 256, 64 << 10})},
         own_(own_card(input.one_in(2)), traits_, input.one_in(8), clock_),
         honest_(card_of(honest_identity), traits_, false, clock_) {
-    own_.rail.pinner = &device.pinner;
+    own_.rail.lender = &device.lender;
     if (!input.one_in(4)) own_.rail.path = &path;
     honest_.rail.far = &own_.rail;
     expose(Access::all, {600, 3496}, {.id = 0, .counted = true});

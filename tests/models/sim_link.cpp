@@ -8,13 +8,14 @@
 namespace polyrail::sim {
 
 SimLink::SimLink(SimRail& rail, std::size_t cable, std::shared_ptr<Connection> connection, int side)
-    : rail_(rail),
+    : Link(rail.traits),
+      rail_(rail),
       network_(rail.network),
       connection_(std::move(connection)),
       side_(side),
       far_(1 - side),
       opens_at_(network_.now() + (side == 0 ? 2 * connection_->trip() : Duration{})) {
-  traits = rail.traits();
+  far_end = "cable " + std::to_string(cable);
   traffic = &rail.traffic[cable];
   route = cable;
   node = connection_->cable().node;
@@ -37,23 +38,17 @@ void SimLink::wake(Time at) {
   rail_.wake_at = std::min(rail_.wake_at, at);
 }
 
-std::byte* SimLink::reserve(std::size_t length) {
+rail::Sent SimLink::send(ConstBytes frame, bool more) {
   network_.insist(!closed && !opens_at_, "a frame on a link that is not open");
-  network_.insist(length <= traits.max_frame, "a frame that is too long for its link");
-  if (!connection_->has_room(side_)) return nullptr;
-  reserved_.assign(length, std::byte{0xee});
-  return reserved_.data();
-}
-
-bool SimLink::commit(std::size_t length, bool more) {
-  network_.insist(length == reserved_.size(), "a commit that was not reserved");
-  hold({.length = length, .bytes = std::exchange(reserved_, {})});
+  network_.insist(frame.size() <= traits.max_frame, "a frame that is too long for its link");
+  if (!connection_->has_room(side_)) return rail::Sent::busy;
+  hold({.length = frame.size(), .bytes = {frame.begin(), frame.end()}});
   if (!more) flush();
-  return more;
+  return more ? rail::Sent::held : rail::Sent::left;
 }
 
 bool SimLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                         std::uint64_t owner) {
+                         std::uint64_t owner, const rail::Pins& /*pins*/) {
   const std::size_t length = total_bytes(parts);
   network_.insist(!closed && !opens_at_, "a chunk on a link that is not open");
   network_.insist(length != 0 && length <= traits.max_chunk, "a chunk of an impossible length");
@@ -78,41 +73,38 @@ void SimLink::withdraw(std::uint64_t owner) noexcept {
   };
   std::ranges::for_each(held_, let_go);
   std::ranges::for_each(connection_->ways[side_].packets, let_go);
-  if (landing_.owner == owner && half_landed_) {
-    half_landed_.reset();
-    wake(network_.now());
-  }
+  if (landing_.owner == owner) landing_.drop();
 }
 
 bool SimLink::unplugged() const { return connection_->plug(side_).fault == Fault::unplugged; }
 
-rail::Health SimLink::health(Time /*now*/) {
+rail::Health SimLink::health(Time /*now*/, bool in_doubt) {
   const Time now = network_.now();
   const Time from = connection_->silent_from(side_);
   if (from <= now && std::exchange(silent_from_, from) != from) first_asked_ = now;
+  // The second dial that this takes cannot open while the first link is held up.
+  witnessed_ |= in_doubt && !squatted_ && from == never;
   const Duration least = 2 * connection_->cable().delay;
   const Duration queue = std::max(connection_->plug(side_).free_at, now) - now;
   return {.silence = from <= now ? now - first_asked_ : Duration{},
           .round_trip = least + connection_->cable().jitter + queue,
           .least_round_trip = least,
           .no_carrier = unplugged(),
-          .drained = held_.empty() && queue == Duration{}};
+          .drained = held_.empty() && queue == Duration{},
+          .endpoint = in_doubt && witnessed_};
 }
 
-rail::Link* SimLink::dial_back(const wire::AddressInfo& /*peer*/) {
+rail::Link* SimLink::identify(const wire::AddressInfo& /*peer*/, std::uint32_t /*lane*/,
+                              bool dial_back) {
+  if (!dial_back) return nullptr;
   const auto& ways = connection_->ways;
   return &rail_.add_link(
       route, std::make_shared<Connection>(network_, route, *ways[side_].from, *ways[far_].from), 0);
 }
 
-// The second dial that this takes cannot open while the first link is held up.
-bool SimLink::reaches_endpoint() {
-  witnessed_ |= !squatted_ && connection_->silent_from(side_) == never;
-  return witnessed_;
-}
-
 void SimLink::close() noexcept {
   if (std::exchange(closed, true)) return;
+  landing_.drop();
   flush();
   for (Packet& packet : connection_->ways[side_].packets) packet.read();
   connection_->end(side_);
@@ -160,7 +152,7 @@ bool SimLink::work(rail::Sink& sink) {
 bool SimLink::open(rail::Sink& sink) {
   if (side_ == 1) {
     opens_at_.reset();
-    sink.on_accepted(*this);
+    sink.on_opened(*this);
     return true;
   }
   if (unplugged()) return lose(sink, rail::Loss::broken, "sim: no carrier");
@@ -174,7 +166,7 @@ bool SimLink::open(rail::Sink& sink) {
     return lose(sink, rail::Loss::absent, "sim: nobody listens");
   if (listener != nullptr) listener->add_link(route, connection_, 1);
   opens_at_.reset();
-  sink.on_connected(*this);
+  sink.on_opened(*this);
   return true;
 }
 
@@ -214,9 +206,10 @@ bool SimLink::meets_mishap(ConstBytes frame) {
 }
 
 void SimLink::begin_landing(rail::Sink& sink, Packet packet) {
-  landing_.parts.clear();
-  sink.on_chunk(*this, packet.chunk.value_or(wire::Chunk{}), packet.length, landing_);
-  if (closed || landing_.parts.empty()) return;
+  landing_.begin(packet.chunk.value_or(wire::Chunk{}), packet.length);
+  sink.on_chunk(*this, landing_);
+  if (closed) return;
+  if (landing_.is_dropped()) return sink.on_landed(*this, landing_);
   network_.insist(total_bytes(landing_.parts) == packet.length, "a landing of the wrong length");
   const Bytes start = landing_.parts.front();
   std::copy_n(packet.bytes.begin(), std::min(start.size(), packet.length / 2), start.begin());
@@ -226,14 +219,15 @@ void SimLink::begin_landing(rail::Sink& sink, Packet packet) {
 
 void SimLink::finish_landing(rail::Sink& sink) {
   sink.before_landing(*this);
-  if (!half_landed_ || closed) return;
+  if (closed) return;
   const Packet packet = std::exchange(half_landed_, std::nullopt).value_or(Packet{});
   if (connection_->broken() && network_.one_in(2)) {
     network_.swallowed += 1 + std::exchange(connection_->ways[far_].packets, {}).size();
     return;
   }
   scatter(landing_.parts, packet.bytes.data());
-  sink.on_landed(*this, packet.chunk.value_or(wire::Chunk{}), packet.length);
+  sink.on_landed(*this, landing_);
+  landing_.drop();
 }
 
 }  // namespace polyrail::sim

@@ -18,15 +18,12 @@ class SimLink final : public rail::Link {
   // Unless it was closed, this is a crash.
   ~SimLink() override;
 
-  std::byte* reserve(std::size_t length) override;
-  bool commit(std::size_t length, bool more) override;
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t owner) override;
+  rail::Sent send(ConstBytes frame, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
+                  const rail::Pins& pins) override;
   void withdraw(std::uint64_t owner) noexcept override;
-  [[nodiscard]] rail::Health health(Time now) override;
-  [[nodiscard]] std::string far_end() const override { return "cable " + std::to_string(route); }
-  Link* dial_back(const wire::AddressInfo& peer) override;
-  [[nodiscard]] bool reaches_endpoint() override;
+  [[nodiscard]] rail::Health health(Time now, bool in_doubt) override;
+  Link* identify(const wire::AddressInfo& peer, std::uint32_t lane, bool dial_back) override;
   void close() noexcept override;
 
   void flush();
@@ -55,7 +52,6 @@ class SimLink final : public rail::Link {
   int side_;
   int far_;
   std::optional<Time> opens_at_;
-  std::vector<std::byte> reserved_;
   std::vector<Packet> held_;
   rail::Landing landing_;
   std::optional<Packet> half_landed_;

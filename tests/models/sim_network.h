@@ -35,7 +35,7 @@ struct Cable {
 struct Fabric {
   std::vector<Kind> kinds{Kind{}};
   std::vector<Cable> cables{Cable{}, Cable{}};
-  // First contact is by lanes::network, over the cables of kind 0, and each cable is then a pair.
+  // First contact is by any route, over the cables of kind 0, and each cable is then a pair.
   // Otherwise each is a lane from the start.
   bool pairing = false;
 };

@@ -7,12 +7,20 @@
 namespace polyrail::sim {
 namespace {
 
-constexpr std::uint32_t first_lane = 16;
+constexpr rail::Lane any_route{.id = rail::lane_id(rail::Role::any_route, 'x')};
+
+std::uint32_t lane_of(const Fabric& fabric, std::size_t cable) {
+  return rail::lane_id(fabric.pairing ? rail::Role::pair : rail::Role::fixed, 'x', cable);
+}
 
 }  // namespace
 
 SimRail::SimRail(Network& given, std::uint64_t identity, std::size_t kind)
-    : network(given), host_(given.host(identity)), kind_(kind) {
+    : Rail({.max_frame = given.fabric.kinds[kind].max_frame,
+            .max_chunk = given.fabric.kinds[kind].max_chunk}),
+      network(given),
+      host_(given.host(identity)),
+      kind_(kind) {
   for (std::size_t cable = 0; cable < network.cables(); ++cable) {
     if (network.fabric.cables[cable].kind != kind) continue;
     traffic[cable].name = "sim:" + std::to_string(cable);
@@ -22,30 +30,13 @@ SimRail::SimRail(Network& given, std::uint64_t identity, std::size_t kind)
 
 SimRail::~SimRail() { host_.rails[kind_] = nullptr; }
 
-rail::Traits SimRail::traits() const {
-  const Kind& kind = network.fabric.kinds[kind_];
-  return {.max_frame = kind.max_frame, .max_chunk = kind.max_chunk};
-}
-
-std::vector<rail::Lane> SimRail::lane_for_each_cable(std::uint32_t first) const {
+std::vector<rail::Lane> SimRail::lanes(const wire::AddressInfo& /*peer*/, bool with_pairs) const {
+  const bool pairing = network.fabric.pairing;
   std::vector<rail::Lane> all;
-  all.reserve(traffic.size());
-  for (const auto& [cable, counts] : traffic) {
-    all.push_back(
-        {.id = first + static_cast<std::uint32_t>(cable), .tier = rail::lanes::network.tier});
-  }
+  if (pairing && kind_ == 0) all.push_back(any_route);
+  if (pairing && (!with_pairs || network.cables() == 1)) return all;
+  for (const auto& [cable, counts] : traffic) all.push_back({.id = lane_of(network.fabric, cable)});
   return all;
-}
-
-std::vector<rail::Lane> SimRail::lanes(const wire::AddressInfo& /*peer*/) const {
-  if (!network.fabric.pairing) return lane_for_each_cable(first_lane);
-  if (kind_ != 0) return {};
-  return {rail::lanes::network};
-}
-
-std::vector<rail::Lane> SimRail::pairs(const wire::AddressInfo& /*peer*/) {
-  if (!network.fabric.pairing || network.cables() == 1) return {};
-  return lane_for_each_cable(rail::lanes::first_pair);
 }
 
 SimLink& SimRail::add_link(std::size_t cable, std::shared_ptr<Connection> connection, int side) {
@@ -53,10 +44,9 @@ SimLink& SimRail::add_link(std::size_t cable, std::shared_ptr<Connection> connec
 }
 
 std::vector<rail::Link*> SimRail::connect(const wire::AddressInfo& peer, rail::Lane lane) {
-  const std::uint32_t first = network.fabric.pairing ? rail::lanes::first_pair : first_lane;
   std::vector<rail::Link*> rivals;
   for (const auto& [cable, counts] : traffic) {
-    if (lane.id != rail::lanes::network.id && lane.id != first + cable) continue;
+    if (lane.id != any_route.id && lane.id != lane_of(network.fabric, cable)) continue;
     Host& far = network.host(peer.identity);
     rivals.push_back(&add_link(cable, std::make_shared<Connection>(network, cable, host_, far), 0));
   }

@@ -16,10 +16,9 @@ class SimRail final : public rail::Rail {
   // A crash: its links fail, and nobody listens any more.
   ~SimRail() override;
 
-  [[nodiscard]] rail::Traits traits() const override;
   void describe(wire::AddressInfo& /*own*/) const override {}
-  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer) const override;
-  [[nodiscard]] std::vector<rail::Lane> pairs(const wire::AddressInfo& peer) override;
+  [[nodiscard]] std::vector<rail::Lane> lanes(const wire::AddressInfo& peer,
+                                              bool with_pairs) const override;
   std::vector<rail::Link*> connect(const wire::AddressInfo& peer, rail::Lane lane) override;
   bool poll(rail::Sink& sink) override;
   void flush() override;
@@ -35,8 +34,6 @@ class SimRail final : public rail::Rail {
   Time wake_at = never;
 
  private:
-  [[nodiscard]] std::vector<rail::Lane> lane_for_each_cable(std::uint32_t first) const;
-
   Host& host_;
   std::size_t kind_;
   std::vector<std::unique_ptr<SimLink>> links_;

@@ -93,28 +93,18 @@ bool Recorder::on_frame(rail::Link& /*on*/, ConstBytes frame) {
   return hungry;
 }
 
-void Recorder::on_chunk(rail::Link& /*on*/, const wire::Chunk& chunk, std::size_t length,
-                        rail::Landing& landing) {
-  begun.push_back(chunk);
+void Recorder::on_chunk(rail::Link& /*on*/, rail::Landing& landing) {
+  const wire::Chunk& chunk = begun.emplace_back(landing.chunk);
   const auto place = places.find(chunk.receive);
   if (place == places.end()) return;
-  ASSERT_EQ(length, total_bytes(place->second));
-  landing = {.parts = place->second, .owner = chunk.receive};
+  ASSERT_EQ(landing.length, total_bytes(place->second));
+  landing.parts = place->second;
+  landing.owner = chunk.receive;
+  if (landing.lent) landing.pins = std::exchange(pins[chunk.receive], {});
 }
 
-void Recorder::on_landed(rail::Link& /*on*/, const wire::Chunk& chunk, std::size_t /*length*/) {
-  landed.push_back(chunk);
-}
-
-void Recorder::on_lent(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
-                       rail::Landing& landing) {
-  on_chunk(on, chunk, length, landing);
-  landing.pins = std::exchange(pins[chunk.receive], {});
-}
-
-void Recorder::on_fetched(rail::Link& /*on*/, const wire::Chunk& chunk, std::size_t /*length*/,
-                          const rail::Landing& landing) {
-  (landing.parts.empty() ? dropped : landed).push_back(chunk);
+void Recorder::on_landed(rail::Link& /*on*/, const rail::Landing& landing) {
+  (landing.is_dropped() ? dropped : landed).push_back(landing.chunk);
 }
 
 void Recorder::on_lost(rail::Link& /*on*/, rail::Loss how, std::string_view why) {
@@ -153,14 +143,14 @@ bool Bench::needs_reply() {
 }
 
 void Bench::dial() {
-  const std::vector<rail::Lane> lanes = near().rail->lanes(far().info);
+  const std::vector<rail::Lane> lanes = near().rail->lanes(far().info, false);
   ASSERT_FALSE(lanes.empty());
   const std::vector<rail::Link*> links = near().rail->connect(far().info, lanes.front());
   ASSERT_EQ(links.size(), 1U);
   if (!needs_reply()) return;
-  far().got.link = far().rail->answer(near().info, lanes.front(), links[0]->introduction());
+  far().got.link = far().rail->answer(near().info, lanes.front(), links[0]->introduction);
   ASSERT_NE(far().got.link, nullptr);
-  links[0]->take_reply(far().got.link->introduction());
+  links[0]->take_reply(far().got.link->introduction);
 }
 
 bool Bench::connect() {
@@ -168,7 +158,7 @@ bool Bench::connect() {
   // A link that answers may learn only later whether it can lend.
   return poll_until([&] {
     return near().got.link != nullptr && far().got.link != nullptr &&
-           (near().got.link->pinner() == nullptr || far().got.link->pinner() != nullptr);
+           (near().got.link->lender == nullptr || far().got.link->lender != nullptr);
   });
 }
 
@@ -180,10 +170,7 @@ bool Bench::poll(End& end) {
   const bool worked = end.rail->needs_poll.is_raised() && end.rail->poll(end.got);
   const auto read = [&](rail::Rings& rings, std::uint64_t word) {
     rail::read_ring(
-        rings, word,
-        [&](std::uint8_t flags, ConstBytes body) {
-          return end.got.on_message(*rings.link, flags, body);
-        },
+        rings, word, [](std::uint8_t /*flags*/, ConstBytes /*body*/) { return true; },
         [&](const rail::RingReader::Record& record) { return rings.take_record(end.got, record); });
   };
   return rail::poll_rings(end.rail->needs_poll.set(), read) || worked;

@@ -29,16 +29,10 @@ std::vector<Bytes> split(Bytes whole, std::size_t count);
 std::vector<std::string> rdma_kinds();
 
 struct Recorder final : rail::Sink {
-  void on_accepted(rail::Link& accepted) override { link = &accepted; }
-  void on_connected(rail::Link& connected) override { link = &connected; }
+  void on_opened(rail::Link& opened) override { link = &opened; }
   bool on_frame(rail::Link& on, ConstBytes frame) override;
-  void on_chunk(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
-                rail::Landing& landing) override;
-  void on_landed(rail::Link& on, const wire::Chunk& chunk, std::size_t length) override;
-  void on_lent(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
-               rail::Landing& landing) override;
-  void on_fetched(rail::Link& on, const wire::Chunk& chunk, std::size_t length,
-                  const rail::Landing& landing) override;
+  void on_chunk(rail::Link& on, rail::Landing& landing) override;
+  void on_landed(rail::Link& on, const rail::Landing& landing) override;
   void on_lost(rail::Link& on, rail::Loss how, std::string_view why) override;
 
   rail::Link* link = nullptr;
@@ -48,7 +42,7 @@ struct Recorder final : rail::Sink {
   std::map<std::uint64_t, std::vector<Bytes>> places;
   std::map<std::uint64_t, rail::Pins> pins;  // likewise; each is handed over once
   std::vector<wire::Chunk> begun;
-  std::vector<wire::Chunk> dropped;  // of those that were lent
+  std::vector<wire::Chunk> dropped;
   std::vector<wire::Chunk> landed;
   std::optional<rail::Loss> loss;
   std::string why_lost;

@@ -25,11 +25,9 @@ class AnyRail : public testing::TestWithParam<std::string> {
   }
 
   static bool try_send(const End& from, const Buffer& frame, bool more = false) {
-    std::byte* const room = from.got.link->reserve(frame.size());
-    if (room == nullptr) return false;
-    std::ranges::copy(frame, room);
-    if (from.got.link->commit(frame.size(), more) && !more) from.rail->flush();
-    return true;
+    const rail::Sent sent = from.got.link->send(frame, more);
+    if (sent == rail::Sent::held && !more) from.rail->flush();
+    return sent != rail::Sent::busy;
   }
 
   void send(const Buffer& frame) {
@@ -38,7 +36,7 @@ class AnyRail : public testing::TestWithParam<std::string> {
 
   void send_chunk(std::uint64_t id, const std::vector<Bytes>& parts) {
     ASSERT_TRUE(bench.poll_until([&] {
-      return near.got.link->send_chunk({.receive = id, .offset = 256 * id}, parts, ~id);
+      return near.got.link->send_chunk({.receive = id, .offset = 256 * id}, parts, ~id, {});
     }));
     near.rail->flush();
   }
@@ -80,7 +78,7 @@ TEST_P(AnyRail, HasRoomForAHandshakeAndWholeChunkUnits) {
   EXPECT_LE(traits.max_frame, wire::max_frame_bytes);
   EXPECT_LE(traits.max_chunk, wire::max_chunk_bytes);
   EXPECT_EQ(traits.max_chunk % wire::chunk_unit, 0U);
-  EXPECT_EQ(near.rail->traits().max_frame, traits.max_frame);
+  EXPECT_EQ(near.rail->traits.max_frame, traits.max_frame);
   EXPECT_NE(near.got.link->traffic, nullptr);
   EXPECT_NE(far.got.link->traffic, nullptr);
 }
@@ -97,26 +95,35 @@ TEST_P(AnyRail, FramesOfEverySizeArriveWholeAndOnce) {
 
 TEST_P(AnyRail, PushesBackWhileNobodyReadsAndLosesNothing) {
   std::vector<Buffer> sent = fill();
-  EXPECT_LT(near.got.link->health(os::now()).silence, std::chrono::milliseconds(60));
+  EXPECT_LT(near.got.link->health(os::now(), false).silence, std::chrono::milliseconds(60));
   sent.push_back(noise(traits.max_frame, 1));
   send(sent.back());
   expect_frames(sent);
 }
 
-TEST_P(AnyRail, PaddingForAChunkIsOneFrameAndIsAskedForOnce) {
-  const rail::Link& link = *near.got.link;
+TEST_P(AnyRail, AChunkArrivesWholeAfterAHeldFrameOfAnyLength) {
+  Buffer source = noise(std::min<std::size_t>(traits.max_chunk, 20'000), 1);
   std::vector<Buffer> sent;
   for (std::size_t size = 1; size < 140; ++size) {
+    Buffer target(source.size());
+    far.got.places[size] = {target};
     sent.push_back(noise(size, size));
     ASSERT_TRUE(bench.poll_until([&] { return try_send(near, sent.back(), true); }));
-    if (const std::size_t padding = link.padding_for_chunk(); padding != 0) {
-      ASSERT_GE(padding, sizeof(wire::Header));
-      ASSERT_TRUE(try_send(near, sent.emplace_back(noise(padding, size)), true));
-      EXPECT_EQ(link.padding_for_chunk(), 0U) << size;
-    }
-    near.rail->flush();
+    send_chunk(size, {source});
+    ASSERT_TRUE(bench.poll_until([&] { return far.got.landed.size() == size; }));
+    ASSERT_TRUE(target == source) << size;
   }
   expect_frames(sent);
+}
+
+TEST_P(AnyRail, AChunkThatIsDroppedStillEndsOnce) {
+  Buffer source = noise(traits.max_chunk, 1);
+  send_chunk(1, {source});
+  ASSERT_TRUE(bench.poll_until([&] { return !far.got.dropped.empty(); }));
+  send(noise(20, 2));
+  expect_frames({noise(20, 2)});
+  EXPECT_EQ(far.got.dropped.size(), 1U);
+  EXPECT_TRUE(far.got.landed.empty());
 }
 
 TEST_P(AnyRail, HeldFramesLeaveWithAFlush) {
@@ -168,7 +175,7 @@ TEST_P(AnyRail, AWithdrawnChunkArrivesAsItWasThoughItsBufferIsReused) {
   Buffer source = original;
   std::deque<Buffer> targets;
   // With nobody reading, the last one that the link takes is stuck part-way.
-  while (near.got.link->send_chunk({.receive = targets.size()}, std::array{Bytes(source)}, 9)) {
+  while (near.got.link->send_chunk({.receive = targets.size()}, std::array{Bytes(source)}, 9, {})) {
     const std::uint64_t id = targets.size();
     far.got.places[id] = {targets.emplace_back(source.size())};
   }
@@ -184,12 +191,13 @@ TEST_P(AnyRail, ChunksOfShortPartsKeepTheirOwnBytesWhileTheLinkIsFull) {
   std::deque<Buffer> targets;
   for (std::uint64_t id = 0;; ++id) {
     Buffer& source = sources.emplace_back(noise(traits.max_chunk, id));
-    if (!near.got.link->send_chunk({.receive = id}, split(source, source.size() / 576), 9)) break;
+    if (!near.got.link->send_chunk({.receive = id}, split(source, source.size() / 576), 9, {}))
+      break;
     far.got.places[id] = {targets.emplace_back(source.size())};
   }
   near.rail->flush();
   // An idle link gives its buffers back, but not one that it has yet to send from.
-  for (int i = 0; i < 2; ++i) std::ignore = near.got.link->health(os::now());
+  for (int i = 0; i < 2; ++i) std::ignore = near.got.link->health(os::now(), false);
   ASSERT_TRUE(bench.poll_until([&] { return far.got.landed.size() == targets.size(); }));
   sources.pop_back();
   EXPECT_TRUE(targets == sources);

@@ -14,11 +14,7 @@ using testing::HasSubstr;
 constexpr test::rdma::Port near_port{.device = 0};
 
 bool send_number(const End& from, std::uint32_t number) {
-  std::byte* const room = from.got.link->reserve(sizeof number);
-  if (room == nullptr) return false;
-  store(room, number);
-  from.got.link->commit(sizeof number, false);
-  return true;
+  return from.got.link->send(std::as_bytes(std::span(&number, 1)), false) != rail::Sent::busy;
 }
 
 void expect_traffic(Bench& bench, std::uint32_t count) {

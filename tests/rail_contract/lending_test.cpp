@@ -21,7 +21,7 @@ class RailThatLends : public testing::TestWithParam<std::string> {
   static rail::Pins pin(const End& end, Bytes whole, std::size_t parts, Access access) {
     int error = 0;
     const auto held = std::make_shared<memory::Registration>(
-        end.got.link->pinner()->host.acquire(whole, access, error));
+        end.got.link->lender->pinner.host.acquire(whole, access, error));
     EXPECT_EQ(error, 0);
     return {.keys = std::vector(parts, held->key()), .hold = held};
   }
@@ -36,7 +36,7 @@ class RailThatLends : public testing::TestWithParam<std::string> {
   std::weak_ptr<const void> lend(std::uint64_t id, std::size_t parts = 1) {
     const rail::Pins pins = pin(near, source, parts, Access::read);
     EXPECT_TRUE(bench.poll_until(
-        [&] { return near.got.link->lend_chunk({.receive = id}, split(source, parts), pins); }));
+        [&] { return near.got.link->send_chunk({.receive = id}, split(source, parts), 0, pins); }));
     near.rail->flush();
     return pins.hold;
   }
@@ -74,7 +74,7 @@ TEST_P(RailThatLends, BothHoldsAreKeptUntilTheChunkIsFetchedAndNoLonger) {
   const auto loan = lend(1);
   poll_for_a_while(near);
   EXPECT_FALSE(loan.expired());
-  EXPECT_FALSE(near.got.link->health(os::now()).drained);
+  EXPECT_FALSE(near.got.link->health(os::now(), false).drained);
   ASSERT_TRUE(bench.poll_until([&] { return loan.expired(); }));
   EXPECT_TRUE(place.expired());
   EXPECT_TRUE(target == source);
@@ -90,7 +90,7 @@ TEST_P(RailThatLends, ADroppedChunkIsReportedAndEndsItsLoan) {
 TEST_P(RailThatLends, PushesBackWhileNobodyFetchesAndLosesNoLoan) {
   const rail::Pins pins = pin(near, source, 1, Access::read);
   std::size_t lent = 0;
-  while (lent < 10'000 && near.got.link->lend_chunk({}, std::array{Bytes(source)}, pins)) ++lent;
+  while (lent < 10'000 && near.got.link->send_chunk({}, std::array{Bytes(source)}, 0, pins)) ++lent;
   EXPECT_LT(lent, 10'000U);
   near.rail->flush();
   EXPECT_TRUE(bench.poll_until([&] { return pins.hold.use_count() == 1; }));

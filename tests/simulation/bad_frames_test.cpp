@@ -134,7 +134,7 @@ TEST_F(OddFrames, GetTheirReceiptsInFramesThatFitTheLink) {
   connect();
   engine::Channel& channel = *target->channel_to(rogue->identity());
   for (int i = 0; i < 100; ++i)
-    on_probe(target->engine, engine::state_of(*channel.stream.primary), {});
+    owe_chunk_ack(target->engine, engine::state_of(*channel.stream.primary), {});
   rogue->stopped = true;
   target->settle();
   EXPECT_EQ(world.network.misuse, "");

@@ -8,7 +8,8 @@
 
 #include <cinttypes>
 
-#include "rail/rail.h"
+#include "rail/shm/shm_rail.h"
+#include "rail/tcp/tcp_rail.h"
 
 namespace polyrail::test {
 namespace {
@@ -199,7 +200,7 @@ void RawLink::send_greeting(wire::Type type, const wire::Greeting& greeting) {
 
 Buffer RawLink::sealed(const wire::LinkKey& key, wire::Type type, wire::Terms terms) const {
   terms.incarnation = 1;
-  terms.lane = (shm_ ? rail::lanes::shm : rail::lanes::loopback).id;
+  terms.lane = (shm_ ? rail::shm_lane : rail::loopback_lane).id;
   terms.credit = wire::max_credit;
   Buffer frame = bytes_of(wire::Header{.type = type});
   for (const std::byte byte : wire::seal_terms(key, type, terms, wire::encode(own_)))

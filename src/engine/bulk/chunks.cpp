@@ -18,7 +18,6 @@ namespace {
 // A turn ends after this much payload, with each chunk counted as at least the least.
 constexpr std::size_t bytes_per_turn = std::size_t{256} << 10U;
 constexpr std::size_t least_counted = 1024;
-constexpr std::size_t least_padded = std::size_t{16} << 10U;
 
 // Through a ring, the receiver copies one chunk while the sender copies the next. So even a payload
 // that one chunk could hold goes as four, unless another waits behind it.
@@ -28,16 +27,6 @@ std::size_t chunk_bytes(const rail::Link& link, const Transfer& transfer) {
   return std::min(round_up((transfer.end / 4) + 1, 4096), link.traits.max_chunk);
 }
 
-// An ack can be of any length. Striped chunks go without: their links are seldom drained.
-void pad_for_chunk(Engine& engine, Channel& channel, rail::Link& link) {
-  const std::size_t length = link.padding_for_chunk();
-  std::byte* const frame = length != 0 ? link.reserve(length) : nullptr;
-  if (frame == nullptr) return;
-  std::fill_n(frame, length, std::byte{});
-  store_header(frame, channel, wire::Type::ack, 0);
-  commit(engine, link, length, true);
-}
-
 // Returns the chunk's length, or 0 if the link or the GPU is busy.
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
@@ -45,7 +34,7 @@ std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
       ready_for(engine, state_of(link), send, transfer.cursor,
                 std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer)));
   if (length == 0) return 0;
-  if (length >= least_padded) pad_for_chunk(engine, *send.channel, link);
+
   const wire::Chunk chunk{.receive = send.remote_id, .offset = transfer.cursor};
   if (!hand_over(engine, state_of(link), send, chunk, length)) return 0;
   engine.request_flush();
@@ -64,7 +53,11 @@ int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t 
   return engine.options.node_of(engine.scratch.front().data());
 }
 
-// A receive, a stash, a write that we serve, or a read of our own. Late chunks find nothing.
+wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
+  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_chunk_ack};
+}
+
+// Finds a receive, a stash, a write that we serve, or a read of our own. Late chunks find nothing.
 Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
   if (op == nullptr || op->channel != &channel) return nullptr;
@@ -104,7 +97,7 @@ void cover(Engine& engine, const LinkState& link_state, Op& receive, std::uint64
   if (coverage.prefix() != receive.result.bytes) return;
   if (!receive.gpu || !receive.gpu->copies) return receive.protocol->landed(engine, receive);
   receive.transfer->pulled = false;  // or a lost link would have it pull nothing again
-  stop_chunks(engine, *link_state.channel, receive);
+  stop_chunks(*link_state.channel, receive);
   wait_for(engine, *receive.gpu, GpuSide::Wait::to_land);
 }
 
@@ -122,50 +115,31 @@ void pull(Engine& engine, Channel& channel, Op& receive) {
          receive.gpu && receive.gpu->declined ? transfer.offer_key : wire::RailKey{});
 }
 
-void place_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                 std::size_t length, rail::Landing& landing) {
+void place_chunk(Engine& engine, const LinkState& link_state, rail::Landing& landing) {
+  const wire::Chunk chunk = without_flag(landing.chunk);
+  const std::size_t length = landing.length;
   const Op* const receive = check_chunk(engine, link_state, chunk, length, landing);
   if (receive == nullptr) return;
-  if (!receive->gpu) return receive->slice(chunk.offset, length, landing.parts);
-  link_state.bulk.block.reset();
-  link_state.bulk.block = land_in_block(engine, *receive, length, landing);
-  link_state.bulk.block_for = receive->id();
-}
-
-void count_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                 std::size_t length) {
-  Op* const receive = find_landing(engine, *link_state.channel, chunk.receive);
-  if (receive == nullptr) return;
-  if (receive->gpu && !copy_from_block(engine, std::exchange(link_state.bulk.block, nullptr),
-                                       *receive, chunk.offset, length)) {
-    return;
-  }
-  cover(engine, link_state, *receive, chunk.offset, length, false);
-}
-
-void place_lent_chunk(Engine& engine, const LinkState& link_state, const wire::Chunk& chunk,
-                      std::size_t length, rail::Landing& landing) {
-  const Op* const receive = check_chunk(engine, link_state, chunk, length, landing);
-  if (receive == nullptr ||
-      land_pinned(engine, link_state, *receive, chunk.offset, length, landing) ||
-      is_forbidden(*receive)) {
+  if (landing.lent && (land_pinned(engine, link_state, *receive, chunk.offset, length, landing) ||
+                       is_forbidden(*receive))) {
     return;
   }
   if (!receive->gpu) return receive->slice(chunk.offset, length, landing.parts);
   landing.pins.hold = land_in_block(engine, *receive, length, landing);
 }
 
-void count_fetched_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                         std::size_t length, const rail::Landing& landing) {
+void count_chunk(Engine& engine, LinkState& link_state, const rail::Landing& landing) {
+  const wire::Chunk chunk = without_flag(landing.chunk);
+  if (chunk != landing.chunk) owe_chunk_ack(engine, link_state, chunk);
   Op* const receive = find_landing(engine, *link_state.channel, chunk.receive);
+  if (receive == nullptr || landing.is_dropped()) return;
   const bool direct = !landing.pins.keys.empty();
-  if (receive == nullptr) return;
   if (receive->gpu && !direct &&
       !copy_from_block(engine, std::static_pointer_cast<const device::Staging>(landing.pins.hold),
-                       *receive, chunk.offset, length)) {
+                       *receive, chunk.offset, landing.length)) {
     return;
   }
-  cover(engine, link_state, *receive, chunk.offset, length, direct);
+  cover(engine, link_state, *receive, chunk.offset, landing.length, direct);
 }
 
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to) {
@@ -214,16 +188,12 @@ bool send_chunks(Engine& engine, Channel& channel) {
   return sent != 0;
 }
 
-void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept {
-  channel.wireup.links.for_each([&](LinkState& link_state) {
-    link_state.link->withdraw(op.id());
-    if (link_state.stream.landing && link_state.stream.landing->receive == op.id())
-      end_landing(engine, link_state);
-  });
+void stop_chunks(Channel& channel, const Op& op) noexcept {
+  channel.wireup.links.for_each([&](LinkState& link_state) { link_state.link->withdraw(op.id()); });
 }
 
-void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept {
-  stop_chunks(engine, channel, op);
+void withdraw_from_links(Engine& /*engine*/, Channel& channel, const Op& op) noexcept {
+  stop_chunks(channel, op);
   if (op.transfer) op.transfer->pinned.reset();
   if (op.gpu) end_staging(channel, op);
 }

@@ -15,15 +15,10 @@ inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint
 
 // Asks for all that has not landed, from the first gap on.
 void pull(Engine& engine, Channel& channel, Op& receive);
-void place_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                 std::size_t length, rail::Landing& landing);
-void count_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                 std::size_t length);
-// The same two steps for one that is lent.
-void place_lent_chunk(Engine& engine, const LinkState& link_state, const wire::Chunk& chunk,
-                      std::size_t length, rail::Landing& landing);
-void count_fetched_chunk(Engine& engine, LinkState& link_state, const wire::Chunk& chunk,
-                         std::size_t length, const rail::Landing& landing);
+// Gives an arriving chunk its place, unless it is to be dropped.
+void place_chunk(Engine& engine, const LinkState& link_state, rail::Landing& landing);
+// Acknowledges a chunk that has arrived, and counts it unless it was dropped.
+void count_chunk(Engine& engine, LinkState& link_state, const rail::Landing& landing);
 
 // Hands these bytes to the links, in place of any that were still to go.
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
@@ -41,12 +36,9 @@ inline bool is_in_chunks(const Op& op) noexcept {
 }
 
 // Drops the rest of the op's chunks that are landing. Later ones land as usual.
-void stop_chunks(Engine& engine, Channel& channel, const Op& op) noexcept;
+void stop_chunks(Channel& channel, const Op& op) noexcept;
 // Afterwards no link, and no copy that stages for one, reads or writes the op's buffer. The peer
 // may still fetch what was lent.
 void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
-
-// The link is closed, so no chunk lands in its staging block any more.
-inline void release_block(LinkState& link_state) noexcept { link_state.bulk.block.reset(); }
 
 }  // namespace polyrail::engine

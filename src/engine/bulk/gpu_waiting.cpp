@@ -26,7 +26,7 @@ Status end_if_copied(Engine& engine, Op& op) {
     return Status::ok;
   }
   // A peer that has left may have reused the memory. The end of its link ends the op.
-  if (!op.channel->stream.primary->gpu_path()->is_open()) return Status::busy;
+  if (!op.channel->stream.primary->gpu_path->is_open()) return Status::busy;
   op.protocol->crossed(engine, op);
   return Status::ok;
 }

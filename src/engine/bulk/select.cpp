@@ -8,7 +8,7 @@ bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
   // Where strict mode would fail the operation, it matters each time whether the peer has gone.
   const bool told = !engine.options.strict && std::ranges::count(engine.told_of, what) != 0;
   return fall_back_as(engine, channel, channel.stream.traffic->name, what,
-                      told ? std::string() : channel.stream.primary->direct()->why_refused());
+                      told ? std::string() : channel.stream.primary->direct->why_refused());
 }
 
 bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::string_view what,

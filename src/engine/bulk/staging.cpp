@@ -242,9 +242,6 @@ void end_staging(Channel& channel, const Op& op) noexcept {
     if (staged.op == op.id()) take_from_links(channel, staged);
     return staged.op == op.id();
   });
-  channel.wireup.links.for_each([&](LinkState& link_state) {
-    if (link_state.bulk.block_for == op.id()) link_state.bulk.block.reset();
-  });
   op.gpu->copies.reset();
   leave<Working>(*op.gpu);
 }

@@ -56,8 +56,6 @@ struct BulkLink {
   bool sent_unconfirmed = false;  // it has carried a chunk that asked for no chunk ack
   bool refused_chunk = false;     // it was busy in this turn
   bool lent_last = false;         // the last chunk that it took was lent
-  device::Block block;            // where a chunk for GPU memory is landing
-  std::uint64_t block_for = 0;    // the op of that chunk
 };
 
 struct BulkChannel {

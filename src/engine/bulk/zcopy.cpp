@@ -218,7 +218,7 @@ std::vector<Range> pin_op(Engine& engine, const LinkState& link_state, const Op&
       (lasting ? region->descriptor.key.migrates : any_migrates(engine, buffers)))
     return {};
   if (pinner == nullptr) {
-    note_refusal(engine, link_state, op, std::string(link_state.link->why_no_pinner()));
+    note_refusal(engine, link_state, op, std::string(link_state.link->lender->refusal()));
     return {};
   }
   PinnedMemory& pinned = *op.transfer->pinned;
@@ -244,9 +244,8 @@ std::vector<Range> pin_op(Engine& engine, const LinkState& link_state, const Op&
 }
 
 const std::vector<Range>& ranges_of(Engine& engine, const LinkState& link_state, const Op& op) {
-  static const std::vector<Range> none;
-  memory::Pinner* const pinner = link_state.link->pinner();
-  if (pinner == nullptr && link_state.link->why_no_pinner().empty()) return none;
+  rail::Lender& lender = *link_state.link->lender;
+  memory::Pinner* const pinner = lender.refusal().empty() ? &lender.pinner : nullptr;
   std::shared_ptr<PinnedMemory>& pinned = op.transfer->pinned;
   if (!pinned) pinned = std::make_shared<PinnedMemory>();
   const memory::Registrar* const registrar =
@@ -281,7 +280,7 @@ bool is_worth_lending(std::uint64_t bytes, std::uint64_t pieces, bool on_gpu) no
 }
 
 bool lends(Engine& engine, const LinkState& link_state, const Op& op) {
-  return is_rdma(link_state) && !ranges_of(engine, link_state, op).empty();
+  return link_state.link->lender != nullptr && !ranges_of(engine, link_state, op).empty();
 }
 
 std::size_t ready_for(Engine& engine, const LinkState& link_state, const Op& op,
@@ -306,12 +305,12 @@ bool hand_over(Engine& engine, LinkState& link_state, const Op& op, const wire::
       (op.gpu || length >= least_lent_chunk) && lends(engine, link_state, op);
   if (!link_state.bulk.lent_last) {
     const std::uint64_t owner = slice_for_link(engine, *link_state.channel, op, offset, length);
-    return link_state.link->send_chunk(chunk, engine.scratch, owner);
+    return link_state.link->send_chunk(chunk, engine.scratch, owner, {});
   }
   op.slice(offset, length, engine.scratch);
   find_keys(ranges_of(engine, link_state, op), engine.scratch, engine.bulk.pins.keys);
   engine.bulk.pins.hold = op.transfer->pinned;
-  const bool taken = link_state.link->lend_chunk(chunk, engine.scratch, engine.bulk.pins);
+  const bool taken = link_state.link->send_chunk(chunk, engine.scratch, op.id(), engine.bulk.pins);
   engine.bulk.pins.hold.reset();
   return taken;
 }

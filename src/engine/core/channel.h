@@ -76,14 +76,14 @@ inline bool is_healthy(const LinkState& link_state) noexcept {
   return carries_payload(link_state) && !link_state.suspect;
 }
 
-inline bool is_rdma(const LinkState& link_state) noexcept {
-  return rail::lanes::is_rdma(link_state.lane);
+inline rail::Role role_of(const LinkState& link_state) noexcept {
+  return rail::role_of(link_state.lane);
 }
 
-// Its far end may be up already.
+// Whether the link is a pair that works, or whose far end may be up already.
 inline bool is_working_pair(const LinkState& link_state) noexcept {
-  return rail::lanes::is_pair(link_state.lane) && link_state.stage >= LinkState::Stage::welcomed &&
-         !link_state.suspect;
+  return role_of(link_state) == rail::Role::pair &&
+         link_state.stage >= LinkState::Stage::welcomed && !link_state.suspect;
 }
 
 }  // namespace polyrail::engine

@@ -36,7 +36,7 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
                    ConstBytes tail) {
   RmaChannel& state = channel.rma;
   rail::DirectPath* const path =
-      channel.stream.primary != nullptr ? channel.stream.primary->direct() : nullptr;
+      channel.stream.primary != nullptr ? channel.stream.primary->direct : nullptr;
   if (path == nullptr || engine.unattended || state.assist_weight > wire::max_open_weight) return;
   auto rma = std::make_unique<RmaOp>();
   rma->region = find_region(engine, channel, invitation.region).region;

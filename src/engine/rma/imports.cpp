@@ -35,7 +35,7 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
            gpus->look(*import.descriptor) != rail::CopyResult::stale;
   }
   if (import.descriptor && import.descriptor->on_gpu) return true;
-  rail::DirectPath* const path = channel.stream.primary->direct();
+  rail::DirectPath* const path = channel.stream.primary->direct;
   if (path == nullptr || path->peer_declines()) return true;
   if (!import.descriptor || !channel.rma.admitted) return false;
   if (!import.listed()) {
@@ -57,7 +57,7 @@ Status look_up(Engine& engine, Channel& channel, const std::shared_ptr<Import>& 
 
 // Returns whether the link has any way for the peer to copy by itself.
 bool admit(const Channel& channel, const memory::LocalRegion& region) {
-  rail::DirectPath* const path = channel.stream.primary->direct();
+  rail::DirectPath* const path = channel.stream.primary->direct;
   rail::GpuPath* const gpus = region.placement ? gpu_path_of(channel) : nullptr;
   if (path != nullptr) path->admit();
   if (gpus != nullptr) gpus->admit();
@@ -122,7 +122,7 @@ void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
       found.region && channel.stream.primary != nullptr && admit(channel, *found.region);
   std::vector<std::byte> key;
   if (found.region) {
-    rail::DirectPath* const path = admitted ? channel.stream.primary->direct() : nullptr;
+    rail::DirectPath* const path = admitted ? channel.stream.primary->direct : nullptr;
     key = path != nullptr ? path->key_for(*found.region) : found.region->key;
   }
   post_frame(engine, channel,
@@ -152,7 +152,7 @@ void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstB
 
 Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
                 std::uint64_t pieces) noexcept {
-  const rail::DirectPath* const path = channel.stream.primary->direct();
+  const rail::DirectPath* const path = channel.stream.primary->direct;
   if (path == nullptr || path->peer_declines() ||
       (import.descriptor && needs_its_owner(*import.descriptor, verb)))
     return {};

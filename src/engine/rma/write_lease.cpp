@@ -85,7 +85,7 @@ bool may_writes_land(Engine& engine, Channel& channel) {
   if (holds_lease(engine, channel)) return true;
   channel.rma.serving.for_each([&](const Op& write) {
     if (!write.transfer || !write.transfer->pulled) return;
-    stop_chunks(engine, channel, write);
+    stop_chunks(channel, write);
     channel.rma.lease_in.dropped_chunks = channel.rma.lease_in.has_ever_dropped = true;
   });
   request_lease(engine, channel);

@@ -10,21 +10,8 @@ namespace polyrail::engine {
 namespace {
 
 constexpr std::size_t chunk_acks_per_frame = 256;
-// For so long after a flight's start or end, every pass reads the clock.
+// For so long after a chunk has left or been confirmed, every pass reads the clock.
 constexpr Duration timing_time = std::chrono::milliseconds(20);
-
-void make_room_for_chunk_ack(LinkState& link_state) {
-  require(link_state.stream.chunk_acks.size() <= wire::max_unconfirmed,
-          "it asks for receipts that it does not read");
-  link_state.stream.chunk_acks.reserve(
-      std::bit_ceil(link_state.stream.chunk_acks.size() + 2));  // one may be landing
-}
-
-void owe_chunk_ack(Engine& engine, LinkState& link_state, const wire::Chunk& chunk) noexcept {
-  link_state.stream.chunk_acks.push_back(chunk);
-  link_state.channel->stream.chunk_acks_due = true;
-  engine.schedule(*link_state.channel);
-}
 
 // False if the link is busy.
 bool send_some_chunk_acks(Engine& engine, LinkState& link_state) {
@@ -43,23 +30,12 @@ bool send_some_chunk_acks(Engine& engine, LinkState& link_state) {
 
 }  // namespace
 
-wire::Chunk begin_landing(Engine& engine, LinkState& link_state, wire::Chunk chunk) {
-  if ((chunk.offset & wire::wants_chunk_ack) == 0) return chunk;
-  make_room_for_chunk_ack(link_state);
-  end_landing(engine, link_state);
-  chunk.offset &= ~wire::wants_chunk_ack;
-  link_state.stream.landing = chunk;
-  return chunk;
-}
-
-void end_landing(Engine& engine, LinkState& link_state) noexcept {
-  if (const auto chunk = std::exchange(link_state.stream.landing, std::nullopt))
-    owe_chunk_ack(engine, link_state, *chunk);
-}
-
-void on_probe(Engine& engine, LinkState& link_state, const wire::Chunk& mark) {
-  make_room_for_chunk_ack(link_state);
-  owe_chunk_ack(engine, link_state, mark);
+void owe_chunk_ack(Engine& engine, LinkState& link_state, const wire::Chunk& chunk) {
+  require(link_state.stream.chunk_acks.size() <= wire::max_unconfirmed,
+          "it asks for chunk acks that it does not read");
+  link_state.stream.chunk_acks.push_back(chunk);
+  link_state.channel->stream.chunk_acks_due = true;
+  engine.schedule(*link_state.channel);
 }
 
 void on_chunk_ack(Engine& engine, LinkState& link_state, ConstBytes body) {

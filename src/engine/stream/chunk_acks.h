@@ -6,18 +6,13 @@
 
 namespace polyrail::engine {
 
-// The two steps of a chunk's arrival. The first gives the chunk without its flag.
-wire::Chunk begin_landing(Engine& engine, LinkState& link_state, wire::Chunk chunk);
-// It has landed or is dropped, so its chunk ack is due if it wanted one.
-void end_landing(Engine& engine, LinkState& link_state) noexcept;
-
-// Also for a lent chunk that has been fetched or dropped.
-void on_probe(Engine& engine, LinkState& link_state, const wire::Chunk& mark);
+// Queues the ack of a probe, or of a chunk that has landed or was dropped.
+void owe_chunk_ack(Engine& engine, LinkState& link_state, const wire::Chunk& chunk);
 void on_chunk_ack(Engine& engine, LinkState& link_state, ConstBytes body);
 // Returns whether any left.
 bool send_chunk_acks(Engine& engine, Channel& channel);
 
-// The link's estimator has room for it.
+// Notes a chunk that has left. The link's estimator has room for it.
 void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight_chunk) noexcept;
 // Queues again all that the link has yet to deliver, for other links.
 void take_work_from(LinkState& link_state);

@@ -88,8 +88,9 @@ class ReceiveCredit {
     return static_cast<std::int32_t>(freed_ - report_at_) >= 0;
   }
 
-  // The total for a frame that is leaving.
-  [[nodiscard]] std::uint32_t report() noexcept {
+  [[nodiscard]] std::uint32_t freed() const noexcept { return freed_; }
+  // Gives that total for a frame that is sure to leave.
+  std::uint32_t report() noexcept {
     report_at_ = freed_ + (granted_ / 8);
     return freed_;
   }

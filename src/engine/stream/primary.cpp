@@ -19,13 +19,13 @@ constexpr double harmless_queue = 200e3;
 std::size_t eager_limit_of(const Engine& engine, const rail::Link& link) {
   std::size_t frame = link.traits.max_frame;
   for (const rail::Rail* const rail : engine.options.rails) {
-    const rail::Traits traits = rail->traits();
+    const rail::Traits& traits = rail->traits;
     if (!link.traits.lossless && !traits.lossless) frame = std::min(frame, traits.max_frame);
   }
   return frame - wire::max_eager_overhead;
 }
 
-// Lower is better. Among links that are all silent, there is nothing to gain.
+// A lower rank is better. Among links that are all silent, there is nothing to gain.
 auto rank_of(const Engine& engine, const LinkState& link_state) {
   const bool current = link_state.link == link_state.channel->stream.primary;
   const double queue = static_cast<double>(link_state.stream.estimator.in_flight()) /
@@ -35,7 +35,7 @@ auto rank_of(const Engine& engine, const LinkState& link_state) {
                            : RateEstimator::nanoseconds(link_state.stream.estimator.round_trip()) +
                                  std::max(queue - harmless_queue, 0.0);
   return std::tuple(!link_state.link->traits.lossless, link_state.suspect,
-                    engine.now < link_state.trusted_from, !is_rdma(link_state),
+                    engine.now < link_state.trusted_from, !link_state.link->traits.low_latency,
                     current ? (gain_wanted * delay) - least_gain : delay);
 }
 
@@ -46,14 +46,14 @@ void send_probe(Engine& engine, Channel& channel, LinkState& link_state) {
       link_state.stream.estimator.inflight().size() >= wire::max_unconfirmed) {
     return;
   }
-  const wire::Chunk mark{.offset = channel.stream.next_out};
+  const wire::Chunk probe{.offset = channel.stream.next_out};
   link_state.stream.estimator.make_room();
   if (!send_unnumbered(engine, channel, *link_state.link, wire::Type::probe, 0,
-                       std::as_bytes(std::span(&mark, 1)))) {
+                       std::as_bytes(std::span(&probe, 1)))) {
     return;
   }
   launch(engine, link_state,
-         {.chunk = mark, .length = std::exchange(link_state.stream.unprobed, 0), .covered = true});
+         {.chunk = probe, .length = std::exchange(link_state.stream.unprobed, 0), .covered = true});
   choose_primary(engine, channel);
 }
 
@@ -75,7 +75,7 @@ void choose_primary(const Engine& engine, Channel& channel) noexcept {
   channel.stream.rings = best->link->rings;
   channel.stream.traffic = best->link->traffic;
   channel.stream.lossless = best->link->traits.lossless;
-  channel.stream.by_rdma = is_rdma(*best);
+  channel.stream.low_latency = best->link->traits.low_latency;
   channel.stream.eager_limit = eager_limit_of(engine, *best->link);
 }
 
@@ -95,13 +95,14 @@ void take_frames_from(const Engine& engine, LinkState& link_state) noexcept {
 
 // The frame has left, so its sender must not hear of a failure here. Both steps can wait for the
 // next frame.
-void count_frame(Engine& engine, Channel& channel, std::size_t length) noexcept {
-  LinkState& link_state = state_of(*channel.stream.primary);
-  link_state.stream.unprobed += channel.stream.by_rdma ? 0 : length;
+[[gnu::noinline]] void watch_frame(Engine& engine, Channel& channel, std::size_t length) noexcept {
+  if (channel.stream.lossless) return;
   const auto work = [&] {
     engine.wake(channel, engine.now + brisk_check);
-    // Timing marks would cost every pass the clock, which is much beside RDMA's latency.
-    if (!channel.stream.by_rdma) send_probe(engine, channel, link_state);
+    if (channel.stream.low_latency) return;  // probes would cost every pass the clock
+    LinkState& link_state = state_of(*channel.stream.primary);
+    link_state.stream.unprobed += length;
+    send_probe(engine, channel, link_state);
   };
   attempt(work, [](Status, const char*) {});
 }

@@ -6,7 +6,6 @@
 
 #include "base/byte_queue.h"
 #include "base/bytes.h"
-#include "rail/rail.h"
 #include "wire/frame.h"
 
 namespace polyrail::engine {
@@ -20,14 +19,13 @@ class Retention {
     return sequence - oldest_ - 1 < count_;
   }
 
-  // Gives room for the next frame, or null while the window is full or frames wait to go again. A
-  // link may read rail::max_whole_frame bytes there, however short the frame is.
+  // Gives room for the next frame, or null while the window is full or frames wait to go again.
   [[gnu::always_inline]] std::byte* reserve(std::size_t length) {
     if (resending() || count_ == wire::window_frames ||
         records_.size() + length > wire::window_bytes) [[unlikely]] {
       return nullptr;
     }
-    return records_.room(sizeof(Length) + length + rail::max_whole_frame) + sizeof(Length);
+    return records_.room(sizeof(Length) + length) + sizeof(Length);
   }
   // Keeps the frame that was made there. Frames come in sequence, with no gaps.
   [[gnu::always_inline]] void keep(std::uint32_t sequence, std::size_t length) noexcept {

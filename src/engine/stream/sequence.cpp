@@ -45,7 +45,7 @@ bool send_ack(Engine& engine, Channel& channel) {
 bool resend_frame(Engine& engine, Channel& channel) {
   Retention& retention = channel.stream.retention;
   if (!retention.resending() ||
-      !copy_to_link(engine, *channel.stream.primary, retention.next_to_resend(), false)) {
+      !send_frame(engine, *channel.stream.primary, retention.next_to_resend(), false)) {
     return false;
   }
   retention.resent();

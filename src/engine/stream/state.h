@@ -31,10 +31,9 @@ struct EarlyFrame {
 
 struct StreamLink {
   RateEstimator estimator;
-  std::optional<std::uint32_t>
-      frames_until;                     // the sequence number at which it ceased to be primary
+  // The sequence number at which the link ceased to be primary.
+  std::optional<std::uint32_t> frames_until;
   std::size_t unprobed = 0;             // bytes of frames since the last probe
-  std::optional<wire::Chunk> landing;   // the arriving chunk, if it wants a chunk ack
   std::vector<wire::Chunk> chunk_acks;  // those that we owe
 };
 
@@ -51,9 +50,10 @@ struct StreamChannel {
 
   rail::Link* primary = nullptr;  // carries the numbered frames; null while no link is up
   bool lossless = false;          // the primary is
-  bool by_rdma = false;           // the primary is an RDMA link
-  bool striping =
-      false;  // the channel has had several links or a slow one, and asks for chunk acks
+  bool low_latency = false;       // likewise
+
+  // The channel has had several links or a slow one, and asks for chunk acks.
+  bool striping = false;
   bool ack_due = false;
   bool chunk_acks_due = false;
   std::size_t unacked_bytes = 0;
@@ -65,11 +65,12 @@ struct StreamChannel {
 
   std::unordered_map<std::uint32_t, EarlyFrame> early;  // by sequence number
   std::size_t early_bytes = 0;
-  std::queue<InflightChunk, std::list<InflightChunk>>
-      redo;  // chunks to send again, before any new ones
+  // These chunks go again, before any new ones.
+  std::queue<InflightChunk, std::list<InflightChunk>> redo;
 };
 
 struct StreamEngine {
+  ByteQueue scratch;    // an unnumbered frame is made in its room
   Time timing_until{};  // until then, links are being timed, and each pass should read the clock
 };
 

@@ -12,7 +12,7 @@ inline bool must_retain(const Channel& channel) noexcept {
   return !channel.stream.lossless || !channel.stream.retention.empty();
 }
 
-// Payload that went by the primary link, which the channel has or has had.
+// Counts payload that went by the primary link, which the channel has or has had.
 [[gnu::always_inline]] inline void count_sent(Channel& channel, std::uint64_t bytes) noexcept {
   channel.stream.traffic->sent += bytes;
   channel.bytes_sent += bytes;
@@ -31,47 +31,44 @@ inline bool must_retain(const Channel& channel) noexcept {
   return must_retain(channel) ? stream.retention.reserve(length) : stream.primary->reserve(length);
 }
 
-[[gnu::always_inline]] inline void store_header(std::byte* frame, Channel& channel, wire::Type type,
-                                                std::uint8_t flags) noexcept {
-  const std::uint64_t first = wire::first_word(type, flags, channel.stream.next_out);
-  const std::uint64_t second =
-      wire::second_word(channel.stream.next_in, channel.stream.receive_credit.report());
-  store(store(frame, first), second);
-}
-
-// Within a pass everything is held, and leaves together at its end.
-inline void commit(Engine& engine, rail::Link& link, std::size_t length, bool more) {
-  if (!link.commit(length, more || engine.in_progress)) return;
+// Gives a frame to a link. False if that is busy. Within a pass everything is held, and leaves
+// together at its end.
+[[gnu::always_inline]] inline bool send_frame(Engine& engine, rail::Link& link, ConstBytes frame,
+                                              bool more) {
+  const rail::Sent sent = link.send(frame, more || engine.in_progress);
+  if (sent == rail::Sent::left) [[likely]]
+    return true;
+  if (sent == rail::Sent::busy) return false;
   engine.request_flush();
   engine.deferred = true;
-}
-
-// Copies a whole frame to the link. False if the link is busy.
-inline bool copy_to_link(Engine& engine, rail::Link& link, ConstBytes frame, bool more) {
-  std::byte* const room = link.reserve(frame.size());
-  if (room == nullptr) return false;
-  copy_bytes(room, frame.data(), frame.size());
-  commit(engine, link, frame.size(), more);
   return true;
 }
 
-// Gives the frame that was retained last to the primary link. If that cannot take it now, it leaves
-// as a repeat would, and holds all later frames back until then.
-void send_retained(Engine& engine, Channel& channel, ConstBytes frame, bool more) noexcept;
+// Has the frame that was retained last leave as a repeat would, ahead of all later frames.
+void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noexcept;
 
 // Sends the frame that begin_frame() gave. The caller has written everything after the header.
 [[gnu::always_inline]] inline void end_frame(Engine& engine, Channel& channel, Bytes frame,
-                                             wire::Type type, std::uint8_t flags, bool more) {
+                                             wire::Type type, std::uint8_t flags,
+                                             bool more) noexcept {
   StreamChannel& stream = channel.stream;
-  if (!must_retain(channel)) {
-    store_header(frame.data(), channel, type, flags);
-    ++stream.next_out;
-    return commit(engine, *stream.primary, frame.size(), more);
-  }
-  store_header(frame.data(), channel, type, flags | wire::flag::retained);
-  stream.retention.keep(stream.next_out++, frame.size());
+  const bool retained = must_retain(channel);
+  const std::uint32_t sequence = stream.next_out++;
+  store(store(frame.data(),
+              wire::first_word(type, retained ? flags | wire::flag::retained : flags, sequence)),
+        wire::second_word(stream.next_in, stream.receive_credit.report()));
+  if (retained) stream.retention.keep(sequence, frame.size());
   stream.unacked_bytes = 0;
-  send_retained(engine, channel, frame, more);
+  bool sent = false;
+  try {
+    sent = send_frame(engine, *stream.primary, frame, more);
+  } catch (const std::bad_alloc&) {
+    sent = false;  // only a link that has to copy the frame needs memory for it
+  }
+  assert(sent || retained);
+  if (!sent) [[unlikely]]
+    defer_last_frame(engine, channel, frame.size());
+  if (stream.striping) count_frame(engine, channel, frame.size());
 }
 
 // Whether send_message() would put so many bytes in one line of a ring, with no call.
@@ -114,17 +111,11 @@ inline void request_ack(Engine& engine, Channel& channel) noexcept {
   engine.schedule(channel);
 }
 
-// False if the link is busy.
-inline bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, wire::Type type,
-                            std::uint8_t flags = 0, ConstBytes body = {}) {
-  const std::size_t length = sizeof(wire::Header) + body.size();
-  std::byte* const frame = link.reserve(length);
-  if (frame == nullptr) return false;
-  store_header(frame, channel, type, flags);
-  copy_bytes(frame + sizeof(wire::Header), body.data(), body.size());
-  if (&link == channel.stream.primary) channel.stream.unacked_bytes = 0;
-  commit(engine, link, length, false);
-  return true;
-}
+// Sends a frame that is neither numbered nor retained. Both return false if the link is busy.
+bool send_with_header(Engine& engine, rail::Link& link, const wire::Header& header,
+                      ConstBytes body);
+// This one fills in the acknowledgement and the credit.
+bool send_unnumbered(Engine& engine, Channel& channel, rail::Link& link, wire::Type type,
+                     std::uint8_t flags = 0, ConstBytes body = {});
 
 }  // namespace polyrail::engine

@@ -19,7 +19,7 @@ constexpr std::string_view large_messages = "large messages";
 rail::DirectPath* path_for(const Channel& channel, const Op& op, std::size_t length) {
   const bool suitable =
       channel.stream.primary != nullptr && op.parts.empty() && length > channel.stream.eager_limit;
-  return suitable ? channel.stream.primary->direct() : nullptr;
+  return suitable ? channel.stream.primary->direct : nullptr;
 }
 
 }  // namespace

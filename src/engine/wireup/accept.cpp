@@ -1,6 +1,5 @@
 #include "engine/wireup/accept.h"
 
-#include "engine/bulk/chunks.h"
 #include "engine/core/upcalls.h"
 
 namespace polyrail::engine {
@@ -55,7 +54,6 @@ void close_link(LinkState& link_state) noexcept {
   link_state.stage = LinkState::Stage::closed;
   leave<Owned>(link_state);
   link_state.link->close();
-  release_block(link_state);
 }
 
 void close_links(Channel& channel) noexcept {

@@ -38,7 +38,7 @@ void add_lanes(Channel& channel, rail::Rail& rail, const std::vector<rail::Lane>
 
 void find_lanes(const Engine& engine, Channel& channel) {
   for (rail::Rail* const rail : engine.options.rails)
-    add_lanes(channel, *rail, rail->lanes(channel.wireup.info));
+    add_lanes(channel, *rail, rail->lanes(channel.wireup.info, false));
 }
 
 // With no link left, the first lane reaches the peer by any interface, but only of its own rail. So
@@ -46,8 +46,8 @@ void find_lanes(const Engine& engine, Channel& channel) {
 void find_sole_ways(const Engine& engine, Channel& channel) {
   if (std::exchange(channel.wireup.knows_sole_ways, true)) return;
   for (rail::Rail* const rail : engine.options.rails) {
-    if (!rail->lanes(channel.wireup.info).empty()) continue;
-    const std::vector<rail::Lane> pairs = rail->pairs(channel.wireup.info);
+    if (!rail->lanes(channel.wireup.info, false).empty()) continue;
+    const std::vector<rail::Lane> pairs = rail->lanes(channel.wireup.info, true);
     add_lanes(channel, *rail, pairs);
     for (const rail::Lane lane : pairs) {
       lane_state(channel, lane.id).sole_way = true;
@@ -60,7 +60,7 @@ bool has_link(const Channel& channel, std::uint32_t lane) {
   return any_link(channel, [&](const LinkState& link_state) { return link_state.lane == lane; });
 }
 
-// One that is worth waiting for.
+// Whether the lane has a link that is worth waiting for.
 bool has_live_link(const Engine& engine, const Channel& channel, std::uint32_t lane) {
   return any_link(channel, [&](const LinkState& link_state) {
     return link_state.lane == lane && !is_given_up(engine, link_state);
@@ -70,16 +70,16 @@ bool has_live_link(const Engine& engine, const Channel& channel, std::uint32_t l
 // A channel stays in the tier that it has links in, or had; otherwise it works its way up.
 bool may_dial(const Engine& engine, const Channel& channel, const LaneState& state) {
   if (state.rail == nullptr || has_live_link(engine, channel, state.lane.id)) return false;
-  if (rail::lanes::is_rdma(state.lane.id)) {
+  if (!makes_contact(state)) {
     return channel.wireup.peer_incarnation != 0 &&
            !any_link(channel,
                      [](const LinkState& link_state) { return link_state.link->traits.lossless; });
   }
-  if (state.lane.id == rail::lanes::network.id && any_link(channel, is_working_pair)) return false;
+  if (role_of(state) == rail::Role::any_route && any_link(channel, is_working_pair)) return false;
   if (state.sole_way && !channel.wireup.pairs_links && any_link(channel, is_healthy)) return false;
-  const std::uint8_t tier = state.lane.tier;
+  const rail::Tier tier = state.lane.tier;
   const auto any_lane = [&](auto test) { return std::ranges::any_of(channel.wireup.lanes, test); };
-  if (any_link(channel, std::not_fn(is_rdma))) {
+  if (any_link(channel, std::not_fn(is_introduced))) {
     return any_lane([&](const LaneState& other) {
       return other.lane.tier == tier && has_link(channel, other.lane.id);
     });
@@ -136,15 +136,14 @@ LaneState& lane_state(Channel& channel, std::uint32_t id) {
       std::ranges::find(channel.wireup.lanes, id, [](const auto& s) { return s.lane.id; });
   if (found != channel.wireup.lanes.end()) return *found;
   require(channel.wireup.lanes.size() < wire::max_lanes, "it opened more lanes than the limit");
-  return channel.wireup.lanes.emplace_back(
-      LaneState{.lane = {.id = id, .tier = rail::lanes::network.tier}});
+  return channel.wireup.lanes.emplace_back(LaneState{.lane = {.id = id}});
 }
 
 void find_pairs(const Engine& engine, Channel& channel) {
-  const auto is_pair = [](const LaneState& state) { return rail::lanes::is_pair(state.lane.id); };
+  const auto is_pair = [](const LaneState& state) { return role_of(state) == rail::Role::pair; };
   if (std::ranges::any_of(channel.wireup.lanes, is_pair)) return;
   for (rail::Rail* const rail : engine.options.rails) {
-    add_lanes(channel, *rail, rail->pairs(channel.wireup.info));
+    add_lanes(channel, *rail, rail->lanes(channel.wireup.info, true));
   }
   channel.wireup.pairs_links = std::ranges::any_of(channel.wireup.lanes, is_pair);
 }
@@ -173,7 +172,7 @@ Time dial(Engine& engine, Channel& channel) {
 
 void note_failed_dial(Engine& engine, Channel& channel, const LinkState& link_state,
                       rail::Loss loss) {
-  if (is_rdma(link_state)) return note_failed_rdma_dial(engine, channel, link_state, loss);
+  if (is_introduced(link_state)) return note_failed_introduction(engine, channel, link_state, loss);
   const bool absent = loss == rail::Loss::absent;
   const bool crowded = loss == rail::Loss::crowded;
   LaneState& state = lane_state(channel, link_state.lane);
@@ -190,8 +189,7 @@ void note_failed_dial(Engine& engine, Channel& channel, const LinkState& link_st
   if (has_live_link(engine, channel, link_state.lane)) return;
   state.absent = state.only_absent;
   const Duration back_off = milliseconds(1U << std::min(state.failures++, 13U));
-  const bool untried_pair =
-      rail::lanes::is_pair(link_state.lane) && !state.proven && !state.sole_way;
+  const bool untried_pair = role_of(state) == rail::Role::pair && !state.proven && !state.sole_way;
   state.retry_at = engine.now + std::min(back_off, untried_pair ? longest_back_off_of_untried_pair
                                                                 : longest_back_off);
   state.worn_out =

@@ -27,9 +27,13 @@ inline bool is_given_up(const Engine& engine, const LinkState& link_state) noexc
 
 inline constexpr Duration opening_deadline = std::chrono::seconds(3);
 
-// An RDMA lane neither makes first contact, nor tells whether anybody listens.
+inline rail::Role role_of(const LaneState& state) noexcept { return rail::role_of(state.lane.id); }
+// An introduced lane neither makes first contact, nor tells whether anybody listens.
 inline bool makes_contact(const LaneState& state) noexcept {
-  return !rail::lanes::is_rdma(state.lane.id);
+  return role_of(state) != rail::Role::introduced;
+}
+inline bool is_introduced(const LinkState& link_state) noexcept {
+  return role_of(link_state) == rail::Role::introduced;
 }
 // Whether a lane that makes contact has had a link.
 [[nodiscard]] bool any_proven(const Channel& channel) noexcept;

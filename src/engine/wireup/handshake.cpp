@@ -30,11 +30,7 @@ constexpr std::uint64_t max_epoch = std::uint64_t{1} << 62U;
 
 // A link that has carried next to nothing has room; one that has not is broken, and will say so.
 void send_step(Engine& engine, rail::Link& link, Type type, ConstBytes body) {
-  const std::size_t length = sizeof(wire::Header) + body.size();
-  std::byte* const frame = link.reserve(length);
-  if (frame == nullptr) return;
-  std::ranges::copy(body, store(frame, wire::Header{.type = type}));
-  commit(engine, link, length, false);
+  send_with_header(engine, link, {.type = type}, body);
 }
 
 void send_greeting(Engine& engine, const LinkState& link_state, Type type,
@@ -203,10 +199,10 @@ void on_response(Engine& engine, LinkState& link_state, ConstBytes body) {
   record->status = Status::ok;
   record->detail.reset();
   link_state.epoch = terms.epoch;
-  if (rail::lanes::is_pair(terms.lane)) link_state.link->keep_to_interface();
+
   adopt_stranger(engine, link_state, channel);
   agree(engine, link_state, *said, std::move(info));
-  dial_back(engine, link_state);
+  identify_link(engine, link_state);
   send_terms(engine, link_state, Type::welcome);
 }
 
@@ -285,7 +281,7 @@ void on_welcome(Engine& engine, LinkState& link_state, ConstBytes body) {
     agree(engine, link_state, *said, std::move(info));
     bring_up(engine, link_state);
     send_unnumbered(engine, channel, *link_state.link, Type::ack);
-    if (link_state.lane == rail::lanes::network.id && !link_state.control)
+    if (role_of(link_state) == rail::Role::any_route && !link_state.control)
       find_pairs(engine, channel);
   }
 }

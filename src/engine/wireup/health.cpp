@@ -36,7 +36,7 @@ void stay_alert_if_busy(const Engine& engine, Channel& channel) {
 }
 
 void examine(Engine& engine, LinkState& link_state) {
-  const rail::Health health = link_state.link->health(engine.now);
+  const rail::Health health = link_state.link->health(engine.now, false);
   const bool silent = health.silence >= least_silence + (4 * health.round_trip);
   link_state.round_trip = health.round_trip;
   link_state.stream.estimator.set_round_trip(health.least_round_trip);
@@ -75,10 +75,12 @@ Contact contact_of(Engine& engine, Channel& channel) {
   const bool abandoned = seems_absent(channel) && !channel.stream.retention.empty();
   channel.wireup.links.for_each([&](const LinkState& link_state) {
     if (link_state.stage < LinkState::Stage::welcomed || link_state.suspect) return;
-    if (is_rdma(link_state) && (link_state.stage != LinkState::Stage::up || abandoned)) return;
+    if (link_state.link->traits.offloaded &&
+        (link_state.stage != LinkState::Stage::up || abandoned))
+      return;
     if (link_state.control && link_state.stage == LinkState::Stage::up) {
       contact.control = true;
-      contact.alive |= may_reach_by_rdma(channel);
+      contact.alive |= may_reach_by_introduction(channel);
       return;
     }
     contact.up |= link_state.stage == LinkState::Stage::up;
@@ -86,7 +88,7 @@ Contact contact_of(Engine& engine, Channel& channel) {
   });
   if (contact.alive) return contact;
   channel.wireup.links.for_each([&](LinkState& link_state) {
-    if (link_state.stage != LinkState::Stage::greeting || is_rdma(link_state)) return;
+    if (link_state.stage != LinkState::Stage::greeting || link_state.link->traits.offloaded) return;
     contact.greeting = true;
     contact.alive |= is_held_by_endpoint(engine, link_state);
   });
@@ -97,10 +99,10 @@ Contact contact_of(Engine& engine, Channel& channel) {
 // examined too, or nobody would notice that its peer has vanished.
 Contact check_links(Engine& engine, Channel& channel) {
   channel.wireup.links.for_each([&](LinkState& link_state) {
-    if (is_rdma(link_state) && link_state.stage != LinkState::Stage::up &&
+    if (is_introduced(link_state) && link_state.stage != LinkState::Stage::up &&
         link_state.deadline <= engine.now) {
       lose_link(engine, link_state, rail::Loss::crowded, "the peer does not answer");
-    } else if (link_state.stage == LinkState::Stage::opening && !is_rdma(link_state)) {
+    } else if (link_state.stage == LinkState::Stage::opening && !is_introduced(link_state)) {
       if (link_state.deadline <= engine.now)
         lose_link(engine, link_state, rail::Loss::broken, "it does not answer");
     } else {
@@ -118,12 +120,12 @@ Contact check_links(Engine& engine, Channel& channel) {
   return contact;
 }
 
-// The first connection has done its RMA op once a pair joins either of its ends.
+// The first connection has done its job once a pair joins either of its ends.
 void retire_first_link(Engine& engine, Channel& channel) {
   channel.wireup.links.for_each([&](LinkState& first) {
-    if (first.lane != rail::lanes::network.id || first.stage != LinkState::Stage::up) return;
+    if (role_of(first) != rail::Role::any_route || first.stage != LinkState::Stage::up) return;
     const bool replaced = any_link(channel, [&](const LinkState& pair) {
-      return rail::lanes::is_pair(pair.lane) && is_healthy(pair) &&
+      return role_of(pair) == rail::Role::pair && is_healthy(pair) &&
              (pair.link->traffic == first.link->traffic || pair.link->route == first.link->route);
     });
     if (replaced) lose_link(engine, first, rail::Loss::broken, "a pair took its place");
@@ -150,7 +152,7 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact, const Dem
   const bool overdue =
       channel.wireup.out_of_reach - (contact.greeting ? witness_patience : Duration{}) >=
       engine.options.peer_timeout;
-  if (!may_meet(engine, channel) || (contact.control && !has_rdma_lanes(channel))) {
+  if (!may_meet(engine, channel) || (contact.control && !has_introduced_lanes(channel))) {
     end_channel(engine, channel, Status::peer_unreachable,
                 "no rail in common; compare `polyrail info` and POLYRAIL_RAILS on both sides");
   } else if (!dead && !overdue) {
@@ -212,7 +214,6 @@ void check_health(Engine& engine, Channel& channel, const Demand& demand) {
     while (!channel.wireup.dial_backs.empty()) close_link(*channel.wireup.dial_backs.first());
     channel.wireup.calls.clear();
     channel.needs_health_check = false;
-
     return;
   }
 

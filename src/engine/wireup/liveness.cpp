@@ -15,17 +15,16 @@ constexpr Duration longest_wait_before_doubt = std::chrono::seconds(1);
 
 // This host's own kernel answers for such a lane.
 bool is_local(const Engine& engine, const Channel& channel, const LaneState& state) noexcept {
-  return state.lane.tier < rail::lanes::network.tier &&
+  return state.lane.tier < rail::Tier::network &&
          channel.wireup.info.host == engine.options.info.host;
 }
 
 }  // namespace
 
-void dial_back(const Engine& engine, const LinkState& accepted) {
+void identify_link(const Engine& engine, const LinkState& accepted) {
   Channel& channel = *accepted.channel;
-  if (accepted.lane == rail::lanes::loopback.id || is_open_route(channel, accepted.link->route))
-    return;
-  rail::Link* const link = accepted.link->dial_back(channel.wireup.info);
+  rail::Link* const link = accepted.link->identify(channel.wireup.info, accepted.lane,
+                                                   !is_open_route(channel, accepted.link->route));
   if (link == nullptr) return;
   LinkState& link_state = attach_link(*link);
   link_state.channel = &channel;
@@ -37,8 +36,8 @@ void dial_back(const Engine& engine, const LinkState& accepted) {
 bool note_open_route(LinkState& link_state) {
   Channel& channel = *link_state.channel;
   const std::uint64_t route = link_state.link->route;
-  if (!link_state.link->traits.lossless && !is_rdma(link_state) && !is_open_route(channel, route) &&
-      channel.wireup.open_routes.size() < wire::max_lanes) {
+  if (!link_state.link->traits.lossless && !is_introduced(link_state) &&
+      !is_open_route(channel, route) && channel.wireup.open_routes.size() < wire::max_lanes) {
     channel.wireup.open_routes.push_back(route);
   }
   if (link_state.stage != LinkState::Stage::dialling_back) return true;
@@ -58,7 +57,8 @@ void note_refusal(const Engine& engine, const LinkState& link_state) {
   Channel& channel = *link_state.channel;
   const std::uint64_t route = link_state.link->route;
   const bool outlasted = any_link(channel, [&](const LinkState& other) {
-    return other.stage == LinkState::Stage::up && !is_rdma(other) && other.link->route == route;
+    return other.stage == LinkState::Stage::up && !other.link->traits.offloaded &&
+           other.link->route == route;
   });
   const bool has_worked = std::ranges::any_of(channel.wireup.lanes, [&](const LaneState& state) {
     if (!state.proven || !makes_contact(state)) return false;
@@ -74,12 +74,14 @@ void note_refusal(const Engine& engine, const LinkState& link_state) {
   }
 }
 
-// An RDMA device may go on answering for a process that has died, so its health is no such sign.
+// A device may go on answering for a process that has died, so an offloaded link is no sign of
+// life.
 void review_refusals(const Engine& engine, Channel& channel) noexcept {
   const std::uint32_t frames =
       channel.stream.next_in + channel.stream.next_out - channel.stream.retention.frames();
   const bool answers = any_link(channel, [](const LinkState& link_state) {
-    return link_state.stage == LinkState::Stage::up && !link_state.suspect && !is_rdma(link_state);
+    return link_state.stage == LinkState::Stage::up && !link_state.suspect &&
+           !link_state.link->traits.offloaded;
   });
   if (std::exchange(channel.wireup.frames_heard, frames) != frames || answers)
     channel.wireup.heard_at = engine.now;
@@ -119,7 +121,7 @@ bool is_held_by_endpoint(Engine& engine, LinkState& link_state) {
   if (link_state.link->traits.lossless) return true;  // its name holds the peer's identity
   const Duration doubt = std::min(engine.options.peer_timeout / 8, longest_wait_before_doubt);
   if (link_state.channel->wireup.out_of_reach < doubt) return false;
-  const bool held = link_state.link->reaches_endpoint();
+  const bool held = link_state.link->health(engine.now, true).endpoint;
   if (held || !std::exchange(link_state.doubted, true))
     link_state.deadline = engine.now + opening_deadline;
   if (link_state.deadline <= engine.now) {

@@ -14,14 +14,15 @@ namespace polyrail::engine {
 inline bool is_open_route(const Channel& channel, std::uint64_t route) noexcept {
   return std::ranges::count(channel.wireup.open_routes, route) != 0;
 }
-// Tries whether the peer that dialled this link could be dialled in turn, with no handshake.
-void dial_back(const Engine& engine, const LinkState& accepted);
+// Tells the rail whose link it has accepted. If the route is new, this also tries whether the peer
+// could be dialled in turn, with no handshake.
+void identify_link(const Engine& engine, const LinkState& accepted);
 // Notes that a dialled link has opened. Returns false if it was only such a try, and is closed.
 bool note_open_route(LinkState& link_state);
 // Closes the tries that have had their time.
 void expire_dial_backs(const Engine& engine, Channel& channel) noexcept;
 
-// For the other ways to answer, once one says that nobody listens.
+// The other ways get this long to answer, once one says that nobody listens.
 inline constexpr Duration absence_patience = std::chrono::milliseconds(500);
 
 // Notes that the far host has refused this dialled link, if that could show that the peer has gone.

@@ -11,22 +11,22 @@ namespace polyrail::engine {
 namespace {
 
 constexpr Duration hesitation = std::chrono::milliseconds(500);
-constexpr unsigned tries_of_rdma_lane = 3;
+constexpr unsigned tries_of_introduced_lane = 3;
 // Each try costs a queue pair at both ends.
-constexpr Duration longest_rdma_back_off = std::chrono::seconds(1);
-constexpr Duration longest_back_off_of_untried_rdma = std::chrono::seconds(8);
+constexpr Duration longest_pause = std::chrono::seconds(1);
+constexpr Duration longest_pause_of_untried_lane = std::chrono::seconds(8);
 
-bool is_rdma_lane(const LaneState& state) noexcept {
-  return rail::lanes::is_rdma(state.lane.id) && state.rail != nullptr;
+bool is_ours_to_introduce(const LaneState& state) noexcept {
+  return !makes_contact(state) && state.rail != nullptr;
 }
 
-bool has_rdma_link(const Channel& channel) noexcept {
+bool has_introduced_link(const Channel& channel) noexcept {
   return any_link(channel, [](const LinkState& link_state) {
-    return is_rdma(link_state) && is_healthy(link_state);
+    return is_introduced(link_state) && is_healthy(link_state);
   });
 }
 
-// It replaces any for the same lane that has yet to leave.
+// The request or reply replaces any for the same lane that has yet to leave.
 void queue_qp_request(Engine& engine, Channel& channel, wire::Type type,
                       const wire::QpRequest& head, ConstBytes introduction) {
   PendingQpRequest call{.type = type,
@@ -40,11 +40,11 @@ void queue_qp_request(Engine& engine, Channel& channel, wire::Type type,
   engine.schedule(channel);
 }
 
-// Whatever broke the lane may have broken the other RDMA links too, unnoticed so far.
+// Whatever broke the lane may have broken the other introduced links too, unnoticed so far.
 LinkState* link_for_qp_exchange(const Channel& channel) noexcept {
   LinkState* best = nullptr;
   const auto rank = [](const LinkState& link_state) {
-    return std::pair(link_state.suspect, is_rdma(link_state));
+    return std::pair(link_state.suspect, is_introduced(link_state));
   };
   channel.wireup.links.for_each([&](LinkState& link_state) {
     if (link_state.stage == LinkState::Stage::up &&
@@ -58,7 +58,7 @@ LinkState* link_for_qp_exchange(const Channel& channel) noexcept {
 
 bool is_control(const Engine& engine, const wire::AddressInfo& peer,
                 const LinkState& link_state) noexcept {
-  return (engine.options.info.control_only || peer.control_only) && !is_rdma(link_state) &&
+  return (engine.options.info.control_only || peer.control_only) && !is_introduced(link_state) &&
          !link_state.link->traits.lossless;
 }
 
@@ -71,7 +71,7 @@ bool hesitates(const Engine& engine, const Channel& channel, LaneState& state) n
 }
 
 void request_qp_if_needed(Engine& engine, LinkState& link_state) {
-  const ConstBytes introduction = link_state.link->introduction();
+  const ConstBytes introduction = link_state.link->introduction;
   if (introduction.empty()) return;
   queue_qp_request(engine, *link_state.channel, wire::Type::qp_request,
                    {.epoch = link_state.epoch, .lane = link_state.lane}, introduction);
@@ -90,7 +90,8 @@ void send_qp_exchange(Engine& engine, Channel& channel) {
 // The new link is a stranger until its hello, like any other that is accepted.
 void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
   const auto head = read_body<wire::QpRequest>(body);
-  require(rail::lanes::is_rdma(head.lane), "it called for a lane that is not one of RDMA");
+  require(rail::role_of(head.lane) == rail::Role::introduced,
+          "it sent an introduction for a lane that needs none");
   const LaneState& state = lane_state(channel, head.lane);
   // A peer that was kept waiting has called again and again, and wants only the last.
   engine.wireup.strangers.for_each([&](LinkState& old) {
@@ -105,7 +106,7 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
   admit_stranger(engine, *link);
   state_of(*link).called_by = channel.incarnation;
   state_of(*link).lane = head.lane;
-  queue_qp_request(engine, channel, wire::Type::qp_reply, head, link->introduction());
+  queue_qp_request(engine, channel, wire::Type::qp_reply, head, link->introduction);
 }
 
 void on_qp_reply(Channel& channel, ConstBytes body) {
@@ -117,37 +118,40 @@ void on_qp_reply(Channel& channel, ConstBytes body) {
   });
 }
 
-void note_failed_rdma_dial(Engine& engine, Channel& channel, const LinkState& link_state,
-                           rail::Loss loss) {
+void note_failed_introduction(Engine& engine, Channel& channel, const LinkState& link_state,
+                              rail::Loss loss) {
   LaneState& state = lane_state(channel, link_state.lane);
   const Duration back_off = std::chrono::milliseconds(8U << std::min(state.failures++, 10U));
   const bool spare = !state.proven && channel.stream.primary != nullptr;
-  state.retry_at = engine.now + std::min(back_off, spare ? longest_back_off_of_untried_rdma
-                                                         : longest_rdma_back_off);
+  state.retry_at =
+      engine.now + std::min(back_off, spare ? longest_pause_of_untried_lane : longest_pause);
   state.unreachable = loss != rail::Loss::crowded;
-  state.worn_out = state.unreachable && state.failures >= tries_of_rdma_lane;
-  const auto has_hope = [](const LaneState& any) { return is_rdma_lane(any) && !any.worn_out; };
-  if (channel.stream.primary != nullptr && !has_rdma_link(channel) &&
+  state.worn_out = state.unreachable && state.failures >= tries_of_introduced_lane;
+  const auto has_hope = [](const LaneState& any) {
+    return is_ours_to_introduce(any) && !any.worn_out;
+  };
+  if (channel.stream.primary != nullptr && !has_introduced_link(channel) &&
       std::ranges::none_of(channel.wireup.lanes, has_hope)) {
     note_detour(engine, channel, state, *channel.stream.primary);
   }
 }
 
-bool has_rdma_lanes(const Channel& channel) noexcept {
+bool has_introduced_lanes(const Channel& channel) noexcept {
   return channel.wireup.peer_incarnation != 0 &&
-         std::ranges::any_of(channel.wireup.lanes, is_rdma_lane);
+         std::ranges::any_of(channel.wireup.lanes, is_ours_to_introduce);
 }
 
-bool may_reach_by_rdma(const Channel& channel) noexcept {
+bool may_reach_by_introduction(const Channel& channel) noexcept {
   return std::ranges::any_of(channel.wireup.lanes, [](const LaneState& state) {
-    return is_rdma_lane(state) && !state.unreachable;
+    return is_ours_to_introduce(state) && !state.unreachable;
   });
 }
 
-bool awaits_rdma(const Channel& channel) noexcept {
-  return !channel.stream.lossless && !has_rdma_link(channel) &&
+bool awaits_introduction(const Channel& channel) noexcept {
+  return !channel.stream.lossless && !has_introduced_link(channel) &&
          std::ranges::any_of(channel.wireup.lanes, [](const LaneState& state) {
-           return is_rdma_lane(state) && !state.proven && state.failures < tries_of_rdma_lane;
+           return is_ours_to_introduce(state) && !state.proven &&
+                  state.failures < tries_of_introduced_lane;
          });
 }
 

@@ -25,20 +25,21 @@ constexpr unsigned most_doublings = 5;
 constexpr Duration failures_forgotten_after = std::chrono::seconds(60);
 constexpr Duration first_redial_pause = std::chrono::milliseconds(10);
 
-// `taken` has come up. Only shared memory is quicker than RDMA.
+// Notes whether a quicker lane than `taken`, which has come up, has failed.
 void look_for_detour(Engine& engine, Channel& channel, const LaneState& taken,
                      const LinkState& link_state) {
-  const std::uint8_t tier = is_rdma(link_state) ? rail::lanes::loopback.tier : taken.lane.tier;
+  const rail::Traits& traits = link_state.link->traits;
+  const rail::Tier tier = traits.low_latency ? rail::Tier::host : taken.lane.tier;
   const auto failed = std::ranges::find_if(channel.wireup.lanes, [&](const LaneState& state) {
     return state.lane.tier < tier && state.failures != 0;
   });
-  if (link_state.link->traits.lossless || is_rdma(link_state)) channel.wireup.detour.clear();
-  if (failed != channel.wireup.lanes.end() && !link_state.link->traits.lossless)
+  if (traits.lossless || traits.low_latency) channel.wireup.detour.clear();
+  if (failed != channel.wireup.lanes.end() && !traits.lossless)
     note_detour(engine, channel, *failed, *link_state.link);
 }
 
 std::string cause_of(const LinkState& link_state, std::string_view why) {
-  const std::string far_end = link_state.link->far_end();
+  const std::string& far_end = link_state.link->far_end;
   return far_end.empty() ? std::string(why) : fmt::format("to {}: {}", far_end, why);
 }
 
@@ -80,12 +81,12 @@ void welcome_back(Engine& engine, LinkState& link_state, LaneState& state) {
   });
   engine.request_health_check(channel);
   tell_of_link(engine, link_state, EventKind::link_up,
-               state.flaps != 0 ? LogLevel::info : LogLevel::debug, link_state.link->far_end());
+               state.flaps != 0 ? LogLevel::info : LogLevel::debug, link_state.link->far_end);
 }
 
-// The first connection, once a pair of interfaces has taken its place.
+// Whether this is the first connection, and a pair of interfaces has taken its place.
 bool gives_way(const LinkState& link_state) {
-  return link_state.lane == rail::lanes::network.id && !link_state.suspect &&
+  return role_of(link_state) == rail::Role::any_route && !link_state.suspect &&
          any_link(*link_state.channel, is_working_pair);
 }
 
@@ -103,13 +104,13 @@ void report_loss(Engine& engine, LinkState& link_state, std::string_view why) {
     return carries_payload(other) && other.lane != link_state.lane;
   });
   // A peer that has yet to notice that its pair is dead retires each new first link at once.
-  const bool unwanted = link_state.lane == rail::lanes::network.id &&
+  const bool unwanted = role_of(link_state) == rail::Role::any_route &&
                         link_state.channel->stream.striping && state.flaps > 1;
   // A device that fails each link as soon as it is used has to run the peer timeout down too.
   state.unreachable = true;
   link_state.channel->wireup.fell_silent |=
-      is_rdma(link_state) && !any_other_link(link_state, is_healthy);
-  if (replaced || unwanted || is_rdma(link_state))
+      is_introduced(link_state) && !any_other_link(link_state, is_healthy);
+  if (replaced || unwanted || is_introduced(link_state))
     state.retry_at = engine.now + (first_redial_pause * doublings(state));
   // A peer that dies loses all its links at once, and one warning will do.
   const bool warns = replaced && engine.now >= link_state.channel->wireup.warn_from;
@@ -148,10 +149,10 @@ void bring_up(Engine& engine, LinkState& link_state) {
   const bool lossy = !link_state.link->traits.lossless;
   if (lossy)
     link_state.stream.estimator.set_round_trip(
-        link_state.link->health(engine.now).least_round_trip);
+        link_state.link->health(engine.now, false).least_round_trip);
   state.round_trip = link_state.stream.estimator.round_trip();
   if (lossy &&
-      (rail::lanes::is_pair(link_state.lane) || any_other_link(link_state, carries_payload)))
+      (role_of(link_state) == rail::Role::pair || any_other_link(link_state, carries_payload)))
     begin_striping(channel);
   welcome_back(engine, link_state, state);
 }
@@ -214,11 +215,10 @@ void lose_link(Engine& engine, LinkState& link_state, rail::Loss loss, std::stri
 }
 
 // The peer sends no more on that link. Once we have closed it too, nothing more of it can land.
-
-void on_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& fence) {
+void on_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& closed) {
   for (LinkState* link_state = channel.wireup.links.first(); link_state != nullptr;) {
     LinkState& current = *std::exchange(link_state, channel.wireup.links.next(*link_state));
-    if (current.epoch != fence.epoch) continue;
+    if (current.epoch != closed.epoch) continue;
     lose_link(engine, current, rail::Loss::broken, "the peer closed the link");
     if (channel.ended) return;
     link_state = channel.wireup.links.first();
@@ -228,7 +228,7 @@ void on_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& fe
 void quiesce_loans(Engine& engine, Channel& channel) noexcept {
   confined(engine, channel, [&] {
     channel.wireup.links.for_each([&](LinkState& link_state) {
-      if (is_rdma(link_state))
+      if (link_state.link->traits.lends)
         lose_link(engine, link_state, rail::Loss::broken, "a send failed while it was lent");
     });
   });

@@ -28,7 +28,7 @@ struct LinkState final : rail::Attachment, Hook<Owned> {
   bool control = false;  // it carries no payload
   std::uint32_t lane = 0;
   std::uint64_t epoch = 0;
-  Time deadline = never;        // of a stranger, an opening link, or an RDMA link that is not up
+  Time deadline = never;  // of a stranger, an opening link, or an introduced one that is not up
   std::uint64_t called_by = 0;  // the incarnation of the channel whose call a stranger answers
 
   // These belong to its handshake.
@@ -64,7 +64,7 @@ struct LaneState {
   unsigned flaps = 0;  // times that a link which was up has failed, of late
   Time failed_at{};
   std::string fate{};  // of its last link, for people
-  // Of an RDMA lane.
+  // These belong to an introduced lane.
   bool hesitated = false;
   bool unreachable = false;  // its last link or dial failed, and not for want of the peer's engine
 };

@@ -46,10 +46,10 @@ EfaIface::EfaIface(const rdma::Site& where)
                     .receives = std::min<std::size_t>(most_efa_receives,
                                                       where.port.nic.efa()->max_rq_wr)}) {
   const rdma::Nic& nic = site.port.nic;
-  packets_.emplace(site.port, SrdPair::RegionDescriptor{.sends = sends_.get(),
-                                                        .receives = receives.queue().get(),
-                                                        .send_depth = depth_of(nic),
-                                                        .receive_depth = receives.size()});
+  packets_.emplace(site.port, SrdPair::Shape{.sends = sends_.get(),
+                                             .receives = receives.queue().get(),
+                                             .send_depth = depth_of(nic),
+                                             .receive_depth = receives.size()});
   receives.start(nullptr, packets_->get());
   if (site.services.settings.rdma &&
       (nic.efa()->device_caps & EFADV_DEVICE_ATTR_CAPS_RDMA_READ) != 0)
@@ -69,7 +69,7 @@ void EfaIface::describe(wire::RdmaPort& own) const {
   own.qkey = packets().qkey();
 }
 
-wire::packet::QueuePair EfaIface::lender() const noexcept {
+wire::packet::QueuePair EfaIface::read_queue() const noexcept {
   if (!reads_) return {};
   return {.queue = reads_->pair.number(), .qkey = reads_->pair.qkey()};
 }

@@ -31,7 +31,7 @@ class EfaIface final : public rdma::Iface {
   [[nodiscard]] const SrdPair& packets() const noexcept { return *packets_; }
   // Null if there are no reads.
   [[nodiscard]] const SrdPair* reads() const noexcept { return reads_ ? &reads_->pair : nullptr; }
-  [[nodiscard]] wire::packet::QueuePair lender() const noexcept;
+  [[nodiscard]] wire::packet::QueuePair read_queue() const noexcept;
   // Afterwards no read that either side had begun touches our memory.
   void replace_reads() noexcept;
 

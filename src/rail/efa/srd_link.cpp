@@ -23,7 +23,8 @@ SrdLink::SrdLink(EfaIface& iface, const wire::RdmaPort& far_port, std::uint64_t 
       far_queue_(far_port.queue),
       far_qkey_(far_port.qkey),
       connection_(connection) {
-  far_end_ = rdma::to_string(far_port.gid);
+  introduction = std::as_bytes(std::span(&own_, 1));
+  far_end = rdma::to_string(far_port.gid);
   traits.advice = security_group_advice;
   const Sender sender{.handle = handle_.number(), .queue = static_cast<std::uint16_t>(far_queue_)};
   if (!iface.addresses.add(sender, connection, *this))
@@ -39,7 +40,7 @@ void SrdLink::dial(std::uint64_t identity) noexcept {
 }
 
 bool SrdLink::send_opening() noexcept {
-  told_lender_ = efa_.lender();
+  told_lender_ = efa_.read_queue();
   const wire::packet::Opening own{.target = target_.value_or(0),
                                   .gid = efa_.gid,
                                   .qkey = efa_.packets().qkey(),
@@ -64,12 +65,12 @@ void SrdLink::take_opening(Sink& sink, ConstBytes packet) {
   const bool reads = theirs.reads != 0 && efa_.reads() != nullptr;
   establish(theirs.capacity, reads ? efa_.site.port.nic.efa()->max_rdma_size : 0);
   if (target_) {
-    if (is_live()) sink.on_connected(*this);
+    if (is_live()) sink.on_opened(*this);
     return;
   }
   owes_opening_ = is_live() && !send_opening();
   if (owes_opening_) stay_ready();
-  sink.on_accepted(*this);
+  sink.on_opened(*this);
 }
 
 [[gnu::noinline]] bool SrdLink::take_out_of_step(Sink& sink, std::uint32_t sequence,
@@ -125,15 +126,15 @@ bool SrdLink::poll_rail(Sink& sink) {
 }
 
 void SrdLink::before_loan() {
-  const wire::packet::QueuePair lender = efa_.lender();
-  if (lender == told_lender_) return;
+  const wire::packet::QueuePair current = efa_.read_queue();
+  if (current == told_lender_) return;
   if (efa_.reads() == nullptr) return fail(Loss::broken, "its port can no longer be read");
-  send_message(Kind::moved, std::as_bytes(std::span(&lender, 1)));
-  told_lender_ = lender;
+  send_message(Kind::moved, std::as_bytes(std::span(&current, 1)));
+  told_lender_ = current;
 }
 
-void SrdLink::on_moved(const wire::packet::QueuePair& lender) noexcept {
-  far_lender_ = lender;
+void SrdLink::on_moved(const wire::packet::QueuePair& far_lender) noexcept {
+  far_lender_ = far_lender;
   post_reads(stranded_);
 }
 

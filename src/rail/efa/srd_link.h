@@ -18,12 +18,7 @@ class SrdLink final : public rdma::PacketLink {
     return *static_cast<SrdLink*>(link);  // NOLINT(*-static-cast-downcast): an iface has one kind
   }
 
-  std::byte* reserve(std::size_t length) override;
-  bool commit(std::size_t length, bool more) override;
-  bool send_whole(ConstBytes frame) noexcept override;
-  [[nodiscard]] ConstBytes introduction() const noexcept override {
-    return std::as_bytes(std::span(&own_, 1));
-  }
+  Sent send(ConstBytes frame, bool more) override;
   void flush() noexcept override;
   bool is_spent(Time now) noexcept override;
 
@@ -51,7 +46,7 @@ class SrdLink final : public rdma::PacketLink {
   }
   bool poll_rail(Sink& sink) override;
   void before_loan() override;
-  void on_moved(const wire::packet::QueuePair& lender) noexcept override;
+  void on_moved(const wire::packet::QueuePair& far_lender) noexcept override;
 
   bool take_out_of_step(Sink& sink, std::uint32_t sequence, ConstBytes packet);
   bool take_early_packets(Sink& sink);

@@ -12,7 +12,7 @@ constexpr std::uint8_t device_not_ready_retries = 3;
 
 }  // namespace
 
-SrdPair::SrdPair(const rdma::Port& port, const RegionDescriptor& descriptor)
+SrdPair::SrdPair(const rdma::Port& port, const Shape& descriptor)
     : qkey_(static_cast<std::uint32_t>(os::random_number()) & qkey_mask) {
   const rdma::Library& calls = rdma::library();
   const efadv_device_attr& device = *port.nic.efa();

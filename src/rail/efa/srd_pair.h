@@ -7,7 +7,7 @@ namespace polyrail::rail::efa {
 
 class SrdPair : Immovable {
  public:
-  struct RegionDescriptor {
+  struct Shape {
     ibv_cq* sends = nullptr;
     ibv_cq* receives = nullptr;
     std::size_t send_depth = 0;
@@ -16,7 +16,7 @@ class SrdPair : Immovable {
   };
 
   // Throws Error.
-  SrdPair(const rdma::Port& port, const RegionDescriptor& descriptor);
+  SrdPair(const rdma::Port& port, const Shape& descriptor);
 
   [[nodiscard]] ibv_qp* get() const noexcept { return pair_.get(); }
   [[nodiscard]] ibv_qp_ex* builder() const noexcept { return builder_; }

@@ -19,8 +19,6 @@ std::uint64_t note_of(const wire::packet::QueuePair& lender) noexcept {
 
 }  // namespace
 
-std::byte* SrdLink::reserve(std::size_t length) { return begin_frame(length); }
-
 [[gnu::always_inline]] inline void SrdLink::count_awaited(const rdma::Slot& slot,
                                                           bool awaited) noexcept {
   const std::size_t step = awaited ? 1 : SIZE_MAX;
@@ -100,29 +98,21 @@ void SrdLink::flush() noexcept {
   if (!ready_.empty()) post_packets(ready_);
 }
 
-bool SrdLink::commit(std::size_t length, bool more) {
-  end_frame(length);
-  if (more) {
-    hold();
-  } else {
-    flush();
-  }
-  return more;
-}
-
-bool SrdLink::send_whole(ConstBytes frame) noexcept {
-  rdma::Slot* const slot = refused_.empty() ? take_whole(frame) : nullptr;
-  if (slot == nullptr) [[unlikely]]
-    return false;
-  number(*slot);
+// A frame that is the only packet to post need not pass through the lists.
+Sent SrdLink::send(ConstBytes frame, bool more) {
+  if (more || !may_send_at_once(frame.size()) || !has_spare_slot() || !refused_.empty())
+      [[unlikely]]
+    return PacketLink::send(frame, more);
+  rdma::Slot& slot = pack_frame(frame);
+  number(slot);
   ++awaited_;
   ++efa_.awaited;
   ibv_qp_ex* const builder = efa_.packets().builder();
   ibv_wr_start(builder);
-  describe(builder, *slot);
+  describe(builder, slot);
   if (ibv_wr_complete(builder) != 0) [[unlikely]]
-    take_back(*slot);
-  return true;
+    take_back(slot);
+  return Sent::left;
 }
 
 [[gnu::noinline]] void SrdLink::take_back(rdma::Slot& slot) noexcept {

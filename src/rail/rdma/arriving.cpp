@@ -53,12 +53,14 @@ bool is_possible(Kind kind, std::size_t length) noexcept {
     arriving_.bytes.insert(arriving_.bytes.end(), body.begin(), body.end());
     return arriving_.left != 0 || take_message(sink, arriving_.kind, arriving_.bytes);
   }
-  if (head.kind == Kind::rest && arriving_.lands) sink.before_landing(*this);
+  if (head.kind == Kind::rest && !arriving_.landing.is_dropped()) sink.before_landing(*this);
   arriving_.parts.advance(body.size(), [&](Bytes part, std::size_t at) {
     copy_bytes(part.data(), &body[at], part.size());
   });
-  if (arriving_.left == 0 && std::exchange(arriving_.lands, false))
-    sink.on_landed(*this, arriving_.chunk, arriving_.chunk_length);
+  if (arriving_.left == 0) {
+    sink.on_landed(*this, arriving_.landing);
+    arriving_.landing.drop();
+  }
   return true;
 }
 
@@ -72,14 +74,11 @@ bool PacketLink::begin_message(Sink& sink, const wire::packet::Head& head, Const
   arriving_.left = head.length;
   arriving_.bytes.clear();
   if (head.kind != Kind::chunk) return true;
-  arriving_.chunk = load<wire::Chunk>(body.data());
+  arriving_.left -= sizeof(wire::Chunk);
+  arriving_.landing.begin(load<wire::Chunk>(body.data()), arriving_.left);
   body = body.subspan(sizeof(wire::Chunk));
-  arriving_.chunk_length = arriving_.left -= sizeof(wire::Chunk);
-  Landing landing{.parts = std::move(arriving_.parts.reset())};
-  sink.on_chunk(*this, arriving_.chunk, arriving_.chunk_length, landing);
-  arriving_.lands = !landing.parts.empty();
-  arriving_.owner = landing.owner;
-  arriving_.parts.reset() = std::move(landing.parts);
+  sink.on_chunk(*this, arriving_.landing);
+  arriving_.parts.reset() = arriving_.landing.parts;
   return !closed_;
 }
 

@@ -35,14 +35,25 @@ Slot* PacketLink::take_slot(Errand errand) noexcept {
   return &slot;
 }
 
-[[gnu::noinline]] std::byte* PacketLink::reserve_in_outbox(std::size_t length) {
-  if (!is_live() || outbox_.queued() >= most_queued) return nullptr;
-  return outbox_.reserve(length);
+void PacketLink::seal(Slot& slot, packet::Head head, std::size_t length) noexcept {
+  store(slot.bytes + head_at_, head_word(head));
+  slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
 }
 
-[[gnu::noinline]] void PacketLink::commit_in_outbox(std::size_t length) noexcept {
-  outbox_.commit(packet::Kind::frame, length);
-  send_from_outbox();
+[[gnu::noinline]] Sent PacketLink::send(ConstBytes frame, bool more) {
+  if (frame.size() <= short_frame_ && has_credit() && has_spare_slot()) {
+    ready_.push(pack_frame(frame));
+  } else if (is_live() && outbox_.queued() < most_queued) {
+    send_message(packet::Kind::frame, frame);
+  } else {
+    return Sent::busy;
+  }
+  if (more) {
+    hold();
+    return Sent::held;
+  }
+  flush();
+  return Sent::left;
 }
 
 // Leaves the last few for its caller to flush. Returns whether any packet was made.
@@ -54,7 +65,7 @@ bool PacketLink::send_from_outbox() noexcept {
     packet::Head head;
     const std::size_t length =
         outbox_.cut({slot->bytes + head_at_ + sizeof head, body_bytes_}, head);
-    key_digest(*slot, head, length);
+    seal(*slot, head, length);
     ++sent_;
     if (++packets % packets_per_doorbell == 0) flush();
   }
@@ -67,7 +78,7 @@ bool PacketLink::send_signal(packet::Kind kind, ConstBytes body) noexcept {
   Slot* const slot = take_slot(Errand::packet);
   if (slot == nullptr) return false;
   copy_bytes(slot->bytes + head_at_ + sizeof(packet::Head), body.data(), body.size());
-  key_digest(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
+  seal(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
   return true;
 }
 
@@ -78,7 +89,8 @@ void PacketLink::send_message(packet::Kind kind, ConstBytes body) {
 }
 
 bool PacketLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                            std::uint64_t owner) {
+                            std::uint64_t owner, const Pins& pins) {
+  if (!pins.keys.empty()) return lend_chunk(chunk, parts, pins);
   if (!is_live() || !outbox_.empty()) return false;
   outbox_.add_chunk(chunk, parts, owner);
   send_from_outbox();

@@ -31,17 +31,17 @@ void follow_parts(std::span<const Bytes> parts, std::size_t& part, std::size_t& 
 }  // namespace
 
 void PacketLink::add_fetch(ConstBytes loan) {
-  Fetch fetch{.chunk = load<wire::Chunk>(loan.data()), .extents = {}};
-  const ConstBytes list = loan.subspan(sizeof fetch.chunk);
+  Fetch fetch{.landing = {.chunk = load<wire::Chunk>(loan.data()), .lent = true}};
+  const ConstBytes list = loan.subspan(sizeof(wire::Chunk));
   fetch.extents.resize(list.size() / sizeof(wire::packet::Extent));
   std::memcpy(fetch.extents.data(), list.data(), list.size());
   bool possible = longest_read_ != 0 && fetches_.size() < wire::packet::max_loans &&
                   outbox_.queued() < most_owed;
   for (const wire::packet::Extent& extent : fetch.extents) {
     possible &= extent.length != 0;
-    fetch.length += extent.length;
+    fetch.landing.length += extent.length;
   }
-  if (!possible || fetch.length > wire::max_chunk_bytes) {
+  if (!possible || fetch.landing.length > wire::max_chunk_bytes) {
     refuse("it lent an impossible chunk");
     return;
   }
@@ -86,9 +86,10 @@ bool PacketLink::ask_for_reads(Sink& sink) {
     if (!fetch.begun) {
       if (reads_ >= most_reads || read_bytes_ >= most_read_bytes) break;
       flush();  // the sink may withdraw what is ready, and would wait for that
-      Landing landing;
-      sink.on_lent(*this, fetch.chunk, fetch.length, landing);
+      Landing landing = fetch.landing;
+      sink.on_chunk(*this, landing);
       if (!is_live()) return true;
+
       fetch.landing = std::move(landing);
       fetch.begun = worked = true;
     }
@@ -125,7 +126,7 @@ bool PacketLink::end_fetches(Sink& sink) {
       break;
     const Fetch fetch = std::move(fetches_.front());
     fetches_.pop_front();
-    sink.on_fetched(*this, fetch.chunk, fetch.length, fetch.landing);
+    sink.on_landed(*this, fetch.landing);
   }
   if (ended != 0 && is_live())
     send_message(wire::packet::Kind::fetched, std::as_bytes(std::span(&ended, 1)));

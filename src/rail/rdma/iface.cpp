@@ -16,11 +16,17 @@ constexpr Duration between_looks_at_retired = milliseconds(20);
 constexpr Duration shortest_nap = microseconds(50);
 constexpr Duration longest_nap = milliseconds(10);
 
+constexpr std::string_view harm_of_fork =
+    "the process has forked, and this kernel or rdma-core does not keep pinned memory safe from "
+    "that; set RDMAV_FORK_SAFE=1";
+
 }  // namespace
 
 Iface::Iface(const Site& where, const Sizes& sizes)
     : site(where),
-      pinner{.host = where.cache, .gpu = *where.port.nic.gpu_pins()},
+      lender{.pinner = {.host = where.cache, .gpu = *where.port.nic.gpu_pins()},
+             .fork_phase = where.port.nic.fork_phase(),
+             .harm_of_fork = where.port.nic.survives_fork() ? "" : harm_of_fork},
       slots(where.cache, sizes.packet_bytes, sizes.slots),
       channel_(where.port.nic),
       sends_(channel_, sizes.completions),
@@ -111,7 +117,7 @@ bool Iface::arm_queues() noexcept { return receives.queue().arm() && sends_.arm(
 void Iface::attend(Time now) noexcept {
   now_ = now;
   chores_due_ = true;
-  pinner.gpu.expire(now);
+  lender.pinner.gpu.expire(now);
   awake_ = !links_.empty() || rung_ || !arm_queues() || receives.next() != nullptr;
   site.needs_poll.raise_if(awake_);
 }
@@ -121,7 +127,7 @@ Time Iface::arm(Time now) noexcept {
   const bool armed = arm_queues();
   attend(now);
   if (std::exchange(worked_, false)) worked_at_ = now;
-  Time until = std::min(std::exchange(wake_at_, never), pinner.gpu.expire(now));
+  Time until = std::min(std::exchange(wake_at_, never), lender.pinner.gpu.expire(now));
   if (!retired_.empty()) until = std::min(until, now + between_looks_at_retired);
   if (!armed)
     until = std::min(until, now + std::clamp((now - worked_at_) / 8, shortest_nap, longest_nap));

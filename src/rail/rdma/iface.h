@@ -56,15 +56,16 @@ class Iface : os::Watcher, Immovable {
   // Hands the completions of requests to their links, which call no sink. Returns whether there
   // were any.
   virtual bool reap() noexcept = 0;
-  // Reaps until FIN. False once nothing has come of that for the patience, or it takes a second.
+  // Reaps until `done` holds. False once nothing has come of that for the patience, or it takes a
+  // second.
   template <typename Done>
   bool reap_until(Done done, Duration patience) noexcept;
   void retire(PacketLink& link) noexcept;
-  // For the next sleep only: a link that waits stays restless, and asks in each poll.
+  // For the next sleep only: a link that waits stays ready, and asks in each poll.
   void wake_at(Time at) noexcept { wake_at_ = std::min(wake_at_, at); }
 
   const Site site;
-  memory::Pinner pinner;
+  Lender lender;
   SendPool slots;
   List<PacketLink, Ready> ready_list;
   List<PacketLink, Held> held;

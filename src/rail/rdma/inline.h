@@ -68,48 +68,18 @@ LinkType& Iface::add_link(Arguments&&... arguments) {
   return link;
 }
 
-void PacketLink::key_digest(Slot& slot, wire::packet::Head head, std::size_t length) noexcept {
-  store(slot.bytes + head_at_, head_word(head));
-  slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
+bool PacketLink::has_spare_slot() const noexcept {
+  return slots_ < link_depth && slots_ < iface_.slots.spare();
 }
 
-bool PacketLink::fits_at_once(std::size_t length) const noexcept {
-  return length <= short_frame_ && has_credit() && slots_ < link_depth &&
-         slots_ < iface_.slots.spare();
-}
-
-// For the pool's top slot.
-Slot& PacketLink::seal_frame(std::size_t length) noexcept {
+Slot& PacketLink::pack_frame(ConstBytes frame) noexcept {
   Slot& slot = iface_.slots.take();
   slot.link = this;
   slot.errand = Errand::packet;
+  slot.length = static_cast<std::uint32_t>(head_at_ + sizeof(wire::packet::Head) + frame.size());
   ++slots_;
-  ++sent_;
-  key_digest(slot,
-             {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)},
-             length);
+  copy_bytes(store(slot.bytes + head_at_, spend_credit(frame.size())), frame.data(), frame.size());
   return slot;
-}
-
-std::byte* PacketLink::begin_frame(std::size_t length) {
-  in_slot_ = fits_at_once(length);
-  if (!in_slot_) [[unlikely]]
-    return reserve_in_outbox(length);
-  return iface_.slots.top().bytes + head_at_ + sizeof(wire::packet::Head);
-}
-
-void PacketLink::end_frame(std::size_t length) noexcept {
-  if (!in_slot_) [[unlikely]]
-    return commit_in_outbox(length);
-  ready_.push(seal_frame(length));
-}
-
-Slot* PacketLink::take_whole(ConstBytes frame) noexcept {
-  if (!fits_at_once(max_whole_frame) || !ready_.empty()) [[unlikely]]
-    return nullptr;
-  Slot& slot = seal_frame(frame.size());
-  std::memcpy(slot.bytes + head_at_ + sizeof(wire::packet::Head), frame.data(), max_whole_frame);
-  return &slot;
 }
 
 void PacketLink::release(Slot& slot, bool done) noexcept {

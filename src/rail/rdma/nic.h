@@ -46,6 +46,9 @@ class Nic final : public memory::Registrar {
     return !survives_fork_ && phase != os::fork_phase.load();
   }
   [[nodiscard]] bool pins_hold() const noexcept { return !forked_since(fork_phase_); }
+  [[nodiscard]] bool survives_fork() const noexcept { return survives_fork_; }
+  // The phase in which the device was opened.
+  [[nodiscard]] std::uint32_t fork_phase() const noexcept { return fork_phase_; }
 
   // Readable while take_events() has something to do.
   [[nodiscard]] int event_descriptor() const noexcept { return context_->async_fd; }

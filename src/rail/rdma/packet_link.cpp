@@ -15,10 +15,10 @@ constexpr Duration doubtful_silence = std::chrono::milliseconds(50);
 }  // namespace
 
 PacketLink::PacketLink(Iface& iface, std::size_t head_at)
-    : iface_(iface),
+    : Link(link_traits),
+      iface_(iface),
       head_at_(head_at),
       report_after_(static_cast<std::uint16_t>((iface.capacity().window + 3) / 4)) {
-  traits = link_traits;
   traffic = &iface.site.traffic;
   node = iface.site.port.nic.node();
 }
@@ -34,19 +34,10 @@ void PacketLink::establish(const wire::packet::Capacity& theirs,
                 sizeof(wire::packet::Head);
   window_ = static_cast<std::uint16_t>(theirs.window);
   longest_read_ = std::min(longest_read, longest_read_wanted);
+  if (longest_read_ != 0) lender = &iface_.lender;
 }
 
 void PacketLink::stay_ready() noexcept { iface_.ready_list.include(*this); }
-
-memory::Pinner* PacketLink::pinner() noexcept {
-  return longest_read_ != 0 && iface_.site.port.nic.pins_hold() ? &iface_.pinner : nullptr;
-}
-
-std::string_view PacketLink::why_no_pinner() const noexcept {
-  if (longest_read_ == 0) return {};
-  return "the process has forked, and this kernel or rdma-core does not keep pinned memory safe "
-         "from that; set RDMAV_FORK_SAFE=1";
-}
 
 bool PacketLink::poll(Sink& sink) {
   if (closed_) return false;
@@ -73,8 +64,8 @@ bool PacketLink::poll(Sink& sink) {
 }
 
 void PacketLink::withdraw(std::uint64_t owner) noexcept {
-  if (arriving_.owner == owner) {
-    arriving_.lands = false;
+  if (arriving_.landing.owner == owner) {
+    arriving_.landing.drop();
     arriving_.parts.reset();
   }
   if (!fetches_.empty()) drop_fetches(owner);
@@ -95,7 +86,7 @@ void PacketLink::begin_timing() noexcept { timed_from_ = os::now(); }
 
 // What was sent with no completion is confirmed by that of a probe. A link that is idle, or only
 // waits for the peer, is healthy for as long as the far device answers.
-Health PacketLink::health(Time now) {
+Health PacketLink::health(Time now, bool /*in_doubt*/) {
   const bool drained = slots_ == 0 && !has_unconfirmed() && outbox_.empty() && loans_.empty();
   const bool due = ((slots_ != 0 || has_unconfirmed()) && ready_.empty()) ||
                    round_trip_ == Duration::zero() || now >= probe_at_;
@@ -147,6 +138,7 @@ void PacketLink::close() noexcept {
   closed_at_ = os::now();
   short_frame_ = 0;
   outbox_.discard();
+  arriving_.landing.drop();
   arriving_.parts.reset();
   for (Fetch& fetch : fetches_) fetch.landing.parts.clear();
   if (!orderly || has_loans() || is_being_written()) cut_off();

@@ -22,17 +22,18 @@ struct Held;   // links with requests that wait for a flush
 // Frames are as long as TCP's, so that those which one has retained fit the other.
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
-    .max_chunk = wire::max_chunk_bytes};
+    .max_chunk = wire::max_chunk_bytes,
+    .offloaded = true,
+    .low_latency = true,
+    .lends = true};
 // The requests of one link that the device may hold.
 inline constexpr std::size_t link_depth = 64;
 
 // A chunk that the peer has lent.
 struct Fetch {
-  wire::Chunk chunk;
-  std::vector<wire::packet::Extent> extents;  // what is yet to be asked for, from `extent` on
-  std::size_t length = 0;
-  bool begun = false;
-  Landing landing{};  // has no parts once it is dropped
+  Landing landing{};
+  std::vector<wire::packet::Extent> extents{};  // what is yet to be asked for, from `extent` on
+  bool begun = false;                           // the sink has given it a place
   std::size_t extent = 0;
   std::size_t part = 0;
   std::size_t into_part = 0;
@@ -46,14 +47,11 @@ struct Fetch {
 
 class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
  public:
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t owner) final;
-  bool lend_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, const Pins& pins) final;
+  Sent send(ConstBytes frame, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
+                  const Pins& pins) final;
   void withdraw(std::uint64_t owner) noexcept final;
-  [[nodiscard]] memory::Pinner* pinner() noexcept final;
-  [[nodiscard]] std::string_view why_no_pinner() const noexcept final;
-  [[nodiscard]] Health health(Time now) final;
-  [[nodiscard]] std::string far_end() const final { return far_end_; }
+  [[nodiscard]] Health health(Time now, bool in_doubt) final;
   void close() noexcept final;
 
   // For its iface.
@@ -94,15 +92,14 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   [[nodiscard]] bool is_being_written() const noexcept;
   void stay_ready() noexcept;
 
-  // Sending. The first two are reserve() and commit(), which a rail ends with its own flush().
-  [[gnu::always_inline]] inline std::byte* begin_frame(std::size_t length);
-  [[gnu::always_inline]] inline void end_frame(std::size_t length) noexcept;
-  // For send_whole(): the slot with the frame in it, or null. It is in no list.
-  [[gnu::always_inline]] inline Slot* take_whole(ConstBytes frame) noexcept;
-  // Whether a short frame would be the next to leave, and has the credit.
-  [[nodiscard]] bool may_send_at_once() const noexcept {
-    return short_frame_ != 0 && has_credit() && ready_.empty();
+  // Whether a frame of this length would be one packet, the next to leave, and has the credit.
+  [[nodiscard]] bool may_send_at_once(std::size_t length) const noexcept {
+    return length <= short_frame_ && has_credit() && ready_.empty();
   }
+  // Whether a slot can be taken with no further thought.
+  [[gnu::always_inline]] [[nodiscard]] inline bool has_spare_slot() const noexcept;
+  // Makes a packet of the frame, in a spare slot that is in no list, and spends the credit.
+  [[gnu::always_inline]] inline Slot& pack_frame(ConstBytes frame) noexcept;
   // Gives the head of a packet that is a whole frame.
   [[gnu::always_inline]] std::uint64_t spend_credit(std::size_t length) noexcept {
     ++sent_;
@@ -115,7 +112,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   // For a packet that needs no credit. False if there is no slot.
   bool send_signal(wire::packet::Kind kind, ConstBytes body = {}) noexcept;
   void send_message(wire::packet::Kind kind, ConstBytes body);
-  // The device has done with it. With FIN, it has succeeded.
+  // Frees a slot that the device has finished with. With `done`, its request has succeeded.
   [[gnu::always_inline]] inline void release(Slot& slot, bool done) noexcept;
   // The far device has answered something.
   void note_answer() noexcept {
@@ -130,7 +127,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   Iface& iface_;
   List<Slot, Queued> ready_;
   std::size_t awaited_ = 0;  // completions
-  std::string far_end_;
+
   Time closed_at_{};
 
  private:
@@ -145,28 +142,21 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
     wire::packet::Kind kind{};
     std::size_t left = 0;
     std::vector<std::byte> bytes;
-    wire::Chunk chunk;
-    std::size_t chunk_length = 0;
-    bool lands = false;
-    std::uint64_t owner = 0;
+    Landing landing;  // of a chunk
     PartCursor parts;
   };
 
   [[nodiscard]] bool has_credit() const noexcept {
     return static_cast<std::uint16_t>(sent_ - confirmed_) < window_;
   }
-  [[gnu::always_inline]] inline void key_digest(Slot& slot, wire::packet::Head head,
-                                                std::size_t length) noexcept;
-  [[gnu::always_inline]] [[nodiscard]] inline bool fits_at_once(std::size_t length) const noexcept;
-  [[gnu::always_inline]] inline Slot& seal_frame(std::size_t length) noexcept;
   [[gnu::always_inline]] std::uint64_t head_word(wire::packet::Head head) noexcept {
     reported_ = taken_;
     return static_cast<std::uint64_t>(head.kind) | (std::uint64_t{taken_} << 16U) |
            (std::uint64_t{head.length} << 32U);
   }
   bool may_take_slot() noexcept;
-  std::byte* reserve_in_outbox(std::size_t length);
-  void commit_in_outbox(std::size_t length) noexcept;
+  bool lend_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, const Pins& pins);
+  void seal(Slot& slot, wire::packet::Head head, std::size_t length) noexcept;
   bool send_from_outbox() noexcept;
   void begin_timing() noexcept;
   void end_timing() noexcept;
@@ -188,7 +178,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   std::size_t body_bytes_ = 0;   // of a packet
   std::size_t short_frame_ = 0;  // the same while the outbox is empty and the link live, else 0
   std::size_t slots_ = 0;        // that it holds
-  bool in_slot_ = false;         // the frame just reserved
+
   bool closed_ = false;
 
   // Packets with credit.

@@ -14,10 +14,11 @@ namespace {
 
 // A dial that failed at once.
 struct FailedLink final : Link {
-  std::byte* reserve(std::size_t /*length*/) override { return nullptr; }
-  bool commit(std::size_t /*length*/, bool /*more*/) override { return false; }
+  FailedLink() : Link(rdma::link_traits) {}
+
+  Sent send(ConstBytes /*frame*/, bool /*more*/) override { return Sent::busy; }
   bool send_chunk(const wire::Chunk& /*chunk*/, std::span<const Bytes> /*parts*/,
-                  std::uint64_t /*owner*/) override {
+                  std::uint64_t /*owner*/, const Pins& /*pins*/) override {
     return false;
   }
   void withdraw(std::uint64_t /*owner*/) noexcept override {}
@@ -30,7 +31,7 @@ struct FailedLink final : Link {
 class RdmaRail final : public Rail, os::Watcher {
  public:
   RdmaRail(const Services& services, const rdma::Devices& devices, const memory::Pinning& pinning)
-      : services_(services), devices_(devices) {
+      : Rail(rdma::link_traits), services_(services), devices_(devices) {
     for (const auto& port : devices.ports()) {
       Berth& berth =
           berths_.emplace_back(Berth{.site = {.services = services,
@@ -50,16 +51,16 @@ class RdmaRail final : public Rail, os::Watcher {
     for (const auto& nic : devices_.nics()) services_.poller.remove(nic->event_descriptor());
   }
 
-  [[nodiscard]] Traits traits() const override { return rdma::link_traits; }
   void describe(wire::AddressInfo& own) const override { own.rdma = published_; }
 
-  // The place in the address of the greater identity comes first in a lane's id.
-  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
+  // The place in the address of the greater identity comes first in a lane's number.
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer,
+                                        bool /*with_pairs*/) const override {
     std::vector<Lane> found;
     for (const rdma::PortPair pair : is_first(peer) ? rdma::pair_ports(published_, peer.rdma)
                                                     : rdma::pair_ports(peer.rdma, published_)) {
-      const std::size_t id = lanes::first_rdma + (pair.first * wire::max_rdma_ports) + pair.second;
-      found.push_back({.id = static_cast<std::uint32_t>(id), .tier = lanes::rdma_tier});
+      const std::size_t number = (pair.first * wire::max_rdma_ports) + pair.second;
+      found.push_back({.id = lane_id(Role::introduced, 'r', number), .tier = Tier::device});
     }
     return found;
   }
@@ -73,7 +74,7 @@ class RdmaRail final : public Rail, os::Watcher {
       links[0] = &iface_at(berths_[ours]).dial(peer, peer.rdma[theirs]);
     } catch (const Error& error) {
       FailedLink& link = failed_.emplace_back();
-      link.traits = rdma::link_traits;
+
       link.traffic = &berths_[ours].site.traffic;
       link.closed = true;  // unless its reason can be kept
       link.why = error.what();
@@ -154,8 +155,8 @@ class RdmaRail final : public Rail, os::Watcher {
   // Our place, and the peer's.
   [[nodiscard]] std::pair<std::size_t, std::size_t> ends_of(const wire::AddressInfo& peer,
                                                             Lane lane) const {
-    const std::size_t first = (lane.id - lanes::first_rdma) / wire::max_rdma_ports;
-    const std::size_t second = (lane.id - lanes::first_rdma) % wire::max_rdma_ports;
+    const std::size_t first = number_of(lane.id) / wire::max_rdma_ports;
+    const std::size_t second = number_of(lane.id) % wire::max_rdma_ports;
     return is_first(peer) ? std::pair(first, second) : std::pair(second, first);
   }
 

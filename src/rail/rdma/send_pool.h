@@ -57,8 +57,7 @@ class SendPool : Immovable {
   // Returns whether it did.
   bool grow() noexcept;
 
-  // The one that take() would give. There is one.
-  [[nodiscard]] Slot& top() const noexcept { return *spare_; }
+  // Requires a spare slot.
   Slot& take() noexcept {
     --spare_count_;
     return *std::exchange(spare_, spare_->next_spare);

@@ -2,6 +2,7 @@
 
 #include "base/byte_queue.h"
 #include "base/bytes.h"
+#include "base/scattered.h"
 #include "rail/link_store.h"
 #include "rail/self/self_gpu_path.h"
 
@@ -9,7 +10,7 @@ namespace polyrail::rail {
 namespace {
 
 constexpr Traits self_traits{.max_frame = 32 << 10, .max_chunk = 64 << 10, .lossless = true};
-// Small enough to stay in the cache between the two copies.
+// The queue is small enough to stay in the cache between the two copies.
 constexpr std::size_t queue_limit = 128 << 10;
 
 struct Record {
@@ -20,20 +21,23 @@ struct Record {
 
 class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
  public:
-  explicit SelfLink(LinkStore<SelfLink>& store) : store_(store) { traits = self_traits; }
+  explicit SelfLink(LinkStore<SelfLink>& store) : Link(self_traits), store_(store) {}
 
   std::byte* reserve(std::size_t length) override {
     if (queued_.size() >= queue_limit) return nullptr;
     return queued_.room(sizeof(Record) + length) + sizeof(Record);
   }
 
-  bool commit(std::size_t length, bool /*more*/) override {
-    add({.length = static_cast<std::uint32_t>(length)});
-    return false;
+  Sent send(ConstBytes frame, bool /*more*/) override {
+    std::byte* const room = reserve(frame.size());
+    if (room == nullptr) return Sent::busy;
+    if (room != frame.data()) copy_bytes(room, frame.data(), frame.size());
+    add({.length = static_cast<std::uint32_t>(frame.size())});
+    return Sent::left;
   }
 
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t /*owner*/) override {
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t /*owner*/,
+                  const Pins& /*pins*/) override {
     const std::size_t length = total_bytes(parts);
     std::byte* const room = reserve(length);
     if (room == nullptr) return false;
@@ -44,8 +48,6 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
 
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // both copies are synchronous
 
-  [[nodiscard]] GpuPath* gpu_path() noexcept override { return gpus; }
-
   void close() noexcept override {
     closed_ = true;
     store_.retire(*this);
@@ -54,7 +56,7 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
   bool poll(Sink& sink) {
     if (closed_) return false;
     if (!std::exchange(connected_, true)) {
-      sink.on_connected(*this);
+      sink.on_opened(*this);
       return true;
     }
     // The sink may send while it looks at a frame, which must not move under it.
@@ -67,8 +69,6 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
     }
     return true;
   }
-
-  GpuPath* gpus = nullptr;
 
  private:
   void add(const Record& record) {
@@ -96,14 +96,14 @@ class SelfLink final : public Link, public Hook<Active>, public Hook<Retired> {
 
 class SelfRail final : public Rail {
  public:
-  explicit SelfRail(const Services& services) : services_(services) {}
+  explicit SelfRail(const Services& services) : Rail(self_traits), services_(services) {}
 
-  [[nodiscard]] Traits traits() const override { return self_traits; }
   void describe(wire::AddressInfo& /*own*/) const override {}
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer,
+                                        bool /*with_pairs*/) const override {
     if (peer.identity != services_.identity) return {};
-    return {lanes::self};
+    return {{.id = lane_id(Role::fixed, 'p'), .tier = Tier::process}};
   }
 
   std::vector<Link*> connect(const wire::AddressInfo& /*peer*/, Lane /*lane*/) override {
@@ -111,7 +111,7 @@ class SelfRail final : public Rail {
     std::vector<Link*> links(1);
     links[0] = &links_.add(links_, [&](SelfLink& link) {
       link.traffic = traffic_;
-      link.gpus = &gpu_path_;
+      link.gpu_path = &gpu_path_;
     });
     return links;
   }

@@ -6,19 +6,17 @@
 namespace polyrail::rail::shm {
 namespace {
 
-// A chunk's payload starts on a line of its own, where it copies fastest.
-constexpr std::size_t chunk_head_bytes = line_bytes - word_bytes;
 constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
 
 static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
-              record_bytes(chunk_head_bytes + link_traits.max_chunk) <= min_ring_bytes / 3);
-
-Failure damaged_ring() { return {.loss = Loss::malformed, .why = "shm: its ring is damaged"}; }
+              record_bytes(Rings::chunk_head_bytes + link_traits.max_chunk) <= min_ring_bytes / 3);
 
 }  // namespace
 
-ShmLink::ShmLink(Commons& commons) : path_(commons.services, commons.knem), commons_(commons) {
-  traits = link_traits;
+ShmLink::ShmLink(Commons& commons)
+    : Link(link_traits), path_(commons.services, commons.knem), commons_(commons) {
+  if (commons.services.settings.shm_copy != ShmCopy::bounce) direct = &path_;
+  gpu_path = &gpu_path_;
   traffic = &commons.traffic;
 }
 
@@ -44,7 +42,9 @@ void ShmLink::adopt(os::Fd socket) {
 
 void ShmLink::start() {
   reader = RingReader(connection().incoming());
-  writer = RingWriter(connection().outgoing());
+  outgoing = connection().outgoing();
+  writer = RingWriter(outgoing);
+  peer_last_head = &connection().peer_last_head();
   peer_wake = &connection().peer().wake;
   last_head = &connection().own_last_head();
   link = this;
@@ -69,7 +69,8 @@ void ShmLink::note_event() noexcept {
   commons_.links.activate(*this);
 }
 
-// Only our half, so that a receive which is still fencing can see the peer close its own.
+// Only our half of the socket is shut, so that a receive which still waits for quiet memory can see
+// the peer close its own.
 void ShmLink::close() noexcept {
   if (std::exchange(closed_, true)) return;
   reader.stop();
@@ -86,14 +87,17 @@ std::byte* ShmLink::reserve(std::size_t length) {
   return nullptr;
 }
 
-bool ShmLink::commit(std::size_t length, bool /*more*/) {
-  writer.publish(Kind::frame, length);
+Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
+  std::byte* const room = reserve(frame.size());
+  if (room == nullptr) return Sent::busy;
+  if (room != frame.data()) copy_bytes(room, frame.data(), frame.size());
+  writer.publish(Kind::frame, frame.size());
   connection().wake_peer(wake::on_news);
-  return false;
+  return Sent::left;
 }
 
 bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                         std::uint64_t /*owner*/) {
+                         std::uint64_t /*owner*/, const Pins& /*pins*/) {
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
   std::byte* const room = reserve(length);
   if (room == nullptr) return false;
@@ -106,23 +110,6 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);
   return true;
-}
-
-// The peer may have written anything, so the walk is kept to one lap.
-void ShmLink::for_each_unread(const std::function<void(wire::Type, std::uint8_t)>& visit) const {
-  const RingView ring = connection().outgoing();
-  const std::uint64_t start = connection().peer_last_head().load(std::memory_order_relaxed);
-  RingReader unread(ring, start - (start % line_bytes));
-  while (const std::uint64_t word = unread.look()) {
-    const RingReader::Record record = unread.record(word);
-    if (record.body == nullptr || unread.position() - start + line_bytes > ring.size()) return;
-    if (record.kind == Kind::message) visit(wire::Type::eager, record.flags);
-    if (record.kind == Kind::frame && record.length >= sizeof(wire::Header)) {
-      const auto header = load<wire::Header>(record.body);
-      visit(header.type, header.flags);
-    }
-    unread.pass(record);
-  }
 }
 
 void ShmLink::on_ready(std::uint32_t /*events*/) noexcept {
@@ -146,9 +133,9 @@ void ShmLink::read_socket() {
     read_socket();
     worked = used = true;
   }
-  if (writer.corrupt()) fail(damaged_ring());
+  if (writer.corrupt()) fail({.loss = Loss::malformed, .why = "its ring is damaged"});
   if (!failure_ && std::exchange(dialled_, false)) {
-    sink.on_connected(*this);
+    sink.on_opened(*this);
     return true;
   }
   const bool has_record = !dialled_ && reader.look() != 0;
@@ -170,21 +157,6 @@ void ShmLink::read_socket() {
   }
   eventful_ = !probed_;
   return worked;
-}
-
-bool ShmLink::take_record(Sink& sink, const RingReader::Record& record) {
-  if (record.body != nullptr) {
-    if (record.kind == Kind::padding) return true;
-    if (record.kind == Kind::frame && record.length <= wire::max_frame_bytes)
-      return sink.on_frame(*this, {record.body, record.length});
-    if (record.kind == Kind::chunk && record.length > chunk_head_bytes) {
-      land_whole(sink, *this, load<wire::Chunk>(record.body),
-                 {record.body + chunk_head_bytes, record.length - chunk_head_bytes}, landing_);
-      return true;
-    }
-  }
-  fail(damaged_ring());
-  return false;
 }
 
 bool ShmLink::arm() noexcept {
@@ -210,10 +182,6 @@ void ShmLink::park_if_idle() noexcept {
   } else {
     drowsy_ = true;
   }
-}
-
-DirectPath* ShmLink::direct() {
-  return commons_.services.settings.shm_copy == ShmCopy::bounce ? nullptr : &path_;
 }
 
 }  // namespace polyrail::rail::shm

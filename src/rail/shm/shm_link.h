@@ -39,16 +39,13 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   void adopt(os::Fd socket);
 
   std::byte* reserve(std::size_t length) override;
-  bool commit(std::size_t length, bool more) override;
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t owner) override;
+  Sent send(ConstBytes frame, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
+                  const Pins& pins) override;
   void withdraw(std::uint64_t /*owner*/) noexcept override {}  // the ring's copies are synchronous
-  [[nodiscard]] DirectPath* direct() override;
-  [[nodiscard]] GpuPath* gpu_path() noexcept override { return &gpu_path_; }
-  void for_each_unread(const std::function<void(wire::Type, std::uint8_t)>& visit) const override;
   void close() noexcept override;
 
-  // Does all but read the ring, which the rail's caller does once this has listed it.
+  // Does all but read the ring. The rail's caller does that, once this has listed the ring.
   bool poll(Sink& sink) { return eventful_ && poll_events(sink); }
   [[nodiscard]] bool is_eventful() const noexcept { return eventful_; }
 
@@ -68,7 +65,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool poll_events(Sink& sink);
   void read_socket();
   void note_event() noexcept;
-  bool take_record(Sink& sink, const RingReader::Record& record) override;
+
   void ring_doorbell() noexcept override { connection().ring_doorbell(); }
 
   ShmPath path_;
@@ -81,7 +78,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool socket_ready_ = false;
   bool probed_ = false;
   Failure failure_;
-  Landing landing_;
+
   Commons& commons_;
   ShmGpuPath gpu_path_{commons_.services, path_};
 };

@@ -24,7 +24,8 @@ constexpr int always_polled = 4;
 class ShmRail final : public Rail {
  public:
   ShmRail(const Services& services, shm::KnemDevice knem)
-      : commons_{.services = services,
+      : Rail(shm::link_traits),
+        commons_{.services = services,
                  .traffic = services.add_traffic("shm"),
                  .knem = knem,
                  .links = LinkStore<ShmLink>(needs_poll),
@@ -35,16 +36,16 @@ class ShmRail final : public Rail {
     listeners_.emplace_back(services, file_->bind(), needs_poll);
   }
 
-  [[nodiscard]] Traits traits() const override { return shm::link_traits; }
   void describe(wire::AddressInfo& own) const override { own.shm = true; }
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer,
+                                        bool /*with_pairs*/) const override {
     const shm::Whereabouts found = shm::locate(commons_.services, peer);
     // A failed search is made again by each dial, if somebody listens or there is no other way.
     const bool may_be_here =
         found.error == EAGAIN || (found.error != ECONNREFUSED && peer.ips.empty());
     if (!found.name && !may_be_here) return {};
-    return {lanes::shm};
+    return {shm_lane};
   }
 
   std::vector<Link*> connect(const wire::AddressInfo& peer, Lane /*lane*/) override {
@@ -94,7 +95,7 @@ class ShmRail final : public Rail {
     bool accepted = false;
     for (Listener& listener : listeners_) {
       accepted |= listener.accept([&](os::Fd socket) {
-        sink.on_accepted(
+        sink.on_opened(
             commons_.links.add(commons_, [&](ShmLink& link) { link.adopt(std::move(socket)); }));
       });
     }

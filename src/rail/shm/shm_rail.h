@@ -11,6 +11,8 @@
 
 namespace polyrail::rail {
 
+inline constexpr Lane shm_lane{.id = lane_id(Role::fixed, 's'), .tier = Tier::memory};
+
 // Whether this process can have shared memory at all, and what to expect of it.
 RailInfo inspect_shm(const Settings& settings);
 // Throws Error.

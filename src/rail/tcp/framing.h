@@ -9,8 +9,11 @@
 namespace polyrail::rail::tcp {
 
 using Prefix = std::uint32_t;
-// With this bit set, a wire::Chunk comes next, and the length is that of the payload after it.
+// With this bit set, a wire::Chunk comes next, then padding, and then the payload. The low 24 bits
+// are the length of the payload, and the 7 above them that of the padding.
 inline constexpr Prefix chunk_bit = 0x8000'0000U;
+inline constexpr unsigned padding_shift = 24;
+inline constexpr std::size_t payload_alignment = 128;
 inline constexpr std::size_t chunk_head_bytes = sizeof(Prefix) + sizeof(wire::Chunk);
 
 // How many of a caller's buffers go into one system call.

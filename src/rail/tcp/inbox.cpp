@@ -20,7 +20,7 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   const Bytes bytes = bytes_.bytes();
   if (bytes.size() < sizeof(Prefix)) return Step::starved;
   const auto prefix = load<Prefix>(bytes.data());
-  if ((prefix & chunk_bit) != 0) return begin_chunk(sink, link, prefix & ~chunk_bit);
+  if ((prefix & chunk_bit) != 0) return begin_chunk(sink, link, prefix);
   if (prefix == 0 || prefix > wire::max_frame_bytes) return Step::malformed;
   if (bytes.size() < sizeof prefix + prefix) {
     missing_ = sizeof prefix + prefix - bytes.size();
@@ -30,24 +30,25 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   return sink.on_frame(link, bytes.subspan(sizeof prefix, prefix)) ? Step::delivered : Step::paused;
 }
 
-Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, std::size_t length) {
+Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, Prefix prefix) {
+  const std::size_t length = prefix & ((1U << padding_shift) - 1);
+  const std::size_t head = chunk_head_bytes + ((prefix & ~chunk_bit) >> padding_shift);
   if (length == 0 || length > wire::max_chunk_bytes) return Step::malformed;
-  if (bytes_.size() < chunk_head_bytes) return Step::starved;
-  chunk_ = load<wire::Chunk>(bytes_.bytes().data() + sizeof(Prefix));
-  bytes_.pop(chunk_head_bytes);
-  chunk_length_ = chunk_left_ = length;
+  if (bytes_.size() < head) return Step::starved;
+  landing_.begin(load<wire::Chunk>(bytes_.bytes().data() + sizeof prefix), length);
+  bytes_.pop(head);
+  chunk_left_ = length;
   in_chunk_ = true;
   read_size_ = least_read;  // more chunks are likely, and should not pass through our buffer
-  landing_.parts.clear();
-  sink.on_chunk(link, chunk_, length, landing_);
-  dropping_ = landing_.parts.empty();
-  payload_.reset().swap(landing_.parts);
+  sink.on_chunk(link, landing_);
+  payload_.reset() = landing_.parts;
   return Step::delivered;
 }
 
 Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   const std::size_t buffered = std::min(bytes_.size(), chunk_left_);
-  const bool small = chunk_length_ <= small_chunk_bytes && chunk_.offset < wire::chunk_unit;
+  const bool small =
+      landing_.length <= small_chunk_bytes && landing_.chunk.offset < wire::chunk_unit;
   bool writable = true;
   payload_.advance(buffered, [&](Bytes part, std::size_t offset) {
     writable = writable && (small || os::is_writable(part));
@@ -58,7 +59,8 @@ Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   chunk_left_ -= buffered;
   if (chunk_left_ != 0) return Step::starved;
   in_chunk_ = false;
-  if (!dropping_) sink.on_landed(link, chunk_, chunk_length_);
+  sink.on_landed(link, landing_);
+  landing_.drop();
   return Step::delivered;
 }
 
@@ -88,14 +90,17 @@ ssize_t Inbox::read(int socket) {
   return got;
 }
 
-void Inbox::withdraw(std::uint64_t owner) noexcept {
-  if (!in_chunk_ || owner != landing_.owner) return;
-  dropping_ = true;
+void Inbox::drop() noexcept {
+  landing_.drop();
   payload_.reset();
 }
 
+void Inbox::withdraw(std::uint64_t owner) noexcept {
+  if (owner == landing_.owner) drop();
+}
+
 void Inbox::fault(Sink& sink, Link& link) {
-  withdraw(landing_.owner);
+  drop();
   sink.on_fault(link, landing_.owner);
 }
 

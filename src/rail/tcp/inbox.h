@@ -17,20 +17,22 @@ class Inbox {
   };
 
   Step deliver(Sink& sink, Link& link);
-  // One system call, with the result of recv. Only after Step::starved.
+  // Makes one system call, and returns what recv would. It may only follow Step::starved.
   ssize_t read(int socket);
 
   [[nodiscard]] bool in_chunk() const noexcept { return in_chunk_; }
   // Drops the rest of the chunk under way, if it is the owner's.
   void withdraw(std::uint64_t owner) noexcept;
-  // Drops it since its memory is not there, and tells the sink.
+  // Drops the rest of the chunk since its memory is not there, and tells the sink.
   void fault(Sink& sink, Link& link);
   void trim() noexcept;
+  // Drops the rest of the chunk under way.
+  void drop() noexcept;
 
  private:
   static constexpr std::size_t least_read = 4096;
 
-  Step begin_chunk(Sink& sink, Link& link, std::size_t length);
+  Step begin_chunk(Sink& sink, Link& link, Prefix prefix);
   Step continue_chunk(Sink& sink, Link& link);
   ssize_t read_payload(int socket);
 
@@ -39,9 +41,6 @@ class Inbox {
   std::size_t missing_ = 0;  // of the frame that is partly here
 
   bool in_chunk_ = false;
-  bool dropping_ = false;
-  wire::Chunk chunk_;
-  std::size_t chunk_length_ = 0;
   std::size_t chunk_left_ = 0;
   PartCursor payload_;
   Landing landing_;

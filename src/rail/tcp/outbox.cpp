@@ -17,12 +17,21 @@ namespace {
 constexpr std::size_t least_gathered_parts = 32;
 constexpr std::size_t longest_gathered_part = 1024;  // on average; from 2 KiB there is no gain
 
+// The kernel copies with `rep movsb`, which on AMD's Zen 3 is 15 times slower if the destination
+// lies 1 to 31 bytes further into its page than the source. A write to a drained socket starts a
+// page, as does a large buffer, or nearly: so a chunk's head alone would put its payload just
+// there. A payload of this length or more is therefore aligned in the write.
+constexpr std::size_t least_padded = std::size_t{16} << 10U;
+
 }  // namespace
 
 void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                        std::uint64_t owner) {
-  std::byte* const head = bytes_.room(chunk_head_bytes);
   const std::size_t length = total_bytes(parts);
+  const std::size_t before = bytes_.size() + chunk_head_bytes;
+  const std::size_t padding =
+      length >= least_padded ? round_up(before, payload_alignment) - before : 0;
+  std::byte* const head = bytes_.room(chunk_head_bytes + padding);
   if (parts.size() >= least_gathered_parts && length <= parts.size() * longest_gathered_part) {
     const Bytes whole{gathered_.room(length), length};
     gather_chunk(whole.data(), parts, CacheHint::warm);
@@ -30,8 +39,9 @@ void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   } else {
     payload_.reset().assign(parts.begin(), parts.end());
   }
-  store(store(head, static_cast<Prefix>(length) | chunk_bit), chunk);
-  bytes_.grow(chunk_head_bytes);
+  const auto prefix = static_cast<Prefix>(chunk_bit | (padding << padding_shift) | length);
+  std::fill_n(store(store(head, prefix), chunk), padding, std::byte{});
+  bytes_.grow(chunk_head_bytes + padding);
   payload_at_ = bytes_.size();
   owner_ = owner;
 }

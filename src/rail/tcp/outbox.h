@@ -13,18 +13,15 @@ class Outbox {
   [[nodiscard]] std::size_t buffered() const noexcept { return bytes_.size(); }
   [[nodiscard]] bool has_chunk() const noexcept { return !payload_.empty(); }
 
-  // Of that chunk.
+  // The owner of the chunk, if there is one.
   [[nodiscard]] std::uint64_t owner() const noexcept { return owner_; }
 
-  std::byte* reserve(std::size_t length) {
-    return bytes_.room(sizeof(Prefix) + length) + sizeof(Prefix);
+  void add_frame(ConstBytes frame) {
+    std::byte* const room = bytes_.room(sizeof(Prefix) + frame.size());
+    copy_bytes(store(room, static_cast<Prefix>(frame.size())), frame.data(), frame.size());
+    bytes_.grow(sizeof(Prefix) + frame.size());
   }
-  void commit(std::size_t length) {
-    store(bytes_.room(sizeof(Prefix) + length), static_cast<Prefix>(length));
-    bytes_.grow(sizeof(Prefix) + length);
-  }
-
-  // Not while has_chunk().
+  // Requires that there is no chunk yet.
   void add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner);
   // Whether what is left of the owner's chunk is there to be read.
   [[nodiscard]] bool can_withdraw(std::uint64_t owner) const noexcept;

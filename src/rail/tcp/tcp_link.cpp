@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "os/interfaces.h"
 #include "os/system.h"
+#include "rail/tcp/tcp_rail.h"
 
 namespace polyrail::rail::tcp {
 namespace {
@@ -23,7 +24,7 @@ constexpr int reads_per_poll = 4;
 
 }  // namespace
 
-TcpLink::TcpLink(Commons& commons) : commons_(commons) { traits = link_traits; }
+TcpLink::TcpLink(Commons& commons) : Link(link_traits), commons_(commons) {}
 
 void TcpLink::dial(const wire::Ip& to, std::uint16_t port, const Origin& from) {
   connecting_ = true;
@@ -40,6 +41,7 @@ void TcpLink::adopt(os::Fd socket) {
 
 void TcpLink::start(const wire::Ip& far_ip) {
   far_ip_ = far_ip;
+  far_end = os::to_string(far_ip);
   route = hash64(far_ip.bytes);
   if (!socket_) return;
   tune(socket_.get(), commons_.services.settings.peer_timeout);
@@ -60,16 +62,15 @@ void TcpLink::find_device(const Devices& devices, const Device& intended) {
   crosses_device_ = devices.find(far_ip_) == nullptr;
 }
 
-// Where routing has a choice, and the peer's packets can be expected by the same interface. On a
-// shared subnet they cannot, and there the listener has bound the socket to the one that they take.
+// Binds the socket where routing has a choice, and the peer's packets can be expected by the same
+// interface. On a shared subnet they cannot, and there the listener has bound the socket to the one
+// that they take.
 void TcpLink::keep_to_interface() noexcept {
   const wire::Ip own = os::SocketAddress::local(socket_.get()).ip();
   if (!device_->shares_subnet && os::Routes().lead(own, far_ip_, device_->name)) {
     bind_to_interface(socket_.get(), device_->name);
   }
 }
-
-std::string TcpLink::far_end() const { return os::to_string(far_ip_); }
 
 // Only a loss during its life counts: the kernel may tell of a carrier's return a second late.
 void TcpLink::check_carrier(Sink& sink) {
@@ -78,29 +79,25 @@ void TcpLink::check_carrier(Sink& sink) {
   sink.on_changed(*this);
 }
 
-std::byte* TcpLink::reserve(std::size_t length) {
-  if (error_ != 0 || outbox_.buffered() >= batch_bytes) return nullptr;
-  return outbox_.reserve(length);
-}
-
-bool TcpLink::commit(std::size_t length, bool more) {
-  outbox_.commit(length);
+Sent TcpLink::send(ConstBytes frame, bool more) {
+  if (error_ != 0 || outbox_.buffered() >= batch_bytes) return Sent::busy;
+  outbox_.add_frame(frame);
   const bool holding = Hook<Holding>::listed();
   if (outbox_.buffered() < batch_bytes && writable_ &&
       (holding || more ||
        (wrote_in_poll_ == commons_.polls && os::now() - wrote_at_ < burst_gap))) {
     commons_.holding.include(*this);
-    return true;
+    return Sent::held;
   }
   flush();
   wrote_in_poll_ = commons_.polls;
   commons_.links.activate(*this);  // so that the next poll is counted
   wrote_at_ = os::now();
-  return !outbox_.empty();
+  return outbox_.empty() ? Sent::left : Sent::held;
 }
 
 bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                         std::uint64_t owner) {
+                         std::uint64_t owner, const Pins& /*pins*/) {
   if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
   outbox_.add_chunk(chunk, parts, owner);
   if (total_bytes(parts) > small_chunk_bytes || chunk.offset >= wire::chunk_unit ||
@@ -111,18 +108,6 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
     commons_.holding.include(*this);
   }
   return true;
-}
-
-// The kernel copies with `rep movsb`, which on AMD's Zen 3 is 15 times slower if the destination
-// lies 1 to 31 bytes further into its page than the source. A write to a drained socket starts a
-// page, as does a large buffer, or nearly: so a chunk's head alone would put its payload just
-// there.
-std::size_t TcpLink::padding_for_chunk() const noexcept {
-  constexpr std::size_t alignment = 128;
-  const std::size_t before = outbox_.buffered() + chunk_head_bytes;
-  if (!writable_ || outbox_.has_chunk() || before % alignment == 0) return 0;
-  const std::size_t taken = before + sizeof(Prefix);
-  return round_up(taken + sizeof(wire::Header), alignment) - taken;
 }
 
 void TcpLink::flush() noexcept {
@@ -158,7 +143,7 @@ void TcpLink::withdraw(std::uint64_t owner) noexcept {
   }
 }
 
-Health TcpLink::health(Time now) {
+Health TcpLink::health(Time now, bool in_doubt) {
   if (!std::exchange(read_lately_, false) && !hot_ && !unparsed_) {
     inbox_.trim();
     outbox_.trim();
@@ -166,10 +151,14 @@ Health TcpLink::health(Time now) {
   Health health = meter_.measure(socket_.get(), now);
   health.drained &= outbox_.empty();
   health.no_carrier = lost_carrier_;
+  if (in_doubt && !witness_) witness_ = std::make_unique<Witness>();
+  health.endpoint = in_doubt && witness_->sees_endpoint(socket_.get());
   return health;
 }
 
-Link* TcpLink::dial_back(const wire::AddressInfo& peer) {
+Link* TcpLink::identify(const wire::AddressInfo& peer, std::uint32_t lane, bool dial_back) {
+  if (role_of(lane) == Role::pair) keep_to_interface();
+  if (!dial_back || lane == loopback_lane.id) return nullptr;
   const auto is_far_end = [&](const wire::Ip& ip) { return hash64(ip.bytes) == route; };
   if (peer.port == 0 || std::ranges::none_of(peer.ips, is_far_end)) return nullptr;
   const std::string interface = interface_of(socket_.get());
@@ -178,11 +167,6 @@ Link* TcpLink::dial_back(const wire::AddressInfo& peer) {
     link.device_ = device_;
     link.traffic = traffic;
   });
-}
-
-bool TcpLink::reaches_endpoint() {
-  if (!witness_) witness_ = std::make_unique<Witness>();
-  return witness_->sees_endpoint(socket_.get());
 }
 
 void TcpLink::on_ready(std::uint32_t events) noexcept {
@@ -218,7 +202,7 @@ bool TcpLink::finish_connecting(Sink& sink) {
     return true;
   }
   connecting_ = false;
-  sink.on_connected(*this);
+  sink.on_opened(*this);
   return true;
 }
 
@@ -289,6 +273,7 @@ void TcpLink::close() noexcept {
   // A chunk's memory may be the caller's again already, and what follows it cannot go without it.
   if (!outbox_.has_chunk()) flush();
   outbox_.discard();
+  inbox_.drop();
   leave<Holding>(*this);
   cool();
   witness_.reset();

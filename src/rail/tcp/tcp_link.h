@@ -17,8 +17,7 @@ namespace polyrail::rail::tcp {
 
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
-    .max_chunk = std::size_t{1} << 20U,
-    .lossless = false};
+    .max_chunk = std::size_t{1} << 20U};
 
 class TcpLink;
 struct Holding;  // links with frames that wait for a flush
@@ -46,20 +45,16 @@ class TcpLink final : public Link,
 
   void dial(const wire::Ip& to, std::uint16_t port, const Origin& from);
   void adopt(os::Fd socket);
-  // After either. `intended` stands for a socket that has no address, or one that is new to us.
+  // Follows dial() or adopt(). `intended` stands for a socket that has no address, or one that is
+  // new to us.
   void find_device(const Devices& devices, const Device& intended);
 
-  std::byte* reserve(std::size_t length) override;
-  bool commit(std::size_t length, bool more) override;
-  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
-                  std::uint64_t owner) override;
-  [[nodiscard]] std::size_t padding_for_chunk() const noexcept override;
+  Sent send(ConstBytes frame, bool more) override;
+  bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
+                  const Pins& pins) override;
   void withdraw(std::uint64_t owner) noexcept override;
-  [[nodiscard]] Health health(Time now) override;
-  Link* dial_back(const wire::AddressInfo& peer) override;
-  [[nodiscard]] bool reaches_endpoint() override;
-  void keep_to_interface() noexcept override;
-  [[nodiscard]] std::string far_end() const override;
+  [[nodiscard]] Health health(Time now, bool in_doubt) override;
+  Link* identify(const wire::AddressInfo& peer, std::uint32_t lane, bool dial_back) override;
   void close() noexcept override;
 
   bool poll(Sink& sink);
@@ -73,6 +68,7 @@ class TcpLink final : public Link,
   void on_ready(std::uint32_t events) noexcept override;
 
   void start(const wire::Ip& far_ip);
+  void keep_to_interface() noexcept;
   bool finish_connecting(Sink& sink);
   bool receive(Sink& sink);
   bool read_socket(Sink& sink);

@@ -18,7 +18,8 @@ constexpr Duration cooling_interval = std::chrono::milliseconds(20);
 class TcpRail final : public Rail {
  public:
   TcpRail(const Services& services, const TcpInterfaces& interfaces)
-      : devices_(services, interfaces.selected, needs_poll),
+      : Rail(tcp::link_traits),
+        devices_(services, interfaces.selected, needs_poll),
         commons_{.services = services, .links = LinkStore<TcpLink>(needs_poll)},
         restricted_(interfaces.restricted),
         control_only_(interfaces.control_only) {
@@ -36,8 +37,6 @@ class TcpRail final : public Rail {
     for (const Listener& listener : listeners_) tcp::stop_sharing_port(listener.descriptor());
   }
 
-  [[nodiscard]] Traits traits() const override { return tcp::link_traits; }
-
   void describe(wire::AddressInfo& own) const override {
     own.port = port_;
     own.control_only = control_only_;
@@ -46,35 +45,18 @@ class TcpRail final : public Rail {
     own.ips = devices_.published();
   }
 
-  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer) const override {
+  [[nodiscard]] std::vector<Lane> lanes(const wire::AddressInfo& peer,
+                                        bool with_pairs) const override {
     std::vector<Lane> found;
-    for (const Lane lane : {lanes::loopback, lanes::network}) {
+    for (const Lane lane : {loopback_lane, network_lane}) {
       if (!targets(peer, lane).empty()) found.push_back(lane);
     }
+    if (with_pairs) add_pairs(peer, found);
     return found;
   }
 
-  [[nodiscard]] std::vector<Lane> pairs(const wire::AddressInfo& peer) override {
-    const std::vector<wire::Ip>& own = devices_.published();
-    if (own.size() + peer.ips.size() <= 2) return {};
-    const os::Routes routes;
-    const std::vector<tcp::Pair> found = tcp::pair_up(own, peer.ips, [&](tcp::Pair pair) {
-      return routes.lead(own[pair.ours], peer.ips[pair.theirs],
-                         devices_.find(own[pair.ours])->device->name);
-    });
-    std::vector<Lane> all;
-    if (found.size() < 2) return all;
-    for (tcp::Pair pair : found) {
-      if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
-      const auto id =
-          static_cast<std::uint32_t>(lanes::first_pair + (pair.ours * wire::max_ips) + pair.theirs);
-      all.push_back({.id = id, .tier = lanes::network.tier});
-    }
-    return all;
-  }
-
   std::vector<Link*> connect(const wire::AddressInfo& peer, Lane lane) override {
-    if (lanes::is_pair(lane.id)) return connect_pair(peer, lane);
+    if (role_of(lane.id) == Role::pair) return connect_pair(peer, lane);
     const std::vector<wire::Ip> ips = targets(peer, lane);
     std::vector<Link*> links;
     links.reserve(ips.size());
@@ -127,10 +109,25 @@ class TcpRail final : public Rail {
     return devices_.find(os::loopback_ip(v6)) != nullptr;
   }
 
-  // The place in the address of the greater identity comes first in a pair's id.
+  // The place in the address of the greater identity comes first in a pair's number.
+  void add_pairs(const wire::AddressInfo& peer, std::vector<Lane>& lanes) const {
+    const std::vector<wire::Ip>& own = devices_.published();
+    if (own.size() + peer.ips.size() <= 2) return;
+    const os::Routes routes;
+    const std::vector<tcp::Pair> pairs = tcp::pair_up(own, peer.ips, [&](tcp::Pair pair) {
+      return routes.lead(own[pair.ours], peer.ips[pair.theirs],
+                         devices_.find(own[pair.ours])->device->name);
+    });
+    if (pairs.size() < 2) return;
+    for (tcp::Pair pair : pairs) {
+      if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
+      lanes.push_back({.id = lane_id(Role::pair, 't', (pair.ours * wire::max_ips) + pair.theirs)});
+    }
+  }
+
   std::vector<Link*> connect_pair(const wire::AddressInfo& peer, Lane lane) {
-    tcp::Pair pair{.ours = (lane.id - lanes::first_pair) / wire::max_ips,
-                   .theirs = (lane.id - lanes::first_pair) % wire::max_ips};
+    tcp::Pair pair{.ours = number_of(lane.id) / wire::max_ips,
+                   .theirs = number_of(lane.id) % wire::max_ips};
     if (peer.identity > commons_.services.identity) std::swap(pair.ours, pair.theirs);
     if (pair.theirs >= peer.ips.size()) return {};  // a later handshake gave a shorter address
     const tcp::LocalIp& source = *devices_.find(devices_.published()[pair.ours]);
@@ -145,7 +142,7 @@ class TcpRail final : public Rail {
   [[nodiscard]] std::vector<wire::Ip> targets(const wire::AddressInfo& peer, Lane lane) const {
     std::vector<wire::Ip> ips;
     if (peer.port == 0) return ips;
-    if (lane.id == lanes::network.id) {
+    if (lane.id == network_lane.id) {
       // On another host, an address that we have too is a container bridge's, and leads back here.
       std::ranges::copy_if(peer.ips, std::back_inserter(ips), [&](const wire::Ip& ip) {
         return devices_.source_for(ip) != nullptr &&
@@ -170,8 +167,8 @@ class TcpRail final : public Rail {
     bool accepted = false;
     for (Listener& listener : listeners_) {
       accepted |= listener.accept([&](os::Fd socket) {
-        sink.on_accepted(add_link(devices_.all().front(),
-                                  [&](TcpLink& link) { link.adopt(std::move(socket)); }));
+        sink.on_opened(add_link(devices_.all().front(),
+                                [&](TcpLink& link) { link.adopt(std::move(socket)); }));
       });
     }
     return accepted;

@@ -10,6 +10,9 @@
 
 namespace polyrail::rail {
 
+inline constexpr Lane loopback_lane{.id = lane_id(Role::fixed, 't'), .tier = Tier::host};
+inline constexpr Lane network_lane{.id = lane_id(Role::any_route, 't')};
+
 struct TcpInterfaces {
   std::vector<os::Interface> selected;
   bool restricted = false;    // some were left out, so we must not listen or dial there

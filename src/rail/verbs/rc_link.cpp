@@ -67,7 +67,8 @@ RcLink::RcLink(VerbsIface& iface, const wire::Gid& far_gid)
           .lid = state.lid,
           .mtu = static_cast<std::uint8_t>(state.mtu),
           .reads_in = static_cast<std::uint8_t>(iface.site.services.settings.rdma ? reads : 0)};
-  most_loose_ = inline_bytes_ >= sizeof loose_head_ + max_whole_frame ? most_loose_of_link : 0;
+  introduction = std::as_bytes(std::span(&own_, 1));
+  longest_loose_ = std::max<std::size_t>(inline_bytes_, sizeof loose_head_) - sizeof loose_head_;
   loose_entries_[0] = {.addr = reinterpret_cast<std::uintptr_t>(&loose_head_),
                        .length = sizeof loose_head_,
                        .lkey = 0};
@@ -75,14 +76,14 @@ RcLink::RcLink(VerbsIface& iface, const wire::Gid& far_gid)
   loose_request_.num_sge = static_cast<int>(loose_entries_.size());
   loose_request_.opcode = IBV_WR_SEND;
   loose_request_.send_flags = IBV_SEND_INLINE;
-  far_end_ = rdma::to_string(far_gid);
+  far_end = rdma::to_string(far_gid);
   traits.advice = "check that the two ports are on one fabric, or name the rails in POLYRAIL_RAILS";
   port.nic.took_last_receive(own_.queue);  // of an earlier owner of the number
   iface.enrol(own_.queue, *this);
 }
 
-RcLink::RcLink(VerbsIface& iface, ConstBytes introduction) : RcLink(iface, wire::Gid{}) {
-  join(introduction);
+RcLink::RcLink(VerbsIface& iface, ConstBytes far_introduction) : RcLink(iface, wire::Gid{}) {
+  join(far_introduction);
 }
 
 RcLink::~RcLink() {
@@ -104,12 +105,12 @@ void RcLink::destroy_pair() noexcept {
 
 // On RoCE the kernel looks for the far port first, and gives up only after a second. The other
 // links must not wait for that, so it is done on a thread.
-void RcLink::join(ConstBytes introduction) {
-  if (introduction.size() < sizeof own_)
+void RcLink::join(ConstBytes far_introduction) {
+  if (far_introduction.size() < sizeof own_)
     throw Error(Status::protocol_error, "the peer cannot take a link on its port");
-  theirs_ = load<wire::packet::Introduction>(introduction.data());
+  theirs_ = load<wire::packet::Introduction>(far_introduction.data());
   rdma::Port& port = iface_.site.port;
-  far_end_ = rdma::to_string(theirs_.gid);
+  far_end = rdma::to_string(theirs_.gid);
   const bool may_block = port.state().fabric == wire::Fabric::roce;
   const os::SignalsBlocked blocked;
   joining_ = std::async(
@@ -133,10 +134,10 @@ void RcLink::end_joining() {
   }
 }
 
-void RcLink::take_reply(ConstBytes introduction) {
+void RcLink::take_reply(ConstBytes far_introduction) {
   if (is_established() || joining_.valid() || !is_live()) return;
   try {
-    join(introduction);
+    join(far_introduction);
     owes_connected_ = true;
   } catch (const Error& error) {
     fail(Loss::broken, error.what());
@@ -151,7 +152,7 @@ bool RcLink::poll_rail(Sink& sink) {
   }
   if (is_live() && joining_.valid()) end_joining();
   if (!std::exchange(owes_connected_, false) || !is_live()) return false;
-  sink.on_connected(*this);
+  sink.on_opened(*this);
   return true;
 }
 

@@ -11,16 +11,11 @@ class RcLink final : public rdma::PacketLink {
  public:
   // One that dials, and one that answers. Both throw Error.
   RcLink(VerbsIface& iface, const wire::Gid& far_gid);
-  RcLink(VerbsIface& iface, ConstBytes introduction);
+  RcLink(VerbsIface& iface, ConstBytes far_introduction);
   ~RcLink() override;
 
-  std::byte* reserve(std::size_t length) override;
-  bool commit(std::size_t length, bool more) override;
-  bool send_whole(ConstBytes frame) noexcept override;
-  [[nodiscard]] ConstBytes introduction() const noexcept override {
-    return std::as_bytes(std::span(&own_, 1));
-  }
-  void take_reply(ConstBytes introduction) override;
+  Sent send(ConstBytes frame, bool more) override;
+  void take_reply(ConstBytes far_introduction) override;
 
   void flush() noexcept override;
   bool is_spent(Time now) noexcept override;
@@ -33,7 +28,7 @@ class RcLink final : public rdma::PacketLink {
 
  private:
   // Throws Error.
-  void join(ConstBytes introduction);
+  void join(ConstBytes far_introduction);
   [[nodiscard]] bool is_joining(Duration patience) const;
   void end_joining();
   void destroy_pair() noexcept;
@@ -44,7 +39,7 @@ class RcLink final : public rdma::PacketLink {
   bool poll_rail(Sink& sink) override;
 
   bool describe(rdma::Slot& slot, rdma::Slot* next, bool urgent) noexcept;
-  bool send_in_slot(ConstBytes frame) noexcept;
+
   bool describe_other(rdma::Slot& slot) noexcept;
   void take_back(const ibv_send_wr* refused) noexcept;
   void end_request(rdma::Slot& slot, bool done) noexcept;
@@ -55,7 +50,7 @@ class RcLink final : public rdma::PacketLink {
   List<rdma::Slot, rdma::Queued> posted_;
   std::size_t unsignalled_ = 0;  // at the end of those
   // Inline requests with no slot, which a later completion ends.
-  std::size_t most_loose_ = 0;
+  std::size_t longest_loose_ = 0;  // frame
   std::size_t loose_ = 0;
   std::size_t loose_covered_ = 0;  // of those, the ones that lie before a signalled request
   std::uint64_t loose_head_ = 0;

@@ -15,8 +15,6 @@ constexpr std::size_t long_read = std::size_t{64} << 10U;
 
 }  // namespace
 
-std::byte* RcLink::reserve(std::size_t length) { return begin_frame(length); }
-
 // For all but a packet that goes inline. Returns whether it needs a completion of its own.
 [[gnu::noinline]] bool RcLink::describe_other(Slot& slot) noexcept {
   ibv_send_wr& request = slot.request;
@@ -74,11 +72,12 @@ void RcLink::flush() noexcept {
     take_back(refused);
 }
 
-// The device copies it during the call, so it needs no slot unless it is to be signalled.
-bool RcLink::send_whole(ConstBytes frame) noexcept {
-  if (unsignalled_ >= most_unsignalled || loose_ >= most_loose_ ||
-      verbs_.loose >= most_loose_of_iface || !may_send_at_once()) [[unlikely]]
-    return send_in_slot(frame);
+// The device copies an inline frame during the call, so that needs a slot only to be signalled.
+Sent RcLink::send(ConstBytes frame, bool more) {
+  if (more || frame.size() > longest_loose_ || unsignalled_ >= most_unsignalled ||
+      loose_ >= most_loose_of_link || verbs_.loose >= most_loose_of_iface ||
+      !may_send_at_once(frame.size())) [[unlikely]]
+    return PacketLink::send(frame, more);
   ++unsignalled_;
   ++loose_;
   ++verbs_.loose;
@@ -88,25 +87,7 @@ bool RcLink::send_whole(ConstBytes frame) noexcept {
   ibv_send_wr* refused = nullptr;
   if (ibv_post_send(pair_.get(), &loose_request_, &refused) != 0) [[unlikely]]
     fail(Loss::broken, no_requests);
-  return true;
-}
-
-[[gnu::noinline]] bool RcLink::send_in_slot(ConstBytes frame) noexcept {
-  Slot* const slot = take_whole(frame);
-  if (slot == nullptr) return false;
-  ready_.push(*slot);
-  flush();
-  return true;
-}
-
-bool RcLink::commit(std::size_t length, bool more) {
-  end_frame(length);
-  if (more) {
-    hold();
-  } else {
-    flush();
-  }
-  return more;
+  return Sent::left;
 }
 
 [[gnu::noinline]] void RcLink::take_back(const ibv_send_wr* refused) noexcept {
