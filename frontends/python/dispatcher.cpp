@@ -15,9 +15,8 @@ using namespace std::chrono_literals;
 
 // With so many queued, their senders are held back until half have been taken.
 constexpr std::size_t many_notifications = std::size_t{1} << 16U;
-constexpr std::size_t most_events = 1024;
-// So that a flood of notifications cannot hold a call that promises not to wait.
-constexpr int most_trays_in_a_poll = 1024;
+// This limit keeps a flood of notifications from holding a call that promises not to wait.
+constexpr int most_batches_in_a_poll = 1024;
 // No message has this tag, but by a chance of one in 2^64.
 constexpr Tag waking_tag = 0x9c3e'71d5'0b8a'46f3;
 
@@ -33,13 +32,6 @@ std::thread start_thread(const char* name, Body body) {
   } catch (const std::system_error& error) {
     throw Error(Status::out_of_resources, std::string("cannot start a thread: ") + error.what());
   }
-}
-
-void push_bounded(std::deque<Event>& queue, Event event) {
-  queue.push_back(std::move(event));
-  if (queue.size() <= most_events) return;
-  queue[1].missed += queue[0].missed + 1;
-  queue.pop_front();
 }
 
 }  // namespace
@@ -63,16 +55,21 @@ std::vector<std::uint64_t> Bell::take() {
 }
 
 Dispatcher::Dispatcher(const Context& context)
-    : endpoint(context, {.shared = true, .announce_events = true, .relayed = true}) {}
+    : endpoint(context,
+               {.shared = true, .announce_events = true, .relayed = true, .quiet_only = true}) {}
 
 Dispatcher::~Dispatcher() {
   if (helper_.joinable()) helper_.join();
 }
 
+// A poll does not wait, so it keeps the mutex and need not lead.
 void Dispatcher::poll() {
-  Lock lock(mutex_);
-  for (int i = 0; i < most_trays_in_a_poll && !leading_ && pausers_ == 0; ++i) {
-    if (!lead(lock, Duration::zero())) break;
+  const Lock lock(mutex_);
+  if (leading_ || pausers_ != 0) return;
+  for (int i = 0; i < most_batches_in_a_poll; ++i) {
+    const Batch batch = endpoint.poll(batch_);
+    deliver(batch);
+    if (batch.size() != batch_.size()) break;
   }
 }
 
@@ -110,76 +107,55 @@ Dispatcher::Lock Dispatcher::pause() {
   return lock;
 }
 
-// Gives true if the tray was full.
-bool Dispatcher::lead(Lock& lock, Duration timeout) {
+void Dispatcher::lead(Lock& lock, Duration timeout) {
   leading_ = true;
   lock.unlock();
-  const Batch batch =
-      timeout > Duration::zero() ? endpoint.wait(tray_, timeout) : endpoint.poll(tray_);
+  const Batch batch = endpoint.wait(batch_, timeout);
   lock.lock();
   leading_ = false;
   changed_.notify_all();
+  deliver(batch);
+}
+
+void Dispatcher::deliver(const Batch& batch) {
   for (const Completion& completion : batch) deliver(completion);
-  if (batch.status == Status::closed || batch.status == Status::forked) {
+  if (batch.status == Status::closed || batch.status == Status::forked) [[unlikely]] {
     over_ = true;
-    while (!watches_.empty()) ring(watches_.begin()->first);
+    ring_watches();
     help_wanted_.notify_all();
   }
-  return batch.size() == tray_.size();
 }
 
 void Dispatcher::deliver(const Completion& completion) {
-  if (completion.operation == Operation::notification) {
+  if (completion.context != nullptr) [[likely]] {
+    finish(*static_cast<Outcome*>(completion.context), completion);
+  } else if (completion.operation == Operation::notification) {
     notifications_.push_back(
         {.peer = completion.peer, .value = completion.data, .bytes = completion.bytes});
     if (notifications_.size() >= many_notifications) hold_notifications(true);
     ring(notifications());
   } else if (completion.operation == Operation::event) {
-    fetch_events();
-  } else if (completion.context != nullptr) {
-    finish(*static_cast<Outcome*>(completion.context), completion);
+    events_announced_ = true;
+    ring(events());
   }
 }
 
 void Dispatcher::fetch_events() {
-  for (Event& event : endpoint.events()) {
-    if (event.kind == EventKind::peer_down) {
-      failures_.insert_or_assign(event.peer.index, std::pair(event.peer, event.status));
-    }
-    push_bounded(events_, std::move(event));
-  }
-  if (events_.empty()) return;
-  ring(events());
-  changed_.notify_all();
-}
-
-bool Dispatcher::has_failed_as(Peer peer, Status status) {
-  const Lock lock(mutex_);
-  fetch_events();
-  const auto found = failures_.find(peer.index);
-  return found != failures_.end() && found->second == std::pair(peer, status);
+  std::vector<Event> fresh = endpoint.events();
+  events_announced_ = false;
+  events_.insert(events_.begin(), std::move_iterator(fresh.rbegin()),
+                 std::move_iterator(fresh.rend()));
 }
 
 void Dispatcher::hold_notifications(bool held) {
   if (std::exchange(holding_, held) != held) std::ignore = endpoint.hold_notifications(held);
 }
 
-// To Python, an operation is done only once its buffer is quiet.
 void Dispatcher::finish(Outcome& outcome, const Completion& completion) {
-  if (completion.operation != Operation::quiet) {
-    outcome.completion = completion;
-    if (completion.status == Status::unfenced) {
-      outcome.was_unfenced = true;
-      outcome.stage = Outcome::Stage::unfenced;
-      return;
-    }
-  } else {
-    outcome.completion.status =
-        completion.status == Status::ok ? Status::cancelled : completion.status;
-  }
-  outcome.stage.store(Outcome::Stage::done, std::memory_order_release);
-  ring(&outcome);
-  // From here on another thread may free it.
+  outcome.completion = completion;
+  outcome.finished.store(true, std::memory_order_release);
+  if (!watches_.empty()) ring(&outcome);
+  // From here on another thread may free the outcome.
   outcome.next = finished_.load();
   while (!finished_.compare_exchange_weak(outcome.next, &outcome)) {
   }
@@ -192,13 +168,15 @@ Outcome* Dispatcher::take_finished() noexcept {
 bool Dispatcher::is_ready(Subject subject) const noexcept {
   if (over_) return true;
   if (subject == notifications()) return !notifications_.empty() || report_;
-  if (subject == events()) return !events_.empty() || report_;
+  if (subject == events()) return events_announced_ || !events_.empty() || report_;
   return static_cast<const Outcome*>(subject)->done();
 }
 
 std::size_t Dispatcher::queued(Subject subject) {
   const Lock lock(mutex_);
-  return subject == events() ? events_.size() : notifications_.size();
+  if (subject != events()) return notifications_.size();
+  fetch_events();
+  return events_.size();
 }
 
 bool Dispatcher::is_closed() {
@@ -217,9 +195,10 @@ std::optional<Notification> Dispatcher::take_notification() {
 
 std::optional<Event> Dispatcher::take_event() {
   const Lock lock(mutex_);
+  if (events_.empty()) fetch_events();
   if (events_.empty()) return std::nullopt;
-  Event first = std::move(events_.front());
-  events_.pop_front();
+  Event first = std::move(events_.back());
+  events_.pop_back();
   return first;
 }
 
@@ -241,15 +220,18 @@ void Dispatcher::unwatch(Subject subject, std::uint64_t token) {
 }
 
 void Dispatcher::ring(Subject subject) {
-  if (watches_.empty()) return;
   const auto [first, last] = watches_.equal_range(subject);
   for (auto each = first; each != last; ++each) each->second.bell->ring(each->second.token);
   watches_.erase(first, last);
 }
 
+void Dispatcher::ring_watches() {
+  while (!watches_.empty()) ring(watches_.begin()->first);
+}
+
 void Dispatcher::ring_all() {
   const Lock lock(mutex_);
-  while (!watches_.empty()) ring(watches_.begin()->first);
+  ring_watches();
 }
 
 void Dispatcher::help() {

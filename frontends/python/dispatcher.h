@@ -1,9 +1,10 @@
 // Shares one endpoint's completions among threads and event loops. It knows nothing of Python, so
 // no thread ever wants the interpreter's lock while it holds ours or the library's.
 //
-// One thread at a time leads: it alone takes completions, and hands them to the others. So none
-// can sleep through a completion that another took. While an event loop waits, a helper thread
-// waits in its stead, which also keeps long copies off the loop.
+// The library lets any thread take completions, but notifications must keep their order, and a
+// flush must follow its writes. So one thread at a time leads: it alone waits for completions, and
+// hands them to the others. While an event loop waits, a helper thread waits in its stead, which
+// also keeps long copies off the loop.
 #pragma once
 
 #include <polyrail/endpoint.h>
@@ -23,17 +24,12 @@
 
 namespace polyrail::python {
 
-// An operation's `context`. It must live until take_finished() has given it back.
+// An outcome is an operation's `context`. It must live until take_finished() has given it back.
 struct Outcome {
-  enum class Stage : std::uint8_t { pending, unfenced, done };
-
   // Acquires `completion`, which is not written again.
-  [[nodiscard]] bool done() const noexcept {
-    return stage.load(std::memory_order_acquire) == Stage::done;
-  }
+  [[nodiscard]] bool done() const noexcept { return finished.load(std::memory_order_acquire); }
 
-  std::atomic<Stage> stage{Stage::pending};
-  bool was_unfenced = false;
+  std::atomic<bool> finished{false};
   Completion completion;
   Outcome* next = nullptr;
 };
@@ -61,13 +57,13 @@ class Bell {
 class Dispatcher {
  public:
   using Duration = std::chrono::nanoseconds;
-  // What can be waited for: an Outcome, or one of the two queues.
+  // A subject is what can be waited for: an Outcome, or one of the two queues.
   using Subject = const void*;
 
   using Lock = std::unique_lock<std::mutex>;
 
   explicit Dispatcher(const Context& context);
-  // Only once is_over().
+  // Requires is_over().
   ~Dispatcher();
 
   [[nodiscard]] Subject notifications() const noexcept { return &notifications_; }
@@ -77,29 +73,27 @@ class Dispatcher {
   void poll();
   // Gives true if the subject is ready, or never will be.
   bool wait(Subject subject, Duration timeout);
-  // Rings once at that time. If it has come, gives false instead.
+  // Rings the bell once the subject is ready. If it is ready now, gives false instead.
   bool watch(Subject subject, std::shared_ptr<Bell> bell, std::uint64_t token);
   void unwatch(Subject subject, std::uint64_t token);
 
   // While the lock is held, no completion is taken, and all that were are in take_finished().
   [[nodiscard]] Lock pause();
 
-  // A list, through `next`.
+  // Gives the outcomes that are done, latest first, as a list through `next`.
   Outcome* take_finished() noexcept;
-  // Of a queue.
+  // Gives the number of items that can be taken from one of the two queues now.
   [[nodiscard]] std::size_t queued(Subject subject);
   std::optional<Notification> take_notification();
   std::optional<Event> take_event();
-  // Whether the peer's latest failure, which may be over, had this status.
-  [[nodiscard]] bool has_failed_as(Peer peer, Status status);
   // Rings every watch, although its subject may not be ready.
   void ring_all();
 
   // Gives up on whatever Endpoint::drain() has not delivered. Later calls give the same report.
   CloseReport close();
-  // The queues get no more.
+  // Whether the endpoint has closed, so that the queues get no more.
   [[nodiscard]] bool is_closed();
-  // Closed, with no completion still to come.
+  // Whether the endpoint has closed, with no completion still to come.
   [[nodiscard]] bool is_over() const noexcept { return over_; }
 
   Endpoint endpoint;
@@ -112,18 +106,20 @@ class Dispatcher {
 
   template <typename Ready>
   bool wait_until(Lock& lock, Ready ready, Duration timeout);
-  bool lead(Lock& lock, Duration timeout);
+  void lead(Lock& lock, Duration timeout);
+  void deliver(const Batch& batch);
   void deliver(const Completion& completion);
   void fetch_events();
   void hold_notifications(bool held);
   void finish(Outcome& outcome, const Completion& completion);
   void ring(Subject subject);
+  void ring_watches();
   [[nodiscard]] bool is_ready(Subject subject) const noexcept;
   void help();
 
   std::atomic<Outcome*> finished_{nullptr};
   std::atomic<bool> over_{false};
-  std::array<Completion, 64> tray_;  // the leader's
+  std::array<Completion, 64> batch_;  // for the leader, or with none for the mutex's holder
   std::once_flag closing_;
 
   std::mutex mutex_;  // guards what follows
@@ -133,8 +129,9 @@ class Dispatcher {
   unsigned pausers_ = 0;  // while any wait, no other thread begins to lead
   bool holding_ = false;
   std::deque<Notification> notifications_;
-  std::deque<Event> events_;
-  std::unordered_map<std::uint32_t, std::pair<Peer, Status>> failures_;  // by the peer's index
+  // The library keeps the events. These are the rest of those that it last gave, latest first.
+  std::vector<Event> events_;
+  bool events_announced_ = false;  // the library has more
   std::unordered_multimap<Subject, Watch> watches_;
   std::optional<CloseReport> report_;
   std::thread helper_;

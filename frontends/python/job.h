@@ -48,7 +48,7 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
   void end_with(const Completion& result) noexcept {
     completion = result;
     standing = Standing::posted;
-    stage = Stage::done;
+    finished = true;
   }
 
   // Destructors of the buffers may run any code, so they must find this let go already.

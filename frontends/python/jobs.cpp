@@ -78,6 +78,10 @@ bool Session::has_ended(Job& job) {
   return job.ended();
 }
 
+bool Session::is_unfenced(const Job& job) const noexcept {
+  return job.in_library && !inherited() && dispatcher_->endpoint.is_unfenced(job.request);
+}
+
 // Letting buffers go and logging may run any code, so they come after all the bookkeeping.
 void Session::reap() noexcept {
   collect();

@@ -99,6 +99,8 @@ class Session : public std::enable_shared_from_this<Session> {
   void poll();
   // Whether its completion can be shown. This makes no progress.
   bool has_ended(Job& job);
+  // Whether only a stopped peer keeps the job from ending.
+  [[nodiscard]] bool is_unfenced(const Job& job) const noexcept;
   // Both give false if the time ran out.
   bool wait(Dispatcher::Subject subject, Duration timeout);
   bool wait_for(Job& job, Duration timeout);

@@ -270,7 +270,7 @@ bool Receives::take_back(Job& job) {
     return false;
   }
   job.standing = Standing::parked;
-  job.stage = Outcome::Stage::pending;
+  job.finished = false;
   return true;
 }
 

@@ -156,7 +156,7 @@ void Session::discard_messages(Peer from) noexcept {
 // To the library, peer_info() means that the application knows of the peer's failure.
 std::string Session::tell_of_peer(Peer peer, Status status) noexcept {
   try {
-    if (inherited() || !dispatcher_->has_failed_as(peer, status)) return {};
+    if (inherited() || dispatcher_->endpoint.peer_status(peer) != status) return {};
     PeerInfo info = dispatcher_->endpoint.peer_info(peer);
     if (info.status == status) return std::move(info.detail);
   } catch (const std::exception&) {  // the peer is forgotten, and the status has to do

@@ -64,7 +64,7 @@ bool is_done(TransferObject& self) {
   } else if (result.status == Status::truncated) {
     detail = "a message of " + std::to_string(result.message_bytes) +
              " bytes came to a buffer of " + std::to_string(result.bytes);
-  } else if (result.status == Status::cancelled && self.job->was_unfenced) {
+  } else if (result.status == Status::cancelled && result.operation == Operation::quiet) {
     detail = "it was cut short, but may have taken effect";
   } else {
     detail = self.session->tell_of_peer(result.peer, result.status);
@@ -84,7 +84,7 @@ std::size_t wait_for_transfer(TransferObject& self, nb::handle timeout) {
   Job& job = *self.job;
   try {
     if (!self.session->wait_for(job, patience)) {
-      if (job.stage == Outcome::Stage::unfenced) fail(Status::unfenced);
+      if (self.session->is_unfenced(job)) fail(Status::unfenced);
       fail(Status::timed_out, "the transfer has not ended");
     }
   } catch (const nb::python_error&) {
@@ -124,14 +124,15 @@ void leave(TransferObject& self, nb::handle raised) {
   end_leaving(self, !raised.is_none());
 }
 
-const char* peek_at_status(const Job& job) {
+const char* peek_at_status(const TransferObject& self) {
+  const Job& job = *self.job;
   if (job.ended()) return to_string(job.completion.status);
-  return job.stage == Outcome::Stage::unfenced ? "unfenced" : "pending";
+  return self.session->is_unfenced(job) ? "unfenced" : "pending";
 }
 
 const char* status_of(TransferObject& self) {
   if (self.session->has_ended(*self.job)) self.session->tell(*self.job);
-  return peek_at_status(*self.job);
+  return peek_at_status(self);
 }
 
 nb::object peer_of(TransferObject& self) {
@@ -273,7 +274,7 @@ void bind_waiting(nb::module_& module, Class<EndpointObject>& endpoint) {
       .property("tag", tag_of)
       .context_manager(leave)
       .bound.def("__repr__", [](const TransferObject& self) {
-        return text(std::string("<polyrail.Transfer ") + peek_at_status(*self.job) + ">");
+        return text(std::string("<polyrail.Transfer ") + peek_at_status(self) + ">");
       });
   bind_asynchronous(transfer);
 
