@@ -82,7 +82,9 @@ template <typename Ready>
 bool Dispatcher::wait_until(Lock& lock, Ready ready, Duration timeout) {
   using Steady = std::chrono::steady_clock;
   const Steady::time_point deadline = Steady::now() + timeout;
-  for (Duration left = timeout; !ready(); left = deadline - Steady::now()) {
+  // The clock is read again only after a turn that has not ended the wait.
+  for (bool first = true; !ready(); first = false) {
+    const Duration left = first ? timeout : deadline - Steady::now();
     if (left < Duration::zero()) return false;
     if (leading_ || pausers_ != 0) {
       changed_.wait_until(lock, deadline);

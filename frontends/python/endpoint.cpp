@@ -142,7 +142,7 @@ void bind_endpoint(nb::module_& module) {
           [](EndpointObject* self, nb::handle context) {
             call_in(modules.process, "close_at_a_workers_exit");
             free_quiet_buffers();
-            new (self) EndpointObject{std::make_shared<Session>(context_or_default(context))};
+            new (self) EndpointObject{Shared(new Session(context_or_default(context)))};
           },
           "context"_a = nb::none())
       .property(

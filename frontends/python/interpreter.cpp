@@ -125,8 +125,9 @@ std::uint64_t natural(nb::handle number, const char* name) {
 }
 
 Duration duration(nb::handle seconds, const char* name) {
+  if (seconds.is_none()) return no_limit;
   constexpr std::chrono::duration<double> century = no_limit;
-  const double value = seconds.is_none() ? century.count() : PyFloat_AsDouble(seconds.ptr());
+  const double value = PyFloat_AsDouble(seconds.ptr());
   if (value == -1 && PyErr_Occurred() != nullptr) {
     if (PyErr_ExceptionMatches(PyExc_TypeError) == 0) throw nb::python_error();
     PyErr_Clear();

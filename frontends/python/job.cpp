@@ -1,3 +1,5 @@
+// Keeps the memory of recent jobs, since malloc() would be a tenth of a small message's cost. The
+// interpreter's lock guards it.
 #include "job.h"
 
 #include <array>
@@ -5,40 +7,23 @@
 namespace polyrail::python {
 namespace {
 
-// Keeps the memory of recent jobs, since malloc() would be a tenth of a small message's cost. The
-// interpreter's lock guards it.
-template <typename Block>
-class Recycler {
- public:
-  using value_type = Block;
-
-  Recycler() = default;
-  template <typename Other>
-  explicit Recycler(const Recycler<Other>& /*other*/) noexcept {}
-
-  Block* allocate(std::size_t count) {
-    return count == 1 && kept != 0 ? blocks[--kept] : std::allocator<Block>().allocate(count);
-  }
-
-  void deallocate(Block* block, std::size_t count) noexcept {
-    if (count == 1 && kept < blocks.size()) {
-      blocks[kept++] = block;
-    } else {
-      std::allocator<Block>().deallocate(block, count);
-    }
-  }
-
-  friend bool operator==(Recycler /*one*/, Recycler /*other*/) noexcept { return true; }
-
- private:
-  static inline std::array<Block*, 256> blocks{};
-  static inline std::size_t kept = 0;
-};
+std::array<void*, 256> spare_blocks{};
+std::size_t spare_count = 0;
 
 }  // namespace
 
-std::shared_ptr<Job> make_job(Operation operation) {
-  return std::allocate_shared<Job>(Recycler<Job>(), operation);
+void* Job::operator new(std::size_t bytes) {
+  return spare_count != 0 ? spare_blocks[--spare_count] : ::operator new(bytes);
 }
+
+void Job::operator delete(void* block) noexcept {
+  if (spare_count < spare_blocks.size()) {
+    spare_blocks[spare_count++] = block;
+  } else {
+    ::operator delete(block);
+  }
+}
+
+Shared<Job> make_job(Operation operation) { return Shared(new Job(operation)); }
 
 }  // namespace polyrail::python

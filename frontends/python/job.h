@@ -7,6 +7,7 @@
 
 #include "buffers.h"
 #include "dispatcher.h"
+#include "shared.h"
 
 namespace polyrail::python {
 
@@ -21,8 +22,10 @@ struct Filter {
   std::optional<std::uint64_t> tag;  // empty for any
 };
 
-struct Job : Outcome, std::enable_shared_from_this<Job> {
+struct Job final : Outcome, Counted {
   struct Held {
+    Held() noexcept {}  // NOLINT(*-use-equals-default): that would first zero all of it
+
     Buffers buffers;
     std::shared_ptr<const Buffers> exposed;
     nb::object region;
@@ -33,6 +36,9 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
   enum class Standing : std::uint8_t { posted, recalled, parked };
 
   explicit Job(Operation its_operation) : operation(its_operation) {}
+
+  static void* operator new(std::size_t bytes);
+  static void operator delete(void* block) noexcept;
 
   // Its `completion` can be shown to the application.
   [[nodiscard]] bool ended() const noexcept { return standing == Standing::posted && done(); }
@@ -66,8 +72,8 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
   bool dropped = false;  // its Transfer has gone
   std::uint64_t order = 0;  // among its endpoint's jobs
   Request request;
-  std::shared_ptr<Job> self;  // until it has ended and been reaped
-  std::optional<Held> held = std::make_optional<Held>();
+  Shared<Job> self;  // until it has ended and been reaped
+  std::optional<Held> held{std::in_place};
 
   Filter filter;  // a flush or a notification has its peer here too
 
@@ -89,6 +95,6 @@ struct Job : Outcome, std::enable_shared_from_this<Job> {
   Job* later = nullptr;
 };
 
-std::shared_ptr<Job> make_job(Operation operation);
+Shared<Job> make_job(Operation operation);
 
 }  // namespace polyrail::python

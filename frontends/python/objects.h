@@ -47,7 +47,7 @@ struct PeerObject {
 };
 
 // An endpoint. It closes when the last of its Python objects has gone, or at exit.
-class Session : public std::enable_shared_from_this<Session> {
+class Session : public Counted {
  public:
   // How long a close waits for transfers after Ctrl-C.
   static constexpr Duration short_patience = std::chrono::seconds(1);
@@ -88,12 +88,12 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // `post` gets the endpoint and the operation's context, and must run no Python code.
   template <typename Post>
-  void start(const std::shared_ptr<Job>& job, Post post) {
+  void start(const Shared<Job>& job, Post post) {
     start_with(job,
                [&] { return job->record(post(endpoint(), static_cast<Outcome*>(job.get()))); });
   }
-  void start_receive(const std::shared_ptr<Job>& job);
-  void start_notification(const std::shared_ptr<Job>& job, std::uint64_t value);
+  void start_receive(const Shared<Job>& job);
+  void start_notification(const Shared<Job>& job, std::uint64_t value);
 
   // Makes progress, and lets go of the buffers of finished operations.
   void poll();
@@ -123,7 +123,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   template <typename Attempt>
-  void start_with(const std::shared_ptr<Job>& job, Attempt attempt) {
+  void start_with(const Shared<Job>& job, Attempt attempt) {
     tidy_before_posting(job->held->buffers.size());
     job->order = ++jobs_;
     Status status = attempt();
@@ -163,11 +163,11 @@ class Session : public std::enable_shared_from_this<Session> {
 };
 
 struct EndpointObject {
-  std::shared_ptr<Session> session;
+  Shared<Session> session;
 };
 
 struct RemoteObject {
-  RemoteObject(std::shared_ptr<Session> its_session, Peer its_owner, Remote imported)
+  RemoteObject(Shared<Session> its_session, Peer its_owner, Remote imported)
       : session(std::move(its_session)), owner(its_owner), remote(imported) {}
   ~RemoteObject() { close(); }
   RemoteObject(RemoteObject&&) = default;
@@ -181,14 +181,14 @@ struct RemoteObject {
   // Throws if it is closed, or another endpoint's.
   [[nodiscard]] Remote on(const Session& user) const;
 
-  std::shared_ptr<Session> session;
+  Shared<Session> session;
   Peer owner;
   Remote remote;
   bool open = true;
 };
 
 struct TransferObject {
-  TransferObject(std::shared_ptr<Session> its_session, std::shared_ptr<Job> its_job)
+  TransferObject(Shared<Session> its_session, Shared<Job> its_job)
       : session(std::move(its_session)), job(std::move(its_job)) {}
   ~TransferObject() {
     if (job) session->drop(*job);
@@ -196,8 +196,8 @@ struct TransferObject {
   TransferObject(TransferObject&&) = default;
   TransferObject& operator=(TransferObject&&) = delete;
 
-  std::shared_ptr<Session> session;
-  std::shared_ptr<Job> job;
+  Shared<Session> session;
+  Shared<Job> job;
 };
 
 }  // namespace polyrail::python

@@ -7,14 +7,23 @@ namespace {
 
 using namespace nb::literals;
 
-template <typename Post>
-TransferObject start(const EndpointObject& self, std::shared_ptr<Job> job, Post post) {
-  self.session->start(job, post);
-  return {self.session, std::move(job)};
+// nanobind's own conversion would look the type up for each transfer.
+nb::object to_python(TransferObject transfer) {
+  static const nb::handle type = nb::type<TransferObject>();
+  nb::object made = nb::inst_alloc(type);
+  new (nb::inst_ptr<TransferObject>(made)) TransferObject(std::move(transfer));
+  nb::inst_mark_ready(made);
+  return made;
 }
 
-TransferObject send(EndpointObject& self, const PeerObject& peer, nb::handle buffer, nb::handle tag,
-                    nb::handle stream) {
+template <typename Post>
+nb::object start(const EndpointObject& self, Shared<Job> job, Post post) {
+  self.session->start(job, post);
+  return to_python({self.session, std::move(job)});
+}
+
+nb::object send(EndpointObject& self, const PeerObject& peer, nb::handle buffer, nb::handle tag,
+                nb::handle stream) {
   const Peer to = self.session->unwrap(peer);
   const Tag number = natural(tag, "tag");
   auto job = make_job(Operation::send);
@@ -29,8 +38,8 @@ TransferObject send(EndpointObject& self, const PeerObject& peer, nb::handle buf
   });
 }
 
-TransferObject receive(EndpointObject& self, const PeerObject* peer, nb::handle buffer,
-                       nb::handle tag, nb::handle stream) {
+nb::object receive(EndpointObject& self, const PeerObject* peer, nb::handle buffer, nb::handle tag,
+                   nb::handle stream) {
   auto job = make_job(Operation::receive);
   if (peer != nullptr) job->filter.from = self.session->unwrap(*peer);
   if (!tag.is_none()) job->filter.tag = natural(tag, "tag");
@@ -38,7 +47,7 @@ TransferObject receive(EndpointObject& self, const PeerObject* peer, nb::handle 
   buffers.take(buffer, Use::write, "buffer");
   job->placement = buffers.placement(self.session->context(), stream);
   self.session->start_receive(job);
-  return {self.session, std::move(job)};
+  return to_python({self.session, std::move(job)});
 }
 
 // The two directions differ only in these.
@@ -65,7 +74,7 @@ struct Reading {
 };
 
 template <typename Way>
-std::shared_ptr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
+Shared<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
   auto job = make_job(Way::operation);
   if (Way::operation == Operation::write) job->identity = self.session->identify(remote.owner);
   return job;
@@ -81,8 +90,8 @@ TransferOptions options_for(const EndpointObject& self, Job& job, const Buffers&
 }
 
 template <typename Way>
-TransferObject move_stretch(EndpointObject& self, nb::handle buffer, const RemoteObject& remote,
-                            nb::handle offset, nb::handle notify, nb::handle stream) {
+nb::object move_stretch(EndpointObject& self, nb::handle buffer, const RemoteObject& remote,
+                        nb::handle offset, nb::handle notify, nb::handle stream) {
   const Remote there = remote.on(*self.session);
   std::uint64_t at = natural(offset, "offset");
   auto job = make_job_for<Way>(self, remote);
@@ -135,10 +144,10 @@ const RegionObject& hold_region(Job& job, const Session& session, nb::handle loc
 }
 
 template <typename Way>
-TransferObject move_pages(EndpointObject& self, nb::handle local, nb::handle local_pages,
-                          const RemoteObject& remote, nb::handle remote_pages,
-                          nb::handle page_bytes, nb::handle layers, nb::handle local_grid,
-                          nb::handle remote_grid, nb::handle notify, nb::handle stream) {
+nb::object move_pages(EndpointObject& self, nb::handle local, nb::handle local_pages,
+                      const RemoteObject& remote, nb::handle remote_pages, nb::handle page_bytes,
+                      nb::handle layers, nb::handle local_grid, nb::handle remote_grid,
+                      nb::handle notify, nb::handle stream) {
   const Remote there = remote.on(*self.session);
   PageLayout layout{.page_bytes = natural(page_bytes, "page_bytes"),
                     .layers = natural(layers, "layers")};
@@ -173,9 +182,9 @@ TransferObject move_pages(EndpointObject& self, nb::handle local, nb::handle loc
 }
 
 template <typename Way>
-TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle local_offsets,
-                          const RemoteObject& remote, nb::handle remote_offsets, nb::handle lengths,
-                          nb::handle notify, nb::handle stream) {
+nb::object move_batch(EndpointObject& self, nb::handle local, nb::handle local_offsets,
+                      const RemoteObject& remote, nb::handle remote_offsets, nb::handle lengths,
+                      nb::handle notify, nb::handle stream) {
   const Remote there = remote.on(*self.session);
   const auto ours = indices<std::uint64_t>(local_offsets, "local_offsets");
   const auto theirs = indices<std::uint64_t>(remote_offsets, "remote_offsets");
@@ -200,15 +209,15 @@ TransferObject move_batch(EndpointObject& self, nb::handle local, nb::handle loc
   });
 }
 
-TransferObject notify(EndpointObject& self, const PeerObject& peer, nb::handle value) {
+nb::object notify(EndpointObject& self, const PeerObject& peer, nb::handle value) {
   auto job = make_job(Operation::notify);
   job->filter.from = self.session->unwrap(peer);
   job->identity = self.session->identify(job->filter.from);
   self.session->start_notification(job, natural(value, "value"));
-  return {self.session, std::move(job)};
+  return to_python({self.session, std::move(job)});
 }
 
-TransferObject flush(EndpointObject& self, const PeerObject* peer) {
+nb::object flush(EndpointObject& self, const PeerObject* peer) {
   const Peer to = peer != nullptr ? self.session->unwrap(*peer) : any_peer;
   auto job = make_job(Operation::flush);
   job->filter.from = to;

@@ -36,7 +36,7 @@ void free_quiet_endpoints() {
     if (birth.inherited()) return false;
     dispatcher->poll();
     for (Outcome* next = dispatcher->take_finished(); next != nullptr;) {
-      const std::shared_ptr<Job> job = std::move(static_cast<Job*>(next)->self);
+      const Shared<Job> job = std::move(static_cast<Job*>(next)->self);
       next = job->next;
     }
     return dispatcher->is_over();
@@ -76,9 +76,9 @@ Session::~Session() {
 }
 
 void Session::close_all(bool interrupted) {
-  std::vector<std::shared_ptr<Session>> all;
+  std::vector<Shared<Session>> all;
   for (Session* const session : all_sessions()) {
-    if (!session->inherited()) all.push_back(session->shared_from_this());
+    if (!session->inherited()) all.emplace_back(session);
   }
   for (const auto& session : all) std::ignore = session->endpoint().drain({});
   const Clock::time_point soon = Clock::now() + short_patience;

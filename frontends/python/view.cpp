@@ -138,10 +138,13 @@ void View::take(nb::handle object, Use use, const char* name) {
 // Gives false if DLPack may do better, as for an array on a GPU.
 bool View::take_buffer(Use use, const char* name) {
   bool has_objects = false;
-  // NumPy is slow to spell a format out, and its dtype tells as much.
-  const bool wants_format =
-      use == Use::inspect || is_plain_bytes(object_) || !is_numpy_array(object_);
-  if (wants_format && PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) {
+  // Plain bytes have no format to check and no gaps. NumPy is slow to spell a format out, and its
+  // dtype tells as much.
+  const bool plain = is_plain_bytes(object_);
+  const bool wants_format = !plain && (use == Use::inspect || !is_numpy_array(object_));
+  if (plain) {
+    if (PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  } else if (wants_format && PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0) {
     const std::string_view format = buffer_.format != nullptr ? buffer_.format : "B";
     has_objects = names_objects(format);
     number = number_of(format);
@@ -158,7 +161,7 @@ bool View::take_buffer(Use use, const char* name) {
     has_objects = holds_objects(object_);
   }
   if (has_objects) refuse(PyExc_TypeError, name, "holds Python objects, which are only pointers");
-  if (PyBuffer_IsContiguous(&buffer_, 'C') == 0) refuse_gaps(name);
+  if (!plain && PyBuffer_IsContiguous(&buffer_, 'C') == 0) refuse_gaps(name);
   bytes = {static_cast<std::byte*>(buffer_.buf), static_cast<std::size_t>(buffer_.len)};
   writable = buffer_.readonly == 0;
   number_bytes = static_cast<std::size_t>(buffer_.itemsize);

@@ -12,7 +12,7 @@ struct BellObject {
 };
 
 struct InboxObject {
-  std::shared_ptr<Session> session;
+  Shared<Session> session;
   Dispatcher::Subject subject;
 };
 
@@ -262,7 +262,7 @@ void bind_waiting(nb::module_& module, Class<EndpointObject>& endpoint) {
       .method("fileno", [](const BellObject& self) { return self.bell->descriptor(); })
       .method("take", take_tokens);
 
-  Class<TransferObject> transfer(module, "Transfer");
+  Class<TransferObject> transfer(module, "Transfer", nb::pooled());
   transfer.method("done", is_done)
       .method("wait", wait_for_transfer, "timeout"_a = nb::none())
       .method(
