@@ -89,6 +89,19 @@ def test_a_dead_peer_fails_its_transfers_and_is_an_event(stranger, rails):
     assert event.status == "peer_dead"
 
 
+def test_events_keep_their_order_from_a_wait_to_a_poll(stranger):
+    other = stranger("shm")
+    endpoint = other.endpoint
+    endpoint.path(other.peer, b"x")  # opens the link, which makes two events
+    first = endpoint.events.wait(PATIENCE)
+    other.kill()
+    eventually(lambda: endpoint.peer_info(other.peer).status == "peer_dead")
+    kinds = [event.kind for event in (first, *endpoint.events.poll())]
+    assert set(kinds[:2]) == {"peer_up", "link_up"} and kinds[-1] == "peer_down"
+    with pytest.raises(polyrail.TimedOutError):
+        endpoint.events.wait(0.01)
+
+
 def test_a_removed_peer_is_unknown(pair):
     received = pair.near.receive(pair.to_far, bytearray(1))
     pair.near.remove_peer(pair.to_far)
