@@ -9,10 +9,10 @@ namespace polyrail::cli {
 
 using Cpus = std::vector<unsigned>;
 
-// "0,1" or "0-3,8". Throws for anything else.
+// Parses "0,1" or "0-3,8". Throws for anything else.
 Cpus parse_cpus(std::string_view text);
 
-// The first half of the list and the second, for two processes. A single CPU goes to both.
+// Splits the list in halves, for two processes. A single CPU goes to both.
 std::pair<Cpus, Cpus> share_out(const Cpus& cpus);
 
 // Pins the calling thread, and so every thread that it starts later. An empty list does nothing.

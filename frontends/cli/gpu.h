@@ -19,7 +19,8 @@ class Gpu {
   Gpu& operator=(const Gpu&) = delete;
 
   [[nodiscard]] std::string name() const;
-  // Written to already, and freed with this object. Empty if the device has too little.
+  // Gives memory that has been written to, and is freed with this object. It is empty if the device
+  // has too little.
   Bytes allocate(std::size_t size);
 
   // Either side may be on the host.

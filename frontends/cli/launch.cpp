@@ -48,7 +48,7 @@ constexpr std::array choices{
     Choice{"MPIR_CVAR_NOLOCAL", "1"},
 };
 
-// Empty if it is not set.
+// Gives an environment variable, or an empty string if it is not set.
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
@@ -76,7 +76,7 @@ void choose(const Choice& choice) {
   }
 }
 
-// Beside the command, in a build tree, or in an installed one.
+// The provider lies beside the command, in a build tree, or in an installed one.
 fs::path provider_folder() {
   const fs::path home = fs::read_symlink("/proc/self/exe").parent_path();
   std::string tried;

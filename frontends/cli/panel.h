@@ -29,7 +29,7 @@ class Panel {
   bool drawn_ = false;
 };
 
-// What draws `lines` on a screen of this size, and puts the cursor back.
+// Gives the text that draws `lines` on a screen of this size, and puts the cursor back.
 std::string drawing_of(const std::vector<std::string>& lines, std::size_t rows,
                        std::size_t columns);
 

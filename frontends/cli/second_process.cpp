@@ -31,7 +31,7 @@ namespace {
   _exit(status);
 }
 
-// The wait status, or zero where an inherited SIG_IGN for SIGCHLD has thrown it away.
+// Gives the wait status, or zero where an inherited SIG_IGN for SIGCHLD has thrown it away.
 int reap(pid_t pid) {
   int status = 0;
   while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {

@@ -8,7 +8,7 @@ namespace polyrail::cli {
 
 using Row = std::vector<std::string>;
 
-// Indented lines whose columns are aligned on the left.
+// Gives indented lines whose columns are aligned on the left.
 std::string format_table(const std::vector<Row>& rows);
 
 }  // namespace polyrail::cli

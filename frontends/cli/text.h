@@ -9,21 +9,22 @@
 
 namespace polyrail::cli {
 
-// The pieces between separators, without the spaces round them. Empty pieces are kept.
+// Gives the pieces between separators, without the spaces round them. Empty pieces are kept.
 std::vector<std::string_view> split(std::string_view text, char separator);
 
-// Decimal digits and nothing else.
+// Parses decimal digits and nothing else.
 std::optional<std::uint64_t> parse_count(std::string_view text);
-// "8", "4K", "64 KiB", "1.5mb". Every unit is a power of 1024, and the result must be whole.
+// Parses "8", "4K", "64 KiB" or "1.5mb". Every unit is a power of 1024, and the result must be
+// whole.
 std::optional<std::uint64_t> parse_size(std::string_view text);
-// "2", "0.25", "1e-3". Finite and not negative.
+// Parses "2", "0.25" or "1e-3". The number must be finite and not negative.
 std::optional<double> parse_decimal(std::string_view text);
 
-// Exact: "4 KiB", but "4097 B".
+// Writes a size exactly: "4 KiB", but "4097 B".
 std::string format_size(std::uint64_t bytes);
-// Three digits with a decimal prefix: "12.3 GB/s" for the unit "B/s".
+// Writes three digits with a decimal prefix: "12.3 GB/s" for the unit "B/s".
 std::string format_scaled(double value, std::string_view unit);
-// Three digits, from "ns" to "s".
+// Writes three digits, in a unit from "ns" to "s".
 std::string format_nanoseconds(double nanoseconds);
 
 // Writes to stdout at once. Throws if that fails, so that a full disk does not pass for success.

@@ -64,7 +64,7 @@ std::optional<AtomicOp> op_for(fi_op op) noexcept {
   }
 }
 
-// The size of one value, or 0 if the family does not have this operation for the type.
+// Gives the size of one value, or 0 if the family does not have this operation for the type.
 std::size_t value_size(Family family, fi_datatype type, fi_op op) noexcept {
   const bool bitwise = op == FI_BOR || op == FI_BAND || op == FI_BXOR;
   const bool valid = type_for(type) && op_for(op) &&

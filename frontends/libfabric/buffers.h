@@ -28,7 +28,7 @@ std::span<const Part> list_at(const Part* first, std::size_t count) {
   return {first, count};
 }
 
-// Of a list that has one part or none.
+// Gives the bytes of a list that has one part or none.
 inline Bytes only_part(std::span<const iovec> parts) noexcept {
   return parts.empty() ? Bytes() : bytes_of(parts.front());
 }

@@ -48,7 +48,7 @@ class CompletionQueue final : public Object<CompletionQueue, fid_cq>, public Rep
   ssize_t take_waiting(Format* out, std::size_t count, fi_addr_t* sources) noexcept;
 
   const std::size_t capacity_;
-  // The size of `entries_`, and one more once an entry is lost for lack of memory.
+  // This is the size of `entries_`, and one more once an entry is lost for lack of memory.
   std::size_t waiting_ = 0;
   std::deque<Entry> entries_;
 };

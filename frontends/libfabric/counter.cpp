@@ -38,7 +38,7 @@ std::uint64_t Counter::Followed::count(const RegionCounts& counts) const noexcep
          ((any & FI_REMOTE_READ) != 0 ? counts.reads : 0);
 }
 
-// The value stays as it is.
+// The counter's value stays as it is.
 void Counter::set_accesses(Followed& followed, Binding binding, std::uint64_t accesses) noexcept {
   const RegionCounts counts = followed.region->counts();
   own_.succeeded += followed.count(counts);

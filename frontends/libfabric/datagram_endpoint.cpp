@@ -11,7 +11,7 @@
 namespace polyrail::fi {
 namespace {
 
-// So that one call of the application's ends, however fast datagrams come.
+// This limit makes each call of the application's end, however fast datagrams come.
 constexpr int datagrams_in_a_turn = 64;
 
 Name datagram_name(fid_t handle) { return DatagramEndpoint::of(handle).name(); }

@@ -25,7 +25,7 @@ class Domain : public Object<Domain, fid_domain> {
   void bind(fid_t other, std::uint64_t flags);
   void control(int command, void* argument);
 
-  // All its endpoints are of one type.
+  // All endpoints of a domain are of one type, which these terms describe.
   const Terms& terms;
   // Guards the domain and all its objects.
   Lock lock;
@@ -41,7 +41,7 @@ class Domain : public Object<Domain, fid_domain> {
   Use<EventQueue> events;
   bool announces_registrations = false;
 
-  // Those that peers can reach, by key. One that is being closed is null.
+  // These are the regions that peers can reach, by key. One that is being closed is null.
   std::unordered_map<std::uint64_t, MemoryRegion*> regions;
   std::size_t endpoints = 0;
   // Regions count what peers do to them, but not through which endpoint. So an endpoint that has
@@ -52,7 +52,7 @@ class Domain : public Object<Domain, fid_domain> {
   std::unordered_multiset<std::uint64_t> mapped_keys_;
 };
 
-// The object behind `any` if it is a `Kind`, else null. Throws if it is another domain's.
+// Gives the object behind `any` if it is a `Kind`, else null. Throws if it is another domain's.
 template <typename Kind>
 Kind* member_of(const Domain& domain, fid_t any) {
   Kind* const object = Kind::if_ours(any);

@@ -12,7 +12,8 @@ namespace {
 // An endpoint's address never changes, so this needs no lock.
 Name reliable_name(fid_t handle) { return Endpoint::of(handle).native.address().compact(); }
 
-// Whether or not anything is cancelled, the operation's own completion tells.
+// The operation's own completion tells whether it was cancelled. The search is linear, since an
+// index by context would cost every operation more than it saves the few that are cancelled.
 ssize_t cancel(fid_t handle, void* context) noexcept {
   Endpoint& endpoint = Endpoint::of(handle);
   const ControlGuard guard(endpoint.lock);

@@ -11,7 +11,8 @@
 namespace polyrail::fi {
 namespace {
 
-// Of libfabric 2, whose headers we are not built against. They are the same for every endpoint.
+// These options are libfabric 2's, whose headers we are not built against. They are the same for
+// every endpoint.
 std::optional<std::size_t> limit_for(int option) {
   constexpr int max_message = 12;  // FI_OPT_MAX_MSG_SIZE; then tagged, RMA and atomic
   constexpr int max_atomic = 15;
@@ -28,7 +29,8 @@ bool is_known(int level, int option) {
 
 constexpr int cuda_api_permitted = 10;  // FI_OPT_CUDA_API_PERMITTED, of libfabric 1.18
 
-// Both can only confirm what we do anyway: call the driver, and copy directly where that works.
+// Both options can only confirm what we do anyway: call the CUDA driver, and copy directly where
+// that works.
 void confirm_device_option(int option, const void* value, std::size_t size) {
   if (option == cuda_api_permitted) {
     require(size == sizeof(bool), FI_EINVAL, "the option is a bool");

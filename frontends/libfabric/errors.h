@@ -16,7 +16,7 @@ namespace polyrail::fi {
 
 extern fi_provider provider;
 
-// Positive, as in an error entry.
+// Gives libfabric's number for a status. It is positive, as in an error entry.
 int error_number(Status status) noexcept;
 
 // Logs the reason, and gives what the call is to return.
@@ -40,7 +40,7 @@ inline void require(bool holds, int error, const char* otherwise) {
 void require_known_flags(std::uint64_t flags, std::uint64_t known);
 [[gnu::cold]] int refuse_flags(std::uint64_t unknown) noexcept;
 
-// For the exception that is being handled.
+// Logs the exception that is being handled, and gives what the call is to return.
 [[gnu::cold]] int refuse_exception() noexcept;
 
 // No exception may cross into C.

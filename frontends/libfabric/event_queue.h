@@ -47,7 +47,7 @@ class EventQueue final : public Object<EventQueue, fid_eq>, public Waitable {
   std::deque<Event> events_;
 };
 
-// For the bind() of an object that has one queue at most.
+// Does the bind() of an object that has one event queue at most.
 void bind_event_queue(Use<EventQueue>& bound, fid_t queue);
 
 }  // namespace polyrail::fi

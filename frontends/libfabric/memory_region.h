@@ -25,7 +25,7 @@ class MemoryRegion : public Object<MemoryRegion, fid_mr> {
   void close();
 
   const Use<Domain> domain;
-  // Empty unless peers may access the memory: local buffers need no registration.
+  // The region is empty unless peers may access the memory: local buffers need no registration.
   Region region;
 
  private:

@@ -19,7 +19,7 @@ class Object : public Handle {
  public:
   static Self& of(Handle* handle) noexcept { return static_cast<Self&>(*handle); }
   static Self& of(fid_t any) noexcept { return of(reinterpret_cast<Handle*>(any)); }
-  // Null for an object of another class or provider.
+  // Gives null for an object of another class or provider.
   static Self* if_ours(fid_t any) noexcept {
     return any != nullptr && any->ops == &common_calls ? &of(any) : nullptr;
   }
@@ -110,7 +110,7 @@ Use<Used> use(Used& used) noexcept {
   return Use<Used>(&used);
 }
 
-// What a pointer from the caller points to.
+// Gives what a pointer from the caller points to, and refuses a null one.
 template <typename Value>
 Value& argument_of(void* pointer) {
   require(pointer != nullptr, FI_EINVAL, "an argument is null");

@@ -22,11 +22,11 @@ namespace {
 
 constexpr std::uint64_t any_tag_format = 0xaaaaaaaaaaaaaaaa;
 
-// Private to libfabric: ofi_rxm and ofi_rxd look for a provider to sit on. If we answered, Open MPI
-// would take that stack instead of us.
+// This flag is private to libfabric. With it, ofi_rxm and ofi_rxd look for a provider to sit on. If
+// we answered, Open MPI would take that stack instead of us.
 constexpr std::uint64_t for_layering = std::uint64_t{1} << 59U;
 
-// With no hints it lists everything: MPICH sends that list back as its hints.
+// With no hints the offer lists everything, since MPICH sends that list back as its hints.
 std::uint64_t capabilities_for(std::uint64_t wanted) {
   if (wanted == 0) return has_cuda_driver() ? all_capabilities : all_capabilities & ~FI_HMEM;
   if ((wanted & interfaces) == 0) wanted |= interfaces;

@@ -9,7 +9,7 @@
 
 namespace polyrail::fi {
 
-// Of the provider, its fabric and its domain.
+// The provider, its fabric and its domain all have this name.
 inline constexpr const char* our_name = "polyrail";
 
 inline constexpr std::uint64_t interfaces = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
@@ -18,7 +18,7 @@ inline constexpr std::uint64_t transmit_capabilities =
 inline constexpr std::uint64_t receive_capabilities =
     interfaces | FI_HMEM | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV |
     FI_MULTI_RECV | FI_SOURCE | FI_RMA_EVENT;
-// Open MPI insists on both, even where there is only loopback.
+// Open MPI insists on both kinds of reach, even where there is only loopback.
 inline constexpr std::uint64_t domain_capabilities = FI_LOCAL_COMM | FI_REMOTE_COMM;
 inline constexpr std::uint64_t all_capabilities =
     transmit_capabilities | receive_capabilities | domain_capabilities;
@@ -37,17 +37,17 @@ inline constexpr std::size_t largest_message = PTRDIFF_MAX;
 
 inline constexpr std::uint64_t completion_levels =
     FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
-// What an endpoint may have as its default flags.
+// An endpoint may have these as its default flags.
 inline constexpr std::uint64_t transmit_defaults = FI_COMPLETION | FI_INJECT | completion_levels;
 inline constexpr std::uint64_t receive_defaults =
     FI_COMPLETION | FI_MULTI_RECV | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
-// Orders that cost a fence on every read, write and atomic, and so hold only if asked for.
+// These orders cost a fence on every read, write and atomic, and so hold only if asked for.
 inline constexpr std::uint64_t fenced_orders = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR |
                                                FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |
                                                FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW;
 
-// What differs between the two types of endpoint.
+// The terms are what differs between the two types of endpoint.
 struct Terms {
   fi_ep_type type;
   const char* domain_name;
@@ -94,7 +94,7 @@ inline constexpr Terms datagram_terms{
     .receives = 256,
     .most_receives = 16384};
 
-// By the type of endpoint that `info` names, if it names one of the two.
+// Gives the terms for the type of endpoint that `info` names, if it names one of the two.
 const Terms& terms_for(const fi_info& info, const Terms& otherwise) noexcept;
 
 // Adds what `capabilities` implies by leaving it out: FI_MSG alone also means FI_SEND and FI_RECV.

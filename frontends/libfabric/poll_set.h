@@ -22,7 +22,7 @@ class PollSet : public Object<PollSet, fid_poll> {
   void close() const { require(members_.empty(), FI_EBUSY, "take its members out first"); }
 
  private:
-  // A queue or a counter.
+  // A member is a queue or a counter.
   struct Member {
     fid_t handle = nullptr;
     Use<CompletionQueue> queue{};

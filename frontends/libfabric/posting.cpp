@@ -17,7 +17,7 @@ int Endpoint::prepare(const Route& route) noexcept {
 
 int Endpoint::refuse_post(Status status) noexcept {
   if (status == Status::unknown_peer) return refuse(FI_EINVAL, "no such address was inserted");
-  // So that an application which only tries again gets somewhere.
+  // Progress lets an application that only tries again get somewhere.
   if (status == Status::busy) progress();
   return refuse(status);
 }

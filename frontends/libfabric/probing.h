@@ -9,7 +9,7 @@
 
 namespace polyrail::fi {
 
-// Needs the domain's lock.
+// The caller holds the domain's lock.
 ssize_t probe(Endpoint& endpoint, Peer from, const fi_msg_tagged& message,
               std::uint64_t flags) noexcept;
 

@@ -25,7 +25,7 @@ class Reporter : public Waitable {
   void progress() noexcept;
 
   std::vector<AnyEndpoint*> sources_;
-  // The only source, if it is reliable and has no other completion queue than this.
+  // This is the only source, if that is reliable and has no other completion queue than this.
   Endpoint* sole_source_ = nullptr;
 
  private:

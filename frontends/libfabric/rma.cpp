@@ -74,7 +74,7 @@ ssize_t transfer_message(fid_ep* handle, const fi_msg_rma* message, std::uint64_
   return message != nullptr ? transfer(handle, Direction, *message, flags) : refuse_null_message();
 }
 
-// All the other calls, with `more_flags` beside the endpoint's own.
+// Serves every call that takes no flags, with `more_flags` beside the endpoint's own.
 ssize_t transfer_list(fid_ep* handle, std::uint64_t direction, const iovec* list, std::size_t count,
                       fi_addr_t peer, std::uint64_t at, std::uint64_t key, void* context,
                       std::uint64_t more_flags = 0, std::uint64_t data = 0) noexcept {

@@ -102,7 +102,7 @@ void Waitable::wake() noexcept {
   eventfd_write(bell_.get(), 1);
 }
 
-// After an attempt that found nothing. Returns whether the wait goes on.
+// Pauses after an attempt that found nothing. Returns whether the wait goes on.
 bool Waitable::rest(Patience& patience) {
   if (const std::uint64_t all = interruptions_; all != patience.interruptions) {
     interruptions_answered_ = all;
@@ -142,7 +142,7 @@ class Waitable::Sleeper {
     on_.sleeper_ = true;
     on_.lock_.unlock();
   }
-  // It stays armed: the application may be asleep on the descriptor too.
+  // The descriptor stays armed, since the application may be asleep on it too.
   ~Sleeper() {
     on_.lock_.lock();
     on_.sleeper_ = false;

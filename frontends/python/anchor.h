@@ -16,7 +16,7 @@ bool holds_objects(nb::handle array);
 
 class Anchor {
  public:
-  // Once only. Follows arrays, memoryviews and Pointers down to the owner.
+  // Follows arrays, memoryviews and Pointers down to the owner, and holds that. Call it only once.
   void take(nb::handle buffer) {
     if (!storage && !is_plain_bytes(buffer)) hold_owner(buffer);
   }

@@ -37,11 +37,11 @@ class View {
   View(const View&) = delete;
   View& operator=(const View&) = delete;
 
-  // Once only. `name` is the argument's, for errors.
+  // Takes the object's memory. Call it only once. `name` is the argument's, for errors.
   void take(nb::handle object, Use use, const char* name);
-  // The stream that follows the work which a GPU tensor's framework has queued by now.
+  // Gives the stream that follows the work which a GPU tensor's framework has queued by now.
   [[nodiscard]] CudaStream current_stream() const;
-  // For the garbage collector.
+  // Shows the garbage collector the objects that the view holds.
   int traverse(visitproc visit, void* arg) const;
 
   Bytes bytes;
@@ -68,13 +68,13 @@ class View {
   const dlpack::Exchange* exchange_ = nullptr;
 };
 
-// What the library is told of a transfer's memory.
+// A placement is what the library is told of a transfer's memory.
 struct Placement {
   MemoryKind memory = MemoryKind::host;
   CudaStream after{};
 };
 
-// A buffer, or a list of them.
+// Holds one buffer, or a list of them.
 class Buffers {
  public:
   void take(nb::handle object, Use use, const char* name);
@@ -92,7 +92,7 @@ class Buffers {
   // Waits for the work that the frameworks of its GPU tensors have queued by now.
   void finish_streams() const;
 
-  // As the parts of a message or a region.
+  // Gives the buffers as the parts of a message or a region.
   template <typename Span>
   [[nodiscard]] std::vector<Span> parts() const {
     if (count_ > max_parts) fail(PyExc_ValueError, "a message or region has at most 1,024 buffers");

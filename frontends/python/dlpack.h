@@ -27,14 +27,14 @@ struct Version {
   std::uint32_t minor;
 };
 
-// In a capsule named "dltensor".
+// A capsule named "dltensor" holds this.
 struct Unversioned {
   Tensor tensor;
   void* manager;
   void (*deleter)(Unversioned*);
 };
 
-// In a capsule named "dltensor_versioned".
+// A capsule named "dltensor_versioned" holds this.
 struct Versioned {
   Version version;
   void* manager;

@@ -10,7 +10,7 @@ constexpr Duration path_timeout = std::chrono::seconds(10);
 // Each attempt at a path asks the peer anew, so it must outlast a round trip.
 constexpr Duration path_slice = std::chrono::milliseconds(500);
 
-// An address or a key.
+// Copies the bytes of an address or a key.
 std::vector<std::byte> bytes_of(nb::handle object, const char* name) {
   if (PyObject_CheckBuffer(object.ptr()) == 0) {
     fail(PyExc_TypeError, std::string(name) + " must be bytes, not " + class_of(object));
@@ -101,7 +101,8 @@ nb::object statistics_of(EndpointObject& self) {
   return call_in(modules.statistics, "Statistics", rails, peers);
 }
 
-// It can be pickled, so that the records that name it can. It stays good only for its endpoint.
+// A Peer can be pickled, so that the records that name one can. It stays good only for its
+// endpoint.
 void bind_peer(nb::module_& module) {
   Class<PeerObject>(module, "Peer")
       .property("index", [](const PeerObject& self) { return self.peer.index; })

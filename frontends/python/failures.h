@@ -10,20 +10,21 @@ namespace polyrail::python {
 
 class Failures {
  public:
-  // For each job that has ended. Runs no Python code.
+  // Records how a job has ended. It runs no Python code.
   void note(const Job& job);
   // A failed flush or notification tells of the writes before it too.
   void tell(const Job& job) noexcept;
   // How a write that this flush or notification follows has failed, or ok.
   [[nodiscard]] Status of_writes_before(const Job& job) const noexcept;
-  // Its failed writes count again if it is added again. Only the latest of all these are kept.
+  // A removed peer's failed writes count again if it is added again. Only the latest of all such
+  // writes are kept.
   void note_removal(Peer peer) noexcept;
 
   // Logs the failure of a job whose Transfer has gone, if it has one.
   void log(const Job& job) noexcept;
   // Logs how many were left out because they repeated a recent one.
   void log_repeats() noexcept;
-  // The same, after logging all that nobody has looked at yet.
+  // Logs every failure that nobody has looked at yet, and then the repeats.
   void log_all() noexcept;
 
  private:

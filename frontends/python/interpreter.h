@@ -49,11 +49,11 @@ nb::object call_in(nb::handle module, const char* name, Arguments&&... arguments
   return call(function, nb::make_tuple(std::forward<Arguments>(arguments)...));
 }
 
-// For a destructor. What a signal's handler raised, as for Ctrl-C, is raised again once the main
-// thread runs Python code. Any other error is only printed.
+// Lets a destructor pass on what a signal's handler raised, as for Ctrl-C: it is raised again once
+// the main thread runs Python code. Any other error is only printed.
 void raise_later(nb::python_error& error) noexcept;
 
-// For a destructor, which may run while an exception is on its way.
+// Calls Python from a destructor, which may run while an exception is on its way.
 template <typename... Arguments>
 void call_quietly(nb::handle module, const char* name, const Arguments&... arguments) noexcept {
   const nb::error_scope callers_exception;
@@ -97,10 +97,10 @@ inline void check(Status status) {
 std::string class_of(nb::handle object);
 // Text from a peer or from the environment need not be UTF-8.
 nb::str text(std::string_view bytes);
-// Any integer from 0 to 2^64 - 1. `name` is the argument's, for the error.
+// Converts any integer from 0 to 2^64 - 1. `name` is the argument's, for the error.
 std::uint64_t natural(nb::handle number, const char* name);
 inline constexpr Duration no_limit = std::chrono::years(100);
-// From seconds. None, and anything longer, is no_limit.
+// Converts a number of seconds. None, and anything longer than no_limit, gives no_limit.
 Duration duration(nb::handle seconds, const char* name);
 
 // Tells an object that a child has inherited. Its locks and threads stayed with the parent.

@@ -11,7 +11,7 @@
 
 namespace polyrail::python {
 
-// The messages that a receive takes.
+// A filter names the messages that a receive takes.
 struct Filter {
   [[nodiscard]] bool intersects(const Filter& other) const noexcept {
     return (from == other.from || from == any_peer || other.from == any_peer) &&
@@ -40,7 +40,7 @@ struct Job final : Outcome, Counted {
   static void* operator new(std::size_t bytes);
   static void operator delete(void* block) noexcept;
 
-  // Its `completion` can be shown to the application.
+  // Whether the job's `completion` can be shown to the application.
   [[nodiscard]] bool ended() const noexcept { return standing == Standing::posted && done(); }
 
   // Keeps what posting it gave, and gives the status.
@@ -77,15 +77,15 @@ struct Job final : Outcome, Counted {
 
   Filter filter;  // a flush or a notification has its peer here too
 
-  // Of a write, flush or notification.
+  // A write, flush or notification uses these two.
   std::uint64_t identity = 0;  // of its peer, which keeps it when it is removed and added again
   bool reports_write = false;  // its status is that of an earlier write
 
-  // Of a read: its thread's count of waits that ended early, and that count when it was posted.
+  // A read keeps its thread's count of waits that ended early, and that count when it was posted.
   const std::uint64_t* early_ends = nullptr;
   std::uint64_t early_ends_before = 0;
 
-  // Of a receive.
+  // Only a receive uses the rest.
   Placement placement;
   std::uint64_t turn = 0;  // of its message, among those that receives have taken
   bool withdrawn = false;

@@ -20,7 +20,7 @@ struct Unfenced {
   Region region;
 };
 
-// Dropped regions that a stopped peer may still write to. Never destroyed, for that reason.
+// Keeps dropped regions that a stopped peer may still write to. So the list is never destroyed.
 std::list<Unfenced>& unfenced_regions() {
   static auto* const all = new std::list<Unfenced>();
   return *all;

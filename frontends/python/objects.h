@@ -17,7 +17,7 @@
 
 namespace polyrail::python {
 
-// The context that an argument names: None stands for the default.
+// Gives the context that an argument names, where None stands for the default.
 nb::object context_or_default(nb::handle context);
 
 // Frees the buffers of dropped regions and endpoints, which a stopped peer could still write to.
@@ -64,7 +64,7 @@ class Session : public Counted {
     return context.is(context_object_);
   }
   [[nodiscard]] const Context& context() const noexcept { return context_; }
-  // Both throw in a forked child.
+  // These two throw in a forked child.
   [[nodiscard]] Dispatcher& dispatcher() const {
     birth_.require_own();
     return *dispatcher_;
@@ -78,7 +78,8 @@ class Session : public Counted {
   // The application is learning of this status. If that is how the peer has failed, messages may
   // pass the gap from now on, and this gives the cause in words.
   std::string tell_of_peer(Peer peer, Status status) noexcept;
-  // For a call that is about to post to the peer. It may throw the peer's failure, as that would.
+  // Gives a number that stays the peer's when it is removed and added again. The caller is about to
+  // post to the peer, so this may throw the peer's failure, as posting would.
   std::uint64_t identify(Peer peer);
 
   void remove_peer(Peer peer);
@@ -97,15 +98,15 @@ class Session : public Counted {
 
   // Makes progress, and lets go of the buffers of finished operations.
   void poll();
-  // Whether its completion can be shown. This makes no progress.
+  // Whether the job's completion can be shown. This makes no progress.
   bool has_ended(Job& job);
   // Whether only a stopped peer keeps the job from ending.
   [[nodiscard]] bool is_unfenced(const Job& job) const noexcept;
-  // Both give false if the time ran out.
+  // Both waits give false if the time ran out.
   bool wait(Dispatcher::Subject subject, Duration timeout);
   bool wait_for(Job& job, Duration timeout);
 
-  // This thread's wait for a transfer has timed out, or was interrupted or cancelled.
+  // Notes that this thread's wait for a transfer has timed out, or was interrupted or cancelled.
   static void note_early_end() noexcept;
   // The application learns that the job has not ended; that it has; and how it has.
   void note_overdue(Job& job);
@@ -116,9 +117,9 @@ class Session : public Counted {
   bool cancel(Job& job, bool force);
   // Cancels it if that can be done, and passes a message that has not been claimed on.
   void give_up(Job& job);
-  // The same, with a short wait until its buffer is quiet.
+  // Gives the job up, and waits briefly until its buffer is quiet.
   void abandon(Job& job) noexcept;
-  // Its Transfer has gone.
+  // Notes that the job's Transfer has gone.
   void drop(Job& job) noexcept;
 
  private:

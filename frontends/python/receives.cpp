@@ -30,7 +30,7 @@ bool share_memory(const Job& one, const Job& other) {
   return false;
 }
 
-// The buffers of a job, cut off after so many bytes.
+// Gives the buffers of a job, cut off after so many bytes.
 std::vector<Bytes> first_bytes(const Job& job, std::size_t count) {
   std::vector<Bytes> parts = job.held->buffers.parts<Bytes>();
   for (Bytes& part : parts) {

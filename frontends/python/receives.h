@@ -26,9 +26,9 @@ class Receives {
 
   // Unless it gives ok, nothing was posted. The job may be parked, so call settle() afterwards.
   Status post(Job& job);
-  // From now on, posting another receive to its buffer withdraws it.
+  // From now on, posting another receive to this one's buffer withdraws this one.
   void note_overdue(Job& job);
-  // It will end as cancelled, and its message will go to another. Call settle() afterwards.
+  // Has the receive end as cancelled, and its message go to another. Call settle() afterwards.
   void withdraw(Job& job);
   // Ends it as cancelled, if it has finished with a message that can be passed on. Else gives
   // false.
@@ -37,7 +37,7 @@ class Receives {
   [[nodiscard]] bool owes_recall() const noexcept { return owed_.has_value(); }
   // Call settle() afterwards.
   void recall_owed();
-  // Its message is the application's for good.
+  // Stops tracking a receive, whose message is now the application's for good.
   void forget(Job& job) noexcept;
   // Drops the messages from a peer, or from any_peer, and gives their number.
   std::size_t discard_messages(Peer from) noexcept;

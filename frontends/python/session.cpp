@@ -9,13 +9,13 @@
 namespace polyrail::python {
 namespace {
 
-// Never destroyed: a session may outlive static objects.
+// The set is never destroyed, since a session may outlive static objects.
 std::unordered_set<Session*>& all_sessions() {
   static auto* const all = new std::unordered_set<Session*>();
   return *all;
 }
 
-// Those of dropped endpoints, while a stopped peer may still write to a buffer.
+// Keeps the dispatchers of dropped endpoints, while a stopped peer may still write to a buffer.
 std::list<std::pair<Birth, std::unique_ptr<Dispatcher>>>& unfenced_dispatchers() {
   static auto* const all = new std::list<std::pair<Birth, std::unique_ptr<Dispatcher>>>();
   return *all;

@@ -33,7 +33,7 @@ struct Custody {
   void* allocation = nullptr;
 };
 
-// Never destroyed: a hold may outlive static objects.
+// The table is never destroyed, since a hold may outlive static objects.
 std::unordered_map<std::byte*, Custody>& custodies() {
   static auto* const all = new std::unordered_map<std::byte*, Custody>();
   return *all;
@@ -64,7 +64,7 @@ void store_field(std::byte* fields, std::size_t offset, Value value) noexcept {
   std::memcpy(fields + offset, static_cast<const void*>(&value), sizeof(Value));
 }
 
-// The C++ object behind a tensor or a storage.
+// Gives the C++ object behind a tensor or a storage.
 std::byte* fields_of(nb::handle object) {
   static const nb::handle name = interned("_cdata");
   return std::bit_cast<std::byte*>(natural(nb::getattr(object, name), "_cdata"));
@@ -131,7 +131,7 @@ void fix_size(nb::handle storage) {
   if (found != custodies().end()) found->second.was_resizable = false;
 }
 
-// In a forked child, which none of its parent's transfers and regions can reach.
+// This runs in a forked child, which none of its parent's transfers and regions can reach.
 void restore_all() {
   for (auto& [fields, custody] : std::exchange(custodies(), {})) {
     const std::optional<Offsets>& at = pytorch().offsets;

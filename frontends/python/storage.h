@@ -27,7 +27,8 @@ class StorageHold {
   StorageHold(const StorageHold&) = delete;
   StorageHold& operator=(const StorageHold&) = delete;
 
-  // Once only. Holds nothing if this release of PyTorch is one that require_plain_tensor() refuses.
+  // Holds the tensor's storage, unless require_plain_tensor() refuses this release of PyTorch. Call
+  // it only once.
   void take(nb::handle tensor);
   explicit operator bool() const noexcept { return storage_.is_valid(); }
   [[nodiscard]] bool contains(ConstBytes bytes) const noexcept;

@@ -20,7 +20,7 @@ namespace {
   refuse(PyExc_ValueError, name, "has no memory of its own");
 }
 
-// In a format of the struct module, where the names of fields stand between colons.
+// `format` is one of the struct module, where the names of fields stand between colons.
 bool names_objects(std::string_view format) {
   bool in_name = false;
   for (const char letter : format) {
@@ -50,7 +50,8 @@ View::Number number_of(std::string_view format) {
   }
 }
 
-// What a type of tensor offers. The last one is remembered, and its type kept alive for that.
+// A producer is what a type of tensor offers. The last one is remembered, and its type kept alive
+// for that.
 struct Producer {
   nb::handle type;
   const dlpack::Exchange* exchange = nullptr;

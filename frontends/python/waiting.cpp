@@ -72,7 +72,7 @@ bool is_done(TransferObject& self) {
   fail(result.status, detail);
 }
 
-// The outcome of one that has ended.
+// Gives the size of a transfer that has ended, or throws its failure.
 std::size_t result_of(TransferObject& self) {
   self.session->tell(*self.job);
   if (self.job->completion.status != Status::ok) fail_as(self);
@@ -150,7 +150,7 @@ nb::object tag_of(TransferObject& self) {
   return nb::cast(job.completion.tag);
 }
 
-// What polyrail/_asyncio.py needs of a transfer, and the calls that it answers.
+// Binds what polyrail/_asyncio.py needs of a transfer, and the calls that it answers.
 void bind_asynchronous(Class<TransferObject>& transfer) {
   make_awaitable(transfer, "finish");
   transfer
@@ -227,7 +227,7 @@ nb::list poll_inbox(InboxObject& self) {
   const bool closed = self.session->dispatcher().is_closed();
   self.session->poll();
   nb::list all;
-  // Only those that are here now: another thread may go on adding more.
+  // Only the items that are here now are taken, since another thread may go on adding more.
   for (std::size_t left = self.session->dispatcher().queued(self.subject); left > 0; --left) {
     const nb::object item = take_item(self);
     if (item) all.append(item);

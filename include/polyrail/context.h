@@ -62,7 +62,7 @@ class POLYRAIL_API Context {
   /// the region is `remappable`, the buffer must be neither unmapped nor discarded until the region
   /// is revoked. Throws Error.
   [[nodiscard]] Region expose(Bytes buffer, Access access, const RegionOptions& options = {}) const;
-  /// The same for up to max_parts buffers. The list itself is copied.
+  /// Exposes up to max_parts buffers as one region. The list itself is copied.
   [[nodiscard]] Region expose(std::span<const Bytes> buffers, Access access,
                               const RegionOptions& options = {}) const;
 

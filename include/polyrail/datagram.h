@@ -77,7 +77,7 @@ class POLYRAIL_API DatagramEndpoint {
   /// Takes the next datagram: it spins briefly, then sleeps. With a timeout of zero, this tests.
   [[nodiscard]] Datagram receive(Bytes buffer, std::chrono::nanoseconds timeout = forever) noexcept;
 
-  /// A descriptor for epoll, poll or select, owned by the endpoint. See arm().
+  /// Gives a descriptor for epoll, poll or select, which the endpoint owns. See arm().
   [[nodiscard]] int descriptor() const;
   /// Call before each sleep on the descriptor. If it gives ok, the descriptor is readable by the
   /// time a datagram waits, and at times with none. If it gives busy, receive and arm again.

@@ -31,16 +31,16 @@ class Worker;
 inline constexpr std::chrono::nanoseconds forever = std::chrono::nanoseconds::max();
 
 struct EndpointOptions {
-  /// Let threads call the endpoint at the same time, at the price of a mutex in every call.
+  /// Let threads call the endpoint at the same time. Calls take a mutex while threads alternate.
   bool shared = false;
   /// Give an Operation::event completion when events() has news, so that waiting calls wake.
   bool announce_events = false;
   /// Give an Operation::loss completion for messages that fail after they had counted as sent.
   bool announce_losses = false;
-  /// For a layer that takes completions and events on the application's behalf. Taking them then
+  /// Set by a layer that takes completions and events on the application's behalf. Taking them then
   /// tells nobody of a gap in a stream; only a refused call or peer_info() does.
   bool relayed = false;
-  /// For a layer to which any completion frees the buffer. An operation that would end as
+  /// Set by a layer to which any completion frees the buffer. An operation that would end as
   /// `unfenced` gives only its Operation::quiet completion, with the status `cancelled`.
   bool quiet_only = false;
   std::array<std::uint64_t, 3> reserved{};
@@ -118,7 +118,7 @@ class POLYRAIL_API Endpoint {
   /// last.
   Request receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min_free,
                        const ReceiveOptions& options = {}) noexcept;
-  /// The message that such a receive would take now. Else not_found, or the failure of `from`.
+  /// Gives the message that such a receive would take now; else not_found, or `from`'s failure.
   [[nodiscard]] Message peek(Peer from, Tag tag, const PeekOptions& options = {}) noexcept;
   Request receive(Claim claim, Bytes buffer, const ReceiveOptions& options = {}) noexcept;
   Request receive_parts(Claim claim, std::span<const Bytes> parts,
@@ -142,7 +142,7 @@ class POLYRAIL_API Endpoint {
                 const TransferOptions& options = {}) noexcept;
   Request read(Bytes into, Remote from, std::uint64_t at,
                const TransferOptions& options = {}) noexcept;
-  /// Many pieces as one operation. The list itself is copied.
+  /// Moves many pieces as one operation. The list itself is copied.
   Request write_batch(std::span<const WritePiece> pieces, Remote to,
                       const TransferOptions& options = {}) noexcept;
   Request read_batch(std::span<const ReadPiece> pieces, Remote from,
@@ -155,7 +155,7 @@ class POLYRAIL_API Endpoint {
   Request write_pages(const Region& local, PageList local_pages, Remote remote,
                       PageList remote_pages, const PageLayout& layout,
                       const TransferOptions& options = {}) noexcept;
-  /// The other way: from `remote_pages[i]` to `local_pages[i]`.
+  /// Copies the other way: from `remote_pages[i]` to `local_pages[i]`.
   Request read_pages(Bytes local, PageList local_pages, Remote remote, PageList remote_pages,
                      const PageLayout& layout, const TransferOptions& options = {}) noexcept;
   Request read_pages(const Region& local, PageList local_pages, Remote remote,
@@ -164,7 +164,7 @@ class POLYRAIL_API Endpoint {
 
   Request atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
                  const TransferOptions& options = {}) noexcept;
-  /// On one value, for any `op` but compare_swap. `previous` may be null.
+  /// Applies any `op` but compare_swap to one value. `previous` may be null.
   template <AtomicValue Value>
   Request atomic(Remote remote, std::uint64_t at, AtomicOp op, Value operand,
                  std::type_identity_t<Value>* previous = nullptr,
@@ -189,9 +189,9 @@ class POLYRAIL_API Endpoint {
                   options);
   }
 
-  /// A notification by itself. It leaves once all earlier one-sided operations to the peer have
-  /// ended. It fails instead, with that status, if an earlier write or atomic has failed and the
-  /// caller had not taken the news when it made this call. `options.notify` must be empty.
+  /// Sends a notification by itself. It leaves once all earlier one-sided operations to the peer
+  /// have ended. It fails instead, with that status, if an earlier write or atomic has failed and
+  /// the caller had not taken the news when it made this call. `options.notify` must be empty.
   Request notify(Peer to, std::uint64_t value, const TransferOptions& options = {}) noexcept;
   /// While held, notifications count as untaken even once their completions are, and so hold their
   /// senders back. For a caller that has to go on polling while its own queue of them is full.
@@ -212,13 +212,13 @@ class POLYRAIL_API Endpoint {
 
   /// Makes progress and takes the completions that are ready, oldest first. Never blocks.
   Batch poll(std::span<Completion> completions) noexcept;
-  /// As poll(), but waits for at least one: it spins briefly, then sleeps.
+  /// Takes completions as poll() does, but waits for at least one: it spins briefly, then sleeps.
   Batch wait(std::span<Completion> completions,
              std::chrono::nanoseconds timeout = forever) noexcept;
   /// Waits for one request, and leaves other completions queued. A request that was not posted
   /// gives its own status back. With a timeout of zero, this tests.
   Completion wait(Request request, std::chrono::nanoseconds timeout = forever) noexcept;
-  /// A descriptor for epoll, poll or select, owned by the endpoint. See arm().
+  /// Gives a descriptor for epoll, poll or select, which the endpoint owns. See arm().
   [[nodiscard]] int descriptor();
   /// Call after descriptor(), before each sleep on it. If it gives ok, the descriptor is readable
   /// by the time the next completion is ready, and at times with none. If it gives busy, poll and
@@ -229,13 +229,13 @@ class POLYRAIL_API Endpoint {
 
   /// How a message in `buffer` would travel. Opens the link if need be, and waits for it.
   [[nodiscard]] Path path(Peer to, ConstBytes buffer, const PathOptions& options = {});
-  /// The same for Operation::write, read or atomic, of so many bytes.
+  /// Tells how an Operation::write, read or atomic of so many bytes would travel.
   [[nodiscard]] Path path(Remote remote, Operation operation, std::size_t bytes,
                           const PathOptions& options = {});
   /// Takes what has happened to links and peers, oldest first. The latest 1,024 are kept.
   [[nodiscard]] std::vector<Event> events();
   [[nodiscard]] Statistics statistics() const;
-  /// The rails of statistics() alone.
+  /// Gives the rails of statistics() alone.
   [[nodiscard]] std::vector<RailTraffic> traffic() const;
 
   /// Begins to close, and waits up to `timeout` without giving anything up. Gives ok once nothing

@@ -76,13 +76,13 @@ class POLYRAIL_API Region {
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 
-  /// Enough for Endpoint::import(), where there is no room for a key.
+  /// Gives the id, which is enough for Endpoint::import() where there is no room for a key.
   [[nodiscard]] std::uint64_t id() const noexcept;
   /// Versioned bytes for Endpoint::import(). Share them as you would a password.
   [[nodiscard]] std::vector<std::byte> key() const;
   /// Returns the size of the key, and copies it if it fits. Otherwise `out` is left as it was.
   [[nodiscard]] std::size_t pack_key(Bytes out) const noexcept;
-  /// All zero unless the region is `counted`.
+  /// The counts are all zero unless the region is `counted`.
   [[nodiscard]] RegionCounts counts() const noexcept;
 
   /// Ends all access, and frees the id. Gives ok once no more bytes can land in the buffers, and

@@ -31,7 +31,8 @@ class Bootstrap {
   [[nodiscard]] const std::string& other() const { return other_; }
 
   void send(std::string_view kind, std::string_view text = {});
-  // The text of the next line if it has arrived. Throws if it is of another kind, or never will.
+  // Gives the text of the next line if it has arrived. Throws if it is of another kind, or never
+  // will.
   std::optional<std::string> try_receive(std::string_view kind);
   std::string receive(std::string_view kind, std::chrono::seconds patience);
 

@@ -76,7 +76,7 @@ Bytes Buffers::slot(std::size_t index, std::size_t size) const {
 }
 
 std::size_t Buffers::offset(std::size_t index, std::size_t size) {
-  // Whole cache lines, so that every slot is aligned like the first.
+  // Slots are whole cache lines, so that every one is aligned like the first.
   return index * ((size + 63) / 64 * 64);
 }
 

@@ -16,16 +16,17 @@ namespace polyrail::cli {
 class Buffers {
  public:
   Buffers() = default;
-  // Writes to all of it, so that no page is first touched while the clock runs.
+  // Writes to the whole block, so that no page is first touched while the clock runs.
   Buffers(const Context& context, const Plan& plan);
 
   [[nodiscard]] Bytes block() const { return block_; }
   // Slots do not overlap. A ping-pong has two; a stream has one, or a window of them to verify.
   [[nodiscard]] Bytes slot(std::size_t index, std::size_t size) const;
-  // Where that slot starts in the block, on either side.
+  // Gives where that slot starts in the block, on either side.
   static std::size_t offset(std::size_t index, std::size_t size);
 
-  // For --verify, which cannot touch GPU memory itself. The contents are a Pattern or Pages.
+  // These serve --verify, which cannot touch GPU memory itself. The contents are a Pattern or
+  // Pages.
   template <typename Contents, typename... Arguments>
   void fill(Bytes slot, const Contents& contents, Arguments... arguments) const {
     const Bytes on_host = gpu_ ? Bytes{mirror_}.first(slot.size()) : slot;

@@ -37,7 +37,7 @@ class Player {
     ++pending_;
   }
 
-  // False if what came was the end of the round.
+  // Gives false if what came was the end of the round.
   bool await_message() {
     bool ended = false;
     while (pending_ != 0) {

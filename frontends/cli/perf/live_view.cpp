@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds least_draw_interval{180};
 constexpr std::size_t events_shown = 6;
 constexpr std::size_t bar_columns = 20;
 
-// Null for a kind that says nothing of a link.
+// Gives null for a kind of event that says nothing of a link.
 const char* state_after(EventKind kind) {
   if (kind == EventKind::link_up) return name_of(RailState::up);
   if (kind == EventKind::link_suspect) return name_of(RailState::suspect);

@@ -15,7 +15,7 @@ namespace polyrail::cli {
 
 class LiveView {
  public:
-  // It is kept for later rounds too.
+  // An event is kept for later rounds too.
   void add(const Event& event);
   // Redraws, unless it has just done so.
   void show(const std::string& title, const Sample& sample);
@@ -29,7 +29,7 @@ class LiveView {
   std::deque<std::string> events_;
 };
 
-// A line for each rail that has had a link, with its share and rate between the two samples.
+// Gives a line for each rail that has had a link, with its share and rate between the two samples.
 std::vector<std::string> rail_lines(const Sample& before, const Sample& now);
 
 }  // namespace polyrail::cli

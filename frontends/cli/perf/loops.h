@@ -9,8 +9,7 @@
 
 namespace polyrail::cli {
 
-// A server's half gets ready and signals `ready`; the caller of a client's half awaits
-// that.
+// A server's half gets ready and signals `ready`, which the caller of a client's half awaits.
 
 Timing measure_latency(Side& side, const Round& round, const Limit& limit, Progress& progress);
 void serve_latency(Side& side, const Round& round, Progress& progress);

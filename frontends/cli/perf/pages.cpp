@@ -11,7 +11,7 @@ namespace polyrail::cli {
 
 Pages::Pages(const Round& round, Role role) : round_(round), list_(round.pages) {
   std::iota(list_.begin(), list_.end(), 0);
-  // Not std::shuffle, whose order differs from one standard library to another.
+  // std::shuffle would not do, since its order differs from one standard library to another.
   std::mt19937_64 random{static_cast<std::uint64_t>(role)};
   for (std::size_t left = list_.size(); left > 1; --left) {
     std::swap(list_[left - 1], list_[random() % left]);

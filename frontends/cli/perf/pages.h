@@ -13,7 +13,7 @@ namespace polyrail::cli {
 // A write or a read is one page.
 class Pages {
  public:
-  // A random permutation. The two roles' are independent, and the same on every host.
+  // The pages are a random permutation. The two roles' are independent, and the same on every host.
   Pages(const Round& round, Role role);
 
   [[nodiscard]] PageList list() const { return list_; }

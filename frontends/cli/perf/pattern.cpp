@@ -11,7 +11,7 @@ namespace polyrail::cli {
 namespace {
 
 constexpr std::size_t word_bytes = sizeof(std::uint64_t);
-// Odd, so that no two words of a message are equal.
+// The step is odd, so that no two words of a message are equal.
 constexpr std::uint64_t step = 0x9e3779b97f4a7c15;
 
 // SplitMix64's output function: one to one, and every input bit reaches every output bit.
@@ -34,7 +34,7 @@ std::byte Pattern::byte(std::size_t offset) const {
 }
 
 void Pattern::fill(Bytes buffer) const {
-  // A copy, because for all the compiler knows the stores could change *this.
+  // The loop works on a copy, because for all the compiler knows the stores could change *this.
   const Pattern pattern = *this;
   const std::size_t words = buffer.size() / word_bytes;
   for (std::size_t i = 0; i < words; ++i) {
@@ -55,7 +55,8 @@ std::optional<std::size_t> Pattern::first_mismatch(ConstBytes buffer) const {
   for (std::size_t i = difference == 0 ? words * word_bytes : 0; i < buffer.size(); ++i) {
     if (buffer[i] != byte(i)) return i;
   }
-  // Wrong at first and right now: the bytes landed after their completion, which is no better.
+  // Bytes that were wrong at first and are right now landed after their completion, which is no
+  // better.
   if (difference != 0) return 0;
   return std::nullopt;
 }

@@ -9,16 +9,16 @@
 
 namespace polyrail::cli {
 
-// Differs from message to message, and from word to word within one, so that stale, misplaced and
-// damaged bytes all show. It is the same on hosts of either byte order.
+// A pattern differs from message to message, and from word to word within one, so that stale,
+// misplaced and damaged bytes all show. It is the same on hosts of either byte order.
 class Pattern {
  public:
   Pattern(std::uint64_t round, std::uint64_t message);
 
   void fill(Bytes buffer) const;
-  // The offset of the first byte that fill() would not have written.
+  // Gives the offset of the first byte that fill() would not have written.
   [[nodiscard]] std::optional<std::size_t> first_mismatch(ConstBytes buffer) const;
-  // Throws if there is one.
+  // Throws if any byte is not what fill() would have written.
   void check(ConstBytes buffer) const;
 
  private:

@@ -98,7 +98,7 @@ void run_as_client(const PerfOptions& options, const HostPort& place, Trace* tra
 }  // namespace
 
 void run_perf(const PerfOptions& options) {
-  // Before any second process, which may be the one to write it.
+  // The trace opens before any second process starts, which may be the one to write it.
   const auto trace = options.trace ? std::make_unique<Trace>(*options.trace) : nullptr;
   if (options.listen) {
     run_as_listener(options, *options.listen, trace.get());

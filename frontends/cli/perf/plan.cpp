@@ -33,7 +33,7 @@ void check_size(const Plan& plan, std::uint64_t size) {
   }
 }
 
-// "pages+shared+pages=256". Defaults are left out.
+// Gives a name such as "pages+shared+pages=256". Defaults are left out.
 std::string encode_test(const Plan& plan) {
   return fmt::format("{}{}{}{}", name_of(plan.test),
                      plan.memory == Source::malloc ? "" : fmt::format("+{}", name_of(plan.memory)),

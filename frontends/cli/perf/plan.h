@@ -30,7 +30,8 @@ enum class Role : std::uint8_t { client, server };
 // The side that sees transfers delivered in order, and so sees the stalls.
 constexpr Role taker_of(Test test) { return test == Test::bandwidth ? Role::server : Role::client; }
 
-// All that both sides must agree on. How long each size runs is the client's own business.
+// A plan is all that both sides must agree on. How long each size runs is the client's own
+// business.
 struct Plan {
   static constexpr std::size_t max_sizes = 1024;
   static constexpr std::uint64_t max_size = std::uint64_t{1} << 40U;
@@ -51,7 +52,8 @@ struct Plan {
   [[nodiscard]] std::size_t window_for(std::uint64_t size,
                                        std::uint64_t bytes_in_flight = max_bytes_in_flight) const;
 
-  // One word. A listener refuses a test, or a variant of one, that it does not know.
+  // Gives the plan as one word. A listener refuses a test, or a variant of one, that it does not
+  // know.
   [[nodiscard]] std::string encode() const;
   // Throws unless `text` is a plan within bounds.
   static Plan decode(std::string_view text);
@@ -74,7 +76,7 @@ struct Round {
 
   // Each warm-up is followed by the timed round of the same size.
   [[nodiscard]] bool is_warm_up() const { return number % 2 == 0; }
-  // In one message or transfer.
+  // Gives the bytes in one message or transfer.
   [[nodiscard]] std::size_t bytes() const { return size * pages; }
 };
 

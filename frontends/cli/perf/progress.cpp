@@ -48,7 +48,7 @@ void Progress::advance(std::uint64_t iterations) {
 void Progress::sample_if_due(Clock::time_point now) {
   if (now < due_) return;
   const auto elapsed = now - start_;
-  // On a grid, so that lateness does not add up.
+  // Samples are due on a grid, so that lateness does not add up.
   due_ = now + sample_interval - elapsed % sample_interval;
   const std::uint64_t messages = round_.test == Test::latency ? 2 * iterations_ : iterations_;
   const Sample sample{.time = now,

@@ -29,11 +29,11 @@ class Progress {
   Progress(Progress&&) = delete;
   Progress& operator=(Progress&&) = delete;
 
-  // To be called whenever the loop reads its stopwatch.
+  // The loop calls this whenever it reads its stopwatch.
   void update(std::uint64_t iterations) {
     if (observed_) advance(iterations);
   }
-  // The same for the last reading. It takes a sample whether one is due or not.
+  // The loop calls this for its last reading. It takes a sample whether one is due or not.
   void finish(std::uint64_t iterations);
 
  private:

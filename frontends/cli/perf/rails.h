@@ -24,9 +24,9 @@ struct RailUse {
   RailState state = RailState::idle;
 };
 
-// Since the endpoint opened.
+// Gives what each rail has carried since the endpoint opened.
 std::vector<RailUse> rail_use(const std::vector<RailTraffic>& traffic);
-// `now`, less the bytes that `before` had.
+// Gives `now`, less the bytes that `before` had.
 std::vector<RailUse> since(const std::vector<RailUse>& before, std::vector<RailUse> now);
 std::uint64_t total_bytes(const std::vector<RailUse>& rails);
 

@@ -19,7 +19,8 @@ std::string line(Test test, std::string_view size, std::string_view latency, std
                      stall, method, rails);
 }
 
-// The rails that carried the payload, with their shares if there are several, and any that failed.
+// Names the rails that carried the payload, with their shares if there are several, and any that
+// failed.
 std::string rail_shares(const Result& result) {
   const std::uint64_t total = total_bytes(result.rails);
   std::string text;

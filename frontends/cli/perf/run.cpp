@@ -15,7 +15,7 @@ namespace polyrail::cli {
 namespace {
 
 constexpr std::chrono::seconds answer_patience{10};
-// Long enough for the server to write to the largest buffers.
+// This is long enough for the server to write to the largest buffers.
 constexpr std::chrono::seconds prepare_patience{600};
 constexpr std::chrono::nanoseconds longest_warm_up = std::chrono::milliseconds{100};
 // A full window is posted before any time has passed, and would take seconds on a slow link.

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds close_patience{10};
 constexpr std::chrono::milliseconds reason_patience{200};
 // A peer that shares our core cannot make room until we yield.
 constexpr std::uint32_t refusals_per_yield = 256;
-// The same for a polling target, which should spend nearly all of its time polling.
+// A polling target yields too, but should spend nearly all of its time polling.
 constexpr std::uint32_t polls_per_yield = 4096;
 constexpr Tag setup_tag{UINT64_MAX};
 constexpr std::size_t max_setup_bytes = std::size_t{64} << 10U;
@@ -47,7 +47,8 @@ Side::~Side() {
 void Side::prepare(const Plan& plan) {
   buffers_ = Buffers{context_, plan};
   idle_target_ = plan.idle_target;
-  // Beyond the window: a ping-pong's send beside its receive, and a slot to poll into when full.
+  // The window needs two more: a ping-pong's send beside its receive, and a slot to poll into when
+  // full.
   batch_.resize(plan.window + 2);
   held_.resize(batch_.size());
 }

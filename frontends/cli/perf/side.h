@@ -16,7 +16,8 @@
 
 namespace polyrail::cli {
 
-// Messages that steer a run. They have no payload, so the rails' byte counts never include them.
+// Signals are messages that steer a run. They have no payload, so the rails' byte counts never
+// include them.
 enum class Signal : std::uint8_t {
   ready = 1,  // the server is set for a round or a burst, or is through with the last round
   confirm,    // the server has all of a stream; the data is its longest stall in nanoseconds
@@ -33,7 +34,7 @@ class Side {
   Side(Side&&) = delete;
   Side& operator=(Side&&) = delete;
 
-  // Set-up, in this order. `bootstrap` must outlast every later call.
+  // These set the side up, in this order. `bootstrap` must outlast every later call.
   void prepare(const Plan& plan);
   void meet(const Address& address, Bootstrap& bootstrap);
   // For one-sided tests, the server then exposes its buffers, and the client imports them.
@@ -47,12 +48,12 @@ class Side {
 
   // Has `observer` called every few milliseconds in which nothing is delivered. It may be empty.
   void while_waiting(std::function<void()> observer);
-  // For a loop that gets completions, but not the one that it waits for.
+  // A loop calls this when it gets completions, but not the one that it waits for.
   void note_waiting() const {
     if (observer_) observer_();
   }
 
-  // Payload. Each of these polls until the library takes the operation.
+  // These move payload. Each polls until the library takes the operation.
 
   void inject(ConstBytes buffer, const SendOptions& options) {
     while (!taken(endpoint_.inject(peer_, payload_tag, buffer, options))) {
@@ -79,7 +80,7 @@ class Side {
   // Takes back a receive that nothing will match.
   void withdraw(Request request);
 
-  // From one to `most` completions, valid until the next call. Pass each to check().
+  // Gives from one to `most` completions, valid until the next call. Pass each to check().
   Batch next(std::size_t most) {
     if (held_count_ == 0) [[likely]] {
       const Batch batch = endpoint_.wait({batch_.data(), most}, wait_slice_);
@@ -94,9 +95,10 @@ class Side {
   }
 
   void signal(Signal signal, std::uint64_t data = 0);
-  // The signal's data. No payload operation may be pending.
+  // Waits for a signal, and gives its data. No payload operation may be pending.
   std::uint64_t await(Signal signal);
-  // The same while the client's transfers run: it polls without sleeping, unless it is to be idle.
+  // Waits for a signal while the client's transfers run. It polls without sleeping, unless the
+  // target is to be idle.
   std::uint64_t await_as_target(Signal signal);
   // Orders our own use of the exposed buffers with that of the library's service thread.
   void order_memory() const;
@@ -108,7 +110,7 @@ class Side {
   static constexpr Tag payload_tag{0};
   // How often a wait looks whether the other process has given up.
   static constexpr std::chrono::milliseconds watch_interval{100};
-  // The same with an observer, whose samples are late by up to this much.
+  // With an observer a wait looks this often, so its samples are late by up to this much.
   static constexpr std::chrono::milliseconds observed_interval{10};
 
   bool taken(Status status) {
@@ -143,7 +145,8 @@ class Side {
   std::chrono::milliseconds wait_slice_ = watch_interval;
   Bootstrap* bootstrap_ = nullptr;
   std::vector<Completion> batch_;
-  // What relieve() polled, kept for next(). There is room for every operation that can be pending.
+  // This keeps what relieve() polled for next(). It has room for every operation that can be
+  // pending.
   std::vector<Completion> held_;
   std::size_t held_count_ = 0;
   std::uint32_t refusals_ = 0;

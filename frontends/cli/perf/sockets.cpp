@@ -21,7 +21,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds connect_patience{5};
-// Shorter, so that an address that swallows packets leaves time for the name's other addresses.
+// One attempt is shorter, so that an address that swallows packets leaves time for the name's other
+// addresses.
 constexpr std::chrono::seconds attempt_patience{2};
 constexpr std::chrono::milliseconds retry_pause{20};
 
@@ -42,7 +43,7 @@ Descriptor socket_for(const addrinfo& address) {
   return Descriptor{socket(address.ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
 }
 
-// Zero, or why it failed.
+// Gives zero, or the error number.
 int try_connect(const Descriptor& socket, const addrinfo& address) {
   if (connect(socket.get(), address.ai_addr, address.ai_addrlen) == 0) return 0;
   if (errno != EINPROGRESS) return errno;
@@ -89,7 +90,7 @@ Descriptor listen_on(const HostPort& place) {
 }
 
 std::uint16_t port_of(const Descriptor& socket) {
-  // Large enough for both families, which keep the port at the same offset.
+  // The address is large enough for both families, which keep the port at the same offset.
   sockaddr_in6 address{};
   socklen_t length = sizeof address;
   if (getsockname(socket.get(), reinterpret_cast<sockaddr*>(&address), &length) != 0) {

@@ -14,16 +14,17 @@ struct HostPort {
   std::string host;
   std::uint16_t port = 0;
 
-  // "name:7400", "10.0.0.1:7400" or "[::1]:7400". Throws for anything else, naming `option`.
+  // Parses "name:7400", "10.0.0.1:7400" or "[::1]:7400". Throws for anything else, naming `option`.
   static HostPort parse(std::string_view option, std::string_view text);
   [[nodiscard]] std::string text() const;
 };
 
-// A non-blocking listening socket. Port 0 lets the kernel choose.
+// Opens a non-blocking listening socket. Port 0 lets the kernel choose.
 Descriptor listen_on(const HostPort& place);
 std::uint16_t port_of(const Descriptor& socket);
 
-// A blocking, connected socket. Tries for a few seconds, in case the listener is still starting.
+// Opens a blocking, connected socket. Tries for a few seconds, in case the listener is still
+// starting.
 Descriptor connect_to(const HostPort& place);
 
 // Whether poll() reports `events`, an error or a hang-up by `deadline`.

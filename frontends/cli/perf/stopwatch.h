@@ -17,7 +17,7 @@ class Stopwatch {
 
   // Counts one message. If this gives true, call read().
   [[nodiscard]] bool tick() { return --countdown_ == 0; }
-  // The time since the start.
+  // Gives the time since the start.
   std::chrono::nanoseconds read(Clock::time_point now = Clock::now());
 
   [[nodiscard]] std::chrono::nanoseconds longest_gap() const { return longest_gap_; }

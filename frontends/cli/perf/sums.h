@@ -9,10 +9,10 @@
 
 namespace polyrail::cli {
 
-// The widest integers that make up so many bytes.
+// Gives the widest integers that make up so many bytes.
 AtomicType type_of_values(std::size_t bytes);
 
-// The operands of that addition. `operands` has at most max_atomic_bytes.
+// Writes the operands of that addition. `operands` has at most max_atomic_bytes.
 void fill_operands(Bytes operands, std::uint64_t round, std::uint64_t addition);
 
 }  // namespace polyrail::cli

@@ -13,7 +13,7 @@ class Trace {
   // Creates or empties the file.
   explicit Trace(std::string path);
 
-  // One line, at once, so that a tool can follow the run.
+  // Writes one line at once, so that a tool can follow the run.
   void write(const Sample& sample);
 
  private:
