@@ -143,7 +143,7 @@ void bind_endpoint(nb::module_& module) {
           [](EndpointObject* self, nb::handle context) {
             call_in(modules.process, "close_at_a_workers_exit");
             free_quiet_buffers();
-            new (self) EndpointObject{Shared(new Session(context_or_default(context)))};
+            new (self) EndpointObject{SharedPtr(new Session(context_or_default(context)))};
           },
           "context"_a = nb::none())
       .property(

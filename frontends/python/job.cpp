@@ -24,6 +24,6 @@ void Job::operator delete(void* block) noexcept {
   }
 }
 
-Shared<Job> make_job(Operation operation) { return Shared(new Job(operation)); }
+SharedPtr<Job> make_job(Operation operation) { return SharedPtr(new Job(operation)); }
 
 }  // namespace polyrail::python

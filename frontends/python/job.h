@@ -7,7 +7,7 @@
 
 #include "buffers.h"
 #include "dispatcher.h"
-#include "shared.h"
+#include "shared_ptr.h"
 
 namespace polyrail::python {
 
@@ -72,7 +72,7 @@ struct Job final : Outcome, Counted {
   bool dropped = false;  // its Transfer has gone
   std::uint64_t order = 0;  // among its endpoint's jobs
   Request request;
-  Shared<Job> self;  // until it has ended and been reaped
+  SharedPtr<Job> self;  // until it has ended and been reaped
   std::optional<Held> held{std::in_place};
 
   Filter filter;  // a flush or a notification has its peer here too
@@ -95,6 +95,6 @@ struct Job final : Outcome, Counted {
   Job* later = nullptr;
 };
 
-Shared<Job> make_job(Operation operation);
+SharedPtr<Job> make_job(Operation operation);
 
 }  // namespace polyrail::python

@@ -37,7 +37,7 @@ void Session::tidy_before_posting(std::size_t bytes) {
   unpolled_ += std::clamp(bytes, least_weight, bytes_between_polls);
 }
 
-void Session::start_receive(const Shared<Job>& job) {
+void Session::start_receive(const SharedPtr<Job>& job) {
   birth_.require_own();
   start_with(job, [&] { return receives_.post(*job); });
   if (!receives_.is_settled()) poll();
@@ -45,7 +45,7 @@ void Session::start_receive(const Shared<Job>& job) {
 
 // The library fails a notification after a write whose completion it still has. Any other must have
 // reached `failures_` before the notification is posted.
-void Session::start_notification(const Shared<Job>& job, std::uint64_t value) {
+void Session::start_notification(const SharedPtr<Job>& job, std::uint64_t value) {
   start_with(job, [&] {
     Dispatcher& shared = dispatcher();
     const Dispatcher::Lock paused = unreaped_writes_ != 0 ? shared.pause() : Dispatcher::Lock();
@@ -89,7 +89,7 @@ void Session::reap() noexcept {
     for (Job* const job : receives_.settle()) retire(*job);
   }
   while (retired_ != nullptr) {
-    const Shared<Job> job = std::move(static_cast<Job*>(retired_)->self);
+    const SharedPtr<Job> job = std::move(static_cast<Job*>(retired_)->self);
     retired_ = job->next;
     job->release();
     if (job->dropped) failures_.log(*job);
@@ -195,7 +195,7 @@ void Session::give_up(Job& job) {
     if (!job.done()) shared.poll();
     collect();
     if (receives_.give_back(job)) {
-      job.self = Shared(&job);
+      job.self = SharedPtr(&job);
       retire(job);
       shared.ring_all();  // a task may await a receive that is due the message
     } else {

@@ -89,12 +89,12 @@ class Session : public Counted {
 
   // `post` gets the endpoint and the operation's context, and must run no Python code.
   template <typename Post>
-  void start(const Shared<Job>& job, Post post) {
+  void start(const SharedPtr<Job>& job, Post post) {
     start_with(job,
                [&] { return job->record(post(endpoint(), static_cast<Outcome*>(job.get()))); });
   }
-  void start_receive(const Shared<Job>& job);
-  void start_notification(const Shared<Job>& job, std::uint64_t value);
+  void start_receive(const SharedPtr<Job>& job);
+  void start_notification(const SharedPtr<Job>& job, std::uint64_t value);
 
   // Makes progress, and lets go of the buffers of finished operations.
   void poll();
@@ -124,7 +124,7 @@ class Session : public Counted {
 
  private:
   template <typename Attempt>
-  void start_with(const Shared<Job>& job, Attempt attempt) {
+  void start_with(const SharedPtr<Job>& job, Attempt attempt) {
     tidy_before_posting(job->held->buffers.size());
     job->order = ++jobs_;
     Status status = attempt();
@@ -164,11 +164,11 @@ class Session : public Counted {
 };
 
 struct EndpointObject {
-  Shared<Session> session;
+  SharedPtr<Session> session;
 };
 
 struct RemoteObject {
-  RemoteObject(Shared<Session> its_session, Peer its_owner, Remote imported)
+  RemoteObject(SharedPtr<Session> its_session, Peer its_owner, Remote imported)
       : session(std::move(its_session)), owner(its_owner), remote(imported) {}
   ~RemoteObject() { close(); }
   RemoteObject(RemoteObject&&) = default;
@@ -182,14 +182,14 @@ struct RemoteObject {
   // Throws if it is closed, or another endpoint's.
   [[nodiscard]] Remote on(const Session& user) const;
 
-  Shared<Session> session;
+  SharedPtr<Session> session;
   Peer owner;
   Remote remote;
   bool open = true;
 };
 
 struct TransferObject {
-  TransferObject(Shared<Session> its_session, Shared<Job> its_job)
+  TransferObject(SharedPtr<Session> its_session, SharedPtr<Job> its_job)
       : session(std::move(its_session)), job(std::move(its_job)) {}
   ~TransferObject() {
     if (job) session->drop(*job);
@@ -197,8 +197,8 @@ struct TransferObject {
   TransferObject(TransferObject&&) = default;
   TransferObject& operator=(TransferObject&&) = delete;
 
-  Shared<Session> session;
-  Shared<Job> job;
+  SharedPtr<Session> session;
+  SharedPtr<Job> job;
 };
 
 }  // namespace polyrail::python

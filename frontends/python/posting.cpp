@@ -17,7 +17,7 @@ nb::object to_python(TransferObject transfer) {
 }
 
 template <typename Post>
-nb::object start(const EndpointObject& self, Shared<Job> job, Post post) {
+nb::object start(const EndpointObject& self, SharedPtr<Job> job, Post post) {
   self.session->start(job, post);
   return to_python({self.session, std::move(job)});
 }
@@ -74,7 +74,7 @@ struct Reading {
 };
 
 template <typename Way>
-Shared<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
+SharedPtr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
   auto job = make_job(Way::operation);
   if (Way::operation == Operation::write) job->identity = self.session->identify(remote.owner);
   return job;

@@ -204,7 +204,7 @@ void Receives::recall(Recall which) {
 
 void Receives::unsettle(Job& job, Standing standing) {
   unsettled_.emplace(job.order, &job);
-  job.self = Shared(&job);
+  job.self = SharedPtr(&job);
   job.standing = standing;
 }
 

@@ -36,7 +36,7 @@ void free_quiet_endpoints() {
     if (birth.inherited()) return false;
     dispatcher->poll();
     for (Outcome* next = dispatcher->take_finished(); next != nullptr;) {
-      const Shared<Job> job = std::move(static_cast<Job*>(next)->self);
+      const SharedPtr<Job> job = std::move(static_cast<Job*>(next)->self);
       next = job->next;
     }
     return dispatcher->is_over();
@@ -76,7 +76,7 @@ Session::~Session() {
 }
 
 void Session::close_all(bool interrupted) {
-  std::vector<Shared<Session>> all;
+  std::vector<SharedPtr<Session>> all;
   for (Session* const session : all_sessions()) {
     if (!session->inherited()) all.emplace_back(session);
   }

@@ -12,7 +12,7 @@ struct BellObject {
 };
 
 struct InboxObject {
-  Shared<Session> session;
+  SharedPtr<Session> session;
   Dispatcher::Subject subject;
 };
 

@@ -7,22 +7,22 @@
 
 namespace polyrail::python {
 
-// The base of an object that is made with `new`, and deleted with its last Shared.
+// The base of an object that is made with `new`, and deleted with its last SharedPtr.
 struct Counted {
   std::size_t owners = 0;
 };
 
 template <typename Object>
-class Shared {
+class SharedPtr {
  public:
-  Shared() = default;
-  explicit Shared(Object* object) noexcept : object_(object) {
+  SharedPtr() = default;
+  explicit SharedPtr(Object* object) noexcept : object_(object) {
     if (object_ != nullptr) ++object_->owners;
   }
-  ~Shared() { reset(); }
-  Shared(const Shared& other) noexcept : Shared(other.object_) {}
-  Shared(Shared&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
-  Shared& operator=(Shared other) noexcept {
+  ~SharedPtr() { reset(); }
+  SharedPtr(const SharedPtr& other) noexcept : SharedPtr(other.object_) {}
+  SharedPtr(SharedPtr&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+  SharedPtr& operator=(SharedPtr other) noexcept {
     std::swap(object_, other.object_);
     return *this;
   }
