@@ -25,9 +25,10 @@ class ByteQueue {
     return start() + tail_;
   }
   // Whether room() would have nothing to do.
-  [[nodiscard]] bool has_room(std::size_t length) const noexcept {
-    return capacity_ - tail_ >= length;
-  }
+  [[nodiscard]] bool has_room(std::size_t length) const noexcept { return spare() >= length; }
+  // The room that there is already.
+  [[nodiscard]] std::byte* end() const noexcept { return start() + tail_; }
+  [[nodiscard]] std::size_t spare() const noexcept { return capacity_ - tail_; }
   void grow(std::size_t length) noexcept { tail_ += length; }
 
   void pop(std::size_t length) noexcept {
@@ -51,7 +52,7 @@ class ByteQueue {
   }
 
   // Sliding only when it frees as much as it moves keeps the cost per byte constant.
-  void make_room(std::size_t length) {
+  [[gnu::noinline]] void make_room(std::size_t length) {
     const std::size_t used = size();
     if (head_ >= used && capacity_ - used >= length) {
       copy_bytes(start(), start() + head_, used);

@@ -35,7 +35,7 @@ Listener::~Listener() {
   ::shutdown(socket_.get(), SHUT_RDWR);
 }
 
-os::Fd Listener::accept_one() noexcept {
+[[gnu::noinline]] os::Fd Listener::accept_one() noexcept {
   ready_ = false;  // epoll says so again while callers are left
   // A caller over shm passes a descriptor, which the kernel would discard if there were no room.
   const os::Fd spare = os::Fd::open([&] { return ::fcntl(socket_.get(), F_DUPFD_CLOEXEC, 0); });

@@ -270,6 +270,16 @@ TEST_P(RailThatSleeps, AFrameWakesAnArmedReceiver) {
   }
 }
 
+TEST_P(RailThatSleeps, AFrameWakesAReceiverThatWasBusyUntilItSlept) {
+  for (std::size_t round = 1; round <= 200; ++round) {
+    ASSERT_TRUE(try_send(near, noise(10, round)));
+    ASSERT_TRUE(bench.poll_until([&] { return far.got.frames.size() == round; }));
+  }
+  fall_asleep(far);
+  ASSERT_TRUE(try_send(near, noise(10, 0)));
+  EXPECT_TRUE(readable(far.poller.descriptor(), 10'000));
+}
+
 TEST_P(RailThatSleeps, RoomWakesAnArmedSender) {
   fall_asleep(near, [&] { fill(); });
   EXPECT_TRUE(bench.poll_until([&] { return readable(near.poller.descriptor(), 0); }, &far));

@@ -51,8 +51,9 @@ const LocalIp* Devices::source_for(const wire::Ip& target) const noexcept {
   return routed;
 }
 
-bool Devices::refresh() noexcept {
-  if (!std::exchange(stale_, false) || !watch_) return false;
+[[gnu::noinline]] bool Devices::read_carriers() noexcept {
+  stale_ = false;
+  if (!watch_) return false;
   watch_->drain();
   bool changed = false;
   for (Device& device : devices_) {

@@ -42,9 +42,10 @@ class Devices final : os::Watcher, Immovable {
   [[nodiscard]] const LocalIp* source_for(const wire::Ip& target) const noexcept;
 
   // Returns whether any carrier has changed.
-  bool refresh() noexcept;
+  bool refresh() noexcept { return stale_ && read_carriers(); }
 
  private:
+  bool read_carriers() noexcept;
   void on_ready(std::uint32_t /*events*/) noexcept override {
     stale_ = true;
     needs_poll_.raise();

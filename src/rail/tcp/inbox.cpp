@@ -30,7 +30,7 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   return sink.on_frame(link, bytes.subspan(sizeof prefix, prefix)) ? Step::delivered : Step::paused;
 }
 
-Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, Prefix prefix) {
+[[gnu::noinline]] Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, Prefix prefix) {
   const std::size_t length = prefix & ((1U << padding_shift) - 1);
   const std::size_t head = chunk_head_bytes + ((prefix & ~chunk_bit) >> padding_shift);
   if (length == 0 || length > wire::max_chunk_bytes) return Step::malformed;
@@ -45,7 +45,7 @@ Inbox::Step Inbox::begin_chunk(Sink& sink, Link& link, Prefix prefix) {
   return Step::delivered;
 }
 
-Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
+[[gnu::noinline]] Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   const std::size_t buffered = std::min(bytes_.size(), chunk_left_);
   const bool small =
       landing_.length <= small_chunk_bytes && landing_.chunk.offset < wire::chunk_unit;
@@ -64,7 +64,7 @@ Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   return Step::delivered;
 }
 
-ssize_t Inbox::read_payload(int socket) {
+[[gnu::noinline]] ssize_t Inbox::read_payload(int socket) {
   std::array<iovec, parts_per_call + 1> list;  // NOLINT(*-member-init): filled as far as it is used
   const std::size_t parts = payload_.list(std::span(list).first(parts_per_call));
   list[parts] = {.iov_base = bytes_.room(read_past_payload), .iov_len = read_past_payload};
@@ -99,7 +99,7 @@ void Inbox::withdraw(std::uint64_t owner) noexcept {
   if (owner == landing_.owner) drop();
 }
 
-void Inbox::fault(Sink& sink, Link& link) {
+[[gnu::noinline]] void Inbox::fault(Sink& sink, Link& link) {
   drop();
   sink.on_fault(link, landing_.owner);
 }

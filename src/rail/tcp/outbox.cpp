@@ -61,7 +61,7 @@ void Outbox::withdraw(std::uint64_t owner) {
   payload_.reset();
 }
 
-ssize_t Outbox::write_with_chunk(int socket) noexcept {
+[[gnu::noinline]] ssize_t Outbox::write_with_chunk(int socket) noexcept {
   std::array<iovec, parts_per_call + 2> list;  // NOLINT(*-member-init): filled as far as it is used
   const Bytes bytes = bytes_.bytes();
   list[0] = {.iov_base = bytes.data(), .iov_len = payload_at_};

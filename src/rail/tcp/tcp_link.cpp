@@ -21,6 +21,9 @@ constexpr Duration burst_gap = std::chrono::microseconds(20);
 constexpr std::size_t batch_bytes = std::size_t{60} << 10U;
 constexpr int max_hot_links = 2;
 constexpr int reads_per_poll = 4;
+// Each packet for a socket in an epoll set costs the kernel a wake-up, even if nobody sleeps. So a
+// hot link leaves the set, but only after so many reads that coming back costs little beside them.
+constexpr int reads_before_unwatching = 64;
 
 }  // namespace
 
@@ -46,9 +49,15 @@ void TcpLink::start(const wire::Ip& far_ip) {
   if (!socket_) return;
   tune(socket_.get(), commons_.services.settings.peer_timeout);
   meter_.prepare(socket_.get());
-  if (!commons_.services.poller.add(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLET, this)) {
+  watch();
+}
+
+// The poller tells at once of whatever the socket has become ready for meanwhile.
+[[gnu::noinline]] void TcpLink::watch() noexcept {
+  streak_ = 0;
+  if (closed_ || !socket_ || std::exchange(watched_, true)) return;
+  if (!commons_.services.poller.add(socket_.get(), EPOLLIN | EPOLLOUT | EPOLLET, this))
     stop_writing(errno);
-  }
 }
 
 void TcpLink::find_device(const Devices& devices, const Device& intended) {
@@ -73,13 +82,13 @@ void TcpLink::keep_to_interface() noexcept {
 }
 
 // Only a loss during its life counts: the kernel may tell of a carrier's return a second late.
-void TcpLink::check_carrier(Sink& sink) {
+[[gnu::noinline]] void TcpLink::check_carrier(Sink& sink) {
   if (std::exchange(had_carrier_, device_->carrier) == device_->carrier || closed_) return;
   lost_carrier_ = crosses_device_ && !had_carrier_;
   sink.on_changed(*this);
 }
 
-Sent TcpLink::send(ConstBytes frame, bool more) {
+[[gnu::flatten]] Sent TcpLink::send(ConstBytes frame, bool more) {
   if (error_ != 0 || outbox_.buffered() >= batch_bytes) return Sent::busy;
   outbox_.add_frame(frame);
   const bool holding = Hook<Holding>::listed();
@@ -118,6 +127,7 @@ void TcpLink::flush() noexcept {
     writable_ = false;
     commons_.needs_epoll = true;
     commons_.links.activate(*this);
+    watch();
   } else if (error != 0) {
     if (error == EFAULT) faulted_ = outbox_.owner();
     stop_writing(error);
@@ -125,7 +135,7 @@ void TcpLink::flush() noexcept {
 }
 
 // Reading goes on until all that had arrived is delivered. The shutdown makes sure that it ends.
-void TcpLink::stop_writing(int error) noexcept {
+[[gnu::noinline]] void TcpLink::stop_writing(int error) noexcept {
   error_ = error;
   outbox_.discard();
   ::shutdown(socket_.get(), SHUT_RDWR);
@@ -188,7 +198,7 @@ bool TcpLink::poll(Sink& sink) {
   return flushing || received;
 }
 
-bool TcpLink::finish_connecting(Sink& sink) {
+[[gnu::noinline]] bool TcpLink::finish_connecting(Sink& sink) {
   if (error_ == 0 && !writable_) {
     leave<Active>(*this);
     return false;
@@ -238,20 +248,27 @@ bool TcpLink::read_socket(Sink& sink) {
   } else if (got < 0 && errno == EFAULT) {
     inbox_.fault(sink, *this);
   } else if (got == 0 || errno != EINTR) {
-    const int error = got < 0 ? errno : error_;
-    lose(sink, Loss::broken,
-         error != 0 ? std::generic_category().message(error) : "the connection was closed");
+    end(sink, got < 0 ? errno : error_);
   }
   return true;
 }
 
 void TcpLink::note_traffic() noexcept {
   used_ = read_lately_ = true;
-  if (hot_) return;
-  witness_.reset();
-  hot_ = commons_.hot_links < max_hot_links;
-  commons_.hot_links += hot_ ? 1 : 0;
-  commons_.needs_epoll |= !hot_;
+  if (watched_) [[unlikely]]
+    warm();
+}
+
+[[gnu::noinline]] void TcpLink::warm() noexcept {
+  if (!hot_) {
+    witness_.reset();
+    hot_ = commons_.hot_links < max_hot_links;
+    commons_.hot_links += hot_ ? 1 : 0;
+    commons_.needs_epoll |= !hot_;
+  } else if (writable_ && !commons_.armed && ++streak_ >= reads_before_unwatching) {
+    commons_.services.poller.remove(socket_.get());
+    watched_ = false;
+  }
 }
 
 void TcpLink::cool_if_idle() noexcept {
@@ -260,9 +277,15 @@ void TcpLink::cool_if_idle() noexcept {
 
 void TcpLink::cool() noexcept {
   if (std::exchange(hot_, false)) --commons_.hot_links;
+  watch();
 }
 
-void TcpLink::lose(Sink& sink, Loss loss, std::string_view why) {
+[[gnu::noinline]] void TcpLink::end(Sink& sink, int error) {
+  lose(sink, Loss::broken,
+       error != 0 ? std::generic_category().message(error) : "the connection was closed");
+}
+
+[[gnu::noinline]] void TcpLink::lose(Sink& sink, Loss loss, std::string_view why) {
   outbox_.discard();
   sink.on_lost(*this, loss, why);
   close();

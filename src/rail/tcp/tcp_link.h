@@ -32,6 +32,8 @@ struct Commons {
   int hot_links = 0;
   // Of late, some link that is not hot had traffic, or some socket was full.
   bool needs_epoll = false;
+  // Somebody may be sleeping on the poller.
+  bool armed = false;
 };
 
 class TcpLink final : public Link,
@@ -63,6 +65,8 @@ class TcpLink final : public Link,
   void check_carrier(Sink& sink);
   // Called at intervals. A hot link that was silent for one goes back to epoll.
   void cool_if_idle() noexcept;
+  // Puts the socket in the poller, unless it is there.
+  void watch() noexcept;
 
  private:
   void on_ready(std::uint32_t events) noexcept override;
@@ -73,6 +77,8 @@ class TcpLink final : public Link,
   bool receive(Sink& sink);
   bool read_socket(Sink& sink);
   void note_traffic() noexcept;
+  void warm() noexcept;
+  void end(Sink& sink, int error);
   void stop_writing(int error) noexcept;
   void lose(Sink& sink, Loss loss, std::string_view why);
   void cool() noexcept;
@@ -90,7 +96,9 @@ class TcpLink final : public Link,
   bool unparsed_ = false;  // the inbox may hold a whole frame
   bool hot_ = false;
   bool used_ = false;  // since cool_if_idle()
-  int error_ = 0;      // of connecting or writing
+  bool watched_ = false;
+  int streak_ = 0;  // reads of a hot link since it last had to be watched
+  int error_ = 0;   // of connecting or writing
   std::uint64_t wrote_in_poll_ = UINT64_MAX;
   Time wrote_at_{};
   wire::Ip far_ip_;

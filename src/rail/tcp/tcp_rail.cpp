@@ -74,13 +74,16 @@ class TcpRail final : public Rail {
     return links;
   }
 
-  bool poll(Sink& sink) override {
+  // Flattened, since the CPU mispredicts each return that follows a system call.
+  [[gnu::flatten]] bool poll(Sink& sink) override {
     ++commons_.polls;
     commons_.links.reap();
     if (commons_.needs_epoll || needed_epoll_) commons_.services.poller.dispatch();
     if (devices_.refresh())
       commons_.links.for_each([&](TcpLink& link) { link.check_carrier(sink); });
-    bool worked = accept_links(sink);
+    bool worked = false;
+    for (Listener& listener : listeners_)
+      worked |= listener.accept([&](os::Fd socket) { accept_link(sink, std::move(socket)); });
     worked |= commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); });
     needs_poll.raise_if(commons_.needs_epoll || needed_epoll_);
     return worked;
@@ -98,7 +101,12 @@ class TcpRail final : public Rail {
     commons_.links.active().for_each([](TcpLink& link) { link.cool_if_idle(); });
   }
 
+  void disarm() override { commons_.armed = false; }
+
+  // A link that is not watched is hot, and so is active.
   Time arm(Time /*now*/) override {
+    commons_.armed = true;
+    commons_.links.active().for_each([](TcpLink& link) { link.watch(); });
     Time until = never;
     for (const Listener& listener : listeners_) until = std::min(until, listener.resting_until());
     return until;
@@ -163,15 +171,9 @@ class TcpRail final : public Rail {
     });
   }
 
-  bool accept_links(Sink& sink) {
-    bool accepted = false;
-    for (Listener& listener : listeners_) {
-      accepted |= listener.accept([&](os::Fd socket) {
-        sink.on_opened(add_link(devices_.all().front(),
-                                [&](TcpLink& link) { link.adopt(std::move(socket)); }));
-      });
-    }
-    return accepted;
+  [[gnu::noinline]] void accept_link(Sink& sink, os::Fd socket) {
+    sink.on_opened(
+        add_link(devices_.all().front(), [&](TcpLink& link) { link.adopt(std::move(socket)); }));
   }
 
   tcp::Devices devices_;
