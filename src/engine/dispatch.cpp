@@ -26,7 +26,7 @@ namespace {
 
 using wire::Type;
 
-// The key that may follow the body of an RTS, a share or a CTS.
+// Reads the key that may follow the body of an RTS, a share or a CTS.
 template <typename Body>
 wire::RailKey read_key(ConstBytes body) {
   const bool has_one = body.size() >= sizeof(Body) + sizeof(wire::RailKey);

@@ -22,7 +22,7 @@ namespace {
 // So that one channel cannot keep a pass from the others, or from the application.
 constexpr int frames_per_turn = 1024;
 
-// They may turn out late.
+// Such chunks may turn out late, and then have to go again.
 bool has_inflight_chunks(const Channel& channel) {
   return channel.stream.striping && any_link(channel, [](const LinkState& link_state) {
            return !link_state.stream.estimator.inflight().empty();
@@ -63,7 +63,7 @@ bool send_what_waits(Engine& engine, Channel& channel) {
   return send_ack(engine, channel) || confirmed || chunked || frames != 0;
 }
 
-// Each layer's regular check.
+// Runs each layer's regular check.
 void check_health(Engine& engine, Channel& channel) {
   if (!channel.bulk.forbidden.empty()) end_forbidden(engine, channel);
   if (channel.ended) return;
@@ -86,7 +86,7 @@ bool pump(Engine& engine, Channel& channel) {
   if (is_departing(channel) && try_to_leave(engine, channel)) return true;
   bool worked = channel.needs_health_check;
   if (channel.needs_health_check) check_health(engine, channel);
-  if (!channel.wireup.calls.empty()) send_qp_exchange(engine, channel);
+  if (!channel.wireup.qp_requests.empty()) send_qp_exchange(engine, channel);
   if (channel.stream.primary == nullptr) return worked;
   worked |= send_what_waits(engine, channel);
   if (has_more(channel)) engine.schedule(channel);

@@ -5,7 +5,7 @@
 
 namespace polyrail::engine {
 
-// Returns whether anything left. A channel with more to send stays restless.
+// Returns whether anything left. A channel with more to send stays in the ready list.
 bool pump(Engine& engine, Channel& channel);
 
 }  // namespace polyrail::engine

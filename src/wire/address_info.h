@@ -85,7 +85,8 @@ ConstBytes unseal_address(ConstBytes bytes);
 // Puts the checksum at the end.
 void seal_address(Bytes address);
 
-// As many as fit in 32 bytes, which are zero. Gives the number of IPv6 addresses among them.
+// Stores as many addresses as fit in 32 bytes, which are zero. Gives the number of IPv6 addresses
+// among them.
 unsigned store_compact_ips(std::byte* to, const std::vector<Ip>& all);
 // Throws Error unless those 32 bytes are all that is left.
 std::vector<Ip> read_compact_ips(Reader& reader, unsigned v6_count);

@@ -12,13 +12,13 @@ namespace {
 
 constexpr std::uint8_t datagram_address_version = 1;
 
-// They share a byte with the medium.
+// The flags share a byte with the medium.
 constexpr unsigned medium_mask = 0x0f;
 constexpr unsigned udp_loopback4 = 0x10;
 constexpr unsigned udp_loopback6 = 0x20;
 constexpr unsigned udp_v6_count_shift = 6;
 
-// Both give the flags.
+// Each store_place() gives the flags.
 unsigned store_place(std::byte* to, const UdpPlace& place) {
   const unsigned v6_count = store_compact_ips(store(store(to, place.port), place.host), place.ips);
   return (place.loopback4 ? udp_loopback4 : 0) | (place.loopback6 ? udp_loopback6 : 0) |

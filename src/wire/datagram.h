@@ -19,7 +19,7 @@ std::string name_of(Medium medium);
 
 struct UdpPlace {
   std::uint16_t port = 0;
-  std::uint32_t host = 0;  // as in a Card
+  std::uint32_t host = 0;  // as in an AddressInfo
   bool loopback4 = false;
   bool loopback6 = false;
   std::vector<Ip> ips{};  // without loopback

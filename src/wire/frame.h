@@ -19,7 +19,7 @@ inline constexpr std::size_t window_bytes = std::size_t{4} << 20U;
 inline constexpr std::uint32_t max_unanswered = 1U << 20U;     // messages that await their FIN
 inline constexpr std::uint32_t max_parting_extra = 1U << 16U;  // and further ones, after `parting`
 inline constexpr std::size_t max_lanes = 256;
-inline constexpr std::size_t max_unconfirmed = 4096;  // chunks and marks on one link
+inline constexpr std::size_t max_unconfirmed = 4096;  // chunks and probes on one link
 inline constexpr std::size_t max_key_bytes = std::size_t{4} << 20U;
 
 // Credit is counted in units, so that its 32-bit total takes long to wrap.
@@ -196,7 +196,7 @@ struct LinkClosed {
   std::uint64_t resends = 0;  // the sender knows what the link swallowed
 };
 
-// Starts a call or a reply. The rest is for the lane's rail; a reply with no more is a refusal.
+// Starts a request or a reply. The rest is for the lane's rail; a reply with no more is a refusal.
 struct QpRequest {
   std::uint64_t epoch = 0;
   std::uint32_t lane = 0;
@@ -211,7 +211,7 @@ struct Chunk {
   friend bool operator==(const Chunk&, const Chunk&) = default;
 };
 
-// In a chunk's offset.
+// This flag lies in a chunk's offset.
 inline constexpr std::uint64_t wants_chunk_ack = 1;
 
 static_assert(sizeof(Header) == 16 && sizeof(Rts) == 48);

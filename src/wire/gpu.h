@@ -15,7 +15,8 @@ using GpuHandle = std::array<std::byte, 64>;
 // So that their descriptors fit in a socket's buffer, and under any limit on open files.
 inline constexpr std::size_t max_granted_pieces = 32;
 
-// For the memory of a send, or else of one place of a region. One at a time awaits its grant.
+// Asks for the memory of a send, or else of one place of a region. One want at a time awaits its
+// grant.
 struct Want {
   static constexpr Type type = Type::want;
   std::uint64_t send = 0;

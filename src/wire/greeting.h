@@ -61,7 +61,8 @@ struct Terms {
   // What the sender still stored of the other side's earlier channels when it made this one.
   std::uint32_t credit_held = 0;
   std::uint32_t rts_held = 0;
-  // Of the other side's last channel that was up: how many units of its messages were not dropped.
+  // These name the other side's last channel that was up, and say how many units of its messages
+  // were not dropped.
   std::uint64_t last_incarnation = 0;
   std::uint32_t last_kept = 0;
   std::uint32_t flags = 0;

@@ -40,7 +40,7 @@ inline constexpr std::array verdicts{Status::ok,
 
 enum class Verdict : std::uint64_t {};
 
-// Both take what they do not know for `unsupported`.
+// Both conversions take what they do not know for `unsupported`.
 constexpr Verdict verdict_of(Status status) {
   const auto* const found = std::ranges::find(verdicts, status);
   return found != verdicts.end() ? static_cast<Verdict>(found - verdicts.begin())
@@ -95,14 +95,14 @@ struct Answer {
   Verdict verdict{};
 };
 
-// From the initiator: a read has landed, or a transfer is cancelled.
+// The initiator says that a read has landed, or a transfer is cancelled.
 struct Finish {
   static constexpr Type type = Type::finish;
   std::uint64_t request = 0;
   Verdict verdict{};
 };
 
-// From the initiator of a read, after a link was lost.
+// The initiator of a read sends this after a link was lost.
 struct Repeat {
   static constexpr Type type = Type::repeat;
   std::uint64_t request = 0;
@@ -123,7 +123,7 @@ struct Taken {
   std::uint64_t notifications = 0;
 };
 
-// From an initiator: its asks and the chunks of its writes may take effect until then.
+// An initiator says that its asks and the chunks of its writes may take effect until then.
 struct Lease {
   static constexpr Type type = Type::lease;
   std::int64_t until = 0;  // on the target's clock, in nanoseconds
@@ -135,7 +135,7 @@ inline constexpr std::uint64_t wants_lease = 0x01;
 inline constexpr std::uint64_t dropped_chunks = 0x02;  // at some time, for want of one
 }  // namespace clock_flag
 
-// From a target, after each lease, and when it needs one.
+// A target sends this after each lease, and when it needs one.
 struct Clock {
   static constexpr Type type = Type::clock;
   std::int64_t now = 0;

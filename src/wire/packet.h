@@ -56,7 +56,7 @@ struct Capacity {
   std::uint32_t window = 0;
 };
 
-// One end of a verbs link, as a call or a reply tells it.
+// One end of a verbs link, as a request or a reply tells it.
 struct Introduction {
   Gid gid{};
   Capacity capacity;

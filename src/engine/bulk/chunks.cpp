@@ -68,7 +68,7 @@ Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id)
   return lands ? op : nullptr;
 }
 
-// The op that the chunk is for, or null.
+// Checks a chunk, and gives the op that it is for, or null.
 const Op* check_chunk(Engine& engine, const LinkState& link_state, const wire::Chunk& chunk,
                       std::size_t length, rail::Landing& landing) {
   const Op* const receive = find_landing(engine, *link_state.channel, chunk.receive);
@@ -156,8 +156,8 @@ void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, st
 }
 
 const Op* find_sender(const Engine& engine, const Channel& channel,
-                      const InflightChunk& inflight_chunk) noexcept {
-  const Op* const op = engine.ops.find(inflight_chunk.op);
+                      const InflightChunk& inflight) noexcept {
+  const Op* const op = engine.ops.find(inflight.op);
   if (op == nullptr || op->channel != &channel) return nullptr;
   const bool sends = op->state == State::awaiting || op->state == State::serving ||
                      (op->state == State::requested && !op->rma->aborted);

@@ -6,7 +6,7 @@
 
 namespace polyrail::engine {
 
-// The op that a frame names, if it is in `state` on this channel. Late frames find nothing.
+// Finds the op that a frame names, if it is in `state` on this channel. Late frames find nothing.
 inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint64_t id,
                          State state) noexcept {
   Op* const op = engine.ops.find(id);
@@ -22,9 +22,9 @@ void count_chunk(Engine& engine, LinkState& link_state, const rail::Landing& lan
 
 // Hands these bytes to the links, in place of any that were still to go.
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to);
-// The op whose chunk this is, if it is still to be sent.
+// Finds the op whose chunk this is, if it is still to be sent.
 const Op* find_sender(const Engine& engine, const Channel& channel,
-                      const InflightChunk& inflight_chunk) noexcept;
+                      const InflightChunk& inflight) noexcept;
 // The link has taken the transfer's next bytes.
 void count_chunk_sent(LinkState& link_state, Transfer& transfer, std::size_t length) noexcept;
 // Returns whether any link took a chunk.

@@ -70,7 +70,7 @@ class Striper {
            link_state.stream.estimator.has_room(now_);
   }
 
-  // Only so far ahead as can make a difference.
+  // Counts only so far ahead as can make a difference.
   void count_backlog() noexcept {
     backlog_ = channel_.stream.redo.size() * least_chunk;
     int counted = 0;
@@ -89,7 +89,7 @@ class Striper {
     return std::min({left, round_up(wanted, wire::chunk_unit), link_state.link->traits.max_chunk});
   }
 
-  // Until the other links would have landed everything.
+  // Gives the time until the other links would have landed everything.
   [[nodiscard]] double time_without(const LinkState& link_state) const noexcept {
     const double others = total_rate_ - link_state.stream.estimator.rate(now_);
     if (links_ < 2 || others <= 0) return never_done;
@@ -98,7 +98,7 @@ class Striper {
            others;
   }
 
-  // Null if the chunk is better off waiting.
+  // Gives the link for the next chunk, or null if that is better off waiting.
   LinkState* choose(const Op& op, std::uint64_t left) const {
     const int node = op.transfer->node;
     const auto time_of = [&](const LinkState& link_state) {
@@ -125,44 +125,43 @@ class Striper {
     return best;
   }
 
-  // False if the link is busy.
-  bool put(LinkState& link_state, const Op& op, InflightChunk inflight_chunk) {
+  // Gives the chunk to the link. Returns false if that is busy.
+  bool put(LinkState& link_state, const Op& op, InflightChunk inflight) {
     link_state.stream.estimator.make_room();
-    const wire::Chunk flagged{inflight_chunk.chunk.receive,
-                              inflight_chunk.chunk.offset | wire::wants_chunk_ack};
-    link_state.bulk.refused_chunk =
-        !hand_over(engine_, link_state, op, flagged, inflight_chunk.length);
+    const wire::Chunk flagged{inflight.chunk.receive,
+                              inflight.chunk.offset | wire::wants_chunk_ack};
+    link_state.bulk.refused_chunk = !hand_over(engine_, link_state, op, flagged, inflight.length);
     if (link_state.bulk.refused_chunk) return false;
     total_rate_ -= link_state.stream.estimator.rate(now_);
-    launch(engine_, link_state, inflight_chunk);
+    launch(engine_, link_state, inflight);
     total_rate_ += link_state.stream.estimator.rate(now_);
     engine_.request_flush();
-    total_in_flight_ += inflight_chunk.length;
-    sent_ += inflight_chunk.length;
+    total_in_flight_ += inflight.length;
+    sent_ += inflight.length;
     ++chunks_;
     return true;
   }
 
-  // As much of it as the link takes in one chunk. Returns how much that is.
-  std::size_t repeat(LinkState& link_state, const Op& op, InflightChunk inflight_chunk) {
-    inflight_chunk.length = std::min(inflight_chunk.length, link_state.link->traits.max_chunk);
-    if (!put(link_state, op, inflight_chunk)) return 0;
-    link_state.link->traffic->repeated += inflight_chunk.length;
-    return inflight_chunk.length;
+  // Sends again as much of the chunk as the link takes in one. Returns how much that is.
+  std::size_t repeat(LinkState& link_state, const Op& op, InflightChunk inflight) {
+    inflight.length = std::min(inflight.length, link_state.link->traits.max_chunk);
+    if (!put(link_state, op, inflight)) return 0;
+    link_state.link->traffic->repeated += inflight.length;
+    return inflight.length;
   }
 
   // Each of these returns whether there is any point in going on.
 
   bool send_redone() {
     if (channel_.stream.redo.empty()) return false;
-    const InflightChunk inflight_chunk = channel_.stream.redo.front();
-    std::size_t done = inflight_chunk.length;
-    if (const Op* const op = find_sender(engine_, channel_, inflight_chunk)) {
-      LinkState* const link_state = choose(*op, inflight_chunk.length);
+    const InflightChunk inflight = channel_.stream.redo.front();
+    std::size_t done = inflight.length;
+    if (const Op* const op = find_sender(engine_, channel_, inflight)) {
+      LinkState* const link_state = choose(*op, inflight.length);
       if (link_state == nullptr) return false;
-      InflightChunk part = inflight_chunk;
-      part.length = ready_for(engine_, *link_state, *op, inflight_chunk.chunk.offset,
-                              chunk_for(*link_state, inflight_chunk.length));
+      InflightChunk part = inflight;
+      part.length = ready_for(engine_, *link_state, *op, inflight.chunk.offset,
+                              chunk_for(*link_state, inflight.length));
       if (part.length == 0) return false;
       done = repeat(*link_state, *op, part);
     }
@@ -177,22 +176,21 @@ class Striper {
     const Op& op = *transfer->op;
     LinkState* const link_state = choose(op, left);
     if (link_state == nullptr) return false;
-    const InflightChunk inflight_chunk{
-        .op = op.id(),
-        .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
-        .length =
-            ready_for(engine_, *link_state, op, transfer->cursor, chunk_for(*link_state, left))};
-    if (inflight_chunk.length == 0) return false;
-    if (!put(*link_state, op, inflight_chunk)) return true;
-    backlog_ -= std::min(backlog_, inflight_chunk.length);
-    count_chunk_sent(*link_state, *transfer, inflight_chunk.length);
-    probe_idle_links(op, inflight_chunk);
+    const InflightChunk inflight{.op = op.id(),
+                                 .chunk = {.receive = op.remote_id, .offset = transfer->cursor},
+                                 .length = ready_for(engine_, *link_state, op, transfer->cursor,
+                                                     chunk_for(*link_state, left))};
+    if (inflight.length == 0) return false;
+    if (!put(*link_state, op, inflight)) return true;
+    backlog_ -= std::min(backlog_, inflight.length);
+    count_chunk_sent(*link_state, *transfer, inflight.length);
+    probe_idle_links(op, inflight);
     return true;
   }
 
-  void probe_idle_links(const Op& op, InflightChunk inflight_chunk) {
-    inflight_chunk.covered = true;
-    inflight_chunk.length = std::min(inflight_chunk.length, least_chunk);
+  void probe_idle_links(const Op& op, InflightChunk inflight) {
+    inflight.covered = true;
+    inflight.length = std::min(inflight.length, least_chunk);
     channel_.wireup.links.for_each([&](LinkState& link_state) {
       const bool left_out =
           link_state.stream.estimator.inflight().empty() &&
@@ -201,14 +199,14 @@ class Striper {
       if (is_open(link_state) && left_out &&
           now_ - link_state.stream.estimator.last_active() >= between_probes &&
           suits(link_state, op) &&
-          ready_for(engine_, link_state, op, inflight_chunk.chunk.offset, inflight_chunk.length) ==
-              inflight_chunk.length) {
-        repeat(link_state, op, inflight_chunk);
+          ready_for(engine_, link_state, op, inflight.chunk.offset, inflight.length) ==
+              inflight.length) {
+        repeat(link_state, op, inflight);
       }
     });
   }
 
-  // The open link that would land it first.
+  // Gives the open link that would land so many bytes first.
   LinkState* quickest_besides(const LinkState& late, std::size_t length) const noexcept {
     LinkState* best = nullptr;
     channel_.wireup.links.for_each([&](LinkState& link_state) {
@@ -233,15 +231,15 @@ class Striper {
                          RateEstimator::nanoseconds(link_state.stream.estimator.round_trip());
     std::size_t ahead = 0;
     std::size_t copied = 0;
-    for (InflightChunk& inflight_chunk : link_state.stream.estimator.inflight()) {
-      ahead += inflight_chunk.length;
+    for (InflightChunk& inflight : link_state.stream.estimator.inflight()) {
+      ahead += inflight.length;
       const double wait = std::max(static_cast<double>(ahead) / rate, stall);
-      if (inflight_chunk.covered ||
-          wait <= (2 * wait_on(*other, copied + inflight_chunk.length)) + copy_margin) {
+      if (inflight.covered ||
+          wait <= (2 * wait_on(*other, copied + inflight.length)) + copy_margin) {
         continue;
       }
-      redo_chunk(channel_, inflight_chunk);
-      copied += inflight_chunk.length;
+      redo_chunk(channel_, inflight);
+      copied += inflight.length;
     }
   }
 

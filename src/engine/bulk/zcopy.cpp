@@ -35,7 +35,7 @@ namespace {
 
 using Range = PinnedMemory::Range;
 
-// Estimates, from what a look-up in the cache, a request and a copy cost.
+// These are estimates, from what a look-up in the cache, a request and a copy cost.
 constexpr std::uint64_t least_pinned = std::uint64_t{32} << 10U;
 constexpr std::uint64_t least_lent_chunk = std::uint64_t{16} << 10U;
 constexpr std::uint64_t least_lent_piece = std::uint64_t{4} << 10U;
@@ -67,7 +67,7 @@ std::vector<Buffer> buffers_of_region(const RmaOp& rma) {
   return buffers;
 }
 
-// For pages in a buffer that is no region: from the first of them to the end of the last.
+// Spans the pages in a buffer that is no region, from the first to the end of the last.
 ConstBytes span_of_pages(const RmaOp& rma) noexcept {
   return {memory::pointer_to(rma.buffer.address + rma.here.lowest - rma.buffer.start),
           rma.here.highest - rma.here.lowest};
@@ -81,7 +81,7 @@ std::uint64_t pieces_of(const Op& op) noexcept {
   return op.rma ? op.rma->here.runs : std::max<std::size_t>(op.parts.size(), 1);
 }
 
-// For each allocation, from the op's first byte in it to its last; and whichever pieces are the
+// Gives each allocation from the op's first byte in it to its last, and whichever pieces are the
 // host's. A piece may run on from one allocation into the next, or into the host's memory.
 std::vector<Buffer> buffers_on_gpu(Engine& engine, const Op& op) {
   const std::vector<device::Allocation>& allocations = op.gpu->use.placement->allocations;
@@ -119,7 +119,7 @@ std::vector<Buffer> buffers_on_gpu(Engine& engine, const Op& op) {
   return buffers;
 }
 
-// What has to be pinned for this transfer alone; or nothing, if copying is cheaper.
+// Gives what has to be pinned for this transfer alone; or nothing, if copying is cheaper.
 std::vector<Buffer> buffers_of_transfer(Engine& engine, const Op& op) {
   const std::uint64_t bytes = payload_of(op);
   if (op.gpu && op.gpu->use.placement) return buffers_on_gpu(engine, op);

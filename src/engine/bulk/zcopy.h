@@ -4,7 +4,7 @@
 // A loan cannot be called back. That is safe as long as no transfer succeeds with what was read
 // after its sender let go: a send is withdrawn only before its last chunk has left, a write keeps
 // its buffer until the answer, a region is leased for as long as any of it is lent, and a link that
-// closes fences its loans.
+// closes stops all reads of its loans.
 #pragma once
 
 #include "engine/core/engine.h"

@@ -13,7 +13,7 @@ constexpr std::size_t chunk_acks_per_frame = 256;
 // For so long after a chunk has left or been confirmed, every pass reads the clock.
 constexpr Duration timing_time = std::chrono::milliseconds(20);
 
-// False if the link is busy.
+// Returns false if the link is busy.
 bool send_some_chunk_acks(Engine& engine, LinkState& link_state) {
   const std::size_t room =
       (link_state.link->traits.max_frame - sizeof(wire::Header)) / sizeof(wire::Chunk);
@@ -59,20 +59,20 @@ bool send_chunk_acks(Engine& engine, Channel& channel) {
   return sent;
 }
 
-void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight_chunk) noexcept {
-  link_state.stream.estimator.launch(inflight_chunk, engine.now);
+void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight) noexcept {
+  link_state.stream.estimator.launch(inflight, engine.now);
   engine.stream.timing_until = engine.now + timing_time;
 }
 
 void take_work_from(LinkState& link_state) {
-  for (InflightChunk& inflight_chunk : link_state.stream.estimator.inflight()) {
-    if (!inflight_chunk.covered) redo_chunk(*link_state.channel, inflight_chunk);
+  for (InflightChunk& inflight : link_state.stream.estimator.inflight()) {
+    if (!inflight.covered) redo_chunk(*link_state.channel, inflight);
   }
 }
 
-void redo_chunk(Channel& channel, InflightChunk& inflight_chunk) {
-  channel.stream.redo.push(inflight_chunk);
-  inflight_chunk.covered = true;
+void redo_chunk(Channel& channel, InflightChunk& inflight) {
+  channel.stream.redo.push(inflight);
+  inflight.covered = true;
 }
 
 void count_redone(Channel& channel, std::size_t length) noexcept {

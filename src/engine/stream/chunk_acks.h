@@ -13,12 +13,12 @@ void on_chunk_ack(Engine& engine, LinkState& link_state, ConstBytes body);
 bool send_chunk_acks(Engine& engine, Channel& channel);
 
 // Notes a chunk that has left. The link's estimator has room for it.
-void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight_chunk) noexcept;
+void launch(Engine& engine, LinkState& link_state, const InflightChunk& inflight) noexcept;
 // Queues again all that the link has yet to deliver, for other links.
 void take_work_from(LinkState& link_state);
 
 // Queues the chunk to go again, which makes that copy responsible for its bytes.
-void redo_chunk(Channel& channel, InflightChunk& inflight_chunk);
+void redo_chunk(Channel& channel, InflightChunk& inflight);
 // So many bytes of the first queued chunk have gone again, or need not.
 void count_redone(Channel& channel, std::size_t length) noexcept;
 

@@ -10,7 +10,7 @@
 
 namespace polyrail::engine {
 
-// More than a peer within its limits can make us owe.
+// A peer within its limits cannot make us owe so many frames.
 inline constexpr std::size_t max_control = std::size_t{4} * wire::max_unanswered;
 
 inline Control& queue_control(Engine& engine, Channel& channel, wire::Type type) {
@@ -30,7 +30,7 @@ void notify(Engine& engine, Channel& channel, const Body& body, const wire::Rail
   control.length = sizeof body + (key.kind != 0 ? sizeof key : 0);
 }
 
-// More than a peer within its limits can make us hold for it.
+// A peer within its limits cannot make us hold so many bytes for it.
 inline constexpr std::size_t max_owed_bytes = 4 * wire::max_open_weight;
 
 // The longest body that needs no parts, on whichever link it is sent again.

@@ -16,12 +16,12 @@ class SendCredit {
     spent_ = held;
     review();
   }
-  // While it is reserved for payloads that have waited, it covers no new message.
+  // While the credit is reserved for payloads that have waited, it covers no new message.
   void reserve(bool reserved) noexcept {
     reserved_ = reserved;
     review();
   }
-  // It covers none either while the stream has a gap, of which a send has to be told.
+  // The credit covers no message while the stream has a gap, of which a send has to be told.
   void block(bool blocked) noexcept {
     blocked_ = blocked;
     review();
@@ -30,7 +30,7 @@ class SendCredit {
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept {
     return spent_ - returned_ + cost <= usable_;
   }
-  // The same for a payload that has waited, which may use the reserve.
+  // Whether the credit covers a payload that has waited, which may use the reserve.
   [[nodiscard]] bool covers_late(std::uint32_t cost) const noexcept {
     return spent_ - returned_ + cost <= granted_;
   }
@@ -71,7 +71,7 @@ class ReceiveCredit {
   [[nodiscard]] std::uint32_t kept() const noexcept { return freed_ + held_; }
 
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept { return held_ + cost <= granted_; }
-  // For a message that covers() allows, and that has to be stored.
+  // Holds the credit of a message that covers() allows, and that has to be stored.
   void hold(std::uint32_t cost) noexcept { held_ += cost; }
   void unhold(std::uint32_t cost) noexcept {
     assert(cost <= held_);

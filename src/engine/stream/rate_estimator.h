@@ -1,5 +1,4 @@
-// What a link has been given and the peer has yet to confirm, and how fast it has delivered of
-// late.
+// What a link has been given and the peer has yet to confirm, and how fast it has been delivering.
 #pragma once
 
 #include <algorithm>
@@ -23,12 +22,10 @@ struct InflightChunk {
 // Rates are in bytes a nanosecond, and times in nanoseconds where they are doubles.
 class RateEstimator {
  public:
-  // Oldest first.
-  [[nodiscard]] std::span<InflightChunk> inflight() noexcept { return inflight_chunks_; }
-  [[nodiscard]] std::span<const InflightChunk> inflight() const noexcept {
-    return inflight_chunks_;
-  }
-  // The shortest that the link has seen.
+  // The oldest chunk comes first.
+  [[nodiscard]] std::span<InflightChunk> inflight() noexcept { return chunks_; }
+  [[nodiscard]] std::span<const InflightChunk> inflight() const noexcept { return chunks_; }
+  // This is the shortest round trip that the link has seen.
   [[nodiscard]] Duration round_trip() const noexcept { return round_trip_; }
   void set_round_trip(Duration least) noexcept { round_trip_ = least; }
 
@@ -36,13 +33,12 @@ class RateEstimator {
   [[nodiscard]] bool measured() const noexcept { return measured_; }
   [[nodiscard]] Time last_active() const noexcept { return progress_at_; }
 
-  // A wait that is going on counts against it at once.
+  // A wait that is going on counts against the rate at once.
   [[nodiscard]] double rate(Time now) const noexcept { return bytes_ / (busy_ + stall(now)); }
   [[nodiscard]] double stall(Time now) const noexcept {
-    return inflight_chunks_.empty() ? 0
-                                    : nanoseconds(std::max(now - progress_at_, Duration::zero()));
+    return chunks_.empty() ? 0 : nanoseconds(std::max(now - progress_at_, Duration::zero()));
   }
-  // Until so many more bytes would have landed.
+  // Gives the time until so many more bytes would have landed.
   [[nodiscard]] double time_for(std::size_t more, Time now) const noexcept {
     return (static_cast<double>(in_flight_ + more) / rate(now)) + (nanoseconds(round_trip_) / 2);
   }
@@ -52,33 +48,32 @@ class RateEstimator {
     const double window =
         std::min(rate(now) * (horizon_ + (2 * nanoseconds(round_trip_))), 2 * bytes_);
     return static_cast<double>(in_flight_) < std::max(window, least_window) &&
-           inflight_chunks_.size() < wire::max_unconfirmed;
+           chunks_.size() < wire::max_unconfirmed;
   }
 
-  // It follows make_room().
-  void launch(const InflightChunk& inflight_chunk, Time now) noexcept {
-    if (inflight_chunks_.empty()) progress_at_ = now;
-    inflight_chunks_.push_back(inflight_chunk);
-    in_flight_ += inflight_chunk.length;
+  // Requires a call of make_room() first.
+  void launch(const InflightChunk& entry, Time now) noexcept {
+    if (chunks_.empty()) progress_at_ = now;
+    chunks_.push_back(entry);
+    in_flight_ += entry.length;
   }
   void make_room() {
-    if (inflight_chunks_.size() == inflight_chunks_.capacity())
-      inflight_chunks_.reserve((2 * inflight_chunks_.size()) + 8);
+    if (chunks_.size() == chunks_.capacity()) chunks_.reserve((2 * chunks_.size()) + 8);
   }
 
-  // False if there is no such flight.
+  // Returns false if no such chunk is in flight.
   bool land(const wire::Chunk& chunk, Time now) noexcept {
-    const auto inflight_chunk = std::ranges::find(inflight_chunks_, chunk, &InflightChunk::chunk);
-    if (inflight_chunk == inflight_chunks_.end()) return false;
+    const auto entry = std::ranges::find(chunks_, chunk, &InflightChunk::chunk);
+    if (entry == chunks_.end()) return false;
     // One long pause, as of a peer in a debugger, must not be held against the link for long.
     const double memory = std::max(usual_memory, 4 * nanoseconds(round_trip_));
     const double kept = std::max(0.5, memory / (memory + nanoseconds(now - landed_at_)));
-    bytes_ = (kept * bytes_) + static_cast<double>(inflight_chunk->length);
+    bytes_ = (kept * bytes_) + static_cast<double>(entry->length);
     busy_ = std::max((kept * busy_) + std::min(stall(now), 4 * memory), least_busy);
     progress_at_ = landed_at_ = now;
     measured_ = true;
-    in_flight_ -= inflight_chunk->length;
-    inflight_chunks_.erase(inflight_chunk);
+    in_flight_ -= entry->length;
+    chunks_.erase(entry);
     return true;
   }
 
@@ -93,16 +88,17 @@ class RateEstimator {
 
  private:
   static constexpr double least_window = 64 << 10;
-  // Long enough to ride out a lost time slice, short enough to be cheap to send again.
+  // The horizon is long enough to ride out a lost time slice, and short enough to be cheap to send
+  // again.
   static constexpr double usual_horizon = 16e6;
   static constexpr double usual_memory = 40e6;
   static constexpr double least_busy = 10e3;
 
-  // Both fade. They start as if a little had gone by at 1 Gbit/s.
+  // These two fade. They start as if a little had gone by at 1 Gbit/s.
   double bytes_ = least_window;
   double busy_ = 8 * least_window;
   double horizon_ = usual_horizon;
-  std::vector<InflightChunk> inflight_chunks_;
+  std::vector<InflightChunk> chunks_;
   Duration round_trip_{};
   std::size_t in_flight_ = 0;
   Time progress_at_{};

@@ -93,7 +93,7 @@ bool may_dial(const Engine& engine, const Channel& channel, const LaneState& sta
   });
 }
 
-// The low bit tells the two sides apart, so that they never pick the same one.
+// The low bit tells the two sides apart, so that they never pick the same epoch.
 std::uint64_t next_epoch(const Engine& engine, Channel& channel) {
   const bool greater = engine.options.info.identity > channel.wireup.info.identity;
   return channel.wireup.epoch = (channel.wireup.epoch | 1U) + 1 + (greater ? 1 : 0);
@@ -157,7 +157,7 @@ bool any_proven(const Channel& channel) noexcept {
 Time dial(Engine& engine, Channel& channel) {
   if (channel.wireup.was_up && !any_link(channel, is_healthy)) find_sole_ways(engine, channel);
   Time next = never;
-  // Slowest first: of two that are due, the quicker has had its tries.
+  // The slowest comes first: of two that are due, the quicker has had its tries.
   for (auto state = channel.wireup.lanes.rbegin(); state != channel.wireup.lanes.rend(); ++state) {
     if (!may_dial(engine, channel, *state)) continue;
     if (state->retry_at <= engine.now &&
@@ -227,7 +227,7 @@ void revise_address(Engine& engine, PeerRecord& record, ConstBytes address,
 
 void open_wireup(const Engine& engine, Channel& channel) {
   channel.wireup.info = wire::decode(channel.record->address);
-  channel.wireup.tended_at = engine.now;
+  channel.wireup.checked_at = engine.now;
   find_lanes(engine, channel);
 }
 

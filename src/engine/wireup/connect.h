@@ -15,7 +15,7 @@ void update_address(Engine& engine, Channel& channel, ConstBytes address, wire::
 
 // Adds the lane if we did not know it.
 LaneState& lane_state(Channel& channel, std::uint32_t id);
-// Once a dial of ours has made contact: adds the lanes between pairs of interfaces, unless either
+// Adds the lanes between pairs of interfaces once a dial of ours has made contact, unless either
 // side has done so.
 void find_pairs(const Engine& engine, Channel& channel);
 
@@ -43,7 +43,7 @@ Time dial(Engine& engine, Channel& channel);
 // Notes the fate of a dialled link that never came up, and has been closed.
 void note_failed_dial(Engine& engine, Channel& channel, const LinkState& link_state,
                       rail::Loss loss);
-// For people: what became of each lane's last link.
+// Says, for people, what became of each lane's last link.
 std::string fates_of(const Channel& channel);
 
 }  // namespace polyrail::engine

@@ -23,9 +23,9 @@ using wire::Reason;
 using wire::Terms;
 using wire::Type;
 
-// Time for the peer's own response, which won, to arrive.
+// The peer's own response, which won, gets this long to arrive.
 constexpr Duration superseded_pause = std::chrono::milliseconds(20);
-// Far above any real count, and far enough below the top never to wrap.
+// This is far above any real count, and far enough below the top never to wrap.
 constexpr std::uint64_t max_epoch = std::uint64_t{1} << 62U;
 
 // A link that has carried next to nothing has room; one that has not is broken, and will say so.

@@ -19,11 +19,11 @@ using std::chrono::milliseconds;
 
 constexpr Duration longest_check = std::chrono::seconds(1);
 constexpr Duration longest_busy_check = milliseconds(100);
-// Above the 40 ms for which TCP may hold an acknowledgement back.
+// This is above the 40 ms for which TCP may hold an acknowledgement back.
 constexpr Duration least_silence = milliseconds(60);
 // A new link that has gone this long without silence carries more than handshakes.
 constexpr Duration proving_time = milliseconds(300);
-// For the rail to find out who holds a link that has not been answered.
+// The rail gets this long to find out who holds a link that has not been answered.
 constexpr Duration witness_patience = std::chrono::seconds(1);
 
 void stay_alert_if_busy(const Engine& engine, Channel& channel) {
@@ -174,7 +174,7 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact, const Dem
   return channel.ended;
 }
 
-// On a common grid, so that many channels share one wake-up.
+// Checks lie on a common grid, so that many channels share one wake-up.
 Time next_check(const Engine& engine, const Channel& channel, const Contact& contact,
                 const Demand& demand) {
   bool busy = !contact.up || !channel.stream.retention.empty() || demand.transfers;
@@ -202,9 +202,9 @@ void check_health(Engine& engine, Channel& channel, const Demand& demand) {
   // A longer gap means that this process was stopped, which is no fault of the peer's.
   if (!channel.wireup.reachable) {
     channel.wireup.out_of_reach +=
-        std::min(engine.now - channel.wireup.tended_at, 2 * longest_busy_check);
+        std::min(engine.now - channel.wireup.checked_at, 2 * longest_busy_check);
   }
-  channel.wireup.tended_at = engine.now;
+  channel.wireup.checked_at = engine.now;
   stay_alert_if_busy(engine, channel);
 
   if (channel.stream.primary != nullptr && channel.stream.lossless) {
@@ -212,7 +212,7 @@ void check_health(Engine& engine, Channel& channel, const Demand& demand) {
       if (link_state.stage == LinkState::Stage::opening) close_link(link_state);
     });
     while (!channel.wireup.dial_backs.empty()) close_link(*channel.wireup.dial_backs.first());
-    channel.wireup.calls.clear();
+    channel.wireup.qp_requests.clear();
     channel.needs_health_check = false;
     return;
   }

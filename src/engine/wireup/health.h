@@ -11,7 +11,7 @@ struct Demand {
   Time writes_land_until{};  // the channel must not fail before then, as a write could still land
 };
 
-// Also sets the time of the channel's next check.
+// Checks the channel, and sets the time of its next check.
 void check_health(Engine& engine, Channel& channel, const Demand& demand);
 
 }  // namespace polyrail::engine

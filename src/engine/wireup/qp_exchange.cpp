@@ -29,14 +29,14 @@ bool has_introduced_link(const Channel& channel) noexcept {
 // The request or reply replaces any for the same lane that has yet to leave.
 void queue_qp_request(Engine& engine, Channel& channel, wire::Type type,
                       const wire::QpRequest& head, ConstBytes introduction) {
-  PendingQpRequest call{.type = type,
-                        .lane = head.lane,
-                        .body = std::vector<std::byte>(sizeof head + introduction.size())};
-  std::ranges::copy(introduction, store(call.body.data(), head));
-  std::erase_if(channel.wireup.calls, [&](const PendingQpRequest& old) {
+  PendingQpRequest request{.type = type,
+                           .lane = head.lane,
+                           .body = std::vector<std::byte>(sizeof head + introduction.size())};
+  std::ranges::copy(introduction, store(request.body.data(), head));
+  std::erase_if(channel.wireup.qp_requests, [&](const PendingQpRequest& old) {
     return old.type == type && old.lane == head.lane;
   });
-  channel.wireup.calls.push_back(std::move(call));
+  channel.wireup.qp_requests.push_back(std::move(request));
   engine.schedule(channel);
 }
 
@@ -80,11 +80,11 @@ void request_qp_if_needed(Engine& engine, LinkState& link_state) {
 void send_qp_exchange(Engine& engine, Channel& channel) {
   const LinkState* const carrier = link_for_qp_exchange(channel);
   if (carrier == nullptr) return;
-  std::erase_if(channel.wireup.calls, [&](const PendingQpRequest& call) {
-    return send_unnumbered(engine, channel, *carrier->link, call.type, 0, call.body);
+  std::erase_if(channel.wireup.qp_requests, [&](const PendingQpRequest& request) {
+    return send_unnumbered(engine, channel, *carrier->link, request.type, 0, request.body);
   });
   channel.wireup.alert_until = engine.now + alert_time;
-  if (!channel.wireup.calls.empty()) engine.schedule(channel);
+  if (!channel.wireup.qp_requests.empty()) engine.schedule(channel);
 }
 
 // The new link is a stranger until its hello, like any other that is accepted.
@@ -93,10 +93,10 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
   require(rail::role_of(head.lane) == rail::Role::introduced,
           "it sent an introduction for a lane that needs none");
   const LaneState& state = lane_state(channel, head.lane);
-  // A peer that was kept waiting has called again and again, and wants only the last.
+  // A peer that was kept waiting has asked again and again, and wants only the last.
   engine.wireup.strangers.for_each([&](LinkState& old) {
-    if (old.called_by == channel.incarnation && old.lane == head.lane)
-      drop_stranger(engine, old, "its peer called again");
+    if (old.requested_by == channel.incarnation && old.lane == head.lane)
+      drop_stranger(engine, old, "its peer asked again");
   });
   rail::Link* const link =
       state.rail != nullptr
@@ -104,7 +104,7 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
           : nullptr;
   if (link == nullptr) return queue_qp_request(engine, channel, wire::Type::qp_reply, head, {});
   admit_stranger(engine, *link);
-  state_of(*link).called_by = channel.incarnation;
+  state_of(*link).requested_by = channel.incarnation;
   state_of(*link).lane = head.lane;
   queue_qp_request(engine, channel, wire::Type::qp_reply, head, link->introduction);
 }

@@ -75,7 +75,7 @@ void welcome_back(Engine& engine, LinkState& link_state, LaneState& state) {
   if (!channel.wireup.fell_silent) channel.wireup.out_of_reach = {};
   channel.wireup.reachable = true;
   choose_primary(engine, channel);
-  // One that fell silent last has kept its work.
+  // The link that fell silent last has kept its work.
   channel.wireup.links.for_each([](LinkState& other) {
     if (other.suspect) take_work_from(other);
   });

@@ -29,7 +29,7 @@ struct LinkState final : rail::Attachment, Hook<Owned> {
   std::uint32_t lane = 0;
   std::uint64_t epoch = 0;
   Time deadline = never;  // of a stranger, an opening link, or an introduced one that is not up
-  std::uint64_t called_by = 0;  // the incarnation of the channel whose call a stranger answers
+  std::uint64_t requested_by = 0;  // the incarnation of the channel that asked for this stranger
 
   // These belong to its handshake.
   bool challenged = false;  // the challenge has been sent or taken, and there is a key
@@ -76,7 +76,7 @@ struct Refusal {
   Time last{};
 };
 
-// A call or a reply that has yet to leave.
+// A request or a reply that has yet to leave.
 struct PendingQpRequest {
   wire::Type type{};
   std::uint32_t lane = 0;
@@ -92,7 +92,7 @@ struct WireupChannel {
   List<LinkState, Owned> links;
   List<LinkState, Owned> dial_backs;
   std::vector<LaneState> lanes;
-  std::vector<PendingQpRequest> calls;
+  std::vector<PendingQpRequest> qp_requests;
   bool was_up = false;
   bool pairs_links = false;  // this side dials the pairs
   bool knows_sole_ways = false;
@@ -105,7 +105,7 @@ struct WireupChannel {
   std::uint64_t traffic_seen = 0;
   Time alert_until{};
   Time warn_from{};
-  Time tended_at{};
+  Time checked_at{};
   bool reachable = false;  // at the last health check
   Duration out_of_reach{};
   // The last healthy link stopped acknowledging. A path that drops only large packets still lets a

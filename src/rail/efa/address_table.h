@@ -23,7 +23,7 @@ class AddressTable {
 
   AddressTable() { by_sender_.reserve(first_capacity); }
 
-  // False if the connection is taken.
+  // Returns false if the connection is taken.
   bool add(Sender sender, std::uint64_t connection, LinkType& link) {
     const auto [place, added] =
         by_connection_.try_emplace(connection, Entry{&link, sender, connection});

@@ -97,8 +97,8 @@ Link& EfaIface::dial(const wire::AddressInfo& peer, const wire::RdmaPort& far_po
   return link;
 }
 
-// A link opens with no call. One is sent all the same, since a queue pair that has failed is made
-// anew, and two ends that had both done so could never find each other again.
+// A link opens with no introduction. One is sent all the same, since a queue pair that has failed
+// is made anew, and two ends that had both done so could never find each other again.
 Link* EfaIface::answer(wire::RdmaPort& far_port, ConstBytes introduction) {
   if (introduction.size() < sizeof(wire::packet::QueuePair)) return nullptr;
   const auto theirs = load<wire::packet::QueuePair>(introduction.data());

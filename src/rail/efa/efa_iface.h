@@ -1,7 +1,7 @@
 // An EFA port: one queue pair for the packets of all links, and one for all reads.
 //
-// EFA has no queue pair for each peer that could be closed to fence it. So reads in both directions
-// have one of their own, which can be replaced with no harm to the links that need no fence.
+// EFA has no queue pair for each peer that could be closed to stop its reads. So reads in both
+// directions have one of their own, which can be replaced with no harm to the other links.
 #pragma once
 
 #include <optional>
@@ -26,10 +26,10 @@ class EfaIface final : public rdma::Iface {
   bool poll(Sink& sink) override;
   bool reap() noexcept override;
 
-  // For its links.
+  // The rest is for the iface's links.
 
   [[nodiscard]] const SrdPair& packets() const noexcept { return *packets_; }
-  // Null if there are no reads.
+  // Gives null if there are no reads.
   [[nodiscard]] const SrdPair* reads() const noexcept { return reads_ ? &reads_->pair : nullptr; }
   [[nodiscard]] wire::packet::QueuePair read_queue() const noexcept;
   // Afterwards no read that either side had begun touches our memory.

@@ -10,7 +10,7 @@ namespace {
 
 using wire::packet::Kind;
 
-// Beyond the window: packets that need no credit.
+// Beyond the window, so many early packets are kept, since some need no credit.
 constexpr std::size_t most_early_signals = 256;
 constexpr Duration last_resends = std::chrono::milliseconds(200);
 

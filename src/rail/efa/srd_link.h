@@ -23,7 +23,7 @@ class SrdLink final : public rdma::PacketLink {
   bool is_spent(Time now) noexcept override;
 
   void dial(std::uint64_t identity) noexcept;
-  // From its route on. Returns whether the sink wants more.
+  // Takes a packet, from its route on. Returns whether the sink wants more.
   [[gnu::always_inline]] bool take(Sink& sink, ConstBytes packet) {
     const auto sequence = load<std::uint32_t>(&packet[offsetof(wire::packet::Route, sequence)]);
     const ConstBytes rest = packet.subspan(sizeof(wire::packet::Route));

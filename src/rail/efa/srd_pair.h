@@ -16,7 +16,7 @@ class SrdPair : Immovable {
   };
 
   // Throws Error.
-  SrdPair(const rdma::Port& port, const Shape& descriptor);
+  SrdPair(const rdma::Port& port, const Shape& shape);
 
   [[nodiscard]] ibv_qp* get() const noexcept { return pair_.get(); }
   [[nodiscard]] ibv_qp_ex* builder() const noexcept { return builder_; }

@@ -8,7 +8,7 @@ namespace {
 
 constexpr Duration patience_for_lender = std::chrono::milliseconds(500);
 constexpr Duration first_back_off = std::chrono::microseconds(100);
-// Well below the silence that makes a link suspect.
+// This is well below the silence that makes a link suspect.
 constexpr Duration longest_back_off = std::chrono::milliseconds(20);
 
 constexpr std::string_view no_requests = "its queue pair takes no requests";

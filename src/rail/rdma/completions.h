@@ -35,7 +35,7 @@ class CompletionQueue : Immovable {
   [[nodiscard]] int poll(std::span<ibv_wc> found) const noexcept {
     return ibv_poll_cq(get(), static_cast<int>(found.size()), found.data());
   }
-  // False if the device cannot wake a sleeper. Poll once more before sleeping.
+  // Returns false if the device cannot wake a sleeper. Poll once more before sleeping.
   [[nodiscard]] bool arm() noexcept;
 
  private:

@@ -8,7 +8,7 @@ namespace packet = wire::packet;
 
 // With this much waiting for credit or for slots, the link is busy.
 constexpr std::size_t most_queued = std::size_t{64} << 10U;
-// Enough to keep the device busy while the next are filled.
+// This many packets keep the device busy while the next are filled.
 constexpr std::size_t packets_per_doorbell = 16;
 
 }  // namespace
@@ -35,7 +35,7 @@ Slot* PacketLink::take_slot(Errand errand) noexcept {
   return &slot;
 }
 
-void PacketLink::seal(Slot& slot, packet::Head head, std::size_t length) noexcept {
+void PacketLink::write_head(Slot& slot, packet::Head head, std::size_t length) noexcept {
   store(slot.bytes + head_at_, head_word(head));
   slot.length = static_cast<std::uint32_t>(head_at_ + sizeof head + length);
 }
@@ -65,7 +65,7 @@ bool PacketLink::send_from_outbox() noexcept {
     packet::Head head;
     const std::size_t length =
         outbox_.cut({slot->bytes + head_at_ + sizeof head, body_bytes_}, head);
-    seal(*slot, head, length);
+    write_head(*slot, head, length);
     ++sent_;
     if (++packets % packets_per_doorbell == 0) flush();
   }
@@ -78,7 +78,7 @@ bool PacketLink::send_signal(packet::Kind kind, ConstBytes body) noexcept {
   Slot* const slot = take_slot(Errand::packet);
   if (slot == nullptr) return false;
   copy_bytes(slot->bytes + head_at_ + sizeof(packet::Head), body.data(), body.size());
-  seal(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
+  write_head(*slot, {.kind = kind, .length = static_cast<std::uint32_t>(body.size())}, body.size());
   return true;
 }
 

@@ -18,7 +18,7 @@ class Devices : Immovable {
 
   // A row for each port, and one for a kind that has none.
   [[nodiscard]] const std::vector<RailInfo>& described() const noexcept { return described_; }
-  // Those that were active, by name.
+  // Gives the ports that were active, sorted by name.
   [[nodiscard]] const std::vector<std::unique_ptr<Port>>& ports() const noexcept { return ports_; }
   [[nodiscard]] const std::vector<std::unique_ptr<Nic>>& nics() const noexcept { return nics_; }
 

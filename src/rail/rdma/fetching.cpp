@@ -5,11 +5,11 @@
 namespace polyrail::rail::rdma {
 namespace {
 
-// Under way on one link. Few enough that withdrawing has only a moment to wait, and that packets
+// A link has so few reads under way that withdrawing has only a moment to wait, and that packets
 // find a slot.
 constexpr std::size_t most_reads = link_depth / 2;
 constexpr std::size_t most_read_bytes = std::size_t{8} << 20U;
-// In the outbox. Only a peer that lends on without reading our answers gets it so far.
+// Only a peer that lends on without reading our answers fills the outbox so far.
 constexpr std::size_t most_owed = std::size_t{1} << 20U;
 constexpr Duration least_read_patience = std::chrono::milliseconds(10);
 

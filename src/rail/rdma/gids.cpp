@@ -57,7 +57,7 @@ std::uint8_t prefix_of(const wire::Gid& gid) {
       }
     }
   } catch (const Error&) {
-    // As for an interface in another namespace.
+    // The usual prefix has to do, as for an interface in another namespace.
   }
   return own_ip.v6 ? usual_prefix : static_cast<std::uint8_t>(before + 24);
 }

@@ -12,7 +12,7 @@ using std::chrono::milliseconds;
 constexpr std::size_t largest_window = 128;
 constexpr Duration last_packets_patience = milliseconds(50);
 constexpr Duration between_looks_at_retired = milliseconds(20);
-// For a device that cannot wake a sleeper.
+// A sleeper naps for so long if its device cannot wake it.
 constexpr Duration shortest_nap = microseconds(50);
 constexpr Duration longest_nap = milliseconds(10);
 
@@ -113,7 +113,7 @@ void Iface::look_at_port() noexcept {
 
 bool Iface::arm_queues() noexcept { return receives.queue().arm() && sends_.arm() && arm_more(); }
 
-// With no link, it is left alone until it rings, so that it costs the other rails nothing.
+// An iface with no link is left alone until it rings, so that it costs the other rails nothing.
 void Iface::attend(Time now) noexcept {
   now_ = now;
   chores_due_ = true;

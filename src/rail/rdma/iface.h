@@ -31,25 +31,26 @@ class Iface : os::Watcher, Immovable {
 
   virtual ~Iface();
 
-  // As in Rail, but both throw Error.
+  // These two are Rail::connect() and Rail::answer() for one port. Both throw Error.
   virtual Link& dial(const wire::AddressInfo& peer, const wire::RdmaPort& far_port) = 0;
   virtual Link* answer(wire::RdmaPort& far_port, ConstBytes introduction) = 0;
   // Adds what a peer needs to dial.
   virtual void describe(wire::RdmaPort& /*own*/) const {}
 
-  // As in Rail.
+  // These four do for one port what those of Rail do.
   virtual bool poll(Sink& sink) = 0;
   void flush() noexcept {
     while (PacketLink* const link = held.pop()) link->flush();
   }
   void attend(Time now) noexcept;
   Time arm(Time now) noexcept;
-  // While false, it is armed, and raises the rail's `needs_poll` when something comes.
+  // While this is false, the iface is armed, and raises the rail's `needs_poll` when something
+  // comes.
   [[nodiscard]] bool needs_poll() const noexcept { return awake_; }
-  // It has failed as a whole, and all its links have gone.
+  // Whether the iface has failed as a whole, and all its links have gone.
   [[nodiscard]] bool is_worn_out() const noexcept { return broken_ && links_.empty(); }
 
-  // For its links.
+  // The rest is for the iface's links.
 
   [[nodiscard]] wire::packet::Capacity capacity() const noexcept;
   [[nodiscard]] bool has_carrier() const noexcept { return carrier_; }
@@ -61,7 +62,7 @@ class Iface : os::Watcher, Immovable {
   template <typename Done>
   bool reap_until(Done done, Duration patience) noexcept;
   void retire(PacketLink& link) noexcept;
-  // For the next sleep only: a link that waits stays ready, and asks in each poll.
+  // Limits the next sleep only: a link that waits stays ready, and asks in each poll.
   void wake_at(Time at) noexcept { wake_at_ = std::min(wake_at_, at); }
 
   const Site site;

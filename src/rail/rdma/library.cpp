@@ -51,7 +51,8 @@ void load_into(Library& calls) {
 
 }  // namespace
 
-// With no lock, which a fork or the loader's own could find held. The winner is never freed.
+// Loading takes no lock, which a fork or the loader's own could find held. The winner of a race is
+// never freed.
 const Library& library() {
   static constinit std::atomic<const Library*> loaded{nullptr};
   const Library* known = loaded.load(std::memory_order_acquire);

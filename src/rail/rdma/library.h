@@ -42,7 +42,7 @@ namespace polyrail::rail::rdma {
   CALL(destroy_ah, ibv_destroy_ah)                \
   CALL(status_text, ibv_wc_status_str)
 
-// Null where rdma-core is older.
+// These calls are null where rdma-core is older.
 #define POLYRAIL_NEWER_VERBS_CALLS(CALL)     \
   CALL(query_gid_ex, _ibv_query_gid_ex)      \
   CALL(reg_mr_iova2, ibv_reg_mr_iova2)       \
@@ -105,7 +105,7 @@ Owner<Object> own(Object* object, std::string_view what) {
   return Owner<Object>(object);
 }
 
-// For a call that gives 0 or an error's number.
+// Checks the result of a call that gives 0 or an error's number.
 inline void must(int result, std::string_view what) {
   if (result != 0) throw_failure(what, result > 0 ? result : errno);
 }

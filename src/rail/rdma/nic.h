@@ -35,9 +35,9 @@ class Nic final : public memory::Registrar {
   [[nodiscard]] ibv_context* context() const noexcept { return context_.get(); }
   [[nodiscard]] ibv_pd* domain() const noexcept { return domain_.get(); }
   [[nodiscard]] const ibv_device_attr& limits() const noexcept { return limits_; }
-  // Null unless it is an EFA device.
+  // Gives null unless this is an EFA device.
   [[nodiscard]] const efadv_device_attr* efa() const noexcept { return efa_ ? &*efa_ : nullptr; }
-  // With its kind: "verbs:mlx5_0".
+  // The name includes the rail's kind, as in "verbs:mlx5_0".
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] int node() const noexcept { return node_; }
 

@@ -20,14 +20,14 @@ class Outbox {
     return queue_.room(sizeof(Head) + length) + sizeof(Head);
   }
   void commit(wire::packet::Kind kind, std::size_t length) noexcept;
-  // It is empty.
+  // Requires empty().
   void add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner);
   // Copies what is left of the owner's chunk.
   void withdraw(std::uint64_t owner);
   void discard() noexcept;
 
   // Fills the start of `room` with the next packet's body, and sets the head's kind and length.
-  // Returns the body's length. It is not empty.
+  // Returns the body's length. Requires that the outbox is not empty.
   std::size_t cut(Bytes room, wire::packet::Head& head) noexcept;
 
  private:

@@ -4,11 +4,11 @@
 namespace polyrail::rail::rdma {
 namespace {
 
-// Longer ones would leave the link with nothing to show for too long, on a busy fabric.
+// Longer reads would leave the link with nothing to show for too long, on a busy fabric.
 constexpr std::size_t longest_read_wanted = std::size_t{512} << 10U;
-// Of a link that has nothing else for the far device to answer.
+// A link is probed this often if it has nothing else for the far device to answer.
 constexpr Duration between_probes = std::chrono::milliseconds(250);
-// Anything longer is more likely a pause of this process.
+// A longer round trip is more likely a pause of this process.
 constexpr Duration longest_round_trip = std::chrono::milliseconds(100);
 constexpr Duration doubtful_silence = std::chrono::milliseconds(50);
 

@@ -26,7 +26,7 @@ inline constexpr Traits link_traits{
     .offloaded = true,
     .low_latency = true,
     .lends = true};
-// The requests of one link that the device may hold.
+// The device may hold so many requests of one link.
 inline constexpr std::size_t link_depth = 64;
 
 // A chunk that the peer has lent.
@@ -54,7 +54,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   [[nodiscard]] Health health(Time now, bool in_doubt) final;
   void close() noexcept final;
 
-  // For its iface.
+  // The rest is for the link's iface.
 
   // Returns whether anything happened.
   bool poll(Sink& sink);
@@ -64,7 +64,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   void fail(Loss loss, std::string_view why) noexcept;
   [[nodiscard]] bool is_closed() const noexcept { return closed_; }
   [[nodiscard]] bool is_idle() const noexcept { return slots_ == 0; }
-  // For one that is closed: whether it can be destroyed.
+  // Whether a link that is closed can be destroyed.
   virtual bool is_spent(Time now) noexcept = 0;
 
  protected:
@@ -73,18 +73,18 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
 
   // Stops, before it returns, all reads by either end.
   virtual void cut_off() noexcept = 0;
-  // The same for the reads of fetches that have been dropped. It may fail the link.
+  // Stops the reads of fetches that have been dropped. This may fail the link.
   virtual void stop_dropped_reads() noexcept = 0;
   // Makes a request that the far device acknowledges, even if the peer is stopped.
   virtual void probe() noexcept = 0;
-  // The rail's part of poll(). It calls stay_ready() to have another.
+  // Does the rail's part of poll(), and calls stay_ready() to have another.
   virtual bool poll_rail(Sink& sink) = 0;
-  // Whether it has sent anything that no completion will confirm.
+  // Whether the link has sent anything that no completion will confirm.
   [[nodiscard]] virtual bool has_unconfirmed() const noexcept { return false; }
   virtual void before_loan() {}
   virtual void on_moved(const wire::packet::QueuePair& /*lender*/) noexcept {}
 
-  // The far end is known. With a `longest_read` of 0, there are no reads.
+  // Notes what the far end can take. With a `longest_read` of 0, there are no reads.
   void establish(const wire::packet::Capacity& theirs, std::size_t longest_read) noexcept;
   [[nodiscard]] bool is_established() const noexcept { return window_ != 0; }
   [[nodiscard]] bool is_live() const noexcept { return !closed_ && !failure_; }
@@ -107,9 +107,9 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
         {.kind = wire::packet::Kind::frame, .length = static_cast<std::uint32_t>(length)});
   }
   void hold() noexcept;
-  // Null if this link has to wait for one.
+  // Gives null if this link has to wait for a slot.
   Slot* take_slot(Errand errand) noexcept;
-  // For a packet that needs no credit. False if there is no slot.
+  // Queues a packet that needs no credit. Returns false if there is no slot.
   bool send_signal(wire::packet::Kind kind, ConstBytes body = {}) noexcept;
   void send_message(wire::packet::Kind kind, ConstBytes body);
   // Frees a slot that the device has finished with. With `done`, its request has succeeded.
@@ -121,7 +121,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
       end_timing();
   }
 
-  // The next packet, from its head on. Returns whether the sink wants more.
+  // Takes the next packet, from its head on. Returns whether the sink wants more.
   [[gnu::always_inline]] inline bool take_packet(Sink& sink, ConstBytes packet);
 
   Iface& iface_;
@@ -156,7 +156,7 @@ class PacketLink : public Link, public Hook<Ready>, public Hook<Held> {
   }
   bool may_take_slot() noexcept;
   bool lend_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, const Pins& pins);
-  void seal(Slot& slot, wire::packet::Head head, std::size_t length) noexcept;
+  void write_head(Slot& slot, wire::packet::Head head, std::size_t length) noexcept;
   bool send_from_outbox() noexcept;
   void begin_timing() noexcept;
   void end_timing() noexcept;

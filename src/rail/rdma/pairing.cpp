@@ -19,7 +19,7 @@ bool on_one_subnet(const wire::RdmaPort& one, const wire::RdmaPort& other) noexc
          same_subnet(one.gid, other.gid, std::max(one.prefix, other.prefix));
 }
 
-// Of the ports that are in no pair yet.
+// Gives the places of the ports that pass the test, and are in no pair yet.
 template <typename Test>
 std::vector<std::size_t> places_where(Ports ports, const std::vector<PortPair>& pairs,
                                       std::size_t PortPair::* side, Test test) {

@@ -48,7 +48,7 @@ Port::Port(Nic& of, std::uint8_t which, std::uint8_t traffic_class)
       name(which == 1 ? of.name() : fmt::format("{}/{}", of.name(), which)),
       traffic_class_(traffic_class) {}
 
-// One that is down is asked each time: its GIDs come back some time after the event.
+// A port that is down is asked each time: its GIDs come back some time after the event.
 PortState Port::state() {
   nic.take_events();
   const std::uint64_t changes = nic.changes();

@@ -48,7 +48,7 @@ class Port : Immovable {
  public:
   Port(Nic& of, std::uint8_t which, std::uint8_t traffic_class);
 
-  // As of the device's last events.
+  // Gives the port's state as of the device's last events.
   [[nodiscard]] PortState state();
   // The way from here to another port.
   [[nodiscard]] ibv_ah_attr way_to(const wire::Gid& gid, std::uint16_t lid);
@@ -75,7 +75,7 @@ class Port : Immovable {
   std::map<std::pair<wire::Gid, std::uint16_t>, Counted> handles_;
 };
 
-// For people: an IPv4 address where it holds one.
+// Shows a GID to people, as an IPv4 address where it holds one.
 std::string to_string(const wire::Gid& gid);
 
 }  // namespace polyrail::rail::rdma

@@ -33,13 +33,13 @@ class RdmaRail final : public Rail, os::Watcher {
   RdmaRail(const Services& services, const rdma::Devices& devices, const memory::Pinning& pinning)
       : Rail(rdma::link_traits), services_(services), devices_(devices) {
     for (const auto& port : devices.ports()) {
-      Berth& berth =
-          berths_.emplace_back(Berth{.site = {.services = services,
-                                              .port = *port,
-                                              .cache = pinning.cache_of(port->nic),
-                                              .traffic = services.add_traffic(port->name),
-                                              .needs_poll = needs_poll}});
-      published_.push_back(publish(berth));
+      LocalPort& local =
+          ports_.emplace_back(LocalPort{.site = {.services = services,
+                                                 .port = *port,
+                                                 .cache = pinning.cache_of(port->nic),
+                                                 .traffic = services.add_traffic(port->name),
+                                                 .needs_poll = needs_poll}});
+      published_.push_back(publish(local));
     }
     for (const auto& nic : devices.nics()) {
       if (!services.poller.add(nic->event_descriptor(), EPOLLIN | EPOLLET, this))
@@ -71,11 +71,11 @@ class RdmaRail final : public Rail, os::Watcher {
     try {
       if (theirs >= peer.rdma.size())
         throw Error(Status::peer_unreachable, "the peer has no such port");
-      links[0] = &iface_at(berths_[ours]).dial(peer, peer.rdma[theirs]);
+      links[0] = &iface_at(ports_[ours]).dial(peer, peer.rdma[theirs]);
     } catch (const Error& error) {
       FailedLink& link = failed_.emplace_back();
 
-      link.traffic = &berths_[ours].site.traffic;
+      link.traffic = &ports_[ours].site.traffic;
       link.closed = true;  // unless its reason can be kept
       link.why = error.what();
       link.closed = false;
@@ -88,12 +88,12 @@ class RdmaRail final : public Rail, os::Watcher {
 
   Link* answer(wire::AddressInfo& peer, Lane lane, ConstBytes introduction) override {
     const auto [ours, theirs] = ends_of(peer, lane);
-    if (ours >= berths_.size() || theirs >= peer.rdma.size()) return nullptr;
+    if (ours >= ports_.size() || theirs >= peer.rdma.size()) return nullptr;
     try {
-      return iface_at(berths_[ours]).answer(peer.rdma[theirs], introduction);
+      return iface_at(ports_[ours]).answer(peer.rdma[theirs], introduction);
     } catch (const Error& error) {
       services_.log.write(std::exchange(told_of_refusal_, true) ? LogLevel::debug : LogLevel::warn,
-                          "{}: cannot take a link: {}", berths_[ours].site.port.name, error.what());
+                          "{}: cannot take a link: {}", ports_[ours].site.port.name, error.what());
       return nullptr;
     }
   }
@@ -138,7 +138,7 @@ class RdmaRail final : public Rail, os::Watcher {
   }
 
  private:
-  struct Berth {
+  struct LocalPort {
     rdma::Site site;
     std::unique_ptr<rdma::Iface> iface{};
   };
@@ -161,25 +161,25 @@ class RdmaRail final : public Rail, os::Watcher {
   }
 
   // Throws Error.
-  rdma::Iface& iface_at(Berth& berth) {
-    if (berth.iface) return *berth.iface;
+  rdma::Iface& iface_at(LocalPort& local) {
+    if (local.iface) return *local.iface;
     open_.reserve(open_.size() + 1);
-    berth.iface = berth.site.port.nic.efa() != nullptr ? efa::make_iface(berth.site)
-                                                       : verbs::make_iface(berth.site);
-    open_.push_back(berth.iface.get());
+    local.iface = local.site.port.nic.efa() != nullptr ? efa::make_iface(local.site)
+                                                       : verbs::make_iface(local.site);
+    open_.push_back(local.iface.get());
     only_ = nullptr;
-    return *berth.iface;
+    return *local.iface;
   }
 
   // A verbs port costs nothing until its first link. An EFA port has to listen from the start, and
   // if it cannot, is published with no fabric.
-  wire::RdmaPort publish(Berth& berth) {
-    const rdma::PortState state = berth.site.port.state();
+  wire::RdmaPort publish(LocalPort& local) {
+    const rdma::PortState state = local.site.port.state();
     wire::RdmaPort entry{.fabric = state.fabric, .prefix = state.prefix, .gid = state.gid};
     try {
-      if (state.fabric == wire::Fabric::efa) iface_at(berth).describe(entry);
+      if (state.fabric == wire::Fabric::efa) iface_at(local).describe(entry);
     } catch (const Error& error) {
-      services_.log.write(LogLevel::warn, "{} is left out: {}", berth.site.port.name, error.what());
+      services_.log.write(LogLevel::warn, "{} is left out: {}", local.site.port.name, error.what());
       entry.fabric = {};
     }
     return entry;
@@ -188,10 +188,10 @@ class RdmaRail final : public Rail, os::Watcher {
   [[gnu::noinline]] bool do_chores(Sink& sink) {
     chores_due_ = false;
     for (const auto& nic : devices_.nics()) nic->take_events();
-    for (Berth& berth : berths_) {
-      if (!berth.iface || !berth.iface->is_worn_out()) continue;
-      std::erase(open_, berth.iface.get());
-      berth.iface.reset();
+    for (LocalPort& local : ports_) {
+      if (!local.iface || !local.iface->is_worn_out()) continue;
+      std::erase(open_, local.iface.get());
+      local.iface.reset();
     }
     attend(os::now());
     failed_.remove_if([](const FailedLink& link) { return link.closed; });
@@ -204,7 +204,7 @@ class RdmaRail final : public Rail, os::Watcher {
 
   const Services& services_;
   const rdma::Devices& devices_;
-  std::deque<Berth> berths_;
+  std::deque<LocalPort> ports_;
   std::vector<rdma::Iface*> open_;
   rdma::Iface* only_ = nullptr;  // of those, if poll() has seen that there is just one
   std::vector<wire::RdmaPort> published_;

@@ -11,7 +11,7 @@ namespace polyrail::rail::rdma {
 
 class ReceivePool : Immovable {
  public:
-  // Of up to `most` buffers. Throws Error.
+  // Makes up to `most` buffers. Throws Error.
   ReceivePool(memory::RegistrationCache& cache, const CompletionChannel& channel,
               std::size_t buffer_bytes, std::size_t most);
 
@@ -20,11 +20,11 @@ class ReceivePool : Immovable {
   // Posts them all. One of the two is null, and the other is destroyed before the pool is.
   void start(ibv_srq* shared, ibv_qp* own_queue) noexcept;
 
-  // The next completion, or null. Pass it before asking for another.
+  // Gives the next completion, or null. Pass it before asking for another.
   [[gnu::always_inline]] const ibv_wc* next() noexcept {
     return next_ != end_ || refill() ? next_ : nullptr;
   }
-  // Of one that has not failed.
+  // Gives the packet of a completion that has not failed.
   [[nodiscard]] static ConstBytes packet_of(const ibv_wc& arrival) noexcept {
     return {buffer_of(arrival).bytes, arrival.byte_len};
   }

@@ -24,7 +24,7 @@ struct Slot : Hook<Queued> {
   Errand errand{};
   bool awaited = false;  // it will have a completion of its own
 
-  // Of a read.
+  // These belong to a read.
   Fetch* fetch = nullptr;
   std::byte* to = nullptr;
   std::uint32_t to_key = 0;
@@ -33,7 +33,7 @@ struct Slot : Hook<Queued> {
   std::size_t part = 0;  // where its bytes belong, if they come by the buffer
   std::size_t into_part = 0;
 
-  // The rail's own.
+  // The rail uses these as it likes.
   std::uint64_t note = 0;
   std::size_t loose_before = 0;
   ibv_sge entry{};
@@ -45,16 +45,16 @@ struct Slot : Hook<Queued> {
   }
 };
 
-// It grows on demand, for as long as memory can be pinned.
+// The pool grows on demand, for as long as memory can be pinned.
 class SendPool : Immovable {
  public:
   // Throws Error.
   SendPool(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size_t most);
 
   [[nodiscard]] std::size_t spare() const noexcept { return spare_count_; }
-  // Over a quarter is in use.
+  // Whether over a quarter of the slots is in use.
   [[nodiscard]] bool is_crowded() const noexcept { return spare_count_ < roomy_; }
-  // Returns whether it did.
+  // Returns whether the pool has grown.
   bool grow() noexcept;
 
   // Requires a spare slot.

@@ -9,8 +9,8 @@ namespace polyrail::rail::rdma {
 
 class Slab : Immovable {
  public:
-  // With `most` buffers, or as few as `least` where the limit on locked memory is low. It counts
-  // towards the cache's bounds, and evicts from it. Throws Error.
+  // Makes `most` buffers, or as few as `least` where the limit on locked memory is low. The slab
+  // counts towards the cache's bounds, and evicts from it. Throws Error.
   Slab(memory::RegistrationCache& cache, std::size_t buffer_bytes, std::size_t most,
        std::size_t least);
 

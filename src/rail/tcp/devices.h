@@ -35,10 +35,11 @@ class Devices final : os::Watcher, Immovable {
 
   [[nodiscard]] const std::deque<Device>& all() const noexcept { return devices_; }
   [[nodiscard]] const std::vector<LocalIp>& ips() const noexcept { return ips_; }
-  // Those that go in the endpoint's address, in its order.
+  // Gives the IP addresses that go in the endpoint's address, in its order.
   [[nodiscard]] const std::vector<wire::Ip>& published() const noexcept { return published_; }
   [[nodiscard]] const LocalIp* find(const wire::Ip& ip) const noexcept;
-  // One of ours on the target's subnet, else any that might have a route to it, else null.
+  // Gives an address of ours on the target's subnet, else any that might have a route to it, else
+  // null.
   [[nodiscard]] const LocalIp* source_for(const wire::Ip& target) const noexcept;
 
   // Returns whether any carrier has changed.

@@ -10,7 +10,7 @@ namespace polyrail::rail::tcp {
 namespace {
 
 constexpr std::size_t most_read = std::size_t{128} << 10U;
-// Enough for the next chunk's head and a few control frames, and little of its payload.
+// This much holds the next chunk's head and a few control frames, and little of its payload.
 constexpr std::size_t read_past_payload = 512;
 
 }  // namespace

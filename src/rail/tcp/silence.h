@@ -11,7 +11,7 @@ class SilenceMeter {
  public:
   void prepare(int socket) noexcept;
   Health measure(int socket, Time now) noexcept;
-  // As last measured, for longer than an acknowledgement is held back.
+  // Whether the last silence measured was longer than an acknowledgement is held back.
   [[nodiscard]] bool is_silent() const noexcept {
     return silence_ > allowance_ + std::chrono::milliseconds(50);
   }
@@ -23,7 +23,7 @@ class SilenceMeter {
   Time waiting_at_ = never;  // the last measurement, if it found the link waiting
 };
 
-// Whether its latest retry or probe has had no answer.
+// Whether the socket's latest retry or probe has had no answer.
 bool is_unanswered(int socket) noexcept;
 
 }  // namespace polyrail::rail::tcp

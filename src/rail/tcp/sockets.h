@@ -27,8 +27,8 @@ Bound bind_only(const std::vector<wire::Ip>& ips, int type = SOCK_STREAM);
 // them by it. Does nothing where the kernel does not allow it.
 void add_interface(Bound& bound, std::size_t originals, const std::string& interface);
 
-// For each of them, once all listen. Otherwise the first would take every caller, and not the one
-// that fits best.
+// Call this for each bound socket, once all listen. Otherwise the first would take every caller,
+// and not the one that fits best.
 void stop_sharing_port(int socket) noexcept;
 
 // Makes a socket use only this interface, both ways. False where the kernel does not allow it.

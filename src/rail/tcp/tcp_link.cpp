@@ -81,7 +81,8 @@ void TcpLink::keep_to_interface() noexcept {
   }
 }
 
-// Only a loss during its life counts: the kernel may tell of a carrier's return a second late.
+// Only a loss during the link's life counts: the kernel may tell of a carrier's return a second
+// late.
 [[gnu::noinline]] void TcpLink::check_carrier(Sink& sink) {
   if (std::exchange(had_carrier_, device_->carrier) == device_->carrier || closed_) return;
   lost_carrier_ = crosses_device_ && !had_carrier_;

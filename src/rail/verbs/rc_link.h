@@ -9,7 +9,7 @@ namespace polyrail::rail::verbs {
 
 class RcLink final : public rdma::PacketLink {
  public:
-  // One that dials, and one that answers. Both throw Error.
+  // The first makes a link that dials, and the second one that answers. Both throw Error.
   RcLink(VerbsIface& iface, const wire::Gid& far_gid);
   RcLink(VerbsIface& iface, ConstBytes far_introduction);
   ~RcLink() override;

@@ -15,7 +15,8 @@ constexpr std::size_t long_read = std::size_t{64} << 10U;
 
 }  // namespace
 
-// For all but a packet that goes inline. Returns whether it needs a completion of its own.
+// Describes any request but a packet that goes inline. Returns whether it needs a completion of its
+// own.
 [[gnu::noinline]] bool RcLink::describe_other(Slot& slot) noexcept {
   ibv_send_wr& request = slot.request;
   request.send_flags = 0;
@@ -37,7 +38,8 @@ constexpr std::size_t long_read = std::size_t{64} << 10U;
   return slot.errand == Errand::read && slot.length >= long_read;
 }
 
-// Returns whether it goes inline. With `urgent`, it is signalled if it is the last of its chain.
+// Returns whether the request goes inline. With `urgent`, it is signalled if it is the last of its
+// chain.
 bool RcLink::describe(Slot& slot, Slot* next, bool urgent) noexcept {
   ibv_send_wr& request = slot.request;
   request.next = next != nullptr ? &next->request : nullptr;
@@ -112,7 +114,7 @@ void RcLink::end_request(Slot& slot, bool done) noexcept {
   release(slot, done);
 }
 
-// Even of one that has failed, those before it have ended: each that fails has a completion.
+// Even if a request has failed, those before it have ended: each that fails has a completion.
 void RcLink::complete(const ibv_wc& completion) noexcept {
   const bool done = completion.status == IBV_WC_SUCCESS;
   if (done) {

@@ -18,13 +18,13 @@ class RingSpace {
     std::uint32_t ticket = 0;  // for release()
   };
 
-  // A multiple of the unit.
+  // The size is a multiple of the unit.
   explicit RingSpace(std::size_t size) : size_(size), claims_(size / unit) {}
 
-  // With what is skipped, and what is released but lies behind something that is not.
+  // This includes what is skipped, and what is released but lies behind something that is not.
   [[nodiscard]] std::size_t used() const noexcept { return used_; }
 
-  // `length` is not 0. One that does not fit the ring's tail skips it, and holds that too.
+  // `length` is not 0. A stretch that does not fit the ring's tail skips it, and holds that too.
   std::optional<Stretch> take(std::size_t length) noexcept {
     length = round_up(length, unit);
     if (used_ == 0) oldest_ = 0;

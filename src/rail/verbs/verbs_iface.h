@@ -10,7 +10,7 @@ namespace polyrail::rail::verbs {
 
 class RcLink;
 
-// Requests with no slot. The queues have room for them too.
+// So many requests may have no slot. The queues have room for them too.
 inline constexpr std::size_t most_loose_of_link = 64;
 inline constexpr std::size_t most_loose_of_iface = 1024;
 
@@ -25,9 +25,9 @@ class VerbsIface final : public rdma::Iface {
   bool poll(Sink& sink) override;
   bool reap() noexcept override;
 
-  // For its links.
+  // The rest is for the iface's links.
 
-  // In the state INIT. Sets how much it takes inline. Throws Error.
+  // Makes a queue pair in the state INIT. Sets how much it takes inline. Throws Error.
   rdma::Owner<ibv_qp> make_queue_pair(std::uint32_t& inline_bytes);
   void enrol(std::uint32_t queue, RcLink& link) { by_queue_.emplace(queue, &link); }
   void forget(std::uint32_t queue) noexcept;
