@@ -47,6 +47,26 @@ TEST(Retention, HasNoRoomPastTheWindow) {
   EXPECT_TRUE(keep(retention, kept, 16));
 }
 
+TEST(Retention, HasNoRoomPastTheWindowOfBytes) {
+  constexpr std::size_t length = 1000;
+  Retention retention;
+  std::uint32_t kept = 0;
+  while (keep(retention, kept, length)) ++kept;
+  EXPECT_LE(kept * length, wire::window_bytes);
+  EXPECT_GT(kept * length, wire::window_bytes * 9 / 10);
+}
+
+TEST(Retention, HasNoRoomWhileFramesWaitToGoAgain) {
+  Retention retention;
+  ASSERT_TRUE(keep(retention, 0, 16));
+  retention.resend_all();
+  EXPECT_FALSE(keep(retention, 1, 16));
+  retention.resent();
+  ASSERT_TRUE(keep(retention, 1, 16));
+  retention.resend_last(16);
+  EXPECT_FALSE(keep(retention, 2, 16));
+}
+
 TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
   constexpr std::uint32_t granted = wire::max_credit;
   SendCredit sender;
