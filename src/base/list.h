@@ -41,9 +41,12 @@ class List {
   List() noexcept { ends_.next_ = ends_.previous_ = &ends_; }
 
   [[nodiscard]] bool empty() const noexcept { return ends_.next_ == &ends_; }
-  // Both give null at the end.
+  // These give null at the end.
   [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
   [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return node(hook.next_); }
+  [[nodiscard]] Node* previous(const Hook<Role>& hook) const noexcept {
+    return node(hook.previous_);
+  }
 
   // The node must not be in a list of this role.
   void push(Hook<Role>& hook) noexcept {
@@ -60,18 +63,17 @@ class List {
     if (!hook.listed()) push(hook);
   }
 
-  Node* pop() noexcept {
-    Node* const front = first();
-    if (front != nullptr) drop_first();
-    return front;
+  // The node must be in this list.
+  void remove(Hook<Role>& hook) noexcept {
+    assert(hook.listed());
+    if (!hook.listed()) __builtin_unreachable();  // spares unlink() its test
+    hook.unlink();
   }
 
-  // The list must not be empty.
-  void drop_first() noexcept {
-    assert(!empty());
-    Hook<Role>* const second = std::exchange(ends_.next_->next_, nullptr);
-    ends_.next_ = second;
-    second->previous_ = &ends_;
+  Node* pop() noexcept {
+    Node* const front = first();
+    if (front != nullptr) remove(*front);
+    return front;
   }
 
   // Moves the first node to the end.

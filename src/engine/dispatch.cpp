@@ -173,24 +173,24 @@ template <typename Work>
 }
 
 // A message may be the first sign that the peer has had our welcome.
-[[gnu::noinline]] bool take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
+[[gnu::noinline]] void take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
                                           ConstBytes body) noexcept {
   confined(engine, link, [&] {
     Channel& channel = *link_for_payload(engine, link).channel;
     advance_sequence(channel);
     deliver_eager(engine, channel, flags, body, *link.traffic);
   });
-  return engine.budget > 0;
 }
 
 [[gnu::always_inline]] inline bool take_message(Engine& engine, rail::Link& link,
                                                 std::uint8_t flags, ConstBytes body) noexcept {
-  const LinkState& link_state = state_of(link);
-  if (link_state.stage != LinkState::Stage::up) [[unlikely]]
-    return take_first_message(engine, link, flags, body);
-  Channel& channel = *link_state.channel;
-  advance_sequence(channel);
-  deliver_eager(engine, channel, flags, body, *link.traffic);
+  if (const LinkState& link_state = state_of(link); link_state.stage == LinkState::Stage::up)
+      [[likely]] {
+    advance_sequence(*link_state.channel);
+    deliver_eager(engine, *link_state.channel, flags, body, *link.traffic);
+  } else {
+    take_first_message(engine, link, flags, body);
+  }
   return engine.budget > 0;
 }
 

@@ -25,95 +25,120 @@ Result failure(Status status) noexcept {
   }
 }
 
-// Puts a message that could not leave at once in the backlog. A sender that never polls would not
-// see its credit come back, so it gets a pass here: `pass` makes one.
-template <typename Result, typename Pass>
-[[gnu::noinline]] Result send_later(Engine& engine, Peer to, Tag tag, ConstBytes buffer,
-                                    const SendOptions& options, Obstacle obstacle,
-                                    Pass pass) noexcept {
-  if (injects<Result> && obstacle == Obstacle::no_room) return failure<Result>(Status::busy);
-  if (obstacle == Obstacle::no_credit) pass();
-  Result result{};
-  const auto queue = [&] {
-    if constexpr (injects<Result>) {
-      result = queue_inject(engine, to, tag, buffer, options);
-    } else {
-      const Bytes part = unconst(buffer);
-      result = queue_send(engine, to, tag, {&part, 1}, options);
-    }
-  };
-  attempt(queue, [&](Status status, const char*) { result = failure<Result>(status); });
-  settle(engine);
-  return result;
-}
+// The functions below take a Caller, which has these members:
+//   engine()        gives the engine.
+//   progress()      makes one pass.
+//   finish(result)  ends the call, and gives the result back.
 
-template <typename Result, typename Pass>
-[[gnu::always_inline]] inline Result send_now_or_later(Engine& engine, Channel* channel, Peer to,
-                                                       Tag tag, ConstBytes buffer,
-                                                       const SendOptions& options,
-                                                       Pass pass) noexcept {
-  Obstacle obstacle = Obstacle::other;
-  if (injects<Result> || (options.level == Level::reusable && engine.ops.has_spare())) [[likely]] {
-    try {
-      obstacle = send_at_once(engine, channel, tag, buffer, options);
-    } catch (const std::bad_alloc&) {
-      return failure<Result>(Status::out_of_resources);
-    }
+// The Caller of an engine that has no runtime round it.
+struct DirectCaller {
+  Engine* driven;
+
+  [[nodiscard]] Engine& engine() const noexcept { return *driven; }
+  void progress() const noexcept { engine::progress(*driven, 1); }
+  template <typename Result>
+  [[nodiscard]] Result finish(Result result) const noexcept {
+    return result;
   }
-  if (obstacle != Obstacle::none) [[unlikely]]
-    return send_later<Result>(engine, to, tag, buffer, options, obstacle, pass);
+};
+
+// Puts a message that could not leave at once in the backlog.
+template <typename Result>
+Result send_later(Engine& engine, Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) {
   if constexpr (injects<Result>) {
-    return Status::ok;
+    return queue_inject(engine, to, tag, buffer, options);
   } else {
-    return complete_sent(engine, to, tag, buffer.size(), options);
+    const Bytes part = unconst(buffer);
+    return queue_send(engine, to, tag, {&part, 1}, options);
   }
 }
 
-template <typename Result, typename Pass>
-[[gnu::noinline]] Result send_out_of_line(Engine& engine, Peer to, Tag tag, ConstBytes buffer,
-                                          const SendOptions& options, Pass pass) noexcept {
-  return send_now_or_later<Result>(engine, engine.peers.find_channel(to), to, tag, buffer, options,
-                                   pass);
-}
-
-// Both branches run the same code. In the first, the compiler knows enough to drop all of its
-// calls.
-template <typename Result, typename Pass>
-[[gnu::always_inline]] inline Result post_send(Engine& engine, Peer to, Tag tag, ConstBytes buffer,
-                                               const SendOptions& options, Pass pass) noexcept {
-  Channel* const channel = engine.peers.find_channel(to);
-  const std::size_t head = wire::eager_head_bytes(label_of(tag, options).flags);
-  if (channel != nullptr && buffer.size() <= rail::short_frame_bytes &&
-      takes_one_line(*channel, head + buffer.size())) [[likely]] {
-    return send_now_or_later<Result>(engine, channel, to, tag, buffer, options, pass);
+// Sends a message that needs no op but for its completion, unless something is in its way.
+template <typename Result>
+[[gnu::always_inline]] inline Obstacle send_now(Engine& engine, Channel* channel, Tag tag,
+                                                ConstBytes buffer, const SendOptions& options,
+                                                Result& result) {
+  if (!injects<Result> && (options.level != Level::reusable || !engine.ops.has_spare()))
+      [[unlikely]]
+    return Obstacle::other;
+  const Obstacle obstacle = send_at_once(engine, channel, tag, buffer, options);
+  if constexpr (injects<Result>) {
+    result = Status::ok;
+  } else if (obstacle == Obstacle::none) [[likely]] {
+    result = complete_sent(engine, channel->peer, tag, buffer.size(), options);
   }
-  return send_out_of_line<Result>(engine, to, tag, buffer, options, pass);
+  return obstacle;
 }
 
-[[gnu::noinline]] inline Request match_and_settle(Engine& engine, Op& receive) noexcept {
-  const Request request = match_or_post(engine, receive);
-  settle(engine);
-  return request;
+template <typename Result, typename Caller>
+[[gnu::noinline]] Result send_or_queue(Caller caller, PeerWord to, Tag tag, ConstBytes buffer,
+                                       const SendOptions& options) noexcept {
+  Engine& engine = caller.engine();
+  Result result{};
+  const auto send = [&]() __attribute__((always_inline)) {
+    const Obstacle obstacle =
+        send_now(engine, engine.peers.find_channel(to), tag, buffer, options, result);
+    if (obstacle == Obstacle::none) [[likely]]
+      return;
+    if (injects<Result> && obstacle == Obstacle::no_room) {
+      result = failure<Result>(Status::busy);
+      return;
+    }
+    // A sender that never polls would not see its credit come back.
+    if (obstacle == Obstacle::no_credit) caller.progress();
+    result = send_later<Result>(engine, peer_of(to), tag, buffer, options);
+    settle(engine);
+  };
+  attempt(send, [&](Status status, const char*) { result = failure<Result>(status); });
+  return caller.finish(result);
+}
+
+// Both send by send_now(). In the first case, the compiler knows enough to drop all of its calls.
+template <typename Result, typename Caller>
+[[gnu::always_inline]] inline Result post_send(Caller caller, PeerWord to, Tag tag,
+                                               ConstBytes buffer,
+                                               const SendOptions& options) noexcept {
+  Engine& engine = caller.engine();
+  if (buffer.size() <= short_copy_bytes) [[likely]] {
+    Channel* const channel = engine.peers.find_channel(to);
+    Result result{};
+    if (channel != nullptr && has_room_in_ring(*channel) &&
+        send_now(engine, channel, tag, buffer, options, result) == Obstacle::none) [[likely]]
+      return caller.finish(result);
+  }
+  return send_or_queue<Result>(caller, to, tag, buffer, options);
+}
+
+template <typename Caller>
+[[gnu::noinline]] Request match_and_finish(Caller caller, Op& receive) noexcept {
+  const Request request = match_or_post(caller.engine(), receive);
+  settle(caller.engine());
+  return caller.finish(request);
 }
 
 // Makes more ops, or gives busy.
-[[gnu::noinline]] inline Request receive_with_new_op(Engine& engine, Peer from, Tag tag,
-                                                     Bytes buffer,
-                                                     const ReceiveOptions& options) noexcept {
+template <typename Caller>
+[[gnu::noinline]] Request receive_with_new_op(Caller caller, PeerWord from, Tag tag, Bytes buffer,
+                                              const ReceiveOptions& options) noexcept {
+  Engine& engine = caller.engine();
   Request request;
-  attempt([&] { request = post_receive(engine, from, tag, Target{.buffer = buffer}, options); },
+  attempt([&] { request = post_receive(engine, peer_of(from), tag, {.buffer = buffer}, options); },
           [&](Status status, const char*) { request = {.status = status}; });
   settle(engine);
-  return request;
+  return caller.finish(request);
 }
-[[gnu::always_inline]] inline Request post_receive(Engine& engine, Peer from, Tag tag, Bytes buffer,
+
+template <typename Caller>
+[[gnu::always_inline]] inline Request post_receive(Caller caller, PeerWord from, Tag tag,
+                                                   Bytes buffer,
                                                    const ReceiveOptions& options) noexcept {
+  Engine& engine = caller.engine();
   if (!engine.ops.has_spare()) [[unlikely]]
-    return receive_with_new_op(engine, from, tag, buffer, options);
+    return receive_with_new_op(caller, from, tag, buffer, options);
   Op& receive = engine.ops.acquire_spare();
   describe_receive(receive, from, tag, buffer, options);
-  if (!post_without_search(engine, receive, from)) return match_and_settle(engine, receive);
-  return {.id = receive.id(), .status = Status::ok};
+  if (!post_without_search(engine, receive, from)) return match_and_finish(caller, receive);
+  return caller.finish(Request{.id = receive.id(), .status = Status::ok});
 }
 
 }  // namespace polyrail::engine

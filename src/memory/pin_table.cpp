@@ -52,7 +52,7 @@ PinTable::Entry* PinTable::pin(os::Extent extent, Access access, int& error) noe
   Entry& entry = *spare_.first();
   error = registrar_.pin(extent.bytes(), access, entry.pin);
   if (error != 0) return nullptr;
-  spare_.drop_first();
+  spare_.pop();
   entry.extent = extent;
   entry.access = access;
   entry.users = 1;

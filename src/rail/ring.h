@@ -6,6 +6,7 @@
 // lap. The other side can write anything at any time, so each word is read once and checked.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cassert>
 #include <cstddef>
@@ -65,7 +66,8 @@ class RingView {
 class RingWriter {
  public:
   RingWriter() = default;  // has no room
-  explicit RingWriter(RingView ring) noexcept : ring_(ring), limit_(ring.size() - line_bytes) {}
+  explicit RingWriter(RingView ring) noexcept
+      : ring_(ring), limit_(ring.size() - line_bytes), free_until_(limit_) {}
 
   // Null if there is no room yet. A record may fill at most a third of the ring.
   std::byte* reserve(std::size_t length) noexcept {
@@ -73,8 +75,8 @@ class RingWriter {
     return room != nullptr || !make_room(record_bytes(length)) ? room : try_reserve(length);
   }
 
-  // Whether try_reserve() has room for a record of one line.
-  [[nodiscard]] bool has_line() const noexcept { return tail_ + line_bytes <= limit_; }
+  // Whether try_reserve() has room for any record of up to two lines.
+  [[nodiscard]] bool has_two_lines() const noexcept { return tail_ + (2 * line_bytes) <= limit_; }
 
   // Also null where reserve() would have to wrap, or to ask how far the reader has come.
   [[gnu::always_inline]] std::byte* try_reserve(std::size_t length) noexcept {
@@ -82,10 +84,7 @@ class RingWriter {
     const std::uint64_t next = tail_ + size;
     if (next > limit_) [[unlikely]]
       return nullptr;
-    if (size > line_bytes) {
-      if (ring_.offset(tail_) + size > ring_.size()) return nullptr;
-      tainted_until_ = next + ring_.size();
-    }
+    if (size > line_bytes) tainted_until_ = next + ring_.size();
     if (next < tainted_until_) [[unlikely]]
       scrub(next);
     std::byte* const body = ring_.at(tail_) + word_bytes;
@@ -116,7 +115,7 @@ class RingWriter {
     const std::size_t size = record_bytes(last_length);
     if (size <= 2 * line_bytes) {
       prefetch_to_write(ring_.at(tail_ + (6 * line_bytes)));
-    } else if (size <= 2048 + line_bytes && tail_ + (2 * size) <= limit_) {
+    } else if (size <= 2048 + line_bytes && tail_ + (2 * size) <= free_until_) {
       for (std::size_t at = size + line_bytes; at <= 2 * size; at += line_bytes)
         prefetch_to_write(ring_.at(tail_ + at));
     }
@@ -130,22 +129,29 @@ class RingWriter {
     if (ring_.size() == 0) return false;
     const std::size_t to_end = ring_.size() - ring_.offset(tail_);
     const std::size_t padding = size > to_end ? to_end : 0;
-    if (tail_ + padding + size > limit_) {
+    if (tail_ + padding + size > free_until_) {
       // Acquire: the reader is done with what we are about to overwrite.
       const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
       corrupt_ |= tail_ - head > ring_.size();
       if (corrupt_) return false;
-      limit_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
-      if (tail_ + padding + size > limit_) return false;
+      free_until_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
+      if (tail_ + padding + size > free_until_) return false;
     }
-    if (padding != 0)
+    set_limit();
+    if (padding != 0) {
       publish(try_reserve(padding - word_bytes), Kind::padding, padding - word_bytes);
+      set_limit();
+    }
     return true;
+  }
+
+  void set_limit() noexcept {
+    limit_ = std::min(free_until_, tail_ - ring_.offset(tail_) + ring_.size());
   }
 
   // Where the next record will start, an earlier lap may have left payload that looks like one.
   // Relaxed: the release that follows orders this before the reader gets there.
-  void scrub(std::uint64_t next) const noexcept {
+  [[gnu::always_inline]] void scrub(std::uint64_t next) const noexcept {
     const std::atomic_ref word = ring_.word(next);
     if (static_cast<std::uint32_t>(word.load(std::memory_order_relaxed)) == stamp_of(next)) {
       word.store(0, std::memory_order_relaxed);
@@ -154,7 +160,8 @@ class RingWriter {
 
   RingView ring_;
   std::uint64_t tail_ = 0;
-  std::uint64_t limit_ = 0;
+  std::uint64_t limit_ = 0;  // the end of this lap, or free_until_ if that is nearer
+  std::uint64_t free_until_ = 0;
   std::uint64_t tainted_until_ = 0;  // beyond this, every line starts with a stamp of the last lap
   bool corrupt_ = false;
 };

@@ -30,24 +30,20 @@ auto with_guard(Worker& worker, Call call) noexcept {
   }
 }
 
-// The same for the calls that count instructions. `Call` throws nothing, sends what it queues, and
-// gets its arguments in registers. It is compiled once behind the owner's gate, and once for any
-// turn.
-template <auto Call, typename... Arguments>
-[[gnu::noinline]] auto with_any_guard(Worker& worker, Arguments... arguments) noexcept {
-  const Worker::Guard guard(worker);
-  if (guard.status() != Status::ok) [[unlikely]]
-    return failure<decltype(Call(worker, arguments...))>(guard.status());
-  return Call(worker, arguments...);
-}
+// What engine/messages.h calls a Caller. It has entered by a gate, or else holds a Guard.
+template <bool ByGate>
+struct Caller {
+  Worker* worker;
 
-template <auto Call, typename... Arguments>
-[[gnu::always_inline]] inline auto with_quick_guard(Worker& worker,
-                                                    Arguments... arguments) noexcept {
-  if (!worker.enter_gate()) [[unlikely]]
-    return with_any_guard<Call>(worker, arguments...);
-  return worker.leave_gate(Call(worker, arguments...));
-}
+  [[nodiscard]] engine::Engine& engine() const noexcept { return worker->engine; }
+  void progress() const noexcept { worker->progress(1); }
+  template <typename Result>
+  [[gnu::always_inline]] [[nodiscard]] Result finish(Result result) const noexcept {
+    return ByGate ? worker->leave_gate(result) : result;
+  }
+};
+using AtGate = Caller<true>;
+using Guarded = Caller<false>;
 
 inline bool is_valid(ConstBytes buffer) noexcept {
   return (buffer.data() != nullptr || buffer.empty()) && buffer.size() <= PTRDIFF_MAX;

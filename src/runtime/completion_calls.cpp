@@ -10,18 +10,18 @@ using runtime::Worker;
 
 namespace {
 
-[[gnu::always_inline]] inline Batch progress_into(Worker& worker,
-                                                  std::span<Completion> out) noexcept {
+// Returns how many completions it has put there.
+[[gnu::always_inline]] inline std::uint32_t progress_into(Worker& worker,
+                                                          std::span<Completion> out) noexcept {
   worker.progress(engine::open_output(worker.engine, out));
-  const std::uint32_t count = engine::close_output(worker.engine);
-  return {.first = worker.engine.output, .count = count};
+  return engine::close_output(worker.engine);
 }
 
 // An endpoint that is closing still has completions to give.
 [[gnu::noinline]] Batch poll_with_any_guard(Worker& worker, std::span<Completion> out) noexcept {
   const Worker::Guard guard(worker);
   if (guard.status() == Status::forked) return {.status = Status::forked};
-  Batch batch = progress_into(worker, out);
+  Batch batch{.first = out.data(), .count = progress_into(worker, out)};
   if (guard.locked() && worker.is_over() && batch.empty()) batch.status = Status::closed;
   return batch;
 }
@@ -32,7 +32,8 @@ Batch Endpoint::poll(std::span<Completion> completions) noexcept {
   Worker& worker = *worker_;
   if (!worker.enter_gate()) [[unlikely]]
     return poll_with_any_guard(worker, completions);
-  return worker.leave_gate(progress_into(worker, completions));
+  return {.first = completions.data(),
+          .count = worker.leave_gate(progress_into(worker, completions))};
 }
 
 Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) noexcept {
@@ -54,14 +55,18 @@ Completion Endpoint::wait(Request request, std::chrono::nanoseconds timeout) noe
   if (!request) return completion;
   Engine& engine = worker_->engine;
   // With no pass for one that is complete, a loop of sends and waits can still be batched.
-  const auto ready = [&](bool /*passed*/) {
-    engine::Op* const op = engine::find_request(engine, request.id);
-    if (op != nullptr && !engine::has_completion(*op)) return false;
-    completion.status = Status::not_found;
-    if (op != nullptr) engine::take_completion(engine, *op, completion);
+  const auto ready = [&engine, &completion, id = request.id,
+                      op = static_cast<engine::Op*>(nullptr)](bool passed) mutable {
+    if (!passed) op = engine::find_request(engine, id);
+    if (op == nullptr || op->id() != id) {
+      completion.status = Status::not_found;
+    } else if (engine::has_completion(*op)) {
+      engine::take_completion(engine, *op, completion);
+    } else {
+      return false;
+    }
     return true;
   };
-
   const Status status = worker_->wait_until(ready, timeout);
   if (status != Status::ok) completion.status = status;
   return completion;

@@ -14,11 +14,6 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
 
 // `knocking_` and `parked_` are relaxed: they only steer who takes the mutex, which orders the
 // rest.
-[[gnu::noinline]] Worker::Entry Worker::enter(bool locked) noexcept {
-  if (Gate* const gate = locked ? nullptr : seats_.try_enter()) return {.gate = gate};
-  return {.status = lock()};
-}
-
 [[gnu::noinline]] Status Worker::lock() noexcept {
   if (birth().inherited()) return Status::forked;
   if (!mutex_.try_lock()) {
@@ -42,7 +37,12 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
   // Whoever passes a gate rings no bell, and takes no mutex that a waking thread would wait for.
   const bool may_open = !closing_ && !alarm_armed() && !sleeper_ && waiting_for_sleeper_ == 0;
   if (may_open && !shared_) gate_.open(birth());
-  if (may_open && shared_ && knocking_.load(std::memory_order_relaxed) == 0) seats_.offer(birth());
+  if (may_open && shared_ && knocking_.load(std::memory_order_relaxed) == 0) {
+    if (Gate* const gate = seats_.offer()) {
+      open_gate_ = gate;
+      gate->open(birth());
+    }
+  }
   const bool parked = parked_.load(std::memory_order_relaxed);
   parked_.store(false, std::memory_order_relaxed);
   mutex_.unlock();

@@ -36,24 +36,24 @@ Request post_claimed(Worker& worker, Claim claim, engine::Target target,
   });
 }
 
-[[gnu::noinline]] Request receive_examined(Worker& worker, Peer from, Tag tag, Bytes buffer,
-                                           const ReceiveOptions& options) noexcept {
-  return post_matching(worker, from, tag, {.buffer = buffer}, options);
-}
-
-[[gnu::always_inline]] inline Request receive_plain(Worker& worker, Peer from, Tag tag,
-                                                    Bytes buffer,
-                                                    const ReceiveOptions* options) noexcept {
-  return engine::post_receive(worker.engine, from, tag, buffer, *options);
+[[gnu::noinline]] Request receive_examined(Worker& worker, engine::PeerWord from, Tag tag,
+                                           Bytes buffer, const ReceiveOptions& options) noexcept {
+  engine::Target target{.buffer = buffer};
+  return post(worker, target, options, [&](Engine& engine) {
+    if (target.use) return engine::post_receive(engine, peer_of(from), tag, target, options);
+    return engine::post_receive(runtime::Guarded{&worker}, from, tag, buffer, options);
+  });
 }
 
 }  // namespace
 
 Request Endpoint::receive(Peer from, Tag tag, Bytes buffer,
                           const ReceiveOptions& options) noexcept {
-  if (!is_valid(buffer) || !runtime::is_plain_host(options)) [[unlikely]]
-    return receive_examined(*worker_, from, tag, buffer, options);
-  return runtime::with_quick_guard<receive_plain>(*worker_, from, tag, buffer, &options);
+  Worker& worker = *worker_;
+  const engine::PeerWord peer = engine::word_of(from);
+  if (is_valid(buffer) && runtime::is_plain_host(options) && worker.enter_gate()) [[likely]]
+    return engine::post_receive(runtime::AtGate{&worker}, peer, tag, buffer, options);
+  return receive_examined(worker, peer, tag, buffer, options);
 }
 
 Request Endpoint::receive_parts(Peer from, Tag tag, std::span<const Bytes> parts,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <thread>
 
 namespace polyrail::runtime {
 namespace {
@@ -18,7 +19,7 @@ constexpr Duration often = std::chrono::milliseconds(10);
 void Seats::claim() noexcept {
   Seat* const seat = favoured_.load(std::memory_order_relaxed);
   if (seat == nullptr) return;
-  if (seat->thread == std::this_thread::get_id()) {
+  if (seat->thread == this_thread()) {
     seat->gate.shut_own();
   } else {
     // A turn is short, unless its thread has lost its core.
@@ -38,27 +39,27 @@ void Seats::claim() noexcept {
   favoured_.store(nullptr, std::memory_order_relaxed);  // only a hint: the gate decides
 }
 
-void Seats::offer(const os::Birth& birth) noexcept {
-  const std::thread::id self = std::this_thread::get_id();
+Gate* Seats::offer() noexcept {
+  const void* const self = this_thread();
   if (std::exchange(last_thread_, self) != self) streak_ = 0;
   if (streak_ < streak_wanted_) {
     ++streak_;
-    return;
+    return nullptr;
   }
   auto seat = std::ranges::find(seats_, self, &Seat::thread);
   if (seat == seats_.end()) {
     streak_ = 0;  // should there be no seat, the search is not made in every turn
-    if (count_ == most_seats) return;
+    if (count_ == most_seats) return nullptr;
     try {
       seats_.emplace_front().thread = self;
     } catch (const std::bad_alloc&) {
-      return;
+      return nullptr;
     }
     ++count_;
     seat = seats_.begin();
   }
-  seat->gate.open(birth);
   favoured_.store(&*seat, std::memory_order_release);  // its thread comes first
+  return &seat->gate;
 }
 
 bool Seats::shut() noexcept {

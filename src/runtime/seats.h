@@ -8,7 +8,6 @@
 #include <atomic>
 #include <cstdint>
 #include <forward_list>
-#include <thread>
 
 #include "base/time.h"
 #include "runtime/gate.h"
@@ -17,19 +16,18 @@ namespace polyrail::runtime {
 
 class Seats {
  public:
-  // Gives the gate by which this thread has entered, or null if it has to take the mutex.
-  [[gnu::always_inline]] [[nodiscard]] Gate* try_enter() noexcept {
+  // Returns whether this thread has entered by its gate. If not, it has to take the mutex.
+  [[gnu::always_inline]] [[nodiscard]] bool try_enter() noexcept {
     Seat* const seat = favoured_.load(std::memory_order_acquire);  // then its thread
-    const bool ours = seat != nullptr && seat->thread == std::this_thread::get_id();
-    return ours && seat->gate.try_enter() ? &seat->gate : nullptr;
+    return seat != nullptr && seat->thread == this_thread() && seat->gate.try_enter();
   }
 
   // The rest is called with the mutex held.
 
   // Begins a turn of this thread's: shuts the open gate, and waits for its thread to come out.
   void claim() noexcept;
-  // Ends that turn, and opens this thread's gate if it has had enough turns in a row.
-  void offer(const os::Birth& birth) noexcept;
+  // Ends that turn. Once this thread has had enough turns in a row, gives its gate to be opened.
+  [[nodiscard]] Gate* offer() noexcept;
   // Shuts the open gate without waiting. Returns whether its thread is outside.
   [[nodiscard]] bool shut() noexcept;
 
@@ -37,16 +35,19 @@ class Seats {
   // A gate stays its thread's for good. One that was held up just before it knocked may still do so
   // at any time, and must not disturb another's.
   struct Seat {
-    std::thread::id thread;
+    const void* thread = nullptr;
     Gate gate;
   };
 
   static constexpr std::uint32_t least_streak = 128;
 
+  // Unlike std::this_thread::get_id(), this makes no call.
+  static const void* this_thread() noexcept { return __builtin_thread_pointer(); }
+
   std::atomic<Seat*> favoured_{nullptr};
   std::forward_list<Seat> seats_;
   std::size_t count_ = 0;
-  std::thread::id last_thread_;
+  const void* last_thread_ = nullptr;
   std::uint32_t streak_ = 0;
   std::uint32_t streak_wanted_ = least_streak;
   Time interrupted_at_{};

@@ -8,39 +8,46 @@ namespace polyrail {
 namespace {
 
 using engine::Engine;
+using engine::PeerWord;
 using runtime::is_plain_host;
 using runtime::is_valid;
-using runtime::with_guard;
-using runtime::with_quick_guard;
-using runtime::Worker;
-
 using runtime::unconst;
+using runtime::with_guard;
+using runtime::Worker;
 
 bool is_known(const SendOptions& options) noexcept { return options.level <= Level::matched; }
 
-template <typename Result>
-[[gnu::always_inline]] inline Result send_plain(Worker& worker, Peer to, Tag tag, ConstBytes buffer,
-                                                const SendOptions* options) noexcept {
-  return engine::post_send<Result>(worker.engine, to, tag, buffer, *options,
-                                   [&worker] { worker.progress(1); });
+bool may_inject(ConstBytes buffer, const SendOptions& options) noexcept {
+  return buffer.size() <= max_inject_bytes && is_valid(buffer) &&
+         options.level == Level::reusable && !options.after;
 }
 
-// These two are for a buffer that may be on a GPU, or wait for a stream.
-
-[[gnu::noinline]] Request send_examined(Worker& worker, Peer to, Tag tag, ConstBytes buffer,
-                                        const SendOptions& options) noexcept {
-  device::Use use;
-  const Status status = runtime::examine(worker, runtime::just(buffer), options, use);
-  if (status != Status::ok) return {.status = status};
-  if (!use) return runtime::with_any_guard<send_plain<Request>>(worker, to, tag, buffer, &options);
-  const Bytes part = unconst(buffer);
-  return with_guard(worker, [&](Engine& engine) {
-    return engine::queue_send(engine, to, tag, {&part, 1}, options, use);
+template <typename Result>
+Result send_under_guard(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
+                        const SendOptions& options) noexcept {
+  return with_guard(worker, [&](Engine&) {
+    return engine::post_send<Result>(runtime::Guarded{&worker}, to, tag, buffer, options);
   });
 }
 
-[[gnu::noinline]] Status inject_examined(Worker& worker, Peer to, Tag tag, ConstBytes buffer,
+// These two are for a buffer that may be on a GPU or wait for a stream, and for a shut gate.
+
+[[gnu::noinline]] Request send_examined(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
+                                        const SendOptions& options) noexcept {
+  if (!is_valid(buffer) || !is_known(options)) return {.status = Status::invalid_argument};
+  device::Use use;
+  const Status status = runtime::examine(worker, runtime::just(buffer), options, use);
+  if (status != Status::ok) return {.status = status};
+  if (!use) return send_under_guard<Request>(worker, to, tag, buffer, options);
+  const Bytes part = unconst(buffer);
+  return with_guard(worker, [&](Engine& engine) {
+    return engine::queue_send(engine, peer_of(to), tag, {&part, 1}, options, use);
+  });
+}
+
+[[gnu::noinline]] Status inject_examined(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
                                          const SendOptions& options) noexcept {
+  if (!may_inject(buffer, options)) return Status::invalid_argument;
   device::Use use;
   std::array<std::byte, max_inject_bytes> fetched;  // NOLINT(*-member-init): filled if it is used
   Status status = runtime::examine(worker, runtime::just(buffer), options, use);
@@ -54,29 +61,26 @@ template <typename Result>
     buffer = ConstBytes(fetched).first(buffer.size());
   }
   if (status != Status::ok) return status;
-  return runtime::with_any_guard<send_plain<Status>>(worker, to, tag, buffer, &options);
+  return send_under_guard<Status>(worker, to, tag, buffer, options);
 }
 
 }  // namespace
 
 Request Endpoint::send(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
   Worker& worker = *worker_;
-  if (!is_valid(buffer) || !is_known(options)) [[unlikely]]
-    return {.status = Status::invalid_argument};
-  if (!is_plain_host(options)) [[unlikely]]
-    return send_examined(worker, to, tag, buffer, options);
-  return with_quick_guard<send_plain<Request>>(worker, to, tag, buffer, &options);
+  const PeerWord peer = engine::word_of(to);
+  if (is_valid(buffer) && is_known(options) && is_plain_host(options) && worker.enter_gate())
+      [[likely]]
+    return engine::post_send<Request>(runtime::AtGate{&worker}, peer, tag, buffer, options);
+  return send_examined(worker, peer, tag, buffer, options);
 }
 
 Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& options) noexcept {
   Worker& worker = *worker_;
-  if (buffer.size() > max_inject_bytes || !is_valid(buffer) || options.level != Level::reusable ||
-      options.after) [[unlikely]] {
-    return Status::invalid_argument;
-  }
-  if (!is_plain_host(options)) [[unlikely]]
-    return inject_examined(worker, to, tag, buffer, options);
-  return with_quick_guard<send_plain<Status>>(worker, to, tag, buffer, &options);
+  const PeerWord peer = engine::word_of(to);
+  if (may_inject(buffer, options) && is_plain_host(options) && worker.enter_gate()) [[likely]]
+    return engine::post_send<Status>(runtime::AtGate{&worker}, peer, tag, buffer, options);
+  return inject_examined(worker, peer, tag, buffer, options);
 }
 
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,

@@ -15,12 +15,15 @@ class Watch {
 
   // Returns whether the pass should also do the chores: the clock, idle sockets and timers.
   [[nodiscard]] bool count_pass() noexcept {
-    const std::uint32_t passes = passes_.load(std::memory_order_relaxed) + 1;
+    const std::uint64_t passes = passes_.load(std::memory_order_relaxed) + 1;
     passes_.store(passes, std::memory_order_relaxed);
-    return passes % passes_per_chores == 0 || chores_due_.load(std::memory_order_relaxed);
+    return passes >= chores_at_.load(std::memory_order_relaxed);
   }
-  void request_chores() noexcept { chores_due_.store(true, std::memory_order_relaxed); }
-  void chores_done() noexcept { chores_due_.store(false, std::memory_order_relaxed); }
+  void request_chores() noexcept { chores_at_.store(0, std::memory_order_relaxed); }
+  void chores_done() noexcept {
+    chores_at_.store(passes_.load(std::memory_order_relaxed) + passes_per_chores,
+                     std::memory_order_relaxed);
+  }
 
   // Returns whether the service thread has to be summoned. Sequentially consistent, with look():
   // either we see that it has stopped being brisk, or it sees our request.
@@ -41,7 +44,7 @@ class Watch {
       if (look_at_ > now + brisk_period) restart(now);
     }
     if (now < look_at_) return false;
-    const std::uint32_t seen = seen_;
+    const std::uint64_t seen = seen_;
     restart(now);
     return seen == seen_;
   }
@@ -60,12 +63,12 @@ class Watch {
   static constexpr Duration brisk_period = std::chrono::microseconds(400);
   static constexpr Duration relaxed_period = std::chrono::milliseconds(5);
 
-  std::atomic<std::uint32_t> passes_{0};
-  std::atomic<bool> chores_due_{true};
+  std::atomic<std::uint64_t> passes_{0};
+  std::atomic<std::uint64_t> chores_at_{0};
   std::atomic<bool> hurried_{false};
   std::atomic<bool> brisk_{false};
 
-  std::uint32_t seen_ = 0;
+  std::uint64_t seen_ = 0;
   Time look_at_{};
   Time brisk_until_{};
 };

@@ -31,32 +31,27 @@ class Worker final : Client {
   class Guard : polyrail::Immovable {
    public:
     [[gnu::always_inline]] explicit Guard(Worker& worker, bool locked = false) noexcept
-        : worker_(worker), gate_(&worker.gate_) {
-      if (locked || !gate_->try_enter()) [[unlikely]] {
-        const Entry entry = worker.enter(locked);
-        gate_ = entry.gate;
-        status_ = entry.status;
-      }
+        : worker_(worker), locked_(locked || !worker.enter_gate()) {
+      if (locked_) [[unlikely]]
+        status_ = worker.lock();
     }
     [[gnu::always_inline]] ~Guard() {
-      if (gate_ == nullptr) [[unlikely]] {
-        if (status_ != Status::forked) worker_.unlock(idle_);
-        return;
+      if (!locked_) [[likely]] {
+        worker_.leave_gate(true);
+      } else if (status_ != Status::forked) {
+        worker_.unlock(idle_);
       }
-      if (worker_.engine.deferred) [[unlikely]]
-        worker_.hurry();
-      gate_->leave();
     }
 
     // ok; or closed, which still gives the right; or forked, which does not.
     [[nodiscard]] Status status() const noexcept { return status_; }
-    [[nodiscard]] bool locked() const noexcept { return gate_ == nullptr; }
+    [[nodiscard]] bool locked() const noexcept { return locked_; }
     // Nothing has changed that a sleeping thread should hear of.
     void was_idle() noexcept { idle_ = true; }
 
    private:
     Worker& worker_;
-    Gate* gate_;  // null if it holds the mutex instead
+    bool locked_;  // it holds the mutex, having found no open gate
     bool idle_ = false;
     Status status_ = Status::ok;
   };
@@ -69,14 +64,18 @@ class Worker final : Client {
 
   [[nodiscard]] cuda::Gpus& gpus() const noexcept { return host_->gpus; }
 
-  // The owner's turn, with no object for it. If the gate is shut, take a Guard instead.
-  [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept { return gate_.try_enter(); }
-  // It passes the call's result on, so that nothing has to be kept across a call.
+  // These two do what a Guard does at an open gate. If the first gives false, take a Guard.
+  [[gnu::always_inline]] [[nodiscard]] bool enter_gate() noexcept {
+    if (gate_.try_enter()) [[likely]]
+      return true;
+    return seats_.try_enter();
+  }
+  // Passes the call's result on, so that the caller keeps nothing across a call.
   template <typename Result>
   [[gnu::always_inline]] Result leave_gate(Result result) noexcept {
     if (engine.deferred) [[unlikely]]
       return hurry_and_leave(result);
-    gate_.leave();
+    open_gate_->leave();
     return result;
   }
 
@@ -101,11 +100,6 @@ class Worker final : Client {
   CloseReport close(Duration timeout) noexcept;
 
  private:
-  struct Entry {
-    Gate* gate = nullptr;
-    Status status = Status::ok;
-  };
-
   struct Patience {
     Duration timeout{};
     Time deadline{};  // 0 until the clock is first read
@@ -126,19 +120,22 @@ class Worker final : Client {
   Status begin_close(bool matches) noexcept;
   bool progress_with_chores(std::size_t budget) noexcept;
 
-  Entry enter(bool locked) noexcept;
   Status lock() noexcept;
   void unlock(bool idle) noexcept;
   void hurry() noexcept;
   template <typename Result>
   [[gnu::noinline]] Result hurry_and_leave(Result result) noexcept {
     hurry();
-    gate_.leave();
+    open_gate_->leave();
     return result;
   }
   Appointment visit() noexcept override;
   Appointment serve() noexcept;
 
+  template <typename Ready>
+  bool spin(Ready& ready, int passes, std::span<Completion> output, bool& worked) noexcept;
+  template <typename Ready>
+  Status keep_waiting(Ready ready, Duration timeout, std::span<Completion> output) noexcept;
   Status rest(Guard& guard, Patience& patience, bool worked) noexcept;
   void give_way(bool yielding) const noexcept;
   void sleep(Time deadline) noexcept;
@@ -148,6 +145,7 @@ class Worker final : Client {
   [[nodiscard]] bool alarm_armed() const noexcept { return alarm_ && alarm_->armed; }
 
   Gate gate_;
+  Gate* open_gate_ = &gate_;  // the one that was opened last; needs a guard
 
   Watch watch_;
   std::shared_ptr<Host> host_;
@@ -181,28 +179,50 @@ class Worker final : Client {
   engine::Engine engine;  // needs a guard
 };
 
+// Makes at most so many passes, under a guard, and stops after one that has worked. Returns whether
+// the wait is over.
 template <typename Ready>
-Status Worker::wait_until(Ready ready, Duration timeout, std::span<Completion> output) noexcept {
+[[gnu::always_inline]] inline bool Worker::spin(Ready& ready, int passes,
+                                                std::span<Completion> output,
+                                                bool& worked) noexcept {
+  const std::size_t room = output.empty() ? 1 : engine::open_output(engine, output);
+  if (ready(false)) return true;
+  for (; passes > 0 && !worked; --passes) {
+    worked = progress(room);
+    if (ready(true)) return true;
+    os::relax();
+  }
+  if (!output.empty()) engine::close_output(engine);
+  return false;
+}
+
+template <typename Ready>
+[[gnu::noinline]] Status Worker::keep_waiting(Ready ready, Duration timeout,
+                                              std::span<Completion> output) noexcept {
   Patience patience{.timeout = timeout};
   for (;;) {
     {
       Guard guard(*this, patience.sleepy);
-      if (guard.status() == Status::forked) [[unlikely]]
-        return Status::forked;
+      if (guard.status() == Status::forked) return Status::forked;
       const bool once = guard.locked() || patience.yielding || timeout <= Duration::zero();
       bool worked = false;
-      const std::size_t room = output.empty() ? 1 : engine::open_output(engine, output);
-      if (ready(false)) return Status::ok;
-      for (int i = once ? 1 : passes_between_clock_reads; i > 0 && !worked; --i) {
-        worked = progress(room);
-        if (ready(true)) return Status::ok;
-        os::relax();
-      }
-      if (!output.empty()) engine::close_output(engine);
+      if (spin(ready, once ? 1 : passes_between_clock_reads, output, worked)) return Status::ok;
       if (const Status status = rest(guard, patience, worked); status != Status::ok) return status;
     }
     if (patience.yielding || shared_) give_way(patience.yielding);
   }
+}
+
+// Most waits end before the clock has to be read.
+template <typename Ready>
+[[gnu::always_inline]] inline Status Worker::wait_until(Ready ready, Duration timeout,
+                                                        std::span<Completion> output) noexcept {
+  if (timeout > Duration::zero() && enter_gate()) [[likely]] {
+    bool worked = false;
+    if (leave_gate(spin(ready, passes_between_clock_reads, output, worked))) [[likely]]
+      return Status::ok;
+  }
+  return keep_waiting(ready, timeout, output);
 }
 
 }  // namespace polyrail::runtime

@@ -179,8 +179,8 @@ class Stage {
       });
       post({.operation = Operation::receive, .memory = {&target}, .fills = true, .honest = true},
            [&](void* context) {
-             return post_receive(to->engine, other_of(*to), honest_tag, target.bytes(),
-                                 {.context = context});
+             return post_receive(engine::DirectCaller{&to->engine}, engine::word_of(other_of(*to)),
+                                 honest_tag, target.bytes(), {.context = context});
            });
     }
     for (const wire::Verb verb : {wire::Verb::write, wire::Verb::read}) {

@@ -59,14 +59,15 @@ Request Node::send(Peer to, Tag tag, std::span<const Bytes> parts, const SendOpt
 }
 
 Request Node::send(Peer to, Tag tag, Bytes buffer, const SendOptions& options) {
-  const Request request = engine::post_send<Request>(engine, to, tag, buffer, options,
-                                                     [&] { engine::progress(engine, 1); });
+  const Request request = engine::post_send<Request>(engine::DirectCaller{&engine},
+                                                     engine::word_of(to), tag, buffer, options);
   awake_ = true;
   return request;
 }
 
 Request Node::receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options) {
-  const Request request = engine::post_receive(engine, from, tag, buffer, options);
+  const Request request = engine::post_receive(engine::DirectCaller{&engine}, engine::word_of(from),
+                                               tag, buffer, options);
   settle();
   return request;
 }

@@ -20,6 +20,12 @@ void release_part_of(Engine& engine, Op* many) noexcept {
   }
 }
 
+[[gnu::noinline]] std::size_t fill_rest_of_output(Engine& engine) noexcept {
+  while (!engine.completions.empty() && engine.output_next != engine.output_end)
+    take_completion(engine, *engine.completions.first(), *engine.output_next++);
+  return room_in_output(engine);
+}
+
 }  // namespace
 
 [[gnu::noinline]] void complete_rare(Engine& engine, Op& op) noexcept {
@@ -66,9 +72,8 @@ void taken_rare(Engine& engine, Op& op) noexcept {
 }
 
 [[gnu::noinline]] std::size_t fill_output(Engine& engine) noexcept {
-  while (!engine.completions.empty() && engine.output_next != engine.output_end)
-    take_completion(engine, *engine.completions.first(), *engine.output_next++);
-  return room_in_output(engine);
+  make_way(engine);
+  return engine.completions.empty() ? room_in_output(engine) : fill_rest_of_output(engine);
 }
 
 }  // namespace polyrail::engine

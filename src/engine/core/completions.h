@@ -55,7 +55,7 @@ void taken_rare(Engine& engine, Op& op) noexcept;
 
 // `op` is in the completion queue.
 inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
-  leave<InOrder>(op);
+  engine.completions.remove(op);
   out = op.result;
   if (op.notice == Notice::none) [[likely]] {
     engine.ops.release(op);
@@ -68,8 +68,11 @@ inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
 // before them. It stops at one whose taking has consequences.
 inline void make_way(Engine& engine) noexcept {
   while (!engine.completions.empty() && engine.output_next != engine.output_end &&
-         engine.completions.first()->notice == Notice::none) {
-    take_completion(engine, *engine.completions.first(), *engine.output_next++);
+         engine.completions.first()->notice == Notice::none &&
+         !engine.completions.first()->has_extras) {
+    Op& op = *engine.completions.pop();
+    *engine.output_next++ = op.result;
+    engine.ops.release_plain(op);
   }
 }
 

@@ -109,7 +109,7 @@ enum class Report : std::uint8_t { always, failure, nothing };
   to.buffer = from.buffer;
 }
 
-struct Op : Hook<Owned>, Hook<InOrder> {
+struct alignas(64) Op : Hook<Owned>, Hook<InOrder> {
   // While the op waits to match, `peer`, `tag` and `tagged` are its key.
   Completion result;
 

@@ -3,6 +3,7 @@
 
 #include <polyrail/operation.h>
 
+#include <bit>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -44,6 +45,12 @@ struct PeerRecord {
   std::unique_ptr<std::string> detail;  // why it failed
 };
 
+// A Peer in one piece. GCC splits the struct in two, and joins the halves again wherever it is
+// passed.
+enum class PeerWord : std::uint64_t {};
+inline PeerWord word_of(Peer peer) noexcept { return std::bit_cast<PeerWord>(peer); }
+inline Peer peer_of(PeerWord word) noexcept { return std::bit_cast<Peer>(word); }
+
 class PeerTable {
  public:
   [[gnu::always_inline]] [[nodiscard]] PeerRecord* find(Peer handle) const noexcept {
@@ -51,16 +58,17 @@ class PeerTable {
     PeerRecord* const record = records_[handle.index].get();
     return record->handle.generation == handle.generation ? record : nullptr;
   }
-  // The one asked for last is found without following any pointer.
-  [[gnu::always_inline]] [[nodiscard]] Channel* find_channel(Peer handle) noexcept {
-    if (handle.index == recent_handle_.index && handle.generation == recent_handle_.generation)
-        [[likely]] {
+  // The channel asked for last is found without following any pointer.
+  [[gnu::always_inline]] [[nodiscard]] Channel* find_channel(PeerWord handle) noexcept {
+    if (handle == recent_handle_) [[likely]]
       return recent_channel_;
-    }
-    const PeerRecord* const record = find(handle);
+    const PeerRecord* const record = find(peer_of(handle));
     if (record == nullptr || !record->channel) return nullptr;
     recent_handle_ = handle;
     return recent_channel_ = record->channel.get();
+  }
+  [[gnu::always_inline]] [[nodiscard]] Channel* find_channel(Peer handle) noexcept {
+    return find_channel(word_of(handle));
   }
   std::unique_ptr<Channel> take_channel(PeerRecord& record) noexcept {
     forget_recent();
@@ -85,11 +93,11 @@ class PeerTable {
  private:
   void remember(PeerRecord& record) noexcept;
   void forget_recent() noexcept {
-    recent_handle_ = any_peer;
+    recent_handle_ = word_of(any_peer);
     recent_channel_ = nullptr;
   }
 
-  Peer recent_handle_ = any_peer;
+  PeerWord recent_handle_ = word_of(any_peer);
   Channel* recent_channel_ = nullptr;
   std::vector<std::unique_ptr<PeerRecord>> records_;
   std::uint32_t slots_ = 0;

@@ -71,11 +71,10 @@ void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noex
   if (stream.striping) count_frame(engine, channel, frame.size());
 }
 
-// Whether send_message() would put so many bytes in one line of a ring, with no call.
-inline bool takes_one_line(const Channel& channel, std::size_t length) noexcept {
+// Whether send_message() would put a message of up to two cache lines in a ring, with no call.
+inline bool has_room_in_ring(const Channel& channel) noexcept {
   const rail::Rings* const rings = channel.stream.rings;
-  return length <= rail::short_frame_bytes && rings != nullptr &&
-         channel.stream.retention.empty() && rings->writer.has_line();
+  return rings != nullptr && channel.stream.retention.empty() && rings->writer.has_two_lines();
 }
 
 // Sends an eager message, whose `length` bytes `fill` writes. False if it has to wait.

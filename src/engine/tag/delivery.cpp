@@ -45,7 +45,7 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
   } else {
     receive = take_part(engine, *receive, heading.key(), heading.length);
   }
-  engine.budget = posted.empty() ? 0 : engine.budget - 1;
+  spend_budget(engine);
   return receive;
 }
 
@@ -80,10 +80,10 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
 [[gnu::noinline, gnu::flatten]] void search_and_deliver(Engine& engine, Channel& channel,
                                                         std::uint8_t flags, ConstBytes body,
                                                         rail::Traffic& traffic) noexcept {
-  confined(engine, channel, [&] {
-    require(body.size() >= wire::eager_head_bytes(flags),
+  const auto deliver = [&](std::uint8_t kind) {
+    require(body.size() >= wire::eager_head_bytes(kind),
             "it sent a frame that is too short for its type");
-    const Heading heading = read_heading(channel.peer, flags, body);
+    const Heading heading = read_heading(channel.peer, kind, body);
     const std::byte* const payload = body.last(heading.length).data();
     count_eager(channel, traffic, heading.length);
     Op* const receive = channel.leaving == Leaving::no ? take_receive(engine, heading) : nullptr;
@@ -91,7 +91,8 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
     free_credit(engine, channel, heading.length);
     fill_receive(engine, *receive, heading, payload);
     if (heading.has(wire::flag::confirm)) confirm_eager(engine, channel, heading.send);
-  });
+  };
+  confined(engine, channel, [&] { with_kind(flags, deliver); });
 }
 
 void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rts& rts,

@@ -62,27 +62,56 @@ inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
   channel.bytes_received += length;
 }
 
+// A message has met its receive. With no receive left, further messages are cheaper left in the
+// rails.
+inline void spend_budget(Engine& engine) noexcept {
+  engine.budget = engine.tag.posted.empty() ? 0 : engine.budget - 1;
+}
+
+// Calls `work` with those of the flags that describe a message. The commonest are a constant there,
+// which lets the compiler keep all else in registers.
+template <typename Work>
+[[gnu::always_inline]] inline auto with_kind(std::uint8_t flags, Work work) {
+  using namespace wire::flag;
+  const std::uint8_t kind = flags & (tagged | has_data | confirm);
+  if (kind == tagged) [[likely]]
+    return work(tagged);
+  return work(kind);
+}
+
 // The rest of deliver_eager(), for a message whose receive has to be searched for, or needs more
 // than a copy. If none fits, the message is stored.
 void search_and_deliver(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body,
                         rail::Traffic& traffic) noexcept;
 
-// Every eager message arrives by this. `traffic` is that of the link which carried it. Nothing is
-// left to do after any call that it makes, so it keeps all it needs in registers.
+// Returns whether the message has completed a receive with nothing more than a copy.
+[[gnu::always_inline]] inline bool deliver_plain(Engine& engine, Channel& channel,
+                                                 std::uint8_t flags, ConstBytes body,
+                                                 rail::Traffic& traffic) noexcept {
+  if (body.size() < wire::eager_head_bytes(flags) || channel.leaving != Leaving::no) [[unlikely]]
+    return false;
+  const Heading heading = read_heading(channel.peer, flags, body);
+  Op* const receive = engine.tag.posted.find_near_front(heading.key());
+  if (receive == nullptr || PostedReceives::is_indexed(*receive) ||
+      !is_plain_fit(*receive, heading.length)) [[unlikely]]
+    return false;
+  count_eager(channel, traffic, heading.length);
+  free_credit(engine, channel, heading.length);
+  engine.tag.posted.remove(*receive);
+  spend_budget(engine);
+  fill_plain(engine, *receive, heading, body.last(heading.length).data());
+  return true;
+}
+
+// Every eager message arrives by this. `traffic` is that of the link which carried it.
 [[gnu::always_inline]] inline void deliver_eager(Engine& engine, Channel& channel,
                                                  std::uint8_t flags, ConstBytes body,
                                                  rail::Traffic& traffic) noexcept {
-  if ((flags & wire::flag::confirm) == 0 && body.size() >= wire::eager_head_bytes(flags) &&
-      channel.leaving == Leaving::no) [[likely]] {
-    const Heading heading = read_heading(channel.peer, flags, body);
-    Op* const receive = engine.tag.posted.first_if_fits(heading.key());
-    if (receive != nullptr && is_plain_fit(*receive, heading.length)) [[likely]] {
-      engine.budget = engine.tag.posted.remove_first() ? engine.budget - 1 : 0;
-      count_eager(channel, traffic, heading.length);
-      free_credit(engine, channel, heading.length);
-      return fill_plain(engine, *receive, heading, body.last(heading.length).data());
-    }
-  }
+  const auto deliver = [&](std::uint8_t kind) __attribute__((always_inline)) {
+    return (kind & wire::flag::confirm) == 0 && deliver_plain(engine, channel, kind, body, traffic);
+  };
+  if (with_kind(flags, deliver)) [[likely]]
+    return;
   search_and_deliver(engine, channel, flags, body, traffic);
 }
 

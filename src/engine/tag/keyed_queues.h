@@ -14,6 +14,10 @@ template <Key (*KeyOf)(const Op&)>
 class KeyedQueues {
  public:
   [[nodiscard]] Op* front(const Key& key) noexcept { return *find(key); }
+  // Gives null after the last of its key.
+  [[nodiscard]] Op* next(const Op& op) noexcept {
+    return op.by_key.next != front(KeyOf(op)) ? op.by_key.next : nullptr;
+  }
 
   void push(Op& op) noexcept {
     Op** const slot = find(KeyOf(op));

@@ -4,18 +4,27 @@
 
 namespace polyrail::engine {
 
+[[gnu::noinline]] Op* PostedReceives::look_up(Key message) noexcept {
+  if (Op* const indexed = find_indexed(message)) return indexed;
+  while (Op* const receive = first_unindexed()) {
+    if (fits(key_of(*receive), receive->ignore, message)) return receive;
+    index(*receive);
+  }
+  return nullptr;
+}
+
 Op* PostedReceives::find_indexed(const Key& message) noexcept {
   Op* best = nullptr;
   for (std::uint32_t left = in_use_; left != 0; left &= left - 1) {
     const auto place = static_cast<std::uint8_t>(std::countr_zero(left));
-    Key key = patterns_[place].pattern.reduce(message);
+    Key key = place == most_patterns ? Key{} : patterns_[place].pattern.reduce(message);
     key.pattern = place;
-    Op* const found = indexed_.front(key);
-    if (found != nullptr && (best == nullptr || found->order < best->order)) best = found;
-  }
-  for (Op* other = others_.first(); other != nullptr; other = others_.next(*other)) {
-    if (best != nullptr && best->order < other->order) break;
-    if (fits(key_of(*other), other->ignore, message)) return other;
+    for (Op* each = indexed_.front(key); each != nullptr; each = indexed_.next(*each)) {
+      if (best != nullptr && best->order < each->order) break;
+      if (place == most_patterns && !fits(key_of(*each), each->ignore, message)) continue;
+      best = each;
+      break;
+    }
   }
   return best;
 }
@@ -31,14 +40,12 @@ std::uint8_t PostedReceives::place_for(const Pattern& pattern) const noexcept {
   return vacant;
 }
 
-[[gnu::noinline]] void PostedReceives::index(Op& receive) noexcept {
-  leave<InOrder>(receive);
+void PostedReceives::index(Op& receive) noexcept {
+  last_indexed_ = &receive;
   receive.order = ++last_order_;
-  ++indexed_count_;
   receive.owner->push(receive);
   const Pattern pattern = pattern_of(key_of(receive), receive.ignore);
   receive.pattern = place_for(pattern);
-  if (receive.pattern == most_patterns) return others_.push(receive);
   patterns_[receive.pattern].pattern = pattern;
   ++patterns_[receive.pattern].receives;
   in_use_ |= 1U << receive.pattern;
@@ -46,14 +53,13 @@ std::uint8_t PostedReceives::place_for(const Pattern& pattern) const noexcept {
 }
 
 void PostedReceives::index_all() noexcept {
-  while (Op* const receive = fresh_.first()) index(*receive);
+  while (Op* const receive = first_unindexed()) index(*receive);
 }
 
-[[gnu::noinline]] void PostedReceives::remove_indexed(Op& receive) noexcept {
+[[gnu::noinline]] void PostedReceives::unindex(Op& receive) noexcept {
+  if (last_indexed_ == &receive) last_indexed_ = all_.previous(receive);
   leave<Owned>(receive);
-  --indexed_count_;
   receive.order = 0;
-  if (receive.pattern == most_patterns) return leave<InOrder>(receive);
   indexed_.remove(receive);
   if (--patterns_[receive.pattern].receives == 0) in_use_ &= ~(1U << receive.pattern);
 }

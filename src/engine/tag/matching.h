@@ -11,50 +11,48 @@
 
 namespace polyrail::engine {
 
-// Messages mostly come in the order of their receives. So a receive goes into the hash table, and
-// into its owner's list, only once a message has passed it over, which happens to it at most once.
+// Messages mostly match one of the first few receives. So a receive goes into the hash table, and
+// into its owner's list, only once a message has had to look further than that and has passed it
+// over. The indexed receives are therefore always the earliest.
 class PostedReceives {
  public:
-  [[nodiscard]] bool empty() const noexcept { return fresh_.empty() && indexed_count_ == 0; }
+  [[nodiscard]] bool empty() const noexcept { return all_.empty(); }
 
   void add(Op& receive, List<Op, Owned>& owner) noexcept {
     receive.owner = &owner;
-    fresh_.push(receive);
+    all_.push(receive);
   }
 
-  // Gives the first receive if it is the earliest that fits, as it mostly is; else null.
-  [[gnu::always_inline]] [[nodiscard]] Op* first_if_fits(const Key& message) const noexcept {
-    Op* const first = fresh_.first();
-    return first != nullptr && indexed_count_ == 0 && fits(key_of(*first), first->ignore, message)
-               ? first
-               : nullptr;
-  }
-  // Removes that one. Returns whether any receive is left.
-  [[gnu::always_inline]] bool remove_first() noexcept {
-    fresh_.drop_first();
-    return !fresh_.empty();
-  }
-
-  // Gives the earliest receive that fits, which stays posted.
-  [[gnu::always_inline]] [[nodiscard]] Op* find(const Key& message) noexcept {
-    if (Op* const earlier = indexed_count_ != 0 ? find_indexed(message) : nullptr) return earlier;
-    while (Op* const receive = fresh_.first()) {
-      if (fits(key_of(*receive), receive->ignore, message)) return receive;
-      index(*receive);
+  // Gives the earliest receive that fits if it is among the first few, and otherwise null.
+  [[gnu::always_inline]] [[nodiscard]] Op* find_near_front(const Key& message) const noexcept {
+    Op* receive = all_.first();
+    if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) [[likely]]
+      return receive;
+    for (int left = searched - 1; left > 0; --left) {
+      receive = all_.next(*receive);
+      if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) return receive;
     }
     return nullptr;
   }
 
-  [[gnu::always_inline]] void remove(Op& receive) noexcept {
-    if (receive.order != 0) [[unlikely]]
-      return remove_indexed(receive);
-    leave<InOrder>(receive);
+  // Gives the earliest receive that fits, which stays posted.
+  [[nodiscard]] Op* find(const Key& message) noexcept {
+    Op* const near = find_near_front(message);
+    return near != nullptr || empty() ? near : look_up(message);
   }
+
+  [[gnu::always_inline]] void remove(Op& receive) noexcept {
+    if (is_indexed(receive)) [[unlikely]]
+      unindex(receive);
+    all_.remove(receive);
+  }
+  static bool is_indexed(const Op& receive) noexcept { return receive.order != 0; }
 
   // Afterwards the owners' lists are complete.
   void index_all() noexcept;
 
  private:
+  static constexpr int searched = 4;
   // A message costs one look-up for each pattern in use. The first two are those with no mask.
   // Receives of further patterns are searched in order.
   static constexpr std::uint8_t most_patterns = 16;
@@ -65,24 +63,28 @@ class PostedReceives {
   };
 
   static Key indexed_key_of(const Op& receive) noexcept {
+    if (receive.pattern == most_patterns) return {.pattern = most_patterns};
     Key key = key_of(receive);
     key.tag &= ~receive.ignore;
     key.pattern = receive.pattern;
     return key;
   }
 
+  [[nodiscard]] Op* first_unindexed() const noexcept {
+    return last_indexed_ != nullptr ? all_.next(*last_indexed_) : all_.first();
+  }
+  Op* look_up(Key message) noexcept;
   Op* find_indexed(const Key& message) noexcept;
   [[nodiscard]] std::uint8_t place_for(const Pattern& pattern) const noexcept;
   void index(Op& receive) noexcept;
-  void remove_indexed(Op& receive) noexcept;
+  void unindex(Op& receive) noexcept;
 
-  List<Op, InOrder> fresh_;  // all posted later than any that was passed over
-  std::size_t indexed_count_ = 0;
+  List<Op, InOrder> all_;
+  Op* last_indexed_ = nullptr;
   std::uint64_t last_order_ = 0;
-  std::uint32_t in_use_ = 0;  // a bit for each pattern that has receives
-  std::array<InUse, most_patterns> patterns_{};
+  std::uint32_t in_use_ = 0;                         // a bit for each pattern that has receives
+  std::array<InUse, most_patterns + 1> patterns_{};  // the last stands for all further ones
   KeyedQueues<indexed_key_of> indexed_;
-  List<Op, InOrder> others_;
 };
 
 class UnexpectedMessages {
@@ -114,10 +116,22 @@ class UnexpectedMessages {
       index(message);
   }
   void remove(Op& message) noexcept {
-    leave<InOrder>(message);
+    arrivals_.remove(message);
     --entries_;
     if (!slots_.ops.empty()) [[unlikely]]
       unindex(message);
+  }
+
+  // False only if no stored message fits. It looks at the first few, and makes no call.
+  [[gnu::always_inline]] [[nodiscard]] bool may_fit(const Key& wanted,
+                                                    std::uint64_t ignore) const noexcept {
+    if (empty()) [[likely]]
+      return false;
+    if (entries_ > messages_searched || stores_ != 0) return true;
+    for (const Op* each = arrivals_.first(); each != nullptr; each = arrivals_.next(*each)) {
+      if (fits(wanted, ignore, key_of(*each))) return true;
+    }
+    return false;
   }
 
   // Gives the earliest op that fits.

@@ -46,7 +46,7 @@ Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                 const ReceiveOptions& options) {
   std::unique_ptr<GpuSide> gpu = side_for(target.use);
   Op& receive = engine.ops.acquire();
-  describe_receive(receive, from, tag, target.buffer, options);
+  describe_receive(receive, word_of(from), tag, target.buffer, options);
   receive.take_gpu(std::move(gpu));
   if (!target.parts.empty()) {
     try {
@@ -91,10 +91,13 @@ Op* find_claimed(const Engine& engine, Claim handle) {
 // Finds the peer of a directed receive or peek, and starts its link so that its death is seen.
 Status find_source(Engine& engine, Peer from, PeerRecord*& source) {
   if (from.index == any_source) return Status::ok;
+  if (const Channel* const channel = engine.peers.find_channel(from)) [[likely]] {
+    source = channel->record;
+    return Status::ok;
+  }
   source = engine.peers.find(from);
   if (source == nullptr) return Status::unknown_peer;
-  if (!source->channel && source->status == Status::ok) [[unlikely]]
-    need_channel(engine, *source);
+  if (source->status == Status::ok) need_channel(engine, *source);
   return Status::ok;
 }
 

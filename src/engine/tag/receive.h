@@ -15,11 +15,12 @@ struct Target {
 };
 
 // Fills in what matching needs of a receive. The rest of its completion waits for its end.
-[[gnu::always_inline]] inline void describe_receive(Op& receive, Peer from, Tag tag, Bytes buffer,
+[[gnu::always_inline]] inline void describe_receive(Op& receive, PeerWord from, Tag tag,
+                                                    Bytes buffer,
                                                     const ReceiveOptions& options) noexcept {
   receive.result.operation = Operation::receive;
   receive.result.tagged = tag.tagged();
-  receive.result.peer = from;
+  std::memcpy(static_cast<void*>(&receive.result.peer), &from, sizeof from);
   receive.result.context = options.context;
   receive.result.tag = tag.value();
   receive.base = buffer.data();
@@ -49,13 +50,13 @@ inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
 // Gives a new receive the earliest stored message that fits, or else posts it.
 Request match_or_post(Engine& engine, Op& receive) noexcept;
 
-// The same if no message is stored and the peer has a channel, so that nothing has to be searched.
-// Otherwise it gives false.
+// The same if no stored message fits and the peer has a channel, so that nothing has to be
+// searched. Otherwise it gives false.
 [[gnu::always_inline]] inline bool post_without_search(Engine& engine, Op& receive,
-                                                       Peer from) noexcept {
-  if (!engine.tag.unexpected.empty()) return false;
+                                                       PeerWord from) noexcept {
+  if (engine.tag.unexpected.may_fit(key_of(receive), receive.ignore)) return false;
   List<Op, Owned>* owner = &engine.tag.undirected;
-  if (from.index != any_source) {
+  if (static_cast<std::uint32_t>(from) != any_source) {
     Channel* const channel = engine.peers.find_channel(from);
     if (channel == nullptr) [[unlikely]]
       return false;

@@ -70,6 +70,22 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
   attempt([&] { replace_store(engine, record, store.shrunk()); }, [](Status, const char*) {});
 }
 
+// Given a plain copy, GCC would keep the message in memory in the callers that never pack it.
+[[gnu::always_inline]] inline Unexpected copy_of(const Unexpected& message) noexcept {
+  const Heading& heading = message.heading;
+  const wire::RailKey& key = message.offer_key;
+  return {.heading = {{heading.peer.index, heading.peer.generation},
+                      heading.flags,
+                      heading.tag,
+                      heading.data,
+                      heading.send,
+                      heading.length},
+          .rts = message.rts,
+          .offer = {message.offer.address, message.offer.slot},
+          .offer_key = {key.kind, key.base, key.length, key.key, key.fork_phase},
+          .payload = {message.payload.data(), message.payload.size()}};
+}
+
 [[gnu::noinline]] void pack(Engine& engine, Channel& channel, Unexpected message) {
   PeerRecord& record = *channel.record;
   if (record.tag.packed) {
@@ -125,8 +141,7 @@ void note_freed(Engine& engine, std::size_t payload) noexcept {
 
 // The account of the message's own channel has been closed already if it is an orphan. A stashed
 // one took no credit, but its sender has closed.
-[[gnu::noinline]] void note_drop(PeerRecord& record, const Unexpected& message,
-                                 std::uint32_t cost) noexcept {
+void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost) noexcept {
   ++record.tag.dropped;
   if (!message.orphan || message.stashed) return;
   record.untold->kept.units -= cost;
@@ -175,7 +190,7 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
   if (message.rts) queue_for_stash(engine, channel, message.heading.send);
   if (record.tag.packed || (record.tag.unpacked >= least_unpacked_of_peer &&
                             engine.tag.unexpected.size() >= most_unpacked)) {
-    return pack(engine, channel, message);
+    return pack(engine, channel, copy_of(message));
   }
   let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
 }
