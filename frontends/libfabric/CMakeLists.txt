@@ -1,5 +1,5 @@
 # libpolyrail-fi.so, the libfabric provider, on the public API, src/cuda/ordering.h, and the
-# library's gate and seats.
+# library's helpers in src/os.
 # A binary that is linked against an old libfabric also loads under newer ones, but not the reverse.
 find_path(LIBFABRIC_INCLUDE_DIR rdma/providers/fi_prov.h)
 find_library(LIBFABRIC_LIBRARY fabric)

@@ -17,7 +17,10 @@ constexpr unsigned calls_before_opening = 64;
 
 [[gnu::noinline]] void Lock::unlock_mutex() noexcept {
   if (shared_) {
-    seats_.offer(birth_);
+    if (os::Gate* const gate = seats_.offer()) {
+      open_gate_ = gate;
+      gate->open(birth_);
+    }
   } else if (++calls_while_shut_ >= calls_before_opening) {
     gate_.open(birth_);
   }

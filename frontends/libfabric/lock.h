@@ -1,4 +1,4 @@
-// The lock of a domain or an event queue. It is built on the library's gate and seats.
+// The lock of a domain or an event queue. It is built on os::Gate and os::Seats.
 //
 // Under FI_THREAD_DOMAIN the application takes turns in its data transfer calls, so they all pass
 // one gate. Under the other models, a thread that makes many calls in a row gets a gate of its own.
@@ -8,8 +8,8 @@
 
 #include <mutex>
 
-#include "runtime/gate.h"
-#include "runtime/seats.h"
+#include "os/gate.h"
+#include "os/seats.h"
 
 namespace polyrail::fi {
 
@@ -27,15 +27,15 @@ class Lock {
     return result;
   }
   [[gnu::always_inline]] void lock() noexcept {
-    runtime::Gate* const gate = try_enter();
-    if (gate == nullptr) [[unlikely]]
+    const bool entered = shared_ ? seats_.try_enter() : gate_.try_enter();
+    if (!entered) [[unlikely]]
       lock_mutex();
-    entered_ = gate;
+    holds_mutex_ = !entered;
   }
   [[gnu::always_inline]] void unlock() noexcept {
-    if (entered_ == nullptr) [[unlikely]]
+    if (holds_mutex_) [[unlikely]]
       return unlock_mutex();
-    entered_->leave();
+    open_gate_->leave();
   }
 
   [[nodiscard]] bool shared() const noexcept { return shared_; }
@@ -43,22 +43,19 @@ class Lock {
  private:
   friend class ControlGuard;
 
-  // Gives the gate by which this thread has entered, or null.
-  [[gnu::always_inline]] runtime::Gate* try_enter() noexcept {
-    if (shared_) return seats_.try_enter();
-    return gate_.try_enter() ? &gate_ : nullptr;
-  }
   void lock_mutex() noexcept;
   void unlock_mutex() noexcept;
   void vacate_seat() noexcept;
   void shut_gates() noexcept;
 
-  runtime::Gate gate_;  // never opens if the lock is shared
+  os::Gate gate_;  // never opens if the lock is shared
   const bool shared_;
-  runtime::Gate* entered_ = nullptr;  // by the Guard that holds the lock; null for the mutex
+  // Whoever holds the lock may use these two.
+  bool holds_mutex_ = false;
+  os::Gate* open_gate_ = &gate_;  // the one that was opened last
   const os::Birth birth_;
   std::mutex mutex_;  // guards what follows
-  runtime::Seats seats_;
+  os::Seats seats_;
   unsigned calls_while_shut_ = 0;
 };
 

@@ -50,11 +50,11 @@ void record_failure(Engine& engine, PeerRecord& record, Status status, std::stri
   }
   record.status = status;
   record.detail.reset();
-  const auto notification = [&] {
+  const auto remember = [&] {
     record.detail = std::make_unique<std::string>(why);
     if (record.standing == Standing::guest) engine.peers.note_departure(record);
   };
-  attempt(notification, [](Status, const char*) {});  // both only inform, or save memory
+  attempt(remember, [](Status, const char*) {});  // both only inform, or save memory
 }
 
 }  // namespace

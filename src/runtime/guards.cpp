@@ -38,7 +38,7 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
   const bool may_open = !closing_ && !alarm_armed() && !sleeper_ && waiting_for_sleeper_ == 0;
   if (may_open && !shared_) gate_.open(birth());
   if (may_open && shared_ && knocking_.load(std::memory_order_relaxed) == 0) {
-    if (Gate* const gate = seats_.offer()) {
+    if (os::Gate* const gate = seats_.offer()) {
       open_gate_ = gate;
       gate->open(birth());
     }

@@ -15,10 +15,10 @@
 #include "cuda/copier.h"
 #include "engine/core/completions.h"
 #include "engine/progress.h"
+#include "os/gate.h"
 #include "os/poller.h"
-#include "runtime/gate.h"
+#include "os/seats.h"
 #include "runtime/host.h"
-#include "runtime/seats.h"
 #include "runtime/watch.h"
 
 namespace polyrail::runtime {
@@ -144,8 +144,8 @@ class Worker final : Client {
   void ring_alarm() noexcept;
   [[nodiscard]] bool alarm_armed() const noexcept { return alarm_ && alarm_->armed; }
 
-  Gate gate_;
-  Gate* open_gate_ = &gate_;  // the one that was opened last; needs a guard
+  os::Gate gate_;
+  os::Gate* open_gate_ = &gate_;  // the one that was opened last; needs a guard
 
   Watch watch_;
   std::shared_ptr<Host> host_;
@@ -162,7 +162,7 @@ class Worker final : Client {
   bool was_parked_ = false;  // the service thread's own
 
   std::mutex mutex_;      // guards what follows, and the engine while the gate is shut
-  Seats seats_;           // of a shared endpoint
+  os::Seats seats_;       // of a shared endpoint
   bool overdue_ = false;  // the service thread wanted a pass, and found the owner inside
   bool closing_ = false;
   Time tell_of_close_at_ = never;

@@ -1,10 +1,10 @@
-#include "runtime/seats.h"
+#include "os/seats.h"
 
 #include <algorithm>
 #include <new>
 #include <thread>
 
-namespace polyrail::runtime {
+namespace polyrail::os {
 namespace {
 
 // Further threads always take the mutex.
@@ -30,8 +30,8 @@ void Seats::claim() noexcept {
         std::this_thread::sleep_for(std::chrono::microseconds(50));
       }
     }
-    const Time now = os::now();
-    streak_wanted_ = now - std::exchange(interrupted_at_, now) < often
+    const Time time = now();
+    streak_wanted_ = time - std::exchange(interrupted_at_, time) < often
                          ? std::min(2 * streak_wanted_, longest_streak)
                          : least_streak;
     streak_ = 0;
@@ -67,4 +67,4 @@ bool Seats::shut() noexcept {
   return seat == nullptr || seat->gate.shut();
 }
 
-}  // namespace polyrail::runtime
+}  // namespace polyrail::os

@@ -13,7 +13,7 @@
 #include "os/fork.h"
 #include "os/system.h"
 
-namespace polyrail::runtime {
+namespace polyrail::os {
 
 class Gate {
  public:
@@ -23,7 +23,7 @@ class Gate {
     std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes this a real fence
     // Relaxed: only the owner opens the gate, and it does so under the mutex.
     if (open_at_depth_.load(std::memory_order_relaxed) ==
-        os::fork_depth.load(std::memory_order_relaxed)) [[likely]] {
+        fork_depth.load(std::memory_order_relaxed)) [[likely]] {
       return true;
     }
     leave();
@@ -35,7 +35,7 @@ class Gate {
 
   // The rest is called with the mutex held.
 
-  void open(const os::Birth& birth) noexcept {
+  void open(const Birth& birth) noexcept {
     if (usable_) open_at_depth_.store(birth.depth(), std::memory_order_relaxed);
   }
 
@@ -44,7 +44,7 @@ class Gate {
 
   // For any other thread. Returns whether the owner is outside, and will stay there.
   [[nodiscard]] bool shut() noexcept {
-    if (open_at_depth_.exchange(shut_depth) != shut_depth && !os::fence_all_threads()) {
+    if (open_at_depth_.exchange(shut_depth) != shut_depth && !fence_all_threads()) {
       // A filter installed since set-up forbids the fence, so the gate stays shut for good. This
       // once, time stands in for it: the owner's store leaves its core in under a microsecond.
       usable_ = false;
@@ -58,7 +58,7 @@ class Gate {
 
   std::atomic<bool> inside_{false};
   std::atomic<std::uint32_t> open_at_depth_{shut_depth};
-  bool usable_ = os::can_fence_all_threads();
+  bool usable_ = can_fence_all_threads();
 };
 
-}  // namespace polyrail::runtime
+}  // namespace polyrail::os

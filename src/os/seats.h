@@ -10,9 +10,9 @@
 #include <forward_list>
 
 #include "base/time.h"
-#include "runtime/gate.h"
+#include "os/gate.h"
 
-namespace polyrail::runtime {
+namespace polyrail::os {
 
 class Seats {
  public:
@@ -53,4 +53,4 @@ class Seats {
   Time interrupted_at_{};
 };
 
-}  // namespace polyrail::runtime
+}  // namespace polyrail::os
