@@ -1,5 +1,6 @@
 # Models of what the tests cannot have for real.
-add_library(polyrail_models STATIC sim_connection.cpp sim_link.cpp sim_network.cpp sim_rail.cpp)
+add_library(polyrail_models STATIC
+  sim_connection.cpp sim_link.cpp sim_network.cpp sim_rail.cpp sim_ring_link.cpp)
 target_include_directories(polyrail_models PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(polyrail_models PUBLIC polyrail_internals)
 set_target_properties(polyrail_models PROPERTIES UNITY_BUILD ${POLYRAIL_UNITY})

@@ -42,6 +42,12 @@ struct Way {
   Time ends_at = never;  // when its receiver can learn that nothing more will come
   bool wants_room = false;
   std::function<void(Time)> wake_sender;  // empty once that has gone
+
+  // These are for a SimRingLink.
+  std::vector<std::byte> ring;
+  std::atomic<std::uint64_t> head{0};
+  std::atomic<std::uint64_t> last_head{0};
+  bool shut = false;  // its sender has closed the link, rather than died
 };
 
 // Side 0 has dialled. Each side sends on the way of its own number.

@@ -9,11 +9,11 @@ namespace polyrail::sim {
 
 SimLink::SimLink(SimRail& rail, std::size_t cable, std::shared_ptr<Connection> connection, int side)
     : Link(rail.traits),
-      rail_(rail),
       network_(rail.network),
       connection_(std::move(connection)),
       side_(side),
       far_(1 - side),
+      rail_(rail),
       opens_at_(network_.now() + (side == 0 ? 2 * connection_->trip() : Duration{})) {
   far_end = "cable " + std::to_string(cable);
   traffic = &rail.traffic[cable];
@@ -118,7 +118,7 @@ void SimLink::review(bool retime) {
 
 bool SimLink::poll(rail::Sink& sink) {
   wake_at = never;
-  const bool worked = work(sink);
+  const bool worked = opens_at_ ? open(sink) : take_arrivals(sink);
   if (!closed) wake(next_event());
   return worked;
 }
@@ -134,8 +134,7 @@ Time SimLink::next_event() {
   return std::min(connection_->passable(far_, due), resumes > network_.now() ? resumes : never);
 }
 
-bool SimLink::work(rail::Sink& sink) {
-  if (opens_at_) return open(sink);
+bool SimLink::take_arrivals(rail::Sink& sink) {
   if (std::exchange(no_carrier_, unplugged()) != no_carrier_) {
     sink.on_changed(*this);
     return true;
@@ -152,6 +151,7 @@ bool SimLink::work(rail::Sink& sink) {
 bool SimLink::open(rail::Sink& sink) {
   if (side_ == 1) {
     opens_at_.reset();
+    if (rings != nullptr) wake(network_.now());
     sink.on_opened(*this);
     return true;
   }
@@ -166,6 +166,7 @@ bool SimLink::open(rail::Sink& sink) {
     return lose(sink, rail::Loss::absent, "sim: nobody listens");
   if (listener != nullptr) listener->add_link(route, connection_, 1);
   opens_at_.reset();
+  if (rings != nullptr) wake(network_.now());
   sink.on_opened(*this);
   return true;
 }

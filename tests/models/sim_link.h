@@ -12,7 +12,7 @@
 
 namespace polyrail::sim {
 
-class SimLink final : public rail::Link {
+class SimLink : public rail::Link {
  public:
   SimLink(SimRail& rail, std::size_t cable, std::shared_ptr<Connection> connection, int side);
   // Unless it was closed, this is a crash.
@@ -33,24 +33,28 @@ class SimLink final : public rail::Link {
   bool closed = false;
   Time wake_at = never;  // poll() has nothing to do before
 
+ protected:
+  bool lose(rail::Sink& sink, rail::Loss loss, std::string_view why);
+
+  Network& network_;
+  std::shared_ptr<Connection> connection_;
+  int side_;
+  int far_;
+
  private:
+  // Does what an open link has to. Returns whether anything happened.
+  virtual bool take_arrivals(rail::Sink& sink);
   void wake(Time at);
   void hold(Packet packet);
-  bool work(rail::Sink& sink);
   bool open(rail::Sink& sink);
   bool deliver(rail::Sink& sink);
   bool meets_mishap(ConstBytes frame);
   void begin_landing(rail::Sink& sink, Packet packet);
   void finish_landing(rail::Sink& sink);
-  bool lose(rail::Sink& sink, rail::Loss loss, std::string_view why);
   [[nodiscard]] Time next_event();
   [[nodiscard]] bool unplugged() const;
 
   SimRail& rail_;
-  Network& network_;
-  std::shared_ptr<Connection> connection_;
-  int side_;
-  int far_;
   std::optional<Time> opens_at_;
   std::vector<Packet> held_;
   rail::Landing landing_;

@@ -21,6 +21,7 @@ struct Kind {
   // A link is busy while it holds this many frames and chunks, or bytes.
   std::size_t max_packets = 24;
   std::size_t max_bytes = 4 << 20;
+  bool rings = false;  // its links are lossless, so its cables must have no faults
 };
 
 // Every host is on every cable, and can send at its full rate.
@@ -109,6 +110,7 @@ class Network : Immovable {
   std::uint64_t overtakes = 0;  // frames that arrived before an earlier one
   std::uint64_t swallowed = 0;  // frames and chunks that a failed link lost
   std::uint64_t late = 0;       // those that a fault held up until their sender had closed the link
+  std::uint64_t full_rings = 0;
 
  private:
   void review(std::size_t cable, bool retime);

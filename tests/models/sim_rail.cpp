@@ -4,6 +4,8 @@
 #include <string>
 #include <utility>
 
+#include "models/sim_ring_link.h"
+
 namespace polyrail::sim {
 namespace {
 
@@ -17,7 +19,8 @@ std::uint32_t lane_of(const Fabric& fabric, std::size_t cable) {
 
 SimRail::SimRail(Network& given, std::uint64_t identity, std::size_t kind)
     : Rail({.max_frame = given.fabric.kinds[kind].max_frame,
-            .max_chunk = given.fabric.kinds[kind].max_chunk}),
+            .max_chunk = given.fabric.kinds[kind].max_chunk,
+            .lossless = given.fabric.kinds[kind].rings}),
       network(given),
       host_(given.host(identity)),
       kind_(kind) {
@@ -40,6 +43,8 @@ std::vector<rail::Lane> SimRail::lanes(const wire::AddressInfo& /*peer*/, bool w
 }
 
 SimLink& SimRail::add_link(std::size_t cable, std::shared_ptr<Connection> connection, int side) {
+  if (traits.lossless)
+    return *links_.emplace_back(std::make_unique<SimRingLink>(*this, cable, connection, side));
   return *links_.emplace_back(std::make_unique<SimLink>(*this, cable, std::move(connection), side));
 }
 

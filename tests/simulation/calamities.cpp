@@ -18,7 +18,7 @@ void Scenario::plan_calamities() {
     });
   };
   for (auto n = network_.one_of({0, 0, 1, 2}); n != 0; --n) plan(&Scenario::stop);
-  if (network_.one_in(12)) return plan(&Scenario::cut_off);
+  if (medium_ == Medium::cables && network_.one_in(12)) return plan(&Scenario::cut_off);
   for (auto n = network_.one_of({0, 0, 0, 1, 1, 3}); n != 0; --n) {
     const auto calamity = network_.one_of({&Scenario::crash, &Scenario::close, &Scenario::remove});
     newcomers_ |= calamity == &Scenario::crash;
@@ -66,7 +66,7 @@ void Scenario::crash(Node& node) {
     neighbours.push_back(&other);
   });
   std::erase(closing_, &node);
-  node.host.squatter = network_.one_in(4);
+  node.host.squatter = medium_ == Medium::cables && network_.one_in(4);
   world_.crash(node);
   agenda_.add(network_.within(storm_), [this, neighbours] {
     Node& restarted = add_node();
@@ -146,6 +146,7 @@ void Scenario::renew_bonds() {
     bind(*one, *other);
   }
   finish_traffic();
+  pass(1ms);  // a notification counts as sent once it lies in a ring
   await_rest();
 }
 

@@ -33,9 +33,11 @@ TEST(Chaos, KeepsThePromises) {
     Log(log).write(LogLevel::info, "seed {}", seed);
     Scenario scenario(seed, log);
     Estrangement estrangement(seed, log);
+    Scenario on_one_host(seed, log, Medium::rings);
     try {
       scenario.run();
       estrangement.run();
+      on_one_host.run();
     } catch (const Broken& broken) {
       ++failures;
       ADD_FAILURE() << "seed " << seed << ": " << broken.what() << "\nreplay it: SIM_SEED=" << seed
@@ -46,13 +48,15 @@ TEST(Chaos, KeepsThePromises) {
     seen["swallowed"] += scenario.network().swallowed;
     seen["gaps"] += estrangement.gaps;
     seen["parting messages"] += estrangement.received_after_close;
+    seen["full rings"] += on_one_host.network().full_rings;
     seen["late"] += scenario.network().late;
   }
   for (const auto& [what, count] : seen) std::cout << what << ": " << count << '\n';
   if (seeds < 1000 || HasFailure()) return;
   for (const char* const what :
-       {"overtakes", "swallowed", "late", "gaps", "parting messages", "cancelled", "unfenced",
-        "withdrawn", "revoked", "peer_dead", "peer_closed", "peer_reset", "peer_unreachable"}) {
+       {"overtakes", "swallowed", "full rings", "late", "gaps", "parting messages", "cancelled",
+        "unfenced", "withdrawn", "revoked", "peer_dead", "peer_closed", "peer_reset",
+        "peer_unreachable"}) {
     EXPECT_GT(seen[what], 0U) << "the scenarios never came to this: " << what;
   }
 }

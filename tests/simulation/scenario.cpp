@@ -37,10 +37,11 @@ const char* Scenario::Bond::awaited() const {
   return nullptr;
 }
 
-Scenario::Scenario(std::uint64_t seed, LogLevel log)
+Scenario::Scenario(std::uint64_t seed, LogLevel log, Medium medium)
     : world_(seed),
       network_(world_.network),
       log_(log),
+      medium_(medium),
       story_(log),
       agenda_(network_),
       weather_(world_, agenda_, story_) {
@@ -48,6 +49,11 @@ Scenario::Scenario(std::uint64_t seed, LogLevel log)
   storm_ = network_.one_of<Duration>({2ms, 20ms, 200ms, 200ms, 1s, 4s});
   meddling_ = network_.one_in(2);
   firewall_ = network_.one_in(8);
+  if (medium == Medium::cables) return;
+  network_.fabric = {.kinds = {network_.fabric.kinds[0]}, .cables = {network_.fabric.cables[0]}};
+  network_.fabric.kinds[0].rings = true;
+  firewall_ = false;
+  weather_.clear();
 }
 
 Node& Scenario::add_node() {

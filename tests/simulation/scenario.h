@@ -13,9 +13,12 @@
 
 namespace polyrail::sim {
 
+// Over rings there is no weather, since shared memory cannot fail apart from its peer.
+enum class Medium : std::uint8_t { cables, rings };
+
 class Scenario : Immovable {
  public:
-  Scenario(std::uint64_t seed, LogLevel log);
+  Scenario(std::uint64_t seed, LogLevel log, Medium medium = Medium::cables);
 
   void run();
 
@@ -63,6 +66,7 @@ class Scenario : Immovable {
   World world_;
   Network& network_;
   LogLevel log_;
+  Medium medium_;
   Log story_;
   Agenda agenda_;
   Weather weather_;
