@@ -48,7 +48,9 @@ ROWS = [
     CountedRow("wait"),
     CountedRow("shared"),
     CountedRow("unexpected"),
-    CountedRow("write", most=150),  # These two are on allocate() memory, with 64 to a poll.
+    CountedRow("write", most=150),  # The rest are on allocate() memory, with 64 to a poll.
+    CountedRow("silent-write", most=150),
+    CountedRow("read", most=150),
     CountedRow("atomic", most=150),
 ]
 

@@ -52,10 +52,16 @@ class CountedPair {
     sender_.connect(receiver_.address());
     receiver_.connect(sender_.address());
     const std::map<std::string_view, void (CountedPair::*)()> rounds{
-        {"poll", &CountedPair::poll},         {"shared", &CountedPair::poll},
-        {"standing", &CountedPair::poll},     {"stray", &CountedPair::poll},
-        {"wait", &CountedPair::wait},         {"unexpected", &CountedPair::unexpected},
-        {"own-send", &CountedPair::own_send}, {"write", &CountedPair::write},
+        {"poll", &CountedPair::poll},
+        {"shared", &CountedPair::poll},
+        {"standing", &CountedPair::poll},
+        {"stray", &CountedPair::poll},
+        {"wait", &CountedPair::wait},
+        {"unexpected", &CountedPair::unexpected},
+        {"own-send", &CountedPair::own_send},
+        {"write", &CountedPair::write},
+        {"silent-write", &CountedPair::silent_write},
+        {"read", &CountedPair::read},
         {"atomic", &CountedPair::atomic}};
     if (!rounds.contains(scenario)) cli::fail("there is no scenario '{}'", scenario);
     round_ = rounds.at(scenario);
@@ -64,7 +70,7 @@ class CountedPair {
     greet(receiver_, sender_);
     if (scenario == "standing") receiver_.leave_receive(spare_, other_tag);
     if (scenario == "stray") sender_.send(out_, other_tag);
-    if (scenario == "write" || scenario == "atomic") {
+    if (scenario.ends_with("write") || scenario == "read" || scenario == "atomic") {
       sender_.import(receiver_.expose(size));
       sender_.write(out_);
       settle();
@@ -138,6 +144,15 @@ class CountedPair {
 
   void write() {
     counted::send([this] { sender_.write(out_); });
+    complete_window();
+  }
+
+  void silent_write() {
+    counted::send([this] { sender_.write_silently(out_); });
+  }
+
+  void read() {
+    counted::send([this] { sender_.read(in_); });
     complete_window();
   }
 

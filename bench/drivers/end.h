@@ -47,6 +47,9 @@ concept FullEnd = MessageEnd<End> && requires(End end, Buffer buffer, std::uint6
   // Gives the key to some memory that the library has allocated for its peers to map.
   end.import(end.expose(buffer.size()));
   end.write(buffer);
+  // Asks for no completion unless it fails.
+  end.write_silently(buffer);
+  end.read(buffer);
   end.fetch_add(buffer);
 };
 

@@ -58,6 +58,8 @@ class PolyrailEnd {
   }
   void import(const Packed& key) { remote_ = endpoint_.import(peer_, key); }
   void write(Buffer buffer) { note(endpoint_.write(buffer, remote_, 0, transfer_options_)); }
+  void write_silently(Buffer buffer) { check(endpoint_.write(buffer, remote_, 0, silent_).status); }
+  void read(Buffer buffer) { note(endpoint_.read(buffer, remote_, 0, transfer_options_)); }
   void fetch_add(Buffer previous) {
     add_one_.previous = previous;
     note(endpoint_.atomic(remote_, 0, add_one_, transfer_options_));
@@ -98,6 +100,7 @@ class PolyrailEnd {
   SendOptions send_options_;
   ReceiveOptions receive_options_;
   TransferOptions transfer_options_;
+  TransferOptions silent_{.silent = true};
   Atomic add_one_{.operands = std::as_bytes(std::span{one})};
   std::array<Completion, completion_batch> completions_;
 };

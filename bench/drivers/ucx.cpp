@@ -140,6 +140,11 @@ class UcxEnd {
   void write(Buffer buffer) {
     note(ucp_put_nbx(peer_, buffer.data(), buffer.size(), remote_, key_, &sending_));
   }
+  // A put that is done at once has no completion anyway.
+  void write_silently(Buffer buffer) { write(buffer); }
+  void read(Buffer buffer) {
+    note(ucp_get_nbx(peer_, buffer.data(), buffer.size(), remote_, key_, &sending_));
+  }
   void fetch_add(Buffer previous) {
     fetching_.reply_buffer = previous.data();
     note(ucp_atomic_op_nbx(peer_, UCP_ATOMIC_OP_ADD, &one, 1, remote_, key_, &fetching_));
