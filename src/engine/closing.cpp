@@ -4,6 +4,7 @@
 #include "engine/core/confine.h"
 #include "engine/core/losses.h"
 #include "engine/rma/completion.h"
+#include "engine/rma/imports.h"
 #include "engine/rma/notifications.h"
 #include "engine/rma/target.h"
 #include "engine/stream/sequence.h"
@@ -111,6 +112,7 @@ Status remove_peer(Engine& engine, Peer peer) noexcept {
     }
   }
   if (record->channel) {
+    close_windows(*record->channel);
     engine.peers.revoke_handles(*record);
     record->standing = Standing::removed;
   } else {

@@ -10,7 +10,6 @@
 #include "engine/rma/imports.h"
 #include "engine/rma/request.h"
 #include "engine/stream/gaps.h"
-#include "engine/tag/direct.h"
 #include "engine/wireup/connect.h"
 #include "engine/wireup/qp_exchange.h"
 
@@ -37,34 +36,46 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   return Status::ok;
 }
 
-// `able` is the method that could have been chosen.
-std::string why_no_quicker(const Channel& channel, Route route, Method able, bool is_inline) {
-  const rail::DirectPath* const path = channel.stream.primary->direct;
-  if (!channel.wireup.detour.empty()) return "a quicker rail failed: " + channel.wireup.detour;
-  if (route.fallback) return path->why_refused();
-  if (route.method == Method::mapped) return {};
-  if (route.method != Method::none) return "the memory is not from allocate(), so it is not mapped";
-  if (channel.stream.rings != nullptr && (path == nullptr || path->peer_declines())) {
-    return path == nullptr ? "POLYRAIL_SHM_COPY is bounce"
-                           : "the peer's POLYRAIL_SHM_COPY is bounce";
+std::string_view words_for(Reason reason) noexcept {
+  switch (reason) {
+    case Reason::none:
+      break;
+    case Reason::we_decline:
+      return "POLYRAIL_SHM_COPY is bounce";
+    case Reason::peer_declines:
+      return "the peer's POLYRAIL_SHM_COPY is bounce";
+    case Reason::migrates:
+      return "the pages of managed memory migrate, so nothing pins them";
+    case Reason::needs_target:
+      return "the memory is not mapped here, so the target's CPU has to apply it";
+    case Reason::ring_is_cheaper:
+    case Reason::no_method:
+      return "at this size, the ring costs less than a direct copy";
+    case Reason::knem_is_dearer:
+      return "at this size, the ring costs less than registering and copying by KNEM";
+    case Reason::not_mapped:
+      return "the memory is not from allocate(), so it is not mapped";
+    case Reason::measured:
+      return "the memory is not from allocate(), so it is not mapped; the receiver takes chunks "
+             "instead while they measure faster";
   }
-  if (path == nullptr) return {};
-  return is_inline || able != Method::knem
-             ? "at this size, the ring costs less than a direct copy"
-             : "at this size, the ring costs less than registering and copying by KNEM";
+  return {};
 }
 
-Path describe_path(const Engine& engine, const Channel& channel, Route route, Method able,
+Path describe_path(const Engine& engine, const Channel& channel, const Route& route,
                    bool is_inline) {
   constexpr std::array names{"mapped", "attach", "knem", "chunks"};
   const bool direct = route.method != Method::none;
   const bool fallback = route.fallback || !channel.wireup.detour.empty();
+  std::string reason(words_for(route.reason));
+  if (route.fallback) reason = route.path->why_refused();
+  if (!channel.wireup.detour.empty()) reason = "a quicker rail failed: " + channel.wireup.detour;
   return {.status = fallback && engine.options.strict ? Status::slow_path : Status::ok,
           .rail = channel.stream.traffic->name,
           .method = !direct && is_inline ? "inline" : names[static_cast<std::size_t>(route.method)],
           .direct = direct,
           .fallback = fallback,
-          .reason = why_no_quicker(channel, route, able, is_inline)};
+          .reason = std::move(reason)};
 }
 
 // `copied` is how the payload goes if it is not lent. Whether memory can be pinned shows only when
@@ -87,14 +98,6 @@ Path describe_rdma_path(const Engine& engine, const Channel& channel, Path copie
     copied.reason = refusal;
   }
   return copied;
-}
-
-Path describe_managed_path(const Engine& engine, const Channel& channel, bool is_inline) {
-  Path path = describe_path(engine, channel, {}, Method::none, is_inline);
-  if (!is_inline && !path.fallback) {
-    path.reason = "the pages of managed memory migrate, so nothing pins them";
-  }
-  return path;
 }
 
 // `refusal` is why a copy between the GPUs is refused, and `choice` why it is not even tried.
@@ -148,29 +151,27 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
         engine, *channel,
         path_from_gpu(engine, *channel, placement->allocations.front().key(), eager), worth);
   }
-  if (!eager && engine.options.copier != nullptr && engine.options.copier->migrates(buffer)) {
-    return describe_managed_path(engine, *channel, false);
-  }
-  rail::DirectPath* const direct = eager ? nullptr : channel->stream.primary->direct;
-  const rail::Terms terms = direct != nullptr ? direct->terms(buffer, Access::read) : rail::Terms{};
-  const Route route = route_of_message(*channel, terms, buffer.size());
-  Path path = describe_path(engine, *channel, route, terms.reach.method, eager);
-  if (route.method == Method::attach && !terms.reach.forced) {
-    path.reason += "; the receiver takes chunks instead while they measure faster";
-  }
+  const bool migrates =
+      !eager && engine.options.copier != nullptr && engine.options.copier->migrates(buffer);
+  const Route route = select(*channel, {.kind = TransferShape::Kind::message,
+                                        .bytes = buffer.size(),
+                                        .migrates = migrates,
+                                        .buffer = buffer.data()});
+  Path path = describe_path(engine, *channel, route, eager);
+  if (route.reason == Reason::migrates) return path;
   return describe_rdma_path(engine, *channel, std::move(path), worth);
 }
 
 Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
                  std::uint64_t pieces, std::uint64_t asker, MemoryKind ours) {
-  const std::shared_ptr<Import>* const found = engine.rma.imports.find(remote);
-  if (found == nullptr) return {.status = Status::unknown_region};
-  const Import& import = **found;
+  const std::shared_ptr<Import> found = engine.rma.imports.share(remote);
+  if (!found) return {.status = Status::unknown_region};
+  const Import& import = *found;
   Channel* channel = nullptr;
   Status status = find_link(engine, import.peer, channel);
   if (status == Status::ok) {
     status = Status::busy;
-    confined(engine, *channel, [&] { status = confirm(engine, *channel, *found, asker); });
+    confined(engine, *channel, [&] { status = confirm(engine, *channel, found, asker); });
   }
   if (status == Status::ok &&
       !memory::allows(import.descriptor->key.access, memory::right_for(verb))) {
@@ -186,12 +187,9 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   }
   const std::size_t layout_bytes = memory::Layout().encoded_bytes() + (pieces > 1 ? 4 * pieces : 0);
   const bool is_inline = travels_inline(*channel, verb, bytes, layout_bytes);
-  if (import.descriptor->key.migrates) return describe_managed_path(engine, *channel, is_inline);
-  Path path = describe_path(engine, *channel, route_for(*channel, import, verb, bytes, pieces),
-                            Method::none, is_inline);
-  if (verb == wire::Verb::atomic && import.window && !path.direct && !path.fallback) {
-    path.reason = "the memory is not mapped here, so the target's CPU has to apply it";
-  }
+  const Route route = route_for(*channel, import, verb, bytes, pieces);
+  Path path = describe_path(engine, *channel, route, is_inline);
+  if (route.reason == Reason::migrates) return path;
   return describe_rdma_path(engine, *channel, std::move(path),
                             is_worth_lending(bytes, pieces, false));
 }

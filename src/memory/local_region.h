@@ -38,7 +38,8 @@ class LocalRegion : Immovable {
   }
   void leave() noexcept { users_.fetch_sub(1); }
 
-  // Between enter() and leave().
+  // These two may be used between enter() and leave().
+  [[nodiscard]] DirectoryEntry& entry() const noexcept { return *entry_; }
   void count(wire::Verb verb) noexcept {
     if (descriptor.key.counted) entry_->count(verb);
   }

@@ -25,9 +25,7 @@ RegionDescriptor::RegionDescriptor(ConstBytes key_bytes)
 
 Status RegionDescriptor::judge(wire::Verb verb, Layout& layout, std::size_t value_bytes,
                                bool fetches) const {
-  if (!allows(key.access, right_for(verb)) || (fetches && key.blind_atomics)) {
-    return Status::access_denied;
-  }
+  if (!permits(verb, fetches)) return Status::access_denied;
   if (!place(layout, parts, order)) return Status::out_of_bounds;
   if (verb != wire::Verb::atomic) return Status::ok;
   if (on_gpu) return Status::unsupported;

@@ -19,8 +19,12 @@ struct RegionDescriptor {
   // Throws Error.
   explicit RegionDescriptor(ConstBytes key_bytes);
 
-  // Whether the region allows it. If so, the layout has been placed in the region. For an atomic,
-  // `value_bytes` is the size of one value, and `fetches` whether the previous ones are wanted.
+  // Whether the key has the right. `fetches` is true for an atomic that wants the previous values.
+  [[nodiscard]] bool permits(wire::Verb verb, bool fetches = false) const noexcept {
+    return allows(key.access, right_for(verb)) && !(fetches && key.blind_atomics);
+  }
+  // Checks an operation's rights, bounds and alignment. With ok, the layout has been placed in the
+  // region. For an atomic, `value_bytes` is the size of one value.
   [[nodiscard]] Status judge(wire::Verb verb, Layout& layout, std::size_t value_bytes = 1,
                              bool fetches = false) const;
 

@@ -1,50 +1,58 @@
 // The optional part of a link whose two ends may share GPU memory. The copies are the engine's; the
-// link passes descriptors, and makes a region's revocation wait for them.
+// link passes descriptors, and makes a region's revocation wait for the copies.
 #pragma once
 
 #include <memory>
-#include <string_view>
 
-#include "memory/region_descriptor.h"
 #include "os/fd.h"
-#include "rail/window.h"
+#include "rail/direct.h"
 
 namespace polyrail::rail {
 
+struct Services;
 struct Traffic;
 
-// While one exists, the revocation of the peer's region does not complete.
+// While a visit exists, the revocation of the peer's region does not complete.
 class Visit : Immovable {
  public:
   virtual ~Visit() = default;
 
-  virtual void count(wire::Verb verb) noexcept = 0;
+  memory::DirectoryEntry* entry = nullptr;  // where the region's operations are counted
 };
 
 class GpuPath : Immovable {
  public:
-  // Then its addresses are ours, and nothing has to be mapped.
-  [[nodiscard]] virtual bool same_process() const noexcept = 0;
-  [[nodiscard]] virtual bool same_user() const noexcept = 0;
-  // Whether the peer lives, and still holds its end. What was read from one that does not means
-  // nothing.
-  [[nodiscard]] virtual bool is_open() const noexcept = 0;
-  // The endpoint's row for copies between GPUs.
-  virtual Traffic& traffic() = 0;
+  // A peer in our own process has our addresses, and nothing has to be mapped.
+  [[nodiscard]] bool same_process() const noexcept {
+    return host == nullptr || host->neighbour->same_process;
+  }
+  [[nodiscard]] bool same_user() const noexcept {
+    return host == nullptr || host->neighbour->same_user;
+  }
+  [[nodiscard]] bool is_open() const noexcept {
+    return host == nullptr || host->neighbour->is_open();
+  }
+  // Gives the endpoint's row for copies between GPUs.
+  [[nodiscard]] Traffic& traffic() const;
 
   // A descriptor arrives before any frame that is sent after it. An empty one was lost.
-  [[nodiscard]] virtual bool pass(const os::Fd& file) noexcept = 0;
-  [[nodiscard]] virtual os::Fd take() noexcept = 0;
+  [[nodiscard]] virtual bool pass(const os::Fd& /*file*/) noexcept { return false; }
+  [[nodiscard]] virtual os::Fd take() noexcept { return {}; }
 
-  // As DirectPath::admit().
-  virtual void admit() = 0;
-  // Both are for a region on a GPU, once the peer has admitted us.
+  // Checks the key of a region on a GPU, which the peer has shared with us.
   [[nodiscard]] virtual CopyResult look(const memory::RegionDescriptor& descriptor) noexcept = 0;
-  // Null unless look() would give FIN, and while too many other regions are being visited.
+  // Gives null unless look() would give `done`, and while too many other regions are being visited.
   [[nodiscard]] virtual std::unique_ptr<Visit> visit(
       const memory::RegionDescriptor& descriptor) = 0;
 
+  const Services& services;
+  // Shares regions with the peer, even if a setting keeps host memory from being copied directly.
+  // A link to the endpoint itself has none.
+  DirectPath* const host;
+
  protected:
+  GpuPath(const Services& given, DirectPath* host_path) noexcept
+      : services(given), host(host_path) {}
   ~GpuPath() = default;
 };
 

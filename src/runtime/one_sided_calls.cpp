@@ -1,7 +1,7 @@
-// An endpoint's one-sided calls. Each checks its arguments and makes a job of them.
+// An endpoint's one-sided calls. Each checks its arguments, and hands them to the engine.
 #include <polyrail/endpoint.h>
 
-#include "engine/rma/direct.h"
+#include "engine/one_sided.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/notifications.h"
@@ -15,16 +15,18 @@ namespace {
 using engine::Engine;
 using engine::RmaOp;
 using memory::Layout;
+using runtime::is_plain_host;
 using runtime::is_valid;
 using runtime::just;
 using runtime::with_guard;
 using runtime::with_guard_for;
+using runtime::with_quick_guard;
 using runtime::Worker;
 using wire::Verb;
 
 constexpr Request bad_argument{.status = Status::invalid_argument};
 
-// `describe` fills the job in, and returns whether its arguments are valid.
+// `describe` fills the RMA op in, and returns whether its arguments are valid.
 template <typename Describe>
 Request post_described(Worker& worker, Remote remote, Verb verb, const TransferOptions& options,
                        const device::Use& use, Describe describe) noexcept {
@@ -36,40 +38,35 @@ Request post_described(Worker& worker, Remote remote, Verb verb, const TransferO
   });
 }
 
-Request post_stretch_rma(Engine& engine, Verb verb, ConstBytes buffer, Remote remote,
-                         std::uint64_t at, const TransferOptions& options, const device::Use& use) {
-  auto rma = std::make_unique<RmaOp>();
-  rma->verb = verb;
-  rma->here = Layout::stretch(0, buffer.size());
-  rma->there = Layout::stretch(at, buffer.size());
-  engine::use_buffer(*rma, buffer);
-  return engine::post_rma(engine, remote, std::move(rma), options, use);
+template <Verb Kind>
+[[gnu::always_inline]] inline Request copy_plain(Worker& worker, Bytes local, Remote remote,
+                                                 std::uint64_t at,
+                                                 const TransferOptions* options) noexcept {
+  return engine::post_copy<Kind>(worker.engine, remote, at, local, *options);
 }
 
-Request post_stretch(Worker& worker, Verb verb, ConstBytes buffer, Remote remote, std::uint64_t at,
-                     const TransferOptions& options) noexcept;
-
-[[gnu::noinline]] Request post_examined(Worker& worker, Verb verb, ConstBytes buffer, Remote remote,
+// Takes a buffer that may be on a GPU, or wait for a stream.
+template <Verb Kind>
+[[gnu::noinline]] Request copy_examined(Worker& worker, Bytes local, Remote remote,
                                         std::uint64_t at, const TransferOptions& options) noexcept {
   device::Use use;
-  const Status status = runtime::examine(worker, just(buffer), options, use);
+  const Status status = runtime::examine(worker, just(ConstBytes(local)), options, use);
   if (status != Status::ok) return {.status = status};
-  if (!use) return post_stretch(worker, verb, buffer, remote, at, runtime::as_plain_host(options));
+  if (!use) return runtime::with_any_guard<copy_plain<Kind>>(worker, local, remote, at, &options);
   return with_guard(worker, [&](Engine& engine) {
-    return post_stretch_rma(engine, verb, buffer, remote, at, options, use);
+    return engine::post_in_turn(engine, remote, at, engine::CopyWork<Kind>{local}, options, use);
   });
 }
 
-Request post_stretch(Worker& worker, Verb verb, ConstBytes buffer, Remote remote, std::uint64_t at,
-                     const TransferOptions& options) noexcept {
-  if (!is_valid(buffer)) return bad_argument;
-  if (!runtime::is_plain_host(options)) [[unlikely]]
-    return post_examined(worker, verb, buffer, remote, at, options);
-  return with_guard(worker, [&](Engine& engine) {
-    const auto request =
-        engine::reach_at_once(engine, remote, verb, runtime::unconst(buffer), at, options);
-    return request ? *request : post_stretch_rma(engine, verb, buffer, remote, at, options, {});
-  });
+template <Verb Kind>
+[[gnu::always_inline]] inline Request post_stretch(Worker& worker, Bytes local, Remote remote,
+                                                   std::uint64_t at,
+                                                   const TransferOptions& options) noexcept {
+  if (!is_valid(ConstBytes(local))) [[unlikely]]
+    return bad_argument;
+  if (!is_plain_host(options)) [[unlikely]]
+    return copy_examined<Kind>(worker, local, remote, at, options);
+  return with_quick_guard<copy_plain<Kind>>(worker, local, remote, at, &options);
 }
 
 // A copy call must stay within one allocation, so neighbouring pieces in two are kept apart: each
@@ -157,18 +154,58 @@ Near in_region(const Worker& worker, const runtime::OwnedRegion* region) noexcep
   return {.region = region->local_region, .valid = true};
 }
 
-// The size of its values, or 0 if it is not valid.
-std::size_t bytes_of(const Atomic& atomic) noexcept {
+[[gnu::always_inline]] inline bool is_valid_atomic(const Atomic& atomic) noexcept {
   const memory::Arithmetic arithmetic{.op = atomic.op, .type = atomic.type};
-  if (!arithmetic.is_known()) return 0;
-  const std::size_t inputs = arithmetic.inputs();
-  const std::size_t bytes = inputs != 0 ? atomic.operands.size() : atomic.previous.size();
-  const bool valid = is_valid(atomic.operands) && is_valid(atomic.expected) &&
-                     is_valid(atomic.previous) && bytes <= max_atomic_bytes &&
-                     bytes % arithmetic.value_bytes() == 0 &&
-                     atomic.operands.size() + atomic.expected.size() == inputs * bytes &&
-                     (atomic.previous.empty() || atomic.previous.size() == bytes);
-  return valid ? bytes : 0;
+  const std::size_t bytes = engine::AtomicWork<false>{&atomic}.bytes();
+  return arithmetic.is_known() && bytes != 0 && bytes <= max_atomic_bytes &&
+         (bytes & (arithmetic.value_bytes() - 1)) == 0 &&
+         atomic.expected.size() == (arithmetic.inputs() == 2 ? bytes : 0) &&
+         atomic.operands.size() == (arithmetic.inputs() != 0 ? bytes : 0) &&
+         (atomic.previous.empty() || atomic.previous.size() == bytes) &&
+         is_valid(atomic.operands) && is_valid(atomic.expected) &&
+         is_valid(ConstBytes(atomic.previous));
+}
+
+template <bool OneWord>
+[[gnu::always_inline]] inline Request atomic_plain(Worker& worker, Remote remote, std::uint64_t at,
+                                                   const Atomic* atomic,
+                                                   const TransferOptions* options) noexcept {
+  return engine::post_atomic<OneWord>(worker.engine, remote, at, *atomic, *options);
+}
+
+// Takes buffers that may be on a GPU, which no atomic can use, or that wait for a stream.
+[[gnu::noinline]] Request atomic_examined(Worker& worker, Remote remote, std::uint64_t at,
+                                          const Atomic& atomic,
+                                          const TransferOptions& options) noexcept {
+  const std::array<ConstBytes, 3> buffers{atomic.operands, atomic.expected, atomic.previous};
+  device::Use use;
+  const Status status =
+      runtime::examine(worker, std::span<const ConstBytes>(buffers), options, use);
+  if (status != Status::ok || use.placement)
+    return {.status = use.placement ? Status::unsupported : status};
+  if (!use)
+    return runtime::with_any_guard<atomic_plain<false>>(worker, remote, at, &atomic, &options);
+  return with_guard(worker, [&](Engine& engine) {
+    return engine::post_in_turn(engine, remote, at, engine::AtomicWork<false>{&atomic}, options,
+                                use);
+  });
+}
+
+template <bool OneWord>
+[[gnu::always_inline]] inline Request post_atomic(Worker& worker, Remote remote, std::uint64_t at,
+                                                  const Atomic& atomic,
+                                                  const TransferOptions& options) noexcept {
+  if (!is_valid_atomic(atomic)) [[unlikely]]
+    return bad_argument;
+  if (!is_plain_host(options)) [[unlikely]]
+    return atomic_examined(worker, remote, at, atomic, options);
+  return with_quick_guard<atomic_plain<OneWord>>(worker, remote, at, &atomic, &options);
+}
+
+[[gnu::noinline]] Request post_any_atomic(Worker& worker, Remote remote, std::uint64_t at,
+                                          const Atomic& atomic,
+                                          const TransferOptions& options) noexcept {
+  return post_atomic<false>(worker, remote, at, atomic, options);
 }
 
 template <typename Name>
@@ -197,12 +234,12 @@ Status Endpoint::release(Remote remote) noexcept {
 
 Request Endpoint::write(ConstBytes from, Remote to, std::uint64_t at,
                         const TransferOptions& options) noexcept {
-  return post_stretch(*worker_, Verb::write, from, to, at, options);
+  return post_stretch<Verb::write>(*worker_, runtime::unconst(from), to, at, options);
 }
 
 Request Endpoint::read(Bytes into, Remote from, std::uint64_t at,
                        const TransferOptions& options) noexcept {
-  return post_stretch(*worker_, Verb::read, into, from, at, options);
+  return post_stretch<Verb::read>(*worker_, into, from, at, options);
 }
 
 Request Endpoint::write_batch(std::span<const WritePiece> pieces, Remote to,
@@ -245,24 +282,9 @@ Request Endpoint::read_pages(const Region& local, PageList local_pages, Remote r
 
 Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
                          const TransferOptions& options) noexcept {
-  const std::size_t bytes = bytes_of(atomic);
-  if (bytes == 0) return bad_argument;
-  const std::array<ConstBytes, 3> buffers{atomic.operands, atomic.expected, atomic.previous};
-  device::Use use;
-  const Status status =
-      runtime::examine(*worker_, std::span<const ConstBytes>(buffers), options, use);
-  if (status != Status::ok || use.placement)
-    return {.status = use.placement ? Status::unsupported : status};
-  return post_described(*worker_, remote, Verb::atomic, options, use, [&](RmaOp& rma) {
-    rma.arithmetic = {.op = atomic.op, .type = atomic.type};
-    rma.operands.resize(atomic.operands.size() + atomic.expected.size());
-    std::ranges::copy(atomic.expected,
-                      std::ranges::copy(atomic.operands, rma.operands.begin()).out);
-    rma.here = Layout::stretch(0, atomic.previous.size());
-    rma.there = Layout::stretch(at, bytes);
-    engine::use_buffer(rma, atomic.previous);
-    return true;
-  });
+  if (!engine::adds_to_one_word(atomic))
+    return post_any_atomic(*worker_, remote, at, atomic, options);
+  return post_atomic<true>(*worker_, remote, at, atomic, options);
 }
 
 Request Endpoint::notify(Peer to, std::uint64_t value, const TransferOptions& options) noexcept {

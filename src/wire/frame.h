@@ -135,10 +135,16 @@ struct RailKey {
   }
 };
 
+// Where the two sides of a direct copy claim its pieces.
+struct Ticket {
+  std::uint32_t slot = 0;
+  std::uint32_t number = 0;
+};
+
 // Where a peer on the same host may copy a payload from.
 struct Offer {
   std::uint64_t address = 0;  // 0: no offer
-  std::uint64_t slot = 0;
+  Ticket ticket{};
 };
 
 struct Rts {

@@ -143,12 +143,6 @@ struct Clock {
   std::uint64_t flags = 0;
 };
 
-// Where the two sides of a direct transfer claim its pieces.
-struct Ticket {
-  std::uint32_t slot = 0;
-  std::uint32_t number = 0;
-};
-
 // The layout in the region follows, then that in the initiator's memory, and a key to that memory.
 struct Invitation {
   static constexpr Type type = Type::invitation;

@@ -3,8 +3,8 @@
 
 #include <numeric>
 
+#include "engine/one_sided.h"
 #include "engine/paths.h"
-#include "engine/rma/direct.h"
 #include "engine/rma/notifications.h"
 #include "engine/rma/revocation.h"
 #include "fuzz/stage.h"
@@ -125,7 +125,6 @@ class Application {
       std::iota(pages.rbegin(), pages.rend(), 0);
       job->here = job->there = memory::Layout::paged(pages, {.page_bytes = page}, {});
     }
-    if (atomic) job->operands.assign(size, plain);
     if (!atomic && input.one_in(4)) {
       job->region = stage_.exposed.back().region;
       job->space = job->region->descriptor.parts;
@@ -139,12 +138,15 @@ class Application {
     const Remote remote = pick_remote(input);
     stage_.post(ticket, [&](void* context) {
       options.context = context;
-      if (page == 0 && !atomic && !job->region) {
-        const auto request =
-            reach_at_once(engine_, remote, job->verb, ticket.memory[0]->bytes(), 0, options);
-        if (request) return *request;
-      }
-      return post_rma(engine_, remote, std::move(job), options);
+      if (page != 0 || job->region) return post_rma(engine_, remote, std::move(job), options);
+      const Bytes local = ticket.memory[0]->bytes();
+      if (job->verb == wire::Verb::write)
+        return engine::post_copy<wire::Verb::write>(engine_, remote, 0, local, options);
+      if (!atomic) return engine::post_copy<wire::Verb::read>(engine_, remote, 0, local, options);
+      // Adding zero leaves the peer's memory as plain as it was.
+      const std::array<std::byte, 8> zero{};
+      return engine::post_atomic<true>(engine_, remote, 0, {.operands = zero, .previous = local},
+                                       options);
     });
   }
 

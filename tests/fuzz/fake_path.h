@@ -1,14 +1,14 @@
-// Direct copies with a peer whose memory does not exist. The input decides how each step goes.
+// Direct copies with a peer whose memory hardly exists. The input decides how each step goes.
 #pragma once
 
+#include "engine/core/engine.h"
 #include "fuzz/fuzz.h"
-#include "rail/direct.h"
 
 namespace polyrail::fuzz {
 
 class FakePath final : public rail::DirectPath {
  public:
-  explicit FakePath(Input& input) : input_(input) {}
+  explicit FakePath(Input& input) : input_(input) { neighbour = peer_; }
 
   rail::Terms terms(ConstBytes /*buffer*/, Access /*access*/) override {
     return {.reach = pick_reach()};
@@ -16,160 +16,142 @@ class FakePath final : public rail::DirectPath {
   rail::Loan lend(ConstBytes /*buffer*/, Access /*access*/, rail::Method /*method*/) override {
     return {.key = {.kind = input_.below(2)}};
   }
-  [[nodiscard]] std::string why_refused() const override { return "the fuzzer said so"; }
-  [[nodiscard]] bool peer_declines() const noexcept override { return false; }
+  std::vector<std::byte> share(memory::LocalRegion& region) override { return region.key; }
 
-  std::unique_ptr<rail::DirectSend> offer(ConstBytes source, wire::Offer& offer) override {
-    offer.address = 1;
-    return std::make_unique<Send>(*this, source);
+  // A helper would go on through as many pieces as an invitation has bytes.
+  std::unique_ptr<rail::PeerMemory> reach(std::span<const wire::Place> places) override {
+    auto memory = std::make_unique<Memory>(*this, places);
+    memory->copies_left = 8;
+    return memory;
   }
-  rail::Acceptance accept(const wire::Offer& /*offer*/, const wire::RailKey& /*key*/,
-                          Bytes destination) override {
+  rail::Acceptance accept(std::uint64_t address, std::uint64_t length,
+                          const wire::RailKey& /*key*/) override {
     if (input_.one_in(8)) return {.refused = input_.one_in(2)};
-    return {.copy = std::make_unique<Receive>(*this, destination)};
+    const wire::Place place{.address = address, .length = length};
+    return {.source = std::make_unique<Memory>(*this, std::span(&place, 1))};
+  }
+  std::unique_ptr<rail::Window> open(const memory::RegionDescriptor& region) override {
+    if (input_.one_in(8)) return nullptr;
+    auto memory = std::make_unique<Memory>(*this, region.key.places);
+    memory->reach.cost.per_byte = 1;
+    std::vector<std::byte*> mapped;
+    if (memory->reach.method == rail::Method::mapped) mapped = memory->map();
+    entry_.key_digest = input_.one_in(16) ? 0 : region.key_digest;
+    return std::make_unique<rail::Window>(rail::Window{.memory = std::move(memory),
+                                                       .mapped = std::move(mapped),
+                                                       .entry = &entry_,
+                                                       .key_digest = region.key_digest,
+                                                       .touching = &touching_,
+                                                       .shut = &peer_->never,
+                                                       .counted = region.key.counted});
   }
 
-  void admit() override {}
-  std::unique_ptr<rail::Window> open(const memory::RegionDescriptor& shape) override {
-    return input_.one_in(8) ? nullptr : std::make_unique<Window>(*this, shape.key.places);
-  }
-  [[nodiscard]] rail::Reach reach_without_window() const noexcept override { return {}; }
-  std::unique_ptr<rail::CopyOwner> own_copy(std::uint64_t pieces) override {
-    return std::make_unique<CopyOwner>(*this, pieces);
-  }
-  std::unique_ptr<rail::CopyHelper> help_copy(wire::Ticket /*ticket*/, std::uint64_t pieces,
-                                              std::span<const wire::Place> places) override {
-    if (pieces > rail::CopyOwner::most_pieces) return nullptr;
-    return std::make_unique<CopyHelper>(*this, pieces, places);
+  [[nodiscard]] std::string why_refused() const override { return "the fuzzer said so"; }
+
+  // Gives a slot of the peer's for an offer. Invitations use the first, which this leaves out.
+  static wire::Ticket ticket_for(std::uint64_t send) {
+    return {.slot = 1 + static_cast<std::uint32_t>(send % (slots - 1))};
   }
 
-  // In the middle of every copy that it has a share in.
-  bool peer_stopped = false;
+  // A stopped peer is in the middle of a piece of every copy that the engine leads. When it goes
+  // on, it gives those pieces back.
+  void set_stopped(bool stopped) {
+    stopped_ = stopped;
+    if (stopped) return;
+    stuck_.clear();
+    for (rail::Slot& slot : peer_->words)
+      slot.word &= ~(rail::claim_word::open | rail::claim_word::withdrawn);
+  }
+  [[nodiscard]] bool is_stopped() const { return stopped_; }
+
+  // Follows each call of the engine.
+  void watch(engine::Engine& engine) {
+    for (const std::uint64_t id : stuck_) {
+      const engine::Op* const op = engine.ops.find(id);
+      check(op != nullptr && op->transfer && op->transfer->claims,
+            "a buffer was given back while the peer could write to it");
+    }
+    if (!stopped_) return;
+    engine.ops.for_each_live([&](const engine::Op& op) {
+      if (op.transfer && op.transfer->claims && std::ranges::count(stuck_, op.id()) == 0)
+        stop_in(op);
+    });
+  }
 
  private:
-  using Step = rail::Step;
   using CopyResult = rail::CopyResult;
+  static constexpr std::uint32_t slots = 32;
 
-  // The peer's share of a copy into our memory.
-  struct OpenClaim {
-    explicit OpenClaim(const FakePath& of) : path(of), open(of.peer_stopped) {}
-    ~OpenClaim() { check(quiet(), "a buffer was given back while the peer could write to it"); }
-    [[nodiscard]] bool quiet() const { return !(open &= path.peer_stopped); }
+  struct Peer final : rail::Neighbour {
+    Peer() {
+      shut = declining = &never;
+      own_slots = std::span(words).first(slots);
+      peer_slots = std::span(words).last(slots);
+    }
+    [[nodiscard]] bool is_present() const noexcept override { return true; }
 
-    const FakePath& path;
-    mutable bool open;
+    std::array<rail::Slot, std::size_t{2} * slots> words{};
+    const std::atomic<std::uint32_t> never{0};
   };
 
-  struct FarMemory {
-    CopyResult copy(rail::CopyMode course, std::span<const rail::Stretch> stretches) const {
-      const CopyResult touch = path.pick_touch();
+  struct Memory final : rail::PeerMemory {
+    Memory(FakePath& of, std::span<const wire::Place> given)
+        : path(of), places(given.begin(), given.end()) {
+      reach = path.pick_reach();
+    }
+
+    CopyResult copy(rail::CopyMode mode,
+                    std::span<const rail::Stretch> stretches) noexcept override {
+      if (copies_left == 0) return CopyResult::refused;
+      --copies_left;
+      const CopyResult result = path.pick_result();
       for (const rail::Stretch& stretch : stretches) {
-        check_bounds(stretch);
+        const wire::Place& place = places.at(stretch.place);
+        check(stretch.remote - place.address <= place.length &&
+                  stretch.length <= place.length - (stretch.remote - place.address),
+              "a direct copy leads out of the peer's buffer");
         const Bytes local(stretch.local, stretch.length);
-        if (course.direction == rail::Direction::in) fill(local, plain);
+        if (mode.direction == rail::Direction::in) fill(local, plain);
         check(!has_hidden(local), "a direct copy shows what it may not");
       }
-      return touch;
+      return result;
     }
-    void check_bounds(const rail::Stretch& stretch) const {
-      const wire::Place& place = places.at(stretch.place);
-      check(wire::RailKey{.base = place.address, .length = place.length}.covers(stretch.remote,
-                                                                                stretch.length),
-            "a direct copy leads out of the peer's buffer");
+
+    // Backs the places with real memory, unless a damaged key has made them vast.
+    std::vector<std::byte*> map() {
+      std::vector<std::byte*> bases;
+      const auto is_vast = [](const wire::Place& place) { return place.length > (1U << 20U); };
+      if (places.size() > 2 || std::ranges::any_of(places, is_vast)) {
+        reach.method = rail::Method::attach;
+        return bases;
+      }
+      for (const wire::Place& place : places) {
+        const std::size_t offset = place.address % 8;  // A mapping keeps the alignment.
+        bases.push_back(&backing.emplace_back(offset + place.length + 1, plain)[offset]);
+      }
+      return bases;
     }
 
     FakePath& path;
     std::vector<wire::Place> places;
+    std::vector<Buffer> backing;
+    std::size_t copies_left = SIZE_MAX;
   };
 
-  struct Send final : rail::DirectSend {
-    Send(FakePath& of, ConstBytes from) : path(of), source(from) {}
-    bool join(const wire::Destination& destination, const wire::RailKey& /*key*/) override {
-      return !std::exchange(joined, true) && destination.length - 1 < source.size();
+  // The peer may instead have read the whole of a send, or have withdrawn its own.
+  void stop_in(const engine::Op& op) {
+    namespace bits = rail::claim_word;
+    const rail::Claims& claims = *op.transfer->claims;
+    const bool receives = op.state == engine::State::receiving;
+    auto& word = (receives ? peer_->peer_slots : peer_->own_slots)[claims.ticket().slot].word;
+    if (op.state == engine::State::awaiting && input_.one_in(4)) word |= bits::whole;
+    if ((!receives && op.state != engine::State::direct) || claims.is_withdrawn()) return;
+    if (input_.one_in(8)) {
+      word |= bits::withdrawn;
+    } else {
+      word |= bits::open;
+      stuck_.push_back(op.id());
     }
-    Step advance() override {
-      check(!has_hidden(source), "a send is copied after its end");
-      return path.input_.one_in(2) ? Step::copied : Step::finished;
-    }
-    bool stop() noexcept override { return !path.input_.one_in(4); }
-
-    FakePath& path;
-    ConstBytes source;
-    bool joined = false;
-  };
-
-  struct Receive final : rail::DirectReceive {
-    Receive(FakePath& of, Bytes into) : path(of), buffer(into), claim(of) {}
-    [[nodiscard]] wire::Destination destination() const override {
-      return {.address = 1, .length = buffer.size(), .piece_bytes = 4096};
-    }
-    Step advance() override {
-      fill(buffer, plain);
-      const Step step = path.input_.pick(
-          {Step::finished, Step::copied, Step::waiting, Step::refused, Step::withdrawn});
-      return step == Step::finished && !claim.quiet() ? Step::waiting : step;
-    }
-    bool stop() noexcept override { return true; }
-    [[nodiscard]] bool quiet() noexcept override { return claim.quiet(); }
-
-    FakePath& path;
-    Bytes buffer;
-    OpenClaim claim;
-  };
-
-  struct Window final : rail::Window {
-    Window(FakePath& path, const std::vector<wire::Place>& places)
-        : far{path, places}, way(path.pick_reach()) {
-      way.cost.per_byte = 1;
-    }
-    [[nodiscard]] const rail::Reach& reach() const noexcept override { return way; }
-    [[nodiscard]] bool current() const noexcept override { return !far.path.input_.one_in(16); }
-    CopyResult copy(rail::CopyMode course,
-                    std::span<const rail::Stretch> stretches) noexcept override {
-      return far.copy(course, stretches);
-    }
-    CopyResult apply(memory::Arithmetic /*arithmetic*/, const rail::Stretch& values,
-                     memory::Operands& operands) noexcept override {
-      far.check_bounds(values);
-      operands.previous = std::fill_n(operands.previous, values.length, plain);
-      return far.path.pick_touch();
-    }
-    CopyResult count(wire::Verb /*verb*/) noexcept override { return far.path.pick_touch(); }
-
-    FarMemory far;
-    rail::Reach way;
-  };
-
-  // Its helper gives back the one piece that it ever takes.
-  struct CopyOwner final : rail::CopyOwner {
-    CopyOwner(const FakePath& path, std::uint64_t pieces) : helper(path), left(pieces) {}
-    [[nodiscard]] wire::Ticket ticket() const noexcept override { return {}; }
-    bool claim() noexcept override { return left > (quiet() ? 0 : 1) && take_one(left); }
-    [[nodiscard]] bool whole() const noexcept override { return left == 0; }
-    void halt() noexcept override {}
-    [[nodiscard]] bool quiet() const noexcept override { return helper.quiet(); }
-
-    OpenClaim helper;
-    std::uint64_t left;
-  };
-
-  struct CopyHelper final : rail::CopyHelper {
-    CopyHelper(FakePath& path, std::uint64_t pieces, std::span<const wire::Place> places)
-        : far{path, {places.begin(), places.end()}}, left(std::min<std::uint64_t>(pieces, 8)) {}
-    bool claim() noexcept override { return take_one(left); }
-    bool copy(rail::CopyMode course, std::span<const rail::Stretch> stretches) noexcept override {
-      return far.copy(course, stretches) == CopyResult::done;
-    }
-    void finish(bool /*copied*/) noexcept override {}
-
-    FarMemory far;
-    std::uint64_t left;
-  };
-
-  static bool take_one(std::uint64_t& left) {
-    if (left == 0) return false;
-    --left;
-    return true;
   }
 
   rail::Reach pick_reach() {
@@ -177,11 +159,20 @@ class FakePath final : public rail::DirectPath {
             .forced = true,
             .refused = input_.one_in(8)};
   }
-  CopyResult pick_touch() {
-    return input_.one_in(4) ? static_cast<CopyResult>(input_.below(4)) : CopyResult::done;
+  // A key that has gone stale stays so for its window.
+  CopyResult pick_result() {
+    const auto result =
+        input_.one_in(4) ? static_cast<CopyResult>(input_.below(4)) : CopyResult::done;
+    if (result == CopyResult::stale) entry_.key_digest = 0;
+    return result;
   }
 
   Input& input_;
+  std::shared_ptr<Peer> peer_ = std::make_shared<Peer>();
+  memory::DirectoryEntry entry_{};
+  std::atomic<std::uint64_t> touching_{0};
+  bool stopped_ = false;
+  std::vector<std::uint64_t> stuck_;  // the ops that the peer has a piece of
 };
 
 }  // namespace polyrail::fuzz

@@ -169,7 +169,8 @@ class Forger {
     const wire::Rts body{.tag = input_.below(2),
                          .send = ++names_,
                          .length = pick_size(input_),
-                         .offer = {.address = input_.one_in(2) ? 4096U : 0U}};
+                         .offer = {.address = input_.one_in(2) ? 4096U : 0U,
+                                   .ticket = FakePath::ticket_for(names_)}};
     envelopes_[body.send % envelopes_.size()] = body;
     return {Type::rts, bytes_of(body), static_cast<std::uint8_t>(1U ^ input_.below(16))};
   }
@@ -310,11 +311,14 @@ class Forger {
   }
 
   Frame share(const engine::Channel& channel) {
-    const Op* const op =
-        find(channel, [](const Op& any) { return any.transfer && any.transfer->offered; });
+    const Op* const op = find(channel, [](const Op& any) {
+      return any.state == State::awaiting && any.transfer && any.transfer->claims;
+    });
     if (op == nullptr) return {};
-    return frame_of(
-        wire::Share{op->id(), {.address = 4096, .length = op->capacity, .piece_bytes = 4096}});
+    return frame_of(wire::Share{op->id(),
+                                {.address = 4096,
+                                 .length = op->capacity,
+                                 .piece_bytes = std::min<std::size_t>(op->capacity, 4096)}});
   }
 
   Frame invitation() {

@@ -174,8 +174,7 @@ class Rogue {
       case 3:
         return link.end_chunk(sink);
       case 4:
-        stage_.path.peer_stopped = !stage_.path.peer_stopped;
-        return;
+        return stage_.path.set_stopped(!stage_.path.is_stopped());
       case 5:
         stage_.honest_stopped = !stage_.honest_stopped;
         return;

@@ -142,6 +142,7 @@ class Stage {
     if (!ticket.request) end(ticket);
     engine::settle(own_.engine);
     engine::settle(honest_.engine);
+    path.watch(own_.engine);
   }
 
   // One pass of each engine, in which the far end of the fuzzer's links may act.
@@ -158,6 +159,7 @@ class Stage {
     }
     const bool worked = pass_of(own_.engine);
     if (broken) std::rethrow_exception(broken);
+    path.watch(own_.engine);
     return (!honest_stopped && pass_of(honest_.engine)) || worked;
   }
   void advance(Duration time) {
@@ -220,7 +222,7 @@ class Stage {
       advance(std::max<Duration>(std::chrono::milliseconds(200), end_of_grants() - clock_));
     }
     check(own_.engine.peers.find(honest_peer_)->status == Status::ok, "the honest peer failed");
-    path.peer_stopped = false;
+    path.set_stopped(false);
     close(own_);
     close(honest_);
     check(std::ranges::all_of(tickets, &Ticket::ended), "an operation never completed");

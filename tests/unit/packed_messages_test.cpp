@@ -85,7 +85,8 @@ class PackedAndListed {
     if (message.rts && below(4) == 0)
       message.heading.length = pick<std::size_t>({UINT16_MAX, UINT16_MAX + 1, PTRDIFF_MAX});
     if (message.rts && below(4) == 0) {
-      message.offer = {.address = 4096, .slot = random_()};
+      message.offer = {.address = 4096,
+                       .ticket = std::bit_cast<wire::Ticket>(std::uint64_t{random_()})};
       message.offer_key = {.kind = 1, .key = random_()};
     }
     PackedMessages::Payload owned = message.rts ? nullptr : make_payload(listed);
@@ -147,7 +148,7 @@ class PackedAndListed {
       return std::tuple(heading.flags, heading.tag, heading.data, heading.length,
                         is_owed_answer ? heading.send : 0, message.rts, message.stashed,
                         message.orphan, static_cast<int>(message.status), message.offer.address,
-                        message.offer.slot, message.offer_key.key);
+                        std::bit_cast<std::uint64_t>(message.offer.ticket), message.offer_key.key);
     };
     const Unexpected read = packed_->read(listed.index);
     EXPECT_EQ(fields(read), fields(listed.message));

@@ -11,6 +11,39 @@ inline void start_copying(Engine& engine, Transfer& transfer) noexcept {
   engine.attention = true;
 }
 
+// Lets the peer take no more pieces of a copy that the op leads. Returns whether the peer can no
+// longer touch the op's memory. The op need not be shared with the peer at all.
+inline bool halt_helper(const Op& op) noexcept {
+  rail::Claims* const claims = op.transfer ? op.transfer->claims.get() : nullptr;
+  if (claims != nullptr) claims->halt();
+  return claims == nullptr || claims->quiet();
+}
+
+// Claims the last free piece of a copy that the peer leads, and gives its index to `copy`, which
+// returns whether it has succeeded. False if no piece was copied, and then none will be.
+template <typename Copy>
+bool help_with_piece(const Channel& channel, rail::Claims& claims, Copy copy) noexcept {
+  const std::optional<std::uint64_t> index = claims.claim_back();
+  if (!index) return false;
+  const bool copied = copy(*index);
+  claims.finish_back(copied);
+  rail::Rings* const rings = channel.stream.rings;
+  if (rings != nullptr && rail::wants_waking(*rings->peer_wake, rail::wake::on_news))
+    rings->ring_doorbell();
+  return copied;
+}
+
+// Books payload that has moved straight between the two sides' buffers.
+[[gnu::always_inline]] inline void count_direct(Channel& channel, rail::Traffic& traffic,
+                                                std::uint64_t sent,
+                                                std::uint64_t received) noexcept {
+  traffic.sent += sent;
+  traffic.received += received;
+  traffic.direct += sent + received;
+  channel.bytes_sent += sent;
+  channel.bytes_received += received;
+}
+
 // Copies at most one piece, so that messages get their turn in between. True if anything happened.
 bool copy_a_piece(Engine& engine) noexcept;
 

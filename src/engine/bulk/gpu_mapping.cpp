@@ -150,15 +150,12 @@ bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view
   return fall_back_as(engine, channel, "cuda_ipc", "copies between GPUs", why);
 }
 
-void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t bytes) {
+rail::Traffic& gpu_traffic_of(Channel& channel) {
   if (channel.bulk.gpu.traffic == nullptr) {
     channel.bulk.gpu.traffic = &gpu_path_of(channel)->traffic();
     ++channel.bulk.gpu.traffic->links;
   }
-  const bool out = direction == rail::Direction::out;
-  (out ? channel.bulk.gpu.traffic->sent : channel.bulk.gpu.traffic->received) += bytes;
-  (out ? channel.bytes_sent : channel.bytes_received) += bytes;
-  channel.bulk.gpu.traffic->direct += bytes;
+  return *channel.bulk.gpu.traffic;
 }
 
 void on_want(Engine& engine, Channel& channel, const wire::Want& want) {

@@ -25,7 +25,8 @@ Status reach_allocation(Engine& engine, Channel& channel, Op& op, std::size_t co
                         const wire::RailKey& allocation, const wire::Want& want);
 // The op is to be staged instead. Counts and logs that; false if strict mode forbids it.
 bool decline_crossing(Engine& engine, Channel& channel, Op& op, std::string_view why);
-void count_crossed(Channel& channel, rail::Direction direction, std::uint64_t bytes);
+// Gives the row that the channel's copies between GPUs are booked in.
+rail::Traffic& gpu_traffic_of(Channel& channel);
 
 void on_want(Engine& engine, Channel& channel, const wire::Want& want);
 void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstBytes tail);

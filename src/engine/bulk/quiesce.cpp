@@ -12,9 +12,7 @@ constexpr Duration quick_check = std::chrono::milliseconds(1);
 constexpr Duration slow_check = std::chrono::milliseconds(50);
 
 struct OrphanedCopy final : memory::Remnant {
-  bool quiet() noexcept override {
-    return rma ? rma->copy_owner->quiet() : transfer->accepted.copy->quiet();
-  }
+  bool quiet() noexcept override { return transfer->claims->quiet(); }
 
   std::unique_ptr<RmaOp> rma;
   std::unique_ptr<Transfer> transfer;
@@ -25,7 +23,7 @@ struct OrphanedCopy final : memory::Remnant {
 void bequeath_unfenced(Engine& engine) noexcept {
   while (const Transfer* const transfer = engine.bulk.quiescing.pop()) {
     Op& op = *transfer->op;
-    if (op.state != State::quiescing || (op.rma && !op.rma->copy_owner)) continue;
+    if (op.state != State::quiescing || !transfer->claims) continue;
     if (op.rma) leave<Leasing>(*op.rma);
     std::unique_ptr<OrphanedCopy> orphaned_copy(new (std::nothrow) OrphanedCopy);
     if (orphaned_copy) {

@@ -7,26 +7,48 @@
 
 namespace polyrail::engine {
 
-struct Route {
-  rail::Method method = rail::Method::none;  // none: through the link's own buffers
-  bool fallback = false;                     // a quicker way was refused
+// What the choice depends on, for a transfer between host memory on both sides.
+struct TransferShape {
+  enum class Kind : std::uint8_t { message, copy, atomic };
+
+  Kind kind{};
+  std::uint64_t bytes = 0;
+  std::uint64_t pieces = 1;
+  bool migrates = false;  // The caller knows that it is managed memory.
+  // A message has our buffer, and what the peer would do to it.
+  const std::byte* buffer = nullptr;
+  Access access = Access::read;
+  const Import* import = nullptr;  // The other kinds have a region that has been located.
 };
 
-// Copying through the link, against registering and then copying directly.
-inline Route weigh(const rail::Link& link, const rail::Terms& terms, std::uint64_t bytes,
-                   std::uint64_t pieces) noexcept {
-  const rail::Reach& reach = terms.reach;
-  const double copying = link.traits.copying.of(bytes, pieces);
-  const double direct = terms.registration.of(bytes) + reach.cost.of(bytes, pieces);
-  const bool worth = reach.method != rail::Method::none && (reach.forced || direct <= copying);
-  const bool missed = reach.forced || reach.forgone.of(bytes, pieces) < (worth ? direct : copying);
-  return {.method = worth ? reach.method : rail::Method::none, .fallback = reach.refused && missed};
-}
+// Why a transfer takes no quicker way.
+enum class Reason : std::uint8_t {
+  none,           // The link has no quicker way.
+  we_decline,     // A setting of ours rules direct copies out.
+  peer_declines,  // So does a setting of the peer's.
+  migrates,       // Nothing pins managed memory.
+  needs_target,   // Only the target's engine can do it.
+  ring_is_cheaper,
+  knem_is_dearer,
+  no_method,   // Nothing that we know of reaches the memory.
+  not_mapped,  // The kernel copies it directly.
+  measured,    // The same, but for as long as the receiver measures the ring to be faster.
+};
+
+struct Route {
+  rail::Method method = rail::Method::none;  // With none, it goes through the link's own buffers.
+  Reason reason = Reason::none;
+  bool fallback = false;             // A quicker way was refused.
+  rail::DirectPath* path = nullptr;  // null if a direct copy is out of the question
+};
+
+// Transfers and Endpoint::path() both choose here. The channel has a link.
+Route select(const Channel& channel, const TransferShape& shape);
 
 // Counts a fall-back on a link with a direct path, and logs the first for `what`. False if strict
 // mode forbids it.
 bool fall_back(Engine& engine, Channel& channel, std::string_view what);
-// The same for any rail and reason. `what` is a literal.
+// Does the same for any rail and reason. `what` is a literal.
 bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::string_view what,
                   std::string_view why);
 

@@ -30,13 +30,18 @@ struct KeyHook {
 // What a large payload needs beyond its Op. Made only once it is needed.
 struct Transfer : Hook<Working> {
   Op* op = nullptr;
-  rail::Traffic* direct_traffic = nullptr;  // set while the payload is being copied directly
-  std::uint64_t direct_bytes = 0;
-  rail::Loan loan;
   std::shared_ptr<PinnedMemory> pinned;  // once an RDMA link has been considered for it
 
+  // Copying directly.
+  rail::Loan loan;
+  std::unique_ptr<rail::Claims> claims;           // if the peer may take a share
+  std::unique_ptr<rail::PeerMemory> peer_memory;  // unless it goes through a window
+  rail::Traffic* direct_traffic = nullptr;        // set while a message is being copied directly
+  rail::Pieces pieces;                            // of a message
+  std::uint64_t peer_address = 0;                 // of a message
+  std::unique_ptr<rail::Stopwatch> stopwatch;
+
   // Sending.
-  std::unique_ptr<rail::DirectSend> offered;
   std::uint64_t cursor = 0;  // [cursor, end) is yet to be handed to links
   std::uint64_t end = 0;
   int node = rail::any_node;  // of the buffer, if that makes a difference
@@ -46,7 +51,6 @@ struct Transfer : Hook<Working> {
   // Receiving.
   wire::Offer offer;
   wire::RailKey offer_key;
-  rail::Acceptance accepted;
   bool pulled = false;
   Coverage coverage;
   Status outcome = Status::ok;  // while quiescing

@@ -10,7 +10,7 @@
 namespace polyrail::engine {
 namespace {
 
-constexpr Protocol assist_protocol{.copy_piece = help_further};
+constexpr Protocol assist_protocol{.copy_piece = advance_assist};
 
 void read_invitation(RmaOp& rma, const wire::Invitation& invitation, ConstBytes tail) {
   wire::Reader reader(tail);
@@ -22,12 +22,11 @@ void read_invitation(RmaOp& rma, const wire::Invitation& invitation, ConstBytes 
     require(false, "it sent a damaged key");
   }
   rma.verb = invitation.reads != 0 ? wire::Verb::read : wire::Verb::write;
-  rma.piece_bytes = invitation.piece_bytes;
-  require(rma.here.bytes == rma.there.bytes && rma.piece_bytes != 0 &&
-              rma.piece_bytes < rma.here.bytes &&
+  rma.pieces = {.length = rma.here.bytes, .piece_bytes = invitation.piece_bytes};
+  require(rma.here.bytes == rma.there.bytes && invitation.piece_bytes != 0 &&
+              invitation.piece_bytes < rma.here.bytes &&
               memory::place(rma.there, rma.far->parts, rma.far->order),
           "it sent an impossible invitation");
-  rma.pieces = count_pieces(rma);
 }
 
 }  // namespace
@@ -44,8 +43,10 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   read_invitation(*rma, invitation, tail);
   if (rma->region->descriptor.judge(rma->verb, rma->here) != Status::ok) return;
   rma->space = rma->region->descriptor.parts;
-  rma->copy_helper = path->help_copy(invitation.ticket, rma->pieces, rma->far->key.places);
-  if (!rma->copy_helper) return;
+  std::unique_ptr<rail::Claims> claims = rail::Claims::join(path->neighbour, invitation.ticket);
+  if (!claims || !claims->begin(rma->pieces) || !claims->can_help()) return;
+  std::unique_ptr<rail::PeerMemory> peer_memory = path->reach(rma->far->key.places);
+  if (peer_memory->reach.method == rail::Method::none) return;
   rma->weight = sizeof(RmaOp) + sizeof(Op) + tail.size() + rma->here.placing_bytes() +
                 rma->there.placing_bytes();
   engine.rma.stretches.resize(rail::max_stretches);
@@ -56,25 +57,29 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   state.assist_weight += rma->weight;
   state.assisting.push(op);
   op.take_rma(std::move(rma));
-  start_copying(engine, op.need_transfer());
+  Transfer& transfer = op.need_transfer();
+  transfer.claims = std::move(claims);
+  transfer.peer_memory = std::move(peer_memory);
+  start_copying(engine, transfer);
 }
 
 // The service thread does not help: it would take the core from an application that is computing,
 // and keep the initiator waiting whenever it lost the core in the middle of a piece.
-rail::Step help_further(Engine& engine, Op& op) noexcept {
+rail::Step advance_assist(Engine& engine, Op& op) noexcept {
   RmaOp& rma = *op.rma;
-  bool copied = false;
-  if (memory::Lease lease;
-      !engine.unattended && lease.take(*rma.region) && rma.copy_helper->claim()) {
-    const auto direction =
-        rma.verb == wire::Verb::read ? rail::Direction::out : rail::Direction::in;
-    copied = copy_piece(engine, rma, rma.pieces - ++rma.pieces_done, [&](auto stretches) {
-      return rma.copy_helper->copy({direction, cache_hint_of(rma.here.bytes)}, stretches);
+  const rail::CopyMode mode{
+      rma.verb == wire::Verb::read ? rail::Direction::out : rail::Direction::in,
+      cache_hint_of(rma.here.bytes)};
+  const auto copy = [&](std::uint64_t index) {
+    return copy_piece(engine, rma, index, [&](std::span<const rail::Stretch> stretches) {
+      return op.transfer->peer_memory->copy(mode, stretches) == rail::CopyResult::done;
     });
-    rma.copy_helper->finish(copied);
-  }
+  };
+  bool copied = false;
+  if (memory::Lease lease; !engine.unattended && lease.take(*rma.region))
+    copied = help_with_piece(*op.channel, *op.transfer->claims, copy);
   // Of two halves, each core keeps to its own, which it has in its cache if the buffers are reused.
-  if (!copied || rma.pieces == 2) end_assist(engine, op);
+  if (!copied || rma.pieces.count() == 2) end_assist(engine, op);
   return copied ? rail::Step::copied : rail::Step::withdrawn;
 }
 

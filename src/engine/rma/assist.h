@@ -9,7 +9,7 @@ namespace polyrail::engine {
 void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& invitation,
                    ConstBytes tail);
 // Copies at most one piece.
-rail::Step help_further(Engine& engine, Op& op) noexcept;
+rail::Step advance_assist(Engine& engine, Op& op) noexcept;
 void end_assist(Engine& engine, Op& op) noexcept;
 
 }  // namespace polyrail::engine

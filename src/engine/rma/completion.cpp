@@ -1,6 +1,7 @@
 #include "engine/rma/completion.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/copying.h"
 #include "engine/bulk/quiesce.h"
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
@@ -46,9 +47,7 @@ bool may_yet_land(const Op& op) noexcept {
 }
 
 void abort_direct(Engine& engine, Op& op, Status status) noexcept {
-  rail::CopyOwner* const copy_owner = op.rma->copy_owner.get();
-  if (copy_owner != nullptr) copy_owner->halt();
-  if (copy_owner == nullptr || copy_owner->quiet()) return end_rma(engine, op, status);
+  if (halt_helper(op)) return end_rma(engine, op, status);
   op.state = State::quiescing;
   await_quiet(engine, op, status, quiesce_patience);
 }
@@ -141,8 +140,7 @@ Status cancel_rma(Engine& engine, Op& op, bool force) noexcept {
 // One that was asked for is quiet only with its answer, for as long as its channel lasts.
 bool end_rma_if_quiet(Engine& engine, Op& op) noexcept {
   if (op.state != State::quiescing) return false;
-  const RmaOp& rma = *op.rma;
-  if (engine.now < rma.quiet_at || (rma.copy_owner && !rma.copy_owner->quiet())) return false;
+  if (engine.now < op.rma->quiet_at || !halt_helper(op)) return false;
   end_rma(engine, op, op.transfer->outcome);
   return true;
 }

@@ -5,7 +5,6 @@
 #include "engine/bulk/gpu_mapping.h"
 #include "engine/bulk/staging.h"
 #include "engine/rma/completion.h"
-#include "engine/stream/control.h"
 
 namespace polyrail::engine {
 namespace {
@@ -122,10 +121,9 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
     side.wanted = {};
   }
   rail::GpuPath& path = *gpu_path_of(channel);
-  const rail::CopyResult copy_result = path.look(*rma.far);
-  if (copy_result == rail::CopyResult::shut) return Status::ok;  // the link's end will say why
-  if (copy_result == rail::CopyResult::refused)
-    side.refusal = obstacle_to_region(channel, *rma.far);
+  const rail::CopyResult result = path.look(*rma.far);
+  if (result == rail::CopyResult::shut) return Status::ok;  // the link's end will say why
+  if (result == rail::CopyResult::refused) side.refusal = obstacle_to_region(channel, *rma.far);
   const Status status = map_region(engine, channel, op);
   if (status == Status::slow_path) {
     return decline_crossing(engine, channel, op, side.refusal) ? Status::ok : status;
@@ -161,24 +159,6 @@ void begin_crossing(Engine& engine, Op& op) noexcept {
   } else {
     end_rma(engine, op, status);
   }
-}
-
-void end_crossed_rma(Engine& engine, Op& op) {
-  RmaOp& rma = *op.rma;
-  const wire::RegionKey& key = rma.far->key;
-  count_crossed(*op.channel,
-                rma.verb == wire::Verb::write ? rail::Direction::out : rail::Direction::in,
-                rma.there.bytes);
-  if (key.counted) op.gpu->visit->count(rma.verb);
-  if (rma.notification) {
-    post_frame(engine, *op.channel,
-               wire::Notification{.value = *rma.notification,
-                                  .follows_transfer = 1,
-                                  .region = key.id,
-                                  .bytes = rma.there.bytes});
-  }
-  rma.holds_notification = false;
-  end_rma(engine, op, Status::ok);
 }
 
 }  // namespace polyrail::engine

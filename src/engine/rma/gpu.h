@@ -17,6 +17,5 @@ std::string_view obstacle_to_region(const Channel& channel,
 Status prepare_crossing(Engine& engine, Channel& channel, Op& op);
 // The op is under way, in State::direct.
 void begin_crossing(Engine& engine, Op& op) noexcept;
-void end_crossed_rma(Engine& engine, Op& op);
 
 }  // namespace polyrail::engine

@@ -19,10 +19,17 @@ class ImportTable {
   explicit ImportTable(std::uint64_t seed) noexcept
       : generation_(static_cast<std::uint32_t>(seed) | 1U) {}
 
-  [[nodiscard]] const std::shared_ptr<Import>* find(Remote remote) const noexcept {
+  [[gnu::always_inline]] [[nodiscard]] Import* find(Remote remote) const noexcept {
     const auto index = static_cast<std::uint32_t>(remote.handle);
-    const bool found = index < slots_.size() && slots_[index].handle == remote.handle;
-    return found && slots_[index].import ? &slots_[index].import : nullptr;
+    if (index >= count_ || slots_[index].handle != remote.handle) return nullptr;
+    Import* const import = slots_[index].import.get();
+    if (import == nullptr) __builtin_unreachable();  // spares every caller a second test
+    return import;
+  }
+  // Does what find() does, for a caller that keeps the import.
+  [[nodiscard]] std::shared_ptr<Import> share(Remote remote) const noexcept {
+    return find(remote) != nullptr ? slots_[static_cast<std::uint32_t>(remote.handle)].import
+                                   : nullptr;
   }
 
   [[nodiscard]] bool full() const noexcept { return free_.empty() && slots_.size() == max_imports; }
@@ -32,7 +39,7 @@ class ImportTable {
       // Room for all, so that releasing never fails.
       if (free_.capacity() <= slots_.size()) free_.reserve((2 * slots_.size()) + 1);
       slots_.emplace_back();
-      free_.push_back(static_cast<std::uint32_t>(slots_.size() - 1));
+      free_.push_back(count_++);
     }
     Slot& slot = slots_[free_.back()];
     generation_ += 2;  // odd, so never 0
@@ -45,18 +52,19 @@ class ImportTable {
   bool release(Remote remote) noexcept {
     if (find(remote) == nullptr) return false;
     free_.push_back(static_cast<std::uint32_t>(remote.handle));
-    slots_[free_.back()].import.reset();
+    slots_[free_.back()] = {.handle = ~remote.handle, .import = nullptr};
     return true;
   }
 
  private:
   struct Slot {
-    std::uint64_t handle = 0;
+    std::uint64_t handle = 0;  // In a free slot, its low half is not the slot's index.
     std::shared_ptr<Import> import;
   };
 
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_;
+  std::uint32_t count_ = 0;  // of the slots
   std::uint32_t generation_;
 };
 

@@ -36,7 +36,7 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
   }
   if (import.descriptor && import.descriptor->on_gpu) return true;
   rail::DirectPath* const path = channel.stream.primary->direct;
-  if (path == nullptr || path->peer_declines()) return true;
+  if (path == nullptr || path->neighbour->declines()) return true;
   if (!import.descriptor || !channel.rma.admitted) return false;
   if (!import.listed()) {
     import.window = path->open(*import.descriptor);
@@ -55,24 +55,8 @@ Status look_up(Engine& engine, Channel& channel, const std::shared_ptr<Import>& 
   return Status::busy;
 }
 
-// Returns whether the link has any way for the peer to copy by itself.
-bool admit(const Channel& channel, const memory::LocalRegion& region) {
-  rail::DirectPath* const path = channel.stream.primary->direct;
-  rail::GpuPath* const gpus = region.placement ? gpu_path_of(channel) : nullptr;
-  if (path != nullptr) path->admit();
-  if (gpus != nullptr) gpus->admit();
-  return path != nullptr || gpus != nullptr;
-}
-
 bool is_answered(const Import& import, std::uint64_t asker) {
   return !import.looking && import.asker == asker;
-}
-
-// Whether only its owner's engine may touch the region. A direct copy would pin managed memory, and
-// a misaligned value is atomic only under a lock in its owner's process.
-bool needs_its_owner(const memory::RegionDescriptor& descriptor, wire::Verb verb) noexcept {
-  return descriptor.on_gpu || descriptor.key.migrates ||
-         (verb == wire::Verb::atomic && descriptor.key.unaligned_atomics);
 }
 
 }  // namespace
@@ -105,11 +89,16 @@ Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& 
 void close_window(Import& import) noexcept {
   leave<Owned>(import);
   import.window.reset();
+  import.part = {};
+}
+
+void close_windows(Channel& channel) noexcept {
+  while (Import* const import = channel.rma.windows.first()) close_window(*import);
 }
 
 void forget_imports(Channel& channel) noexcept {
   RmaChannel& state = channel.rma;
-  while (!state.windows.empty()) close_window(*state.windows.first());
+  close_windows(channel);
   for (; !state.lookups.empty(); state.lookups.pop()) {
     state.lookups.front()->looking = false;
     state.lookups.front()->asker = 0;
@@ -118,13 +107,14 @@ void forget_imports(Channel& channel) noexcept {
 
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
   const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
-  const bool admitted =
-      found.region && channel.stream.primary != nullptr && admit(channel, *found.region);
+  rail::Link* const link = found.region ? channel.stream.primary : nullptr;
+  rail::DirectPath* path = link != nullptr ? link->direct : nullptr;
+  const rail::GpuPath* const gpus =
+      link != nullptr && found.region->placement ? gpu_path_of(channel) : nullptr;
+  const bool admitted = path != nullptr || gpus != nullptr;
+  if (path == nullptr && gpus != nullptr) path = gpus->host;
   std::vector<std::byte> key;
-  if (found.region) {
-    rail::DirectPath* const path = admitted ? channel.stream.primary->direct : nullptr;
-    key = path != nullptr ? path->key_for(*found.region) : found.region->key;
-  }
+  if (found.region) key = path != nullptr ? path->share(*found.region) : found.region->key;
   post_frame(engine, channel,
              wire::Found{.verdict = wire::verdict_of(found.status), .admitted = admitted ? 1U : 0U},
              key.size(), [&](std::byte* to) { copy_bytes(to, key.data(), key.size()); });
@@ -150,22 +140,31 @@ void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstB
   engine.schedule(channel);
 }
 
-Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
-                std::uint64_t pieces) noexcept {
-  const rail::DirectPath* const path = channel.stream.primary->direct;
-  if (path == nullptr || path->peer_declines() ||
-      (import.descriptor && needs_its_owner(*import.descriptor, verb)))
-    return {};
-  const rail::Reach reach = import.window ? import.window->reach() : path->reach_without_window();
-  if (verb != wire::Verb::atomic)
-    return weigh(*channel.stream.primary, {.reach = reach}, bytes, pieces);
-  // Only a CPU can apply one.
-  if (reach.method == rail::Method::mapped) return {.method = reach.method};
-  const auto allocated = [](const wire::Place& place) {
-    return std::ranges::count(place.rails, wire::rail_key::store, &wire::RailKey::kind) != 0;
+// What may be done at once is the same for every part, so it is chosen only for the first.
+bool turn_to_other_part(Engine& engine, Import& import, std::uint64_t at) noexcept {
+  if (!import.window || import.window->mapped.empty()) return false;
+  const memory::RegionDescriptor& region = *import.descriptor;
+  const memory::Part* const found = memory::find_part(region.parts, at);
+  Channel* const channel = engine.peers.find_channel(import.peer);
+  if (found == nullptr || channel == nullptr || channel->stream.primary == nullptr) return false;
+  MappedPart& part = import.part;
+  const auto choose = [&](wire::Verb verb, bool fetches) {
+    std::uint64_t& length = part.length_for[mapped_use(verb, fetches)];
+    const bool direct = part.length != 0 ? length != 0
+                                         : region.permits(verb, fetches) &&
+                                               route_for(*channel, import, verb, 1, 1).method ==
+                                                   rail::Method::mapped;
+    length = direct ? found->length : 0;
   };
-  return {.fallback =
-              import.descriptor && std::ranges::all_of(import.descriptor->key.places, allocated)};
+  choose(wire::Verb::write, false);
+  choose(wire::Verb::read, false);
+  choose(wire::Verb::atomic, false);
+  choose(wire::Verb::atomic, true);
+  part.start = found->start;
+  part.length = found->length;
+  part.base = import.window->mapped[found - region.parts.data()];
+  part.channel = channel;
+  return true;
 }
 
 }  // namespace polyrail::engine

@@ -19,16 +19,27 @@ Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& i
 Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
                std::uint64_t asker);
 
-// The next locate() opens it afresh.
+// Closes the import's window, which the next locate() opens afresh.
 void close_window(Import& import) noexcept;
+void close_windows(Channel& channel) noexcept;
 void forget_imports(Channel& channel) noexcept;
 
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup);
 void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstBytes key);
 
 // Chooses the way to an import that has been located.
-Route route_for(const Channel& channel, const Import& import, wire::Verb verb, std::uint64_t bytes,
-                std::uint64_t pieces) noexcept;
+inline Route route_for(const Channel& channel, const Import& import, wire::Verb verb,
+                       std::uint64_t bytes, std::uint64_t pieces) {
+  const auto kind =
+      verb == wire::Verb::atomic ? TransferShape::Kind::atomic : TransferShape::Kind::copy;
+  return select(channel, {.kind = kind, .bytes = bytes, .pieces = pieces, .import = &import});
+}
+
+// Makes the buffer that holds `at` the import's current part. False if no mapped one does.
+bool turn_to_other_part(Engine& engine, Import& import, std::uint64_t at) noexcept;
+inline bool turn_to_part(Engine& engine, Import& import, std::uint64_t at) noexcept {
+  return at - import.part.start < import.part.length || turn_to_other_part(engine, import, at);
+}
 
 // False if there is no such import.
 inline bool release_import(Engine& engine, Remote remote) noexcept {

@@ -21,8 +21,8 @@ namespace {
 constexpr int starts_per_turn = 256;
 
 constexpr Protocol initiator_protocol{.landed = end_read,
-                                      .copy_piece = reach_further,
-                                      .crossed = end_crossed_rma,
+                                      .copy_piece = advance_direct,
+                                      .crossed = end_direct,
                                       .end_if_quiet = end_rma_if_quiet,
                                       .fail = abort_rma};
 
@@ -122,9 +122,7 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
   }
   if (op.gpu) return start_from_gpu(engine, channel, op);
   const Route route = route_for(channel, *rma.import, rma.verb, rma.there.bytes, rma.there.runs);
-  // An atomic must not overtake those that the target has yet to apply.
-  const bool direct = route.method != rail::Method::none &&
-                      (rma.verb != wire::Verb::atomic || channel.rma.open_atomics == 0);
+  const bool direct = route.method != rail::Method::none && may_go_direct(channel, rma.verb);
   if (!direct && !may_request(channel, rma)) return Status::busy;
   if (direct || route.fallback) {
     const Status verdict =
@@ -148,10 +146,8 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
 
 bool start_first(Engine& engine, Channel& channel) {
   Op* const op = channel.rma.pending.first();
-  if (op == nullptr || (op->rma->fence && !channel.rma.underway.empty()) ||
-      (op->rma->notification && !has_room_for_notification(channel))) {
+  if (op == nullptr || is_held_back(channel, op->rma->fence, op->rma->notification.has_value()))
     return false;
-  }
   Status status = pass_stream(engine, *op);
   if (status == Status::ok && trails(op->result.operation)) {
     mark_started(channel, *op, State::trailing);
@@ -224,8 +220,8 @@ bool any_backlog_is_full(const Engine& engine) {
 
 Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
                  const TransferOptions& options, const device::Use& use) {
-  const std::shared_ptr<Import>* const import = engine.rma.imports.find(remote);
-  if (import == nullptr) return {.status = Status::unknown_region};
+  rma->import = engine.rma.imports.share(remote);
+  if (!rma->import) return {.status = Status::unknown_region};
   for (memory::Layout* const layout : {&rma->here, &rma->there}) {
     if (const Status status = layout->measure(); status != Status::ok) return {.status = status};
   }
@@ -233,13 +229,13 @@ Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
       rma->region ? memory::BufferOrder(rma->region->descriptor.order) : memory::BufferOrder();
   if (!memory::place(rma->here, rma->space, order)) return {.status = Status::out_of_bounds};
   memory::compare_strides(rma->here, rma->there);
-  rma->import = *import;
+  const Peer peer = rma->import->peer;
   const Operation operation = operation_of(rma->verb);
   if (rma->region && use.placement && !use.placement->uniform) {
     const device::Use narrow = narrowed(*rma, use);
-    return enqueue_rma(engine, (*import)->peer, operation, std::move(rma), options, narrow);
+    return enqueue_rma(engine, peer, operation, std::move(rma), options, narrow);
   }
-  return enqueue_rma(engine, (*import)->peer, operation, std::move(rma), options, use);
+  return enqueue_rma(engine, peer, operation, std::move(rma), options, use);
 }
 
 Request post_notification(Engine& engine, Peer to, std::uint64_t value,

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "engine/core/engine.h"
+#include "engine/rma/notifications.h"
 
 namespace polyrail::engine {
 
@@ -25,6 +26,13 @@ Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
 Request post_notification(Engine& engine, Peer to, std::uint64_t value,
                           const TransferOptions& options, const device::Use& use = {});
 Request post_flush(Engine& engine, Peer peer, void* context);
+
+// Whether an operation that has none pending before it must wait all the same.
+[[gnu::always_inline]] inline bool is_held_back(const Channel& channel, bool fence,
+                                                bool notifies) noexcept {
+  return (fence && !channel.rma.underway.empty()) ||
+         (notifies && !has_room_for_notification(channel));
+}
 
 inline bool has_rma_to_start(const Channel& channel) noexcept {
   const Op* const oldest = channel.rma.underway.first();

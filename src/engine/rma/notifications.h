@@ -11,6 +11,12 @@ inline bool has_room_for_notification(const Channel& channel) noexcept {
          channel.leaving == Leaving::closing;
 }
 
+// Makes the notification that follows a transfer of so many bytes.
+inline wire::Notification notification_of(std::uint64_t value, std::uint64_t region,
+                                          std::uint64_t bytes) noexcept {
+  return {.value = value, .follows_transfer = 1, .region = region, .bytes = bytes};
+}
+
 void deliver_notification(Engine& engine, Channel& channel, const wire::Notification& notification);
 // The application has taken the notification's completion.
 void notification_taken(Engine& engine, Op& notification) noexcept;

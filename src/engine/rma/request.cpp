@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/rma/completion.h"
+#include "engine/rma/notifications.h"
 #include "engine/rma/write_lease.h"
 #include "engine/stream/control.h"
 
@@ -57,10 +58,7 @@ void hand_over_notification(Engine& engine, Op& op) {
   RmaOp& rma = *op.rma;
   if (rma.notification && rma.verb == Verb::read) {
     post_frame(engine, *op.channel,
-               wire::Notification{.value = *rma.notification,
-                                  .follows_transfer = 1,
-                                  .region = rma.import->name.id,
-                                  .bytes = rma.there.bytes});
+               notification_of(*rma.notification, rma.import->name.id, rma.there.bytes));
   }
   rma.holds_notification = false;
 }

@@ -25,13 +25,29 @@ namespace polyrail::engine {
 
 struct Leasing;  // RMA ops that hold a lease from one pass to the next
 
-// While it has a window, it is in a list of its peer's channel.
+// An index into MappedPart::length_for: one for each verb, and one for an atomic that fetches.
+using MappedUse = std::size_t;
+constexpr MappedUse mapped_use(wire::Verb verb, bool fetches) noexcept {
+  return static_cast<std::size_t>(verb) + (fetches ? 1 : 0);
+}
+
+// One buffer of a region that is mapped here, with all that an operation needs to run at once.
+struct MappedPart {
+  std::uint64_t start = 0;  // in the region
+  std::uint64_t length = 0;
+  std::array<std::uint64_t, 4> length_for{};  // 0 for a use that may not touch the buffer directly
+  std::byte* base = nullptr;
+  Channel* channel = nullptr;
+};
+
+// A peer's region. Once its window has been asked for, it is in a list of its peer's channel.
 struct Import : Hook<Owned> {
   Peer peer;
   wire::RegionName name;
-  std::shared_ptr<const memory::RegionDescriptor>
-      descriptor;                        // null until a lookup tells it, if there was no key
-  std::shared_ptr<rail::Window> window;  // null if the link has none for it
+  // An import by id has no descriptor until a lookup has been answered.
+  std::shared_ptr<const memory::RegionDescriptor> descriptor;
+  std::shared_ptr<const rail::Window> window;  // null if the link has none for the region
+  MappedPart part;  // the one that was used last; empty unless there is a window
 
   bool looking = false;
   std::uint64_t asker = 0;  // for whom the last lookup was made
@@ -54,8 +70,7 @@ struct RmaOp : Hook<Leasing> {
   // The other side's. A target that serves needs none of it.
   memory::Layout there;
   std::shared_ptr<const memory::RegionDescriptor> far;
-  std::uint64_t piece_bytes = 0;  // of a direct copy
-  std::uint64_t pieces = 0;
+  rail::Pieces pieces;            // of a direct copy
   std::uint64_t pieces_done = 0;  // by this side
 
   std::size_t weight = 0;  // of its ask, while that is open
@@ -72,8 +87,7 @@ struct RmaOp : Hook<Leasing> {
   Counter* counter = nullptr;
   memory::Arithmetic arithmetic;
   std::vector<std::byte> operands;
-  std::shared_ptr<rail::Window> window;
-  std::unique_ptr<rail::CopyOwner> copy_owner;
+  std::shared_ptr<const rail::Window> window;
   bool fence = false;
   bool holds_notification =
       false;  // it counts among the untaken ones, and the target does not have it
@@ -82,9 +96,6 @@ struct RmaOp : Hook<Leasing> {
   bool refused = false;  // its direct copy failed, and it waits to be asked for instead
   bool landed = false;   // a read that only awaits the target's count
   bool aborted = false;  // it touches none of our memory, and only awaits its answer
-
-  // At a target that helps.
-  std::unique_ptr<rail::CopyHelper> copy_helper;
 };
 
 struct Tally {

@@ -7,11 +7,11 @@
 
 namespace polyrail::engine {
 
-// Gives them to `copy` a list at a time, until that returns false. Returns whether it never did.
+// Gives the piece's stretches to `copy`, a list at a time. Stops with false once `copy` fails.
 template <typename Copy>
 bool copy_piece(Engine& engine, const RmaOp& rma, std::uint64_t piece, Copy copy) noexcept {
-  const std::uint64_t position = piece * rma.piece_bytes;
-  std::uint64_t left = std::min(rma.piece_bytes, rma.here.bytes - position);
+  const std::uint64_t position = rma.pieces.offset(piece);
+  std::uint64_t left = rma.pieces.size(piece);
   memory::Walk here(rma.here, rma.space, position);
   memory::Walk there(rma.there, rma.far->parts, position);
   const std::span list(engine.rma.stretches);
@@ -31,10 +31,6 @@ bool copy_piece(Engine& engine, const RmaOp& rma, std::uint64_t piece, Copy copy
     if (!copy(list.first(count))) return false;
   }
   return true;
-}
-
-inline std::uint64_t count_pieces(const RmaOp& rma) noexcept {
-  return (rma.here.bytes + rma.piece_bytes - 1) / rma.piece_bytes;
 }
 
 }  // namespace polyrail::engine

@@ -64,10 +64,7 @@ void announce(Engine& engine, Channel& channel, const memory::LocalRegion& regio
               std::optional<std::uint64_t> notification, std::uint64_t bytes) {
   if (!notification) return;
   deliver_notification(engine, channel,
-                       {.value = *notification,
-                        .follows_transfer = 1,
-                        .region = region.descriptor.key.id,
-                        .bytes = bytes});
+                       notification_of(*notification, region.descriptor.key.id, bytes));
 }
 
 void apply_request(const RmaRequest& request, memory::Space space, std::byte* previous) noexcept {

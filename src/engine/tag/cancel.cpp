@@ -16,7 +16,7 @@ bool hold_back(const Op& send) {
   if (!send.rts || send.capacity == 0 || send.has(Mark::payload_sent)) return false;
   const Transfer* const transfer = send.transfer.get();
   if (transfer == nullptr) return true;
-  return !transfer->all_left && (!transfer->offered || transfer->offered->stop());
+  return !transfer->all_left && (!transfer->claims || transfer->claims->withdraw());
 }
 
 Status cancel_awaiting(Engine& engine, Op& send, bool force) {
@@ -51,7 +51,7 @@ void withdraw_send(Engine& engine, Op& send, Status status) noexcept {
   confined(engine, channel, [&] {
     notify(engine, channel, wire::Cancel{.send = send.id()});
     auto& slot = channel.tag.withdrawn[send.id()];
-    if (send.transfer) slot = std::move(send.transfer->offered);
+    if (send.transfer) slot = std::move(send.transfer->claims);
     end_send(engine, send, status);
   });
 }

@@ -2,9 +2,9 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/copying.h"
+#include "engine/bulk/select.h"
 #include "engine/core/confine.h"
 #include "engine/stream/control.h"
-#include "engine/stream/transmit.h"
 #include "engine/tag/gpu.h"
 #include "engine/tag/rendezvous.h"
 
@@ -15,67 +15,78 @@ using rail::Step;
 
 constexpr std::string_view large_messages = "large messages";
 
-// A message that is an RTS only for want of credit is too small to gain.
-rail::DirectPath* path_for(const Channel& channel, const Op& op, std::size_t length) {
-  const bool suitable =
-      channel.stream.primary != nullptr && op.parts.empty() && length > channel.stream.eager_limit;
-  return suitable ? channel.stream.primary->direct : nullptr;
+// Below this, the sender's help arrives later than the receiver would have finished alone.
+constexpr std::size_t smallest_halved = std::size_t{64} << 10U;
+
+// `access` is what the peer would do to the first `length` bytes of the op's buffer.
+Route route_of(const Channel& channel, const Op& op, std::size_t length, Access access) {
+  if (channel.stream.primary == nullptr) return {};
+  return select(channel, {.kind = TransferShape::Kind::message,
+                          .bytes = length,
+                          .pieces = std::max<std::size_t>(op.parts.size(), 1),
+                          .buffer = op.base,
+                          .access = access});
+}
+
+bool copy_message_piece(const Op& op, rail::Direction direction, std::uint64_t index) noexcept {
+  const Transfer& transfer = *op.transfer;
+  const std::uint64_t offset = transfer.pieces.offset(index);
+  const rail::Stretch piece{.local = op.base + offset,
+                            .remote = transfer.peer_address + offset,
+                            .length = transfer.pieces.size(index)};
+  return transfer.peer_memory->copy({direction}, {&piece, 1}) == rail::CopyResult::done;
 }
 
 }  // namespace
-
-// Between attach and the ring the receiver chooses, by measuring both.
-Route route_of_message(const Channel& channel, const rail::Terms& terms,
-                       std::size_t bytes) noexcept {
-  if (terms.reach.method == rail::Method::knem)
-    return weigh(*channel.stream.primary, terms, bytes, 1);
-  return {.method = terms.reach.method, .fallback = terms.reach.refused};
-}
 
 // Where we know of no method, the offer is still made: the receiver may know better, and says why
 // if it does not.
 Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
   if (send.gpu) return offer_from_gpu(channel, send);
-  Offering offering;
-  rail::DirectPath* const path = path_for(channel, send, send.capacity);
-  if (path == nullptr) return offering;
-  const ConstBytes source(send.base, send.capacity);
-  const rail::Terms terms = path->terms(source, Access::read);
-  const Route route = route_of_message(channel, terms, source.size());
-  offering.forbidden =
-      route.fallback && engine.options.strict && !fall_back(engine, channel, large_messages);
-  if (offering.forbidden || route.method != terms.reach.method) return offering;
-  if (auto offered = path->offer(source, offering.offer)) {
-    Transfer& transfer = send.need_transfer();
-    transfer.offered = std::move(offered);
-    transfer.loan = path->lend(source, Access::read, route.method);
-    offering.key = transfer.loan.key;
-  }
-  return offering;
+  const Route route = route_of(channel, send, send.capacity, Access::read);
+  if (route.fallback && engine.options.strict && !fall_back(engine, channel, large_messages))
+    return {.forbidden = true};
+  if (route.path == nullptr || route.reason == Reason::knem_is_dearer) return {};
+  std::unique_ptr<rail::Claims> claims = rail::Claims::make(route.path->neighbour);
+  if (!claims) return {};
+  Transfer& transfer = send.need_transfer();
+  transfer.claims = std::move(claims);
+  transfer.loan = route.path->lend({send.base, send.capacity}, Access::read, route.method);
+  return {.offer = {.address = memory::address_of(send.base), .ticket = transfer.claims->ticket()},
+          .key = transfer.loan.key};
 }
 
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key) {
-  rail::DirectPath* const path = path_for(channel, receive, receive.result.bytes);
-  if (path == nullptr || offer.address == 0 || wire::rail_key::is_gpu(key.kind)) return false;
+  if (offer.address == 0 || wire::rail_key::is_gpu(key.kind)) return false;
+  const std::size_t length = receive.result.bytes;
+  const Route route = route_of(channel, receive, length, Access::write);
+  if (route.path == nullptr) return false;
   Transfer& transfer = *receive.transfer;
-  const Bytes destination(receive.base, receive.result.bytes);
-  transfer.accepted = path->accept(offer, key, destination);
-  if (transfer.accepted.refused && !fall_back(engine, channel, large_messages)) {
+  rail::Acceptance acceptance = route.path->accept(offer.address, length, key);
+  transfer.stopwatch = std::move(acceptance.stopwatch);
+  if (acceptance.refused && !fall_back(engine, channel, large_messages)) {
     end_receive(engine, receive, Status::slow_path);
     return true;
   }
-  if (!transfer.accepted.copy) return false;
-  const wire::Destination share = transfer.accepted.copy->destination();
-  const rail::Terms terms = path->terms(destination, Access::write);
-  // Pinning it pays only if the sender has a piece to take.
-  if (terms.reach.method != rail::Method::knem || share.piece_bytes < share.length) {
-    transfer.loan = path->lend(destination, Access::write,
-                               route_of_message(channel, terms, destination.size()).method);
-  }
+  if (acceptance.source) transfer.claims = rail::Claims::join(route.path->neighbour, offer.ticket);
+  if (!transfer.claims) return false;
+  transfer.peer_memory = std::move(acceptance.source);
+  transfer.peer_address = offer.address;
+  // A lone message is halved, so that both cores work on it. Among several, each core takes its
+  // own.
+  transfer.pieces = rail::Pieces::of(
+      length, length >= smallest_halved && channel.tag.receiving.first() == &receive);
+  transfer.claims->begin(transfer.pieces);
+  // Pinning the buffer pays only if the sender has a piece to take.
+  if (route.method != rail::Method::knem || transfer.pieces.piece_bytes < length)
+    transfer.loan = route.path->lend({receive.base, length}, Access::write, route.method);
   transfer.direct_traffic = channel.stream.traffic;
-  transfer.direct_bytes = receive.result.bytes;
-  notify(engine, channel, wire::Share{.send = receive.remote_id, .destination = share},
+  notify(engine, channel,
+         wire::Share{.send = receive.remote_id,
+                     .destination = {.address = memory::address_of(receive.base),
+                                     .length = length,
+                                     .piece_bytes = transfer.pieces.piece_bytes}},
          transfer.loan.key);
   start_copying(engine, transfer);
   return true;
@@ -84,47 +95,60 @@ bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Of
 void on_share(Engine& engine, Channel& channel, const wire::Share& share,
               const wire::RailKey& key) {
   Op* const send = find_transfer(engine, channel, share.send, State::awaiting);
-  if (send == nullptr) return;  // withdrawn
+  if (send == nullptr) return;  // It has been withdrawn.
+  const auto [address, length, piece_bytes] = share.destination;
   Transfer* const transfer = send->transfer.get();
-  require(
-      transfer != nullptr && transfer->offered && transfer->offered->join(share.destination, key),
-      "it asked for a direct copy that was not offered");
+  rail::DirectPath* const path =
+      channel.stream.primary != nullptr ? channel.stream.primary->direct : nullptr;
+  require(path != nullptr && transfer != nullptr && transfer->claims && !transfer->peer_memory &&
+              length != 0 && length <= send->capacity && piece_bytes != 0 &&
+              piece_bytes <= rail::Pieces::of(length, false).piece_bytes &&
+              transfer->claims->begin({.length = length, .piece_bytes = piece_bytes}),
+          "it asked for a direct copy that was not offered");
+  transfer->pieces = {.length = length, .piece_bytes = piece_bytes};
+  const wire::Place place{.address = address, .length = length, .rails = {key}};
+  transfer->peer_memory = path->reach({&place, 1});
+  transfer->peer_address = address;
   transfer->direct_traffic = channel.stream.traffic;
-  transfer->direct_bytes = share.destination.length;
-  start_copying(engine, *transfer);
+  if (transfer->peer_memory->reach.method != rail::Method::none) start_copying(engine, *transfer);
 }
 
-void count_direct(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept {
+void count_message(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept {
   if (transfer.direct_traffic == nullptr) return;
-  (direction == rail::Direction::out ? count_sent : count_received)(channel, transfer.direct_bytes);
-  transfer.direct_traffic->direct += transfer.direct_bytes;
+  const std::uint64_t sent = direction == rail::Direction::out ? transfer.pieces.length : 0;
+  count_direct(channel, *transfer.direct_traffic, sent, transfer.pieces.length - sent);
 }
 
 Step advance_receive(Engine& engine, Op& receive) {
   Transfer& transfer = *receive.transfer;
-  const Step step = transfer.accepted.copy->advance();
+  const std::optional<std::uint64_t> index = transfer.claims->claim_front();
+  const bool failed = index && !copy_message_piece(receive, rail::Direction::in, *index);
+  const Step failure = failed && transfer.claims->is_withdrawn() ? Step::withdrawn : Step::refused;
+  const Step step = failed ? failure : transfer.claims->conclude();
   if (step == Step::finished) {
-    count_direct(*receive.channel, transfer, rail::Direction::in);
+    count_message(*receive.channel, transfer, rail::Direction::in);
     end_receive(engine, receive, status_when_whole(receive));
   } else if (step == Step::withdrawn) {
     end_receive(engine, receive, Status::withdrawn);
   } else if (step == Step::refused) {
     leave<Working>(transfer);
-    transfer.accepted.copy->stop();
+    transfer.claims->halt();
     if (fall_back(engine, *receive.channel, large_messages)) {
       pull(engine, *receive.channel, receive);
     } else {
       end_receive(engine, receive, Status::slow_path);
     }
   }
-  return step;
+  return index && step == Step::waiting ? Step::copied : step;
 }
 
 Step advance_send(Engine& /*engine*/, Op& send) {
-  Transfer& transfer = *send.transfer;
-  const Step step = transfer.offered->advance();
-  if (step != Step::copied) leave<Working>(transfer);
-  return step;
+  const auto copy = [&](std::uint64_t index) {
+    return copy_message_piece(send, rail::Direction::out, index);
+  };
+  if (help_with_piece(*send.channel, *send.transfer->claims, copy)) return Step::copied;
+  leave<Working>(*send.transfer);
+  return Step::finished;
 }
 
 }  // namespace polyrail::engine

@@ -1,14 +1,10 @@
 // A message that both processes copy straight from one buffer to the other, where the link can.
+// The receiver leads the copy, in a slot of the sender's.
 #pragma once
 
-#include "engine/bulk/select.h"
 #include "engine/core/engine.h"
 
 namespace polyrail::engine {
-
-// `terms` are those for its buffer.
-Route route_of_message(const Channel& channel, const rail::Terms& terms,
-                       std::size_t bytes) noexcept;
 
 struct Offering {
   wire::Offer offer{};
@@ -16,7 +12,7 @@ struct Offering {
   bool forbidden = false;  // by strict mode
 };
 
-// What to put in the send's RTS.
+// Gives what to put in the send's RTS.
 Offering offer_direct(Engine& engine, Channel& channel, Op& send);
 // False if the payload has to be pulled.
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
@@ -24,7 +20,7 @@ bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Of
 void on_share(Engine& engine, Channel& channel, const wire::Share& share, const wire::RailKey& key);
 
 // Books a finished transfer, if it was copied directly.
-void count_direct(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept;
+void count_message(Channel& channel, const Transfer& transfer, rail::Direction direction) noexcept;
 
 // Each copies at most one piece of its message.
 rail::Step advance_receive(Engine& engine, Op& receive);

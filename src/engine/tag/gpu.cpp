@@ -1,6 +1,7 @@
 #include "engine/tag/gpu.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/copying.h"
 #include "engine/bulk/gpu_mapping.h"
 #include "engine/bulk/quiesce.h"
 #include "engine/bulk/staging.h"
@@ -118,7 +119,7 @@ Status settle_offer(Channel& channel, const Op& send, Status answer) {
     return side.failure != Status::ok ? side.failure : answer;
   }
   if (side.offered) {
-    count_crossed(channel, rail::Direction::out, send.capacity);
+    count_direct(channel, gpu_traffic_of(channel), send.capacity, 0);
     note_mapped(channel, side.use.placement->allocations.front().key());
   }
   return answer;
@@ -169,7 +170,7 @@ Status begin_when_ready(Engine& engine, Op& receive) {
 }
 
 void end_crossed_receive(Engine& engine, Op& receive) {
-  count_crossed(*receive.channel, rail::Direction::in, receive.result.bytes);
+  count_direct(*receive.channel, gpu_traffic_of(*receive.channel), 0, receive.result.bytes);
   end_receive(engine, receive, status_when_whole(receive));
 }
 

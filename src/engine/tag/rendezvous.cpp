@@ -1,6 +1,7 @@
 #include "engine/tag/rendezvous.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/copying.h"
 #include "engine/bulk/gpu_waiting.h"
 #include "engine/bulk/quiesce.h"
 #include "engine/core/completions.h"
@@ -89,9 +90,7 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
   leave<Working>(*transfer);
   if (receive.channel != nullptr && (transfer->pulled || receive.gpu))
     withdraw_from_links(engine, *receive.channel, receive);
-  rail::DirectReceive* const copy = transfer->accepted.copy.get();
-  if (copy != nullptr) copy->stop();
-  if (copy == nullptr || copy->quiet()) {
+  if (halt_helper(receive)) {
     conclude(engine, receive, status);
     return;
   }
@@ -101,7 +100,7 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
 }
 
 bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
-  if (!receive.transfer->accepted.copy->quiet()) return false;
+  if (!receive.transfer->claims->quiet()) return false;
   conclude(engine, receive, receive.transfer->outcome);
   return true;
 }

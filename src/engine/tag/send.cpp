@@ -224,7 +224,7 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
     if (!inject) note_witness(*channel.record, op);
   }
   if (op.transfer) {
-    if (op.transfer->offered && status != Status::ok) op.transfer->offered->stop();
+    if (op.transfer->claims && status != Status::ok) op.transfer->claims->withdraw();
     withdraw_from_links(engine, channel, op);
   }
   complete(engine, op, status);
@@ -242,7 +242,7 @@ void on_fin(Engine& engine, Channel& channel, const wire::Fin& done) {
   Status status = status_of(done.outcome);
   if (op->gpu) status = settle_offer(channel, *op, status);
   if (status == Status::ok && op->transfer)
-    count_direct(channel, *op->transfer, rail::Direction::out);
+    count_message(channel, *op->transfer, rail::Direction::out);
   // A payload that was pulled as well has been counted as chunks.
   if (status == Status::ok && op->has(Mark::payload_sent) && !op->transfer)
     count_sent(channel, op->capacity);

@@ -46,7 +46,7 @@ struct TagChannel {
   std::uint32_t stale_rts = 0;        // of earlier channels, that the peer still stores
   std::uint32_t restarts_owed = 0;
   bool said_parting = false;
-  std::unordered_map<std::uint64_t, std::unique_ptr<rail::DirectSend>> withdrawn;
+  std::unordered_map<std::uint64_t, std::unique_ptr<rail::Claims>> withdrawn;
 
   std::unordered_map<std::uint64_t, Op*> open_rts;  // not yet answered, by the peer's id
   std::uint32_t packed_rts = 0;                     // the same, among the peer's packed messages

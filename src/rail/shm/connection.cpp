@@ -182,14 +182,6 @@ bool Connection::peer_gpu_may_run() const noexcept {
          now - since < gpu_teardown;
 }
 
-Slot& Connection::own_slot(std::size_t index) const noexcept {
-  return segment().slots[side_][index];
-}
-
-Slot& Connection::peer_slot(std::size_t index) const noexcept {
-  return segment().slots[1 - side_][index];
-}
-
 RingView Connection::ring(std::size_t writer, Side& reader) const noexcept {
   return {{mapping_.data() + sizeof(Segment) + (writer * ring_bytes_), ring_bytes_}, reader.head};
 }

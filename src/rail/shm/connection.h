@@ -65,8 +65,8 @@ class Connection : Immovable {
   [[nodiscard]] auto& peer_last_head() const noexcept {
     return segment().last_heads[1 - side_].position;
   }
-  [[nodiscard]] Slot& own_slot(std::size_t index) const noexcept;
-  [[nodiscard]] Slot& peer_slot(std::size_t index) const noexcept;
+  [[nodiscard]] std::span<Slot> own_slots() const noexcept { return segment().slots[side_]; }
+  [[nodiscard]] std::span<Slot> peer_slots() const noexcept { return segment().slots[1 - side_]; }
   [[nodiscard]] RingView outgoing() const noexcept { return ring(side_, *peer_); }
   [[nodiscard]] RingView incoming() const noexcept { return ring(1 - side_, *own_); }
 

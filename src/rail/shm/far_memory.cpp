@@ -95,22 +95,28 @@ bool FarBuffer::copy(CopyMode mode, std::span<const Stretch> stretches) const no
   return false;
 }
 
-FarMemory::FarMemory(Shared& shared, std::span<const wire::Place> places)
-    : connection_(shared.connection) {
+FarMemory::FarMemory(std::shared_ptr<Shared> shared, std::span<const wire::Place> places)
+    : shared_(std::move(shared)) {
+  reach = {.method = Method::mapped, .cost = cost_of(Method::mapped)};
   buffers_.reserve(places.size());
   for (const wire::Place& place : places) {
-    const Reach& reach =
-        buffers_.emplace_back(shared, place.address, place.length, place.rails).reach();
-    if (std::pair(reach.method, reach.refused) >= std::pair(reach_.method, reach_.refused))
-      reach_ = reach;
+    const Reach& each =
+        buffers_.emplace_back(*shared_, place.address, place.length, place.rails).reach();
+    if (std::pair(each.method, each.refused) >= std::pair(reach.method, reach.refused))
+      reach = each;
   }
+}
+
+FarMemory::FarMemory(std::shared_ptr<Shared> shared, FarBuffer buffer)
+    : shared_(std::move(shared)) {
+  reach = buffers_.emplace_back(std::move(buffer)).reach();
 }
 
 // After an exit or an exec, a pid or a cookie means other memory. So the peer has to be there just
 // before we write, and just after we have read.
-CopyResult FarMemory::copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept {
-  const bool by_kernel = reach_.method != Method::mapped;
-  if (by_kernel && mode.direction == Direction::out && !connection_.peer_present())
+CopyResult FarMemory::copy(CopyMode mode, std::span<const Stretch> stretches) noexcept {
+  const bool by_kernel = reach.method != Method::mapped;
+  if (by_kernel && mode.direction == Direction::out && !shared_->is_present())
     return CopyResult::shut;
   while (!stretches.empty()) {
     const FarBuffer& first = buffers_[stretches[0].place];
@@ -121,11 +127,11 @@ CopyResult FarMemory::copy(CopyMode mode, std::span<const Stretch> stretches) co
     };
     const std::size_t count = std::ranges::find_if_not(stretches, alike) - stretches.begin();
     if (!first.copy(mode, stretches.first(count))) {
-      return connection_.peer_present() ? CopyResult::refused : CopyResult::shut;
+      return shared_->is_present() ? CopyResult::refused : CopyResult::shut;
     }
     stretches = stretches.subspan(count);
   }
-  if (by_kernel && mode.direction == Direction::in && !connection_.peer_present())
+  if (by_kernel && mode.direction == Direction::in && !shared_->is_present())
     return CopyResult::shut;
   return CopyResult::done;
 }

@@ -11,7 +11,8 @@
 
 namespace polyrail::rail::shm {
 
-// Of one copy, for the one who makes it. docs/architecture.md says where the figures come from.
+// Gives the cost of one copy to the side that makes it. docs/architecture.md says where the figures
+// come from.
 constexpr Cost cost_of(Method method) {
   if (method == Method::mapped) return {.fixed = 15, .per_piece = 5, .per_byte = 0.04};
   // KNEM has no list for the far side, so each piece there is a system call.
@@ -19,7 +20,7 @@ constexpr Cost cost_of(Method method) {
   return {.fixed = 100, .per_piece = 1100, .per_byte = 0.12};
 }
 
-// Those that one side has, for one buffer.
+// The methods that one side has for one buffer.
 struct Methods {
   bool mapped = false;
   bool attach = false;
@@ -34,7 +35,7 @@ class FarBuffer {
             std::span<const wire::RailKey> keys);
 
   [[nodiscard]] const Reach& reach() const noexcept { return reach_; }
-  // If the method is `mapped`.
+  // Requires the method `mapped`.
   [[nodiscard]] std::byte* mapped(std::uint64_t address) const noexcept {
     return mapping_->data() + (address - key_.base);
   }
@@ -52,22 +53,20 @@ class FarBuffer {
   std::shared_ptr<const os::Mapping> mapping_;
 };
 
-class FarMemory {
+class FarMemory final : public PeerMemory {
  public:
-  FarMemory(Shared& shared, std::span<const wire::Place> places);
+  FarMemory(std::shared_ptr<Shared> shared, std::span<const wire::Place> places);
+  FarMemory(std::shared_ptr<Shared> shared, FarBuffer buffer);
 
-  // Of the slowest buffer.
-  [[nodiscard]] const Reach& reach() const noexcept { return reach_; }
   [[nodiscard]] const FarBuffer& buffer(std::size_t place) const noexcept {
     return buffers_[place];
   }
-  // Never Touch::stale.
-  [[nodiscard]] CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept;
+  // Never gives `stale`.
+  CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) noexcept override;
 
  private:
-  const Connection& connection_;
+  std::shared_ptr<Shared> shared_;
   std::vector<FarBuffer> buffers_;
-  Reach reach_{.method = Method::mapped, .cost = cost_of(Method::mapped)};
 };
 
 }  // namespace polyrail::rail::shm

@@ -18,13 +18,14 @@ bool PeerStore::open() noexcept {
   return file_bytes_ != 0;
 }
 
-memory::DirectoryEntry* PeerStore::directory() noexcept {
+memory::DirectoryEntry* PeerStore::entry_of(const wire::RegionKey& key) noexcept {
   if (directory_.data() == nullptr && open() &&
       !directory_.map(connection_.peer_store(), memory::directory_bytes)) {
     error_ = errno;
     failed_ = true;
   }
-  return reinterpret_cast<memory::DirectoryEntry*>(directory_.data());
+  if (directory_.data() == nullptr || key.slot >= memory::max_regions) return nullptr;
+  return reinterpret_cast<memory::DirectoryEntry*>(directory_.data()) + key.slot;
 }
 
 std::shared_ptr<const os::Mapping> PeerStore::map(const wire::RailKey& allocation) {

@@ -7,6 +7,7 @@
 
 #include "memory/region_directory.h"
 #include "rail/shm/connection.h"
+#include "wire/key.h"
 
 namespace polyrail::rail::shm {
 
@@ -16,10 +17,10 @@ class PeerStore {
 
   // Both give null if the peer has passed no store, or it cannot be mapped. Ask only after a frame
   // that the peer sent once it had passed it.
-  memory::DirectoryEntry* directory() noexcept;
+  memory::DirectoryEntry* entry_of(const wire::RegionKey& key) noexcept;
   std::shared_ptr<const os::Mapping> map(const wire::RailKey& allocation);
 
-  // Whether either has ever failed, and why.
+  // Whether either call has ever failed, and why.
   [[nodiscard]] bool failed() const noexcept { return failed_; }
   [[nodiscard]] std::string why_not() const;
 
@@ -31,7 +32,7 @@ class PeerStore {
   bool failed_ = false;
   int error_ = 0;  // of mmap
   os::Mapping directory_;
-  // By offset. One that the peer has freed costs only address space.
+  // The key is the offset. An allocation that the peer has freed costs only address space.
   std::unordered_map<std::uint64_t, std::shared_ptr<const os::Mapping>> allocations_;
   std::size_t sweep_at_ = 0;
 };

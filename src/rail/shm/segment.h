@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "rail/neighbour.h"
 #include "wire/greeting.h"
 
 namespace polyrail::rail::shm {
@@ -38,7 +39,6 @@ struct Side {
 
 namespace ability {
 inline constexpr std::uint32_t told = 0x01;
-inline constexpr std::uint32_t declines = 0x02;  // all direct copies, by a setting
 inline constexpr std::uint32_t maps = 0x04;
 inline constexpr std::uint32_t attaches = 0x08;
 inline constexpr std::uint32_t awaits_ptracer = 0x10;  // it probes again once one is named
@@ -48,21 +48,23 @@ inline constexpr std::uint32_t prefers_knem = 0x40;  // even where it can attach
 
 inline constexpr std::size_t max_visited_regions = 8;
 
-// A side's words for one-sided transfers.
+// A side's words for direct copies.
 struct Guest {
-  // The seal of the other side's region that this side may be writing to, or 0.
+  // The key digest of the other side's region that this side may be writing to, or 0.
   alignas(128) std::atomic<std::uint64_t> touching;
   // Not 0 while this side may be using a KNEM cookie of the other's; see knem_fork.cpp.
   std::atomic<std::uint64_t> using_cookie;
   // This side has closed the link, and the other must leave its regions alone.
   alignas(128) std::atomic<std::uint32_t> shut;
   std::atomic<std::uint32_t> abilities;  // how this side can reach the other's memory
+  std::atomic<std::uint32_t> declines;   // not 0 if a setting rules all direct copies out
   // Once this changes, a pin that this side has made may hold pages that it no longer uses.
   std::atomic<std::uint32_t> fork_phase;
   // As `touching`, for regions that this side's GPU may be reading or writing.
   alignas(64) std::array<std::atomic<std::uint64_t>, max_visited_regions> visiting;
 
-  // The index of the first of them that holds `key_digest`, or max_visited_regions.
+  // Gives the index of the first word of `visiting` that holds `key_digest`, or
+  // max_visited_regions.
   [[nodiscard]] std::size_t find_visit(std::uint64_t key_digest) const noexcept {
     std::size_t index = 0;
     while (index < visiting.size() && visiting[index].load() != key_digest) ++index;
@@ -76,12 +78,6 @@ struct Guest {
 // A side's `head`, but always up to date. The other side reads it only once this one has gone.
 struct LastHead {
   alignas(128) std::atomic<std::uint64_t> position;
-};
-
-// Two words that have nothing to do with each other.
-struct Slot {
-  alignas(64) std::atomic<std::uint64_t> state;  // of a message's copy; see direct_copy.cpp
-  std::atomic<std::uint64_t> claims;             // of a one-sided transfer; see claims.cpp
 };
 
 // Side 0 dialled. Each side offers its own slots, and writes the ring with its own number; the two

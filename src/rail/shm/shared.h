@@ -7,7 +7,6 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "memory/region_table.h"
 #include "rail/shm/attach.h"
@@ -19,34 +18,19 @@
 
 namespace polyrail::rail::shm {
 
-class FreeSlots {
- public:
-  [[nodiscard]] bool has_one() {
-    if (free_.empty() && made_ < slots_per_side) {
-      free_.reserve(slots_per_side);  // so that giving back never fails
-      free_.push_back(made_++);
-    }
-    return !free_.empty();
-  }
-  [[nodiscard]] std::uint16_t next() const noexcept { return free_.back(); }
-  void take() noexcept { free_.pop_back(); }
-  void give_back(std::uint16_t slot) noexcept { free_.push_back(slot); }
-
- private:
-  std::vector<std::uint16_t> free_;
-  std::uint16_t made_ = 0;
-};
-
 // The context's KNEM device and the cache of its regions: both or neither.
 struct KnemDevice {
   const Knem* device = nullptr;
   memory::RegistrationCache* cache = nullptr;
 };
 
-struct Shared final : memory::Visitor {
+struct Shared final : Neighbour, memory::Visitor {
   Shared(ShmCopy wanted, KnemDevice device) noexcept : setting(wanted), knem(device) {}
 
-  // Sequentially consistent, against the peer's claim: it sees our revocation, or we its claim.
+  [[nodiscard]] bool is_present() const noexcept override { return connection.peer_present(); }
+
+  // Sequentially consistent, against Window::change(): the peer sees our revocation, or we its
+  // word.
   [[nodiscard]] bool touches(std::uint64_t key_digest) const noexcept override {
     const Guest& peer = connection.peer_guest();
     return (peer.touching.load() == key_digest && connection.peer_present()) ||
@@ -92,10 +76,7 @@ struct Shared final : memory::Visitor {
   // peer is exiting.
   bool cookie_has_gone = false;
   CopyChooser chooser;
-  FreeSlots send_slots;
-  FreeSlots owner_slots;
   std::array<std::size_t, max_visited_regions> visits{};  // that share each word of `visiting`
-  std::size_t receives = 0;                               // under way
   std::atomic<bool> closed{false};                        // and the peer has been shut out
 };
 

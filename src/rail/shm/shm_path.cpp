@@ -1,18 +1,45 @@
 #include "rail/shm/shm_path.h"
 
+#include <unistd.h>
+
 #include "memory/pin_safety.h"
-#include "rail/shm/claims.h"
-#include "rail/shm/direct_copy.h"
+#include "os/system.h"
 #include "rail/shm/far_memory.h"
 #include "rail/shm/knem_key.h"
-#include "rail/shm/region_window.h"
 
 namespace polyrail::rail::shm {
+namespace {
+
+// Asks the chooser which way to go, and tells it how long that took.
+class TimedChoice final : public Stopwatch {
+ public:
+  TimedChoice(std::shared_ptr<Shared> shared, std::size_t size) noexcept
+      : shared_(std::move(shared)), size_(size), way_(shared_->chooser.begin(size, os::now())) {}
+  ~TimedChoice() override { shared_->chooser.end(size_, way_, os::now()); }
+
+  [[nodiscard]] Way way() const noexcept { return way_; }
+
+ private:
+  std::shared_ptr<Shared> shared_;
+  std::size_t size_;
+  Way way_;
+};
+
+}  // namespace
 
 ShmPath::ShmPath(const Services& services, KnemDevice knem)
-    : services_(services), shared_(std::make_shared<Shared>(services.settings.shm_copy, knem)) {}
+    : services_(services), shared_(std::make_shared<Shared>(services.settings.shm_copy, knem)) {
+  neighbour = shared_;
+  without_window = best_of({}, shared_->setting);
+}
 
 void ShmPath::probe() {
+  neighbour->shut = &connection().peer_guest().shut;
+  neighbour->declining = &connection().peer_guest().declines;
+  neighbour->own_slots = connection().own_slots();
+  neighbour->peer_slots = connection().peer_slots();
+  neighbour->same_user = connection().same_user();
+  neighbour->same_process = connection().pid() == ::getpid();
   if (shared_->knem.device != nullptr)
     shared_->fork_guard.emplace(connection().own_guest(), connection().peer_guest());
   if (shared_->setting != ShmCopy::bounce) shared_->attach.probe();
@@ -27,7 +54,7 @@ void ShmPath::overcome_yama() {
 void ShmPath::tell_abilities() const noexcept {
   std::uint32_t abilities = ability::told;
   if (shared_->setting == ShmCopy::bounce) {
-    abilities |= ability::declines;
+    connection().own_guest().declines.store(1, std::memory_order_relaxed);
   } else if (connection().same_user()) {
     abilities |= ability::maps | (shared_->attach.can_read() ? ability::attaches : 0) |
                  (shared_->attach.may_yet_work() ? ability::awaits_ptracer : 0) |
@@ -36,8 +63,6 @@ void ShmPath::tell_abilities() const noexcept {
   }
   connection().own_guest().abilities.store(abilities, std::memory_order_relaxed);
 }
-
-bool ShmPath::peer_declines() const noexcept { return peer_has(ability::declines); }
 
 // A peer that has yet to probe us is given the benefit of the doubt.
 bool ShmPath::peer_can_attach() const noexcept {
@@ -48,7 +73,7 @@ bool ShmPath::peer_can_attach() const noexcept {
 
 void ShmPath::close() noexcept {
   if (!connection().mapped()) return;
-  // Sequentially consistent, against the peer's claim, like a revocation.
+  // Sequentially consistent, against Window::change(), like a revocation.
   connection().own_guest().shut.store(1);
   shared_->closed.store(true);
   if (admitted_) services_.regions.tidy();
@@ -72,7 +97,7 @@ bool ShmPath::must_take_ring(ConstBytes buffer, Access access) const noexcept {
 
 Terms ShmPath::terms(ConstBytes buffer, Access access) {
   overcome_yama();
-  if (peer_declines() || must_take_ring(buffer, access)) return {};
+  if (must_take_ring(buffer, access)) return {.migrates = true};
   const bool allocated = peer_has(ability::told) && services_.regions.store().find(buffer);
   Terms terms{.reach =
                   best_of({.mapped = allocated && peer_has(ability::maps) && pass_store(),
@@ -134,60 +159,68 @@ std::string ShmPath::why_no_knem() const {
                            : "KNEM is not used, as " + std::string(objection);
 }
 
-std::unique_ptr<DirectSend> ShmPath::offer(ConstBytes source, wire::Offer& offer) {
-  if (must_take_ring(source, Access::read)) return nullptr;
-  return make_direct_send(shared_, source, offer);
-}
-
-Acceptance ShmPath::accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) {
-  if (must_take_ring(destination, Access::write)) return {};
-  overcome_yama();
-  FarBuffer source(*shared_, offer.address, destination.size(), {&key, 1});
-  Acceptance acceptance{.refused = source.reach().refused};
-  if (source.reach().method == Method::none) return acceptance;
-  if (source.reach().method == Method::attach && shared_->setting == ShmCopy::automatic) {
-    auto choice = std::make_unique<TimedChoice>(shared_, destination.size());
-    const Way way = choice->way();
-    acceptance.stopwatch = std::move(choice);
-    if (way == Way::bounce) return acceptance;
-  }
-  acceptance.copy = make_direct_receive(shared_, offer, std::move(source), destination);
-  return acceptance;
-}
-
-void ShmPath::admit() {
+std::vector<std::byte> ShmPath::share(memory::LocalRegion& region) {
   overcome_yama();
   if (!admitted_ && connection().same_user()) {
-    services_.regions.admit(shared_);
+    services_.regions.admit(shared_);  // From now on, a revocation looks at the peer's words.
     admitted_ = true;
   }
   pass_store();
-}
-
-std::vector<std::byte> ShmPath::key_for(memory::LocalRegion& region) {
-  if (shared_->knem.cache == nullptr || !peer_has(ability::has_knem)) return region.key;
-  admit();  // so that the table sees when the peer uses a cookie
-  if (peer_can_attach() && !peer_has(ability::prefers_knem)) return region.key;
+  if (shared_->knem.cache == nullptr || !peer_has(ability::has_knem) ||
+      (peer_can_attach() && !peer_has(ability::prefers_knem))) {
+    return region.key;
+  }
   services_.regions.drop_forked_pins();
   return key_with_cookies(region, *shared_->knem.cache);
 }
 
+std::unique_ptr<PeerMemory> ShmPath::reach(std::span<const wire::Place> places) {
+  overcome_yama();
+  return std::make_unique<FarMemory>(shared_, places);
+}
+
+Acceptance ShmPath::accept(std::uint64_t address, std::uint64_t length, const wire::RailKey& key) {
+  overcome_yama();
+  FarBuffer source(*shared_, address, length, {&key, 1});
+  Acceptance acceptance{.refused = source.reach().refused};
+  if (source.reach().method == Method::none) return acceptance;
+  if (source.reach().method == Method::attach && shared_->setting == ShmCopy::automatic) {
+    auto choice = std::make_unique<TimedChoice>(shared_, length);
+    const Way way = choice->way();
+    acceptance.stopwatch = std::move(choice);
+    if (way == Way::bounce) return acceptance;
+  }
+  acceptance.source = std::make_unique<FarMemory>(shared_, std::move(source));
+  return acceptance;
+}
+
+// The peer knows this from our abilities, and then puts cookies in the keys that it tells us.
+bool ShmPath::needs_cookies(const memory::RegionDescriptor& descriptor) const noexcept {
+  return shared_->can_use_knem() && peer_has(ability::has_knem) &&
+         (shared_->setting == ShmCopy::knem || !shared_->attach.can_read()) &&
+         takes_cookies(descriptor.key);
+}
+
 std::unique_ptr<Window> ShmPath::open(const memory::RegionDescriptor& descriptor) {
   overcome_yama();
-  tell_abilities();  // attach may have stopped working, and then the window needs cookies
-  return peer_declines() ? nullptr : make_window(shared_, descriptor);
-}
-
-Reach ShmPath::reach_without_window() const noexcept { return best_of({}, shared_->setting); }
-
-std::unique_ptr<CopyOwner> ShmPath::own_copy(std::uint64_t pieces) {
-  return make_copy_owner(shared_, pieces);
-}
-
-std::unique_ptr<CopyHelper> ShmPath::help_copy(wire::Ticket ticket, std::uint64_t pieces,
-                                               std::span<const wire::Place> places) {
-  overcome_yama();
-  return make_copy_helper(shared_, ticket, pieces, places);
+  tell_abilities();  // Attach may have stopped working, and then the window needs cookies.
+  memory::DirectoryEntry* const entry = shared_->peer_store.entry_of(descriptor.key);
+  if (entry == nullptr || descriptor.on_gpu) return nullptr;
+  const std::span places(descriptor.key.places);
+  auto far = std::make_unique<FarMemory>(shared_, places);
+  std::vector<std::byte*> mapped(far->reach.method == Method::mapped ? places.size() : 0);
+  for (std::size_t i = 0; i < mapped.size(); ++i)
+    mapped[i] = far->buffer(i).mapped(places[i].address);
+  return std::make_unique<Window>(Window{
+      .memory = std::move(far),
+      .mapped = std::move(mapped),
+      .entry = entry,
+      .key_digest = digest_without_cookies(descriptor),
+      .touching = &connection().own_guest().touching,
+      .shut = neighbour->shut,
+      .counted = descriptor.key.counted,
+      .fork_phase = needs_cookies(descriptor) ? &connection().peer_guest().fork_phase : nullptr,
+      .cookies_phase = phase_of_cookies(descriptor.key)});
 }
 
 }  // namespace polyrail::rail::shm

@@ -1,4 +1,4 @@
-// A link's direct copies: which methods each side has, and the making of each kind of copy.
+// A link's direct copies: which methods each side has, and how each reaches the other's memory.
 #pragma once
 
 #include <memory>
@@ -15,26 +15,21 @@ class ShmPath final : public DirectPath {
 
   [[nodiscard]] Connection& connection() const noexcept { return shared_->connection; }
   [[nodiscard]] const std::shared_ptr<Shared>& shared() const noexcept { return shared_; }
-  // Once the peer has sent a frame: tries our methods, and tells it which work.
+  // Tries our methods, and tells the peer which work. Call it once the peer has sent a frame, and
+  // before that frame is read.
   void probe();
-  // Afterwards the peer starts no copy with our regions.
+  // Keeps the peer from starting any further copy with our regions.
   void close() noexcept;
 
   Terms terms(ConstBytes buffer, Access access) override;
   Loan lend(ConstBytes buffer, Access access, Method method) override;
-  [[nodiscard]] std::string why_refused() const override;
+  std::vector<std::byte> share(memory::LocalRegion& region) override;
 
-  std::unique_ptr<DirectSend> offer(ConstBytes source, wire::Offer& offer) override;
-  Acceptance accept(const wire::Offer& offer, const wire::RailKey& key, Bytes destination) override;
-
-  void admit() override;
-  std::vector<std::byte> key_for(memory::LocalRegion& region) override;
-  [[nodiscard]] bool peer_declines() const noexcept override;
+  std::unique_ptr<PeerMemory> reach(std::span<const wire::Place> places) override;
+  Acceptance accept(std::uint64_t address, std::uint64_t length, const wire::RailKey& key) override;
   std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) override;
-  [[nodiscard]] Reach reach_without_window() const noexcept override;
-  std::unique_ptr<CopyOwner> own_copy(std::uint64_t pieces) override;
-  std::unique_ptr<CopyHelper> help_copy(wire::Ticket ticket, std::uint64_t pieces,
-                                        std::span<const wire::Place> places) override;
+
+  [[nodiscard]] std::string why_refused() const override;
 
  private:
   void overcome_yama();
@@ -45,6 +40,7 @@ class ShmPath final : public DirectPath {
   [[nodiscard]] std::string why_no_knem() const;
   [[nodiscard]] bool peer_can_attach() const noexcept;
   [[nodiscard]] bool must_take_ring(ConstBytes buffer, Access access) const noexcept;
+  [[nodiscard]] bool needs_cookies(const memory::RegionDescriptor& descriptor) const noexcept;
   bool pass_store() noexcept;
 
   const Services& services_;
