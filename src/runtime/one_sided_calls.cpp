@@ -232,13 +232,13 @@ Status Endpoint::release(Remote remote) noexcept {
   });
 }
 
-Request Endpoint::write(ConstBytes from, Remote to, std::uint64_t at,
-                        const TransferOptions& options) noexcept {
+[[gnu::flatten]] Request Endpoint::write(ConstBytes from, Remote to, std::uint64_t at,
+                                         const TransferOptions& options) noexcept {
   return post_stretch<Verb::write>(*worker_, runtime::unconst(from), to, at, options);
 }
 
-Request Endpoint::read(Bytes into, Remote from, std::uint64_t at,
-                       const TransferOptions& options) noexcept {
+[[gnu::flatten]] Request Endpoint::read(Bytes into, Remote from, std::uint64_t at,
+                                        const TransferOptions& options) noexcept {
   return post_stretch<Verb::read>(*worker_, into, from, at, options);
 }
 
@@ -280,8 +280,8 @@ Request Endpoint::read_pages(const Region& local, PageList local_pages, Remote r
                     in_region(*worker_, local.owned_.get()));
 }
 
-Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
-                         const TransferOptions& options) noexcept {
+[[gnu::flatten]] Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
+                                          const TransferOptions& options) noexcept {
   if (!engine::adds_to_one_word(atomic))
     return post_any_atomic(*worker_, remote, at, atomic, options);
   return post_atomic<true>(*worker_, remote, at, atomic, options);
