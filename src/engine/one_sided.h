@@ -50,7 +50,7 @@ template <typename Brief, typename Work>
                                                  const TransferOptions& options) noexcept {
   const Import* const import = engine.rma.imports.find(remote);
   if (import != nullptr && brief.bytes() - 1 < short_copy_bytes && !options.notify &&
-      run_at_once(engine, *import, at, brief, options.fence, false)) [[likely]] {
+      !options.fence && run_at_once(engine, *import, at, brief, false, false)) [[likely]] {
     return complete_at_once(engine, *import, brief, options, false);
   }
   return post_out_of_line(engine, remote, at, work, options);

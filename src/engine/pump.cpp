@@ -42,7 +42,7 @@ bool send_what_waits(Engine& engine, Channel& channel) {
   int frames = 0;
   const bool confirmed = channel.stream.chunk_acks_due && send_chunk_acks(engine, channel);
   if (channel.rma.lease_in.clock_due && send_clock(engine, channel)) ++frames;
-  if (channel.rma.open_asks != 0) renew_lease(engine, channel);
+  if (channel.rma.open_requests != 0) renew_lease(engine, channel);
   if (!channel.tag.stash.wanted.empty() && stash_some(engine, channel)) ++frames;
   if (channel.ended) return true;
   while (frames < frames_per_turn &&

@@ -35,12 +35,12 @@ class GpuPins : Immovable {
   // outlive the registrar. Null and errno on failure.
   std::shared_ptr<const Pin> acquire(const PinRequest& request, const ExportDmabuf& export_dmabuf,
                                      int& error);
-  // The same, but of exactly the buffer, and with a pin that nobody else gets.
+  // Pins exactly the buffer, with a pin that nobody else gets.
   std::shared_ptr<const Pin> hold(const PinRequest& request, const ExportDmabuf& export_dmabuf,
                                   int& error);
-  // Lets go of those that overlap `extent`.
+  // Lets go of the pins that overlap `extent`.
   void forget(os::Extent extent) noexcept;
-  // Lets go of those that have not been asked for of late. Returns when to call it again.
+  // Lets go of the pins that have not been asked for of late. Returns when to call it again.
   Time expire(Time now) noexcept;
 
  private:

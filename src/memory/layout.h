@@ -66,13 +66,13 @@ struct Layout {
     return layers_are_buffers() ? std::min<std::uint64_t>(layers, max_parts) * sizeof start : 0;
   }
 
-  // ok; invalid_argument past a limit; or out_of_bounds if a position overflows.
+  // Gives ok; invalid_argument past a limit; or out_of_bounds if a position overflows.
   Status measure() noexcept;
 
   [[nodiscard]] std::size_t encoded_bytes() const noexcept;
-  // Returns the first byte after it.
+  // Returns the first byte after the encoded layout.
   std::byte* encode(std::byte* to) const noexcept;
-  // Also measures it. False if it is cut short, or measure() objects.
+  // Reads a layout and measures it. False if it is cut short, or measure() objects.
   [[nodiscard]] bool decode(wire::Reader& reader);
 };
 

@@ -17,7 +17,7 @@ namespace polyrail::memory {
 // The allocations that a region's buffers lie in.
 using Holdings = std::vector<std::shared_ptr<Allocation>>;
 
-// Only its RegionTable changes it.
+// Only its RegionTable changes a region.
 class LocalRegion : Immovable {
  public:
   LocalRegion(std::vector<std::byte> bytes, std::shared_ptr<const device::Placement> where,
@@ -62,13 +62,13 @@ class LocalRegion : Immovable {
   bool quiet_ = false;
 };
 
-// While one is held, the region's revocation does not complete.
+// While a lease is held, the region's revocation does not complete.
 class Lease : Immovable {
  public:
   Lease() = default;
   ~Lease() { reset(); }
 
-  // For an empty one. False if the region is revoked.
+  // Fills an empty lease. False if the region is revoked.
   [[nodiscard]] bool take(LocalRegion& region) noexcept {
     if (region.enter()) region_ = &region;
     return region_ != nullptr;

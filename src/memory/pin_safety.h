@@ -11,7 +11,7 @@
 
 namespace polyrail::memory {
 
-// They are negative, so that they can stand wherever a device's errno does.
+// Objections are negative, so that they can stand wherever a device's errno does.
 namespace objection {
 inline constexpr int on_disk = -1;
 inline constexpr int read_only = -2;
@@ -20,7 +20,7 @@ inline constexpr int untouched = -4;
 inline constexpr int remappable = -5;
 }  // namespace objection
 
-// For people: the cause and the remedy. Empty for anything that is no objection.
+// Gives the cause and the remedy, for people. The text is empty for anything that is no objection.
 std::string_view explain_objection(int error) noexcept;
 
 // Judges a pin that ends with its transfer.

@@ -68,7 +68,7 @@ void PinTable::cache(Entry& entry) noexcept {
     index_of(entry.access).emplace(entry.extent.end, &entry);
     entry.cached = true;
   } catch (const std::bad_alloc&) {
-    // It serves its one user all the same.
+    // The entry serves its one user all the same.
   }
 }
 

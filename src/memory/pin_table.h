@@ -37,7 +37,8 @@ class PinTable : Immovable {
   // No entry may be in use.
   ~PinTable() { drop(os::all_addresses); }
 
-  // Of all pins, cached or not. Bytes count in whole pages, as the kernel charges them.
+  // These totals are of all pins, cached or not. Bytes count in whole pages, as the kernel charges
+  // them.
   [[nodiscard]] std::uint64_t pins() const noexcept { return pins_; }
   [[nodiscard]] std::uint64_t bytes() const noexcept { return bytes_; }
   [[nodiscard]] std::uint64_t charge(os::Extent extent) const noexcept {
@@ -50,14 +51,14 @@ class PinTable : Immovable {
     return exact_reads_ && allows(access, Access::read);
   }
 
-  // The cached entry that covers all of `extent` with these rights, or null.
+  // Gives the cached entry that covers all of `extent` with these rights, or null.
   Entry* find(os::Extent extent, Access access) noexcept;
   // Grows both to take in the cached entries that `extent` overlaps. Neither is exact.
   void merge(os::Extent& extent, Access& access) const noexcept;
 
   // Makes an entry with one user, which is not cached. Null and errno on failure.
   Entry* pin(os::Extent extent, Access access, int& error) noexcept;
-  // No cached entry of its kind may overlap it.
+  // Caches the entry, which no cached entry of its kind may overlap.
   void cache(Entry& entry) noexcept;
 
   static void use(Entry& entry) noexcept { ++entry.users; }
@@ -65,7 +66,7 @@ class PinTable : Immovable {
 
   // Drops the cached entries that overlap `extent`, and returns how many there were.
   std::uint64_t drop(os::Extent extent) noexcept;
-  // Drops only those that are in the way of an entry with these rights.
+  // Drops only the entries that are in the way of one with these rights.
   void displace(os::Extent extent, Access access) noexcept { drop(index_of(access), extent); }
   // Unpins the entry that has been idle longest. False if none is.
   bool evict() noexcept;

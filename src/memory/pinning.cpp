@@ -10,7 +10,7 @@
 namespace polyrail::memory {
 namespace {
 
-// For a device that states no lower limit.
+// This limit holds for a device that states no lower one.
 constexpr std::uint64_t most_entries_by_default = 1U << 20U;
 
 // The rest is for pins that are not cached, and for the application's own.

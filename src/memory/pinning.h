@@ -18,13 +18,13 @@ class Pinning : Immovable {
   // registrar, or in mode `off`, it keeps no thread and no descriptor.
   Pinning(const Settings& settings, const Log& log, std::span<Registrar* const> registrars);
 
-  // One for each registrar, in order.
+  // There is one cache for each registrar, in order.
   [[nodiscard]] std::span<const std::unique_ptr<RegistrationCache>> caches() const noexcept {
     return caches_;
   }
-  // One of those given.
+  // The registrar is one of those that were given.
   [[nodiscard]] RegistrationCache& cache_of(const Registrar& registrar) const noexcept;
-  // As UnmapMonitor::news(), or -1 if there is no monitor.
+  // Gives UnmapMonitor::news(), or -1 if there is no monitor.
   [[nodiscard]] int news() const noexcept { return monitor_ ? monitor_->news() : -1; }
 
  private:

@@ -21,13 +21,13 @@ class RegionPins : Immovable {
   int vet_together(const RegistrationCache& cache, std::span<const ConstBytes> buffers,
                    Access access, Phase phase = {});
   PinOutcome pin(Pinner& pinner, const PinRequest& request, const ExportDmabuf& export_dmabuf);
-  // For a device whose pins a fork leaves behind: this one serves only in that fork phase.
+  // Pins for a device whose pins a fork leaves behind. The pin serves only in that fork phase.
   PinOutcome pin_until_fork(RegistrationCache& cache, ConstBytes buffer, Access access,
                             std::uint32_t phase);
 
-  // Unpins those of earlier fork phases.
+  // Drops the pins of earlier fork phases.
   void drop_before(std::uint32_t phase) noexcept;
-  // For a region that is revoked and quiet.
+  // Drops all pins. The region is revoked and quiet.
   void clear() noexcept;
 
  private:

@@ -100,7 +100,7 @@ std::shared_ptr<LocalRegion> RegionTable::enrol(
   key.generation = first_generation_ + generations_++;
   auto region = std::make_shared<LocalRegion>(wire::encode_key(key), std::move(placement),
                                               options.remappable);
-  // So that revoking allocates nothing.
+  // Reserving here lets a revocation allocate nothing.
   if (const std::size_t all = live_.size() + draining_.size() + 1;
       all >= draining_.bucket_count()) {
     draining_.reserve(2 * all);

@@ -17,11 +17,11 @@ namespace polyrail::memory {
 // A peer that may copy straight into our regions. Any thread may ask it.
 class Visitor {
  public:
-  // Whether it may be writing to the region with this seal.
+  // Whether the peer may be writing to the region with this key digest.
   [[nodiscard]] virtual bool touches(std::uint64_t key_digest) const noexcept = 0;
-  // Whether it may be about to use a pin of ours that it found good before our last fork.
+  // Whether the peer may be about to use a pin of ours that it found good before our last fork.
   [[nodiscard]] virtual bool uses_a_pin() const noexcept { return false; }
-  // Once true, it touches nothing ever again.
+  // Once this is true, the peer touches nothing ever again.
   [[nodiscard]] virtual bool has_left() const noexcept = 0;
 
  protected:
@@ -33,7 +33,7 @@ class Remnant : Immovable {
  public:
   virtual ~Remnant() = default;
 
-  // Once true, it is destroyed.
+  // Once this is true, the remnant is destroyed.
   [[nodiscard]] virtual bool quiet() noexcept = 0;
 
  private:
@@ -55,7 +55,7 @@ class RegionTable : Immovable {
 
   [[nodiscard]] Store& store() noexcept { return store_; }
 
-  // Whether it is managed memory, which nothing may pin.
+  // Whether the buffer is managed memory, which nothing may pin.
   [[nodiscard]] bool migrates(ConstBytes buffer) const noexcept {
     return locator_ != nullptr && locator_->migrates(buffer);
   }
@@ -63,7 +63,7 @@ class RegionTable : Immovable {
     return locator_ != nullptr && locator_->has_met_managed();
   }
 
-  // It pins nothing. Throws Error.
+  // Makes a region, and pins nothing. Throws Error.
   std::shared_ptr<LocalRegion> expose(std::span<const Bytes> buffers, Access access,
                                       const RegionOptions& options);
   [[nodiscard]] Found find(wire::RegionName name) noexcept;
@@ -71,14 +71,15 @@ class RegionTable : Immovable {
 
   // No use begins after this. Those under way go on until their engines notice.
   void revoke(const std::shared_ptr<LocalRegion>& region) noexcept;
-  // Grows with each revocation. Acquire: the region is then seen as revoked.
+  // This count grows with each revocation. Acquire: the region is then seen as revoked.
   [[nodiscard]] std::uint64_t revocations() const noexcept {
     return revocations_.load(std::memory_order_acquire);
   }
-  // For a revoked region: whether all uses have ended. If so, the rails have let go of it.
+  // Whether all uses of a revoked region have ended. If so, the rails have let go of it.
   [[nodiscard]] bool quiet(LocalRegion& region) noexcept;
 
-  // Before the visitor learns where the region directory is.
+  // Makes revocations wait for the visitor. Call it before that learns where the region directory
+  // is.
   void admit(std::shared_ptr<const Visitor> visitor);
   void adopt(std::unique_ptr<Remnant> remnant) noexcept;
   // Forgets visitors that have left, and whatever else has fallen quiet or lost its memory. False

@@ -43,14 +43,14 @@ class Registrar : Immovable {
   [[nodiscard]] virtual Facts facts() const noexcept = 0;
   // Returns 0 or errno. A pin holds the pages that are there now, whatever is mapped there later.
   virtual int pin(ConstBytes range, Access access, Pin& made) noexcept = 0;
-  // The same for GPU memory. `dmabuf` starts with the range's first page, or is -1.
+  // Pins GPU memory likewise. `dmabuf` starts with the range's first page, or is -1.
   virtual int pin_gpu(ConstBytes /*range*/, int /*dmabuf*/, Access /*access*/,
                       Pin& /*made*/) noexcept {
     return EOPNOTSUPP;
   }
-  // Null unless it keeps pins of GPU memory.
+  // Gives null unless the device keeps pins of GPU memory.
   [[nodiscard]] virtual GpuPins* gpu_pins() noexcept { return nullptr; }
-  // For people: why a pin of so many bytes gave this error.
+  // Explains to people why a pin of so many bytes gave this error.
   [[nodiscard]] virtual std::string explain(std::size_t /*bytes*/, bool /*on_gpu*/,
                                             int error) const {
     return std::generic_category().message(error);

@@ -36,7 +36,8 @@ class Registration {
   Registration& operator=(const Registration&) = delete;
 
   explicit operator bool() const noexcept { return entry_ != nullptr; }
-  // Of the pinned range, which starts at or before the buffer. All are 0 for an empty one.
+  // These describe the pinned range, which starts at or before the buffer. All are 0 for an empty
+  // registration.
   [[nodiscard]] std::uint64_t base() const noexcept { return *this ? entry_->extent.begin : 0; }
   [[nodiscard]] std::uint64_t length() const noexcept { return *this ? entry_->extent.size() : 0; }
   [[nodiscard]] std::uint64_t key() const noexcept { return *this ? entry_->pin.key : 0; }
@@ -60,27 +61,27 @@ class RegistrationCache : Immovable {
 
   // Throws Error.
   RegistrationCache(Registrar& registrar, UnmapMonitor& monitor, const Bounds& bounds);
-  // One that is not enabled, and registers afresh each time.
+  // Makes a cache that is not enabled, and registers afresh each time.
   RegistrationCache(Registrar& registrar, std::string why_not);
 
-  // Pins a buffer for one transfer. It is not empty. On failure the result is, and `error` is errno
-  // or an objection. `peer` is the one who gets the key of a pin for reading.
+  // Pins a buffer, which is not empty, for one transfer. On failure the result is empty, and
+  // `error` is errno or an objection. `peer` is the one who gets the key of a pin for reading.
   Registration acquire(ConstBytes buffer, Access access, int& error,
                        Borrower peer = Borrower::unknown) noexcept;
-  // The same for any number of transfers: exactly the buffer, with a pin that nobody else gets and
-  // that ends with its release.
+  // Pins exactly the buffer for any number of transfers, with a pin that nobody else gets and that
+  // ends with its release.
   Registration hold(ConstBytes buffer, Access access, int& error) noexcept;
   // As hold(), for shared memory that the library has made itself, and which needs no vetting.
   Registration hold_own(ConstBytes buffer, Access access, int& error) noexcept;
 
-  // What acquire() would take now. It counts as no use.
+  // Gives what acquire() would cost now. Asking counts as no use.
   Cost cost(ConstBytes buffer, Access access) noexcept;
   // Unpins what has lost its memory, as acquire() does first. False if the cache was busy.
   bool tidy() noexcept;
   // Drops the entries that overlap `extent`, GPU memory's too.
   void forget(os::Extent extent) noexcept;
 
-  // For people: why a pin of so many bytes gave this error.
+  // Explains to people why a pin of so many bytes gave this error.
   [[nodiscard]] std::string explain(std::size_t bytes, bool on_gpu, int error) const;
   CacheInfo describe();
   [[nodiscard]] Registrar& registrar() const noexcept { return registrar_; }

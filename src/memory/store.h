@@ -19,7 +19,7 @@ namespace polyrail::memory {
 
 class Store;
 
-// The store outlives it.
+// The store outlives its allocations.
 class Allocation : Immovable {
  public:
   explicit Allocation(Store& store) noexcept : store_(store) {}
@@ -40,15 +40,15 @@ class Store : Immovable {
  public:
   // Throws Error.
   std::shared_ptr<Allocation> allocate(std::size_t bytes);
-  // The one that holds all of the buffer, or null.
+  // Gives the allocation that holds all of the buffer, or null.
   [[nodiscard]] std::shared_ptr<Allocation> find(ConstBytes buffer) noexcept;
 
   // Makes the file if need be. Null if this process can have none.
   [[nodiscard]] DirectoryEntry* directory() noexcept;
-  // Before the first use of an entry of the region directory. False if the kernel has no page for
-  // it.
+  // Comes before the first use of an entry of the region directory. False if the kernel has no page
+  // for it.
   [[nodiscard]] bool commit_entry(std::size_t slot);
-  // -1 while there is no file.
+  // Gives -1 while there is no file.
   [[nodiscard]] int descriptor() noexcept;
 
  private:

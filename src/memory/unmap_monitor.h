@@ -84,8 +84,9 @@ class UnmapMonitor : Immovable {
   os::Bell bell_;
   os::Bell news_;
   std::atomic<bool> stopping_{false};
-  // Odd while the thread may hold a change that is not in the log, whose munmap has returned
-  // already. It starts so, which keeps anything from being watched before the thread runs.
+  // This count is odd while the thread may hold a change that is not in the log, whose munmap has
+  // returned already. It starts odd, which keeps anything from being watched before the thread
+  // runs.
   std::atomic<std::uint32_t> round_{1};
   ChangeLog events_;  // written by the thread
   std::mutex watching_;

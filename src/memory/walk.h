@@ -18,10 +18,10 @@ struct Part {
   [[nodiscard]] bool holds(std::uint64_t at) const noexcept { return at - start < length; }
 };
 
-// They ascend, and none is empty.
+// The parts of a space ascend, and none is empty.
 using Space = std::span<const Part>;
 
-// The part that holds `at`, or null.
+// Gives the part that holds `at`, or null.
 inline const Part* find_part(Space space, std::uint64_t at) noexcept {
   const auto after = std::ranges::upper_bound(space, at, {}, &Part::start);
   return after != space.begin() && after[-1].holds(at) ? &after[-1] : nullptr;
@@ -30,7 +30,7 @@ inline const Part* find_part(Space space, std::uint64_t at) noexcept {
 inline std::uint64_t address_of(const std::byte* pointer) noexcept {
   return reinterpret_cast<std::uintptr_t>(pointer);
 }
-// For an address in this process.
+// The address is one in this process.
 inline std::byte* pointer_to(std::uint64_t address) noexcept {
   return reinterpret_cast<std::byte*>(address);  // NOLINT(*-no-int-to-ptr)
 }
@@ -81,7 +81,7 @@ class Pieces {
     return layout_.extents.empty() ? layer_start_ : layout_.extents[index_].start;
   }
 
-  // Returns its length.
+  // Moves on to the next piece, and returns its length.
   [[gnu::always_inline]] std::uint64_t take_next() noexcept {
     if (!layout_.extents.empty()) {
       const std::uint64_t length = layout_.extents[index_].until - bytes_before();
@@ -106,10 +106,11 @@ class Pieces {
 // Whether every byte of the measured layout lies in some part.
 bool lies_in(const Layout& layout, Space space) noexcept;
 
-// For one that does: the parts from that of its lowest byte to that of its highest.
+// Gives the parts from that of the layout's lowest byte to that of its highest. The layout lies in
+// the space.
 Space parts_under(const Layout& layout, Space space) noexcept;
 
-// For a layout that lies in the space, from a position before its end.
+// Walks a layout that lies in the space, from a position before its end.
 class Walk {
  public:
   struct Run {
@@ -152,7 +153,7 @@ void for_each_run(const Layout& layout, Space space, std::uint64_t position, std
   }
 }
 
-// All of a layout, out of our own memory and into it.
+// These copy all of a layout out of our own memory, and into it.
 void gather_from(const Layout& layout, Space space, std::byte* to) noexcept;
 void scatter_to(const Layout& layout, Space space, const std::byte* from) noexcept;
 

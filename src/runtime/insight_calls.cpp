@@ -49,13 +49,14 @@ std::vector<RailTraffic> traffic_by_rail(const Worker& worker) {
   return all;
 }
 
-LinkInfo info_of(const engine::LinkState& port, Time now) {
-  const double rate = port.stream.estimator.measured() ? port.stream.estimator.rate(now) * 1e9 : 0;
-  return {.rail = port.link->traffic->name,
-          .far_end = port.link->far_end,
-          .suspect = port.suspect,
+LinkInfo info_of(const engine::LinkState& link_state, Time now) {
+  const double rate =
+      link_state.stream.estimator.measured() ? link_state.stream.estimator.rate(now) * 1e9 : 0;
+  return {.rail = link_state.link->traffic->name,
+          .far_end = link_state.link->far_end,
+          .suspect = link_state.suspect,
           .bytes_per_second = static_cast<std::uint64_t>(rate),
-          .round_trip = port.stream.estimator.round_trip()};
+          .round_trip = link_state.stream.estimator.round_trip()};
 }
 
 PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
@@ -70,8 +71,8 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
                       .unfinished = channel.rma.unfinished,
                       .notifications = tally.notifications,
                       .fallbacks = channel.fallbacks};
-  channel.wireup.links.for_each([&](const engine::LinkState& port) {
-    if (engine::carries_payload(port)) traffic.links.push_back(info_of(port, now));
+  channel.wireup.links.for_each([&](const engine::LinkState& link_state) {
+    if (engine::carries_payload(link_state)) traffic.links.push_back(info_of(link_state, now));
   });
   return traffic;
 }

@@ -13,8 +13,9 @@
 namespace polyrail::wire {
 
 // Limits that an initiator must keep and a target enforces.
-inline constexpr std::size_t max_open_asks = std::size_t{1} << 16U;
-inline constexpr std::size_t max_open_weight = std::size_t{80} << 20U;  // of those asks, in bytes
+inline constexpr std::size_t max_open_requests = std::size_t{1} << 16U;
+inline constexpr std::size_t max_open_weight = std::size_t{80}
+                                               << 20U;  // of those requests, in bytes
 inline constexpr std::size_t max_long_body = 2 * max_open_weight;
 inline constexpr std::size_t max_inline_reply = std::size_t{64} << 10U;
 inline constexpr std::uint32_t max_untaken_notifications = 1U << 16U;
@@ -70,7 +71,7 @@ struct Found {
 
 namespace request_flag {
 inline constexpr std::uint8_t notify = 0x01;
-inline constexpr std::uint8_t inline_payload = 0x02;  // in the ask of a write, else in the answer
+inline constexpr std::uint8_t inline_payload = 0x02;  // in a write's request, else in the answer
 }  // namespace request_flag
 
 // A layout follows, and then any payload or operands.
@@ -88,7 +89,7 @@ struct RmaHeader {
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
 };
 
-// Every ask gets exactly one. Any payload follows.
+// Every request gets exactly one answer. Any payload follows.
 struct Answer {
   static constexpr Type type = Type::answer;
   std::uint64_t request = 0;
@@ -109,7 +110,7 @@ struct Repeat {
   std::uint64_t from = 0;
 };
 
-// A notification that no ask carries.
+// A notification that no request carries.
 struct Notification {
   static constexpr Type type = Type::notification;
   std::uint64_t value = 0;
@@ -123,7 +124,7 @@ struct Taken {
   std::uint64_t notifications = 0;
 };
 
-// An initiator says that its asks and the chunks of its writes may take effect until then.
+// An initiator says that its requests and the chunks of its writes may take effect until then.
 struct Lease {
   static constexpr Type type = Type::lease;
   std::int64_t until = 0;  // on the target's clock, in nanoseconds

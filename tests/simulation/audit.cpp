@@ -24,7 +24,7 @@ const char* leftover(engine::Channel& channel) {
   if (!channel.tag.open_rts.empty() || channel.tag.unconfirmed != 0) return "unanswered messages";
   if (!channel.tag.withdrawn.empty() || channel.tag.unanswered != channel.tag.stale_rts)
     return "sends without an answer";
-  if (one_sided.open_asks != 0 || one_sided.open_weight != 0) return "asks without an answer";
+  if (one_sided.open_requests != 0 || one_sided.open_weight != 0) return "asks without an answer";
   if (!one_sided.served.empty() || one_sided.served_weight != 0) return "asks that it serves";
   bool confirmed = channel.stream.redo.empty();
   channel.wireup.links.for_each([&](const engine::LinkState& port) {

@@ -63,7 +63,7 @@ device::Export read_grant(rail::GpuPath& path, const Opening& opening, const wir
   return given;
 }
 
-// Null if it has ended, or no longer waits for a handle.
+// Gives null if the op that asked has ended, or no longer waits for a handle.
 GpuSide* find_asker(const Engine& engine, const Opening& opening) noexcept {
   const Op* const op = engine.ops.find(opening.asker);
   return op != nullptr && op->gpu && op->gpu->wanted == opening.name.allocation ? op->gpu.get()

@@ -15,7 +15,7 @@ constexpr Duration slowest_gpu_check = std::chrono::milliseconds(1);
 // A copy of ours is polled for, as one by the CPU would keep the core, unless it is held up.
 constexpr Duration longest_gpu_spin = std::chrono::milliseconds(10);
 
-// This and the next give busy if the op waits on, and ok if they have dealt with it.
+// The next two functions give busy if the op waits on, and ok if they have dealt with it.
 Status end_if_copied(Engine& engine, Op& op) {
   bool done = false;
   const Status status = on_gpu(engine, [&](device::Copier&) { done = op.gpu->copies->done(); });
@@ -31,7 +31,7 @@ Status end_if_copied(Engine& engine, Op& op) {
   return Status::ok;
 }
 
-// For one that has a channel, as all have but those that wait to be filled.
+// The op has a channel, as all have but those that wait to be filled.
 Status advance_side(Engine& engine, Op& op) {
   switch (op.gpu->wait) {
     case Wait::to_begin:

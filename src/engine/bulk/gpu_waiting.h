@@ -24,7 +24,7 @@ Status on_gpu(Engine& engine, Work work) noexcept {
 
 // Sees to it that another pass follows soon.
 void await_gpu(Engine& engine) noexcept;
-// The same, after copies were added.
+// Does what await_gpu() does, after copies were added.
 void await_copies(Engine& engine) noexcept;
 void wait_for(Engine& engine, GpuSide& side, GpuSide::Wait wait) noexcept;
 // Ends the op in the next pass, which is safe from anywhere.
@@ -36,7 +36,7 @@ Status pass_stream(Engine& engine, Op& op) noexcept;
 
 // Returns whether the caller should go on polling.
 bool advance_gpu(Engine& engine) noexcept;
-// Those that hold a message, and so belong to no channel.
+// Ends the waiting receives that hold a message, and so belong to no channel.
 void cancel_unfilled(Engine& engine) noexcept;
 
 // The timer has run out, and the pass that follows looks at the GPU.

@@ -12,7 +12,7 @@ constexpr std::size_t blocks_ahead = 3;
 // With two behind the one that is leaving, which the links may still be reading.
 constexpr std::size_t blocks_per_channel = blocks_ahead + 3;
 
-// Between the parts in engine.scratch, and a block that holds them end to end.
+// Copies between the parts in engine.scratch and a block that holds them end to end.
 void add_scratch(Engine& engine, device::Copies& copies, Way way, device::Block block) {
   std::vector<Move>& moves = engine.moves;
   moves.clear();
@@ -76,7 +76,7 @@ bool fetch_block(Engine& engine, Channel& channel, const Op& op, std::uint64_t o
   return true;
 }
 
-// The blocks that follow those which the links are at, of this transfer and of the next.
+// Fetches the blocks that follow those which the links are at, of this transfer and of the next.
 void fetch_ahead(Engine& engine, Channel& channel) noexcept {
   std::size_t left = blocks_ahead + 1;
   for (const Transfer* transfer = channel.bulk.pulled.first(); transfer != nullptr && left != 0;

@@ -33,7 +33,7 @@ struct GpuChannel {
 
   std::uint64_t owner = 0;  // the peer's name in the cache of handles, once it has one
   std::optional<Opening> opening;
-  // Whose memory may be in that cache, by seal.
+  // The regions whose memory may be in the cache of handles, by their key digests.
   std::unordered_map<std::uint64_t, std::shared_ptr<const memory::RegionDescriptor>> regions;
   Time sweep_at = never;
   rail::Traffic* traffic = nullptr;

@@ -94,16 +94,17 @@ struct AtomicWork {
   }
 };
 
-// Does the work, if it lies within the import's current part and need not wait. A fenced
-// notification has to look at earlier failures, so it always waits its turn.
+// Does work of at least one byte, if that lies within the import's current part and need not wait.
+// A fenced notification has to look at earlier failures, so it always waits its turn.
 template <typename Work>
 [[gnu::always_inline]] inline bool run_at_once(const Engine& engine, const Import& import,
                                                std::uint64_t at, Work work, bool fence,
                                                bool notifies) noexcept {
   const MappedPart& part = import.part;
   const std::uint64_t offset = at - part.start;
-  const std::uint64_t length = part.length_for[work.use()];
-  if (offset >= length || work.bytes() > length - offset) [[unlikely]]
+  std::uint64_t end = 0;
+  if (__builtin_add_overflow(offset, work.bytes(), &end) || end > part.length_for[work.use()])
+      [[unlikely]]
     return false;
   const Channel& channel = *part.channel;
   if (!channel.rma.pending.empty() || is_held_back(channel, fence, notifies) ||

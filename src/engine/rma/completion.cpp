@@ -14,7 +14,7 @@
 namespace polyrail::engine {
 namespace {
 
-// For the first flush that was posted after the RMA op, and has not ended.
+// Keeps the failure for the first flush that was posted after the RMA op, and has not ended.
 void keep_for_flush(RmaChannel& state, const RmaOp& rma, Status failure) noexcept {
   const auto flush = state.failure_before.lower_bound(rma.flushes);
   Status& first = flush != state.failure_before.end() ? flush->second : state.first_failure;
@@ -28,7 +28,7 @@ void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noe
   if (rma.holds_notification) --state.notifications_out;
   note_rma_end(engine, channel, op, status);
   if (op.result.operation == Operation::flush) {
-    // One that was cancelled leaves what it had to report to the next.
+    // A flush that was cancelled leaves what it had to report to the next.
     keep_for_flush(state, rma, state.failure_before.extract(rma.flushes).mapped());
   } else if (status != Status::ok) {
     ++state.tally.failed;
@@ -137,7 +137,7 @@ Status cancel_rma(Engine& engine, Op& op, bool force) noexcept {
   return Status::ok;
 }
 
-// One that was asked for is quiet only with its answer, for as long as its channel lasts.
+// A requested operation is quiet only with its answer, for as long as its channel lasts.
 bool end_rma_if_quiet(Engine& engine, Op& op) noexcept {
   if (op.state != State::quiescing) return false;
   if (engine.now < op.rma->quiet_at || !halt_helper(op)) return false;

@@ -10,7 +10,7 @@ constexpr Operation operation_of(wire::Verb verb) noexcept {
   return verb == wire::Verb::write ? Operation::write : Operation::read;
 }
 
-// Fills in what the application sees of one.
+// Fills in what the application sees of an operation.
 [[gnu::always_inline]] inline void describe_rma(Op& op, Peer peer, Operation operation,
                                                 std::size_t bytes,
                                                 const TransferOptions& options) noexcept {
@@ -31,22 +31,22 @@ inline void count_end(Counter* counter, Status status) noexcept {
       .fetch_add(1, std::memory_order_release);
 }
 
-// None of its bytes can land any more.
+// Completes an operation of which no byte can land any more.
 void end_rma(Engine& engine, Op& op, Status status) noexcept;
-// Stops it, and ends it with `status` once it is quiet. A target that has finished it may yet
-// answer otherwise.
+// Stops the operation, and ends it with `status` once it is quiet. A target that has finished it
+// may yet answer otherwise.
 void abort_rma(Engine& engine, Op& op, Status status) noexcept;
-// ok if a completion is now due, or will be once it is quiet; else too_late.
+// Gives ok if a completion is now due, or will be once the operation is quiet, and else too_late.
 Status cancel_rma(Engine& engine, Op& op, bool force) noexcept;
-// For one that waits to be quiet. Returns whether it was.
+// Completes a quiescing operation if no peer can touch its memory any more. True if it has.
 bool end_rma_if_quiet(Engine& engine, Op& op) noexcept;
 
-// Until when bytes of ours that have left could still change the peer's memory.
+// Gives the time until which bytes of ours that have left could still change the peer's memory.
 [[nodiscard]] Time writes_land_until(const Channel& channel) noexcept;
 
 // Cancels a flush of all peers.
 Status cancel_flush(Engine& engine, const Op& all);
-// The channel is ending, and its links are still open.
+// Ends the operations of a channel that is ending, and whose links are still open.
 void end_all_rma(Engine& engine, Channel& channel, Status status) noexcept;
 
 }  // namespace polyrail::engine

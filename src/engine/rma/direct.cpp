@@ -113,7 +113,8 @@ void invite(Engine& engine, Channel& channel, Op& op) {
 void end_copy(Engine& engine, Op& op, CopyResult result) {
   if (result == CopyResult::done) return end_direct(engine, op);
   if (result == CopyResult::stale) return abort_rma(engine, op, Status::revoked);
-  // The target's engine can still do it. If the link is shut, its end will say why instead.
+  // The target's engine can still carry the op out. If the link is shut, its end will say why
+  // instead.
   RmaOp& rma = *op.rma;
   halt_helper(op);
   rma.refused = true;
@@ -164,9 +165,9 @@ rail::Step request_instead(Engine& engine, Op& op) {
   if (!halt_helper(op) || !may_request(*op.channel, rma)) return rail::Step::waiting;
   leave<Working>(*op.transfer);
   op.state = State::requested;
-  // Some of it is in this region already, so it must not go on in another with the same id.
+  // Some bytes are in this region already, so the op must not go on in another with the same id.
   rma.generation = rma.far->key.generation;
-  ask(engine, *op.channel, op);
+  send_request(engine, *op.channel, op);
   return rail::Step::refused;
 }
 

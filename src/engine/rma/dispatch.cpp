@@ -20,8 +20,8 @@ void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes bo
       return on_found(engine, channel, found, body.subspan(sizeof found));
     }
     case wire::Type::ask: {
-      const auto ask = read_body<wire::RmaHeader>(body);
-      return on_request(engine, channel, ask, body.subspan(sizeof ask));
+      const auto header = read_body<wire::RmaHeader>(body);
+      return on_request(engine, channel, header, body.subspan(sizeof header));
     }
     case wire::Type::answer: {
       const auto answer = read_body<wire::Answer>(body);
@@ -44,7 +44,7 @@ void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes bo
   }
 }
 
-// Asks keep their order, and a finish has to find its ask.
+// Requests keep their order, and a finish has to find its request.
 bool must_wait(Engine& engine, const Channel& channel, wire::Type type, ConstBytes body) {
   const RmaChannel& state = channel.rma;
   if (type == wire::Type::ask) return !state.held.empty() || !holds_lease(engine, channel);
@@ -55,9 +55,9 @@ bool must_wait(Engine& engine, const Channel& channel, wire::Type type, ConstByt
 void take_or_hold(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
   if (!must_wait(engine, channel, type, body)) return take_whole(engine, channel, type, body);
   RmaChannel& state = channel.rma;
-  require(state.held.size() < 3 * wire::max_open_asks &&
+  require(state.held.size() < 3 * wire::max_open_requests &&
               state.held_bytes + body.size() <= wire::max_long_body,
-          "it has more asks open than the limit");
+          "it has more requests open than the limit");
   state.held.push({.type = type, .body = {body.begin(), body.end()}});
   state.held_bytes += body.size();
   request_lease(engine, channel);

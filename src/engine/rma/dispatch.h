@@ -6,7 +6,7 @@
 namespace polyrail::engine {
 
 void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body);
-// Takes the asks that have waited for a lease, for as long as there is one.
+// Takes the requests that have waited for a lease, for as long as there is one.
 void take_held_frames(Engine& engine, Channel& channel);
 
 }  // namespace polyrail::engine

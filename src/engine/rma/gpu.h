@@ -6,14 +6,14 @@
 
 namespace polyrail::engine {
 
-// For a located import. Whether an RMA op on GPU memory can go this way, unless that is refused.
+// Whether an RMA op on GPU memory can cross to a located import, unless that is refused.
 bool may_cross(const Channel& channel, const Import& import) noexcept;
-// Why it would be refused, as far as is known. Empty if it would not.
+// Says why crossing would be refused, as far as is known. The text is empty if it would not.
 std::string_view obstacle_to_region(const Channel& channel,
                                     const memory::RegionDescriptor& descriptor) noexcept;
 
-// For the first that is pending. Gives ok if it is ready for begin_crossing(), or is to be asked
-// for if it has no visit; busy if it has to wait; or its failure.
+// Maps the region for the first pending op. Gives busy if the op has to wait, or its failure. With
+// ok, an op that has a visit is ready for begin_crossing(), and any other has to be requested.
 Status prepare_crossing(Engine& engine, Channel& channel, Op& op);
 // The op is under way, in State::direct.
 void begin_crossing(Engine& engine, Op& op) noexcept;

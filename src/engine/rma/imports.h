@@ -10,12 +10,12 @@ namespace polyrail::engine {
 Remote import_key(Engine& engine, Peer owner, ConstBytes key);
 Remote import_id(Engine& engine, Peer owner, std::uint64_t id);
 
-// For a channel that has a link. Gives ok once the import's window, if it can have one, is current;
-// or busy, and the same `asker` has to call again; or the owner's refusal. `from_gpu`: our own side
-// is GPU memory.
+// Gives ok once the import's window, if it can have one, is current; or busy, and the same `asker`
+// has to call again; or the owner's refusal. The channel has a link. `from_gpu` says that our own
+// side is GPU memory.
 Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
               std::uint64_t asker, bool from_gpu = false);
-// The same, but ok only if the owner has confirmed the region, or a window does.
+// Does what locate() does, but gives ok only if the owner or a window has confirmed the region.
 Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
                std::uint64_t asker);
 
@@ -41,7 +41,7 @@ inline bool turn_to_part(Engine& engine, Import& import, std::uint64_t at) noexc
   return at - import.part.start < import.part.length || turn_to_other_part(engine, import, at);
 }
 
-// False if there is no such import.
+// Gives the handle up. False if there is no such import.
 inline bool release_import(Engine& engine, Remote remote) noexcept {
   return engine.rma.imports.release(remote);
 }

@@ -17,7 +17,7 @@
 namespace polyrail::engine {
 namespace {
 
-// So that one channel cannot keep a pass from the others, or from the application.
+// This limit stops one channel from keeping a pass from the others, or from the application.
 constexpr int starts_per_turn = 256;
 
 constexpr Protocol initiator_protocol{.landed = end_read,
@@ -37,7 +37,7 @@ Status refuse_rma(PeerRecord& record, Operation operation) noexcept {
   return tell_status(record);
 }
 
-// The failure that a flush has to report when no operation to the peer is unfinished.
+// Gives the failure that a flush has to report when no operation to the peer is unfinished.
 Status take_unflushed(const Engine& engine, PeerRecord& record, const Op& flush) noexcept {
   if (!record.untold) return Status::ok;
   Status& first = record.channel ? record.channel->rma.first_failure : record.untold->unflushed;
@@ -99,7 +99,8 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
   }
 }
 
-// This and the next give ok if it has started, busy if it has to wait, or why it fails.
+// Like start_transfer(), this gives ok if the op has started, busy if it has to wait, or its
+// failure.
 Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
   const Status status = prepare_crossing(engine, channel, op);
   if (status != Status::ok) return status;
@@ -110,7 +111,7 @@ Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
   }
   if (!may_request(channel, *op.rma)) return Status::busy;
   mark_started(channel, op, State::requested);
-  ask(engine, channel, op);
+  send_request(engine, channel, op);
   return Status::ok;
 }
 
@@ -139,7 +140,7 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
   if (direct) {
     begin_direct(engine, channel, op);
   } else {
-    ask(engine, channel, op);
+    send_request(engine, channel, op);
   }
   return Status::ok;
 }
@@ -176,7 +177,8 @@ bool end_first_if_trailing(Engine& engine, Channel& channel) {
   return true;
 }
 
-// Of a region on several GPUs, or partly on the host: only the buffers that the RMA op lies in.
+// Narrows the use of a region that is on several GPUs, or partly on the host, to the buffers that
+// the RMA op lies in.
 device::Use narrowed(const RmaOp& rma, device::Use use) {
   device::Placement under;
   for (const memory::Part& part : memory::parts_under(rma.here, rma.space)) {

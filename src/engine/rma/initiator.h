@@ -8,7 +8,7 @@
 
 namespace polyrail::engine {
 
-// Unfinished ones to one peer. Past this, posting gives `busy`.
+// A peer may have so many unfinished operations. Past this, posting gives `busy`.
 inline constexpr std::size_t max_rma_ops = std::size_t{1} << 16U;
 
 // Makes the RMA op's own side a plain buffer, whose first byte layouts know as `start`.
@@ -18,7 +18,7 @@ inline void use_buffer(RmaOp& rma, ConstBytes buffer, std::uint64_t start = 0) n
   rma.space = {&rma.buffer, buffer.empty() ? 0U : 1U};
 }
 
-// Each may leave work for settle().
+// Each of the three calls that post may leave work for settle().
 
 // The RMA op has its verb, both layouts and its own side's memory.
 Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
@@ -39,7 +39,7 @@ inline bool has_rma_to_start(const Channel& channel) noexcept {
   return !channel.rma.pending.empty() || (oldest != nullptr && oldest->state == State::trailing);
 }
 
-// False if no operation could start, and none that trails others could end.
+// Starts pending operations, and ends those that trail others. False if none could do either.
 bool start_rma(Engine& engine, Channel& channel);
 
 // A new channel takes over the failure that the peer's next flush has to report.

@@ -5,7 +5,7 @@
 
 namespace polyrail::engine {
 
-// A few at a time, but at once where the initiator may be waiting for them.
+// Reports are gathered, but one goes at once where the initiator may be waiting for it.
 void report_taken(Engine& engine, Channel& channel) noexcept {
   RmaChannel& state = channel.rma;
   if ((engine.rma.holds_notifications && channel.leaving == Leaving::no) ||
@@ -23,7 +23,7 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
 void deliver_notification(Engine& engine, Channel& channel,
                           const wire::Notification& notification) {
   RmaChannel& state = channel.rma;
-  require(state.notifications_in < wire::max_untaken_notifications + wire::max_open_asks,
+  require(state.notifications_in < wire::max_untaken_notifications + wire::max_open_requests,
           "it sent more notifications than the limit");
   require(notification.bytes <= PTRDIFF_MAX, "it told of a transfer that is longer than the limit");
   ++state.notifications_in;

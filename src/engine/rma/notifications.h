@@ -20,7 +20,8 @@ inline wire::Notification notification_of(std::uint64_t value, std::uint64_t reg
 void deliver_notification(Engine& engine, Channel& channel, const wire::Notification& notification);
 // The application has taken the notification's completion.
 void notification_taken(Engine& engine, Op& notification) noexcept;
-// Tells the initiator, unless they are held. Those of a channel that is leaving never are.
+// Tells the initiator how many notifications have been taken, unless they are held. Those of a
+// channel that is leaving are never held.
 void report_taken(Engine& engine, Channel& channel) noexcept;
 void hold_notifications(Engine& engine, bool held) noexcept;
 void on_taken(Engine& engine, Channel& channel, const wire::Taken& taken);

@@ -20,7 +20,7 @@ std::size_t reply_bytes(const RmaOp& rma, bool is_inline) noexcept {
   return is_inline && rma.verb != Verb::write ? rma.here.bytes : 0;
 }
 
-// A target that has no lease holds the whole ask, so what rides in that weighs too.
+// A target that has no lease holds the whole request, so what rides in that weighs too.
 std::size_t weight_of_request(const RmaOp& rma, bool is_inline) noexcept {
   return weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0));
 }
@@ -42,18 +42,18 @@ wire::RmaHeader head_of(const Op& op) noexcept {
 }
 
 void close_request(Engine& engine, Channel& channel, std::size_t weight) noexcept {
-  --channel.rma.open_asks;
+  --channel.rma.open_requests;
   channel.rma.open_weight -= weight;
   if (!channel.rma.pending.empty()) engine.schedule(channel);
 }
 
 void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
   const auto orphan = channel.rma.orphans.extract(request);
-  require(!orphan.empty(), "it answered an ask that was not made");
+  require(!orphan.empty(), "it answered a request that was not made");
   close_request(engine, channel, orphan.mapped());
 }
 
-// Only we know whether a read has succeeded, so its notification does not ride in the ask.
+// Only we know whether a read has succeeded, so its notification does not ride in the request.
 void hand_over_notification(Engine& engine, Op& op) {
   RmaOp& rma = *op.rma;
   if (rma.notification && rma.verb == Verb::read) {
@@ -68,7 +68,7 @@ void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) 
   RmaOp& rma = *op.rma;
   require(payload.size() == reply_bytes(rma, rma.travels_inline) &&
               (rma.travels_inline || rma.landed || op.transfer->all_left),
-          "its answer does not fit the ask");
+          "its answer does not fit the request");
   if (!payload.empty()) memory::scatter_to(rma.here, rma.space, payload.data());
   count_received(channel, payload.size());
   hand_over_notification(engine, op);
@@ -83,15 +83,15 @@ bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
          others + bytes <= std::min(longest_body(channel), wire::max_inline_reply);
 }
 
-// With one ask at a time in the control queue, a link that is busy pushes back.
+// With one request at a time in the control queue, a link that is busy pushes back.
 bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
   const RmaChannel& state = channel.rma;
   const std::size_t weight = weight_of_request(rma, travels_inline(channel, rma));
-  return channel.stream.control.empty() && state.open_asks < wire::max_open_asks &&
+  return channel.stream.control.empty() && state.open_requests < wire::max_open_requests &&
          state.open_weight + weight <= wire::max_open_weight;
 }
 
-void ask(Engine& engine, Channel& channel, Op& op) {
+void send_request(Engine& engine, Channel& channel, Op& op) {
   RmaChannel& state = channel.rma;
   RmaOp& rma = *op.rma;
   rma.travels_inline = true;  // it has no transfer yet, should making one fail
@@ -101,7 +101,7 @@ void ask(Engine& engine, Channel& channel, Op& op) {
     rma.travels_inline = false;
   }
   rma.weight = weight_of_request(rma, rma.travels_inline);
-  ++state.open_asks;
+  ++state.open_requests;
   state.open_weight += rma.weight;
   if (rma.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = rma.travels_inline && rma.verb == Verb::write ? rma.here.bytes : 0;

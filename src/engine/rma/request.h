@@ -1,12 +1,12 @@
 // A one-sided operation that the target's engine carries out, as its initiator sees it. A small
-// payload rides in the ask or the answer; a large one travels as chunks.
+// payload rides in the request or the answer; a large one travels as chunks.
 #pragma once
 
 #include "engine/core/engine.h"
 
 namespace polyrail::engine {
 
-// What an open ask counts for, against wire::max_open_weight.
+// Gives what an open request counts for, against wire::max_open_weight.
 inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_bytes) noexcept {
   return 256 + layout.encoded_bytes() + layout.placing_bytes() + inline_bytes;
 }
@@ -15,14 +15,14 @@ inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_by
                                   std::size_t layout_bytes) noexcept;
 [[nodiscard]] bool may_request(const Channel& channel, const RmaOp& rma) noexcept;
 // The op is under way, in State::requested.
-void ask(Engine& engine, Channel& channel, Op& op);
+void send_request(Engine& engine, Channel& channel, Op& op);
 void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload);
 
-// All chunks of a read have landed.
+// Goes on with a read once all of its chunks have landed.
 void end_read(Engine& engine, Op& op);
-// After a link was lost.
+// Asks again for the rest of every read, after a link was lost.
 void repeat_reads(Engine& engine, Channel& channel);
-// Ends it now, and remembers that its answer is still to come.
+// Ends the op now, and remembers that its answer is still to come.
 void end_unanswered(Engine& engine, Op& op, Status status);
 
 // Ignores a CTS for a write that has ended.

@@ -8,13 +8,14 @@
 
 namespace polyrail::engine {
 
-// For as long as the RMA op lasts, on its region. False if that is revoked.
+// Leases the RMA op's region for as long as the op lasts. False if the region is revoked.
 [[nodiscard]] bool take_lease(Engine& engine, RmaOp& rma) noexcept;
-// Due every few milliseconds while any RMA op has a lease.
+// Ends the RMA ops whose regions have been revoked. It is due every few milliseconds while any has
+// a lease.
 void check_leases(Engine& engine) noexcept;
 
 Request post_revocation(Engine& engine, std::shared_ptr<memory::LocalRegion> region, void* context);
-// Returns whether it was.
+// Completes the revocation if its region is quiet. True if it has.
 bool end_revocation_if_quiet(Engine& engine, Op& op) noexcept;
 
 }  // namespace polyrail::engine

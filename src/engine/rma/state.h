@@ -67,15 +67,15 @@ struct RmaOp : Hook<Leasing> {
   std::shared_ptr<memory::LocalRegion> region;
   memory::Lease lease;
 
-  // The other side's. A target that serves needs none of it.
+  // The other side's memory, of which a target that serves needs nothing.
   memory::Layout there;
   std::shared_ptr<const memory::RegionDescriptor> far;
   rail::Pieces pieces;            // of a direct copy
   std::uint64_t pieces_done = 0;  // by this side
 
-  std::size_t weight = 0;  // of its ask, while that is open
+  std::size_t weight = 0;  // of its request, while that is open
 
-  // At the initiator.
+  // Only the initiator uses the rest.
   std::shared_ptr<Import> import;
   std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
   std::uint64_t flushes = 0;     // posted before it
@@ -93,7 +93,7 @@ struct RmaOp : Hook<Leasing> {
       false;  // it counts among the untaken ones, and the target does not have it
   bool travels_inline = false;
   bool invites_later = false;
-  bool refused = false;  // its direct copy failed, and it waits to be asked for instead
+  bool refused = false;  // its direct copy failed, and it waits to be requested instead
   bool landed = false;   // a read that only awaits the target's count
   bool aborted = false;  // it touches none of our memory, and only awaits its answer
 };
@@ -132,24 +132,24 @@ struct LeaseIn {
   bool has_ever_dropped = false;
 };
 
-// An ask that waits for a lease, or the finish of one.
+// A request that waits for a lease, or the finish of such a request.
 struct HeldFrame {
   wire::Type type{};
   std::vector<std::byte> body;
 };
 
 struct RmaChannel {
-  // As initiator.
+  // This side's state as an initiator.
   List<Op, Owned> pending;   // not started, in order
   List<Op, Owned> underway;  // in the order of their start
   std::size_t unfinished = 0;
   List<Import, Owned> windows;
   std::queue<std::shared_ptr<Import>, std::list<std::shared_ptr<Import>>> lookups;
   bool admitted = false;  // to the peer's regions
-  std::size_t open_asks = 0;
+  std::size_t open_requests = 0;
   std::size_t open_weight = 0;
   std::size_t open_atomics = 0;
-  // The weights of those whose operations have ended already, by request.
+  // The weights of the open requests whose operations have ended already, by their ids.
   std::unordered_map<std::uint64_t, std::size_t> orphans;
   std::uint32_t notifications_out = 0;  // that the peer has yet to take
   // The first failure among the operations that each unfinished flush covers, and since the last.
@@ -163,7 +163,7 @@ struct RmaChannel {
   unsigned unhelped = 0;                  // invitations in a row that brought no help
   std::uint64_t uninvited_bytes = 0;
 
-  // As target.
+  // This side's state as a target.
   List<Op, Owned> serving;
   std::unordered_map<std::uint64_t, Op*> served;  // the same, by the peer's id
   std::size_t served_weight = 0;

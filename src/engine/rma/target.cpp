@@ -20,7 +20,7 @@ constexpr Protocol target_protocol{
     .landed = [](Engine& engine, Op& op) { end_serving(engine, op, Status::ok); },
     .fail = end_serving};
 
-// An ask that has been read, and found possible.
+// A request that has been read, and found possible.
 struct RmaRequest {
   wire::RmaHeader head;
   memory::Layout layout{};
@@ -52,7 +52,7 @@ void read_request(RmaRequest& request, ConstBytes tail) {
   } else if (verb == wire::Verb::write && request.is_inline()) {
     fits = request.rest.size() == bytes;
   }
-  require(fits, "it sent an ask whose payload does not fit its layout");
+  require(fits, "it sent a request whose payload does not fit its layout");
 }
 
 void refuse_request(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
@@ -117,7 +117,8 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
                } else {
                  apply_request(request, space, replies ? reply : nullptr);
                }
-               // Before the answer can be seen, so that the initiator never finds it missing.
+               // The count comes before the answer can be seen, so that the initiator never finds
+               // it missing.
                region.count(verb);
              });
   announce(engine, channel, region, request.notification(), bytes);
@@ -134,15 +135,15 @@ void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
   rma->space = region->descriptor.parts;
   std::unique_ptr<GpuSide> gpu = side_for({.placement = region->placement});
   rma->region = std::move(region);
-  require(state.served.size() < wire::max_open_asks &&
+  require(state.served.size() < wire::max_open_requests &&
               !state.served.contains(request.head.request) &&
               state.served_weight + rma->weight <= wire::max_open_weight,
-          "it has more asks open than the limit, or two with one id");
+          "it has more requests open than the limit, or two with one id");
   engine.ops.reserve();
   if (!take_lease(engine, *rma)) {
     return refuse_request(engine, channel, request.head.request, Status::revoked);
   }
-  // First, so that the channel's end finds the op if what follows throws.
+  // The op is listed first, so that the channel's end finds it if what follows throws.
   Op& op = engine.ops.acquire_spare();
   op.protocol = &target_protocol;
   op.state = State::serving;
@@ -169,17 +170,18 @@ Op* find_served(const Channel& channel, std::uint64_t request) {
 
 }  // namespace
 
-void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& ask, ConstBytes tail) {
-  RmaRequest request{.head = ask};
+void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header, ConstBytes tail) {
+  RmaRequest request{.head = header};
   read_request(request, tail);
-  auto [status, region] = find_region(engine, channel, ask.region);
+  auto [status, region] = find_region(engine, channel, header.region);
   if (region) {
-    status = region->descriptor.judge(ask.verb, request.layout, request.arithmetic().value_bytes(),
-                                      ask.verb == wire::Verb::atomic && request.is_inline());
+    status =
+        region->descriptor.judge(header.verb, request.layout, request.arithmetic().value_bytes(),
+                                 header.verb == wire::Verb::atomic && request.is_inline());
   }
   if (status != Status::ok) {
-    refuse_request(engine, channel, ask.request, status);
-  } else if (request.is_inline() || ask.verb == wire::Verb::atomic) {
+    refuse_request(engine, channel, header.request, status);
+  } else if (request.is_inline() || header.verb == wire::Verb::atomic) {
     serve_at_once(engine, channel, request, *region);
   } else {
     begin_serving(engine, channel, request, std::move(region));

@@ -1,9 +1,9 @@
 // Keeps a write from landing after its initiator has reported it as failed.
 //
 // An initiator grants its target a lease, which ends at a time on the target's own clock, and
-// renews it while it has asks open and a healthy link. With no lease, the target lets asks wait and
-// drops the chunks of writes. So an initiator that has lost its target has only to outwait its last
-// grant.
+// renews it while it has requests open and a healthy link. With no lease, the target lets requests
+// wait and drops the chunks of writes. So an initiator that has lost its target has only to outwait
+// its last grant.
 #pragma once
 
 #include "engine/core/engine.h"
@@ -15,7 +15,7 @@ namespace polyrail::engine {
 // Takes a reading of the peer's clock, which it made before now.
 void note_peer_clock(Engine& engine, Channel& channel, std::int64_t reading);
 void grant_lease(Engine& engine, Channel& channel);
-// Grants one if the last is getting old. It has to precede each ask.
+// Grants a lease if the last is getting old. This has to precede each request.
 inline void renew_lease(Engine& engine, Channel& channel) {
   if (engine.now >= channel.rma.lease_out.renew_at) grant_lease(engine, channel);
 }

@@ -14,7 +14,7 @@ struct Offering {
 
 // Gives what to put in the send's RTS.
 Offering offer_direct(Engine& engine, Channel& channel, Op& send);
-// False if the payload has to be pulled.
+// Starts to copy an offered payload. False if it has to be pulled instead.
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key);
 void on_share(Engine& engine, Channel& channel, const wire::Share& share, const wire::RailKey& key);

@@ -46,7 +46,7 @@ Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
   return status;
 }
 
-// Gives slow_path if it has to be staged.
+// Gives slow_path if the message has to be staged.
 Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::GpuPath& path) {
   const std::uint64_t address = receive.transfer->offer.address;
   const wire::RailKey& allocation = receive.transfer->offer_key;

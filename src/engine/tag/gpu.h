@@ -9,25 +9,25 @@ namespace polyrail::engine {
 
 // Sending.
 
-// For the first of a backlog. Gives ok if it can leave, busy, or its failure. One that can be eager
-// has then become a send from host memory.
+// Readies the first send of a backlog. Gives ok if it can leave, busy, or its failure. A send that
+// can be eager has then become one from host memory.
 Status prepare_gpu_send(Engine& engine, const Channel& channel, Op& send) noexcept;
 Offering offer_from_gpu(const Channel& channel, Op& send) noexcept;
-// The peer pulls it instead; with a key, because it could not map that. False if the send is not to
-// go on.
+// Ends an offer whose payload the peer pulls instead. `refused` is the allocation, if the peer
+// could not map it. False if the send is not to go on.
 bool end_offer(Engine& engine, Channel& channel, Op& send, const wire::RailKey& refused);
-// Cancels one that the peer may be copying, which ends only with the peer's answer.
+// Cancels a send that the peer may be copying. It ends only with the peer's answer.
 Status recall_offer(Engine& engine, Op& send) noexcept;
-// With that answer. Returns the send's status.
+// Takes the peer's answer to an offer, and returns the send's status.
 Status settle_offer(Channel& channel, const Op& send, Status answer);
 
-// Receiving. Those that give a status give busy while the receive waits, ok once they have dealt
-// with it, or its failure.
+// Receiving. The functions that give a status give busy while the receive waits, ok once they have
+// dealt with it, or its failure.
 
 // Completes a receive, now or later, that is in no list and describes its small message.
 void fill_gpu_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept;
 Status fill_when_ready(Engine& engine, Op& receive) noexcept;
-// The receive's transfer has the offer.
+// Starts to fetch the payload of a receive whose transfer has the offer.
 Status begin_when_ready(Engine& engine, Op& receive);
 void end_crossed_receive(Engine& engine, Op& receive);
 

@@ -15,7 +15,7 @@ class Attach {
  public:
   explicit Attach(const Connection& connection) : connection_(connection) {}
 
-  // Once the peer has sent a frame.
+  // Tries to read the peer's memory. The peer has to have sent a frame.
   void probe() noexcept;
   // Names a ptracer if Yama refused the peer, and probes again if the peer has done so for us.
   // Returns whether it probed.
@@ -28,10 +28,11 @@ class Attach {
   // Whether a copy has found no address space: the peer is exiting, though its socket may be open.
   [[nodiscard]] bool peer_has_gone() const noexcept { return peer_has_gone_; }
   [[nodiscard]] std::string why_not() const;
-  // For people, to follow the news that the kernel denies attach: the likely cause and the remedy.
+  // Gives the likely cause and the remedy, to follow the news that the kernel denies attach.
   [[nodiscard]] const std::string& why_denied() const;
 
-  // All of it, or false. A refusal that is not about this one buffer is remembered.
+  // Copies all of the stretches, or gives false. A refusal that is not about one buffer is
+  // remembered.
   bool copy(Direction direction, std::span<const Stretch> stretches) noexcept;
 
  private:

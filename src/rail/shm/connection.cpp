@@ -192,7 +192,7 @@ bool Connection::map(const os::Fd& memory, std::size_t ring_bytes, std::size_t s
   ring_bytes_ = ring_bytes;
   own_ = &segment().sides[side];
   peer_ = &segment().sides[1 - side];
-  // It need not be secret, only unlike what any other process holds at this address.
+  // The probe word need not be secret, only unlike what any other process holds at this address.
   probe_word_ = static_cast<std::uint64_t>(os::now().count()) * 0x9e3779b97f4a7c15U + getpid();
   // Relaxed: the peer looks only after it has a frame from us.
   own_->probe_value.store(probe_word_, std::memory_order_relaxed);

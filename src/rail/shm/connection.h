@@ -31,26 +31,29 @@ class Connection : Immovable {
   // Connects, makes the segment and sends it.
   Failure dial(const Whereabouts& peer, std::size_t ring_bytes);
   void adopt(os::Fd accepted) noexcept;
-  // For an adopted socket: maps the segment if it has arrived.
+  // Maps the segment of an adopted socket, if it has arrived.
   Failure receive_segment();
   // Reads the doorbell's rings. Fails once the peer has closed or exited.
   [[nodiscard]] Failure drain_doorbell();
   // Sends the descriptor of our store, as a ring of the doorbell.
   [[nodiscard]] bool pass_store(int store) const noexcept;
-  // Empty if none has come. May read the doorbell's rings to get at it.
+  // Gives the peer's store, or nothing if it has not come. May read the doorbell's rings to get at
+  // it.
   [[nodiscard]] const os::Fd& peer_store() noexcept;
-  // The same two for descriptors of GPU memory, which are taken in order.
+  // These two pass and take descriptors of GPU memory, which arrive in order.
   [[nodiscard]] bool pass_piece(int piece) const noexcept;
   [[nodiscard]] os::Fd take_piece() noexcept;
 
   [[nodiscard]] bool mapped() const noexcept { return own_ != nullptr; }
   [[nodiscard]] int socket() const noexcept { return socket_.get(); }
-  // Readable once the peer has exited, whoever else holds its socket. -1 if there is none.
+  // This descriptor is readable once the peer has exited, whoever else holds its socket. It may be
+  // -1.
   [[nodiscard]] int process() const noexcept { return process_.get(); }
   [[nodiscard]] bool same_user() const noexcept { return same_user_; }
-  // 0 if the peer is another user's, or in a pid namespace that we cannot see.
+  // Gives 0 if the peer is another user's, or in a pid namespace that we cannot see.
   [[nodiscard]] pid_t pid() const noexcept { return pid_; }
-  // A system call. Once false, the peer writes no more, and its pid may be another's.
+  // Makes a system call. Once it gives false, the peer writes no more, and its pid may be
+  // another's.
   [[nodiscard]] bool peer_present() const noexcept;
   // A dying process may close its socket before the driver has stopped its copies.
   [[nodiscard]] bool peer_gpu_may_run() const noexcept;

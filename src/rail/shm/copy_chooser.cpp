@@ -22,7 +22,7 @@ Way other(Way way) { return way == Way::attach ? Way::bounce : Way::attach; }
 
 }  // namespace
 
-// Until there are measurements: attach, unless its system calls would outweigh the copy.
+// Until there are measurements, the way is attach, unless its system calls would outweigh the copy.
 CopyChooser::CopyChooser() {
   for (SizeClass& size_class : classes_) size_class.patience = usual_patience;
   classes_.front().way = Way::bounce;

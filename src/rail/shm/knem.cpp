@@ -22,7 +22,7 @@ std::string why_knem_does_not_open(int error) {
   return text;
 }
 
-// Empty if it can be used.
+// The text is empty if the driver can be used.
 std::string why_knem_is_unusable(const os::Fd& device) {
   knem_abi::Info info;
   if (::ioctl(device.get(), knem_abi::get_info, &info) != 0) {

@@ -17,7 +17,7 @@ class Knem final : public memory::Registrar {
  public:
   static constexpr std::size_t max_parts = 1024;
 
-  // Null if it is absent or unusable. Then `why_not` says why, with the remedy.
+  // Gives null if the driver is absent or unusable. Then `why_not` says why, with the remedy.
   static std::unique_ptr<Knem> open(std::string& why_not);
 
   [[nodiscard]] Facts facts() const noexcept override;

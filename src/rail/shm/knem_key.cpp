@@ -24,7 +24,7 @@ Access rights_of(const wire::RegionKey& key) noexcept {
                              static_cast<unsigned>(Access::read_write));
 }
 
-// Why none of the region's buffers may be pinned, or 0.
+// Gives the reason why none of the region's buffers may be pinned, or 0.
 int vet_region(memory::LocalRegion& region, const memory::RegistrationCache& knem,
                std::uint32_t phase) {
   const wire::RegionKey& key = region.descriptor.key;

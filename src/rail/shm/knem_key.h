@@ -17,9 +17,10 @@ std::vector<std::byte> key_with_cookies(memory::LocalRegion& region,
 
 // Whether key_with_cookies() gives the region any entry.
 bool takes_cookies(const wire::RegionKey& key) noexcept;
-// The fork phase of a key's entries, if it has any.
+// Gives the fork phase of a key's entries, if it has any.
 std::optional<std::uint64_t> phase_of_cookies(const wire::RegionKey& key) noexcept;
-// What the owner's region directory holds for the key, which does not depend on its cookies.
+// Gives the digest that the owner's region directory holds, which does not depend on the key's
+// cookies.
 std::uint64_t digest_without_cookies(const memory::RegionDescriptor& descriptor);
 
 }  // namespace polyrail::rail::shm

@@ -19,7 +19,7 @@ namespace polyrail::rail::shm {
 
 class Name {
  public:
-  // Abstract, and so leaving no file, if `directory` is empty.
+  // The name is abstract, and so leaves no file, if `directory` is empty.
   Name(std::string_view directory, std::uint64_t identity);
 
   // Neither blocks. Both give nothing, and errno, on failure.
@@ -50,7 +50,7 @@ class SocketFile : Immovable {
   SocketFile(std::string_view directory, std::uint64_t identity) : name_(directory, identity) {}
   ~SocketFile();
 
-  // Once. Throws Error.
+  // Binds a socket to the file. Call it only once. Throws Error.
   os::Fd bind();
 
  private:
