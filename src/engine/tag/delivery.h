@@ -72,10 +72,10 @@ inline void spend_budget(Engine& engine) noexcept {
 // which lets the compiler keep all else in registers.
 template <typename Work>
 [[gnu::always_inline]] inline auto with_kind(std::uint8_t flags, Work work) {
-  using namespace wire::flag;
-  const std::uint8_t kind = flags & (tagged | has_data | confirm);
-  if (kind == tagged) [[likely]]
-    return work(tagged);
+  namespace flag = wire::flag;
+  const std::uint8_t kind = flags & (flag::tagged | flag::has_data | flag::confirm);
+  if (kind == flag::tagged) [[likely]]
+    return work(flag::tagged);
   return work(kind);
 }
 

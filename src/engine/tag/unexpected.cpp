@@ -81,7 +81,7 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
                       heading.send,
                       heading.length},
           .rts = message.rts,
-          .offer = {message.offer.address, message.offer.slot},
+          .offer = {message.offer.address, message.offer.ticket},
           .offer_key = {key.kind, key.base, key.length, key.key, key.fork_phase},
           .payload = {message.payload.data(), message.payload.size()}};
 }
