@@ -1,10 +1,10 @@
 // The calls that write, read or update one stretch of a peer's region from host memory. The runtime
 // and the fuzzer both enter here.
 //
-// As in messages.h, whatever is unusual is the last thing that each does, in a function of its own.
+// As in messages.h, each takes a Caller, and leaves whatever is unusual to a tail call.
 #pragma once
 
-#include "engine/progress.h"
+#include "engine/messages.h"
 #include "engine/rma/at_once.h"
 
 namespace polyrail::engine {
@@ -27,41 +27,43 @@ template <typename Work>
   return request;
 }
 
-template <typename Work>
-[[gnu::noinline]] Request post_out_of_line(Engine& engine, Remote remote, std::uint64_t at,
-                                           Work work, const TransferOptions& options) noexcept {
+template <typename Caller, typename Work>
+[[gnu::noinline]] Request run_or_queue(Caller caller, Work work, Remote remote, std::uint64_t at,
+                                       const TransferOptions& options) noexcept {
+  Engine& engine = caller.engine();
   Import* const import = engine.rma.imports.find(remote);
   const bool notifies = options.notify.has_value();
   if (import == nullptr || work.bytes() - 1 >= smallest_shared - 1 ||
       !turn_to_part(engine, *import, at) ||
       !run_at_once(engine, *import, at, work, options.fence, notifies)) {
-    return post_in_turn(engine, remote, at, work, options);
+    return caller.finish(post_in_turn(engine, remote, at, work, options));
   }
   const Request request = complete_at_once(engine, *import, work, options, notifies);
   settle(engine);
-  return request;
+  return caller.finish(request);
 }
 
-// Runs the same code as post_out_of_line(). For `brief`, which is the same work as `work`, the
-// compiler knows enough to drop all of its calls.
-template <typename Brief, typename Work>
-[[gnu::always_inline]] inline Request post_brief(Engine& engine, Remote remote, std::uint64_t at,
-                                                 Brief brief, Work work,
-                                                 const TransferOptions& options) noexcept {
-  const Import* const import = engine.rma.imports.find(remote);
-  if (import != nullptr && brief.bytes() - 1 < short_copy_bytes && !options.notify &&
-      !options.fence && run_at_once(engine, *import, at, brief, false, false)) [[likely]] {
-    return complete_at_once(engine, *import, brief, options, false);
+// Both cases run the same code. In the first, the compiler knows enough to drop all of its calls.
+// `brief` is the same work as `work`, perhaps with more of it known.
+template <typename Caller, typename Brief, typename Work>
+[[gnu::always_inline]] inline Request post_work(Caller caller, Brief brief, Work work,
+                                                Remote remote, std::uint64_t at,
+                                                const TransferOptions& options) noexcept {
+  Engine& engine = caller.engine();
+  if (brief.bytes() - 1 < short_copy_bytes && !options.notify && !options.fence) [[likely]] {
+    const Import* const import = engine.rma.imports.find(remote);
+    if (import != nullptr && run_at_once(engine, *import, at, brief, false, false)) [[likely]]
+      return caller.finish(complete_at_once(engine, *import, brief, options, false));
   }
-  return post_out_of_line(engine, remote, at, work, options);
+  return run_or_queue(caller, work, remote, at, options);
 }
 
-template <wire::Verb Verb>
-[[gnu::always_inline]] inline Request post_copy(Engine& engine, Remote remote, std::uint64_t at,
-                                                Bytes local,
+template <wire::Verb Verb, typename Caller>
+[[gnu::always_inline]] inline Request post_copy(Caller caller, Bytes local, Remote remote,
+                                                std::uint64_t at,
                                                 const TransferOptions& options) noexcept {
   const CopyWork<Verb> work{local};
-  return post_brief(engine, remote, at, work, work, options);
+  return post_work(caller, work, work, remote, at, options);
 }
 
 inline bool adds_to_one_word(const Atomic& atomic) noexcept {
@@ -69,14 +71,13 @@ inline bool adds_to_one_word(const Atomic& atomic) noexcept {
          (atomic.type == AtomicType::int64 || atomic.type == AtomicType::uint64);
 }
 
-// The Atomic is valid, and `OneWord` is what adds_to_one_word() says of it.
-template <bool OneWord>
-[[gnu::always_inline]] inline Request post_atomic(Engine& engine, Remote remote, std::uint64_t at,
-                                                  const Atomic& atomic,
-                                                  const TransferOptions& options) noexcept {
-  const AtomicWork<false> work{&atomic};
-  if (!OneWord) return post_out_of_line(engine, remote, at, work, options);
-  return post_brief(engine, remote, at, AtomicWork<true>{&atomic}, work, options);
+// The Atomic is valid, and adds_to_one_word() holds for it.
+template <typename Caller>
+[[gnu::always_inline]] inline Request post_addition(Caller caller, const Atomic& atomic,
+                                                    Remote remote, std::uint64_t at,
+                                                    const TransferOptions& options) noexcept {
+  return post_work(caller, AtomicWork<true>{&atomic}, AtomicWork<false>{&atomic}, remote, at,
+                   options);
 }
 
 }  // namespace polyrail::engine

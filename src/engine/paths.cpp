@@ -171,7 +171,7 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   Status status = find_link(engine, import.peer, channel);
   if (status == Status::ok) {
     status = Status::busy;
-    confined(engine, *channel, [&] { status = confirm(engine, *channel, found, asker); });
+    confined(engine, *channel, [&] { status = confirm_region(engine, *channel, found, asker); });
   }
   if (status == Status::ok &&
       !memory::allows(import.descriptor->key.access, memory::right_for(verb))) {

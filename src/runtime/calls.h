@@ -30,21 +30,6 @@ auto with_guard(Worker& worker, Call call) noexcept {
   }
 }
 
-// The same for a call that counts its instructions. `Call` throws nothing, sends what it queues,
-// and gets its arguments in registers. It is compiled once behind a gate, and once for any guard.
-template <auto Call, typename... Arguments>
-[[gnu::noinline]] auto with_any_guard(Worker& worker, Arguments... arguments) noexcept {
-  return with_guard(worker, [&](engine::Engine&) { return Call(worker, arguments...); });
-}
-
-template <auto Call, typename... Arguments>
-[[gnu::always_inline]] inline auto with_quick_guard(Worker& worker,
-                                                    Arguments... arguments) noexcept {
-  if (!worker.enter_gate()) [[unlikely]]
-    return with_any_guard<Call>(worker, arguments...);
-  return worker.leave_gate(Call(worker, arguments...));
-}
-
 // What engine/messages.h calls a Caller. It has entered by a gate, or else holds a Guard.
 template <bool ByGate>
 struct Caller {

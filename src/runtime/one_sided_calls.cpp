@@ -20,7 +20,6 @@ using runtime::is_valid;
 using runtime::just;
 using runtime::with_guard;
 using runtime::with_guard_for;
-using runtime::with_quick_guard;
 using runtime::Worker;
 using wire::Verb;
 
@@ -38,35 +37,35 @@ Request post_described(Worker& worker, Remote remote, Verb verb, const TransferO
   });
 }
 
-template <Verb Kind>
-[[gnu::always_inline]] inline Request copy_plain(Worker& worker, Bytes local, Remote remote,
-                                                 std::uint64_t at,
-                                                 const TransferOptions* options) noexcept {
-  return engine::post_copy<Kind>(worker.engine, remote, at, local, *options);
+// Takes valid work whose buffers may be on a GPU or wait for a stream, or that finds the gate shut.
+template <typename Work>
+Request post_examined(Worker& worker, Work work, std::span<const ConstBytes> buffers, Remote remote,
+                      std::uint64_t at, const TransferOptions& options) noexcept {
+  device::Use use;
+  const Status status = runtime::examine(worker, buffers, options, use);
+  if (status != Status::ok) return {.status = status};
+  if (Work::verb == Verb::atomic && use.placement) return {.status = Status::unsupported};
+  return with_guard(worker, [&](Engine& engine) {
+    return use ? engine::post_in_turn(engine, remote, at, work, options, use)
+               : engine::run_or_queue(runtime::Guarded{&worker}, work, remote, at, options);
+  });
 }
 
-// Takes a buffer that may be on a GPU, or wait for a stream.
 template <Verb Kind>
 [[gnu::noinline]] Request copy_examined(Worker& worker, Bytes local, Remote remote,
                                         std::uint64_t at, const TransferOptions& options) noexcept {
-  device::Use use;
-  const Status status = runtime::examine(worker, just(ConstBytes(local)), options, use);
-  if (status != Status::ok) return {.status = status};
-  if (!use) return runtime::with_any_guard<copy_plain<Kind>>(worker, local, remote, at, &options);
-  return with_guard(worker, [&](Engine& engine) {
-    return engine::post_in_turn(engine, remote, at, engine::CopyWork<Kind>{local}, options, use);
-  });
+  const ConstBytes buffer(local);
+  if (!is_valid(buffer)) return bad_argument;
+  return post_examined(worker, engine::CopyWork<Kind>{local}, just(buffer), remote, at, options);
 }
 
 template <Verb Kind>
 [[gnu::always_inline]] inline Request post_stretch(Worker& worker, Bytes local, Remote remote,
                                                    std::uint64_t at,
                                                    const TransferOptions& options) noexcept {
-  if (!is_valid(ConstBytes(local))) [[unlikely]]
-    return bad_argument;
-  if (!is_plain_host(options)) [[unlikely]]
-    return copy_examined<Kind>(worker, local, remote, at, options);
-  return with_quick_guard<copy_plain<Kind>>(worker, local, remote, at, &options);
+  if (is_valid(ConstBytes(local)) && is_plain_host(options) && worker.enter_gate()) [[likely]]
+    return engine::post_copy<Kind>(runtime::AtGate{&worker}, local, remote, at, options);
+  return copy_examined<Kind>(worker, local, remote, at, options);
 }
 
 // A copy call must stay within one allocation, so neighbouring pieces in two are kept apart: each
@@ -166,46 +165,15 @@ Near in_region(const Worker& worker, const runtime::OwnedRegion* region) noexcep
          is_valid(ConstBytes(atomic.previous));
 }
 
-template <bool OneWord>
-[[gnu::always_inline]] inline Request atomic_plain(Worker& worker, Remote remote, std::uint64_t at,
-                                                   const Atomic* atomic,
-                                                   const TransferOptions* options) noexcept {
-  return engine::post_atomic<OneWord>(worker.engine, remote, at, *atomic, *options);
-}
-
-// Takes buffers that may be on a GPU, which no atomic can use, or that wait for a stream.
-[[gnu::noinline]] Request atomic_examined(Worker& worker, Remote remote, std::uint64_t at,
-                                          const Atomic& atomic,
-                                          const TransferOptions& options) noexcept {
+[[gnu::noinline]] Request post_atomic(Worker& worker, Remote remote, std::uint64_t at,
+                                      const Atomic& atomic,
+                                      const TransferOptions& options) noexcept {
+  if (!is_valid_atomic(atomic)) return bad_argument;
+  const engine::AtomicWork<false> work{&atomic};
+  if (is_plain_host(options) && worker.enter_gate()) [[likely]]
+    return engine::run_or_queue(runtime::AtGate{&worker}, work, remote, at, options);
   const std::array<ConstBytes, 3> buffers{atomic.operands, atomic.expected, atomic.previous};
-  device::Use use;
-  const Status status =
-      runtime::examine(worker, std::span<const ConstBytes>(buffers), options, use);
-  if (status != Status::ok || use.placement)
-    return {.status = use.placement ? Status::unsupported : status};
-  if (!use)
-    return runtime::with_any_guard<atomic_plain<false>>(worker, remote, at, &atomic, &options);
-  return with_guard(worker, [&](Engine& engine) {
-    return engine::post_in_turn(engine, remote, at, engine::AtomicWork<false>{&atomic}, options,
-                                use);
-  });
-}
-
-template <bool OneWord>
-[[gnu::always_inline]] inline Request post_atomic(Worker& worker, Remote remote, std::uint64_t at,
-                                                  const Atomic& atomic,
-                                                  const TransferOptions& options) noexcept {
-  if (!is_valid_atomic(atomic)) [[unlikely]]
-    return bad_argument;
-  if (!is_plain_host(options)) [[unlikely]]
-    return atomic_examined(worker, remote, at, atomic, options);
-  return with_quick_guard<atomic_plain<OneWord>>(worker, remote, at, &atomic, &options);
-}
-
-[[gnu::noinline]] Request post_any_atomic(Worker& worker, Remote remote, std::uint64_t at,
-                                          const Atomic& atomic,
-                                          const TransferOptions& options) noexcept {
-  return post_atomic<false>(worker, remote, at, atomic, options);
+  return post_examined(worker, work, buffers, remote, at, options);
 }
 
 template <typename Name>
@@ -282,9 +250,11 @@ Request Endpoint::read_pages(const Region& local, PageList local_pages, Remote r
 
 [[gnu::flatten]] Request Endpoint::atomic(Remote remote, std::uint64_t at, const Atomic& atomic,
                                           const TransferOptions& options) noexcept {
-  if (!engine::adds_to_one_word(atomic))
-    return post_any_atomic(*worker_, remote, at, atomic, options);
-  return post_atomic<true>(*worker_, remote, at, atomic, options);
+  Worker& worker = *worker_;
+  if (engine::adds_to_one_word(atomic) && is_valid_atomic(atomic) && is_plain_host(options) &&
+      worker.enter_gate()) [[likely]]
+    return engine::post_addition(runtime::AtGate{&worker}, atomic, remote, at, options);
+  return post_atomic(worker, remote, at, atomic, options);
 }
 
 Request Endpoint::notify(Peer to, std::uint64_t value, const TransferOptions& options) noexcept {

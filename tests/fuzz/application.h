@@ -140,13 +140,13 @@ class Application {
       options.context = context;
       if (page != 0 || job->region) return post_rma(engine_, remote, std::move(job), options);
       const Bytes local = ticket.memory[0]->bytes();
+      const engine::DirectCaller caller{&engine_};
       if (job->verb == wire::Verb::write)
-        return engine::post_copy<wire::Verb::write>(engine_, remote, 0, local, options);
-      if (!atomic) return engine::post_copy<wire::Verb::read>(engine_, remote, 0, local, options);
+        return engine::post_copy<wire::Verb::write>(caller, local, remote, 0, options);
+      if (!atomic) return engine::post_copy<wire::Verb::read>(caller, local, remote, 0, options);
       // Adding zero leaves the peer's memory as plain as it was.
       const std::array<std::byte, 8> zero{};
-      return engine::post_atomic<true>(engine_, remote, 0, {.operands = zero, .previous = local},
-                                       options);
+      return post_addition(caller, {.operands = zero, .previous = local}, remote, 0, options);
     });
   }
 

@@ -79,8 +79,8 @@ Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& i
                                                  : look_up(engine, channel, import, asker);
 }
 
-Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-               std::uint64_t asker) {
+Status confirm_region(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+                      std::uint64_t asker) {
   const Status status = locate(engine, channel, import, asker);
   if (status != Status::ok || import->window || is_answered(*import, asker)) return status;
   return look_up(engine, channel, import, asker);

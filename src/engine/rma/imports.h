@@ -16,8 +16,8 @@ Remote import_id(Engine& engine, Peer owner, std::uint64_t id);
 Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
               std::uint64_t asker, bool from_gpu = false);
 // Does what locate() does, but gives ok only if the owner or a window has confirmed the region.
-Status confirm(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-               std::uint64_t asker);
+Status confirm_region(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+                      std::uint64_t asker);
 
 // Closes the import's window, which the next locate() opens afresh.
 void close_window(Import& import) noexcept;
