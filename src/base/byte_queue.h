@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 
 #include "base/bytes.h"
@@ -19,14 +18,14 @@ class ByteQueue {
   [[nodiscard]] bool empty() const noexcept { return tail_ == head_; }
   [[nodiscard]] Bytes bytes() const noexcept { return {start() + head_, size()}; }
 
-  // Room for `length` more bytes, which grow() then adds. May move what is queued.
+  // Returns room for `length` more bytes, which grow() then adds. It may move what is queued.
   std::byte* room(std::size_t length) {
     if (!has_room(length)) make_room(length);
     return start() + tail_;
   }
-  // Whether room() would have nothing to do.
+  // Returns whether room() would have nothing to do.
   [[nodiscard]] bool has_room(std::size_t length) const noexcept { return spare() >= length; }
-  // The room that there is already.
+  // end() and spare() describe the room that there is already.
   [[nodiscard]] std::byte* end() const noexcept { return start() + tail_; }
   [[nodiscard]] std::size_t spare() const noexcept { return capacity_ - tail_; }
   void grow(std::size_t length) noexcept { tail_ += length; }

@@ -39,7 +39,7 @@ template <std::size_t Width>
 
 inline constexpr std::size_t short_copy_bytes = 64;
 
-// Up to short_copy_bytes, with no call.
+// Copies up to short_copy_bytes, with no call.
 [[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
                                               std::size_t length) noexcept {
   if (length - 8 <= 8) [[likely]] {
@@ -56,7 +56,7 @@ inline constexpr std::size_t short_copy_bytes = 64;
   }
 }
 
-// memcpy that takes null with a zero length, and spares the smallest messages the call.
+// Is like memcpy, but takes null with a zero length, and spares the smallest messages the call.
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from,
                                               std::size_t length) noexcept {
   if (length <= short_copy_bytes) [[likely]] {
@@ -66,8 +66,8 @@ inline constexpr std::size_t short_copy_bytes = 64;
   }
 }
 
-// The same, but the first bytes are written last. They may lie in a cache line that another core
-// polls, and that it would take away again while the rest is being copied.
+// Is like copy_bytes(), but writes the first bytes last. They may lie in a cache line that another
+// core polls, and that it would take away again while the rest is being copied.
 [[gnu::always_inline]] inline void copy_front_last(std::byte* to, const std::byte* from,
                                                    std::size_t length) noexcept {
   constexpr std::size_t front = 48;

@@ -1,5 +1,5 @@
-// Turns a message into one safe line, and gives it in one piece to stderr or the application's
-// sink.
+// Turns a message into one safe line, and gives the line in one piece to stderr or to the
+// application's sink.
 #include "base/log.h"
 
 #include <polyrail/log.h>
@@ -17,6 +17,8 @@
 namespace polyrail {
 namespace {
 
+// The sink is sequentially consistent, so that a thread that calls it sees what the application
+// prepared before it set the sink.
 std::atomic<LogSink> log_sink{nullptr};
 
 // A pipe takes up to PIPE_BUF bytes whole, so such lines never mix with other processes' output.

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <polyrail/config.h>
 
-#include <string>
 #include <string_view>
 
 namespace polyrail {
@@ -18,7 +17,7 @@ class Log {
     if (level <= level_) emit(level, format, fmt::make_format_args(args...));
   }
 
-  // What the user has asked to see, whatever the level.
+  // Writes what the user has asked to see, whatever the level.
   template <typename... Args>
   static void tell(fmt::format_string<Args...> format, Args&&... args) noexcept {
     emit(LogLevel::off, format, fmt::make_format_args(args...));

@@ -15,7 +15,7 @@ struct RailSelection {
   static RailSelection parse(std::string_view text);
 
   [[nodiscard]] bool allows(std::string_view rail) const;
-  // In a form that parse() takes.
+  // Returns the selection in a form that parse() takes.
   [[nodiscard]] std::string text() const;
 };
 

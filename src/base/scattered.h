@@ -18,10 +18,10 @@
 
 namespace polyrail {
 
-// Whether a transfer's destination may stay in the caches.
+// A hint says whether a transfer's destination may stay in the caches.
 enum class CacheHint : std::uint8_t { warm, cold };
 
-// More than this would push itself out of them.
+// A transfer of 8 MiB or more would push its own start out of the caches.
 constexpr CacheHint cache_hint_of(std::uint64_t transfer_bytes) noexcept {
   return transfer_bytes >= (std::uint64_t{8} << 20U) ? CacheHint::cold : CacheHint::warm;
 }
@@ -38,7 +38,7 @@ inline constexpr std::size_t line = 64;
 // From this length on, memcpy has the time to get up to speed.
 inline constexpr std::size_t long_piece = std::size_t{32} << 10U;
 
-// Past the caches, which saves reading the line first. `to` is aligned.
+// Stores a line past the caches, which saves reading the line first. `to` must be aligned.
 [[gnu::always_inline]] inline void stream_line(std::byte* to, const std::byte* from) noexcept {
 #if defined(__x86_64__)
   for (std::size_t at = 0; at < line; at += sizeof(__m128i)) {
@@ -49,7 +49,7 @@ inline constexpr std::size_t long_piece = std::size_t{32} << 10U;
 #endif
 }
 
-// Until then, streamed lines are not ordered before later stores.
+// Orders the streamed lines before later stores. Without this fence they are not ordered.
 inline void end_streaming() noexcept {
 #if defined(__x86_64__)
   _mm_sfence();
@@ -76,7 +76,8 @@ template <CacheHint Kind>
   if (at != move.length) std::memcpy(move.to + at, move.from + at, move.length - at);
 }
 
-// `move_of` gives the Move for a number. It is asked again for each, and for later ones.
+// `move_of` gives the Move for a piece's number. It is called several times for each piece, since
+// later pieces are prefetched.
 template <CacheHint Kind, typename MoveOf>
 void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
   constexpr std::size_t pages_ahead = 8;  // for the sake of their translations
@@ -108,8 +109,7 @@ void copy_scattered(std::size_t count, CacheHint cache_hint, MoveOf move_of) noe
   }
 }
 
-// `move_of` gets a part, and how many bytes
-// come before it.
+// `move_of` gets a part and the number of bytes before it, and gives the part's Move.
 template <typename MoveOf>
 void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, MoveOf move_of) noexcept {
   std::array<std::size_t, 128> offsets;  // NOLINT(*-member-init): filled as far as it is used
@@ -122,7 +122,7 @@ void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, MoveOf move_
   }
 }
 
-// As gather() and scatter(), for parts that may be many and far apart.
+// These two do what gather() and scatter() do, for parts that may be many and far apart.
 inline void gather_chunk(std::byte* to, std::span<const Bytes> parts,
                          CacheHint cache_hint) noexcept {
   copy_parts(parts, cache_hint, [&](Bytes part, std::size_t offset) {

@@ -52,7 +52,7 @@ struct PowerOfTwo : Size {
 // A value's first spelling is the one that is shown.
 using Spellings = std::array<std::string_view, 7>;
 
-// For an enum or a bool whose values count up from zero.
+// A choice is an enum or a bool whose values count up from zero.
 template <typename Value, std::size_t Choices>
 struct Choice {
   std::array<Spellings, Choices> values;

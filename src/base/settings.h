@@ -44,7 +44,7 @@ struct LoadedSettings {
 // `environment` is laid out like environ. Throws Error, naming the variable and what it allows.
 LoadedSettings load_settings(const Config& config, const char* const* environment);
 
-// One row of the table in docs/settings.md.
+// Describes one row of the table in docs/settings.md.
 struct SettingReference {
   std::string name;
   std::string default_value;

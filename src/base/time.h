@@ -10,7 +10,7 @@ using Time = std::chrono::nanoseconds;  // since an arbitrary start
 
 inline constexpr Time never = Time::max();
 
-// Saturates, since a caller's timeout may be `forever`.
+// Adds with saturation, since a caller's timeout may be `forever`.
 constexpr Time after(Time start, Duration wait) {
   return wait >= never - start ? never : start + wait;
 }

@@ -20,7 +20,7 @@ struct Unit {
   std::array<std::string_view, 6> other_spellings;  // in lower case
 };
 
-// Largest first.
+// Both tables list the largest unit first.
 constexpr std::array size_units{
     Unit{"TiB", std::uint64_t{1} << 40U, {"t", "tb", "ti"}},
     Unit{"GiB", std::uint64_t{1} << 30U, {"g", "gb", "gi"}},

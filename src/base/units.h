@@ -14,11 +14,11 @@ std::uint64_t parse_size(std::string_view text);
 std::uint64_t parse_exact_size(std::string_view text);
 std::chrono::nanoseconds parse_duration(std::string_view text);
 
-// Exact, in the largest unit that leaves a whole number.
+// These write the exact amount, in the largest unit that leaves a whole number.
 std::string format_size(std::uint64_t bytes);
 std::string format_duration(std::chrono::nanoseconds duration);
 
-// Digits alone.
+// A count is digits alone, with no unit.
 std::uint64_t parse_count(std::string_view text);
 std::string format_count(std::uint64_t count);
 

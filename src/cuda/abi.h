@@ -130,10 +130,10 @@ struct Calls {
 #define POLYRAIL_CUDA_MEMBER(name, symbol, ...) Call<__VA_ARGS__> name{#symbol};
   POLYRAIL_CUDA_CALLS(POLYRAIL_CUDA_MEMBER)
 #undef POLYRAIL_CUDA_MEMBER
-  // Null before CUDA 11.7.
+  // This call is null before CUDA 11.7.
   Call<void*, Pointer, std::size_t, int, std::uint64_t> export_range{
       "cuMemGetHandleForAddressRange"};
-  // Null before CUDA 12.1.
+  // This call is null before CUDA 12.1.
   Call<unsigned> set_context_flags{"cuCtxSetFlags"};
 };
 

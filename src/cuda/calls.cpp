@@ -15,6 +15,7 @@ struct Resolved {
   const char* missing = nullptr;
 };
 
+// The exchange in resolve_all() publishes the table, and each load acquires it to see its contents.
 std::atomic<const Resolved*> resolved_calls{nullptr};
 
 template <typename... Parameters>
@@ -23,7 +24,8 @@ void resolve(void* driver, abi::Call<Parameters...>& call, const char*& missing)
   if (call.function == nullptr) missing = call.symbol;
 }
 
-// With no lock, which a fork or the loader's own could find held. The winner is never freed.
+// Resolves the calls with no lock, which a fork or the loader's own lock could find held. If
+// threads race, the first table wins, and is never freed.
 const Resolved& resolve_all(void* driver) {
   auto made = std::make_unique<Resolved>();
 #define POLYRAIL_CUDA_RESOLVE(name, ...) resolve(driver, made->calls.name, made->missing);

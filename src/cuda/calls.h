@@ -11,17 +11,17 @@
 
 namespace polyrail::cuda {
 
-// Whether the application has loaded a driver, and we can ask that about pointers.
+// Returns whether the application has loaded a driver that we can ask about pointers.
 bool find_calls();
-// Once it has: throws Error if the driver is too old for the other calls.
+// Throws Error if the driver is too old for the other calls. find_calls() must have returned true.
 void require_all_calls();
-// Once it has.
+// Returns the driver's entry points. find_calls() must have returned true.
 const abi::Calls& calls() noexcept;
 
-// Its status is device_error, or out_of_resources.
+// Makes the Error for a failed call. Its status is device_error, or out_of_resources.
 Error failure_of(const char* symbol, abi::Result result);
 
-// Throws Error unless it succeeds.
+// Makes the call, and throws Error unless it succeeds.
 template <typename... Parameters>
 void must(const abi::Call<Parameters...>& call, std::type_identity_t<Parameters>... arguments) {
   const abi::Result result = call(arguments...);
@@ -34,7 +34,7 @@ class Scope : Immovable {
  public:
   // Throws Error.
   explicit Scope(abi::Context context);
-  // For destructors, which try their calls whether or not this has worked.
+  // This form is for destructors, which try their calls whether or not the context became current.
   Scope(abi::Context context, std::nothrow_t /*tag*/) noexcept;
   ~Scope();
 
@@ -44,7 +44,7 @@ class Scope : Immovable {
   bool exchanged_;
 };
 
-// An event that is destroyed in its context.
+// Destroys an event in its own context.
 struct EventDeleter {
   abi::Context context = nullptr;
 
@@ -52,7 +52,7 @@ struct EventDeleter {
 };
 using Event = std::unique_ptr<abi::OpaqueEvent, EventDeleter>;
 
-// The context is current. Throws Error.
+// `context` must be current. Throws Error.
 Event make_event(abi::Context context);
 
 }  // namespace polyrail::cuda

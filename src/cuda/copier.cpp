@@ -32,7 +32,7 @@ void Copier::verify(const device::Allocation& allocation, std::uint64_t from, st
   }
 }
 
-// The pool grows only if our own copies have nothing to give back yet. Those that go in come
+// The pool grows only if our own copies have no block to give back yet. The queues for Way::in come
 // first in the map, and theirs are the blocks that nothing else holds.
 device::Block Copier::await_pinned_block(int device, std::optional<Error>& refusal) {
   poll();

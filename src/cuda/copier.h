@@ -22,18 +22,18 @@ class Copier final : public device::Copier, Immovable {
 
   device::Block take_block(int device, std::size_t bytes) override;
   device::Block spare_block(int device) override;
-  // As take_block(), for a kernel's lists, which are no slower for being pageable.
+  // Is like take_block(), for a kernel's lists, which are no slower for being pageable.
   device::Block take_list_block(int device);
 
   Queue& queue_for(device::Way way, int device);
-  // In copies.cpp.
+  // begin() is defined in copies.cpp.
   std::unique_ptr<device::Copies> begin(device::Way way, const device::Placement& ours,
                                         bool near) override;
 
   bool poll() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
 
-  // In sharing.cpp.
+  // The exports and begin_import() are defined in sharing.cpp.
   device::Export export_from(const device::Allocation& allocation, std::uint64_t from) override;
   os::Fd export_dmabuf(const device::Allocation& allocation, ConstBytes pages) noexcept override;
   std::unique_ptr<device::Importer> begin_import(device::Sharing sharing, std::uint64_t bytes,
@@ -43,7 +43,7 @@ class Copier final : public device::Copier, Immovable {
   void report(const Error& error) noexcept override { gpus_.report(error); }
 
  private:
-  // Null if none comes free. `refusal` is set if the pool could not grow.
+  // Returns null if no block comes free. `refusal` is set if the pool could not grow.
   device::Block await_pinned_block(int device, std::optional<Error>& refusal);
 
   Gpus& gpus_;

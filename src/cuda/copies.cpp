@@ -122,7 +122,7 @@ class StreamCopies final : public device::Copies {
 
   bool can_launch(std::size_t pieces, const device::Block& block) {
     constexpr std::string_view each = "scattered pieces fall back to one copy each";
-    // Whoever took a block that is not pinned has told of it.
+    // Whoever took a block that is not pinned has logged that already.
     if (pieces <= most_single_copies || (block && !block->pinned)) return false;
     if (!uniform_) {
       if (pieces <= harmless_single_copies) return false;

@@ -21,10 +21,10 @@ class Gpus final : public device::Locator, Immovable {
   Gpus(const Settings& settings, const Log& log);
   ~Gpus();
 
-  // All but the noexcept ones throw Error.
+  // All functions that are not noexcept may throw Error.
 
-  // In locating.cpp. locate() is for a buffer that has to be ready now, so it also sees to it that
-  // the application's synchronous copies have landed. find() only asks.
+  // These are defined in locating.cpp. locate() is for a buffer that has to be ready now, so it
+  // also sees to it that the application's synchronous copies have landed. find() only asks.
   std::optional<device::Allocation> locate(ConstBytes buffer, MemoryKind hint) override {
     return identify(buffer, hint, true);
   }
@@ -34,22 +34,23 @@ class Gpus final : public device::Locator, Immovable {
   bool is_foreign(ConstBytes buffer) override;
   bool migrates(ConstBytes buffer) noexcept override;
   [[nodiscard]] bool has_met_managed() const noexcept override { return met_managed_; }
-  // In ordering.cpp. Gives null with no driver. The placement is null for host memory.
+  // Marks the present point of a stream, or returns null if no driver is loaded. `placement` is
+  // null for host memory. It is defined in ordering.cpp.
   std::shared_ptr<device::Marker> mark(CudaStream stream, const device::Placement* placement);
 
-  // The device's primary context.
+  // Returns the device's primary context.
   abi::Context context(int device);
   abi::Function kernel(int device);
-  // Null at the pool's bound.
+  // Returns null if no block is free and the pool is at its bound.
   device::Block pinned_block(int device);
   [[nodiscard]] device::HandleCache& handles() noexcept { return handles_; }
 
-  // Whether any GPU memory has been seen.
+  // Returns whether any GPU memory has been seen. The flag is relaxed, since it guards no data.
   [[nodiscard]] bool in_use() const noexcept { return in_use_.load(std::memory_order_relaxed); }
   void report(const Error& error) noexcept;
-  // Logs the first for `what`, which is a literal. Throws in strict mode.
+  // Logs the first fall-back for each `what`, which must be a literal. In strict mode it throws.
   void fall_back(std::string_view what, std::string_view why);
-  // The same for one that a setting asks for, and strict mode allows.
+  // Logs as fall_back() does, for a slower path that strict mode allows.
   void tell_once(std::string_view what, std::string_view why);
 
  private:
@@ -74,6 +75,7 @@ class Gpus final : public device::Locator, Immovable {
   const Log& log_;
   device::HandleCache handles_;
   std::atomic<bool> in_use_{false};
+  // The next two only ever gain bits, and guard no data. They keep the default ordering.
   std::atomic<bool> met_managed_{false};
   std::atomic<std::uint64_t> managed_devices_{0};  // a bit for each that has had managed memory
 

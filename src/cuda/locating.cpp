@@ -17,7 +17,7 @@ enum class Kind : std::uint8_t { unknown, host, managed, device };
 
 constexpr const char* overruns = "runs past the end of its GPU memory";
 
-// Pinned memory is the host's.
+// Pinned memory counts as the host's.
 Kind kind_at(abi::Pointer address) {
   std::array<std::uint64_t, 2> values{};
   const abi::Result result =
@@ -60,7 +60,8 @@ class ReadableStretches {
     return slots_[name_of(address) % slots_.size()];
   }
 
-  std::array<std::atomic<std::uint64_t>, 4096> slots_{};  // relaxed: each stands alone
+  // The slots are relaxed, since each stands alone and guards no other data.
+  std::array<std::atomic<std::uint64_t>, 4096> slots_{};
 };
 
 constinit ReadableStretches readable_stretches;

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <cstdint>
-#include <optional>
 
 #include "cuda/calls.h"
 
@@ -28,18 +27,18 @@ auto attributes_of(abi::Pointer address, Attributes... wanted) {
   return values;
 }
 
-// One physical allocation of VMM memory, where it is mapped.
+// A piece is one physical allocation of VMM memory, at the address where it is mapped.
 struct Piece {
   abi::Pointer base = 0;
   std::size_t bytes = 0;
 };
 
-// Some context is current. Throws Error.
+// Returns the piece that holds the address. Some context must be current. Throws Error.
 Piece piece_at(abi::Pointer address);
 
-// In ordering.cpp. Makes cudaMemcpy() and cudaMemset() on this memory return only once they are
-// done, and waits for those that have returned early. VMM and pool memory do not take the attribute
-// for that, which then is set on whole contexts. Throws Error.
+// Makes cudaMemcpy() and cudaMemset() on this memory return only once they are done, and waits for
+// those that have returned early. VMM and pool memory do not take the attribute for that, so a flag
+// is set on whole contexts instead. It is defined in ordering.cpp. Throws Error.
 void make_copies_synchronous(abi::Pointer address, abi::Context owner, bool takes_attribute);
 
 [[noreturn]] void throw_bad_address(abi::Pointer address, const char* why);

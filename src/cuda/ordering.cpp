@@ -13,7 +13,7 @@
 namespace polyrail::cuda {
 namespace {
 
-// Passes once one handle's stream has come this far in each of some contexts.
+// This marker passes once one handle's stream has come this far in each of the given contexts.
 class StreamMarker final : public device::Marker {
  public:
   StreamMarker(std::span<const abi::Context> contexts, abi::Stream stream) {
@@ -37,7 +37,7 @@ class StreamMarker final : public device::Marker {
   std::vector<Event> events_;
 };
 
-// Null for a default stream in a thread that has no context.
+// Returns the stream's context, or null for a default stream in a thread that has no context.
 abi::Context context_of(abi::Stream stream) {
   abi::Context context = nullptr;
   const abi::Result result = calls().stream_context(stream, &context);
@@ -50,8 +50,8 @@ abi::Stream stream_at(std::uint64_t handle) noexcept {
   return reinterpret_cast<abi::Stream>(handle);
 }
 
-// Counts the threads that may have set a context's flag, and have yet to wait for its copies.
-// Sequentially consistent: whoever sees such a flag also sees the count.
+// Counts the threads that may have set a context's flag, and have yet to wait for its copies. The
+// count is sequentially consistent, so that whoever sees such a flag also sees the count.
 class Unsettled : Immovable {
  public:
   Unsettled() noexcept { ++count; }
@@ -61,8 +61,8 @@ class Unsettled : Immovable {
 };
 
 // Setting the flag takes a lock in the driver that a thread can hold while it launches a kernel. So
-// it is set only where it is missing, and under no lock of ours. It does not wait for the copies
-// that are under way, so we do. A driver that has no flag makes us wait each time.
+// the flag is set only where it is missing, and under no lock of ours. The driver does not wait for
+// the copies that are under way, so we do. A driver that has no flag makes us wait each time.
 void make_context_synchronous(abi::Context context) {
   const Scope scope(context);
   unsigned flags = 0;

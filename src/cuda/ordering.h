@@ -8,8 +8,8 @@ namespace polyrail::cuda {
 // failure is left for the first transfer that needs the flag.
 void make_current_context_synchronous() noexcept;
 
-// For a caller that is about to read host memory with the CPU. If that is managed memory, it waits
-// for the application's synchronous copies. Throws Error.
+// Waits for the application's synchronous copies if the buffer is managed memory. Call it before
+// the CPU reads host memory. Throws Error.
 void await_copies_if_managed(const void* buffer);
 
 }  // namespace polyrail::cuda

@@ -14,6 +14,8 @@ namespace {
 
 constexpr const char* driver_name = "libcuda.so.1";
 
+// The handle is stored with release and loaded with acquire, so that whoever gets it also sees what
+// dlopen() has done.
 std::atomic<void*> driver_handle{nullptr};
 
 constexpr const void* never_set = nullptr;
@@ -31,7 +33,8 @@ bool may_ever_be_loaded() noexcept {
          std::ranges::any_of(signs, [](const char* path) { return ::access(path, F_OK) == 0; });
 }
 
-// Keeps it loaded for good, so that its record can be read at any time. Null if it cannot.
+// Keeps the last loaded library loaded for good, so that its record can be read at any time.
+// Returns the record, or null on failure.
 const link_map* pin_last_library() noexcept {
   using Path = std::array<char, PATH_MAX>;
   Path path{};
@@ -59,10 +62,11 @@ void* find_driver() noexcept {
     tripwire.store(&never_set, std::memory_order_relaxed);
     return nullptr;
   }
-  const link_map* const last = pin_last_library();  // first, so that no library slips in between
+  // The library is pinned before we look for the driver, so that none slips in between.
+  const link_map* const last = pin_last_library();
   void* const driver = dlopen(driver_name, RTLD_LAZY | RTLD_NOLOAD);
-  dlerror();  // NOLINT(concurrency-mt-unsafe): each thread has its own, and ours is not the
-              // caller's
+  // Each thread has its own dlerror(), and the caller must not find our error there.
+  dlerror();  // NOLINT(concurrency-mt-unsafe)
   if (driver != nullptr) {
     driver_handle.store(driver, std::memory_order_release);
   } else if (last != nullptr) {
@@ -74,7 +78,7 @@ void* find_driver() noexcept {
 bool is_installed() noexcept {
   if (!can_be_loaded()) return false;
   const void* const* unwatched = &never_set;
-  tripwire.compare_exchange_strong(unwatched, &ever_set);  // it has turned up after all
+  tripwire.compare_exchange_strong(unwatched, &ever_set);  // the driver has turned up after all
   return true;
 }
 

@@ -5,8 +5,8 @@
 namespace polyrail::cuda {
 namespace {
 
-// The driver clamps it to its most urgent, so that a short kernel of ours need not wait until a
-// long one of the application's has started all its blocks.
+// The driver clamps this to its most urgent priority, so that a short kernel of ours need not wait
+// until a long one of the application's has started all its blocks.
 constexpr int top_priority = -100;
 
 }  // namespace

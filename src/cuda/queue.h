@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <array>
 #include <deque>
-#include <optional>
 #include <vector>
 
 #include "cuda/calls.h"
@@ -12,7 +11,7 @@
 
 namespace polyrail::cuda {
 
-// Of one transfer's steps. It outlives them.
+// Tracks the steps of one transfer, and must outlive them.
 struct Progress {
   std::size_t unfinished = 0;
   const char* failed_call = nullptr;
@@ -21,18 +20,20 @@ struct Progress {
 
 class Queue : Immovable {
  public:
-  // What a step reads or writes on the host.
+  // These blocks are what a step reads or writes on the host.
   using Blocks = std::array<device::Block, 2>;
 
   // Throws Error.
   explicit Queue(abi::Context context);
   ~Queue();
 
-  // `enqueue` puts one step on the stream that it is given. If this throws, none of it still runs.
+  // `enqueue` puts one step on the stream that it is given. If submit() throws, no part of the step
+  // still runs.
   template <typename Enqueue>
   void submit(Progress& progress, Blocks blocks, Enqueue enqueue);
 
-  // Room on the device for a kernel's lists, which one step after another overwrites. Throws Error.
+  // Returns room on the device for a kernel's lists, which one step after another overwrites.
+  // Throws Error.
   abi::Pointer table();
 
   [[nodiscard]] bool busy() const noexcept { return !steps_.empty(); }
@@ -44,7 +45,7 @@ class Queue : Immovable {
   }
   // Returns whether any step has ended.
   bool poll() noexcept;
-  // It is busy.
+  // Waits for the oldest step to end. Requires busy().
   void await_oldest() noexcept;
 
  private:

@@ -10,7 +10,7 @@
 namespace polyrail::cuda {
 namespace {
 
-// Our reference to a piece's memory, which a mapping or a descriptor outlives.
+// Holds our reference to a piece's memory. A mapping or a descriptor outlives the reference.
 struct Physical : Immovable {
   Physical() = default;
   ~Physical() {
@@ -21,7 +21,8 @@ struct Physical : Immovable {
   bool held = false;
 };
 
-// The driver is not called under the lock that holds a fork off, so a child may inherit this one.
+// The driver is not called under the lock that holds a fork off, so a child may inherit the
+// descriptor before it is adopted.
 os::Fd adopt_exported(int exported) noexcept {
   ::fcntl(exported, F_SETFD, FD_CLOEXEC);
   return os::Fd::open([&] { return exported; });
@@ -38,7 +39,8 @@ os::Fd export_piece(const Piece& piece) {
   return file;
 }
 
-// Idle mappings take room too, and one of memory that its owner has freed can be in the way.
+// Makes the call, and tries again without the idle mappings if it finds no room. Idle mappings take
+// room too, and a mapping of memory that its owner has freed can be in the way.
 template <typename... Parameters>
 void must_find_room(device::HandleCache& cache, const abi::Call<Parameters...>& call,
                     std::type_identity_t<Parameters>... arguments) {
@@ -140,7 +142,8 @@ class RunImporter final : public device::Importer {
 }  // namespace
 
 device::Export Copier::export_from(const device::Allocation& allocation, std::uint64_t from) {
-  verify(allocation, allocation.base + from, allocation.base + from + 1);  // a run in full, below
+  // This checks only the first piece. A run is checked in full below.
+  verify(allocation, allocation.base + from, allocation.base + from + 1);
   const Scope scope(reinterpret_cast<abi::Context>(allocation.context));
   os::reserve_standard_descriptors();  // the driver may open some, here and below
   device::Export made;

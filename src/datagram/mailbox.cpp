@@ -13,9 +13,10 @@ namespace polyrail::datagram {
 namespace {
 
 constexpr std::size_t most_peers = std::size_t{1} << 24U;
-// Between looks at the clock, so that a flood of them cannot keep a call from returning.
+// At most this many foreign packets are dropped between looks at the clock, so that a flood of them
+// cannot keep a call from returning.
 constexpr int most_strangers = 64;
-// Longer than this, and the one we wait for may need our core.
+// After spinning this long we yield, since the thread that we wait for may need our core.
 constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
 
 wire::DatagramAddressInfo new_address_info(const Carrier& carrier) {
@@ -40,17 +41,17 @@ Mailbox::Mailbox(Surroundings surroundings, std::unique_ptr<Carrier> carrier)
 }
 
 Peer Mailbox::add_peer(ConstBytes address) {
-  const wire::DatagramAddressInfo info = wire::decode_datagram_address(address);
-  if (const auto known = by_identity_.find(info.identity); known != by_identity_.end()) {
+  const wire::DatagramAddressInfo remote = wire::decode_datagram_address(address);
+  if (const auto known = by_identity_.find(remote.identity); known != by_identity_.end()) {
     return known->second;
   }
-  if (info.medium != address_info_.medium) {
+  if (remote.medium != address_info_.medium) {
     throw Error(Status::peer_unreachable,
                 fmt::format("the peer's datagrams go by {} and ours by {}; choose the same kind of "
                             "rail at both ends with POLYRAIL_RAILS, where tcp stands for UDP",
-                            wire::name_of(info.medium), wire::name_of(address_info_.medium)));
+                            wire::name_of(remote.medium), wire::name_of(address_info_.medium)));
   }
-  std::unique_ptr<Route> route = carrier_->route_to(info);
+  std::unique_ptr<Route> route = carrier_->route_to(remote);
   if (vacant_.empty()) {
     if (records_.size() == most_peers) {
       throw Error(Status::out_of_resources, "the endpoint has too many peers; remove some");
@@ -61,12 +62,12 @@ Peer Mailbox::add_peer(ConstBytes address) {
   }
   Record& record = records_[vacant_.back()];
   const Peer peer{.index = vacant_.back(), .generation = record.generation};
-  by_identity_.emplace(info.identity, peer);
+  by_identity_.emplace(remote.identity, peer);
   vacant_.pop_back();
   record.route = std::move(route);
-  record.key = SigningKey(info.secret);
-  record.identity = info.identity;
-  record.max_payload = std::min(info.max_payload, address_info_.max_payload);
+  record.key = SigningKey(remote.secret);
+  record.identity = remote.identity;
+  record.max_payload = std::min(remote.max_payload, address_info_.max_payload);
   return peer;
 }
 

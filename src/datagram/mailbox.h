@@ -16,7 +16,7 @@
 
 namespace polyrail::datagram {
 
-// What a mailbox uses of its context, which `owner` keeps alive.
+// These are the parts of its context that a mailbox uses. `owner` keeps them alive.
 struct Surroundings {
   std::shared_ptr<const void> owner;
   const Log& log;
@@ -32,7 +32,7 @@ class Mailbox {
   [[nodiscard]] Carrier& carrier() const noexcept { return *carrier_; }
   [[nodiscard]] const wire::DatagramAddress& address() const noexcept { return address_; }
 
-  // As those of DatagramEndpoint.
+  // These do what the functions of DatagramEndpoint with the same names do.
   Peer add_peer(ConstBytes address);
   Status remove_peer(Peer peer) noexcept;
   [[nodiscard]] std::size_t max_payload(Peer to) const noexcept;

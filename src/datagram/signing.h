@@ -14,7 +14,7 @@ class SigningKey {
 
   // A packet is a header and its payload. This fills in the header's proof.
   void sign(Bytes packet) const noexcept;
-  // It takes as long for a near miss as for a far one.
+  // Checks the packet's proof, in a time that does not show how near a wrong one is.
   [[nodiscard]] bool has_signed(ConstBytes packet) const noexcept;
 
  private:

@@ -11,7 +11,7 @@ namespace {
 
 namespace rdma = rail::rdma;
 
-// With the route header, it fits the 16 bits that EFA has for a receive's length.
+// With the route header, such a packet fits the 16 bits that EFA has for a receive's length.
 constexpr std::size_t longest_ud_packet = 32768;
 constexpr long tick_nanoseconds = 1'000'000;
 
@@ -99,7 +99,7 @@ class UdCarrier final : public Carrier {
     return tick_ ? tick_.get() : channel_.descriptor();
   }
 
-  // Only what arrives after the arming makes an event, so the look comes last.
+  // Only what arrives after the arming makes an event, so the check for a packet comes last.
   bool arm() noexcept override {
     if (tick_) {
       const itimerspec once{.it_interval = {}, .it_value = {0, tick_nanoseconds}};
@@ -117,7 +117,7 @@ class UdCarrier final : public Carrier {
   rdma::CompletionChannel channel_;
   UdPair pair_;
   os::Fd tick_;        // a timer, where the device has no notifications
-  bool deaf_ = false;  // it has them, but has refused one
+  bool deaf_ = false;  // the device has refused to arm a notification
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ constexpr std::uint32_t route_header_bytes = 40;
 constexpr std::size_t most_sends = 64;
 constexpr std::size_t least_buffers = 2;
 constexpr Duration wait_for_the_device = std::chrono::milliseconds(100);
-// Later vendor errors of EFA are about the peer, and leave our queue pair as it was.
+// EFA's higher vendor errors are about the peer, and leave our queue pair as it was.
 constexpr std::uint32_t last_local_efa_error = 6;
 
 std::size_t within_limits(const rdma::Nic& nic, std::size_t receives) {
@@ -73,7 +73,7 @@ int UdPair::change_state(ibv_qp_state state, int mask) noexcept {
   return rdma::library().modify_qp(pair_.get(), &next, IBV_QP_STATE | mask);
 }
 
-// From the state RESET, in which the device holds no buffer.
+// Brings the queue pair up from the state RESET, in which the device holds no buffer.
 int UdPair::start() noexcept {
   spare_.resize(outgoing_.size());
   std::iota(spare_.begin(), spare_.end(), 0);
@@ -106,11 +106,11 @@ std::optional<ibv_wc> UdPair::reap_sends() noexcept {
   const int count = departures_.poll(found);
   if (count < 0) give_up("its completion queue has failed", EIO);
   std::optional<ibv_wc> failed;
-  for (const ibv_wc& done : std::span(found).first(std::max(count, 0))) {
-    handles_in_use_[done.wr_id].reset();
-    spare_.push_back(done.wr_id);
-    const bool remote = port_.nic.efa() != nullptr && done.vendor_err > last_local_efa_error;
-    if (done.status != IBV_WC_SUCCESS && !remote && !failed) failed = done;
+  for (const ibv_wc& sent : std::span(found).first(std::max(count, 0))) {
+    handles_in_use_[sent.wr_id].reset();
+    spare_.push_back(sent.wr_id);
+    const bool remote = port_.nic.efa() != nullptr && sent.vendor_err > last_local_efa_error;
+    if (sent.status != IBV_WC_SUCCESS && !remote && !failed) failed = sent;
   }
   return failed;
 }
@@ -184,8 +184,8 @@ void UdPair::await_completions(bool of_receives_too) noexcept {
   }
 }
 
-// All is flushed first: a completion that came after the reset would name a buffer that is posted
-// again.
+// All requests are flushed first: a completion that came after the reset would name a buffer that
+// is posted again.
 void UdPair::restart(const ibv_wc& failed) noexcept {
   log_.write(std::exchange(restarted_before_, true) ? LogLevel::info : LogLevel::warn,
              "{}: a datagram failed ({}, vendor error {}); restarting the queue pair, which loses "

@@ -32,13 +32,13 @@ class UdPair : Immovable {
   [[nodiscard]] std::uint32_t number() const noexcept { return pair_->qp_num; }
   [[nodiscard]] std::uint32_t qkey() const noexcept { return qkey_; }
   [[nodiscard]] rail::rdma::CompletionQueue& arrivals() noexcept { return arrivals_; }
-  // It has failed, and could not be restarted.
+  // Returns whether the queue pair has failed, and could not be restarted.
   [[nodiscard]] bool is_broken() const noexcept { return broken_; }
 
   Status send(const UdTarget& to, ConstBytes packet) noexcept;
-  // Whether take() would give a packet.
+  // Returns whether take() would give a packet.
   bool has_packet() noexcept;
-  // It stays good until the next call of any of these three.
+  // Returns the next packet, which stays valid until the next send(), has_packet() or take().
   std::optional<ConstBytes> take() noexcept;
 
  private:
@@ -61,7 +61,8 @@ class UdPair : Immovable {
   rail::rdma::Slab incoming_;
   rail::rdma::CompletionQueue departures_;
   rail::rdma::CompletionQueue arrivals_;
-  // By send buffer. A handle must outlast the sends that use it, though its peer is removed.
+  // Holds the handle of each send buffer. A handle must outlast the sends that use it, even if its
+  // peer is removed.
   std::vector<std::shared_ptr<rail::rdma::AddressHandle>> handles_in_use_;
   std::vector<std::size_t> spare_;  // send buffers
   std::size_t posted_receives_ = 0;

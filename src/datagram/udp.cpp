@@ -14,7 +14,7 @@
 namespace polyrail::datagram {
 namespace {
 
-// Fills an Ethernet frame of 1,500 bytes under IPv6, so that it is seldom fragmented.
+// Such a packet fills an Ethernet frame of 1,500 bytes under IPv6, so that it is seldom fragmented.
 constexpr std::size_t udp_packet_bytes = 1500 - 40 - 8;
 
 class UdpRoute final : public Route {
@@ -71,7 +71,7 @@ class UdpCarrier final : public Carrier {
 
   std::unique_ptr<Route> route_to(const wire::DatagramAddressInfo& peer) override {
     std::optional<Way> way = way_out(peer.udp);
-    // Cloned machines share the hint, so it counts only when nothing else leads to the peer.
+    // Cloned machines share a host hash, so it counts only when nothing else leads to the peer.
     if (!way && peer.udp.host == host_) way = way_within(peer.udp);
     if (!way) {
       std::string listed;
@@ -88,8 +88,9 @@ class UdpCarrier final : public Carrier {
   // The sockets take turns, so that a busy one starves no other.
   std::optional<ConstBytes> take() noexcept override {
     for (std::size_t tried = 0; tried < bound_.sockets.size(); ++tried) {
-      turn_ = (turn_ + 1) % bound_.sockets.size();
-      const ssize_t size = recv(bound_.sockets[turn_].get(), packet_.data(), packet_.size(), 0);
+      last_read_ = (last_read_ + 1) % bound_.sockets.size();
+      const ssize_t size =
+          recv(bound_.sockets[last_read_].get(), packet_.data(), packet_.size(), 0);
       if (size >= 0) return ConstBytes(packet_).first(static_cast<std::size_t>(size));
     }
     return std::nullopt;
@@ -114,7 +115,8 @@ class UdpCarrier final : public Carrier {
     return std::nullopt;
   }
 
-  // To an address that we do not have ourselves: one on a subnet of ours, else one with a route.
+  // Finds a way to an address that we do not have ourselves: one on a subnet of ours, or else one
+  // with a route.
   [[nodiscard]] std::optional<Way> way_out(const wire::UdpPlace& peer) const {
     std::vector<Way> ways;
     for (const wire::Ip& to : peer.ips) {
@@ -151,11 +153,11 @@ class UdpCarrier final : public Carrier {
   const std::uint32_t host_ = static_cast<std::uint32_t>(os::host_hash());
   const std::vector<os::Interface> all_interfaces_ = os::find_interfaces();  // selected or not
   std::vector<wire::Ip> ips_;
-  std::vector<std::string> interfaces_;  // of each of them
-  rail::tcp::Bound bound_;               // one socket for each of them, or one for all
-  std::optional<os::Poller> poller_;     // if there are several
-  std::size_t turn_ = 0;
-  // With a byte more, so that a packet that is too long shows as such.
+  std::vector<std::string> interfaces_;  // the interface of each of `ips_`
+  rail::tcp::Bound bound_;               // one socket for each of `ips_`, or one for all
+  std::optional<os::Poller> poller_;     // set if there are several sockets
+  std::size_t last_read_ = 0;
+  // The buffer has a spare byte, so that a packet that is too long shows as such.
   std::array<std::byte, udp_packet_bytes + 1> packet_{};
 };
 

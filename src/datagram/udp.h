@@ -6,7 +6,7 @@
 
 namespace polyrail::datagram {
 
-// There is at least one interface. Throws Error.
+// At least one interface must be selected. Throws Error.
 std::unique_ptr<Carrier> make_udp_carrier(const rail::TcpInterfaces& interfaces,
                                           std::size_t backlog);
 

@@ -7,7 +7,6 @@
 #include <polyrail/status.h>
 #include <polyrail/transfer.h>
 
-#include <array>
 #include <memory>
 #include <span>
 #include <vector>
@@ -22,7 +21,7 @@ namespace polyrail::device {
 
 inline constexpr std::size_t block_bytes = std::size_t{1} << 20U;
 
-// Host memory that payload passes through.
+// Staging is host memory that payload passes through.
 struct Staging {
   std::byte* bytes = nullptr;
   bool pinned = false;
@@ -43,18 +42,20 @@ struct PageMoves {
 
 class Copies : Immovable {
  public:
-  // Waits for those that are under way.
+  // Waits for the copies that are under way.
   virtual ~Copies() = default;
 
-  // `block` holds the host's side of them, if they have one, and is kept for as long as they run.
+  // `block` holds the host's side of the moves, if they have one, and is kept for as long as they
+  // run.
   virtual void add(std::span<const Move> moves, Block block) = 0;
   virtual void add(const PageMoves& pages) = 0;
-  // As of the last Copier::poll(). Then any stream sees the bytes.
+  // Returns whether all copies had ended at the last Copier::poll(). Then any stream sees the
+  // bytes.
   [[nodiscard]] virtual bool done() const = 0;
   virtual void wait() = 0;
 };
 
-// What lets another process map an allocation, or the next few pieces of one.
+// An export lets another process map an allocation, or the next few pieces of one.
 struct Export {
   wire::GpuHandle handle{};
   std::vector<std::uint64_t> lengths{};  // of the pieces
@@ -72,30 +73,31 @@ class Importer : Immovable {
 
 class Copier : public Locator {
  public:
-  // Throws bad_address if any of it between these addresses has been freed.
+  // Throws bad_address if any part of the allocation between these addresses has been freed.
   virtual void verify(const Allocation& allocation, std::uint64_t from, std::uint64_t to) = 0;
 
-  // Of at least `bytes`. It is not pinned if the pool has none that it could wait for.
+  // Returns a block of at least `bytes`. It is not pinned if the pool has none to wait for.
   virtual Block take_block(int device, std::size_t bytes) = 0;
-  // A pinned one that costs no wait, or null.
+  // Returns a pinned block if that costs no wait, and otherwise null.
   virtual Block spare_block(int device) = 0;
 
-  // `near`: a kernel that reaches our side of them also reaches the other. Across, our side is on
-  // one GPU.
+  // Begins one transfer's copies. `near` says that a kernel which reaches our side of them also
+  // reaches the other. With Way::across, our side is on one GPU.
   virtual std::unique_ptr<Copies> begin(Way way, const Placement& ours, bool near) = 0;
   // Returns whether any copy has ended since the last call.
   virtual bool poll() noexcept = 0;
   [[nodiscard]] virtual bool busy() const noexcept = 0;
 
-  // From the piece that starts `from` bytes into it.
+  // Exports the allocation, from the piece that starts `from` bytes into it.
   virtual Export export_from(const Allocation& allocation, std::uint64_t from) = 0;
-  // For a device that is to reach these whole pages of it. Empty if the driver gives none.
+  // Returns a dma-buf by which a device can reach these whole pages of the allocation. It is empty
+  // if the driver gives none.
   virtual os::Fd export_dmabuf(const Allocation& allocation, ConstBytes pages) noexcept = 0;
   virtual std::unique_ptr<Importer> begin_import(Sharing sharing, std::uint64_t bytes,
                                                  int device) = 0;
   [[nodiscard]] virtual HandleCache& handles() noexcept = 0;
 
-  // Logs what was thrown, unless it repeats the last.
+  // Logs the error, unless it repeats the last one.
   virtual void report(const Error& error) noexcept = 0;
 
  protected:

@@ -7,7 +7,7 @@
 namespace polyrail::device {
 namespace {
 
-// Two runs of VMM pieces can overlap and both be live. Any other two that do cannot.
+// Two runs of VMM pieces can overlap and both be live. Any other two allocations cannot.
 bool is_replaced(const wire::RailKey& old, const wire::RailKey& now) noexcept {
   if (old == now || old.base + old.length <= now.base) return false;
   const bool runs = old.kind == wire::rail_key::gpu_descriptors && old.kind == now.kind;
@@ -54,7 +54,7 @@ HandleCache::Key HandleCache::key_of(const Name& name) noexcept {
   return {name.owner, name.allocation.base, name.allocation.length, name.device};
 }
 
-// Without the mutex: should this throw, it releases the entry.
+// The caller must not hold the mutex, since a throw here releases the entry.
 Hold HandleCache::hold(std::shared_ptr<Entry> entry) {
   const Mapping* const mapping = entry->mapping.get();
   return {mapping, [this, held = std::move(entry)](const Mapping*) { release(*held); }};
@@ -85,7 +85,8 @@ HandleCache::Entries::iterator HandleCache::drop(Entries::iterator at) noexcept 
   return entries_.erase(at);
 }
 
-// Of the owner's entries whose base lies from `from` up to `to`. Returns how many it dropped.
+// Drops the owner's entries that pass `test`, among those whose base lies from `from` up to `to`.
+// Returns how many it dropped.
 template <typename Test>
 std::uint64_t HandleCache::drop_each(std::uint64_t owner, std::uint64_t from, std::uint64_t to,
                                      Test test) noexcept {

@@ -1,6 +1,7 @@
 // Keeps peers' GPU memory mapped between transfers, since mapping it takes far longer than most of
 // them. A mapping keeps its memory allocated, and nothing tells us when a sender frees a buffer. So
-// an idle one is kept only briefly, unless it is of a region, whose revocation shows. Thread-safe.
+// an idle mapping is kept only briefly, unless it is of a region, whose revocation we do see. The
+// cache is thread-safe.
 #pragma once
 
 #include <polyrail/insight.h>
@@ -18,7 +19,7 @@
 
 namespace polyrail::device {
 
-// A peer's allocation in our address space. It closes when it is destroyed.
+// A mapping is a peer's allocation in our address space. It closes when it is destroyed.
 class Mapping : Immovable {
  public:
   virtual ~Mapping() = default;
@@ -27,7 +28,7 @@ class Mapping : Immovable {
   std::unique_ptr<Mapping> next_to_close;
 };
 
-// While one exists, its mapping stays open. The cache outlives it.
+// A mapping stays open while a hold on it exists. The cache must outlive the hold.
 using Hold = std::shared_ptr<const Mapping>;
 
 class HandleCache : Immovable {
@@ -36,32 +37,35 @@ class HandleCache : Immovable {
     std::uint64_t owner = 0;
     wire::RailKey allocation{};
     int device = 0;        // ours, which is to reach it
-    bool exposed = false;  // it is wanted for a region, which will have it forgotten
+    bool exposed = false;  // it is for a region, whose revocation calls forget()
   };
 
-  // The limits on idle mappings that no region has. The latest may be of any size.
+  // These limit the idle mappings that no region has. The latest such mapping may be of any size.
   static constexpr Duration idle_life = std::chrono::milliseconds(1500);
   static constexpr std::uint64_t most_idle_bytes = std::uint64_t{4} << 30U;
 
   // With a bound of 0 nothing is kept, and no two transfers share a mapping.
   explicit HandleCache(std::uint64_t bound) noexcept : bound_(bound) {}
 
-  // Stands for one incarnation of one peer. Never 0.
+  // Returns a number that stands for one incarnation of one peer, and is never 0. The counter only
+  // has to be atomic.
   [[nodiscard]] std::uint64_t new_owner() noexcept { return ++owners_; }
 
-  // Null on a miss, which is not counted yet.
+  // Returns null on a miss, which prepare() counts.
   [[nodiscard]] Hold find(const Name& name);
-  // Before it is mapped: counts the miss, and closes whatever the owner used to have in its place.
+  // Counts a miss, and closes whatever the owner used to have in the allocation's place. Call it
+  // before mapping the allocation.
   void prepare(const Name& name) noexcept;
   [[nodiscard]] Hold add(const Name& name, std::unique_ptr<Mapping> mapping);
 
-  // Those that are in use close once they no longer are.
+  // These drop an owner's mappings. A mapping that is in use closes with its last hold.
   void forget(std::uint64_t owner) noexcept;
   void forget(std::uint64_t owner, const wire::RailKey& allocation) noexcept;
   // Closes the owner's mappings that an earlier call has found idle, `idle_life` ago. Returns
   // whether it has to be called again.
   bool expire(std::uint64_t owner, Time now) noexcept;
-  // For when the driver has no room for another. Returns whether there were any.
+  // Closes all idle mappings, for when the driver has no room for another. Returns whether there
+  // were any.
   bool evict_idle() noexcept;
 
   [[nodiscard]] CacheInfo describe();
@@ -85,7 +89,8 @@ class HandleCache : Immovable {
   };
   using Entries = std::map<Key, std::shared_ptr<Entry>>;
 
-  // Holds the mutex, and then closes what was dropped meanwhile: that can wait for the whole GPU.
+  // Holds the mutex, and closes what was dropped only after unlocking: closing can wait for the
+  // whole GPU.
   class Lock;
 
   static Key key_of(const Name& name) noexcept;
@@ -106,7 +111,7 @@ class HandleCache : Immovable {
 
   std::mutex mutex_;              // guards what follows, and the entries
   List<Entry, Idle> idle_;        // least recently used first
-  std::uint64_t idle_bytes_ = 0;  // of those that are not exposed
+  std::uint64_t idle_bytes_ = 0;  // of idle entries that are not exposed
   Entries entries_;
   std::uint64_t open_ = 0;            // mappings, kept or not
   std::unique_ptr<Mapping> closing_;  // a chain

@@ -14,14 +14,15 @@
 
 namespace polyrail::device {
 
-// How another process can map it. The values are kinds of rail key.
+// Says how another process can map an allocation. The values are kinds of rail key.
 enum class Sharing : std::uint8_t {
   handle = wire::rail_key::gpu_handle,
   descriptors = wire::rail_key::gpu_descriptors,
   none = wire::rail_key::gpu_private,
 };
 
-// The allocation that holds a buffer; or, of VMM memory, the run of physical ones that does.
+// Describes the allocation that holds a buffer. For VMM memory, that is a run of physical
+// allocations.
 struct Allocation {
   struct Piece {
     std::uint64_t base = 0;
@@ -43,10 +44,10 @@ struct Allocation {
   }
 };
 
-// The memory of an operation or a region, of which at least some is on a GPU.
+// Describes the memory of an operation or a region, of which at least some is on a GPU.
 struct Placement {
   std::vector<Allocation> allocations;  // a region has one for each of its places
-  int device = -1;                      // of the first
+  int device = -1;                      // of the first allocation on a GPU
   bool uniform = true;                  // a kernel on that device can reach all of it
   bool spread = false;                  // over several GPUs
 
@@ -55,15 +56,16 @@ struct Placement {
 
 class Locator {
  public:
-  // Nothing for host memory. The buffer is not empty. Throws Error.
+  // Returns nothing for host memory. The buffer must not be empty. Throws Error.
   virtual std::optional<Allocation> locate(ConstBytes buffer, MemoryKind hint) = 0;
-  // Whether the driver has neither memory nor a reservation at the buffer's address. Throws Error.
+  // Returns whether the driver has neither memory nor a reservation at the buffer's address. Throws
+  // Error.
   virtual bool is_foreign(ConstBytes /*buffer*/) { return false; }
-  // Whether it is managed memory. That counts as the host's, since the CPU may touch it. But
-  // nothing may pin it: the driver moves its pages without notice, and a pin would keep the old
-  // ones.
+  // Returns whether the buffer is managed memory. That counts as the host's, since the CPU may
+  // touch it. But nothing may pin it: the driver moves its pages without notice, and a pin would
+  // keep the old ones.
   virtual bool migrates(ConstBytes /*buffer*/) noexcept { return false; }
-  // Whether any call has ever found managed memory. This asks no driver.
+  // Returns whether any call has ever found managed memory. It asks no driver.
   [[nodiscard]] virtual bool has_met_managed() const noexcept { return false; }
 
  protected:
@@ -77,7 +79,7 @@ class Survey {
 
   // Throws Error.
   void add(ConstBytes buffer);
-  // Null if all is host memory.
+  // Returns null if all buffers are host memory.
   [[nodiscard]] std::shared_ptr<const Placement> take();
 
  private:
@@ -87,16 +89,16 @@ class Survey {
   std::map<std::uint64_t, std::uint64_t> known_;  // the base of each allocation, by its end
 };
 
-// A point in one of the application's streams.
+// A marker is a point in one of the application's streams.
 class Marker : Immovable {
  public:
   virtual ~Marker() = default;
 
-  // Whether the work before it is done. Throws Error.
+  // Returns whether the work before the marker is done. Throws Error.
   [[nodiscard]] virtual bool passed() = 0;
 };
 
-// What sets an operation apart from one on host memory that is ready.
+// Holds what sets an operation apart from one on host memory that is ready.
 struct Use {
   std::shared_ptr<const Placement> placement{};
   std::shared_ptr<Marker> after{};

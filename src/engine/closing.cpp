@@ -2,7 +2,6 @@
 
 #include "engine/bulk/gpu_waiting.h"
 #include "engine/core/confine.h"
-#include "engine/core/losses.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/notifications.h"
@@ -16,7 +15,8 @@
 namespace polyrail::engine {
 namespace {
 
-// Cancelling can end the channel, and with it empty the list. Ops that stay keep their order.
+// Cancels each op of the list that is `wanted`. A cancellation can end the channel, and with it
+// empty the list. The ops that stay keep their order.
 template <typename Wanted>
 void cancel_each(Engine& engine, const Channel& channel, const List<Op, Owned>& list,
                  Wanted wanted) {
@@ -42,7 +42,7 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
   drop_messages(engine, record);
 }
 
-// Its buffer is the application's again only with the peer's answer.
+// The buffer of a recalled GPU send returns to the application only with the peer's answer.
 bool has_recalled_send(const Channel& channel) {
   bool found = false;
   channel.tag.awaiting.for_each([&](const Op& send) { found |= send.gpu && send.gpu->recalled; });
@@ -57,7 +57,8 @@ bool all_delivered(const Channel& channel) {
          channel.stream.retention.empty();
 }
 
-// Whether the peer has all that we sent. It may yet be owed answers, and have messages to match.
+// Returns whether the peer has all that we sent. We may still owe the peer answers, and it may
+// still have messages to match.
 bool has_all_arrived(const Channel& channel) {
   if (!channel.tag.backlog.empty() || channel.rma.unfinished != 0) return false;
   for (const Op* send = channel.tag.awaiting.first(); send != nullptr;
@@ -68,8 +69,9 @@ bool has_all_arrived(const Channel& channel) {
          count_unacknowledged(channel) == 0;
 }
 
-// On every link, so that the peer takes the end of none for a failure. The other end of one that we
-// have welcomed is up already, and if it is lossless would take its end for ours.
+// Says goodbye on every link, so that the peer takes no link's end for a failure. A link that we
+// have only welcomed counts too if it is lossless: the peer has it up already, and would take its
+// end for our death.
 bool say_goodbye(Engine& engine, Channel& channel) {
   const auto say = [&](rail::Link& link) {
     return send_unnumbered(engine, channel, link, wire::Type::goodbye);

@@ -6,19 +6,22 @@
 
 namespace polyrail::engine {
 
-// Gives ok if a completion is now due, or will be once the buffer is quiet; else too_late.
+// Returns ok if the op's completion is now due, or will be once its buffer is quiet. Otherwise it
+// returns too_late.
 Status cancel(Engine& engine, Op& op, bool force) noexcept;
 
 Status remove_peer(Engine& engine, Peer peer) noexcept;
 
-// Cancels receives and lets every channel finish its sends. Done once engine.channels is 0.
+// Cancels receives and lets every channel finish its sends. Closing is over once engine.channels is
+// 0.
 void begin_close(Engine& engine) noexcept;
 // Says in the log what closing still waits for.
 void tell_of_wait(const Engine& engine) noexcept;
 // Gives up on the channels that are left.
 void abandon_channels(Engine& engine) noexcept;
 
-// For a channel that is leaving: says goodbye and ends it, if nothing is left to deliver.
+// Says goodbye and ends a channel that is leaving, if nothing is left to deliver. Returns whether
+// the channel has ended.
 bool try_to_leave(Engine& engine, Channel& channel);
 
 }  // namespace polyrail::engine

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "engine/bulk/gpu_mapping.h"
-#include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/core/events.h"
 #include "engine/core/losses.h"
@@ -25,7 +24,8 @@
 namespace polyrail::engine {
 namespace {
 
-// What lies in a ring arrives whatever becomes of us, but not once its reader has gone.
+// Counts the promised frames that a departed peer has left in our ring. What lies in a ring arrives
+// whatever becomes of us, but not once its reader has gone.
 std::uint64_t count_unread(const Channel& channel, Status status) noexcept {
   std::uint64_t count = 0;
   if (channel.stream.primary == nullptr || channel.stream.rings == nullptr ||
@@ -54,22 +54,24 @@ void record_failure(Engine& engine, PeerRecord& record, Status status, std::stri
     record.detail = std::make_unique<std::string>(why);
     if (record.standing == Standing::guest) engine.peers.note_departure(record);
   };
-  attempt(remember, [](Status, const char*) {});  // both only inform, or save memory
+  // A failure here is harmless: the detail only informs, and noting the departure only saves
+  // memory.
+  attempt(remember, [](Status, const char*) {});
 }
 
 }  // namespace
 
 Peer add_peer(Engine& engine, ConstBytes address) {
-  const wire::AddressInfo info = wire::decode(address);
-  PeerRecord* record = engine.peers.find_identity(info.identity);
+  const wire::AddressInfo decoded = wire::decode(address);
+  PeerRecord* record = engine.peers.find_identity(decoded.identity);
   if (record == nullptr) {
-    record = engine.peers.admit(info.identity, address);
+    record = engine.peers.admit(decoded.identity, address);
     if (record == nullptr) {
       throw Error(Status::out_of_resources,
                   fmt::format("an endpoint takes {} peers; remove some first", max_peers));
     }
   } else {
-    revise_address(engine, *record, address, info);
+    revise_address(engine, *record, address, decoded);
   }
   if (Channel* const channel = record->channel.get()) {
     rejoin(engine, *channel);
@@ -127,11 +129,11 @@ void on_notification_taken(Engine& engine, Op& notification) noexcept {
   const bool in_use =
       !channel.tag.posted.empty() || !channel.tag.receiving.empty() || channel.rma.unfinished != 0;
 
-  // What is queued already is set aside, to see which completions tell of this end.
+  // The completions that are queued already are set aside, to see which ones this end adds.
   List<Op, InOrder> earlier;
   earlier.take_all(engine.completions);
 
-  // Sends first: their direct copies have to be stopped before the peer sees the link close.
+  // Sends end first, because their direct copies have to stop before the peer sees the link close.
   const std::uint64_t undelivered = retained + end_sends(engine, channel, status);
   end_all_rma(engine, channel, status);
   stop_serving(engine, channel);

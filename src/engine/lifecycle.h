@@ -1,4 +1,5 @@
-// A peer's and a channel's beginning and end, across all layers. core/upcalls.h declares the rest.
+// Begins and ends peers and channels, across all layers. core/upcalls.h declares the functions that
+// the lower layers call.
 #pragma once
 
 #include "engine/core/engine.h"

@@ -1,8 +1,8 @@
 // The calls that send or receive one buffer of host memory, which are most of what a small message
 // costs. The runtime and the simulation both enter here.
 //
-// Whatever is unusual is the last thing that each does, in a function of its own. That lets the
-// compiler keep the rest in registers.
+// Each call leaves whatever is unusual to a function of its own, and calls that function last. The
+// compiler can then keep the rest in registers.
 #pragma once
 
 #include "engine/core/confine.h"
@@ -30,7 +30,7 @@ Result failure(Status status) noexcept {
 //   progress()      makes one pass.
 //   finish(result)  ends the call, and gives the result back.
 
-// The Caller of an engine that has no runtime round it.
+// This is the Caller for an engine that has no runtime round it.
 struct DirectCaller {
   Engine* driven;
 
@@ -93,7 +93,8 @@ template <typename Result, typename Caller>
   return caller.finish(result);
 }
 
-// Both send by send_now(). In the first case, the compiler knows enough to drop all of its calls.
+// Both cases send by send_now(). In the first, the compiler knows enough to drop all of the calls
+// that send_now() could make.
 template <typename Result, typename Caller>
 [[gnu::always_inline]] inline Result post_send(Caller caller, PeerWord to, Tag tag,
                                                ConstBytes buffer,
@@ -116,7 +117,7 @@ template <typename Caller>
   return caller.finish(request);
 }
 
-// Makes more ops, or gives busy.
+// Posts a receive when no op is spare. It makes more ops, or returns busy.
 template <typename Caller>
 [[gnu::noinline]] Request receive_with_new_op(Caller caller, PeerWord from, Tag tag, Bytes buffer,
                                               const ReceiveOptions& options) noexcept {

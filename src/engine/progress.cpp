@@ -32,7 +32,7 @@ namespace polyrail::engine {
 [[gnu::noinline]] bool finish_progress(Engine& engine) noexcept {
   bool worked = engine.bulk.gpu.awaited && advance_gpu(engine);
   worked |= !engine.ready_list.empty() && pump_all(engine);
-  // After the pump, so that the peer learns where to help before we start to copy.
+  // Copying follows the pump, so that the peer learns where to help before we start to copy.
   if (!engine.bulk.copying.empty()) {
     worked |= copy_a_piece(engine);
     settle(engine);
@@ -48,13 +48,13 @@ namespace polyrail::engine {
 }
 
 [[gnu::noinline]] bool pump_all(Engine& engine) noexcept {
-  List<Channel, Working> turn;
-  turn.take_all(engine.ready_list);
+  List<Channel, Working> batch;
+  batch.take_all(engine.ready_list);
   // Whoever began the copies that are under way has called for the service thread already. In a
-  // stream of them, its further looks would only take time from the copying.
+  // stream of copies, that thread's further looks would only take time from the copying.
   const bool streaming = !engine.bulk.copying.empty();
   bool worked = false;
-  while (Channel* const channel = turn.pop()) {
+  while (Channel* const channel = batch.pop()) {
     confined(engine, *channel, [&] { worked |= pump(engine, *channel); });
     worked |= channel->ended;
   }

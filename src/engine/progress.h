@@ -13,9 +13,9 @@ bool poll_rails(Engine& engine) noexcept;
 bool pump_all(Engine& engine) noexcept;
 bool finish_progress(Engine& engine) noexcept;
 
-// Polls the rails and does the work that results. `messages` is how many matched ones the caller
-// can use: the rest stay in the rails, which is cheaper than storing them unexpected. Returns
-// whether anything happened.
+// Polls the rails and does the work that results. `messages` is how many matched messages the
+// caller can use: the rest stay in the rails, which is cheaper than storing them as unexpected.
+// Returns whether anything happened.
 [[gnu::always_inline]] inline bool progress(Engine& engine, std::size_t messages) noexcept {
   assert(!engine.in_progress);
   engine.in_progress = true;

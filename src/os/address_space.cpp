@@ -20,7 +20,7 @@ namespace {
 
 constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which older headers lack
 
-// The argument of PROCMAP_QUERY, from Linux 6.11.
+// This is the argument of PROCMAP_QUERY, which Linux has since 6.11.
 struct MapsQuery {
   static constexpr std::uint64_t readable = 1;
   static constexpr std::uint64_t writable = 2;
@@ -33,7 +33,7 @@ struct MapsQuery {
 };
 constexpr unsigned long query_maps = _IOWR('f', 17, MapsQuery);
 
-// "7f00-7f80 rw-p 00000000 00:00 0", and perhaps a name.
+// A line reads "7f00-7f80 rw-p 00000000 00:00 0", and perhaps a name.
 MappedArea parse_mapping(std::string_view line) noexcept {
   const auto take = [&](char delimiter) {
     const std::string_view field = line.substr(0, line.find(delimiter));
@@ -82,7 +82,8 @@ class MapsFile {
   }
 
  private:
-  // Its start only, since a name can be of any length. Empty at the end.
+  // Returns only the start of the next line, since a name can be of any length. It is empty at the
+  // end of the file.
   std::string_view next_line() noexcept {
     for (std::size_t length = 0;;) {
       if (unread_.empty()) {
@@ -112,7 +113,7 @@ bool store_nothing(std::uint64_t word) noexcept {
                    FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0)) >= 0;
 }
 
-// Whether `test` holds for one aligned word in each page.
+// Returns whether `test` holds for one aligned word in each page.
 bool on_each_page(ConstBytes memory, bool (*test)(std::uint64_t) noexcept) noexcept {
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
   for (std::uint64_t at = start; at < start + memory.size(); at = (at | (page_bytes() - 1)) + 1) {
@@ -123,7 +124,8 @@ bool on_each_page(ConstBytes memory, bool (*test)(std::uint64_t) noexcept) noexc
 
 }  // namespace
 
-// The call reads its 8 bytes of mask as the CPU would, and only then rejects its first argument.
+// rt_sigprocmask reads its 8 bytes of mask as the CPU would, and only then rejects its first
+// argument.
 bool can_read(std::uint64_t address) noexcept {
   const std::uint64_t word = std::max<std::uint64_t>(address & ~std::uint64_t{7}, 8);
   return ::syscall(SYS_rt_sigprocmask, -1, word, nullptr, 8) == 0 || errno != EFAULT;

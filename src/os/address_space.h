@@ -32,7 +32,7 @@ struct Extent {
   [[nodiscard]] Extent joined(Extent other) const noexcept {
     return {std::min(begin, other.begin), std::max(end, other.end)};
   }
-  // The two must overlap.
+  // Returns the overlap of the two extents, which must not be empty.
   [[nodiscard]] Extent within(Extent other) const noexcept {
     return {std::max(begin, other.begin), std::min(end, other.end)};
   }
@@ -46,13 +46,15 @@ struct Extent {
 inline constexpr Extent all_addresses{0, UINT64_MAX};
 
 std::uint64_t page_bytes() noexcept;
-// False only if the kernel says that a load from there would fault. A system call.
+// Returns false only if the kernel says that a load from the address would fault. It costs a system
+// call.
 bool can_read(std::uint64_t address) noexcept;
-// Whether the CPU could read, or write, all of it with no fault. Each page costs a system call.
+// These return whether the CPU could read, or write, all of the memory with no fault. Each page
+// costs a system call.
 bool is_readable(ConstBytes memory) noexcept;
 bool is_writable(ConstBytes memory) noexcept;
 
-// One mapping, as the kernel lists it.
+// Describes one mapping, as the kernel lists it.
 struct MappedArea {
   Extent extent;
   bool readable = false;
@@ -68,7 +70,7 @@ struct MappedArea {
 bool all_mappings(Extent extent, const std::function<bool(const MappedArea&)>& accepts) noexcept;
 
 // Does to the pages of `extent` what a store would, and changes no byte: afterwards none is the
-// zero page, or shared with a forked process. False if it cannot, as for read-only memory.
+// zero page, or shared with a forked process. Returns false if it cannot, as for read-only memory.
 bool unshare_pages(Extent extent) noexcept;
 
 }  // namespace polyrail::os

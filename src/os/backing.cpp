@@ -52,7 +52,7 @@ bool is_mounted_in_memory(std::uint64_t device) {
                              [&](const char* name) { return type.starts_with(name); });
 }
 
-// The bytes of a line such as "MemAvailable:  1024 kB".
+// Returns the bytes that a line such as "MemAvailable:  1024 kB" stands for.
 std::uint64_t read_kibibytes(const char* path, std::string_view label, std::uint64_t otherwise) {
   const std::string text = read_text(path);
   const std::size_t digits = text.find_first_of("0123456789", text.find(label));
@@ -64,7 +64,8 @@ std::uint64_t read_kibibytes(const char* path, std::string_view label, std::uint
 
 }  // namespace
 
-// The answer is kept only briefly, since the number goes to another file system after an unmount.
+// The answer is kept only briefly, since a device number goes to another file system after an
+// unmount.
 bool keeps_files_in_memory(std::uint64_t device) noexcept {
   if (major(device) != 0) return false;
   struct Answer {

@@ -12,7 +12,7 @@ namespace {
 
 struct Membership {
   std::string mount;
-  std::string path;  // below it; empty for the root
+  std::string path;  // below the mount; empty for the root
 };
 
 // The line that `marker` is in ends with the path.
@@ -27,7 +27,8 @@ std::optional<Membership> find_membership(std::string_view lines, std::string_vi
   return Membership{.mount = mount, .path = std::string(path == "/" ? "" : path)};
 }
 
-// Over the group and those above it. A container may see only its own, at the mount's root.
+// Returns the least value of `file` in the group and those above it. A container may see only its
+// own group, at the mount's root.
 std::uint64_t least_of(Membership group, const char* file) {
   std::uint64_t least = UINT64_MAX;
   for (;; group.path.resize(group.path.rfind('/'))) {

@@ -5,7 +5,8 @@
 
 namespace polyrail::os {
 
-// The least that any enclosing control group allows, with swap; or UINT64_MAX. It reads files.
+// Returns the least memory that any enclosing control group allows, with swap, or UINT64_MAX if
+// there is no limit. It reads files.
 std::uint64_t group_memory_limit();
 
 }  // namespace polyrail::os

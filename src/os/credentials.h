@@ -1,4 +1,4 @@
-// Who is at the other end of a Unix socket, by the kernel's word and never by its own.
+// Tells who is at the other end of a Unix socket, by the kernel's word and never by the peer's own.
 #pragma once
 
 #include <sys/types.h>
@@ -8,7 +8,7 @@
 namespace polyrail::os {
 
 struct Credentials {
-  pid_t pid = 0;  // as our pid namespace sees it, or 0 if that does not
+  pid_t pid = 0;  // as our pid namespace sees it; 0 if the peer is outside
   bool same_user = false;
 };
 

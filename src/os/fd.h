@@ -5,7 +5,6 @@
 #include <mutex>
 #include <string>
 #include <string_view>
-#include <utility>
 
 #include "os/fd_owner.h"
 #include "os/fork.h"
@@ -31,7 +30,7 @@ class Fd : public FdOwner<close_noted> {
 
 std::size_t open_file_limit() noexcept;
 
-// "what: reason", with the remedy where the reason is a limit.
+// Returns "what: reason", with the remedy where the reason is a limit.
 std::string describe_error(std::string_view what, int error = errno);
 // Throws Error(out_of_resources) for errno.
 [[noreturn]] void throw_error(std::string_view what);

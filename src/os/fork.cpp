@@ -15,7 +15,8 @@ struct Registry {
   std::vector<bool> ours;  // by descriptor
 };
 
-// Never destroyed: an endpoint with static storage may close its descriptors after we would be.
+// The registry is never destroyed, since an endpoint with static storage may close its descriptors
+// later than that.
 union Lasting {
   Lasting() : registry() {}
   ~Lasting() {}  // NOLINT(*-use-equals-default): a defaulted one would be deleted
@@ -27,7 +28,8 @@ Registry& registry() {
   return lasting.registry;
 }
 
-// Sequentially consistent: no thread may see the effects of a fork before its phase.
+// The increment is sequentially consistent, so that no thread sees the effects of a fork before its
+// phase.
 void next_phase() { fork_phase.fetch_add(1); }
 
 void note(int fd) {

@@ -10,20 +10,24 @@
 
 namespace polyrail::os {
 
-// Grows by one in each child. Only the fork handler writes it, while the child has one thread.
+// The depth grows by one in each child. It is relaxed, since only the fork handler writes it, while
+// the child has one thread.
 inline std::atomic<std::uint32_t> fork_depth{0};
-// Grows by one before each fork and by one after it, so it is odd meanwhile. A fork makes the
-// parent's pages copy-on-write too: the next store to one may leave a pin on it behind.
+// The phase grows by one before each fork and by one after it, so it is odd meanwhile. A fork makes
+// the parent's pages copy-on-write too: the next store to a page may leave a pin behind on the old
+// copy.
 inline std::atomic<std::uint32_t> fork_phase{0};
 
-// Held across fork. The first call installs the handlers.
+// Returns the mutex that is held across fork. The first call installs the handlers.
 std::mutex& fork_mutex() noexcept;
-// With the mutex held. Passes -1 through; gives -1 and closes `fd` if it cannot be noted.
+// Notes `fd` to be closed in children, and returns it; -1 passes through. If it cannot be noted, it
+// is closed and -1 is returned. The caller holds fork_mutex().
 int close_in_children(int fd) noexcept;
-// Keeps errno.
+// Closes a descriptor that close_in_children() has noted, and keeps errno.
 void close_noted(int fd) noexcept;
 
-// For a descriptor that a library owns. It must be open for as long as this exists.
+// Has children close a descriptor that another library owns. The descriptor must stay open for as
+// long as this object exists.
 class ClosedInChildren : Immovable {
  public:
   explicit ClosedInChildren(int fd);

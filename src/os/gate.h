@@ -21,7 +21,7 @@ class Gate {
   [[gnu::always_inline]] [[nodiscard]] bool try_enter() noexcept {
     inside_.store(true, std::memory_order_relaxed);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // membarrier makes this a real fence
-    // Relaxed: only the owner opens the gate, and it does so under the mutex.
+    // The loads are relaxed: only the owner opens the gate, and it does so under the mutex.
     if (open_at_depth_.load(std::memory_order_relaxed) ==
         fork_depth.load(std::memory_order_relaxed)) [[likely]] {
       return true;
@@ -30,19 +30,20 @@ class Gate {
     return false;
   }
 
-  // Release: what the owner did inside comes before a shut() that finds it outside.
+  // The release puts what the owner did inside before a shut() that finds the owner outside.
   void leave() noexcept { inside_.store(false, std::memory_order_release); }
 
-  // The rest is called with the mutex held.
+  // The remaining functions need the mutex, which orders their relaxed stores.
 
   void open(const Birth& birth) noexcept {
     if (usable_) open_at_depth_.store(birth.depth(), std::memory_order_relaxed);
   }
 
-  // For the owner, who knows that it is outside.
+  // The owner shuts the gate by this, with no fence, since it knows that it is outside.
   void shut_own() noexcept { open_at_depth_.store(shut_depth, std::memory_order_relaxed); }
 
-  // For any other thread. Returns whether the owner is outside, and will stay there.
+  // Any other thread shuts the gate by this. Returns whether the owner is outside, and will stay
+  // there. The exchange is sequentially consistent, so that it comes before the look at `inside_`.
   [[nodiscard]] bool shut() noexcept {
     if (open_at_depth_.exchange(shut_depth) != shut_depth && !fence_all_threads()) {
       // A filter installed since set-up forbids the fence, so the gate stays shut for good. This

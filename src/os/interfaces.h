@@ -31,7 +31,7 @@ std::string to_string(const wire::Ip& ip);
 class SocketAddress {
  public:
   SocketAddress(const wire::Ip& ip, std::uint16_t port) noexcept;
-  // Of our end of a socket, and of the far one. All zeros on failure.
+  // These return the address of our end of a socket, and of the far end, or all zeros on failure.
   static SocketAddress local(int socket) noexcept;
   static SocketAddress remote(int socket) noexcept;
 

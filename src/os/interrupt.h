@@ -12,8 +12,9 @@
 
 namespace polyrail::os {
 
-// If the application has a handler for SIGINT, this thread takes the signal only in sleep(), where
-// nothing else can interrupt it. The kernel gives it to the main thread whenever that can take it.
+// If the application has a handler for SIGINT, this thread takes the signal only in sleep(), which
+// no other signal can interrupt. The kernel gives the signal to the main thread whenever that
+// thread can take it.
 class InterruptWatch : Immovable {
  public:
   InterruptWatch() noexcept {
@@ -26,7 +27,7 @@ class InterruptWatch : Immovable {
   }
   ~InterruptWatch() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
 
-  // Sleeps for less than a second. Returns whether the handler has run.
+  // Sleeps for `time`, which must be under a second. Returns whether the handler has run.
   [[nodiscard]] bool sleep(Duration time) const noexcept {
     sigset_t others;
     sigfillset(&others);

@@ -12,7 +12,8 @@ class Routes {
  public:
   Routes() noexcept;
 
-  // Whether a route from `from` to `to` leaves by the interface. False if the kernel will not say.
+  // Returns whether a route from `from` to `to` leaves by the interface, and false if the kernel
+  // will not say.
   [[nodiscard]] bool lead(const wire::Ip& from, const wire::Ip& to,
                           const std::string& interface) const noexcept;
 
@@ -24,11 +25,12 @@ class CarrierWatch {
  public:
   CarrierWatch() noexcept;
 
-  // Readable once any interface has changed; -1 if the kernel will not tell.
+  // The descriptor is readable once any interface has changed. It is -1 if the kernel will not
+  // tell.
   [[nodiscard]] int descriptor() const noexcept { return socket_.get(); }
-  // The news itself is dropped: after an overflow, only asking afresh would be right anyway.
+  // Drops the queued messages unread: after an overflow, only asking afresh would be right anyway.
   void drain() const noexcept;
-  // False too for one that is down or gone. True if the kernel will not say.
+  // Returns false also for an interface that is down or gone, and true if the kernel will not say.
   [[nodiscard]] bool has_carrier(const std::string& interface) const noexcept;
 
  private:

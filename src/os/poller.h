@@ -13,7 +13,7 @@ namespace polyrail::os {
 
 class Watcher {
  public:
-  // Only takes note: it must not add or remove descriptors, nor destroy a watcher.
+  // A watcher only takes note here: it must not add or remove descriptors, nor destroy a watcher.
   virtual void on_ready(std::uint32_t events) noexcept = 0;
 
  protected:
@@ -24,14 +24,15 @@ class Poller {
  public:
   Poller();  // throws Error
 
-  // `watcher` may be null in a set that is never dispatched. False and errno on failure.
+  // `watcher` may be null in a set that is never dispatched. On failure add() returns false and
+  // sets errno.
   [[nodiscard]] bool add(int fd, std::uint32_t events, Watcher* watcher) const noexcept;
-  // Closing is not enough: a child between fork and exec keeps the registration alive.
+  // Closing a descriptor is not enough: a child between fork and exec keeps its registration alive.
   void remove(int fd) const noexcept;
   // Tells the watchers of whatever is ready now.
   void dispatch() const noexcept;
 
-  // Readable while dispatch() has something to tell.
+  // The descriptor is readable while dispatch() has something to tell.
   [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }
 
  private:
@@ -51,7 +52,7 @@ class Bell {
   Fd event_;
 };
 
-// Until one of `fds` is ready, `deadline` passes or a signal is handled.
+// Sleeps until one of `fds` is ready, `deadline` passes or a signal is handled.
 void sleep_until(std::span<pollfd> fds, Time deadline) noexcept;
 
 }  // namespace polyrail::os

@@ -7,10 +7,10 @@
 namespace polyrail::os {
 namespace {
 
-// Further threads always take the mutex.
+// Threads beyond this many always take the mutex.
 constexpr std::size_t most_seats = 256;
 // Shutting another thread's gate costs microseconds. Where that happens often, a streak has to be
-// longer each time, up to this.
+// longer each time, up to this length.
 constexpr std::uint32_t longest_streak = 1U << 16U;
 constexpr Duration often = std::chrono::milliseconds(10);
 
@@ -22,7 +22,7 @@ void Seats::claim() noexcept {
   if (seat->thread == this_thread()) {
     seat->gate.shut_own();
   } else {
-    // A turn is short, unless its thread has lost its core.
+    // A call inside the gate is short, unless its thread has lost its core.
     for (int tries = 0; !seat->gate.shut(); ++tries) {
       if (tries < 64) {
         std::this_thread::yield();
@@ -48,7 +48,7 @@ Gate* Seats::offer() noexcept {
   }
   auto seat = std::ranges::find(seats_, self, &Seat::thread);
   if (seat == seats_.end()) {
-    streak_ = 0;  // should there be no seat, the search is not made in every turn
+    streak_ = 0;  // if there is no seat, not every call searches for one
     if (count_ == most_seats) return nullptr;
     try {
       seats_.emplace_front().thread = self;
@@ -58,7 +58,8 @@ Gate* Seats::offer() noexcept {
     ++count_;
     seat = seats_.begin();
   }
-  favoured_.store(&*seat, std::memory_order_release);  // its thread comes first
+  // The release pairs with try_enter(), which reads the seat's thread without the mutex.
+  favoured_.store(&*seat, std::memory_order_release);
   return &seat->gate;
 }
 

@@ -1,8 +1,8 @@
 // Lets one thread at a time use a shared endpoint through a gate, as if it were the owner.
 //
 // Even a mutex that nobody else wants makes each send wait for the cache miss of the one before.
-// But most shared endpoints are used by one thread for long stretches. So a thread that has taken
-// many turns in a row gets its gate opened, until another thread takes the mutex and shuts it.
+// But most shared endpoints are used by one thread for long stretches. So a thread that has made
+// many calls in a row gets its gate opened, until another thread takes the mutex and shuts it.
 #pragma once
 
 #include <atomic>
@@ -18,22 +18,24 @@ class Seats {
  public:
   // Returns whether this thread has entered by its gate. If not, it has to take the mutex.
   [[gnu::always_inline]] [[nodiscard]] bool try_enter() noexcept {
-    Seat* const seat = favoured_.load(std::memory_order_acquire);  // then its thread
+    // The acquire pairs with offer(), so that the seat's thread is visible.
+    Seat* const seat = favoured_.load(std::memory_order_acquire);
     return seat != nullptr && seat->thread == this_thread() && seat->gate.try_enter();
   }
 
-  // The rest is called with the mutex held.
+  // The remaining functions need the mutex, which orders their relaxed use of `favoured_`.
 
-  // Begins a turn of this thread's: shuts the open gate, and waits for its thread to come out.
+  // Begins a call of this thread's: shuts the open gate, and waits for its thread to come out.
   void claim() noexcept;
-  // Ends that turn. Once this thread has had enough turns in a row, gives its gate to be opened.
+  // Ends that call. Once this thread has made enough calls in a row, it returns the thread's gate,
+  // for the caller to open.
   [[nodiscard]] Gate* offer() noexcept;
   // Shuts the open gate without waiting. Returns whether its thread is outside.
   [[nodiscard]] bool shut() noexcept;
 
  private:
-  // A gate stays its thread's for good. One that was held up just before it knocked may still do so
-  // at any time, and must not disturb another's.
+  // A gate belongs to its thread for good. A thread that was held up just before it tried its gate
+  // may still do so at any time, and must not disturb another thread's gate.
   struct Seat {
     const void* thread = nullptr;
     Gate gate;

@@ -28,8 +28,8 @@ inline void reserve_standard_descriptors() noexcept {
   }
 }
 
-// Gives what `call` does: a close-on-exec descriptor, or -1 and errno. The number is at least 3,
-// also if the application closes a standard descriptor meanwhile.
+// Returns what `call` returns: a close-on-exec descriptor, or -1 with errno set. The number is at
+// least 3, even if the application closes a standard descriptor meanwhile.
 template <typename Call>
 int open_above_standard(Call call) noexcept {
   reserve_standard_descriptors();

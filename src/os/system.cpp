@@ -53,8 +53,8 @@ std::uint64_t file_size_limit() noexcept {
   return getrlimit(RLIMIT_FSIZE, &limit) == 0 ? limit.rlim_cur : UINT64_MAX;
 }
 
-// The capability lifts the limit, unless it is only that of a user namespace. The first of those
-// has an inode number of its own for good.
+// CAP_IPC_LOCK lifts the limit, unless it is held only in a nested user namespace. The first user
+// namespace has a fixed inode number.
 std::uint64_t locked_memory_limit() noexcept {
   constexpr ino_t first_user_namespace = 0xefff'fffd;
   __user_cap_header_struct whose{.version = _LINUX_CAPABILITY_VERSION_3, .pid = 0};

@@ -27,27 +27,29 @@ inline void relax() noexcept {
 void fill_random(Bytes bytes);
 std::uint64_t random_number();
 
-// The NUMA node of the page that is there, or -1.
+// Returns the NUMA node of the page at this address, or -1.
 int node_of(const std::byte* address) noexcept;
-// With swap.
+// Returns the size of the machine's memory, with swap.
 std::uint64_t total_memory() noexcept;
 // Making a larger file, even one in memory, raises a signal.
 std::uint64_t file_size_limit() noexcept;
 
-// What a device may pin for this process, or UINT64_MAX.
+// Returns how many bytes a device may pin for this process, or UINT64_MAX.
 std::uint64_t locked_memory_limit() noexcept;
 
-// A small file, its first line, and the number that it starts with; or nothing.
+// These return a small file, its first line, and the number that it starts with. They return
+// nothing if the file cannot be read.
 std::string read_text(const char* path);
 std::string read_line(const char* path);
 std::optional<std::uint64_t> read_number(const char* path);
 
-// A hash of this boot and this network namespace. Cloned machines share it, so it is a hint.
+// Returns a hash of this boot and this network namespace. Cloned machines share it, so it is only a
+// hint.
 std::uint64_t host_hash();
 
-// Registers the process for fence_all_threads(). False if the kernel does not allow it.
+// Registers the process for fence_all_threads(). Returns false if the kernel does not allow that.
 bool can_fence_all_threads() noexcept;
-// A full memory barrier on every running thread of this process.
+// Makes a full memory barrier on every running thread of this process.
 [[nodiscard]] bool fence_all_threads() noexcept;
 
 // Asks that this thread may run soon after it wakes, on a core that another thread keeps busy.

@@ -11,7 +11,7 @@ namespace polyrail::os {
 
 Userfault::Userfault()
     : fd_(Fd::open([] {
-        // User mode only needs no privilege.
+        // With UFFD_USER_MODE_ONLY, the call needs no privilege.
         return syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
       })) {
   if (!fd_ && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {

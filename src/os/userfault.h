@@ -30,8 +30,8 @@ class Userfault {
  public:
   Userfault();  // throws Error
 
-  // Splits any mapping that `pages` covers only in part. False for memory of a kind that cannot be
-  // watched, or that another userfaultfd has.
+  // Watches the pages, which splits any mapping that they cover only in part. Returns false for
+  // memory of a kind that cannot be watched, or that another userfaultfd has.
   [[nodiscard]] bool watch(Extent pages) const noexcept;
   // The thread that made a change sleeps until this call has taken it.
   [[nodiscard]] std::optional<MemoryEvent> read() const noexcept;

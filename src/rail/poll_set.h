@@ -10,8 +10,8 @@ struct Polled;
 
 struct PollSet {
   bool any_rail = true;  // some rail's flag may be raised
-  // Whoever polls the rails also reads these, as polling.h shows. A rail takes one out of the list
-  // only in its poll() or attend().
+  // Whoever polls the rails also reads these rings, as polling.h shows. A rail takes rings out of
+  // the list only in its poll() or attend().
   List<Rings, Polled> rings;
 };
 

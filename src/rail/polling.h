@@ -21,7 +21,7 @@ template <typename OnMessage, typename OnOther>
     } else {
       more = on_other(reader.take(word));
     }
-    // Relaxed: the end of the link comes between this and its only reader.
+    // The store is relaxed: the peer reads `last_head` only after it has seen the link end.
     rings.last_head->store(reader.position(), std::memory_order_relaxed);
     // Stopping here too means that one link cannot keep a poll from the others.
     if (reader.give_back()) [[unlikely]] {
@@ -33,7 +33,7 @@ template <typename OnMessage, typename OnOther>
 }
 
 // Calls `read` with each ring that has a record, and that record's first word. Returns whether any
-// had. The one that goes first changes, so that none is always left to last.
+// ring had one. The rings rotate, so that none is always read last.
 template <typename Read>
 [[gnu::always_inline]] inline bool poll_rings(PollSet& set, Read read) {
   bool worked = false;

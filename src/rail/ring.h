@@ -26,14 +26,14 @@ enum class Kind : std::uint8_t { frame = 0, chunk = 1, padding = 2, message = 3 
 inline constexpr std::size_t most_record_bytes = (std::size_t{1} << 24U) - 1;
 inline constexpr std::uint8_t record_flags = 0x3f;
 
-// Never 0, so that fresh memory holds no record.
+// A stamp is never 0, so that fresh memory holds no record.
 constexpr std::uint32_t stamp_of(std::uint64_t position) {
   return static_cast<std::uint32_t>(position / line_bytes) | 0x8000'0000U;
 }
 
 inline constexpr std::size_t short_frame_bytes = line_bytes - word_bytes;
 
-// The first case lets a caller that knows it do without the arithmetic.
+// The first case spares the arithmetic where the compiler knows that the frame is short.
 constexpr std::size_t record_bytes(std::size_t length) {
   return length <= short_frame_bytes ? line_bytes : round_up(word_bytes + length, line_bytes);
 }
@@ -69,16 +69,18 @@ class RingWriter {
   explicit RingWriter(RingView ring) noexcept
       : ring_(ring), limit_(ring.size() - line_bytes), free_until_(limit_) {}
 
-  // Null if there is no room yet. A record may fill at most a third of the ring.
+  // Returns room for a record's body, or null if there is none yet. A record may fill at most a
+  // third of the ring.
   std::byte* reserve(std::size_t length) noexcept {
     std::byte* const room = try_reserve(length);
     return room != nullptr || !make_room(record_bytes(length)) ? room : try_reserve(length);
   }
 
-  // Whether try_reserve() has room for any record of up to two lines.
+  // Returns whether try_reserve() has room for any record of up to two lines.
   [[nodiscard]] bool has_two_lines() const noexcept { return tail_ + (2 * line_bytes) <= limit_; }
 
-  // Also null where reserve() would have to wrap, or to ask how far the reader has come.
+  // Is like reserve(), but also returns null where it would have to wrap, or to ask how far the
+  // reader has come.
   [[gnu::always_inline]] std::byte* try_reserve(std::size_t length) noexcept {
     const std::size_t size = record_bytes(length);
     const std::uint64_t next = tail_ + size;
@@ -92,16 +94,18 @@ class RingWriter {
     return body;
   }
 
-  // `body` is what was reserved. Nothing should come between writing its first line and this, or
-  // the polling reader has time to pull the line away.
+  // Hands the reserved `body` to the reader. Nothing should come between writing the body's first
+  // line and this call, or the polling reader has time to take the line away.
   [[gnu::always_inline]] void publish(std::byte* body, Kind kind, std::size_t length,
                                       std::uint8_t flags = 0) noexcept {
     assert(length <= most_record_bytes && flags <= record_flags);
     const std::uint64_t start = tail_;
     const std::uint32_t top = flags | (static_cast<std::uint32_t>(kind) << 6U);
     const std::uint64_t word = stamp_of(start) | ((length | (top << 24U)) << 32U);
+    // The release pairs with the acquire in look(), so that a reader who sees the word sees the
+    // body.
     std::atomic_ref(*reinterpret_cast<std::uint64_t*>(body - word_bytes))
-        .store(word, std::memory_order_release);  // the body comes first
+        .store(word, std::memory_order_release);
     tail_ = start + record_bytes(length);
   }
   void publish(Kind kind, std::size_t length) noexcept {
@@ -110,7 +114,7 @@ class RingWriter {
 
   // In a stream, takes lines from the reader's cache before they are needed: those of the record
   // after next, if it is as long as the last. Past 2 KiB memcpy may turn to `rep movsb`, which
-  // overwrites whole lines without fetching them, and then this would halve the rate.
+  // overwrites whole lines without fetching them, and then prefetching would halve the rate.
   [[gnu::always_inline]] void prefetch(std::size_t last_length) const noexcept {
     const std::size_t size = record_bytes(last_length);
     if (size <= 2 * line_bytes) {
@@ -121,7 +125,7 @@ class RingWriter {
     }
   }
 
-  // The reader claimed to have read what was never written.
+  // Returns whether the reader has claimed to have read what was never written.
   [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
 
  private:
@@ -130,7 +134,7 @@ class RingWriter {
     const std::size_t to_end = ring_.size() - ring_.offset(tail_);
     const std::size_t padding = size > to_end ? to_end : 0;
     if (tail_ + padding + size > free_until_) {
-      // Acquire: the reader is done with what we are about to overwrite.
+      // The acquire pairs with give_back(): the reader is done with what we are about to overwrite.
       const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
       corrupt_ |= tail_ - head > ring_.size();
       if (corrupt_) return false;
@@ -149,8 +153,9 @@ class RingWriter {
     limit_ = std::min(free_until_, tail_ - ring_.offset(tail_) + ring_.size());
   }
 
-  // Where the next record will start, an earlier lap may have left payload that looks like one.
-  // Relaxed: the release that follows orders this before the reader gets there.
+  // Where the next record will start, an earlier lap may have left payload that looks like a
+  // record. The accesses are relaxed: the release in publish() orders them before the reader gets
+  // there.
   [[gnu::always_inline]] void scrub(std::uint64_t next) const noexcept {
     const std::atomic_ref word = ring_.word(next);
     if (static_cast<std::uint32_t>(word.load(std::memory_order_relaxed)) == stamp_of(next)) {
@@ -181,10 +186,10 @@ class RingReader {
     aim();
   }
 
-  // The first word of the next record, or 0 if there is none yet.
+  // Returns the first word of the next record, or 0 if there is none yet. The acquire pairs with
+  // the release in publish(), so that the body is visible once the word is.
   [[gnu::always_inline]] [[nodiscard]] std::uint64_t look() const noexcept {
-    const std::uint64_t word =
-        std::atomic_ref(*next_).load(std::memory_order_acquire);  // then the body
+    const std::uint64_t word = std::atomic_ref(*next_).load(std::memory_order_acquire);
     if (static_cast<std::uint32_t>(word) != stamp_) return 0;
     if (word == 0) __builtin_unreachable();  // no stamp is 0; spares the caller a second test
     return word;
@@ -194,7 +199,7 @@ class RingReader {
     return word >> 62U == static_cast<std::uint64_t>(Kind::message);
   }
 
-  // The record that look() found. It stays in place until it is passed and given back.
+  // Returns the record that look() found. It stays in place until it is passed and given back.
   [[gnu::always_inline]] [[nodiscard]] Record record(std::uint64_t word) const noexcept {
     const std::size_t length = (word >> 32U) & most_record_bytes;
     const bool inside =
@@ -206,13 +211,13 @@ class RingReader {
             .length = length,
             .body = inside ? body : nullptr};
   }
-  // How far it has come, in bytes since the start.
+  // Returns how far the reader has come, in bytes since the start.
   [[nodiscard]] std::uint64_t position() const noexcept { return head_; }
   [[gnu::always_inline]] void pass(const Record& record) noexcept {
     head_ += record_bytes(record.length);
     aim();
   }
-  // Both in one.
+  // Does record() and pass() in one call.
   [[gnu::noinline]] Record take(std::uint64_t word) noexcept {
     const Record next = record(word);
     pass(next);
@@ -221,18 +226,19 @@ class RingReader {
   // From now on look() finds nothing.
   void stop() noexcept { next_ = &no_record; }
 
-  // While waiting, so that a record of two lines does not cost two misses in a row.
+  // A waiting reader calls this, so that a record of two lines does not cost two misses in a row.
   [[gnu::always_inline]] void prefetch_second_line() const noexcept {
     __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + line_bytes);
   }
 
   // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
-  // does not pull this line away after every record. Returns whether it did.
+  // does not take the head's cache line away after every record. Returns whether it freed anything.
   bool give_back() noexcept {
     if (head_ < give_back_at_) [[likely]]
       return false;
     give_back_at_ = head_ + (ring_.size() / 8);
-    ring_.head().store(head_, std::memory_order_release);  // our reads of the bodies come first
+    // The release orders our reads of the bodies before the writer overwrites them.
+    ring_.head().store(head_, std::memory_order_release);
     return true;
   }
 
@@ -256,12 +262,13 @@ inline constexpr std::uint32_t on_news = 1;  // a record, or the end of a claim
 inline constexpr std::uint32_t on_room = 2;
 }  // namespace wake
 
-// Whether a doorbell has to be rung for `reason`, which has just been published.
+// Returns whether a doorbell has to be rung for `reason`, which has just been published.
 //
 // A fence here would cost every message a round trip between cores. Without it, this load can pass
 // the store before it, for as long as a store takes to leave the core. So a sleeper looks once
 // more, long after that, before it trusts its doorbell.
 inline bool wants_waking(const std::atomic<std::uint32_t>& reasons, std::uint32_t reason) noexcept {
+  // The signal fence only keeps the compiler from moving the relaxed load above that store.
   std::atomic_signal_fence(std::memory_order_seq_cst);
   return (reasons.load(std::memory_order_relaxed) & reason) != 0;
 }

@@ -1,4 +1,4 @@
-// Finds out what kind of memory a call's buffers are, before the call takes its turn.
+// Finds out what kind of memory a call's buffers are, before the call takes its guard.
 #pragma once
 
 #include "cuda/presence.h"
@@ -6,20 +6,12 @@
 
 namespace polyrail::runtime {
 
-// Whether the CPU may touch the buffer at once, as far as is known with no call. In a process that
-// has not loaded the driver, there is neither GPU memory nor a stream.
+// Returns whether the CPU may touch the buffer at once, as far as is known with no call. In a
+// process that has not loaded the driver, there is neither GPU memory nor a stream.
 template <typename Options>
 [[gnu::always_inline]] inline bool is_plain_host(const Options& options) noexcept {
   return options.memory <= MemoryKind::host &&
          (cuda::is_surely_absent() || (options.memory == MemoryKind::host && !options.after));
-}
-
-// For a buffer that has turned out to be that.
-template <typename Options>
-Options as_plain_host(Options options) noexcept {
-  options.memory = MemoryKind::host;
-  options.after = {};
-  return options;
 }
 
 inline ConstBytes bytes_of(ConstBytes buffer) noexcept { return buffer; }
@@ -29,7 +21,7 @@ inline ConstBytes bytes_of(const ReadPiece& piece) noexcept { return piece.local
 // A question about a buffer must neither wait for the GPU nor set anything on it.
 enum class Purpose : std::uint8_t { transfer, question };
 
-// `use` may have a placement already, if there are no buffers.
+// Fills in `use` for the buffers. If there are no buffers, `use` may have a placement already.
 template <typename Buffer>
 [[gnu::noinline]] Status examine(Worker& worker, std::span<const Buffer> buffers, MemoryKind hint,
                                  CudaStream after, device::Use& use,
@@ -64,7 +56,7 @@ Status examine(Worker& worker, std::span<const Buffer> buffers, const Options& o
   return examine(worker, buffers, options.memory, options.after, use);
 }
 
-// As with_guard(), and `call` also gets the device::Use of the buffers.
+// Does what with_guard() does, and also gives `call` the device::Use of the buffers.
 template <typename Buffer, typename Options, typename Call>
 auto with_guard_for(Worker& worker, std::span<const Buffer> buffers, const Options& options,
                     Call call) noexcept {

@@ -30,7 +30,7 @@ auto with_guard(Worker& worker, Call call) noexcept {
   }
 }
 
-// What engine/messages.h calls a Caller. It has entered by a gate, or else holds a Guard.
+// This is a Caller for engine/messages.h. Its thread has entered by a gate, or else holds a Guard.
 template <bool ByGate>
 struct Caller {
   Worker* worker;

@@ -10,7 +10,7 @@ using runtime::Worker;
 
 namespace {
 
-// Returns how many completions it has put there.
+// Makes one pass, and returns how many completions it has put in `out`.
 [[gnu::always_inline]] inline std::uint32_t progress_into(Worker& worker,
                                                           std::span<Completion> out) noexcept {
   worker.progress(engine::open_output(worker.engine, out));
@@ -54,7 +54,7 @@ Completion Endpoint::wait(Request request, std::chrono::nanoseconds timeout) noe
   Completion completion{.status = request.status};
   if (!request) return completion;
   Engine& engine = worker_->engine;
-  // With no pass for one that is complete, a loop of sends and waits can still be batched.
+  // A request that is complete costs no pass, so a loop of sends and waits can still be batched.
   const auto ready = [&engine, &completion, id = request.id,
                       op = static_cast<engine::Op*>(nullptr)](bool passed) mutable {
     if (!passed) op = engine::find_request(engine, id);

@@ -1,4 +1,4 @@
-// An endpoint's life and its peers. Its other calls are in the *_calls.cpp beside this.
+// An endpoint's life and its peers. Its other calls are in the *_calls.cpp files.
 #include <polyrail/endpoint.h>
 
 #include "engine/closing.h"
@@ -18,8 +18,8 @@ Endpoint::Endpoint(const Context& context, const EndpointOptions& options) {
   worker_ = std::make_unique<Worker>(context.host_, options);
 }
 
-// In a child, the driver's locks and memory are as some other thread left them. They are not
-// touched.
+// In a forked child, the worker's locks and memory are as some other thread left them, so they are
+// not touched.
 Endpoint::~Endpoint() {
   if (worker_ && worker_->birth().inherited()) std::ignore = worker_.release();
 }

@@ -5,15 +5,15 @@
 namespace polyrail::runtime {
 namespace {
 
-// How long one visit may keep the service thread from its other endpoints.
+// One visit keeps the service thread from its other endpoints for at most this long.
 constexpr Duration longest_visit = std::chrono::milliseconds(1);
 // In the middle of a transfer, the next frame is usually nearer than a sleep and a wake-up.
 constexpr Duration service_spin = std::chrono::microseconds(30);
 
 }  // namespace
 
-// `knocking_` and `parked_` are relaxed: they only steer who takes the mutex, which orders the
-// rest.
+// `knocking_` and `parked_` are relaxed throughout: they only steer who takes the mutex, and the
+// mutex orders the rest.
 [[gnu::noinline]] Status Worker::lock() noexcept {
   if (birth().inherited()) return Status::forked;
   if (!mutex_.try_lock()) {

@@ -1,4 +1,5 @@
-// What a Context is: all that its endpoints share. What can change is thread-safe.
+// A Host is what a Context holds: all that its endpoints share. The parts that can change are
+// thread-safe.
 #pragma once
 
 #include <polyrail/config.h>

@@ -11,8 +11,8 @@ namespace polyrail::runtime {
 struct OwnedRegion {
   std::shared_ptr<Host> host;
   std::shared_ptr<memory::LocalRegion> local_region{};
-  // The application will hear when it is quiet, or has been told that it is not. Relaxed: only the
-  // destructor looks.
+  // The application will hear when the region is quiet, or has been told that it is not. The flag
+  // is relaxed, since only the destructor reads it.
   std::atomic<bool> accounted_for{false};
 };
 

@@ -33,9 +33,9 @@ RailInfo inspect(const os::Interface& interface) {
 
 RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(settings) {
   const RailSelection& selection = settings.rails;
-  // Handles travel by the shm rail's links, so naming cuda_ipc brings that along.
+  // GPU handles travel by the shm rail's links, so naming cuda_ipc selects the shm rail too.
   const bool for_gpus = !selection.excluding && selection.allows("cuda_ipc");
-  shm_ = notification(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
+  shm_ = add_row(rail::inspect_shm(settings), for_gpus ? RailSelection{} : selection);
   if (shm_ && !settings.shm_directory.empty()) rail::shm::sweep_directory(settings.shm_directory);
   find_tcp(selection);
   std::ranges::copy(rdma_.described(), std::back_inserter(described_));
@@ -54,7 +54,7 @@ RailInventory::RailInventory(const Settings& settings, const Log& log) : rdma_(s
   }
 }
 
-bool RailInventory::notification(RailInfo info, const RailSelection& selection) {
+bool RailInventory::add_row(RailInfo info, const RailSelection& selection) {
   if (info.available && !selection.allows(info.name)) {
     info.available = false;
     info.detail = "left out by POLYRAIL_RAILS";
@@ -68,7 +68,7 @@ void RailInventory::find_cuda(const RailSelection& selection) {
   const char* const absent = "the CUDA driver, libcuda.so.1, is not installed";
   const char* const copies =
       shm_ ? "copies between GPU buffers on this host" : "left out with the shm rail";
-  notification(
+  add_row(
       {.name = "cuda_ipc", .available = installed && shm_, .detail = installed ? copies : absent},
       selection);
   described_.push_back(
@@ -78,7 +78,7 @@ void RailInventory::find_cuda(const RailSelection& selection) {
            installed ? "GPU memory on any rail, staged where cuda_ipc does not carry it" : absent});
 }
 
-// It is a method of the shm rail, so POLYRAIL_RAILS does not name it.
+// KNEM is a method of the shm rail, so POLYRAIL_RAILS does not name it.
 void RailInventory::find_knem(const Settings& settings) {
   RailInfo info{.name = "knem", .detail = "left out with the shm rail"};
   if (settings.shm_copy == ShmCopy::attach || settings.shm_copy == ShmCopy::bounce) {
@@ -103,16 +103,17 @@ void RailInventory::find_tcp(const RailSelection& selection) {
   try {
     interfaces = os::find_interfaces();
   } catch (const Error& error) {
-    notification({.name = "tcp", .detail = error.what()}, selection);
+    add_row({.name = "tcp", .detail = error.what()}, selection);
   }
-  // Even one that is down now must not carry traffic if it comes up later.
+  // An interface that is down now must not carry traffic if it comes up later, unless it is
+  // selected.
   tcp_.restricted = !selection.allows("tcp:");
   std::vector<os::Interface> usable;
   for (const os::Interface& interface : interfaces) {
     RailInfo info = inspect(interface);
     tcp_.restricted |= !selection.allows(info.name);
     if (info.available) usable.push_back(interface);
-    if (notification(std::move(info), selection)) tcp_.selected.push_back(interface);
+    if (add_row(std::move(info), selection)) tcp_.selected.push_back(interface);
   }
   // RDMA links are set up by way of a TCP connection, whatever rails are selected.
   if (tcp_.selected.empty() && !rdma_.ports().empty())

@@ -24,16 +24,16 @@ class RailInventory {
 
   [[nodiscard]] const std::vector<RailInfo>& described() const noexcept { return described_; }
   [[nodiscard]] const rail::TcpInterfaces& interfaces() const noexcept { return tcp_; }
-  // The devices that pin memory.
+  // Returns the devices that pin memory.
   [[nodiscard]] std::vector<memory::Registrar*> registrars() const;
   [[nodiscard]] const rail::rdma::Devices& rdma() const noexcept { return rdma_; }
-  // Quickest first. Throws Error.
+  // Opens an endpoint's rails, the quickest first. Throws Error.
   [[nodiscard]] std::vector<std::unique_ptr<rail::Rail>> open(const rail::Services& services,
                                                               const memory::Pinning& pinning) const;
 
  private:
-  // Returns whether the rail is to be used.
-  bool notification(RailInfo info, const RailSelection& selection);
+  // Adds a row to described(), and returns whether the rail is to be used.
+  bool add_row(RailInfo info, const RailSelection& selection);
   void find_cuda(const RailSelection& selection);
   void find_knem(const Settings& settings);
   void find_tcp(const RailSelection& selection);

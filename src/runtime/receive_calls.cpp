@@ -12,7 +12,7 @@ using runtime::is_valid;
 using runtime::with_guard;
 using runtime::Worker;
 
-// `source` posts the target, once that says what kind of memory it is.
+// Finds out what kind of memory the target is, and then calls `source` under a guard to post it.
 template <typename Source>
 Request post(Worker& worker, engine::Target& target, const ReceiveOptions& options,
              Source source) noexcept {

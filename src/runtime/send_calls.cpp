@@ -30,7 +30,8 @@ Result send_under_guard(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
   });
 }
 
-// These two are for a buffer that may be on a GPU or wait for a stream, and for a shut gate.
+// The next two functions serve a buffer that may be on a GPU or wait for a stream, and any call
+// that finds the gate shut.
 
 [[gnu::noinline]] Request send_examined(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
                                         const SendOptions& options) noexcept {

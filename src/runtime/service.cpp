@@ -60,6 +60,7 @@ Time Service::visit_clients() noexcept {
   const Time now = os::now();
   Time next = never;
   for (Entry& entry : entries_) {
+    // The acquire pairs with summon(), so that the visit sees why it was asked for.
     const bool summoned = entry.client->summoned_.exchange(false, std::memory_order_acquire);
     if (summoned || entry.ready || entry.appointment.at <= now)
       entry.appointment = entry.client->visit();
@@ -90,7 +91,8 @@ void Service::run() noexcept {
       os::sleep_until({}, os::now() + giving_way);
     lock.lock();
     rung = fds.back().revents != 0;
-    // If the entries have changed meanwhile, one that this misses is found by the next poll.
+    // If the entries have changed meanwhile, a ready one that this loop misses is found by the next
+    // poll.
     for (std::size_t i = 0; i < std::min(entries_.size(), fds.size() - 1); ++i) {
       entries_[i].ready |= fds[i].revents != 0;
     }

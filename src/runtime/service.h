@@ -1,4 +1,4 @@
-// The service thread: one for a context. It visits each endpoint when that one asks, and sleeps
+// Each context has one service thread. It visits each endpoint when that endpoint asks, and sleeps
 // in between. It blocks all signals and runs no code of the application's.
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace polyrail::runtime {
 
-// When an endpoint wants the next visit: at a time, or once a descriptor is readable.
+// A client wants its next visit at a time, or once a descriptor is readable.
 struct Appointment {
   Time at = never;
   int descriptor = -1;
@@ -23,7 +23,7 @@ class Client : Immovable {
  public:
   virtual ~Client() = default;
 
-  // Runs on the service thread. May come earlier than asked.
+  // Runs on the service thread. A visit may come earlier than was asked.
   virtual Appointment visit() noexcept = 0;
 
  private:
@@ -33,7 +33,8 @@ class Client : Immovable {
 
 class Service : Immovable {
  public:
-  // `resident` outlives it, and is visited like any client once another has started the thread.
+  // `resident` outlives the service, and is visited like any client once another has started the
+  // thread.
   explicit Service(Client& resident)
       : entries_{{.client = &resident, .appointment = {}, .ready = true}} {}
   ~Service();
@@ -44,7 +45,8 @@ class Service : Immovable {
   void remove(Client& client) noexcept;
   // Asks for a visit now. Any thread may call it, under any lock.
   void summon(Client& client) const noexcept {
-    client.summoned_.store(true, std::memory_order_release);  // its reasons come first
+    // The release lets the visit see whatever the caller has changed before.
+    client.summoned_.store(true, std::memory_order_release);
     bell_.ring();
   }
 

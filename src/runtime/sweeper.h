@@ -11,7 +11,7 @@ namespace polyrail::runtime {
 
 class Sweeper final : public Client, private os::Watcher {
  public:
-  // `news` is as Pinning::news(). Throws Error.
+  // `news` is the descriptor that Pinning::news() returns. Throws Error.
   Sweeper(memory::RegionTable& regions, int news);
 
   Appointment visit() noexcept override;

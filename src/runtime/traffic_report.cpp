@@ -10,7 +10,7 @@
 namespace polyrail::runtime {
 namespace {
 
-// The process's number in its parallel job, or nothing.
+// Returns the process's rank as its launcher has set it, or an empty string.
 std::string_view rank_from_launcher() noexcept {
   for (const char* const name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     if (const char* const rank = std::getenv(name)) return rank;

@@ -7,7 +7,7 @@
 
 namespace polyrail::runtime {
 
-// One line for each rail that has carried anything.
+// Prints one line for each rail that has carried anything.
 void report_traffic(const std::deque<rail::Traffic>& rails) noexcept;
 
 }  // namespace polyrail::runtime

@@ -10,12 +10,13 @@
 namespace polyrail::runtime {
 namespace {
 
-// Longer than this, and the one we wait for may need our core.
+// After spinning this long we yield, since the thread that we wait for may need our core.
 constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
 
 }  // namespace
 
-// After passes that did not end the wait. Gives ok if it is to go on.
+// Follows passes that did not end the wait, and sleeps if it is time to. Returns ok if the wait is
+// to go on.
 [[gnu::noinline]] Status Worker::rest(Guard& guard, Patience& patience, bool worked) noexcept {
   if (!worked) guard.was_idle();
   if (guard.locked() && is_over()) return Status::closed;
@@ -35,8 +36,8 @@ constexpr Duration spin_before_yielding = std::chrono::microseconds(4);
   return Status::ok;
 }
 
-// Between two turns of a wait. The mutex is not fair: a thread that has work for every turn would
-// keep all others out.
+// Lets other threads in between two guards of a wait. The mutex is not fair: a thread that found
+// work under every guard would keep all others out. `knocking_` is only a hint, so it is relaxed.
 void Worker::give_way(bool yielding) const noexcept {
   if (yielding) std::this_thread::yield();
   for (int i = 0; shared_ && i < 256 && knocking_.load(std::memory_order_relaxed) != 0; ++i)

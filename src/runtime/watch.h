@@ -11,7 +11,8 @@ namespace polyrail::runtime {
 
 class Watch {
  public:
-  // The owner's side. Relaxed: these are hints, and one that is late is seen at the next look.
+  // The endpoint's owner calls the next four functions. The counts are relaxed: they are hints, and
+  // one that is late is seen at the next look.
 
   // Returns whether the pass should also do the chores: the clock, idle sockets and timers.
   [[nodiscard]] bool count_pass() noexcept {
@@ -25,15 +26,16 @@ class Watch {
                      std::memory_order_relaxed);
   }
 
-  // Returns whether the service thread has to be summoned. Sequentially consistent, with look():
-  // either we see that it has stopped being brisk, or it sees our request.
+  // Returns whether the service thread has to be summoned. The store and the last load are
+  // sequentially consistent with look(): either we see that the thread has stopped being brisk, or
+  // it sees our request. The first load is relaxed, since it only spares a repeated request.
   [[nodiscard]] bool hurry() noexcept {
     if (hurried_.load(std::memory_order_relaxed)) return false;
     hurried_.store(true);
     return !brisk_.load();
   }
 
-  // The service thread's side.
+  // The service thread calls the remaining functions.
 
   // Returns whether a whole period has gone by without a pass.
   [[nodiscard]] bool look(Time now) noexcept {

@@ -17,11 +17,12 @@
 namespace polyrail::runtime {
 namespace {
 
-// Closing says what it waits for once it has taken this long, and sleeps in such slices for Ctrl-C.
+// Closing says what it waits for once it has taken `long_close`. It sleeps in slices of
+// `interrupt_check`, to notice Ctrl-C.
 constexpr Duration long_close = std::chrono::seconds(2);
 constexpr Duration interrupt_check = std::chrono::milliseconds(100);
 
-// The clock of os::now(), as of the last tick, at a fifth of the cost.
+// Reads the clock of os::now(), as of the last tick, at a fifth of the cost.
 Time coarse_now() noexcept {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
@@ -74,7 +75,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
       .trim_heap = [] { malloc_trim(0); },
       .node_of = os::node_of,
       .copier = &copier_};
-  // Silent callers must not use up the descriptors of the whole process.
+  // Incoming connections that stay silent must not use up the descriptors of the whole process.
   options.max_strangers = std::min(options.max_strangers, os::open_file_limit() / 4);
   os::fill_random(options.info.secret);
   os::fill_random(options.nonce_seed);
@@ -88,8 +89,8 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
   return options;
 }
 
-// An application that was never told of unfenced buffers is about to free them, so they are
-// waited for, even if that lasts as long as their sender stays stopped.
+// An application that was never told of unfenced buffers is about to free them. So the destructor
+// waits for them, even if that lasts as long as their sender stays stopped.
 Worker::~Worker() {
   if (close(forever).unfenced != 0) {
     wait_until([&](bool) { return engine.bulk.quiescing.empty(); }, forever);
@@ -134,7 +135,8 @@ Status Worker::drain(Duration timeout) noexcept {
     }
     return engine.channels == 0;
   };
-  // A wait for a stopped peer makes no pass by itself, so this one wakes in time to tell of it.
+  // A wait for a stopped peer makes no pass by itself, so the first wait ends in time for the log
+  // to say what closing waits for.
   const Status status = wait_until(drained, std::min(timeout, long_close));
   const Duration left = deadline - os::now();
   return status == Status::timed_out && left > Duration::zero() ? wait_until(drained, left)

@@ -1,10 +1,10 @@
-// What an Endpoint is: an engine, its rails and its clock, and whose turn it is to drive them.
-// guards.cpp hands them between the application and the service thread; waiting.cpp sleeps.
+// A Worker is what an Endpoint holds: an engine, its rails and its clock, and the right to drive
+// them. guards.cpp hands that right between the application and the service thread; waiting.cpp
+// sleeps.
 #pragma once
 
 #include <polyrail/endpoint.h>
 
-#include <algorithm>
 #include <atomic>
 #include <condition_variable>
 #include <deque>
@@ -27,7 +27,7 @@ inline constexpr int passes_between_clock_reads = 64;
 
 class Worker final : Client {
  public:
-  // The application's right to use the engine, for the length of one call.
+  // A guard is the application's right to use the engine, for the length of one call.
   class Guard : polyrail::Immovable {
    public:
     [[gnu::always_inline]] explicit Guard(Worker& worker, bool locked = false) noexcept
@@ -43,10 +43,10 @@ class Worker final : Client {
       }
     }
 
-    // ok; or closed, which still gives the right; or forked, which does not.
+    // Returns ok; or closed, which still gives the right; or forked, which does not.
     [[nodiscard]] Status status() const noexcept { return status_; }
     [[nodiscard]] bool locked() const noexcept { return locked_; }
-    // Nothing has changed that a sleeping thread should hear of.
+    // Notes that nothing has changed that a sleeping thread should hear of.
     void was_idle() noexcept { idle_ = true; }
 
    private:
@@ -79,19 +79,19 @@ class Worker final : Client {
     return result;
   }
 
-  // These need a guard.
+  // The next three functions need a guard.
   [[gnu::always_inline]] bool progress(std::size_t budget) noexcept {
     if (watch_.count_pass()) [[unlikely]]
       return progress_with_chores(budget);
     return engine::progress(engine, budget);
   }
-  // Closed, with no completion still to come.
+  // Returns whether the endpoint is closed, with no completion still to come.
   [[nodiscard]] bool is_over() const noexcept { return closed_ && engine.bulk.quiescing.empty(); }
   [[nodiscard]] const std::deque<rail::Traffic>& traffic() const noexcept { return traffic_; }
 
-  // These take their own.
-  // Makes passes until `ready`, which runs under a guard with the output array open, and is told
-  // whether that turn has made a pass yet. Gives ok, timed_out, closed or forked.
+  // The remaining public functions take their own guards. wait_until() makes passes until `ready`
+  // returns true. `ready` runs under a guard with the output array open, and is told whether a pass
+  // has been made under that guard yet. The result is ok, timed_out, closed or forked.
   template <typename Ready>
   Status wait_until(Ready ready, Duration timeout, std::span<Completion> output = {}) noexcept;
   int descriptor();
@@ -108,7 +108,7 @@ class Worker final : Client {
     bool yielding = false;
   };
 
-  // What the application sleeps on: the rails' sockets, and a bell for completions.
+  // The application sleeps on an alarm, which joins the rails' sockets and a bell for completions.
   struct Alarm {
     os::Poller poller;
     os::Bell bell;
@@ -159,10 +159,10 @@ class Worker final : Client {
   std::atomic<int> knocking_{0};  // threads of the application that want the mutex
   // The service thread has stopped watching, and has to be summoned when the application is back.
   std::atomic<bool> parked_{false};
-  bool was_parked_ = false;  // the service thread's own
+  bool was_parked_ = false;  // only the service thread uses it
 
   std::mutex mutex_;      // guards what follows, and the engine while the gate is shut
-  os::Seats seats_;       // of a shared endpoint
+  os::Seats seats_;       // only a shared endpoint uses them
   bool overdue_ = false;  // the service thread wanted a pass, and found the owner inside
   bool closing_ = false;
   Time tell_of_close_at_ = never;
@@ -179,8 +179,8 @@ class Worker final : Client {
   engine::Engine engine;  // needs a guard
 };
 
-// Makes at most so many passes, under a guard, and stops after one that has worked. Returns whether
-// the wait is over.
+// Makes at most `passes` passes under the caller's guard, and stops after one that has done work.
+// Returns whether the wait is over.
 template <typename Ready>
 [[gnu::always_inline]] inline bool Worker::spin(Ready& ready, int passes,
                                                 std::span<Completion> output,

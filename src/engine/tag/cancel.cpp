@@ -11,7 +11,7 @@
 namespace polyrail::engine {
 namespace {
 
-// True if the peer can now never get the whole payload.
+// Tries to keep the payload from the peer. Returns true if the peer can now never get all of it.
 bool hold_back(const Op& send) {
   if (!send.rts || send.capacity == 0 || send.has(Mark::payload_sent)) return false;
   const Transfer* const transfer = send.transfer.get();

@@ -1,5 +1,6 @@
 #include "engine/tag/delivery.h"
 
+#include "engine/core/confine.h"
 #include "engine/stream/control.h"
 #include "engine/tag/gpu.h"
 #include "engine/tag/receive_many.h"
@@ -19,7 +20,8 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
   }
 }
 
-// Gives the receive for a message that `many` has matched, or that another has if that is used up.
+// Carves a receive from `many` for a message that has matched it. If `many` has no room, it ends,
+// and the next receive that fits is tried. Returns null if there is none.
 [[gnu::noinline]] Op* take_part(Engine& engine, Op& many, Key key, std::size_t length) {
   Op* receive = &many;
   for (; receive != nullptr && receive->min_free != 0; receive = engine.tag.posted.find(key)) {
@@ -31,12 +33,13 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
   return receive;
 }
 
-// Gives the receive for a message that has just arrived, now in no list; or null.
+// Takes the receive for a message that has just arrived out of the posted list. Returns null if
+// none fits.
 [[gnu::always_inline]] inline Op* take_receive(Engine& engine, const Heading& heading) {
   PostedReceives& posted = engine.tag.posted;
   Op* receive = posted.find(heading.key());
   if (receive == nullptr) [[unlikely]] {
-    // The application is about to post again. What follows is cheaper left where it is.
+    // The application is about to post again, so later messages are cheaper left in the rails.
     if (engine.has_news()) engine.budget = 0;
     return nullptr;
   }
@@ -117,7 +120,7 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
                   {.heading = heading, .rts = true, .offer = rts.offer, .offer_key = key});
 }
 
-// A receive that has matched the RTS meanwhile has pulled the payload, and needs no other.
+// A receive that has matched the RTS meanwhile has sent a CTS, and does not need this payload.
 void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload) {
   require(channel.stream.receive_credit.covers(wire::credit_cost(payload.size())),
           "it sent more than its credit");

@@ -8,15 +8,17 @@
 
 namespace polyrail::engine {
 
-// Copies a small message into a receive that describes it and is in no list, and completes that.
+// Copies a small message into a receive, and completes the receive. The receive must describe the
+// message already, and be in no list.
 void fill_described(Engine& engine, Op& receive, const std::byte* payload) noexcept;
 
-// Whether the receive is one buffer of host memory that takes the whole message.
+// Returns whether the receive is one buffer of host memory that takes the whole message.
 inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
   return !receive.has_extras && length <= receive.capacity;
 }
 
-// Copies a small message into such a receive, which is in no list, and completes that.
+// Copies a small message into a receive that is a plain fit and in no list, and completes the
+// receive.
 [[gnu::always_inline]] inline void fill_plain(Engine& engine, Op& receive, const Heading& heading,
                                               const std::byte* payload) noexcept {
   std::byte* const buffer = receive.base;
@@ -31,10 +33,11 @@ inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
                  .bytes = heading.length,
                  .message_bytes = heading.length,
                  .buffer = buffer});
-  copy_bytes(buffer, payload, heading.length);  // nobody sees the completion before the turn ends
+  // The copy can come last, since nobody sees the completion before the call returns.
+  copy_bytes(buffer, payload, heading.length);
 }
 
-// The same for any receive.
+// Does what fill_plain() does, for a receive of any kind.
 [[gnu::always_inline]] inline void fill_receive(Engine& engine, Op& receive, const Heading& heading,
                                                 const std::byte* payload) noexcept {
   if (is_plain_fit(receive, heading.length)) [[likely]]
@@ -43,7 +46,8 @@ inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
   fill_described(engine, receive, payload);
 }
 
-// Reads what precedes the payload in the body of an eager frame, which is long enough for that.
+// Reads what precedes the payload in the body of an eager frame. The body must be at least
+// wire::eager_head_bytes() long.
 [[gnu::always_inline]] inline Heading read_heading(Peer from, std::uint8_t flags,
                                                    ConstBytes body) noexcept {
   constexpr std::size_t word = sizeof(std::uint64_t);
@@ -62,14 +66,14 @@ inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
   channel.bytes_received += length;
 }
 
-// A message has met its receive. With no receive left, further messages are cheaper left in the
-// rails.
+// Counts a message that has met its receive. With no receive left, further messages are cheaper
+// left in the rails.
 inline void spend_budget(Engine& engine) noexcept {
   engine.budget = engine.tag.posted.empty() ? 0 : engine.budget - 1;
 }
 
-// Calls `work` with those of the flags that describe a message. The commonest are a constant there,
-// which lets the compiler keep all else in registers.
+// Calls `work` with those of the flags that describe a message. The commonest combination is passed
+// as a constant, which lets the compiler keep all else in registers.
 template <typename Work>
 [[gnu::always_inline]] inline auto with_kind(std::uint8_t flags, Work work) {
   namespace flag = wire::flag;
@@ -79,8 +83,8 @@ template <typename Work>
   return work(kind);
 }
 
-// The rest of deliver_eager(), for a message whose receive has to be searched for, or needs more
-// than a copy. If none fits, the message is stored.
+// Does the rest of deliver_eager(), for a message whose receive has to be searched for, or needs
+// more than a copy. If no receive fits, the message is stored.
 void search_and_deliver(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body,
                         rail::Traffic& traffic) noexcept;
 
@@ -103,7 +107,8 @@ void search_and_deliver(Engine& engine, Channel& channel, std::uint8_t flags, Co
   return true;
 }
 
-// Every eager message arrives by this. `traffic` is that of the link which carried it.
+// Every eager message arrives through this function. `traffic` belongs to the link that carried the
+// message.
 [[gnu::always_inline]] inline void deliver_eager(Engine& engine, Channel& channel,
                                                  std::uint8_t flags, ConstBytes body,
                                                  rail::Traffic& traffic) noexcept {

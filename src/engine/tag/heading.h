@@ -41,7 +41,7 @@ inline void describe(Op& op, const Heading& heading) {
   op.remote_id = heading.send;
 }
 
-// An unexpected message on its way into storage, or out of it.
+// Describes an unexpected message on its way into storage, or out of it.
 struct Unexpected {
   Heading heading;
   bool rts = false;            // its payload is at the sender

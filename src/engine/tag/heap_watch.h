@@ -12,7 +12,7 @@ namespace polyrail::engine {
 class HeapWatch {
  public:
   void add(std::uint64_t bytes) noexcept { peak_ = std::max(peak_, held_ += bytes); }
-  // Returns whether a trim has become worth while, from trim_at() on.
+  // Returns whether a trim has become worthwhile. The trim should wait until trim_at().
   bool remove(std::uint64_t bytes) noexcept {
     held_ -= bytes;
     return peak_ >= worth_trimming && held_ <= peak_ / 64;

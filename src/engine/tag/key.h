@@ -18,7 +18,7 @@ struct Key {
   friend bool operator==(const Key&, const Key&) = default;
 };
 
-// Its high bits are the good ones.
+// The high bits of the hash are the well-mixed ones.
 inline std::uint64_t hash_of(const Key& key) noexcept {
   return (key.tag + (key.source * 0xd6e8feb86659fd93U)) * 0x9e3779b97f4a7c15U;
 }
@@ -33,7 +33,7 @@ inline Key key_of(const Op& op) noexcept {
   return {.tag = op.result.tag, .source = op.result.peer.index, .tagged = op.result.tagged};
 }
 
-// Which parts of a message's key a receive looks at.
+// A pattern says which parts of a message's key a receive looks at.
 struct Pattern {
   std::uint64_t ignore = 0;
   bool directed = false;

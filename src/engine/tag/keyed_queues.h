@@ -14,7 +14,7 @@ template <Key (*KeyOf)(const Op&)>
 class KeyedQueues {
  public:
   [[nodiscard]] Op* front(const Key& key) noexcept { return *find(key); }
-  // Gives null after the last of its key.
+  // Returns the next op with the same key, or null after the last.
   [[nodiscard]] Op* next(const Op& op) noexcept {
     return op.by_key.next != front(KeyOf(op)) ? op.by_key.next : nullptr;
   }
@@ -54,7 +54,7 @@ class KeyedQueues {
  private:
   static constexpr unsigned first_bits = 8;
 
-  // The pointer to the key's first op, or the null at the end of its bucket.
+  // Returns the link that points to the key's first op, or the null link at the end of its bucket.
   Op** find(const Key& key) noexcept {
     Op** slot = &buckets_[hash_of(key) >> shift_];
     while (*slot != nullptr && KeyOf(**slot) != key) slot = &(*slot)->by_key.chain;

@@ -29,7 +29,7 @@ Op* PostedReceives::find_indexed(const Key& message) noexcept {
   return best;
 }
 
-// Gives most_patterns if there is no place for it.
+// Returns the pattern's index in `patterns_`, or most_patterns if no place is free.
 std::uint8_t PostedReceives::place_for(const Pattern& pattern) const noexcept {
   if (pattern.ignore == 0) return pattern.directed ? 1 : 0;
   std::uint8_t vacant = most_patterns;
@@ -98,7 +98,8 @@ SlotIndex::Index UnexpectedMessages::Slots::next(SlotIndex::Index slot) const no
   indexes_.add(slots_, message.slot);
 }
 
-// Slots are not reused. Numbering afresh once most are vacant costs each message a fixed amount.
+// Slots are not reused. Numbering the messages afresh once most slots are vacant costs each message
+// a fixed amount.
 [[gnu::noinline]] void UnexpectedMessages::unindex(const Op& message) noexcept {
   if (size() <= slots_.ops.size() / 8) return drop_indexes();
   indexes_.remove(slots_, message.slot);

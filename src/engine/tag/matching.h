@@ -1,5 +1,5 @@
-// Pairs messages with receives: the earliest of either that fits. That costs the same at any depth,
-// with or without ignore masks.
+// Pairs a message with the earliest receive that fits, and a receive with the earliest message.
+// That costs the same at any depth, with or without ignore masks.
 #pragma once
 
 #include <array>
@@ -11,9 +11,9 @@
 
 namespace polyrail::engine {
 
-// Messages mostly match one of the first few receives. So a receive goes into the hash table, and
-// into its owner's list, only once a message has had to look further than that and has passed it
-// over. The indexed receives are therefore always the earliest.
+// Messages mostly match one of the first few receives. So a receive is indexed, which puts it in
+// the hash table and in its owner's list, only once a message has had to search further than that
+// and has not fitted it. The indexed receives are therefore always the earliest.
 class PostedReceives {
  public:
   [[nodiscard]] bool empty() const noexcept { return all_.empty(); }
@@ -48,13 +48,13 @@ class PostedReceives {
   }
   static bool is_indexed(const Op& receive) noexcept { return receive.order != 0; }
 
-  // Afterwards the owners' lists are complete.
+  // Indexes every receive, so that the owners' lists are complete.
   void index_all() noexcept;
 
  private:
   static constexpr int searched = 4;
-  // A message costs one look-up for each pattern in use. The first two are those with no mask.
-  // Receives of further patterns are searched in order.
+  // A message costs one look-up for each pattern in use. The first two patterns are those with no
+  // mask. Receives of patterns beyond this number are searched in order.
   static constexpr std::uint8_t most_patterns = 16;
 
   struct InUse {
@@ -89,7 +89,7 @@ class PostedReceives {
 
 class UnexpectedMessages {
  public:
-  // How many are ops. The others are packed, in a store for each peer.
+  // Returns how many messages are ops. The others are packed, in a store for each peer.
   [[nodiscard]] std::size_t size() const noexcept { return entries_ - stores_; }
   [[nodiscard]] bool empty() const noexcept { return entries_ == 0; }
 
@@ -122,7 +122,7 @@ class UnexpectedMessages {
       unindex(message);
   }
 
-  // False only if no stored message fits. It looks at the first few, and makes no call.
+  // Returns false only if no stored message fits. It looks at the first few, and makes no call.
   [[gnu::always_inline]] [[nodiscard]] bool may_fit(const Key& wanted,
                                                     std::uint64_t ignore) const noexcept {
     if (empty()) [[likely]]
@@ -144,7 +144,7 @@ class UnexpectedMessages {
   }
 
  private:
-  // The ops in order, numbered for the indexes. It is empty while there are none of those.
+  // Numbers the ops in order, for the indexes. `ops` is empty while no index exists.
   struct Slots {
     std::vector<Op*> ops;  // null once taken
 

@@ -13,7 +13,7 @@
 
 namespace polyrail::engine {
 
-// A search looks at so many messages from the front before it turns to an index.
+// A search looks at this many messages from the front before it turns to an index.
 inline constexpr int messages_searched = 8;
 
 // The store numbers its messages by slot. It has key_at(slot), and first() and next(slot) to go
@@ -36,7 +36,8 @@ class MessageIndexes {
     return slot;
   }
 
-  // Without the memory for it, the indexes are built afresh when they are next needed.
+  // Adds a message to every index. If memory runs out, the indexes are dropped, and built afresh
+  // when they are next needed.
   template <typename Store>
   void add(const Store& store, Slot slot) noexcept {
     try {
@@ -52,7 +53,7 @@ class MessageIndexes {
   }
 
  private:
-  // Past this, the masked pattern that was first used longest ago makes way.
+  // Beyond this many indexes, the oldest one for a masked pattern makes way.
   static constexpr std::size_t most_indexes = 8;
 
   struct Index {
@@ -87,7 +88,7 @@ class MessageIndexes {
     }
   };
 
-  // Null without the memory for it.
+  // Finds or builds the pattern's index. Returns null if memory runs out.
   template <typename Store>
   const Index* need_index(const Store& store, const Pattern& pattern) noexcept {
     const auto found = std::ranges::find(indexes_, pattern, &Index::pattern);

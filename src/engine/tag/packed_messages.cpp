@@ -132,7 +132,7 @@ std::uint32_t PackedMessages::orphan_all(Status status) noexcept {
   return open_rts;
 }
 
-// Payloads follow only once nothing can throw any more.
+// The payloads move to the smaller store only once nothing can throw any more.
 std::unique_ptr<PackedMessages> PackedMessages::shrunk() {
   auto smaller = std::make_unique<PackedMessages>(peer_index_);
   for (Index index = first_; index != none; index = next(index))

@@ -1,11 +1,11 @@
 // One peer's unexpected messages, in order, at about 50 bytes each. They take the place of ops once
-// there are many. A tag and an RTS's id are found with no search.
+// there are many. A message is found by its tag, and an RTS by its id, with no search.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <memory>
-#include <vector>
 
 #include "engine/tag/heading.h"
 #include "engine/tag/message_indexes.h"
@@ -22,12 +22,12 @@ class PackedMessages : public Hook<Working> {
 
   [[nodiscard]] std::uint32_t peer_index() const noexcept { return peer_index_; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  // How many it has had room for, which is what its memory depends on.
+  // Returns how many slots the store has made, which is what its memory depends on.
   [[nodiscard]] std::size_t capacity() const noexcept { return slots_.size(); }
 
   // Copies the message, unless `owned` holds its payload. If it throws, nothing has changed.
   void push(const Unexpected& message, Payload&& owned = nullptr);
-  // Gives an RTS its payload, on the same terms.
+  // Gives an RTS its payload. It treats `owned` and failure as push() does.
   void fill(Index index, ConstBytes payload, Payload&& owned, bool stashed);
   // Removes the message, and gives the storage of its payload if it has any of its own.
   Payload remove(Index index) noexcept;
@@ -40,10 +40,10 @@ class PackedMessages : public Hook<Working> {
   [[nodiscard]] Unexpected read(Index index) const noexcept;
   [[nodiscard]] Index first() const noexcept { return first_; }
   [[nodiscard]] Index next(Index index) const noexcept;
-  // The earliest that fits; the key's source is not looked at.
+  // Returns the earliest message that fits, or `none`. The key's source is not looked at.
   [[nodiscard]] Index find(const Key& wanted, std::uint64_t ignore) noexcept;
   [[nodiscard]] Key key_at(Index index) const noexcept;
-  // The RTS with this id, among those of the present channel.
+  // Returns the RTS with this id among those of the present channel, or `none`.
   [[nodiscard]] Index find_rts(std::uint64_t send) const noexcept;
 
  private:
@@ -64,7 +64,7 @@ class PackedMessages : public Hook<Working> {
   };
   static_assert(sizeof(Slot) == 36);
 
-  // What does not fit a slot.
+  // Holds the part of a message that does not fit its slot.
   struct Rest {
     std::uint64_t send = 0;  // also chains the free ones
     std::size_t length = 0;
@@ -73,7 +73,7 @@ class PackedMessages : public Hook<Working> {
     Payload payload{};
   };
 
-  // An orphaned RTS has no use for its id, so its status stands there.
+  // Returns the message's id. An orphaned RTS has no use for one, so its status stands there.
   [[nodiscard]] std::uint64_t send_of(const Slot& slot) const noexcept;
   [[nodiscard]] static Index rest_of(const Slot& slot) noexcept;
   [[nodiscard]] auto send_keys() const noexcept;

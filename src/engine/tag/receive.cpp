@@ -1,11 +1,8 @@
 #include "engine/tag/receive.h"
 
-#include <algorithm>
-
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/stream/gaps.h"
-#include "engine/stream/transmit.h"
 #include "engine/tag/delivery.h"
 #include "engine/tag/receive_many.h"
 #include "engine/tag/rendezvous.h"
@@ -14,7 +11,7 @@
 namespace polyrail::engine {
 namespace {
 
-// For a receive that has no message.
+// Fills in the completion of a receive that has no message.
 void describe_nothing(Op& receive) {
   receive.result.has_data = false;
   receive.result.data = receive.result.bytes = receive.result.message_bytes = 0;
@@ -62,7 +59,7 @@ Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
   return receive;
 }
 
-// Feeds stored messages to a new receive_many(). Returns whether it wants more.
+// Feeds stored messages to a new receive_many(). Returns whether its buffer can take more.
 [[gnu::noinline]] bool feed_many(Engine& engine, Op& many, PeerRecord* source) noexcept {
   while (const Found found = find_unexpected(engine, key_of(many), many.ignore, source)) {
     Op* part = nullptr;

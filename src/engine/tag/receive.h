@@ -6,15 +6,16 @@
 
 namespace polyrail::engine {
 
-// Where a receive puts its message: `buffer`, unless there are `parts`.
+// A receive puts its message in `buffer`, unless there are `parts`.
 struct Target {
   Bytes buffer;
   std::span<const Bytes> parts{};
-  std::size_t min_free = 0;  // not 0: many messages
+  std::size_t min_free = 0;  // not 0 for receive_many()
   device::Use use{};
 };
 
-// Fills in what matching needs of a receive. The rest of its completion waits for its end.
+// Fills in what matching needs of a receive. The rest of the completion is written when the receive
+// ends.
 [[gnu::always_inline]] inline void describe_receive(Op& receive, PeerWord from, Tag tag,
                                                     Bytes buffer,
                                                     const ReceiveOptions& options) noexcept {
@@ -50,8 +51,8 @@ inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
 // Gives a new receive the earliest stored message that fits, or else posts it.
 Request match_or_post(Engine& engine, Op& receive) noexcept;
 
-// The same if no stored message fits and the peer has a channel, so that nothing has to be
-// searched. Otherwise it gives false.
+// Posts the receive if no stored message fits and its peer has a channel, so that nothing has to be
+// searched. Otherwise it returns false, and the caller needs match_or_post().
 [[gnu::always_inline]] inline bool post_without_search(Engine& engine, Op& receive,
                                                        PeerWord from) noexcept {
   if (engine.tag.unexpected.may_fit(key_of(receive), receive.ignore)) return false;

@@ -10,7 +10,7 @@
 
 namespace polyrail::engine {
 
-// Its `result.bytes` is how much of the buffer is used.
+// Makes the receive a buffer for many messages. Its `result.bytes` counts how much is used.
 inline void make_many(Op& receive, std::size_t min_free) noexcept {
   receive.min_free = min_free;
   receive.has_extras = true;
@@ -21,7 +21,8 @@ inline bool is_used_up(const Op& many) noexcept {
   return many.capacity - many.result.bytes < many.min_free;
 }
 
-// Null if the message is better off in a fresh buffer. It is truncated only in an unused one.
+// Makes a receive for one message from the buffer's free end. Returns null if the message is better
+// off in a fresh buffer: a message is truncated only in an unused one.
 inline Op* carve(Engine& engine, Op& many, std::size_t length) {
   const std::size_t used = many.result.bytes;
   if (used != 0 && length > many.capacity - used) return nullptr;
@@ -44,7 +45,7 @@ inline Op* carve(Engine& engine, Op& many, std::size_t length) {
   return &part;
 }
 
-// `many` is in no list.
+// Ends a buffer that is in no list. Its release is published after the last of its receives.
 inline void retire(Engine& engine, Op& many, Status status) noexcept {
   many.result.status = status;
   many.report = Report::always;

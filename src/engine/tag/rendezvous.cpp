@@ -10,7 +10,6 @@
 #include "engine/stream/control.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
-#include "engine/tag/receive.h"
 #include "engine/tag/stash.h"
 #include "engine/tag/unexpected.h"
 
@@ -54,12 +53,12 @@ constinit const Protocol receive_protocol{
 
 void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
                    wire::RailKey key) {
-  // A CTS has ended the sender's offer.
+  // If a stash had begun, its CTS has ended the sender's offer.
   if (cancel_stash(engine, channel, receive.remote_id)) {
     offer = {};
     key = {};
   }
-  // First, so that the channel's end finds the receive if what follows throws.
+  // The receive is listed first, so that the channel's end finds it if what follows throws.
   receive.protocol = &receive_protocol;
   receive.state = State::receiving;
   receive.channel = &channel;
@@ -114,18 +113,18 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
            [&] { notify(engine, channel, wire::Fin{.send = send, .outcome = outcome}); });
 }
 
-void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& withdraw) {
-  if (const Found stored = find_rts(channel, withdraw.send); stored.packed != nullptr)
+void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& cancel) {
+  if (const Found stored = find_rts(channel, cancel.send); stored.packed != nullptr)
     return drop_message(engine, claim_message(engine, stored), wire::Outcome::cancelled);
-  const auto found = channel.tag.open_rts.find(withdraw.send);
-  if (found == channel.tag.open_rts.end()) return;  // our answer crossed it
+  const auto found = channel.tag.open_rts.find(cancel.send);
+  if (found == channel.tag.open_rts.end()) return;  // our FIN crossed the cancel
   Op& op = *found->second;
   if (op.state == State::unexpected) {
     drop_message(engine, op, wire::Outcome::cancelled);
   } else if (op.state == State::claimed) {
     op.result.status = Status::withdrawn;
     op.channel = nullptr;
-    answer_rts(engine, channel, withdraw.send, wire::Outcome::cancelled);
+    answer_rts(engine, channel, cancel.send, wire::Outcome::cancelled);
   } else if (op.state == State::receiving) {
     end_receive(engine, op, Status::withdrawn);
   }

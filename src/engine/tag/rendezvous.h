@@ -11,23 +11,25 @@ inline Status status_when_whole(const Op& receive) noexcept {
   return receive.result.bytes < receive.result.message_bytes ? Status::truncated : Status::ok;
 }
 
-// `receive` describes the message, and is in no list.
+// Starts to fetch the payload of an RTS. `receive` describes the message, and is in no list.
 void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
                    wire::RailKey key);
-// For one on host memory that has its transfer: copies directly, or pulls.
+// Copies the payload directly, or else sends a CTS. The receive is in host memory, and has its
+// Transfer already.
 void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key);
 // Stops every path into the buffer, and completes the receive once none can write.
 void end_receive(Engine& engine, Op& receive, Status status) noexcept;
-// For one that waits for that. Returns whether it was.
+// Completes a quiescing receive if its sender can no longer write to the buffer. Returns whether
+// the receive has completed.
 bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept;
 
-// Every RTS gets exactly one answer.
+// Sends the FIN for an RTS. Every RTS gets exactly one answer.
 void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,
                 wire::Outcome outcome) noexcept;
-void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& withdraw);
+void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& cancel);
 
-// Asks again for the chunks of all payloads that we pull, since some may have been lost.
+// Sends the CTS again for every payload that comes in chunks, since some may have been lost.
 void pull_messages_again(Engine& engine, Channel& channel);
 
 }  // namespace polyrail::engine

@@ -10,7 +10,7 @@
 namespace polyrail::engine {
 namespace {
 
-// What has been accepted since would follow the gap, and so fails.
+// Notes a gap in our messages. The sends in the backlog would follow the gap, and so they fail.
 void learn_of_drops(Engine& engine, Channel& channel) noexcept {
   channel.record->untold->close_gap();
   note_gap(channel, Status::peer_closed);
@@ -26,7 +26,7 @@ void learn_of_drops(Engine& engine, Channel& channel) noexcept {
 void close_accounts(const Channel& channel, Status ending) noexcept {
   if (!channel.wireup.was_up) return;
   Untold& untold = *channel.record->untold;
-  // A dead peer never compares them, and a goodbye follows all that its sender has sent.
+  // A dead peer never compares accounts, and a goodbye follows all that its sender has sent.
   untold.settled =
       ending == Status::peer_dead ||
       (ending == Status::peer_closed && channel.leaving == Leaving::no && !channel.dropped);
@@ -42,7 +42,7 @@ void compare_accounts(Engine& engine, Channel& channel, const Account& peers) no
     learn_of_drops(engine, channel);
 }
 
-// What the peer has sent until it answers belongs before the gap, and is dropped too.
+// What the peer sends before it answers the restart belongs before the gap, and is dropped too.
 void rejoin(Engine& engine, Channel& channel) {
   if (channel.leaving == Leaving::removed && channel.dropped) {
     queue_control(engine, channel, wire::Type::restart);

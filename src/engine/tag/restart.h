@@ -6,12 +6,12 @@
 namespace polyrail::engine {
 
 // Two sides that leave each other at once hear nothing of what the other has dropped. So each keeps
-// its account of a channel that ends, and the sender compares them at the next handshake.
+// its account of a channel that ends, and the sender compares the two at the next handshake.
 void close_accounts(const Channel& channel, Status ending) noexcept;
 
 void compare_accounts(Engine& engine, Channel& channel, const Account& peers) noexcept;
 
-// The peer has been added again before its channel had gone.
+// Resumes a channel whose peer has been added again before the channel had ended.
 void rejoin(Engine& engine, Channel& channel);
 
 void on_restart(Engine& engine, Channel& channel);

@@ -13,7 +13,7 @@
 namespace polyrail::engine {
 namespace {
 
-// Injects that wait for a link to open. Past this, inject() gives `busy`.
+// inject() gives `busy` once the backlog holds this many sends.
 constexpr std::size_t max_backlog_for_inject = 1024;
 
 void fail_send(Engine& engine, Op& send, Status failure) noexcept {
@@ -23,7 +23,7 @@ void fail_send(Engine& engine, Op& send, Status failure) noexcept {
   if (!channel.ended) withdraw_send(engine, send, failure);
 }
 
-// A send is quiet only with the peer's answer, so it has no step for that.
+// A send is quiet only with the peer's answer, so the protocol has no end_if_quiet step.
 constexpr Protocol send_protocol{.copy_piece = advance_send, .fail = fail_send};
 
 std::uint8_t confirmation_for(Level level) {
@@ -31,7 +31,7 @@ std::uint8_t confirmation_for(Level level) {
   return level == Level::matched ? wire::flag::confirm_match : 0;
 }
 
-// `prepare` gives the op its buffer.
+// Adds a send to the peer's backlog. `prepare` gives the op its buffer.
 template <typename Prepare>
 Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, std::size_t limit,
                 Prepare prepare) {
@@ -74,7 +74,7 @@ Obstacle send_whole(Engine& engine, Channel& channel, const Op& op) {
                     [&](std::byte* at) { copy_payload(at, op); });
 }
 
-// Gives ok, busy or slow_path.
+// Returns ok, busy or slow_path.
 Status send_rts(Engine& engine, Channel& channel, Op& op) {
   constexpr std::size_t plain = sizeof(wire::Header) + sizeof(wire::Rts);
   // An offer is made only once there is room for it, with or without a key.
@@ -109,9 +109,9 @@ void await_credit(Channel& channel, Op& send) noexcept {
   review_credit(channel);
 }
 
-// The peer has the payload of a send that waits to be matched.
+// Notes that the peer has stored the payload of a send that waits to be matched.
 void note_stored(Engine& engine, Channel& channel, Op* send) {
-  if (send == nullptr) return;  // withdrawn; the last answer is still to come
+  if (send == nullptr) return;  // it was cancelled, and its last FIN is still to come
   require(send->rts && (send->flags & wire::flag::confirm_match) != 0,
           "it answered a message twice");
   stop_awaiting_credit(channel, *send);
@@ -187,8 +187,8 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
 bool send_payload(Engine& engine, Channel& channel) {
   if (!may_send_payload(channel)) return false;
   Op& send = *channel.tag.unsent_payloads.first();
-  if (send.capacity >
-      channel.stream.eager_limit) {  // the channel has moved to another kind of link
+  if (send.capacity > channel.stream.eager_limit) {
+    // The channel has moved to another kind of link.
     stop_awaiting_credit(channel, send);
     return true;
   }
@@ -230,34 +230,34 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
   complete(engine, op, status);
 }
 
-void on_fin(Engine& engine, Channel& channel, const wire::Fin& done) {
-  Op* const op = find_transfer(engine, channel, done.send, State::awaiting);
-  if (done.outcome == wire::Outcome::stored) return note_stored(engine, channel, op);
-  const bool stale = done.send == 0 && channel.tag.stale_rts != 0;
-  require(op != nullptr || stale || channel.tag.withdrawn.erase(done.send) == 1,
+void on_fin(Engine& engine, Channel& channel, const wire::Fin& fin) {
+  Op* const op = find_transfer(engine, channel, fin.send, State::awaiting);
+  if (fin.outcome == wire::Outcome::stored) return note_stored(engine, channel, op);
+  const bool stale = fin.send == 0 && channel.tag.stale_rts != 0;
+  require(op != nullptr || stale || channel.tag.withdrawn.erase(fin.send) == 1,
           "it answered a message that was not sent");
   channel.tag.stale_rts -= stale ? 1 : 0;
   --channel.tag.unanswered;
   if (op == nullptr) return;
-  Status status = status_of(done.outcome);
+  Status status = status_of(fin.outcome);
   if (op->gpu) status = settle_offer(channel, *op, status);
   if (status == Status::ok && op->transfer)
     count_message(channel, *op->transfer, rail::Direction::out);
-  // A payload that was pulled as well has been counted as chunks.
+  // A payload that a CTS asked for as well has been counted as chunks.
   if (status == Status::ok && op->has(Mark::payload_sent) && !op->transfer)
     count_sent(channel, op->capacity);
   end_send(engine, *op, status);
 }
 
-void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& request,
+void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& cts,
                      const wire::RailKey& refused) {
-  Op* const send = find_transfer(engine, channel, request.send, State::awaiting);
+  Op* const send = find_transfer(engine, channel, cts.send, State::awaiting);
   if (send == nullptr) return;
   require(send->rts, "it pulled a message that it has already");
   if (send->gpu && !end_offer(engine, channel, *send, refused)) return;
-  send->remote_id = request.receive;
+  send->remote_id = cts.receive;
   stop_awaiting_credit(channel, *send);
-  send_range(engine, channel, *send, request.from, request.to);
+  send_range(engine, channel, *send, cts.from, cts.to);
 }
 
 }  // namespace polyrail::engine

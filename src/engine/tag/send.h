@@ -1,6 +1,6 @@
-// A message's way out: whole in an eager frame if it is small and there is credit, else as an
-// RTS, with its payload waiting here until a receive matches it. A small payload also
-// follows by itself once there is credit, or a backlog would cost a round trip for each message.
+// A message leaves whole in an eager frame if it is small and there is credit. Otherwise it leaves
+// as an RTS, and its payload waits here until a receive matches it. A small payload also follows by
+// itself once there is credit, or a backlog would cost a round trip for each message.
 #pragma once
 
 #include "engine/core/completions.h"
@@ -9,7 +9,7 @@
 
 namespace polyrail::engine {
 
-// Sends to one peer that have not left. Past this, posting gives `busy`.
+// Posting gives `busy` once this many sends to one peer have not left.
 inline constexpr std::size_t max_backlog = wire::max_parting_extra;
 
 struct Label {
@@ -25,7 +25,7 @@ inline Label label_of(Tag tag, const SendOptions& options) noexcept {
                                              (options.has_data ? wire::flag::has_data : 0))};
 }
 
-// Why a message did not leave at once.
+// An obstacle is the reason why a message did not leave at once.
 enum class Obstacle : std::uint8_t {
   none,
   no_credit,  // a pass may bring some
@@ -33,8 +33,8 @@ enum class Obstacle : std::uint8_t {
   other,
 };
 
-// Every eager message leaves by this. `fill` copies the payload. `id` is sent only if the label
-// asks for confirmation.
+// Every eager message leaves through this function. `fill` copies the payload. `id` is sent only if
+// the label asks for confirmation.
 template <typename Fill>
 [[gnu::always_inline]] inline Obstacle send_eager(Engine& engine, Channel& channel,
                                                   const Label& label, std::uint64_t id,
@@ -59,7 +59,8 @@ template <typename Fill>
   return channel.stream.primary != nullptr ? Obstacle::no_room : Obstacle::other;
 }
 
-// Sends a message that needs no op, unless earlier ones wait. `channel` is null if there is none.
+// Sends a message that needs no op, unless earlier ones wait. `channel` is null if the peer has
+// none.
 [[gnu::always_inline]] inline Obstacle send_at_once(Engine& engine, Channel* channel, Tag tag,
                                                     ConstBytes payload,
                                                     const SendOptions& options) {
@@ -86,7 +87,7 @@ template <typename Fill>
   op.report = options.silent ? Report::failure : Report::always;
 }
 
-// For a send that left at once. An op is spare.
+// Queues the completion of a send that left at once. The pool must have a spare op.
 [[gnu::always_inline]] inline Request complete_sent(Engine& engine, Peer to, Tag tag,
                                                     std::size_t size, const SendOptions& options) {
   if (options.silent) return {.status = Status::ok};
@@ -96,38 +97,38 @@ template <typename Fill>
   return {.id = op.id(), .status = Status::ok};
 }
 
-// The general case: the send joins the backlog, and leaves with settle() or later.
+// Puts a send of any kind in the backlog, from which it leaves with settle() or later.
 Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> parts,
                    const SendOptions& options, const device::Use& use = {});
-// As queue_send, with a copy of the payload and no completion.
+// Does what queue_send() does, with a copy of the payload and no completion.
 Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
                     const SendOptions& options);
 
-// False if the backlog is empty, or its first send has to wait.
+// Sends the first message of the backlog. Returns false if there is none, or if it has to wait.
 bool send_from_backlog(Engine& engine, Channel& channel);
 
-// Whether the first payload that waits for credit has it now.
+// Returns whether the first payload that waits for credit has it now.
 inline bool may_send_payload(const Channel& channel) noexcept {
   const Op* const send = channel.tag.unsent_payloads.first();
   return send != nullptr &&
          channel.stream.send_credit.covers_late(wire::credit_cost(send->capacity));
 }
-// False if no payload can follow its RTS now.
+// Sends the first payload that waits for credit. Returns false if none can follow its RTS now.
 bool send_payload(Engine& engine, Channel& channel);
-// The send's payload goes some other way, or not at all.
+// Takes a send out of the queue for credit, since its payload goes some other way, or not at all.
 void stop_awaiting_credit(Channel& channel, Op& send) noexcept;
 
 // Takes a queued or awaiting send out of its channel and completes it.
 void end_send(Engine& engine, Op& op, Status status) noexcept;
 
-void on_fin(Engine& engine, Channel& channel, const wire::Fin& done);
+void on_fin(Engine& engine, Channel& channel, const wire::Fin& fin);
 
 // Ignores a CTS for a send that has been withdrawn.
-void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& request,
+void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& cts,
                      const wire::RailKey& refused);
 
-// Lets no new message spend credit while earlier payloads wait for it, or restarts for their
-// answer.
+// Lets no new message spend credit while earlier payloads wait for it, or while the peer's restarts
+// wait for our answer.
 inline void review_credit(Channel& channel) noexcept {
   channel.stream.send_credit.reserve(channel.tag.restarts_owed != 0 ||
                                      !channel.tag.unsent_payloads.empty());

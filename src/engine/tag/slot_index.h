@@ -50,7 +50,7 @@ class SlotIndex {
     return to >= from ? to - from : to + cells_.size() - from;
   }
 
-  // The key's cell, or the empty one where it would go.
+  // Returns the key's cell, or the empty one where the key would go.
   template <typename KeyOf>
   [[nodiscard]] std::size_t place_of(const Key& key, KeyOf key_of) const noexcept {
     std::size_t place = home_of(key);
@@ -73,7 +73,7 @@ class SlotIndex {
   std::size_t keys_ = 0;
 };
 
-// A slot's place in a circular list of slots. `links_of` gives it by the slot's index.
+// These links place a slot in a circular list. Below, `links_of` gives them by the slot's index.
 struct SlotLinks {
   SlotIndex::Index older = SlotIndex::none;
   SlotIndex::Index newer = SlotIndex::none;

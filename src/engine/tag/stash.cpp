@@ -8,10 +8,20 @@
 namespace polyrail::engine {
 namespace {
 
-constexpr std::size_t most_pulls = 1024;
+constexpr std::size_t most_fetches = 1024;
 constexpr Duration between_looks_for_room = std::chrono::milliseconds(100);
 
-// The message of a stash that fails waits for a receive.
+// Gives a payload that has landed whole to its stored message.
+void end_stash(Engine& engine, Op& stash) {
+  Channel& channel = *stash.channel;
+  const std::uint64_t send = stash.remote_id;
+  const ConstBytes payload(stash.base, stash.capacity);
+  std::unique_ptr<std::byte[]> room = std::move(stash.stored);
+  cancel_stash(engine, channel, send);
+  fill_rts(engine, channel, find_rts(channel, send), payload, std::move(room));
+}
+
+// If a stash fails, its message stays an RTS and waits for a receive.
 constexpr Protocol stash_protocol{.landed = end_stash,
                                   .fail = [](Engine& engine, Op& stash, Status) noexcept {
                                     cancel_stash(engine, *stash.channel, stash.remote_id);
@@ -22,8 +32,8 @@ std::unique_ptr<std::byte[]> room_for(const Engine& engine, std::size_t length) 
   return std::unique_ptr<std::byte[]>(new (std::nothrow) std::byte[length]);
 }
 
-void begin_pull(Engine& engine, Channel& channel, const Heading& heading,
-                std::unique_ptr<std::byte[]> room) {
+void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
+                 std::unique_ptr<std::byte[]> room) {
   engine.ops.reserve();
   Op*& slot = channel.tag.stash.pulls[heading.send];
   Op& stash = *(slot = &engine.ops.acquire_spare());
@@ -66,7 +76,7 @@ void on_parting(Engine& engine, Channel& channel) {
 bool stash_some(Engine& engine, Channel& channel) {
   Stash& stash = channel.tag.stash;
   const std::size_t start = stash.next;
-  for (; stash.next < stash.wanted.size() && stash.pulls.size() < most_pulls && !channel.ended;
+  for (; stash.next < stash.wanted.size() && stash.pulls.size() < most_fetches && !channel.ended;
        ++stash.next) {
     const std::uint64_t send = stash.wanted[stash.next];
     const Found found = find_rts(channel, send);
@@ -80,7 +90,7 @@ bool stash_some(Engine& engine, Channel& channel) {
     if (heading.length == 0) {
       fill_rts(engine, channel, found, {}, std::move(room));
     } else {
-      begin_pull(engine, channel, heading, std::move(room));
+      begin_fetch(engine, channel, heading, std::move(room));
     }
   }
   const bool worked = stash.next != start;
@@ -91,20 +101,11 @@ bool stash_some(Engine& engine, Channel& channel) {
   return worked;
 }
 
-void end_stash(Engine& engine, Op& stash) {
-  Channel& channel = *stash.channel;
-  const std::uint64_t send = stash.remote_id;
-  const ConstBytes payload(stash.base, stash.capacity);
-  std::unique_ptr<std::byte[]> room = std::move(stash.stored);
-  cancel_stash(engine, channel, send);
-  fill_rts(engine, channel, find_rts(channel, send), payload, std::move(room));
-}
-
 bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept {
   if (channel.tag.stash.pulls.empty()) return false;
-  const auto pull = channel.tag.stash.pulls.extract(send);
-  if (pull.empty()) return false;
-  Op& stash = *pull.mapped();
+  const auto fetch = channel.tag.stash.pulls.extract(send);
+  if (fetch.empty()) return false;
+  Op& stash = *fetch.mapped();
   withdraw_from_links(engine, channel, stash);
   engine.tag.stashed_bytes -= stash_cost(stash.capacity);
   engine.ops.release(stash);

@@ -6,18 +6,17 @@
 
 namespace polyrail::engine {
 
-// What a stashed payload counts for, against Options::stash_limit.
+// Returns what a stashed payload counts for against Options::stash_limit.
 constexpr std::uint64_t stash_cost(std::size_t length) noexcept { return length + 256; }
 
 void on_parting(Engine& engine, Channel& channel);
 // Notes an unexpected RTS, if its sender is parting.
 void queue_for_stash(Engine& engine, Channel& channel, std::uint64_t send);
-// Pulls the next payloads that there is room for. Returns whether it did anything.
+// Sends a CTS for each of the next payloads that there is room for. Returns whether it did
+// anything.
 bool stash_some(Engine& engine, Channel& channel);
-// All of a payload has landed.
-void end_stash(Engine& engine, Op& stash);
 
-// Stops fetching this payload. Returns whether that had begun.
+// Stops fetching this payload. Returns whether the fetch had begun.
 bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept;
 void cancel_stashes(Engine& engine, Channel& channel) noexcept;
 

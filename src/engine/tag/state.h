@@ -11,13 +11,13 @@
 
 namespace polyrail::engine {
 
-// What a peer's unexpected messages have left to account for, once their channels have ended.
+// Counts what a peer's unexpected messages still cost once their channels have ended.
 struct Stored {
   std::uint32_t credit = 0;
   std::uint32_t open_rts = 0;
 };
 
-// The payloads that we fetch from a peer that is closing.
+// Tracks the payloads that we fetch from a peer that is closing.
 struct Stash {
   bool parting = false;
   std::vector<std::uint64_t> wanted;  // by the peer's id, in order, from `next` on
@@ -28,7 +28,7 @@ struct Stash {
 // A peer's unexpected messages outlive its channels.
 struct TagPeer {
   List<Op, Owned> messages;    // unexpected or claimed, in order
-  std::uint32_t unpacked = 0;  // how many those are
+  std::uint32_t unpacked = 0;  // the length of `messages`
   std::uint32_t dropped = 0;   // eager messages that were dropped, and are not logged yet
   Stored stored;               // its `credit` counts only while there is no channel
   std::unique_ptr<PackedMessages> packed;  // the later messages, if there are many
@@ -36,20 +36,20 @@ struct TagPeer {
 
 struct TagChannel {
   List<Op, Owned> backlog;  // sends that have not left, in order
-  List<Op, Owned> posted;   // directed receives that a message has passed over
+  List<Op, Owned> posted;   // directed receives that are indexed
 
   std::size_t backlog_size = 0;
-  std::size_t injects = 0;  // not yet delivered, although the caller was told "done"
+  std::size_t injects = 0;  // not yet delivered, although the caller was told ok
   List<Op, Owned> awaiting;
-  List<Op, InOrder> unsent_payloads;  // of those, the small ones that wait for credit
-  std::uint32_t unanswered = 0;       // awaiting, withdrawn, and stale
-  std::uint32_t stale_rts = 0;        // of earlier channels, that the peer still stores
+  List<Op, InOrder> unsent_payloads;  // small awaiting sends that wait for credit
+  std::uint32_t unanswered = 0;       // sends that are awaiting, withdrawn or stale
+  std::uint32_t stale_rts = 0;        // RTS frames of earlier channels that the peer stores
   std::uint32_t restarts_owed = 0;
   bool said_parting = false;
   std::unordered_map<std::uint64_t, std::unique_ptr<rail::Claims>> withdrawn;
 
   std::unordered_map<std::uint64_t, Op*> open_rts;  // not yet answered, by the peer's id
-  std::uint32_t packed_rts = 0;                     // the same, among the peer's packed messages
+  std::uint32_t packed_rts = 0;                     // unanswered RTS frames that are packed
   std::uint32_t unconfirmed = 0;                    // unexpected eager messages owed a FIN
   List<Op, Owned> receiving;
   std::uint32_t restarts_awaited = 0;
@@ -60,7 +60,7 @@ struct TagChannel {
 struct TagEngine {
   PostedReceives posted;
   UnexpectedMessages unexpected;
-  List<Op, Owned> undirected;  // receives from any peer that a message has passed over
+  List<Op, Owned> undirected;  // receives from any peer that are indexed
   std::uint64_t stashed_bytes = 0;
   HeapWatch heap;
   Time trim_at = never;

@@ -9,12 +9,13 @@
 namespace polyrail::engine {
 namespace {
 
-// A peer's messages are packed once the endpoint has the first number as ops, and it the second.
+// A peer's further messages are packed once the endpoint holds `most_unpacked` messages as ops, and
+// `least_unpacked_of_peer` of those are that peer's.
 constexpr std::size_t most_unpacked = 4096;
 constexpr std::uint32_t least_unpacked_of_peer = 32;
 // A store of more messages than this is worth shrinking.
 constexpr std::size_t large_store = 1024;
-// What a stored message counts for in the heap, apart from its payload.
+// A stored message counts for this much of the heap, apart from its payload.
 constexpr std::uint64_t message_bytes = 64;
 constexpr Duration trim_delay = std::chrono::milliseconds(100);
 
@@ -22,7 +23,8 @@ PeerRecord& record_of(const Engine& engine, const Op& message) noexcept {
   return engine.peers.at(message.result.peer.index);
 }
 
-// Makes an op of a message, in no list. `fill` gives it the payload of one that is no RTS.
+// Makes an op of a message, which matching does not see yet. `fill` gives the op its payload,
+// unless the message is an RTS.
 template <typename Fill>
 [[gnu::always_inline]] inline Op& make_op(Engine& engine, PeerRecord& record,
                                           const Unexpected& message, Fill fill) {
@@ -135,12 +137,12 @@ void note_freed(Engine& engine, std::size_t payload) noexcept {
     plan_trim(engine);
 }
 
-[[gnu::noinline]] void confirm(Engine& engine, Channel& channel, const wire::Fin& done) noexcept {
-  confined(engine, channel, [&] { notify(engine, channel, done); });
+[[gnu::noinline]] void confirm(Engine& engine, Channel& channel, const wire::Fin& fin) noexcept {
+  confined(engine, channel, [&] { notify(engine, channel, fin); });
 }
 
-// The account of the message's own channel has been closed already if it is an orphan. A stashed
-// one took no credit, but its sender has closed.
+// Counts a dropped message. If it is an orphan, the account of its channel has been closed already,
+// and is corrected here. A stashed message took no credit, and its sender has closed.
 void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost) noexcept {
   ++record.tag.dropped;
   if (!message.orphan || message.stashed) return;
@@ -313,7 +315,8 @@ void trim_heap(Engine& engine) noexcept {
   engine.options.trim_heap();
 }
 
-// An RTS stays, as a failed message. Without it, a later message would take its receive.
+// An RTS stays, as a failed message. Without it, a later message would take the receive that was
+// meant for it.
 void orphan_messages(Channel& channel, Status status) noexcept {
   PeerRecord& record = *channel.record;
   record.tag.stored.credit = channel.stream.receive_credit.held();

@@ -1,16 +1,14 @@
 // Stores the messages that no receive has matched yet, and accounts for what they cost.
 //
 // The first few are ops, which matching.h indexes. A peer's further ones are packed, and become ops
-// again only as they are taken. So of one peer's messages, the ops are always the earlier.
+// again only as they are taken. So of one peer's messages, the ops are always the earlier ones.
 #pragma once
-
-#include <optional>
 
 #include "engine/core/engine.h"
 
 namespace polyrail::engine {
 
-// Where a stored message lies.
+// A stored message is either an op, or a slot of a packed store.
 struct Found {
   Op* op = nullptr;
   PackedMessages* packed = nullptr;
@@ -24,7 +22,7 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
 
 Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
                   const PeerRecord* source) noexcept;
-// The earliest that fits. `source` is null for any peer.
+// Returns the earliest stored message that fits. `source` is null for any peer.
 [[gnu::always_inline]] inline Found find_unexpected(Engine& engine, const Key& key,
                                                     std::uint64_t ignore,
                                                     const PeerRecord* source) noexcept {
@@ -34,7 +32,7 @@ Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
   if (op != nullptr || stored.packed().empty()) return {.op = op};
   return find_packed(engine, key, ignore, source);
 }
-// The unexpected or claimed RTS with this id.
+// Returns the unexpected or claimed RTS with this id, if there is one.
 Found find_rts(const Channel& channel, std::uint64_t send) noexcept;
 Heading heading_of(const Engine& engine, const Found& found) noexcept;
 // Takes the message out of matching, as an op in State::claimed. If it throws, nothing has changed.
@@ -47,11 +45,11 @@ void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes p
 
 // Forgets an RTS whose receive takes over the duty to answer it.
 void forget_rts(Engine& engine, Op& message) noexcept;
-// Forgets an unexpected or claimed message, and tells its sender if that waits to hear.
+// Forgets an unexpected or claimed message, and tells its sender if the sender waits for a FIN.
 void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept;
-// Drops all of a peer's, since we are leaving it.
+// Drops all stored messages of a peer that we are leaving.
 void drop_messages(Engine& engine, PeerRecord& record) noexcept;
-// Logs how many of the peer's messages have been dropped since it last did.
+// Logs how many of the peer's messages have been dropped since the last report.
 void report_drops(const Engine& engine, PeerRecord& record) noexcept;
 // Gives the memory of a backlog that has drained back to the system.
 void trim_heap(Engine& engine) noexcept;
