@@ -12,7 +12,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-TARGETS = {"send": 250, "post": None, "receive": 300, "receive-16": 300}
+TARGETS = {"send": 200, "post": None, "receive": 300, "receive-16": 300}
 LIBRARY = "libpolyrail"
 CALL = re.compile(r"^polyrail::Endpoint::")
 DEVICE = re.compile(r"/lib(ibverbs|efa)\.so")

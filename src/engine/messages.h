@@ -93,8 +93,21 @@ template <typename Result, typename Caller>
   return caller.finish(result);
 }
 
-// Both cases send by send_now(). In the first, the compiler knows enough to drop all of the calls
-// that send_now() could make.
+// Sends a short message that found no room in a ring. Where it can be retained, the link's is the
+// only call that the compiler has to leave in send_now().
+template <typename Result, typename Caller>
+[[gnu::noinline]] Result send_short(Caller caller, Channel& channel, Tag tag, ConstBytes buffer,
+                                    const SendOptions& options) noexcept {
+  if (buffer.size() > short_copy_bytes) __builtin_unreachable();
+  Result result{};
+  if (has_room_to_retain(channel) && send_now(caller.engine(), &channel, tag, buffer, options,
+                                              result) == Obstacle::none) [[likely]]
+    return caller.finish(result);
+  return send_or_queue<Result>(caller, word_of(channel.peer), tag, buffer, options);
+}
+
+// Every case sends by send_now(). With room in a ring, the compiler knows enough to drop all of the
+// calls that send_now() could make.
 template <typename Result, typename Caller>
 [[gnu::always_inline]] inline Result post_send(Caller caller, PeerWord to, Tag tag,
                                                ConstBytes buffer,
@@ -103,7 +116,9 @@ template <typename Result, typename Caller>
   if (buffer.size() <= short_copy_bytes) [[likely]] {
     Channel* const channel = engine.peers.find_channel(to);
     Result result{};
-    if (channel != nullptr && has_room_in_ring(*channel) &&
+    if (channel != nullptr && !has_room_in_ring(*channel)) [[unlikely]]
+      return send_short<Result>(caller, *channel, tag, buffer, options);
+    if (channel != nullptr &&
         send_now(engine, channel, tag, buffer, options, result) == Obstacle::none) [[likely]]
       return caller.finish(result);
   }

@@ -48,11 +48,12 @@ inline bool must_retain(const Channel& channel) noexcept {
 void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noexcept;
 
 // Sends the frame that begin_frame() gave. The caller has written everything after the header.
+// `retained` is must_retain(), which a caller that has asked already need not ask again.
 [[gnu::always_inline]] inline void end_frame(Engine& engine, Channel& channel, Bytes frame,
-                                             wire::Type type, std::uint8_t flags,
-                                             bool more) noexcept {
+                                             wire::Type type, std::uint8_t flags, bool more,
+                                             bool retained) noexcept {
   StreamChannel& stream = channel.stream;
-  const bool retained = must_retain(channel);
+  assert(retained == must_retain(channel));
   const std::uint32_t sequence = stream.next_out++;
   store(store(frame.data(),
               wire::first_word(type, retained ? flags | wire::flag::retained : flags, sequence)),
@@ -69,6 +70,17 @@ void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noex
   if (!sent) [[unlikely]]
     defer_last_frame(engine, channel, frame.size());
   if (stream.striping) count_frame(engine, channel, frame.size());
+}
+inline void end_frame(Engine& engine, Channel& channel, Bytes frame, wire::Type type,
+                      std::uint8_t flags, bool more) noexcept {
+  end_frame(engine, channel, frame, type, flags, more, must_retain(channel));
+}
+
+// Whether send_message() would retain a short message, with no call before it leaves.
+inline bool has_room_to_retain(const Channel& channel) noexcept {
+  const StreamChannel& stream = channel.stream;
+  return stream.rings == nullptr && stream.primary != nullptr && !stream.lossless &&
+         stream.retention.has_room(wire::max_eager_overhead + short_copy_bytes);
 }
 
 // Whether send_message() would put a message of up to two cache lines in a ring, with no call.
@@ -95,12 +107,13 @@ template <typename Fill>
     rings->send_message(body, flags, length);
     return true;
   }
+  const bool retained = must_retain(channel);
   const std::size_t whole = sizeof(wire::Header) + length;
   std::byte* const frame = stream.primary != nullptr ? begin_frame(channel, whole) : nullptr;
   if (frame == nullptr) [[unlikely]]
     return false;
   fill(frame + sizeof(wire::Header));
-  end_frame(engine, channel, {frame, whole}, wire::Type::eager, flags, more);
+  end_frame(engine, channel, {frame, whole}, wire::Type::eager, flags, more, retained);
   return true;
 }
 
