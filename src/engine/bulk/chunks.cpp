@@ -192,7 +192,7 @@ void stop_chunks(Channel& channel, const Op& op) noexcept {
   channel.wireup.links.for_each([&](LinkState& link_state) { link_state.link->withdraw(op.id()); });
 }
 
-void withdraw_from_links(Engine& /*engine*/, Channel& channel, const Op& op) noexcept {
+void withdraw_from_links(Channel& channel, const Op& op) noexcept {
   stop_chunks(channel, op);
   if (op.transfer) op.transfer->pinned.reset();
   if (op.gpu) end_staging(channel, op);

@@ -39,6 +39,6 @@ inline bool is_in_chunks(const Op& op) noexcept {
 void stop_chunks(Channel& channel, const Op& op) noexcept;
 // Afterwards no link, and no copy that stages for one, reads or writes the op's buffer. The peer
 // may still fetch what was lent.
-void withdraw_from_links(Engine& engine, Channel& channel, const Op& op) noexcept;
+void withdraw_from_links(Channel& channel, const Op& op) noexcept;
 
 }  // namespace polyrail::engine

@@ -62,7 +62,7 @@ struct BulkChannel {
   List<Transfer, Working> pulled;  // those with chunks to send
   Time late_look_at{};
   GpuChannel gpu;
-  std::string unpinned;  // why the last payload for an RDMA link could not be pinned
+  std::string unpinned;  // why the last payload for a link that lends could not be pinned
   std::vector<std::uint64_t> forbidden;  // the ops that strict mode has to end for that reason
 };
 

@@ -58,7 +58,7 @@ void abort_requested(Engine& engine, Op& op, Status status) {
   if (std::exchange(rma.aborted, true)) return;
   if (!rma.travels_inline) {
     leave<Working>(*op.transfer);
-    withdraw_from_links(engine, channel, op);
+    withdraw_from_links(channel, op);
     post_frame(engine, channel,
                wire::Finish{.request = op.id(), .verdict = wire::verdict_of(Status::cancelled)});
   }
@@ -83,8 +83,7 @@ void outwait_lease(Engine& engine, Op& op, Status status) noexcept {
 
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
-  if (op.state == State::requested && !op.rma->travels_inline)
-    withdraw_from_links(engine, channel, op);
+  if (op.state == State::requested && !op.rma->travels_inline) withdraw_from_links(channel, op);
   if (may_yet_land(op) && !has_peer_gone(status) && engine.now < channel.rma.lease_out.over_at)
     outwait_lease(engine, op, status);
   if (op.state == State::direct) {

@@ -121,7 +121,7 @@ void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, Con
   const RmaOp& rma = *op->rma;
   if (status == Status::ok) take_success(engine, channel, *op, payload);
   if (status == Status::cancelled && rma.aborted) status = op->transfer->outcome;
-  if (!rma.travels_inline) withdraw_from_links(engine, channel, *op);
+  if (!rma.travels_inline) withdraw_from_links(channel, *op);
   if (rma.verb == Verb::atomic) --channel.rma.open_atomics;
   close_request(engine, channel, rma.weight);
   end_rma(engine, *op, status);
@@ -132,7 +132,7 @@ void end_read(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   op.rma->landed = true;
   op.transfer->pulled = false;
-  withdraw_from_links(engine, channel, op);
+  withdraw_from_links(channel, op);
   post_frame(engine, channel, wire::Finish{.request = op.id()});
   const memory::RegionDescriptor* const descriptor = op.rma->import->descriptor.get();
   if (op.rma->import->name.generation == 0 || descriptor->key.counted) return;

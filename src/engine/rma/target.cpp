@@ -209,7 +209,7 @@ void end_serving(Engine& engine, Op& op, Status status) noexcept {
   leave<Owned>(op);
   channel.rma.served.erase(op.remote_id);
   channel.rma.served_weight -= rma.weight;
-  withdraw_from_links(engine, channel, op);
+  withdraw_from_links(channel, op);
   if (status == Status::ok) rma.region->count(rma.verb);
   if (!channel.ended) {
     confined(engine, channel, [&] {

@@ -88,7 +88,7 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
   }
   leave<Working>(*transfer);
   if (receive.channel != nullptr && (transfer->pulled || receive.gpu))
-    withdraw_from_links(engine, *receive.channel, receive);
+    withdraw_from_links(*receive.channel, receive);
   if (halt_helper(receive)) {
     conclude(engine, receive, status);
     return;

@@ -110,7 +110,7 @@ void await_credit(Channel& channel, Op& send) noexcept {
 }
 
 // Notes that the peer has stored the payload of a send that waits to be matched.
-void note_stored(Engine& engine, Channel& channel, Op* send) {
+void note_stored(Channel& channel, Op* send) {
   if (send == nullptr) return;  // it was cancelled, and its last FIN is still to come
   require(send->rts && (send->flags & wire::flag::confirm_match) != 0,
           "it answered a message twice");
@@ -118,7 +118,7 @@ void note_stored(Engine& engine, Channel& channel, Op* send) {
   send->rts = false;
   if (!send->transfer) return;
   leave<Working>(*send->transfer);
-  withdraw_from_links(engine, channel, *send);
+  withdraw_from_links(channel, *send);
 }
 
 Status status_of(wire::Outcome outcome) {
@@ -225,14 +225,14 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
   }
   if (op.transfer) {
     if (op.transfer->claims && status != Status::ok) op.transfer->claims->withdraw();
-    withdraw_from_links(engine, channel, op);
+    withdraw_from_links(channel, op);
   }
   complete(engine, op, status);
 }
 
 void on_fin(Engine& engine, Channel& channel, const wire::Fin& fin) {
   Op* const op = find_transfer(engine, channel, fin.send, State::awaiting);
-  if (fin.outcome == wire::Outcome::stored) return note_stored(engine, channel, op);
+  if (fin.outcome == wire::Outcome::stored) return note_stored(channel, op);
   const bool stale = fin.send == 0 && channel.tag.stale_rts != 0;
   require(op != nullptr || stale || channel.tag.withdrawn.erase(fin.send) == 1,
           "it answered a message that was not sent");

@@ -106,7 +106,7 @@ bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept
   const auto fetch = channel.tag.stash.pulls.extract(send);
   if (fetch.empty()) return false;
   Op& stash = *fetch.mapped();
-  withdraw_from_links(engine, channel, stash);
+  withdraw_from_links(channel, stash);
   engine.tag.stashed_bytes -= stash_cost(stash.capacity);
   engine.ops.release(stash);
   engine.schedule(channel);
