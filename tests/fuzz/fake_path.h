@@ -71,11 +71,8 @@ class FakePath final : public rail::DirectPath {
       check(op != nullptr && op->transfer && op->transfer->claims,
             "a buffer was given back while the peer could write to it");
     }
-    if (!stopped_) return;
-    engine.ops.for_each_live([&](const engine::Op& op) {
-      if (op.transfer && op.transfer->claims && std::ranges::count(stuck_, op.id()) == 0)
-        stop_in(op);
-    });
+    engine_ = &engine;
+    stop_in_all();
   }
 
  private:
@@ -104,6 +101,7 @@ class FakePath final : public rail::DirectPath {
                     std::span<const rail::Stretch> stretches) noexcept override {
       if (copies_left == 0) return CopyResult::refused;
       --copies_left;
+      path.stop_in_all();  // A short receive has no later pass to be caught in.
       const CopyResult result = path.pick_result();
       for (const rail::Stretch& stretch : stretches) {
         const wire::Place& place = places.at(stretch.place);
@@ -138,6 +136,14 @@ class FakePath final : public rail::DirectPath {
     std::size_t copies_left = SIZE_MAX;
   };
 
+  void stop_in_all() {
+    if (!stopped_ || engine_ == nullptr) return;
+    engine_->ops.for_each_live([&](const engine::Op& op) {
+      if (op.transfer && op.transfer->claims && std::ranges::count(stuck_, op.id()) == 0)
+        stop_in(op);
+    });
+  }
+
   // The peer may instead have read the whole of a send, or have withdrawn its own.
   void stop_in(const engine::Op& op) {
     namespace bits = rail::claim_word;
@@ -168,6 +174,7 @@ class FakePath final : public rail::DirectPath {
   }
 
   Input& input_;
+  engine::Engine* engine_ = nullptr;
   std::shared_ptr<Peer> peer_ = std::make_shared<Peer>();
   memory::DirectoryEntry entry_{};
   std::atomic<std::uint64_t> touching_{0};

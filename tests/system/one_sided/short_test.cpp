@@ -99,10 +99,13 @@ TEST_P(Short, AWriteReachesNoPeerThatHasBeenRemoved) {
     const Target target = owner.expose_and_use(64);
     const Bytes word = me.buffer(8, 1);
     EXPECT_EQ(me.outcome(me.endpoint.read(me.buffer(8), target.remote, 0)), Status::ok);
-    // An offer that is not answered keeps the channel open.
-    EXPECT_TRUE(me.endpoint.send(me.peer, 1, word, {.level = Level::matched}));
+    // The channel stays open for as long as its link has no room for a goodbye.
+    owner.process->stop();
+    while (me.endpoint.inject(me.peer, 1, word) == Status::ok) {
+    }
     EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
     EXPECT_EQ(me.endpoint.write(word, target.remote, 0).status, Status::unknown_peer);
+    owner.process->resume();
     EXPECT_TRUE(owner.blank(target.bytes));
   });
 }
