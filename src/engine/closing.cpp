@@ -78,7 +78,7 @@ bool say_goodbye(Engine& engine, Channel& channel) {
   };
   if (channel.stream.primary != nullptr && !say(*channel.stream.primary)) return false;
   bool said = true;
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
+  channel.links.for_each([&](const LinkState& link_state) {
     if (link_state.stage == LinkState::Stage::up && link_state.link != channel.stream.primary &&
         !channel.stream.lossless)
       say(*link_state.link);

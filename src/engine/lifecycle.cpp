@@ -100,6 +100,22 @@ Peer add_peer(Engine& engine, ConstBytes address) {
   return *record.channel;
 }
 
+std::size_t count_unexpected_ops(const Engine& engine) noexcept {
+  return engine.tag.unexpected.size();
+}
+
+bool has_unexpected(const PeerRecord& record) noexcept {
+  return !record.tag.messages.empty() || record.tag.packed;
+}
+
+wire::Terms offer_terms(const Engine& engine, const Channel& channel) noexcept {
+  return {.credit = engine.granted_credit(),
+          .credit_held = channel.tag.inherited.credit,
+          .rts_held = channel.tag.inherited.open_rts,
+          .last_incarnation = channel.record->untold->kept.incarnation,
+          .last_kept = channel.record->untold->kept.units};
+}
+
 void accept_terms(Engine& engine, Channel& channel, const wire::Terms& terms, bool first) {
   if (first) {
     channel.stream.send_credit.open(terms.credit, terms.credit_held);

@@ -82,7 +82,7 @@ Time next_deadline(const Engine& engine) noexcept {
                         engine.bulk.gpu.check_at, engine.tag.trim_at});
   if (!engine.timers.empty()) next = std::min(next, engine.timers.begin()->first);
   if (const LinkState* const oldest = engine.wireup.strangers.first())
-    next = std::min(next, oldest->deadline);
+    next = std::min(next, oldest->wireup.deadline);
   return next;
 }
 

@@ -71,7 +71,7 @@ PeerTraffic traffic_of(const engine::Channel& channel, Time now) {
                       .unfinished = channel.rma.unfinished,
                       .notifications = tally.notifications,
                       .fallbacks = channel.fallbacks};
-  channel.wireup.links.for_each([&](const engine::LinkState& link_state) {
+  channel.links.for_each([&](const engine::LinkState& link_state) {
     if (engine::carries_payload(link_state)) traffic.links.push_back(info_of(link_state, now));
   });
   return traffic;

@@ -54,7 +54,7 @@ class Rogue {
     const Port& port = engine::state_of(link);
     const wire::AddressInfo& dialled = link.dialled ? address_info_ : stage_.engine().options.info;
     const wire::Nonce nonce{std::byte{1}};
-    if (!port.challenged) {
+    if (!port.wireup.challenged) {
       return {.type = link.dialled ? Type::challenge : Type::hello,
               .greeting = {.target = dialled.identity, .nonce = nonce}};
     }
@@ -64,11 +64,11 @@ class Rogue {
     const std::uint64_t next_epoch = channel != nullptr ? channel->wireup.epoch + 1 : 1;
     return {.type = link.dialled ? Type::welcome : Type::response,
             .dialled = dialled,
-            .of_hello = link.dialled ? port.nonce : nonce,
+            .of_hello = link.dialled ? port.wireup.nonce : nonce,
             .of_challenge = link.dialled ? nonce : greeting_in(link.last_frame).nonce,
             .terms = {.incarnation = incarnation_,
                       .known_incarnation = link.dialled ? port.channel->incarnation : 0,
-                      .epoch = link.dialled ? port.epoch : next_epoch,
+                      .epoch = link.dialled ? port.wireup.epoch : next_epoch,
                       .clock = stage_.clock().count(),
                       .lane = static_cast<std::uint32_t>(link.route),
                       .credit = 64},

@@ -27,7 +27,7 @@ const char* leftover(engine::Channel& channel) {
   if (one_sided.open_requests != 0 || one_sided.open_weight != 0) return "asks without an answer";
   if (!one_sided.served.empty() || one_sided.served_weight != 0) return "asks that it serves";
   bool confirmed = channel.stream.redo.empty();
-  channel.wireup.links.for_each([&](const engine::LinkState& port) {
+  channel.links.for_each([&](const engine::LinkState& port) {
     confirmed &= port.stream.estimator.inflight().empty() && port.stream.chunk_acks.empty();
   });
   return confirmed ? nullptr : "chunks without a receipt";
@@ -82,7 +82,7 @@ bool follow(Told& told, const Event& event, bool pairing) {
 void check_bounds(const Node& node, std::size_t cables, std::size_t operations) {
   for_each_channel(node, [&](engine::Channel& channel) {
     std::size_t ports = 0;
-    channel.wireup.links.for_each([&](const engine::LinkState& /*port*/) { ++ports; });
+    channel.links.for_each([&](const engine::LinkState& /*port*/) { ++ports; });
     // On each cable, a pair and a first connection, each dialled by both sides.
     check(ports <= 4 * cables, "a channel has {} links", ports);
     // Each loss of a link may repeat a request for each operation.
@@ -122,7 +122,7 @@ void check_events(const Node& node, bool pairing) {
     Told& told = peers[channel.peer.index];
     std::map<std::string, Count> actual;
     for (const auto& [rail, counts] : told.rails) actual[rail] = {};
-    channel.wireup.links.for_each([&](const engine::LinkState& port) {
+    channel.links.for_each([&](const engine::LinkState& port) {
       Count& count = actual[port.link->traffic->name];
       if (port.stage == engine::LinkState::Stage::up) ++(port.suspect ? count.second : count.first);
     });

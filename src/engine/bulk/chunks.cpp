@@ -45,8 +45,8 @@ std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
 
 int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t offset) {
   bool differ = false;
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
-    differ |= link_state.link->node != channel.wireup.links.first()->link->node;
+  channel.links.for_each([&](const LinkState& link_state) {
+    differ |= link_state.link->node != channel.links.first()->link->node;
   });
   if (!differ || op.gpu || !engine.options.node_of) return rail::any_node;
   op.slice(offset, 1, engine.scratch);
@@ -189,7 +189,7 @@ bool send_chunks(Engine& engine, Channel& channel) {
 }
 
 void stop_chunks(Channel& channel, const Op& op) noexcept {
-  channel.wireup.links.for_each([&](LinkState& link_state) { link_state.link->withdraw(op.id()); });
+  channel.links.for_each([&](LinkState& link_state) { link_state.link->withdraw(op.id()); });
 }
 
 void withdraw_from_links(Channel& channel, const Op& op) noexcept {

@@ -9,7 +9,7 @@ namespace polyrail::engine {
 
 // Gives null unless the two sides may copy between their GPUs. The channel has a link.
 inline rail::GpuPath* gpu_path_of(const Channel& channel) noexcept {
-  return channel.wireup.cuda_ipc ? channel.stream.primary->gpu_path : nullptr;
+  return channel.cuda_ipc ? channel.stream.primary->gpu_path : nullptr;
 }
 
 inline constexpr std::string_view unmapped_by_peer =

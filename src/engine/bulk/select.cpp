@@ -49,8 +49,8 @@ bool is_allocated(const wire::Place& place) noexcept {
 // process.
 Route select_for_region(const Channel& channel, rail::DirectPath& path,
                         const TransferShape& shape) {
-  const memory::RegionDescriptor* const region = shape.import->descriptor.get();
-  const rail::Window* const window = shape.import->window.get();
+  const memory::RegionDescriptor* const region = shape.region;
+  const rail::Window* const window = shape.window;
   const bool atomic = shape.kind == TransferShape::Kind::atomic;
   if (region != nullptr && (region->on_gpu || (atomic && region->key.unaligned_atomics)))
     return {.reason = Reason::needs_target};
@@ -70,16 +70,15 @@ Route select_for_region(const Channel& channel, rail::DirectPath& path,
 }  // namespace
 
 Route select(const Channel& channel, const TransferShape& shape) {
-  const Import* const import = shape.import;
-  if (shape.migrates ||
-      (import != nullptr && import->descriptor && import->descriptor->key.migrates))
+  if (shape.migrates || (shape.region != nullptr && shape.region->key.migrates))
     return {.reason = Reason::migrates};
   rail::DirectPath* const path = channel.stream.primary->direct;
   if (path == nullptr)
     return {.reason = channel.stream.rings != nullptr ? Reason::we_decline : Reason::none};
   if (path->neighbour->declines()) return {.reason = Reason::peer_declines};
-  Route route = import != nullptr ? select_for_region(channel, *path, shape)
-                                  : select_for_message(channel, *path, shape);
+  Route route = shape.kind != TransferShape::Kind::message
+                    ? select_for_region(channel, *path, shape)
+                    : select_for_message(channel, *path, shape);
   if (route.method != Method::none && route.reason != Reason::measured)
     route.reason = route.method == Method::mapped ? Reason::none : Reason::not_mapped;
   return route;

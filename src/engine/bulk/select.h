@@ -18,7 +18,9 @@ struct TransferShape {
   // A message has our buffer, and what the peer would do to it.
   const std::byte* buffer = nullptr;
   Access access = Access::read;
-  const Import* import = nullptr;  // The other kinds have a region that has been located.
+  // The other kinds have a region of the peer's. Either of these is null while it is not known.
+  const memory::RegionDescriptor* region = nullptr;
+  const rail::Window* window = nullptr;
 };
 
 // Why a transfer takes no quicker way.

@@ -40,7 +40,7 @@ auto is_block_of(const Op& op, std::uint64_t offset) noexcept {
 
 // A link that has yet to send some of it keeps a copy of that.
 void take_from_links(const Channel& channel, const StagedBlock& staged) noexcept {
-  channel.wireup.links.for_each(
+  channel.links.for_each(
       [&](const LinkState& link_state) { link_state.link->withdraw(staged.owner); });
 }
 

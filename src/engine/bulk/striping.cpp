@@ -28,7 +28,7 @@ constexpr double never_done = std::numeric_limits<double>::infinity();
 class Striper {
  public:
   Striper(Engine& engine, Channel& channel) : engine_(engine), channel_(channel), now_(engine.now) {
-    channel.wireup.links.for_each([&](LinkState& link_state) {
+    channel.links.for_each([&](LinkState& link_state) {
       link_state.bulk.refused_chunk = false;
       if (!is_usable(link_state)) return;
       ++links_;
@@ -49,7 +49,7 @@ class Striper {
   void copy_late_chunks() {
     if (links_ < 2 || now_ < channel_.bulk.late_look_at) return;
     channel_.bulk.late_look_at = now_ + between_looks_for_late_chunks;
-    channel_.wireup.links.for_each([&](LinkState& link_state) { copy_late_chunks_of(link_state); });
+    channel_.links.for_each([&](LinkState& link_state) { copy_late_chunks_of(link_state); });
   }
 
  private:
@@ -108,13 +108,13 @@ class Striper {
              (far ? far_node_penalty : 0);
     };
     double soonest = never_done;
-    channel_.wireup.links.for_each([&](const LinkState& link_state) {
+    channel_.links.for_each([&](const LinkState& link_state) {
       if (is_usable(link_state) && suits(link_state, op))
         soonest = std::min(soonest, time_of(link_state));
     });
     LinkState* best = nullptr;
     double best_time = never_done;
-    channel_.wireup.links.for_each([&](LinkState& link_state) {
+    channel_.links.for_each([&](LinkState& link_state) {
       if (!is_open(link_state) || !suits(link_state, op)) return;
       const double time = time_of(link_state);
       if (time < best_time && time <= std::max(soonest, time_without(link_state))) {
@@ -191,7 +191,7 @@ class Striper {
   void probe_idle_links(const Op& op, InflightChunk inflight) {
     inflight.covered = true;
     inflight.length = std::min(inflight.length, least_chunk);
-    channel_.wireup.links.for_each([&](LinkState& link_state) {
+    channel_.links.for_each([&](LinkState& link_state) {
       const bool left_out =
           link_state.stream.estimator.inflight().empty() &&
           link_state.stream.estimator.measured() &&
@@ -209,7 +209,7 @@ class Striper {
   // Gives the open link that would land so many bytes first.
   LinkState* quickest_besides(const LinkState& late, std::size_t length) const noexcept {
     LinkState* best = nullptr;
-    channel_.wireup.links.for_each([&](LinkState& link_state) {
+    channel_.links.for_each([&](LinkState& link_state) {
       if (&link_state == &late || !is_open(link_state)) return;
       if (best == nullptr || wait_on(link_state, length) < wait_on(*best, length))
         best = &link_state;

@@ -1,5 +1,7 @@
 #include "engine/core/engine.h"
 
+#include "engine/core/upcalls.h"
+
 namespace polyrail::engine {
 
 Engine::Engine(Options given, const Log& given_log, memory::RegionTable& given_regions)
@@ -17,7 +19,7 @@ Engine::~Engine() {
 
 // Unexpected messages are the peers' doing, and so do not count against the application's limit.
 [[gnu::noinline]] bool Engine::grow_ops() {
-  if (ops.capacity() - tag.unexpected.size() >= max_operations) return false;
+  if (ops.capacity() - count_unexpected_ops(*this) >= max_operations) return false;
   ops.reserve();
   return true;
 }

@@ -13,7 +13,7 @@
 #include "base/time.h"
 #include "engine/core/coverage.h"
 #include "engine/core/gpu_side.h"
-#include "engine/rma/state.h"
+#include "engine/core/rma_op.h"
 #include "rail/rail.h"
 
 namespace polyrail::engine {

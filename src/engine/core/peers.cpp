@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/core/upcalls.h"
+
 namespace polyrail::engine {
 
 PeerRecord* PeerTable::find_identity(std::uint64_t identity) const noexcept {
@@ -67,7 +69,7 @@ void PeerTable::note_departure(PeerRecord& record) {
     if (oldest == nullptr) continue;
     if (oldest->standing != Standing::guest || oldest->channel) {
       oldest->departed = false;
-    } else if (oldest->tag.messages.empty() && !oldest->tag.packed) {
+    } else if (!has_unexpected(*oldest)) {
       vacate(*oldest);
     } else {
       departed_.push_back(oldest->handle);

@@ -5,6 +5,8 @@ namespace polyrail::engine {
 
 struct Channel;
 struct Engine;
+struct Import;
+struct LinkState;
 struct Op;
 struct PeerRecord;
 struct Transfer;
@@ -12,5 +14,6 @@ struct Transfer;
 struct Owned;    // the list of the channel, peer or engine that has to end it
 struct InOrder;  // the list of completions, of unexpected messages, or of posted receives
 struct Working;  // a list of what needs attention in every pass
+struct Leasing;  // the list of RMA ops that hold a lease from one pass to the next
 
 }  // namespace polyrail::engine

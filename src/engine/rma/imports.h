@@ -32,7 +32,11 @@ inline Route route_for(const Channel& channel, const Import& import, wire::Verb 
                        std::uint64_t bytes, std::uint64_t pieces) {
   const auto kind =
       verb == wire::Verb::atomic ? TransferShape::Kind::atomic : TransferShape::Kind::copy;
-  return select(channel, {.kind = kind, .bytes = bytes, .pieces = pieces, .import = &import});
+  return select(channel, {.kind = kind,
+                          .bytes = bytes,
+                          .pieces = pieces,
+                          .region = import.descriptor.get(),
+                          .window = import.window.get()});
 }
 
 // Makes the buffer that holds `at` the import's current part. False if no mapped one does.

@@ -8,22 +8,17 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <optional>
 #include <queue>
 #include <unordered_map>
 #include <vector>
 
 #include "base/list.h"
 #include "base/time.h"
-#include "engine/core/roles.h"
+#include "engine/core/rma_op.h"
 #include "engine/rma/import_table.h"
-#include "memory/atomics.h"
-#include "memory/local_region.h"
 #include "rail/direct.h"
 
 namespace polyrail::engine {
-
-struct Leasing;  // RMA ops that hold a lease from one pass to the next
 
 // An index into MappedPart::length_for: one for each verb, and one for an atomic that fetches.
 using MappedUse = std::size_t;
@@ -52,50 +47,6 @@ struct Import : Hook<Owned> {
   bool looking = false;
   std::uint64_t asker = 0;  // for whom the last lookup was made
   Status verdict = Status::ok;
-};
-
-struct RmaOp : Hook<Leasing> {
-  Op* op = nullptr;
-  wire::Verb verb{};
-  std::optional<std::uint64_t> notification;
-
-  // This side's memory: a region's parts, or `buffer`, or for a batch on a GPU `buffers`.
-  memory::Layout here;
-  memory::Space space;
-  memory::Part buffer;
-  std::vector<memory::Part> buffers;
-  std::shared_ptr<memory::LocalRegion> region;
-  memory::Lease lease;
-
-  // The other side's memory, of which a target that serves needs nothing.
-  memory::Layout there;
-  std::shared_ptr<const memory::RegionDescriptor> far;
-  rail::Pieces pieces;            // of a direct copy
-  std::uint64_t pieces_done = 0;  // by this side
-
-  std::size_t weight = 0;  // of its request, while that is open
-
-  // Only the initiator uses the rest.
-  std::shared_ptr<Import> import;
-  std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
-  std::uint64_t flushes = 0;     // posted before it
-  std::uint64_t serial = 0;      // among all operations to its peer, from 1
-  std::optional<std::uint64_t> cancelled_after;  // the last serial that there was by then
-  Status untold =
-      Status::ok;   // of a lone or fenced notification: an earlier failure, when it was posted
-  Time quiet_at{};  // once its channel has ended: when the target's lease is over
-  Counter* counter = nullptr;
-  memory::Arithmetic arithmetic;
-  std::vector<std::byte> operands;
-  std::shared_ptr<const rail::Window> window;
-  bool fence = false;
-  bool holds_notification =
-      false;  // it counts among the untaken ones, and the target does not have it
-  bool travels_inline = false;
-  bool invites_later = false;
-  bool refused = false;  // its direct copy failed, and it waits to be requested instead
-  bool landed = false;   // a read that only awaits the target's count
-  bool aborted = false;  // it touches none of our memory, and only awaits its answer
 };
 
 struct Tally {

@@ -37,8 +37,9 @@ bool needs_lease(const Channel& channel) noexcept {
 void adapt_term(const Engine& engine, Channel& channel, Time granted_at) noexcept {
   LeaseOut& lease = channel.rma.lease_out;
   if (granted_at < lease.lengthened_at || granted_at > engine.now) return;
-  const Duration round_trip =
-      channel.stream.primary != nullptr ? state_of(*channel.stream.primary).round_trip : Duration{};
+  const Duration round_trip = channel.stream.primary != nullptr
+                                  ? state_of(*channel.stream.primary).wireup.round_trip
+                                  : Duration{};
   const Duration longest = std::max(engine.options.peer_timeout / 2, 4 * round_trip);
   const Duration wanted = std::min(4 * (engine.now - granted_at), longest);
   if (wanted > lease.term) lease.lengthened_at = engine.now;

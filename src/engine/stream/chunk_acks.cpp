@@ -51,7 +51,7 @@ void on_chunk_ack(Engine& engine, LinkState& link_state, ConstBytes body) {
 bool send_chunk_acks(Engine& engine, Channel& channel) {
   bool sent = false;
   channel.stream.chunk_acks_due = false;
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     while (!link_state.stream.chunk_acks.empty() && send_some_chunk_acks(engine, link_state))
       sent = true;
     channel.stream.chunk_acks_due |= !link_state.stream.chunk_acks.empty();

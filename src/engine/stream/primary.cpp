@@ -61,7 +61,7 @@ void send_probe(Engine& engine, Channel& channel, LinkState& link_state) {
 
 void choose_primary(const Engine& engine, Channel& channel) noexcept {
   LinkState* best = nullptr;
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     if (!carries_payload(link_state)) return;
     if (best == nullptr || rank_of(engine, link_state) < rank_of(engine, *best)) best = &link_state;
   });

@@ -18,7 +18,7 @@ LinkState& attach_link(rail::Link& link) {
 
 void admit_stranger(Engine& engine, rail::Link& link) {
   LinkState& link_state = attach_link(link);
-  link_state.deadline = engine.now + stranger_deadline;
+  link_state.wireup.deadline = engine.now + stranger_deadline;
   engine.wireup.strangers.push(link_state);
   if (++engine.wireup.stranger_count > engine.options.max_strangers) {
     drop_stranger(engine, *engine.wireup.strangers.first(), "too many links await their handshake");
@@ -34,7 +34,7 @@ void drop_stranger(Engine& engine, LinkState& link_state, std::string_view why) 
 
 void drop_silent_strangers(Engine& engine) noexcept {
   while (!engine.wireup.strangers.empty() &&
-         engine.wireup.strangers.first()->deadline <= engine.now) {
+         engine.wireup.strangers.first()->wireup.deadline <= engine.now) {
     drop_stranger(engine, *engine.wireup.strangers.first(), "it did not prove the secret in time");
   }
 }
@@ -44,7 +44,7 @@ void adopt_stranger(Engine& engine, LinkState& link_state, Channel& channel) noe
   --engine.wireup.stranger_count;
   link_state.channel = &channel;
   link_state.stage = LinkState::Stage::welcomed;
-  channel.wireup.links.push(link_state);
+  channel.links.push(link_state);
 }
 
 void close_link(LinkState& link_state) noexcept {
@@ -57,7 +57,7 @@ void close_link(LinkState& link_state) noexcept {
 }
 
 void close_links(Channel& channel) noexcept {
-  for (List<LinkState, Owned>* const list : {&channel.wireup.links, &channel.wireup.dial_backs}) {
+  for (List<LinkState, Owned>* const list : {&channel.links, &channel.wireup.dial_backs}) {
     while (!list->empty()) close_link(*list->first());
   }
 }

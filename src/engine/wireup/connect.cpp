@@ -112,9 +112,9 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
       link_state.channel = &channel;
       link_state.stage = LinkState::Stage::opening;
       link_state.lane = state.lane.id;
-      link_state.epoch = epoch;
-      link_state.deadline = engine.now + patience;
-      channel.wireup.links.push(link_state);
+      link_state.wireup.epoch = epoch;
+      link_state.wireup.deadline = engine.now + patience;
+      channel.links.push(link_state);
     }
   } catch (const std::bad_alloc&) {
     for (rail::Link* const link : links) link->close();
@@ -179,11 +179,12 @@ void note_failed_dial(Engine& engine, Channel& channel, const LinkState& link_st
   // The address that worked before speaks for its rivals, which may never answer.
   const bool conclusive = absent && state.proven && state.route == link_state.link->route;
   if (absent) note_refusal(engine, link_state);
-  channel.wireup.links.for_each([&](LinkState& rival) {
-    if (rival.epoch != link_state.epoch || rival.stage != LinkState::Stage::opening) return;
+  channel.links.for_each([&](LinkState& rival) {
+    if (rival.wireup.epoch != link_state.wireup.epoch || rival.stage != LinkState::Stage::opening)
+      return;
     if (conclusive) return close_link(rival);
     if (is_open_route(channel, link_state.link->route))
-      rival.deadline = std::min(rival.deadline, engine.now + rival_patience);
+      rival.wireup.deadline = std::min(rival.wireup.deadline, engine.now + rival_patience);
   });
   state.only_absent = conclusive || (state.only_absent && absent);
   if (has_live_link(engine, channel, link_state.lane)) return;

@@ -22,7 +22,7 @@ void find_pairs(const Engine& engine, Channel& channel);
 // A link that has been suspect for this long is replaced, by another link or by a new dial.
 inline constexpr Duration suspect_patience = std::chrono::seconds(1);
 inline bool is_given_up(const Engine& engine, const LinkState& link_state) noexcept {
-  return link_state.suspect && engine.now - link_state.since >= suspect_patience;
+  return link_state.suspect && engine.now - link_state.wireup.since >= suspect_patience;
 }
 
 inline constexpr Duration opening_deadline = std::chrono::seconds(3);

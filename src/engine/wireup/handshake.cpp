@@ -41,19 +41,16 @@ void send_greeting(Engine& engine, const LinkState& link_state, Type type,
 // Sends the response or the welcome of a link that belongs to a channel.
 void send_terms(Engine& engine, const LinkState& link_state, Type type) {
   const Channel& channel = *link_state.channel;
-  const Terms terms{.incarnation = channel.incarnation,
-                    .known_incarnation = channel.wireup.peer_incarnation,
-                    .epoch = link_state.epoch,
-                    .clock = engine.now.count(),
-                    .lane = link_state.lane,
-                    .credit = engine.granted_credit(),
-                    .credit_held = channel.tag.inherited.credit,
-                    .rts_held = channel.tag.inherited.open_rts,
-                    .last_incarnation = channel.record->untold->kept.incarnation,
-                    .last_kept = channel.record->untold->kept.units,
-                    .flags = engine.options.cuda_ipc ? wire::terms_flag::cuda_ipc : 0};
-  send_step(engine, *link_state.link, type,
-            wire::seal_terms(link_state.key, type, terms, wire::encode(engine.options.info)));
+  Terms terms = offer_terms(engine, channel);
+  terms.incarnation = channel.incarnation;
+  terms.known_incarnation = channel.wireup.peer_incarnation;
+  terms.epoch = link_state.wireup.epoch;
+  terms.clock = engine.now.count();
+  terms.lane = link_state.lane;
+  terms.flags = engine.options.cuda_ipc ? wire::terms_flag::cuda_ipc : 0;
+  send_step(
+      engine, *link_state.link, type,
+      wire::seal_terms(link_state.wireup.key, type, terms, wire::encode(engine.options.info)));
 }
 
 wire::Nonce draw_nonce(Engine& engine) noexcept {
@@ -88,18 +85,17 @@ void agree(Engine& engine, LinkState& link_state, const wire::Unsealed& said,
            wire::AddressInfo info) {
   Channel& channel = *link_state.channel;
   const Terms& terms = said.terms;
-  lane_state(channel, link_state.lane).epoch = link_state.epoch;
-  channel.wireup.epoch = std::max(channel.wireup.epoch, link_state.epoch);
+  lane_state(channel, link_state.lane).epoch = link_state.wireup.epoch;
+  channel.wireup.epoch = std::max(channel.wireup.epoch, link_state.wireup.epoch);
   const bool first = std::exchange(channel.wireup.peer_incarnation, terms.incarnation) == 0;
   if (first) {
-    channel.wireup.cuda_ipc =
-        engine.options.cuda_ipc && (terms.flags & wire::terms_flag::cuda_ipc) != 0;
+    channel.cuda_ipc = engine.options.cuda_ipc && (terms.flags & wire::terms_flag::cuda_ipc) != 0;
   }
   accept_terms(engine, channel, terms, first);
   if (!channel.wireup.fell_silent) channel.wireup.out_of_reach = {};
   update_address(engine, channel, said.address, std::move(info));
   link_state.control = is_control(engine, channel.wireup.info, link_state);
-  channel.wireup.links.for_each([&](LinkState& other) {
+  channel.links.for_each([&](LinkState& other) {
     if (&other == &link_state || other.lane != link_state.lane) return;
     if (other.stage == Stage::up) {
       lose_link(engine, other, rail::Loss::broken, "the peer replaced the link");
@@ -119,12 +115,12 @@ bool is_superseded(Channel& channel, const Terms& theirs) {
   const bool afresh =
       channel.wireup.peer_incarnation != 0 && theirs.incarnation > channel.wireup.peer_incarnation;
   bool beaten = !afresh && theirs.epoch <= lane_state(channel, theirs.lane).epoch;
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
+  channel.links.for_each([&](const LinkState& link_state) {
     const bool same_lane = link_state.lane == theirs.lane;
     const bool agreed = link_state.stage == Stage::up || link_state.stage == Stage::welcomed;
-    const bool responded = link_state.stage == Stage::greeting && link_state.challenged;
+    const bool responded = link_state.stage == Stage::greeting && link_state.wireup.challenged;
     beaten |= agreed && link_state.link->traits.lossless && (afresh || same_lane);
-    beaten |= !afresh && same_lane && responded && link_state.epoch > theirs.epoch;
+    beaten |= !afresh && same_lane && responded && link_state.wireup.epoch > theirs.epoch;
   });
   return beaten;
 }
@@ -152,9 +148,9 @@ void refuse(Engine& engine, LinkState& link_state, Reason reason) {
 
 // Turns away a caller that has proved it.
 void decline(Engine& engine, LinkState& link_state, Reason reason, std::uint64_t epoch = 0) {
-  send_step(
-      engine, *link_state.link, Type::welcome,
-      wire::seal_terms(link_state.key, Type::welcome, {.epoch = epoch, .reason = reason}, {}));
+  send_step(engine, *link_state.link, Type::welcome,
+            wire::seal_terms(link_state.wireup.key, Type::welcome,
+                             {.epoch = epoch, .reason = reason}, {}));
   drop_stranger(engine, link_state, "its terms were declined");
 }
 
@@ -169,14 +165,14 @@ void on_hello(Engine& engine, LinkState& link_state, const Greeting& hello) {
     return refuse(engine, link_state, Reason::other_version);
   }
   const wire::Nonce nonce = draw_nonce(engine);
-  link_state.key = wire::link_key(own, hello.nonce, nonce);
-  link_state.challenged = true;
+  link_state.wireup.key = wire::link_key(own, hello.nonce, nonce);
+  link_state.wireup.challenged = true;
   send_greeting(engine, link_state, Type::challenge, {.target = own.identity, .nonce = nonce});
 }
 
 void on_response(Engine& engine, LinkState& link_state, ConstBytes body) {
   const std::optional<wire::Unsealed> said =
-      wire::unseal_terms(link_state.key, Type::response, body);
+      wire::unseal_terms(link_state.wireup.key, Type::response, body);
   if (!said) return refuse(engine, link_state, Reason::wrong_secret);
   const Terms& terms = said->terms;
   require(terms.epoch < max_epoch, "it sent impossible terms");
@@ -198,7 +194,7 @@ void on_response(Engine& engine, LinkState& link_state, ConstBytes body) {
   Channel& channel = need_channel(engine, *record);
   record->status = Status::ok;
   record->detail.reset();
-  link_state.epoch = terms.epoch;
+  link_state.wireup.epoch = terms.epoch;
 
   adopt_stranger(engine, link_state, channel);
   agree(engine, link_state, *said, std::move(info));
@@ -212,7 +208,7 @@ void on_response(Engine& engine, LinkState& link_state, ConstBytes body) {
 // only as a closed link would, which whoever holds the link could show us anyway.
 void on_refusal(Engine& engine, LinkState& link_state, const Greeting& refusal) {
   Channel& channel = *link_state.channel;
-  if (refusal.reason == Reason::not_here && !link_state.challenged)
+  if (refusal.reason == Reason::not_here && !link_state.wireup.challenged)
     return lose_link(engine, link_state, rail::Loss::absent, "another endpoint listens there");
   require(channel.wireup.peer_incarnation == 0, "whoever listens there refused us");
   if (refusal.version != wire::wire_version) {
@@ -230,8 +226,8 @@ void on_challenge(Engine& engine, LinkState& link_state, const Greeting& challen
   const wire::AddressInfo& peer = link_state.channel->wireup.info;
   require(challenge.version == wire::wire_version && challenge.target == peer.identity,
           "it sent a challenge that does not answer our hello");
-  link_state.key = wire::link_key(peer, link_state.nonce, challenge.nonce);
-  link_state.challenged = true;
+  link_state.wireup.key = wire::link_key(peer, link_state.wireup.nonce, challenge.nonce);
+  link_state.wireup.challenged = true;
   send_terms(engine, link_state, Type::response);
 }
 
@@ -259,7 +255,7 @@ void on_declined(Engine& engine, LinkState& link_state, const Terms& terms) {
 void on_welcome(Engine& engine, LinkState& link_state, ConstBytes body) {
   Channel& channel = *link_state.channel;
   const std::optional<wire::Unsealed> said =
-      wire::unseal_terms(link_state.key, Type::welcome, body);
+      wire::unseal_terms(link_state.wireup.key, Type::welcome, body);
   if (!said) {
     return lose_link(engine, link_state, rail::Loss::broken,
                      "whoever listens there does not know the peer's secret");
@@ -270,7 +266,8 @@ void on_welcome(Engine& engine, LinkState& link_state, ConstBytes body) {
   wire::AddressInfo info = check_terms(*said);
   require(info.identity == channel.wireup.info.identity &&
               wire::same_secret(info.secret, channel.wireup.info.secret) &&
-              terms.epoch == link_state.epoch && terms.known_incarnation == channel.incarnation,
+              terms.epoch == link_state.wireup.epoch &&
+              terms.known_incarnation == channel.incarnation,
           "it sent a welcome that does not answer our response");
   if (terms.incarnation < channel.wireup.peer_incarnation) {
     lose_link(engine, link_state, rail::Loss::broken, "its welcome was out of date");
@@ -288,12 +285,9 @@ void on_welcome(Engine& engine, LinkState& link_state, ConstBytes body) {
 
 // A link to ourselves has nobody to shake hands with, so it takes its own terms.
 void join_self(Engine& engine, LinkState& link_state) {
-  link_state.channel->wireup.cuda_ipc = engine.options.cuda_ipc;
-  accept_terms(engine, *link_state.channel,
-               {.credit = engine.granted_credit(),
-                .credit_held = link_state.channel->tag.inherited.credit,
-                .rts_held = link_state.channel->tag.inherited.open_rts},
-               true);
+  Channel& channel = *link_state.channel;
+  channel.cuda_ipc = engine.options.cuda_ipc;
+  accept_terms(engine, channel, offer_terms(engine, channel), true);
   bring_up(engine, link_state);
 }
 
@@ -304,17 +298,17 @@ void greet(Engine& engine, LinkState& link_state) {
   if (channel.wireup.info.identity == engine.options.info.identity)
     return join_self(engine, link_state);
   link_state.stage = Stage::greeting;
-  link_state.nonce = draw_nonce(engine);
+  link_state.wireup.nonce = draw_nonce(engine);
   send_greeting(engine, link_state, Type::hello,
-                {.target = channel.wireup.info.identity, .nonce = link_state.nonce});
+                {.target = channel.wireup.info.identity, .nonce = link_state.wireup.nonce});
   engine.request_health_check(channel);
 }
 
 void on_greeting(Engine& engine, LinkState& link_state, Type type, ConstBytes body) {
   const bool dialled = link_state.stage == Stage::greeting;
   if (dialled && type == Type::refusal) return on_refusal(engine, link_state, read_greeting(body));
-  const Type due = dialled ? (link_state.challenged ? Type::welcome : Type::challenge)
-                           : (link_state.challenged ? Type::response : Type::hello);
+  const Type due = dialled ? (link_state.wireup.challenged ? Type::welcome : Type::challenge)
+                           : (link_state.wireup.challenged ? Type::response : Type::hello);
   require(type == due && (dialled || link_state.stage == Stage::stranger),
           "it broke the handshake");
   if (type == Type::hello) return on_hello(engine, link_state, read_greeting(body));

@@ -38,7 +38,7 @@ void stay_alert_if_busy(const Engine& engine, Channel& channel) {
 void examine(Engine& engine, LinkState& link_state) {
   const rail::Health health = link_state.link->health(engine.now, false);
   const bool silent = health.silence >= least_silence + (4 * health.round_trip);
-  link_state.round_trip = health.round_trip;
+  link_state.wireup.round_trip = health.round_trip;
   link_state.stream.estimator.set_round_trip(health.least_round_trip);
   link_state.stream.estimator.adapt(health.drained, engine.now);
   if (health.silence > Duration::zero() && !silent)
@@ -55,7 +55,7 @@ void examine(Engine& engine, LinkState& link_state) {
   } else if (link_state.suspect && !health.no_carrier && health.silence < least_silence) {
     trust_link(engine, link_state);
   } else if (is_healthy(link_state) && health.silence == Duration::zero() &&
-             engine.now - link_state.since >= proving_time) {
+             engine.now - link_state.wireup.since >= proving_time) {
     link_state.channel->wireup.fell_silent = false;
     lane_state(*link_state.channel, link_state.lane).unreachable = false;
   }
@@ -73,7 +73,7 @@ struct Contact {
 Contact contact_of(Engine& engine, Channel& channel) {
   Contact contact;
   const bool abandoned = seems_absent(channel) && !channel.stream.retention.empty();
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
+  channel.links.for_each([&](const LinkState& link_state) {
     if (link_state.stage < LinkState::Stage::welcomed || link_state.suspect) return;
     if (link_state.link->traits.offloaded &&
         (link_state.stage != LinkState::Stage::up || abandoned))
@@ -87,7 +87,7 @@ Contact contact_of(Engine& engine, Channel& channel) {
     contact.alive = true;
   });
   if (contact.alive) return contact;
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     if (link_state.stage != LinkState::Stage::greeting || link_state.link->traits.offloaded) return;
     contact.greeting = true;
     contact.alive |= is_held_by_endpoint(engine, link_state);
@@ -98,12 +98,12 @@ Contact contact_of(Engine& engine, Channel& channel) {
 // Silence closes a link only if it never came up, or another can take over. An idle link is
 // examined too, or nobody would notice that its peer has vanished.
 Contact check_links(Engine& engine, Channel& channel) {
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     if (is_introduced(link_state) && link_state.stage != LinkState::Stage::up &&
-        link_state.deadline <= engine.now) {
+        link_state.wireup.deadline <= engine.now) {
       lose_link(engine, link_state, rail::Loss::crowded, "the peer does not answer");
     } else if (link_state.stage == LinkState::Stage::opening && !is_introduced(link_state)) {
-      if (link_state.deadline <= engine.now)
+      if (link_state.wireup.deadline <= engine.now)
         lose_link(engine, link_state, rail::Loss::broken, "it does not answer");
     } else {
       examine(engine, link_state);
@@ -112,7 +112,7 @@ Contact check_links(Engine& engine, Channel& channel) {
   expire_dial_backs(engine, channel);
   review_refusals(engine, channel);
   const Contact contact = contact_of(engine, channel);
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     if (contact.up && is_given_up(engine, link_state)) {
       lose_link(engine, link_state, rail::Loss::broken, "it does not answer");
     }
@@ -122,7 +122,7 @@ Contact check_links(Engine& engine, Channel& channel) {
 
 // The first connection has done its job once a pair joins either of its ends.
 void retire_first_link(Engine& engine, Channel& channel) {
-  channel.wireup.links.for_each([&](LinkState& first) {
+  channel.links.for_each([&](LinkState& first) {
     if (role_of(first) != rail::Role::any_route || first.stage != LinkState::Stage::up) return;
     const bool replaced = any_link(channel, [&](const LinkState& pair) {
       return role_of(pair) == rail::Role::pair && is_healthy(pair) &&
@@ -135,7 +135,7 @@ void retire_first_link(Engine& engine, Channel& channel) {
 // Whether either side has a way to dial the other. Only the peer knows its own routes.
 bool may_meet(const Engine& engine, const Channel& channel) {
   const wire::AddressInfo& own = engine.options.info;
-  return !channel.wireup.links.empty() ||
+  return !channel.links.empty() ||
          (own.port != 0 && channel.wireup.info.port != 0 && !own.ips.empty()) ||
          std::ranges::any_of(channel.wireup.lanes, [&](const LaneState& state) {
            return state.rail != nullptr &&
@@ -178,7 +178,7 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact, const Dem
 Time next_check(const Engine& engine, const Channel& channel, const Contact& contact,
                 const Demand& demand) {
   bool busy = !contact.up || !channel.stream.retention.empty() || demand.transfers;
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
+  channel.links.for_each([&](const LinkState& link_state) {
     busy |= link_state.suspect || link_state.stage != LinkState::Stage::up ||
             !link_state.stream.estimator.inflight().empty();
   });
@@ -208,7 +208,7 @@ void check_health(Engine& engine, Channel& channel, const Demand& demand) {
   stay_alert_if_busy(engine, channel);
 
   if (channel.stream.primary != nullptr && channel.stream.lossless) {
-    channel.wireup.links.for_each([](LinkState& link_state) {
+    channel.links.for_each([](LinkState& link_state) {
       if (link_state.stage == LinkState::Stage::opening) close_link(link_state);
     });
     while (!channel.wireup.dial_backs.empty()) close_link(*channel.wireup.dial_backs.first());

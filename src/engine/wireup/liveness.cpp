@@ -29,7 +29,7 @@ void identify_link(const Engine& engine, const LinkState& accepted) {
   LinkState& link_state = attach_link(*link);
   link_state.channel = &channel;
   link_state.stage = LinkState::Stage::dialling_back;
-  link_state.deadline = engine.now + opening_deadline;
+  link_state.wireup.deadline = engine.now + opening_deadline;
   channel.wireup.dial_backs.push(link_state);
 }
 
@@ -47,7 +47,7 @@ bool note_open_route(LinkState& link_state) {
 
 void expire_dial_backs(const Engine& engine, Channel& channel) noexcept {
   channel.wireup.dial_backs.for_each([&](LinkState& link_state) {
-    if (link_state.deadline <= engine.now) close_link(link_state);
+    if (link_state.wireup.deadline <= engine.now) close_link(link_state);
   });
 }
 
@@ -122,9 +122,9 @@ bool is_held_by_endpoint(Engine& engine, LinkState& link_state) {
   const Duration doubt = std::min(engine.options.peer_timeout / 8, longest_wait_before_doubt);
   if (link_state.channel->wireup.out_of_reach < doubt) return false;
   const bool held = link_state.link->health(engine.now, true).endpoint;
-  if (held || !std::exchange(link_state.doubted, true))
-    link_state.deadline = engine.now + opening_deadline;
-  if (link_state.deadline <= engine.now) {
+  if (held || !std::exchange(link_state.wireup.doubted, true))
+    link_state.wireup.deadline = engine.now + opening_deadline;
+  if (link_state.wireup.deadline <= engine.now) {
     lose_link(engine, link_state, rail::Loss::broken, "another program listens there");
   }
   return held;

@@ -46,7 +46,7 @@ LinkState* link_for_qp_exchange(const Channel& channel) noexcept {
   const auto rank = [](const LinkState& link_state) {
     return std::pair(link_state.suspect, is_introduced(link_state));
   };
-  channel.wireup.links.for_each([&](LinkState& link_state) {
+  channel.links.for_each([&](LinkState& link_state) {
     if (link_state.stage == LinkState::Stage::up &&
         (best == nullptr || rank(link_state) < rank(*best)))
       best = &link_state;
@@ -74,7 +74,7 @@ void request_qp_if_needed(Engine& engine, LinkState& link_state) {
   const ConstBytes introduction = link_state.link->introduction;
   if (introduction.empty()) return;
   queue_qp_request(engine, *link_state.channel, wire::Type::qp_request,
-                   {.epoch = link_state.epoch, .lane = link_state.lane}, introduction);
+                   {.epoch = link_state.wireup.epoch, .lane = link_state.lane}, introduction);
 }
 
 void send_qp_exchange(Engine& engine, Channel& channel) {
@@ -95,7 +95,7 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
   const LaneState& state = lane_state(channel, head.lane);
   // A peer that was kept waiting has asked again and again, and wants only the last.
   engine.wireup.strangers.for_each([&](LinkState& old) {
-    if (old.requested_by == channel.incarnation && old.lane == head.lane)
+    if (old.wireup.requested_by == channel.incarnation && old.lane == head.lane)
       drop_stranger(engine, old, "its peer asked again");
   });
   rail::Link* const link =
@@ -104,15 +104,15 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
           : nullptr;
   if (link == nullptr) return queue_qp_request(engine, channel, wire::Type::qp_reply, head, {});
   admit_stranger(engine, *link);
-  state_of(*link).requested_by = channel.incarnation;
+  state_of(*link).wireup.requested_by = channel.incarnation;
   state_of(*link).lane = head.lane;
   queue_qp_request(engine, channel, wire::Type::qp_reply, head, link->introduction);
 }
 
 void on_qp_reply(Channel& channel, ConstBytes body) {
   const auto head = read_body<wire::QpRequest>(body);
-  channel.wireup.links.for_each([&](const LinkState& link_state) {
-    if (link_state.stage == LinkState::Stage::opening && link_state.epoch == head.epoch &&
+  channel.links.for_each([&](const LinkState& link_state) {
+    if (link_state.stage == LinkState::Stage::opening && link_state.wireup.epoch == head.epoch &&
         link_state.lane == head.lane)
       link_state.link->take_reply(body.subspan(sizeof head));
   });

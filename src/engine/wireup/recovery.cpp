@@ -70,13 +70,13 @@ void welcome_back(Engine& engine, LinkState& link_state, LaneState& state) {
   state.worn_out = false;
   state.absent = false;
   state.fate.clear();
-  link_state.since = engine.now;
+  link_state.wireup.since = engine.now;
   discredit_refusals(link_state);
   if (!channel.wireup.fell_silent) channel.wireup.out_of_reach = {};
   channel.wireup.reachable = true;
   choose_primary(engine, channel);
   // The link that fell silent last has kept its work.
-  channel.wireup.links.for_each([](LinkState& other) {
+  channel.links.for_each([](LinkState& other) {
     if (other.suspect) take_work_from(other);
   });
   engine.request_health_check(channel);
@@ -161,7 +161,7 @@ void suspect_link(Engine& engine, LinkState& link_state, std::string_view why) {
   Channel& channel = *link_state.channel;
   LaneState& state = lane_state(channel, link_state.lane);
   link_state.suspect = true;
-  link_state.since = engine.now;
+  link_state.wireup.since = engine.now;
   ++link_state.link->traffic->suspects;
   note_failure(engine, state);
   state.fate = fate_of(link_state, why);
@@ -171,7 +171,7 @@ void suspect_link(Engine& engine, LinkState& link_state, std::string_view why) {
   if (channel.stream.primary != link_state.link) take_work_from(link_state);
   channel.wireup.fell_silent |= !link_state.control && !any_link(channel, is_healthy);
   // An idle link cannot fall silent. With something to deliver, all are judged at the same time.
-  channel.wireup.links.for_each([&](const LinkState& other) {
+  channel.links.for_each([&](const LinkState& other) {
     if (is_healthy(other)) send_unnumbered(engine, channel, *other.link, wire::Type::ack);
   });
   channel.wireup.alert_until = engine.now + alert_time;
@@ -210,24 +210,24 @@ void lose_link(Engine& engine, LinkState& link_state, rail::Loss loss, std::stri
     take_work_from(link_state);
     const bool exact = !link_state.bulk.sent_unconfirmed;
     notify(engine, channel,
-           wire::LinkClosed{.epoch = link_state.epoch, .resends = exact ? 1U : 0U});
+           wire::LinkClosed{.epoch = link_state.wireup.epoch, .resends = exact ? 1U : 0U});
   }
 }
 
 // The peer sends no more on that link. Once we have closed it too, nothing more of it can land.
 void on_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& closed) {
-  for (LinkState* link_state = channel.wireup.links.first(); link_state != nullptr;) {
-    LinkState& current = *std::exchange(link_state, channel.wireup.links.next(*link_state));
-    if (current.epoch != closed.epoch) continue;
+  for (LinkState* link_state = channel.links.first(); link_state != nullptr;) {
+    LinkState& current = *std::exchange(link_state, channel.links.next(*link_state));
+    if (current.wireup.epoch != closed.epoch) continue;
     lose_link(engine, current, rail::Loss::broken, "the peer closed the link");
     if (channel.ended) return;
-    link_state = channel.wireup.links.first();
+    link_state = channel.links.first();
   }
 }
 
 void quiesce_loans(Engine& engine, Channel& channel) noexcept {
   confined(engine, channel, [&] {
-    channel.wireup.links.for_each([&](LinkState& link_state) {
+    channel.links.for_each([&](LinkState& link_state) {
       if (link_state.link->traits.lends)
         lose_link(engine, link_state, rail::Loss::broken, "a send failed while it was lent");
     });

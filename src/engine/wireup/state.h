@@ -4,47 +4,26 @@
 #include <string>
 #include <vector>
 
-#include "engine/bulk/state.h"
-#include "engine/stream/state.h"
+#include "engine/core/roles.h"
+#include "rail/rail.h"
 #include "wire/greeting.h"
 
 namespace polyrail::engine {
 
-// The engine's side of a link.
-struct LinkState final : rail::Attachment, Hook<Owned> {
-  enum class Stage : std::uint8_t {
-    stranger,       // accepted; awaits a hello, and then a response
-    dialling_back,  // dialled only to see whether it opens
-    opening,        // dialled; awaits the rail
-    greeting,       // sent a hello; awaits the challenge, and then the welcome
-    welcomed,       // sent a welcome; awaits any frame, lest ours overtake the welcome
-    up,
-    closed,
-  };
-
-  rail::Link* link = nullptr;
-  Channel* channel = nullptr;
-  Stage stage = Stage::stranger;
-  bool control = false;  // it carries no payload
-  std::uint32_t lane = 0;
+struct WireupLink {
   std::uint64_t epoch = 0;
   Time deadline = never;  // of a stranger, an opening link, or an introduced one that is not up
   std::uint64_t requested_by = 0;  // the incarnation of the channel that asked for this stranger
 
-  // These belong to its handshake.
+  // These belong to the link's handshake.
   bool challenged = false;  // the challenge has been sent or taken, and there is a key
-  bool doubted = false;     // the rail has been asked who holds its far end
+  bool doubted = false;     // the rail has been asked who holds the far end
   wire::Nonce nonce{};      // of our hello
   wire::LinkKey key{};
 
   // These belong to a link that is up.
-  bool suspect = false;
   Time since{};           // when it came up, or last became suspect or trusted
-  Time trusted_from{};    // when it may carry numbered frames, if there is a choice
   Duration round_trip{};  // of late, queues included
-
-  StreamLink stream;
-  BulkLink bulk;
 };
 
 // What we know of one way to the peer.
@@ -85,11 +64,9 @@ struct PendingQpRequest {
 
 struct WireupChannel {
   wire::AddressInfo info;
-  bool cuda_ipc = false;               // both sides copy between GPUs
   std::string detour;                  // why a quicker rail is not in use, if one failed
   std::uint64_t peer_incarnation = 0;  // 0 until a handshake tells
   std::uint64_t epoch = 0;             // the highest seen
-  List<LinkState, Owned> links;
   List<LinkState, Owned> dial_backs;
   std::vector<LaneState> lanes;
   std::vector<PendingQpRequest> qp_requests;
