@@ -150,7 +150,7 @@ void tell_of_wait(const Engine& engine) noexcept {
   engine.log.write(LogLevel::warn,
                    "closing waits for peer {} (endpoint {:016x}) and {} more, with {} messages and "
                    "{} one-sided operations to deliver; Ctrl-C ends the wait",
-                   first->peer.index, first->wireup.info.identity, engine.channels - 1, messages,
+                   first->peer.index, first->wireup.address.identity, engine.channels - 1, messages,
                    transfers);
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/gpu_mapping.h"
+#include "engine/core/confine.h"
 #include "engine/core/protocol.h"
 #include "engine/rma/dispatch.h"
 #include "engine/rma/request.h"
@@ -58,7 +59,7 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
     case Type::fin:
       return on_fin(engine, channel, read_body<wire::Fin>(body));
     case Type::cancel:
-      return on_withdraw(engine, channel, read_body<wire::Cancel>(body));
+      return on_cancel(engine, channel, read_body<wire::Cancel>(body));
     case Type::link_closed:
       return take_link_closed(engine, channel, read_body<wire::LinkClosed>(body));
     case Type::payload: {

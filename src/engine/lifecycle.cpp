@@ -121,7 +121,7 @@ void accept_terms(Engine& engine, Channel& channel, const wire::Terms& terms, bo
     channel.stream.send_credit.open(terms.credit, terms.credit_held);
     inherit_rts(channel, terms.rts_held);
   }
-  if (channel.wireup.info.identity == engine.options.info.identity) return waive_lease(channel);
+  if (channel.wireup.address.identity == engine.options.info.identity) return waive_lease(channel);
   if (first) {
     compare_accounts(engine, channel,
                      {.incarnation = terms.last_incarnation, .units = terms.last_kept});

@@ -75,7 +75,7 @@ void check_health(Engine& engine, Channel& channel) {
     request_lease(engine, channel);
   }
   check_health(engine, channel,
-               {.transfers = !channel.tag.receiving.empty() || !channel.tag.stash.pulls.empty() ||
+               {.transfers = !channel.tag.receiving.empty() || !channel.tag.stash.fetches.empty() ||
                              has_rma(channel),
                 .writes_land_until = writes_land_until(channel)});
 }

@@ -135,7 +135,7 @@ class Forger {
         if (wanted(op)) ops.push_back(&op);
       });
     }
-    for (const auto& [send, stash] : channel.tag.stash.pulls) {
+    for (const auto& [send, stash] : channel.tag.stash.fetches) {
       if (wanted(*stash)) ops.push_back(stash);
     }
     return ops.empty() ? nullptr : input_.pick(ops);

@@ -187,7 +187,7 @@ class Meeting {
               (record != nullptr) == (acquaintance_ != Acquaintance::none),
           "an outsider got a channel without the secret");
     if (channel != nullptr) {
-      check(channel->incarnation == incarnation_ && channel->wireup.info == rogue_.info() &&
+      check(channel->incarnation == incarnation_ && channel->wireup.address == rogue_.info() &&
                 (channel->wireup.peer_incarnation != 0) == has_answered(),
             "an outsider changed what we know of a peer");
     } else if (has_answered()) {

@@ -31,7 +31,7 @@ class MessageIndexes {
     if (const Index* const index = need_index(store, pattern))
       return index->earliest.find(pattern.reduce(wanted), index->keys(store));
     Slot slot = store.first();
-    while (slot != SlotIndex::none && !fits(wanted, ignore, store.key_at(slot)))
+    for (; slot != SlotIndex::none && !fits(wanted, ignore, store.key_at(slot)); ++searched_)
       slot = store.next(slot);
     return slot;
   }
@@ -53,8 +53,10 @@ class MessageIndexes {
   }
 
  private:
-  // Beyond this many indexes, the oldest one for a masked pattern makes way.
+  // With so many indexes, further patterns are searched in order. Once that has cost about as much
+  // as building an index, the oldest one for a masked pattern makes way.
   static constexpr std::size_t most_indexes = 8;
+  static constexpr std::size_t searches_per_insertion = 32;
 
   struct Index {
     Pattern pattern;
@@ -88,13 +90,17 @@ class MessageIndexes {
     }
   };
 
-  // Finds or builds the pattern's index. Returns null if memory runs out.
+  // Finds or builds the pattern's index. Returns null if there is no place or no memory for it.
   template <typename Store>
   const Index* need_index(const Store& store, const Pattern& pattern) noexcept {
     const auto found = std::ranges::find(indexes_, pattern, &Index::pattern);
     if (found != indexes_.end()) return &*found;
     try {
       if (indexes_.size() == most_indexes) {
+        if (pattern.ignore != 0 &&
+            searched_ < searches_per_insertion * indexes_.back().same_key.size())
+          return nullptr;
+        searched_ = 0;
         indexes_.erase(std::ranges::find_if(
             indexes_, [](const Index& each) { return each.pattern.ignore != 0; }));
       }
@@ -108,6 +114,7 @@ class MessageIndexes {
   }
 
   std::list<Index> indexes_;
+  std::size_t searched_ = 0;  // messages that were looked at in order, for want of an index
 };
 
 }  // namespace polyrail::engine

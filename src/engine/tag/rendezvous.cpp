@@ -113,7 +113,7 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
            [&] { notify(engine, channel, wire::Fin{.send = send, .outcome = outcome}); });
 }
 
-void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& cancel) {
+void on_cancel(Engine& engine, Channel& channel, const wire::Cancel& cancel) {
   if (const Found stored = find_rts(channel, cancel.send); stored.packed != nullptr)
     return drop_message(engine, claim_message(engine, stored), wire::Outcome::cancelled);
   const auto found = channel.tag.open_rts.find(cancel.send);
@@ -135,7 +135,7 @@ void pull_messages_again(Engine& engine, Channel& channel) {
     if (receive.state == State::receiving && receive.transfer->pulled)
       pull(engine, channel, receive);
   });
-  for (const auto& [send, stash] : channel.tag.stash.pulls) pull(engine, channel, *stash);
+  for (const auto& [send, stash] : channel.tag.stash.fetches) pull(engine, channel, *stash);
 }
 
 }  // namespace polyrail::engine

@@ -27,7 +27,7 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept;
 // Sends the FIN for an RTS. Every RTS gets exactly one answer.
 void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,
                 wire::Outcome outcome) noexcept;
-void on_withdraw(Engine& engine, Channel& channel, const wire::Cancel& cancel);
+void on_cancel(Engine& engine, Channel& channel, const wire::Cancel& cancel);
 
 // Sends the CTS again for every payload that comes in chunks, since some may have been lost.
 void pull_messages_again(Engine& engine, Channel& channel);

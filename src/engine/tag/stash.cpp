@@ -35,7 +35,7 @@ std::unique_ptr<std::byte[]> room_for(const Engine& engine, std::size_t length) 
 void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
                  std::unique_ptr<std::byte[]> room) {
   engine.ops.reserve();
-  Op*& slot = channel.tag.stash.pulls[heading.send];
+  Op*& slot = channel.tag.stash.fetches[heading.send];
   Op& stash = *(slot = &engine.ops.acquire_spare());
   stash.protocol = &stash_protocol;
   stash.state = State::stashing;
@@ -76,11 +76,11 @@ void on_parting(Engine& engine, Channel& channel) {
 bool stash_some(Engine& engine, Channel& channel) {
   Stash& stash = channel.tag.stash;
   const std::size_t start = stash.next;
-  for (; stash.next < stash.wanted.size() && stash.pulls.size() < most_fetches && !channel.ended;
+  for (; stash.next < stash.wanted.size() && stash.fetches.size() < most_fetches && !channel.ended;
        ++stash.next) {
     const std::uint64_t send = stash.wanted[stash.next];
     const Found found = find_rts(channel, send);
-    if (!found || stash.pulls.contains(send)) continue;
+    if (!found || stash.fetches.contains(send)) continue;
     const Heading heading = heading_of(engine, found);
     std::unique_ptr<std::byte[]> room = room_for(engine, heading.length);
     if (!room) {
@@ -102,8 +102,8 @@ bool stash_some(Engine& engine, Channel& channel) {
 }
 
 bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept {
-  if (channel.tag.stash.pulls.empty()) return false;
-  const auto fetch = channel.tag.stash.pulls.extract(send);
+  if (channel.tag.stash.fetches.empty()) return false;
+  const auto fetch = channel.tag.stash.fetches.extract(send);
   if (fetch.empty()) return false;
   Op& stash = *fetch.mapped();
   withdraw_from_links(channel, stash);
@@ -114,8 +114,8 @@ bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept
 }
 
 void cancel_stashes(Engine& engine, Channel& channel) noexcept {
-  while (!channel.tag.stash.pulls.empty())
-    cancel_stash(engine, channel, channel.tag.stash.pulls.begin()->first);
+  while (!channel.tag.stash.fetches.empty())
+    cancel_stash(engine, channel, channel.tag.stash.fetches.begin()->first);
 }
 
 }  // namespace polyrail::engine

@@ -22,7 +22,7 @@ struct Stash {
   bool parting = false;
   std::vector<std::uint64_t> wanted;  // by the peer's id, in order, from `next` on
   std::size_t next = 0;
-  std::unordered_map<std::uint64_t, Op*> pulls;
+  std::unordered_map<std::uint64_t, Op*> fetches;
 };
 
 // A peer's unexpected messages outlive its channels.

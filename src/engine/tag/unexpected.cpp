@@ -188,13 +188,14 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
                                     channel.tag.unconfirmed + record.tag.stored.open_rts <=
                                 wire::max_unanswered + wire::max_parting_extra,
           "it sent more unmatched messages than the limit");
-  engine.tag.heap.add(message_bytes + message.payload.size());
   if (message.rts) queue_for_stash(engine, channel, message.heading.send);
   if (record.tag.packed || (record.tag.unpacked >= least_unpacked_of_peer &&
                             engine.tag.unexpected.size() >= most_unpacked)) {
-    return pack(engine, channel, copy_of(message));
+    pack(engine, channel, copy_of(message));
+  } else {
+    let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
   }
-  let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
+  engine.tag.heap.add(message_bytes + message.payload.size());
 }
 
 [[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,

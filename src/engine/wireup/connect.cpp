@@ -38,7 +38,7 @@ void add_lanes(Channel& channel, rail::Rail& rail, const std::vector<rail::Lane>
 
 void find_lanes(const Engine& engine, Channel& channel) {
   for (rail::Rail* const rail : engine.options.rails)
-    add_lanes(channel, *rail, rail->lanes(channel.wireup.info, false));
+    add_lanes(channel, *rail, rail->lanes(channel.wireup.address, false));
 }
 
 // With no link left, the first lane reaches the peer by any interface, but only of its own rail. So
@@ -46,8 +46,8 @@ void find_lanes(const Engine& engine, Channel& channel) {
 void find_sole_ways(const Engine& engine, Channel& channel) {
   if (std::exchange(channel.wireup.knows_sole_ways, true)) return;
   for (rail::Rail* const rail : engine.options.rails) {
-    if (!rail->lanes(channel.wireup.info, false).empty()) continue;
-    const std::vector<rail::Lane> pairs = rail->lanes(channel.wireup.info, true);
+    if (!rail->lanes(channel.wireup.address, false).empty()) continue;
+    const std::vector<rail::Lane> pairs = rail->lanes(channel.wireup.address, true);
     add_lanes(channel, *rail, pairs);
     for (const rail::Lane lane : pairs) {
       lane_state(channel, lane.id).sole_way = true;
@@ -95,7 +95,7 @@ bool may_dial(const Engine& engine, const Channel& channel, const LaneState& sta
 
 // The low bit tells the two sides apart, so that they never pick the same epoch.
 std::uint64_t next_epoch(const Engine& engine, Channel& channel) {
-  const bool greater = engine.options.info.identity > channel.wireup.info.identity;
+  const bool greater = engine.options.info.identity > channel.wireup.address.identity;
   return channel.wireup.epoch = (channel.wireup.epoch | 1U) + 1 + (greater ? 1 : 0);
 }
 
@@ -105,7 +105,7 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
                                 ? least_reopening_deadline + (8 * state.round_trip)
                                 : opening_deadline;
   state.only_absent = true;
-  const std::vector<rail::Link*> links = state.rail->connect(channel.wireup.info, state.lane);
+  const std::vector<rail::Link*> links = state.rail->connect(channel.wireup.address, state.lane);
   try {
     for (rail::Link* const link : links) {
       LinkState& link_state = attach_link(*link);
@@ -127,7 +127,7 @@ void dial_lane(Engine& engine, Channel& channel, LaneState& state) {
 
 void update_address(Engine& engine, Channel& channel, ConstBytes address, wire::AddressInfo info) {
   channel.record->address.assign(address.begin(), address.end());
-  channel.wireup.info = std::move(info);
+  channel.wireup.address = std::move(info);
   find_lanes(engine, channel);
 }
 
@@ -143,7 +143,7 @@ void find_pairs(const Engine& engine, Channel& channel) {
   const auto is_pair = [](const LaneState& state) { return role_of(state) == rail::Role::pair; };
   if (std::ranges::any_of(channel.wireup.lanes, is_pair)) return;
   for (rail::Rail* const rail : engine.options.rails) {
-    add_lanes(channel, *rail, rail->lanes(channel.wireup.info, true));
+    add_lanes(channel, *rail, rail->lanes(channel.wireup.address, true));
   }
   channel.wireup.pairs_links = std::ranges::any_of(channel.wireup.lanes, is_pair);
 }
@@ -227,7 +227,7 @@ void revise_address(Engine& engine, PeerRecord& record, ConstBytes address,
 }
 
 void open_wireup(const Engine& engine, Channel& channel) {
-  channel.wireup.info = wire::decode(channel.record->address);
+  channel.wireup.address = wire::decode(channel.record->address);
   channel.wireup.checked_at = engine.now;
   find_lanes(engine, channel);
 }

@@ -94,7 +94,7 @@ void agree(Engine& engine, LinkState& link_state, const wire::Unsealed& said,
   accept_terms(engine, channel, terms, first);
   if (!channel.wireup.fell_silent) channel.wireup.out_of_reach = {};
   update_address(engine, channel, said.address, std::move(info));
-  link_state.control = is_control(engine, channel.wireup.info, link_state);
+  link_state.control = is_control(engine, channel.wireup.address, link_state);
   channel.links.for_each([&](LinkState& other) {
     if (&other == &link_state || other.lane != link_state.lane) return;
     if (other.stage == Stage::up) {
@@ -223,7 +223,7 @@ void on_refusal(Engine& engine, LinkState& link_state, const Greeting& refusal) 
 }
 
 void on_challenge(Engine& engine, LinkState& link_state, const Greeting& challenge) {
-  const wire::AddressInfo& peer = link_state.channel->wireup.info;
+  const wire::AddressInfo& peer = link_state.channel->wireup.address;
   require(challenge.version == wire::wire_version && challenge.target == peer.identity,
           "it sent a challenge that does not answer our hello");
   link_state.wireup.key = wire::link_key(peer, link_state.wireup.nonce, challenge.nonce);
@@ -264,8 +264,8 @@ void on_welcome(Engine& engine, LinkState& link_state, ConstBytes body) {
   require(terms.epoch < max_epoch, "it sent impossible terms");
   if (terms.reason != Reason::none) return on_declined(engine, link_state, terms);
   wire::AddressInfo info = check_terms(*said);
-  require(info.identity == channel.wireup.info.identity &&
-              wire::same_secret(info.secret, channel.wireup.info.secret) &&
+  require(info.identity == channel.wireup.address.identity &&
+              wire::same_secret(info.secret, channel.wireup.address.secret) &&
               terms.epoch == link_state.wireup.epoch &&
               terms.known_incarnation == channel.incarnation,
           "it sent a welcome that does not answer our response");
@@ -295,12 +295,12 @@ void join_self(Engine& engine, LinkState& link_state) {
 
 void greet(Engine& engine, LinkState& link_state) {
   Channel& channel = *link_state.channel;
-  if (channel.wireup.info.identity == engine.options.info.identity)
+  if (channel.wireup.address.identity == engine.options.info.identity)
     return join_self(engine, link_state);
   link_state.stage = Stage::greeting;
   link_state.wireup.nonce = draw_nonce(engine);
   send_greeting(engine, link_state, Type::hello,
-                {.target = channel.wireup.info.identity, .nonce = link_state.wireup.nonce});
+                {.target = channel.wireup.address.identity, .nonce = link_state.wireup.nonce});
   engine.request_health_check(channel);
 }
 

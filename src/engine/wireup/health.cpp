@@ -136,7 +136,7 @@ void retire_first_link(Engine& engine, Channel& channel) {
 bool may_meet(const Engine& engine, const Channel& channel) {
   const wire::AddressInfo& own = engine.options.info;
   return !channel.links.empty() ||
-         (own.port != 0 && channel.wireup.info.port != 0 && !own.ips.empty()) ||
+         (own.port != 0 && channel.wireup.address.port != 0 && !own.ips.empty()) ||
          std::ranges::any_of(channel.wireup.lanes, [&](const LaneState& state) {
            return state.rail != nullptr &&
                   (channel.wireup.peer_incarnation != 0 || makes_contact(state));
@@ -162,12 +162,12 @@ bool give_up(Engine& engine, Channel& channel, const Contact& contact, const Dem
   } else if (dead) {
     end_channel(engine, channel, Status::peer_dead,
                 fmt::format("nobody listens at the address of endpoint {:016x} ({})",
-                            channel.wireup.info.identity, fates_of(channel)));
+                            channel.wireup.address.identity, fates_of(channel)));
   } else {
     const auto waited = std::chrono::duration_cast<milliseconds>(channel.wireup.out_of_reach);
     end_channel(engine, channel, Status::peer_unreachable,
                 fmt::format("no link to peer {} (endpoint {:016x}) has worked for {} ms ({})",
-                            channel.peer.index, channel.wireup.info.identity, waited.count(),
+                            channel.peer.index, channel.wireup.address.identity, waited.count(),
                             contact.greeting ? "whoever listens at its address does not answer"
                                              : fates_of(channel)));
   }

@@ -16,14 +16,14 @@ constexpr Duration longest_wait_before_doubt = std::chrono::seconds(1);
 // This host's own kernel answers for such a lane.
 bool is_local(const Engine& engine, const Channel& channel, const LaneState& state) noexcept {
   return state.lane.tier < rail::Tier::network &&
-         channel.wireup.info.host == engine.options.info.host;
+         channel.wireup.address.host == engine.options.info.host;
 }
 
 }  // namespace
 
 void identify_link(const Engine& engine, const LinkState& accepted) {
   Channel& channel = *accepted.channel;
-  rail::Link* const link = accepted.link->identify(channel.wireup.info, accepted.lane,
+  rail::Link* const link = accepted.link->identify(channel.wireup.address, accepted.lane,
                                                    !is_open_route(channel, accepted.link->route));
   if (link == nullptr) return;
   LinkState& link_state = attach_link(*link);

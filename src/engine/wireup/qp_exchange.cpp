@@ -63,7 +63,7 @@ bool is_control(const Engine& engine, const wire::AddressInfo& peer,
 }
 
 bool hesitates(const Engine& engine, const Channel& channel, LaneState& state) noexcept {
-  if (engine.options.info.identity > channel.wireup.info.identity ||
+  if (engine.options.info.identity > channel.wireup.address.identity ||
       std::exchange(state.hesitated, true))
     return false;
   state.retry_at = engine.now + hesitation;
@@ -100,7 +100,7 @@ void on_qp_request(Engine& engine, Channel& channel, ConstBytes body) {
   });
   rail::Link* const link =
       state.rail != nullptr
-          ? state.rail->answer(channel.wireup.info, state.lane, body.subspan(sizeof head))
+          ? state.rail->answer(channel.wireup.address, state.lane, body.subspan(sizeof head))
           : nullptr;
   if (link == nullptr) return queue_qp_request(engine, channel, wire::Type::qp_reply, head, {});
   admit_stranger(engine, *link);

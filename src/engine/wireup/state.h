@@ -63,7 +63,7 @@ struct PendingQpRequest {
 };
 
 struct WireupChannel {
-  wire::AddressInfo info;
+  wire::AddressInfo address;           // the peer's
   std::string detour;                  // why a quicker rail is not in use, if one failed
   std::uint64_t peer_incarnation = 0;  // 0 until a handshake tells
   std::uint64_t epoch = 0;             // the highest seen
