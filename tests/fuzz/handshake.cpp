@@ -169,7 +169,7 @@ class Meeting {
 
   // A spoilt hello may have carried another nonce, so the key is the engine's.
   void check_welcome(FakeLink& link, const HandshakeStep& response) const {
-    const auto said = wire::unseal_terms(engine::state_of(link).key, wire::Type::welcome,
+    const auto said = wire::unseal_terms(engine::state_of(link).wireup.key, wire::Type::welcome,
                                          ConstBytes(link.last_frame).subspan(sizeof(wire::Header)));
     check(said && said->terms.reason == wire::Reason::none &&
               said->terms.epoch == response.terms.epoch &&

@@ -166,7 +166,7 @@ void RawLink::send_frame(ConstBytes frame) {
 
 void RawLink::send_length(std::uint32_t length) {
   if (shm_) {
-    writer_.publish(rail::Kind::frame, length);
+    writer_.publish(rail::Kind::frame, std::min<std::size_t>(length, rail::most_record_bytes));
     ring_doorbell();
   } else {
     write(bytes_of(length));

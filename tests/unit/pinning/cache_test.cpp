@@ -78,7 +78,7 @@ TEST(Cache, NeitherWidensNorMergesWhatStrangersCanRead) {
   Rig rig(with_cache(), {.name = "nic", .cost = {}, .lends_to_strangers = true});
   const Pages pages(2);
   const ConstBytes front = pages.at(0).subspan(8, 100);
-  const ConstBytes back = pages.at(0).subspan(108, page);
+  const ConstBytes back(pages.at(0).data() + 108, page);
   for (int round = 0; round < 2; ++round) {
     rig.key(front, Access::read);
     rig.key(front, Access::write);
