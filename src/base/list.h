@@ -67,7 +67,11 @@ class List {
   void remove(Hook<Role>& hook) noexcept {
     assert(hook.listed());
     if (!hook.listed()) __builtin_unreachable();  // spares unlink() its test
-    hook.unlink();
+    if (&hook != ends_.next_) return hook.unlink();
+    // A store whose address is known early does not hold up the next look at the front.
+    Hook<Role>* const second = std::exchange(hook.next_, nullptr);
+    ends_.next_ = second;
+    second->previous_ = &ends_;
   }
 
   Node* pop() noexcept {

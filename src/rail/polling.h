@@ -6,7 +6,7 @@
 namespace polyrail::rail {
 
 // Takes records, from the one that starts with `word` on, for as long as the sink wants more.
-// `on_message` stands for Sink::on_message(), and `on_other` for Rings::take_record().
+// `on_message` takes a message, and `on_other` stands for Rings::take_record().
 template <typename OnMessage, typename OnOther>
 [[gnu::always_inline]] inline void read_ring(Rings& rings, std::uint64_t word, OnMessage on_message,
                                              OnOther on_other) {

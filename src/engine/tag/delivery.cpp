@@ -103,7 +103,7 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
   if (channel.leaving != Leaving::no)
     return answer_rts(engine, channel, rts.send, wire::Outcome::closing);
   require(!channel.tag.open_rts.contains(rts.send) && !find_rts(channel, rts.send),
-          "it sent two envelopes with one id");
+          "it sent two RTS frames with one id");
   require(rts.length <= PTRDIFF_MAX, "it sent a message that is longer than the limit");
   const Heading heading{.peer = channel.peer,
                         .flags = flags,

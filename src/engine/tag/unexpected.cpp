@@ -243,7 +243,7 @@ void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes p
               std::unique_ptr<std::byte[]> stash) {
   const Heading heading = heading_of(engine, found);
   const bool stashed = stash != nullptr;
-  require(payload.size() == heading.length, "it sent a payload that does not fit its envelope");
+  require(payload.size() == heading.length, "it sent a payload that does not fit its RTS");
   if (Op* const op = found.op) {
     if (stashed) {
       op->adopt(std::move(stash), payload.size());
