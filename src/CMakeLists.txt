@@ -19,6 +19,8 @@ target_compile_options(polyrail_objects PRIVATE -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   # Packing neighbouring fields into vectors makes loads wait for the narrower stores before them.
   target_compile_options(polyrail_objects PRIVATE -fno-tree-slp-vectorize)
+  # A function's clone for constant arguments would lose its gnu::flatten.
+  target_compile_options(polyrail_objects PRIVATE -fno-ipa-cp-clone)
   # By default, the core's unit runs out of room to inline even one-line functions.
   target_compile_options(polyrail_objects PRIVATE $<$<CONFIG:Release>:--param=inline-unit-growth=70>)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -12,24 +12,32 @@ template <typename OnMessage, typename OnOther>
                                              OnOther on_other) {
   RingReader& reader = rings.reader;
   rings.used = true;
-  for (;;) {
-    const RingReader::Record record = reader.record(word);
-    bool more = false;
-    if (RingReader::is_message(word) && record.body != nullptr) [[likely]] {
-      reader.pass(record);
-      more = on_message(record.flags, ConstBytes(record.body, record.length));
+  // The store is relaxed: the peer reads `last_head` only after it has seen the link end.
+  const auto tell_position = [&] {
+    rings.last_head->store(reader.position(), std::memory_order_relaxed);
+  };
+  const auto take = [&](const RingReader::Record& message) __attribute__((always_inline)) {
+    reader.pass(message);
+    return on_message(message.flags, ConstBytes(message.body, message.length));
+  };
+  bool more = true;
+  // Stopping where room is given back means that one link cannot keep a poll from the others.
+  do {
+    // The commonest record is told by one comparison, and its flags are then a constant.
+    if (const RingReader::Record usual = reader.as_message(word, wire::flag::tagged);
+        usual.length <= short_frame_bytes) [[likely]] {
+      more = take(usual);
+    } else if (const RingReader::Record record = reader.record(word);
+               record.kind == Kind::message && record.body != nullptr) {
+      more = take(record);
     } else {
+      tell_position();  // this record may end the link
       more = on_other(reader.take(word));
     }
-    // The store is relaxed: the peer reads `last_head` only after it has seen the link end.
-    rings.last_head->store(reader.position(), std::memory_order_relaxed);
-    // Stopping here too means that one link cannot keep a poll from the others.
-    if (reader.give_back()) [[unlikely]] {
-      if (wants_waking(*rings.peer_wake, wake::on_room)) rings.ring_doorbell();
-      return;
-    }
-    if (!more || (word = reader.look()) == 0) return;
-  }
+  } while (more && !reader.is_due_to_give_back() && (word = reader.look()) != 0);
+  tell_position();
+  if (reader.give_back() && wants_waking(*rings.peer_wake, wake::on_room)) [[unlikely]]
+    rings.ring_doorbell();
 }
 
 // Calls `read` with each ring that has a record, and that record's first word. Returns whether any

@@ -195,8 +195,15 @@ class RingReader {
     return word;
   }
 
-  static constexpr bool is_message(std::uint64_t word) noexcept {
-    return word >> 62U == static_cast<std::uint64_t>(Kind::message);
+  // Returns what record() would if the word is that of a message with these flags that lies in one
+  // line. For any other word, the length is above short_frame_bytes.
+  [[gnu::always_inline]] [[nodiscard]] Record as_message(std::uint64_t word,
+                                                         std::uint8_t flags) const noexcept {
+    const std::uint32_t top = flags | (static_cast<std::uint32_t>(Kind::message) << 6U);
+    return {.kind = Kind::message,
+            .flags = flags,
+            .length = static_cast<std::uint32_t>(word >> 32U) ^ (top << 24U),
+            .body = reinterpret_cast<const std::byte*>(next_ + 1)};
   }
 
   // Returns the record that look() found. It stays in place until it is passed and given back.
@@ -231,10 +238,11 @@ class RingReader {
     __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + line_bytes);
   }
 
+  [[nodiscard]] bool is_due_to_give_back() const noexcept { return head_ >= give_back_at_; }
   // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
   // does not take the head's cache line away after every record. Returns whether it freed anything.
   bool give_back() noexcept {
-    if (head_ < give_back_at_) [[likely]]
+    if (!is_due_to_give_back()) [[likely]]
       return false;
     give_back_at_ = head_ + (ring_.size() / 8);
     // The release orders our reads of the bodies before the writer overwrites them.

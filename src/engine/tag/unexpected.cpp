@@ -76,16 +76,17 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
 [[gnu::always_inline]] inline Unexpected copy_of(const Unexpected& message) noexcept {
   const Heading& heading = message.heading;
   const wire::RailKey& key = message.offer_key;
-  return {.heading = {{heading.peer.index, heading.peer.generation},
-                      heading.flags,
-                      heading.tag,
-                      heading.data,
-                      heading.send,
-                      heading.length},
-          .rts = message.rts,
-          .offer = {message.offer.address, message.offer.ticket},
-          .offer_key = {key.kind, key.base, key.length, key.key, key.fork_phase},
-          .payload = {message.payload.data(), message.payload.size()}};
+  return {
+      .heading = {{heading.peer.index, heading.peer.generation},
+                  heading.flags,
+                  heading.tag,
+                  heading.data,
+                  heading.send,
+                  heading.length},
+      .rts = message.rts,
+      .offer = {message.offer.address, {message.offer.ticket.slot, message.offer.ticket.number}},
+      .offer_key = {key.kind, key.base, key.length, key.key, key.fork_phase},
+      .payload = {message.payload.data(), message.payload.size()}};
 }
 
 [[gnu::noinline]] void pack(Engine& engine, Channel& channel, Unexpected message) {
