@@ -80,7 +80,17 @@ def driver(library: str, idiom: str, case: Case) -> list[object]:
 
 def polyrail_idiom(idiom: str, case: Case) -> Run:
     command, rails = driver("polyrail", idiom, case), polyrail_settings(case.rail)
-    return lambda rig: partial(rate_of, rig, command, rails | on_library_of(rig.build))
+
+    def timed(rig: Rig) -> float:
+        # With another soname, the loader would quietly take the current library instead.
+        program = (DRIVERS / "polyrail_driver").read_bytes()
+        if not any(
+            each.name.encode() in program for each in rig.build.glob("lib/libpolyrail.so.*")
+        ):
+            raise RunError(f"{rig.build} is of another release, so the driver cannot load it")
+        return rate_of(rig, command, rails | on_library_of(rig.build))
+
+    return lambda rig: partial(timed, rig)
 
 
 def ucx_idiom(idiom: str, case: Case) -> Run:
