@@ -116,14 +116,21 @@ struct Landing {
   void drop() noexcept {
     parts.clear();
     pins = {};
+    handed_over = false;
   }
-  [[nodiscard]] bool is_dropped() const noexcept { return parts.empty(); }
+  [[nodiscard]] bool is_dropped() const noexcept { return parts.empty() && !handed_over; }
+  // Moves the parts into a rail's empty list. A copy could throw, and leave the chunk half begun.
+  void hand_over_parts(std::vector<Bytes>& to) noexcept {
+    handed_over = !parts.empty();
+    to.swap(parts);
+  }
 
   wire::Chunk chunk{};
   std::size_t length = 0;
   bool lent = false;  // the link fetches it, through its own buffers unless the parts are pinned
 
   std::vector<Bytes> parts{};  // exactly `length` bytes; left empty to drop the chunk
+  bool handed_over = false;
   std::uint64_t owner = 0;
   CacheHint cache_hint = CacheHint::warm;
   Pins pins{};

@@ -78,7 +78,7 @@ bool PacketLink::begin_message(Sink& sink, const wire::packet::Head& head, Const
   arriving_.landing.begin(load<wire::Chunk>(body.data()), arriving_.left);
   body = body.subspan(sizeof(wire::Chunk));
   sink.on_chunk(*this, arriving_.landing);
-  arriving_.parts.reset() = arriving_.landing.parts;
+  arriving_.landing.hand_over_parts(arriving_.parts.reset());
   return !closed_;
 }
 

@@ -41,7 +41,7 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   in_chunk_ = true;
   read_size_ = least_read;  // more chunks are likely, and should not pass through our buffer
   sink.on_chunk(link, landing_);
-  payload_.reset() = landing_.parts;
+  landing_.hand_over_parts(payload_.reset());
   return Step::delivered;
 }
 
