@@ -28,6 +28,11 @@ class Neighbour : Immovable {
   [[nodiscard]] bool declines() const noexcept {
     return declining->load(std::memory_order_relaxed) != 0;
   }
+  // Whether over half of our slots are free. The rest are kept for messages, which cannot be copied
+  // directly without one.
+  [[nodiscard]] bool has_slots_to_spare() const noexcept {
+    return slots_used_ - free_slots_.size() < own_slots.size() / 2;
+  }
 
   const std::atomic<std::uint32_t>* shut = nullptr;  // not 0 once the peer has closed the link
   const std::atomic<std::uint32_t>* declining = nullptr;

@@ -68,9 +68,18 @@ struct AtomicWork {
             .received = atomic->previous.size()};
   }
 
+  // Whether a previous value would be stored over part of this input before that has been read.
+  [[nodiscard]] bool overtakes(ConstBytes input) const noexcept {
+    const std::uint64_t ahead =
+        memory::address_of(atomic->previous.data()) - memory::address_of(input.data());
+    return !atomic->previous.empty() && ahead != 0 && ahead < input.size();
+  }
+
   // A mapping starts on a page, so a value is aligned here if it is at its owner's.
   [[gnu::always_inline]] bool run(const rail::Window& window, std::byte* far) const noexcept {
     if ((memory::address_of(far) & (arithmetic().value_bytes() - 1)) != 0) return false;
+    // An RmaOp has its own copy of the inputs.
+    if (!OneWord && (overtakes(atomic->operands) || overtakes(atomic->expected))) return false;
     return window.change_and_count(verb, [&] {
       memory::Operands operands{
           .given = atomic->operands.data(),

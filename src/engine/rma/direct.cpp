@@ -91,7 +91,8 @@ std::vector<std::byte> lend_memory(const Engine& engine, rail::DirectPath& path,
 void invite(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   rail::DirectPath& path = *channel.stream.primary->direct;
-  if (channel.stream.control_bytes > wire::max_open_weight / 4 ||
+  if (!path.neighbour->has_slots_to_spare() ||
+      channel.stream.control_bytes > wire::max_open_weight / 4 ||
       channel.stream.control.size() > 64 || !is_time_to_invite(channel.rma, rma.here.bytes)) {
     return;
   }

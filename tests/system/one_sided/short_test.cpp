@@ -94,6 +94,23 @@ TEST_P(Short, OperationsAreCountedOnBothSidesAndStopWithTheRevocation) {
   });
 }
 
+TEST_P(Short, AnAtomicUsesItsOperandsAsTheyWerePostedThoughItsResultsOverlapThem) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose_and_use(64);
+    std::array<std::uint64_t, 3> words{10, 20, 0};
+    const Bytes front = std::as_writable_bytes(std::span(words).first(2));
+    const Bytes back = std::as_writable_bytes(std::span(words).last(2));
+    EXPECT_EQ(me.outcome(endpoint.write(front, target.remote, 0)), Status::ok);
+    words = {1, 2, 0};
+    EXPECT_EQ(me.outcome(endpoint.atomic(target.remote, 0, {.operands = front, .previous = back})),
+              Status::ok);
+    EXPECT_EQ(words, (std::array<std::uint64_t, 3>{1, 10, 20}));
+    EXPECT_EQ(me.outcome(endpoint.read(back, target.remote, 0)), Status::ok);
+    EXPECT_EQ(words, (std::array<std::uint64_t, 3>{1, 11, 22}));
+  });
+}
+
 TEST_P(Short, AWriteReachesNoPeerThatHasBeenRemoved) {
   run([](Party& me, Other& owner) {
     const Target target = owner.expose_and_use(64);
