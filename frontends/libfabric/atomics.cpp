@@ -155,6 +155,7 @@ Request start_atomic(Endpoint& endpoint, Pending& ours, const Call& call) {
                       .previous = place_for_results(call.results, size, ours, scatter_to)};
   const std::size_t bytes =
       call.family == Family::plain ? atomic.operands.size() : atomic.previous.size();
+  // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the first require() has ruled that out
   require(bytes != 0 && bytes / size <= call.there.count, FI_EINVAL,
           "there are no values, or more than the remote buffer has");
 

@@ -141,7 +141,7 @@ Path path_with_gpu(const Engine& engine, const Channel& channel, const Import& i
 Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
                      const device::Placement* placement) {
   Channel* channel = nullptr;
-  if (const Status status = find_link(engine, to, channel); status != Status::ok) {
+  if (const Status status = find_link(engine, to, channel); channel == nullptr) {
     return failed_path(engine, to, status);
   }
   const bool eager = buffer.size() <= channel->stream.eager_limit;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/core/confine.h"
 #include "engine/stream/transmit.h"
 #include "engine/wireup/accept.h"
 #include "engine/wireup/connect.h"
