@@ -9,8 +9,8 @@ namespace polyrail::wire {
 namespace {
 
 static_assert(seal_bytes == crypto_aead_chacha20poly1305_ietf_ABYTES &&
-              sizeof(LinkKey) == crypto_aead_chacha20poly1305_ietf_KEYBYTES &&
-              sizeof(LinkKey) == crypto_auth_hmacsha256_BYTES);
+              sizeof(LinkKey) == crypto_aead_chacha20poly1305_ietf_KEYBYTES);
+static_assert(sizeof(LinkKey) == crypto_auth_hmacsha256_BYTES);
 
 const unsigned char* as_chars(const std::byte* bytes) noexcept {
   return reinterpret_cast<const unsigned char*>(bytes);
