@@ -131,12 +131,14 @@ void Scenario::renew_bonds() {
   for (const Bond& bond : bonds_) {
     const auto& [one, other] = bond.parties;
     if (one.node == nullptr || other.node == nullptr || (one.well() && other.well())) continue;
+    // Two that have removed each other may hear of a gap only at their next handshake, which
+    // Estrangement checks.
+    if (one.fate == Fate::removed && other.fate == Fate::removed) continue;
     estranged.push_back({one.node, other.node});
   }
   if (estranged.empty()) return;
   story_.write(LogLevel::info, "nodes that had lost each other start afresh");
   storm_ = 2ms;
-  // Two that have removed each other may have to be told of a gap first. Estrangement checks that.
   const auto hear_of_gap = [](Node& node, const Node& other) {
     engine::tell_of_gap(*node.engine.peers.find(node.add(other)));
   };

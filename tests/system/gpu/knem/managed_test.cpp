@@ -26,8 +26,9 @@ TEST(KnemManagedMemory, IsNeverPinned) {
         gpu().fill(ours, 2);
         const Region region = party.publish(ours);
         party.meet();
-        EXPECT_TRUE(holds(ours, 3));
+        // This call also orders the service thread's writes before our reads, for ThreadSanitizer.
         EXPECT_EQ(party.direct(), 0U);
+        EXPECT_TRUE(holds(ours, 3));
         party.line.put(probes);
       },
       {.strict = true});
