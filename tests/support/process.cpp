@@ -10,6 +10,9 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <thread>
 
 #include "support/network.h"
 
@@ -34,6 +37,24 @@ class NoteFailures : public testing::EmptyTestEventListener {
   }
 };
 
+// GCC 12's address sanitizer does not hold its allocator's locks across a fork, so a child hangs if
+// another thread was allocating, as one does when it starts. This waits until the others sleep.
+void let_threads_settle() {
+  const auto is_running = [](const std::filesystem::path& task) {
+    std::string stat;
+    std::getline(std::ifstream(task / "stat"), stat);
+    return stat.find(") R ") != std::string::npos || stat.find(") D ") != std::string::npos;
+  };
+  std::error_code no_proc;  // some tests hide it
+  for (int tries = 0; tries < 200; ++tries) {
+    int running = 0;
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", no_proc))
+      running += is_running(task) ? 1 : 0;
+    if (running <= 1) return;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 [[noreturn]] void live(const std::function<void(Line&)>& body, Line& line, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) exit_now();
@@ -54,6 +75,7 @@ Child::Child(const std::function<void(Line&)>& body) {
   verdict();
   auto [ours, theirs] = Line::make_pair();
   const pid_t parent = getpid();
+  if (sanitized && !thread_sanitized) let_threads_settle();
   std::fflush(nullptr);
   pid_ = checked(fork(), "fork");
   if (pid_ == 0) {
