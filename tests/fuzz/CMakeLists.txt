@@ -17,7 +17,7 @@ endif()
 # Only the parts of the library that the targets reach, and only these guide the fuzzer.
 get_target_property(sources polyrail_objects SOURCES)
 list(FILTER sources INCLUDE REGEX
-  "/src/((base|device|engine|memory|os|wire|rail/rdma)/|rail/(rail|tcp/inbox))")
+  "/src/((base|device|engine|memory|os|wire|rail/rdma)/|rail/(claims|gpu_path|rail|tcp/inbox))")
 list(FILTER sources EXCLUDE REGEX "/rdma_rail.cpp$")
 foreach(source IN LISTS sources)
   get_source_file_property(group ${source} TARGET_DIRECTORY polyrail_objects UNITY_GROUP)

@@ -15,6 +15,7 @@
 #include <thread>
 
 #include "support/network.h"
+#include "support/patience.h"
 
 namespace polyrail::test {
 namespace {
