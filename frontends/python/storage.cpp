@@ -187,7 +187,7 @@ bool StorageHold::contains(ConstBytes bytes) const noexcept {
   if (!at || !storage_) return false;
   const auto start = load_field<std::uintptr_t>(fields_, at->data);
   const auto size = load_field<std::size_t>(fields_, at->size);
-  const std::size_t offset = std::bit_cast<std::uintptr_t>(bytes.data()) - start;
+  const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - start;
   return start != 0 && offset <= size && bytes.size() <= size - offset;
 }
 
