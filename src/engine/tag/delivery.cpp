@@ -10,7 +10,10 @@
 namespace polyrail::engine {
 namespace {
 
-void scatter_into(const Op& receive, const std::byte* payload) noexcept {
+// The receive is in host memory.
+void copy_into(const Op& receive, const std::byte* payload) noexcept {
+  if (!receive.has_extras || receive.parts.empty()) [[likely]]
+    return copy_bytes(receive.base, payload, receive.result.bytes);
   std::size_t left = receive.result.bytes;
   for (const Bytes part : receive.parts) {
     const std::size_t length = std::min(left, part.size());
@@ -50,6 +53,14 @@ void scatter_into(const Op& receive, const std::byte* payload) noexcept {
   }
   spend_budget(engine);
   return receive;
+}
+
+// Finds the receive in host memory that has sent a CTS for this RTS.
+Op* find_pulling(const Channel& channel, std::uint64_t send) noexcept {
+  const auto found = channel.tag.open_rts.find(send);
+  if (found == channel.tag.open_rts.end()) return nullptr;
+  Op* const op = found->second;
+  return op->state == State::receiving && !op->gpu && op->transfer->pulled ? op : nullptr;
 }
 
 [[gnu::noinline]] void confirm_eager(Engine& engine, Channel& channel, std::uint64_t send) {
@@ -120,24 +131,30 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
                   {.heading = heading, .rts = true, .offer = rts.offer, .offer_key = key});
 }
 
-// A receive that has matched the RTS meanwhile has sent a CTS, and does not need this payload.
 void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload) {
   require(channel.stream.receive_credit.covers(wire::credit_cost(payload.size())),
           "it sent more than its credit");
-  const Found found = find_rts(channel, send);
-  if (!found) return free_credit(engine, channel, payload.size());
+  if (const Found found = find_rts(channel, send)) {
+    count_received(channel, payload.size());
+    return fill_rts(engine, channel, found, payload, nullptr);
+  }
+  free_credit(engine, channel, payload.size());
+  // A receive that has matched the RTS has sent a CTS. The answer would come behind all that the
+  // sender has sent since, and storing that would use up the credit again.
+  Op* const receive = find_pulling(channel, send);
+  if (receive == nullptr) return;
+  require(payload.size() == receive->result.message_bytes,
+          "it sent a payload that does not fit its RTS");
   count_received(channel, payload.size());
-  fill_rts(engine, channel, found, payload, nullptr);
+  copy_into(*receive, payload.data());
+  end_receive(engine, *receive, status_when_whole(*receive));
 }
 
 [[gnu::noinline]] void fill_described(Engine& engine, Op& receive,
                                       const std::byte* payload) noexcept {
-  if (receive.has_extras && (receive.gpu || !receive.parts.empty())) [[unlikely]] {
-    if (receive.gpu) return fill_gpu_receive(engine, receive, payload);
-    scatter_into(receive, payload);
-  } else {
-    copy_bytes(receive.base, payload, receive.result.bytes);
-  }
+  if (receive.has_extras && receive.gpu) [[unlikely]]
+    return fill_gpu_receive(engine, receive, payload);
+  copy_into(receive, payload);
   complete(engine, receive, status_when_whole(receive));
 }
 

@@ -243,8 +243,9 @@ void on_fin(Engine& engine, Channel& channel, const wire::Fin& fin) {
   if (op->gpu) status = settle_offer(channel, *op, status);
   if (status == Status::ok && op->transfer)
     count_message(channel, *op->transfer, rail::Direction::out);
-  // A payload that a CTS asked for as well has been counted as chunks.
-  if (status == Status::ok && op->has(Mark::payload_sent) && !op->transfer)
+  // A payload that has left in chunks as well has been counted with them.
+  const bool chunked = op->transfer && op->transfer->all_left;
+  if (status == Status::ok && op->has(Mark::payload_sent) && !chunked)
     count_sent(channel, op->capacity);
   end_send(engine, *op, status);
 }
