@@ -7,6 +7,7 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include "base/bytes.h"
 
@@ -35,6 +36,12 @@ class ByteQueue {
     if (head_ == tail_) head_ = tail_ = 0;
   }
 
+  // Moves what is queued to the front, if it is little beside what that frees. Left to room(), the
+  // move would come when the queue is longest.
+  void slide_if_short() noexcept {
+    if (head_ > 2 * size()) slide();
+  }
+
   // Gives the memory back if nothing is queued.
   void trim() noexcept {
     if (empty()) *this = {};
@@ -50,19 +57,21 @@ class ByteQueue {
     return reinterpret_cast<std::byte*>(storage_.get());
   }
 
+  void slide() noexcept {
+    copy_bytes(start(), start() + head_, size());
+    tail_ -= std::exchange(head_, 0);
+  }
+
   // Sliding only when it frees as much as it moves keeps the cost per byte constant.
   [[gnu::noinline]] void make_room(std::size_t length) {
     const std::size_t used = size();
-    if (head_ >= used && capacity_ - used >= length) {
-      copy_bytes(start(), start() + head_, used);
-    } else {
-      const std::size_t capacity =
-          round_up(std::max<std::size_t>((2 * used) + length, 1024), sizeof(Line));
-      auto larger = std::make_unique_for_overwrite<Line[]>(capacity / sizeof(Line));
-      copy_bytes(reinterpret_cast<std::byte*>(larger.get()), start() + head_, used);
-      storage_ = std::move(larger);
-      capacity_ = capacity;
-    }
+    if (head_ >= used && capacity_ - used >= length) return slide();
+    const std::size_t capacity =
+        round_up(std::max<std::size_t>((2 * used) + length, 1024), sizeof(Line));
+    auto larger = std::make_unique_for_overwrite<Line[]>(capacity / sizeof(Line));
+    copy_bytes(reinterpret_cast<std::byte*>(larger.get()), start() + head_, used);
+    storage_ = std::move(larger);
+    capacity_ = capacity;
     head_ = 0;
     tail_ = used;
   }

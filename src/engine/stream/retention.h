@@ -50,6 +50,7 @@ class Retention {
       records_.pop(records_.size());
     } else {
       for (std::uint32_t i = 0; i < acknowledged; ++i) records_.pop(record_size(0));
+      records_.slide_if_short();
     }
     count_ -= acknowledged;
     unsent_ = std::min(unsent_, records_.size());
