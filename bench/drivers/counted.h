@@ -137,9 +137,14 @@ class CountedPair {
     poll();
   }
 
-  // One-sided operations complete a window at a time, as they do in `polyrail perf`.
+  // One-sided operations complete a window at a time, as they do in `polyrail perf`. On some CPUs
+  // UCX has the target answer a short read, so that is polled too, outside the count.
   void complete_window() {
-    if (sender_.pending() == completion_batch) complete(sender_);
+    if (sender_.pending() != completion_batch) return;
+    while (sender_.pending() != 0) {
+      receiver_.progress();
+      counted::complete([this] { sender_.progress(); });
+    }
   }
 
   void write() {
