@@ -21,7 +21,10 @@ def listening(port: int) -> bool:
 
 
 def output_of(
-    command: Sequence[object], settings: Mapping[str, str] | None = None, seconds: float = 0
+    command: Sequence[object],
+    settings: Mapping[str, str] | None = None,
+    seconds: float = 0,
+    patience: float = PATIENCE_SECONDS,
 ) -> str:
     """`settings` are added to the environment, and `seconds` is what the run should take."""
     words = [str(word) for word in command]
@@ -31,7 +34,7 @@ def output_of(
         capture_output=True,
         text=True,
         check=False,
-        timeout=PATIENCE_SECONDS + 10 * seconds,
+        timeout=patience + 10 * seconds,
     )
     if done.returncode != 0:
         status = done.returncode
@@ -40,8 +43,11 @@ def output_of(
 
 
 def json_lines(
-    command: Sequence[object], settings: Mapping[str, str] | None = None, seconds: float = 0
+    command: Sequence[object],
+    settings: Mapping[str, str] | None = None,
+    seconds: float = 0,
+    patience: float = PATIENCE_SECONDS,
 ) -> list[dict[str, Any]]:
     """The objects that a program prints. Some peers print warnings between them."""
-    lines = output_of(command, settings, seconds).splitlines()
+    lines = output_of(command, settings, seconds, patience).splitlines()
     return [json.loads(line) for line in lines if line.startswith("{")]

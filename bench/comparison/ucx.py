@@ -4,6 +4,8 @@ import csv
 import os
 import subprocess
 import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from cases import Case
 from command_line import BUILD
@@ -42,6 +44,34 @@ def parse_ucx(output: str) -> float:
     return rate if rate > nanoseconds else 1e9 / nanoseconds
 
 
+def run_perftest(
+    program: Path,
+    client_options: Sequence[object],
+    server_options: Sequence[object],
+    environment: Mapping[str, str],
+    patience: float,
+) -> float:
+    """The messages per second of one run, whose client and server meet on loopback."""
+    both = [str(program), "-p", str(PORT)]
+    with subprocess.Popen(
+        [*both, *map(str, server_options)],
+        env={**os.environ, **environment},
+        stdout=subprocess.DEVNULL,
+    ) as server:
+        try:
+            deadline = time.monotonic() + patience
+            while not listening(PORT):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise RunError("the ucx_perftest server did not start")
+                time.sleep(0.005)
+            client = [*both, "127.0.0.1", "-f", "-v", *client_options]
+            rate = parse_ucx(output_of(client, environment, patience=patience))
+            server.wait(patience)
+        finally:
+            server.kill()
+    return rate
+
+
 class Perftest:
     """ucx_perftest takes a count, not a time, so each count comes from the last run's rate."""
 
@@ -55,23 +85,8 @@ class Perftest:
         case = self.case
         messages = self.last_rate * self.seconds
         iterations = max(4, round(messages / 2 if case.test == "latency" else messages))
-        program = [str(PROGRAM), "-p", str(PORT)]
-        client: list[object] = [*program, "127.0.0.1", "-c", self.cpus[0], "-f", "-v"]
-        client += ["-t", TESTS[case.test], "-s", case.size]
+        client: list[object] = ["-c", self.cpus[0], "-t", TESTS[case.test], "-s", case.size]
         client += ["-O", case.window, "-n", iterations, "-w", max(2, iterations // 4)]
-        with subprocess.Popen(
-            [*program, "-c", str(self.cpus[1])],
-            env=os.environ | settings(case),
-            stdout=subprocess.DEVNULL,
-        ) as server:
-            try:
-                deadline = time.monotonic() + PATIENCE_SECONDS
-                while not listening(PORT):
-                    if server.poll() is not None or time.monotonic() > deadline:
-                        raise RunError("the ucx_perftest server did not start")
-                    time.sleep(0.005)
-                self.last_rate = parse_ucx(output_of(client, settings(case), self.seconds))
-                server.wait(PATIENCE_SECONDS)
-            finally:
-                server.kill()
+        server, patience = ["-c", self.cpus[1]], PATIENCE_SECONDS + 10 * self.seconds
+        self.last_rate = run_perftest(PROGRAM, client, server, settings(case), patience)
         return self.last_rate
