@@ -152,6 +152,7 @@ def native_write(whole: python.cases.Case) -> Run:
     """`polyrail perf write` of the bytes that Python moves."""
 
     def timer(rig: Rig) -> float:
+        assert whole.rail != "cuda_ipc"
         size = whole.shrunk(rig.shrink).bytes
         return perf(Case(whole.rail, "write", size))(rig)() * size / whole.page_bytes
 

@@ -8,9 +8,10 @@ from cases import Rail
 
 @dataclass(frozen=True)
 class Case:
-    rail: Rail
+    rail: Rail | Literal["cuda_ipc"]
     pages: int
     page_bytes: int
+    device: Literal["cpu", "cuda"] | None = None  # With one, the pool is a PyTorch tensor there.
 
     @property
     def bytes(self) -> int:
@@ -60,6 +61,12 @@ def ours(case: Case, *, allocate: bool = False) -> Contender:
     """Without `allocate`, it has the same kind of memory as the peers."""
     environment = {"POLYRAIL_RAILS": "tcp"} if case.rail == "tcp" else {}
     return Contender("polyrail", "polyrail", {"allocate": allocate}, environment)
+
+
+def tensor_peers() -> list[Contender]:
+    """Unless it may miss a peer's death, UCX sends NIXL's notifications over TCP."""
+    unguarded = {"backend": {"ucx_error_handling_mode": "none"}}
+    return [Contender("nixl", "nixl"), Contender("nixl, no error handling", "nixl", unguarded)]
 
 
 def peers(case: Case) -> list[Contender]:

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from python.side import Pages, Role, Side
+from python.pool import Pages
+from python.side import Role, Side
 
 PIECE_BYTES = 4 << 20
 BUFFERS = 4
@@ -20,7 +21,7 @@ class End(Side):
         super().__init__(role)
         torch.set_num_threads(1)
         self.store = f"file://{role.folder}/store"
-        self.pages = torch.from_numpy(self.pool.view("int64")).view(self.case.pages, -1)
+        self.pages = torch.from_numpy(self.pool).view(self.case.pages, -1)
         if self.case.pages > 1:
             self.step = PIECE_BYTES // self.case.page_bytes
             shape = (BUFFERS, self.step, self.pages.shape[1])

@@ -6,7 +6,8 @@ from typing import Any
 from mooncake.engine import TransferEngine
 from runners import RunError
 
-from python.side import Pages, Role, Side
+from python.pool import Pages
+from python.side import Role, Side
 
 HOST = "127.0.0.1"
 # What its TCP transport queues for one peer. A much longer batch fails.

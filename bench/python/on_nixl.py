@@ -6,7 +6,8 @@ import numpy as np
 from nixl import nixl_agent, nixl_agent_config
 from runners import RunError
 
-from python.side import Pages, Role, Side
+from python.pool import Pages, address_of, claim_gpu, is_on_gpu
+from python.side import Role, Side
 
 
 class End(Side):
@@ -14,27 +15,29 @@ class End(Side):
         super().__init__(role)
         self.operation = self.options.get("operation", "WRITE")
         self.initiates = self.sends == (self.operation == "WRITE")
+        claim_gpu(self.pool)  # UCX takes the CUDA context that is current.
         # Both ends poll, so a progress thread would only compete with them.
         config = nixl_agent_config(enable_prog_thread=False, backends=[])
         self.agent = nixl_agent("sender" if self.sends else "receiver", config)
         self.agent.create_backend("UCX", self.options.get("backend", {}))
-        self.agent.register_memory([(self.pool.ctypes.data, self.pool.nbytes, 0, "")], "DRAM")
+        self.memory = "VRAM" if is_on_gpu(self.pool) else "DRAM"
+        self.agent.register_memory([(address_of(self.pool), self.case.bytes, 0, "")], self.memory)
 
     def card(self) -> Any:
-        return self.agent.get_agent_metadata(), self.pool.ctypes.data
+        return self.agent.get_agent_metadata(), address_of(self.pool)
 
     def connect(self, card: Any) -> None:
         metadata, address = card
         peer = self.agent.add_remote_agent(metadata)
         if self.initiates:
-            self.ours = self._prepare("NIXL_INIT_AGENT", self.pool.ctypes.data)
+            self.ours = self._prepare("NIXL_INIT_AGENT", address_of(self.pool))
             self.theirs = self._prepare(peer, address)
 
     def _prepare(self, owner: str, address: int) -> Any:
         # One strided descriptor: address, length, device, stride and count.
         size = self.case.page_bytes
         pool = np.array([[address, size, 0, size, self.case.pages]], np.uint64)
-        return self.agent.prep_xfer_dlist(owner, pool, "DRAM")
+        return self.agent.prep_xfer_dlist(owner, pool, self.memory)
 
     def move(self, source: Pages, target: Pages) -> None:
         if not self.initiates:

@@ -6,7 +6,8 @@ import numpy as np
 import polyrail
 from runners import RunError
 
-from python.side import Pages, Role, Side, Words
+from python.pool import Pages, Pool
+from python.side import Role, Side
 
 
 class End(Side):
@@ -15,9 +16,9 @@ class End(Side):
         self.endpoint = polyrail.Endpoint()
         self.region = polyrail.expose(self.pool, "w")
 
-    def allocate(self, words: int) -> Words:
+    def allocate(self, words: int) -> Pool:
         if self.options.get("allocate"):
-            return np.frombuffer(memoryview(polyrail.allocate(8 * words)), np.uint64)
+            return np.frombuffer(memoryview(polyrail.allocate(8 * words)), np.int64)
         return super().allocate(words)
 
     def card(self) -> Any:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from multiprocessing.connection import Connection, Pipe, wait
@@ -32,21 +32,24 @@ class Pair:
     processes: list[subprocess.Popen[Any]]
     controls: list[Connection]
     log: Path
+    patience: float
     seeds: Iterator[int] = field(default_factory=count)
+
+    def connect(self) -> None:
+        """Introduces the ends to each other, and warms them up by one transfer."""
+        with self.turn():
+            self.ask(self._answers()[::-1])
+            self.transfer()
 
     def ask(self, questions: Sequence[object]) -> list[Any]:
         """Puts one question to each end, and returns their answers."""
-        answers: dict[object, Any] = {}
-        try:
-            for control, question in zip(self.controls, questions, strict=True):
-                control.send(question)
-            while waiting := [control for control in self.controls if control not in answers]:
-                if not (ready := wait(waiting, PATIENCE_SECONDS)):
-                    raise self._failure("hung")
-                answers |= {control: control.recv() for control in waiting if control in ready}
-        except (EOFError, ConnectionError):
-            raise self._failure("failed") from None
-        return [answers[control] for control in self.controls]
+        self.tell(questions)
+        return self._answers()
+
+    def tell(self, messages: Sequence[object]) -> None:
+        for control, message in zip(self.controls, messages, strict=True):
+            with suppress(ConnectionError):  # An end that has gone is noticed by its answer.
+                control.send(message)
 
     def rate(self, seconds: float) -> float:
         """Bytes per second, over as many transfers as take that long."""
@@ -72,6 +75,20 @@ class Pair:
         yield
         self._signal(signal.SIGSTOP)
 
+    def kill(self) -> None:
+        self._signal(signal.SIGKILL)
+
+    def _answers(self) -> list[Any]:
+        answers: dict[object, Any] = {}
+        try:
+            while waiting := [control for control in self.controls if control not in answers]:
+                if not (ready := wait(waiting, self.patience)):
+                    raise self._failure("hung")
+                answers |= {control: control.recv() for control in waiting if control in ready}
+        except (EOFError, ConnectionError):
+            raise self._failure("failed") from None
+        return [answers[control] for control in self.controls]
+
     def _signal(self, number: int) -> None:
         for process in self.processes:
             process.send_signal(number)
@@ -81,18 +98,19 @@ class Pair:
 
 
 @contextmanager
-def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Iterator[Pair]:
-    """Connected, and warmed up by one transfer."""
+def launch_pair(
+    case: Case, contender: Contender, cpus: tuple[int, int], patience: float = PATIENCE_SECONDS
+) -> Iterator[Pair]:
+    """The ends start in the background, and the pair is yet to be connected."""
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(prefix="polyrail-python-"))
-        pair = Pair(contender.name, case.bytes, [], [], Path(folder, "log"))
+        pair = Pair(contender.name, case.bytes, [], [], Path(folder, "log"), patience)
         log = stack.enter_context(pair.log.open("w"))
         for _ in cpus:
             ours, theirs = Pipe()
             with theirs:
-                program = [sys.executable, "-P", "-m", "python.side", str(theirs.fileno())]
                 process = subprocess.Popen(
-                    ["setpriv", "--pdeathsig=KILL", *program],
+                    [sys.executable, "-P", "-m", "python.side", str(theirs.fileno())],
                     env={**os.environ, **ORDINARY_MEMORY, **contender.environment},
                     pass_fds=[theirs.fileno()],
                     stdout=log,
@@ -101,8 +119,13 @@ def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Itera
             pair.processes.append(stack.enter_context(process))
             stack.callback(process.kill)
             pair.controls.append(stack.enter_context(ours))
-        with pair.turn():
-            cards = pair.ask([Role(case, contender, cpu == cpus[0], cpu, folder) for cpu in cpus])
-            pair.ask(cards[::-1])
-            pair.transfer()
+        pair.tell([Role(case, contender, cpu == cpus[0], cpu, folder) for cpu in cpus])
+        yield pair
+
+
+@contextmanager
+def start_pair(case: Case, contender: Contender, cpus: tuple[int, int]) -> Iterator[Pair]:
+    """Connected, and warmed up by one transfer."""
+    with launch_pair(case, contender, cpus) as pair:
+        pair.connect()
         yield pair

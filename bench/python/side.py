@@ -4,8 +4,10 @@ The time runs from a moment that both ends agree on until the later of them is d
 on the page lists is inside it. Registering memory, connecting, clearing and checking are not.
 """
 
+import ctypes
 import importlib
 import os
+import signal
 import sys
 import time
 from abc import ABC, abstractmethod
@@ -14,16 +16,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from runners import RunError
 
 from python.cases import Case, Contender
+from python.pool import Pages, Pool, check, claim_gpu, clear, fill, make_pool
 
-Words = NDArray[np.uint64]
-Pages = NDArray[np.int64]
-
-ODD = np.uint64(0x9E3779B97F4A7C15)
-STEP_WORDS = 1 << 15  # filling and checking stay in the cache
+PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -42,10 +39,11 @@ class Side(ABC):
         self.case = role.case
         self.options = role.contender.options
         self.sends = role.sends
+        self.initiates = role.sends
         self.pool = self.allocate(role.case.bytes // 8)
 
-    def allocate(self, words: int) -> Words:
-        return np.empty(words, np.uint64)
+    def allocate(self, words: int) -> Pool:
+        return make_pool(words, self.case.device)
 
     @abstractmethod
     def card(self) -> Any:
@@ -62,36 +60,16 @@ class Side(ABC):
         """Raises if the library can tell that it went another way than it was meant to."""
 
 
-def fill(pool: Words) -> None:
-    """No two words are equal, and none is zero."""
-    for start in range(0, len(pool), STEP_WORDS):
-        part = pool[start : start + STEP_WORDS]
-        np.multiply(np.arange(start + 1, start + 1 + len(part), dtype=np.uint64), ODD, out=part)
-
-
-def check(pool: Words, source: Pages, target: Pages) -> None:
-    """Every page of the pool must hold what fill() gave the sender's page that was bound for it."""
-    pages = pool.reshape(len(target), -1)
-    words = pages.shape[1]
-    first = np.empty(len(target), np.uint64)
-    first[target] = source.astype(np.uint64) * np.uint64(words) * ODD
-    columns = min(words, STEP_WORDS)
-    rows = STEP_WORDS // columns
-    within = np.arange(1, columns + 1, dtype=np.uint64) * ODD
-    for row in range(0, len(pages), rows):
-        for column in range(0, words, columns):
-            part = pages[row : row + rows, column : column + columns]
-            starts = first[row : row + rows, None] + np.uint64(column * int(ODD) % 2**64)
-            if not np.array_equal(part, starts + within[: part.shape[1]]):
-                raise RunError(f"wrong bytes arrived, in page {row} or one of the next {rows}")
-
-
 def serve(control: Connection) -> None:
     role: Role = control.recv()
-    os.sched_setaffinity(0, {role.cpu})
+    # Pairs with tensors start side by side, so they take their cores only once they have started.
+    if role.case.device is None:
+        os.sched_setaffinity(0, {role.cpu})
+    else:
+        importlib.import_module("torch")  # It loads the CUDA runtime, which NIXL does not bring.
     side: Side = importlib.import_module(f"python.on_{role.contender.library}").End(role)
-    if role.sends:
-        fill(side.pool)
+    (fill if role.sends else clear)(side.pool)
+    os.sched_setaffinity(0, {role.cpu})
     control.send(side.card())
     side.connect(control.recv())
     control.send(None)
@@ -99,10 +77,12 @@ def serve(control: Connection) -> None:
         shuffle = np.random.default_rng(control.recv()).permutation
         source, target = shuffle(role.case.pages), shuffle(role.case.pages)
         if not role.sends:
-            side.pool.fill(0)
+            clear(side.pool)
         control.send(None)
 
         start = control.recv()
+        if side.initiates:
+            claim_gpu(side.pool)
         while time.monotonic() < start:
             pass
         side.move(source, target)
@@ -116,4 +96,6 @@ def serve(control: Connection) -> None:
 
 
 if __name__ == "__main__":
+    # A process that is stopped between its turns could not notice that its parent has gone.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     serve(Connection(int(sys.argv[1])))

@@ -2,13 +2,21 @@
 
 import numpy as np
 import pytest
-from python.side import check, fill
+from python.pool import check, fill, make_pool
 from runners import RunError
 
+TENSORS = [pytest.param(device, marks=pytest.mark.torch) for device in ("cpu", "cuda")]
 
+
+@pytest.mark.parametrize("device", [None, *TENSORS])
 @pytest.mark.parametrize(("pages", "words"), [(1000, 72), (40, 2048), (1, 100_000)])
-def test_one_wrong_bit_anywhere_fails_the_check(pages: int, words: int) -> None:
-    sent, arrived = np.empty((2, pages, words), np.uint64)
+def test_one_wrong_bit_anywhere_fails_the_check(
+    request: pytest.FixtureRequest, device: str | None, pages: int, words: int
+) -> None:
+    torch = device and request.getfixturevalue("torch")
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    sent, arrived = make_pool(2 * pages * words, device).reshape(2, pages, words)
     fill(sent.reshape(-1))
     shuffle = np.random.default_rng(1).permutation
     source, target = shuffle(pages), shuffle(pages)
@@ -17,7 +25,7 @@ def test_one_wrong_bit_anywhere_fails_the_check(pages: int, words: int) -> None:
     check(pool, source, target)
 
     for word in (0, len(pool) // 2, -1):
-        damaged = pool.copy()
-        damaged[word] ^= 1
+        pool[word] ^= 1
         with pytest.raises(RunError, match="wrong bytes"):
-            check(damaged, source, target)
+            check(pool, source, target)
+        pool[word] ^= 1
