@@ -15,7 +15,7 @@ def pytest_itemcollected(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.skipped and os.environ.get("CI") == "true" and "real_gpu" not in item.name:
+    if report.skipped and os.environ.get("CI") == "true" and "real_gpu" not in item.nodeid:
         report.outcome = "failed"
         report.longrepr = f"CI lets only the tests for a real GPU skip: {report.longrepr}"
     return report
