@@ -8,8 +8,9 @@ add_library(polyrail_ptx_machine OBJECT ptx_machine.cpp)
 target_compile_options(polyrail_ptx_machine PRIVATE -O2 -fno-sanitize=all)
 
 add_library(polyrail_cuda_model SHARED
-  address_space.cpp contexts.cpp copies.cpp device.cpp dmabuf.cpp entry.cpp ipc.cpp kernels.cpp
-  memory.cpp ptx_parser.cpp streams.cpp virtual_memory.cpp $<TARGET_OBJECTS:polyrail_ptx_machine>)
+  address_space.cpp capture.cpp contexts.cpp copies.cpp device.cpp dmabuf.cpp entry.cpp ipc.cpp
+  kernels.cpp memory.cpp ptx_parser.cpp streams.cpp virtual_memory.cpp
+  $<TARGET_OBJECTS:polyrail_ptx_machine>)
 target_compile_options(polyrail_cuda_model PRIVATE -Og)
 target_link_libraries(polyrail_cuda_model PRIVATE Threads::Threads)
 target_link_options(polyrail_cuda_model PRIVATE LINKER:-z,nodelete)

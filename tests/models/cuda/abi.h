@@ -26,6 +26,10 @@ namespace polyrail::test::cuda {
   X(illegal_address, ILLEGAL_ADDRESS, 700)                 \
   X(context_is_destroyed, CONTEXT_IS_DESTROYED, 709)       \
   X(not_supported, NOT_SUPPORTED, 801)                     \
+  X(capture_unsupported, STREAM_CAPTURE_UNSUPPORTED, 900)  \
+  X(capture_invalidated, STREAM_CAPTURE_INVALIDATED, 901)  \
+  X(capture_implicit, STREAM_CAPTURE_IMPLICIT, 906)        \
+  X(captured_event, CAPTURED_EVENT, 907)                   \
   X(unknown, UNKNOWN, 999)
 
 #define CUDA_POINTER_ATTRIBUTES(X)                  \
@@ -59,6 +63,8 @@ enum class StreamHandle : std::uintptr_t { null = 0, legacy = 1, per_thread = 2 
 enum class EventHandle : std::uintptr_t {};
 enum class ModuleHandle : std::uintptr_t {};
 enum class FunctionHandle : std::uintptr_t {};
+enum class GraphHandle : std::uintptr_t {};
+enum class CaptureStatus : int { none, active, invalidated };
 enum class BlockHandle : std::uint64_t {};  // of physical memory
 using HostFunction = void (*)(void*);
 using IpcHandle = std::array<char, 64>;

@@ -80,6 +80,8 @@ struct Mapping {
   std::array<int, model_devices> rights{};
 
   [[nodiscard]] Pointer end() const { return start + size; }
+  // Pool memory takes the attribute, to no effect.
+  [[nodiscard]] bool is_synchronous() const { return sync_memops && kind != Kind::pooled; }
   [[nodiscard]] bool on_host() const { return kind == Kind::pinned; }
   [[nodiscard]] std::byte* bytes_at(Pointer pointer) const;
   // A violation if work that is running may no longer touch it.

@@ -58,6 +58,7 @@ static_assert(attach_global == CU_MEM_ATTACH_GLOBAL);
 static_assert(context_sync_memops == CU_CTX_SYNC_MEMOPS);
 static_assert(capture_global == CU_STREAM_CAPTURE_MODE_GLOBAL);
 static_assert(capture_relaxed == CU_STREAM_CAPTURE_MODE_RELAXED);
+static_assert(static_cast<int>(CaptureStatus::active) == CU_STREAM_CAPTURE_STATUS_ACTIVE);
 static_assert(by_descriptor == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 static_assert(as_dmabuf == CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
 static_assert(pinned_allocation == CU_MEM_ALLOCATION_TYPE_PINNED);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "models/cuda/capture.h"
 #include "models/cuda/device.h"
 #include "models/cuda/state.h"
 
@@ -189,10 +190,14 @@ Result context_flags(unsigned* flags) {
   return Result::success;
 }
 
-// Unlike a pointer's attribute, this is not said to wait for the copies that are under way.
 Result set_context_flags(unsigned flags) {
+  Context& context = current();
   require(flags <= 0xff);
-  current().flags = flags;
+  if ((flags & ~context.flags & context_sync_memops) != 0) {
+    require_no_capture(context);
+    drain(context);
+  }
+  context.flags = flags;
   return Result::success;
 }
 

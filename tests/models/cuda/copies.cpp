@@ -41,7 +41,7 @@ class End {
   void finish_if_flagged(const std::shared_ptr<Work>& work, const Context& context) const {
     bool flagged = (context.flags & context_sync_memops) != 0;
     for (const auto& mapping : mappings_) {
-      flagged |= mapping->sync_memops;
+      flagged |= mapping->is_synchronous();
       std::erase_if(mapping->memops, [](const auto& memop) { return memop.expired(); });
       mapping->memops.push_back(work);
     }

@@ -5,6 +5,8 @@
 #include <random>
 #include <thread>
 
+#include "models/cuda/capture.h"
+
 namespace polyrail::test::cuda::model {
 namespace {
 
@@ -117,6 +119,7 @@ std::vector<std::shared_ptr<Work>> work_before(const Stream& stream) {
 }
 
 std::shared_ptr<Work> enqueue(const std::shared_ptr<Stream>& stream, Work work) {
+  if (is_captured(*stream)) return std::make_shared<Work>(Work{.done = true});
   Devices& all = devices();
   if (!all.device_thread.joinable()) {
     all.device_thread = std::thread(serve, false);

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <string_view>
 
+#include "models/cuda/capture.h"
 #include "models/cuda/device.h"
 #include "models/cuda/state.h"
 
@@ -50,6 +51,7 @@ Result enter(Entry& entry, const Body& body) {
     return state().phase == State::Phase::ended ? Result::deinitialized : Result::not_initialized;
   }
   try {
+    check_against_captures(entry.symbol);
     return body();
   } catch (const Refusal& refusal) {
     return refusal.result;

@@ -78,6 +78,10 @@
   X(cuStreamCreateWithPriority, create_ranked_stream, \
     (StreamHandle* stream, unsigned flags, int priority), (stream, flags, priority)) \
   X(cuThreadExchangeStreamCaptureMode, exchange_capture_mode, (int* mode), (mode)) \
+  X(cuStreamBeginCapture_v2, begin_capture, (StreamHandle stream, int mode), (stream, mode)) \
+  X(cuStreamEndCapture, end_capture, (StreamHandle stream, GraphHandle* graph), (stream, graph)) \
+  X(cuStreamIsCapturing, capture_status, \
+    (StreamHandle stream, CaptureStatus* status), (stream, status)) \
   X(cuStreamDestroy_v2, destroy_stream, (StreamHandle stream), (stream)) \
   X(cuStreamGetCtx, stream_context, \
     (StreamHandle stream, ContextHandle* context), (stream, context)) \

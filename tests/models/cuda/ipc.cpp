@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "models/cuda/state.h"
+#include "models/cuda/device.h"
 
 namespace polyrail::test::cuda::model {
 namespace {
@@ -22,7 +22,7 @@ std::shared_ptr<Block> open_block(const Exported& exported) {
   const std::string path =
       "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.descriptor);
   // By now the number may stand for anything, so it is opened for use only if it is the block.
-  struct stat file{};
+  struct stat file {};
   require(stat(path.c_str(), &file) == 0 && file.st_ino == exported.inode, Result::invalid_handle);
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
   require(descriptor >= 0, Result::invalid_handle);
@@ -88,7 +88,9 @@ Result close_ipc_handle(Pointer pointer) {
   const auto mapping = state().space.find(pointer);
   require(mapping && mapping->kind == Kind::opened && mapping->start == pointer);
   require(mapping->context == &context, Result::invalid_context);
+  // The driver waits first, but does not promise to, so work on the mapping is a violation.
   if (--mapping->opens == 0) state().space.remove(*mapping);
+  drain(context);
   return Result::success;
 }
 

@@ -57,6 +57,7 @@ std::shared_ptr<Module> module_of(ModuleHandle handle) {
 
 Result load_module(ModuleHandle* module, const void* image) {
   Context& context = current();
+  drain(context);
   const auto* const text = static_cast<const char*>(image);
   // For ptxas to check exactly what the driver is given.
   if (const char* file = std::getenv("CUDA_MODEL_PTX_FILE")) std::ofstream(file) << text;
@@ -73,6 +74,7 @@ Result load_module(ModuleHandle* module, const void* image) {
 Result unload_module(ModuleHandle module) {
   require(module_of(module)->context == &current(), Result::invalid_context);
   state().modules.erase(module);
+  drain(current());  // afterwards, as in close_ipc_handle()
   return Result::success;
 }
 

@@ -139,10 +139,11 @@ Result allocate_host(void** pointer, std::size_t size, unsigned flags) {
 }
 
 Result deallocate_host(void* pointer) {
-  current();
+  const Context& context = current();
   const auto mapping = state().space.find(reinterpret_cast<Pointer>(pointer));
   require(mapping && mapping->kind == Kind::pinned && mapping->bytes_at(mapping->start) == pointer);
   state().space.remove(*mapping);
+  drain(context);  // afterwards, as in close_ipc_handle()
   return Result::success;
 }
 
@@ -169,9 +170,9 @@ Result set_pointer_attribute(const void* value, PointerAttribute which, Pointer 
   current();
   const auto mapping = state().space.find(pointer);
   require(mapping && which == PointerAttribute::sync_memops);
-  require(mapping->kind != Kind::mapped && mapping->kind != Kind::pooled, Result::not_supported);
+  require(mapping->kind != Kind::mapped, Result::not_supported);
   mapping->sync_memops = *static_cast<const unsigned*>(value) != 0;
-  if (!mapping->sync_memops) return Result::success;
+  if (!mapping->is_synchronous()) return Result::success;
   for (const auto& memop : std::exchange(mapping->memops, {})) {
     if (const auto work = memop.lock()) wait_for(work);
   }

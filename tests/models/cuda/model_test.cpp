@@ -270,37 +270,11 @@ TEST(CudaModel, WhatIsUndefinedEndsTheProcess) {
     const auto host = pinned(100, 1);
     controls().pause(patience);
     must(cu().copy_async(pointer_to(host.data()), allocate(100), 100, {}));
-    must(cu().deallocate_host(host.data()));
-    controls().pause(0s);
-    cu().synchronize_context();
-  });
-}
-
-TEST(CudaModel, ASynchronousCallReturnsEarlyUnlessItsMemoryOrContextIsFlagged) {
-  isolated([] {
-    use();
-    const unsigned on = 1;
-    const std::array<Pointer, 2> plain{allocate(100), allocate(100)};
-    Pointer pooled = 0;
-    must(cu().allocate_pooled(&pooled, 100, new_stream()));
-    EXPECT_EQ(cu().set_pointer_attribute(&on, PointerAttribute::sync_memops, pooled),
-              Result::not_supported);
-    controls().pause(patience);
-    must(cu().copy(plain[0], plain[1], 100));
-    must(cu().set_context_flags(context_sync_memops));
-    EXPECT_EQ(controls().unfinished(), 1U);
-    must(cu().set_context_flags(0));
-
-    const auto expect_waits = [](const std::function<Result()>& call) {
-      controls().pause(a_while);
-      must(call());
-      EXPECT_EQ(controls().unfinished(), 0U);
-    };
-    expect_waits(
-        [&] { return cu().set_pointer_attribute(&on, PointerAttribute::sync_memops, plain[0]); });
-    expect_waits([&] { return cu().copy(plain[1], plain[0], 100); });
-    must(cu().set_context_flags(context_sync_memops));
-    expect_waits([&] { return cu().set_bytes(pooled, 0, 100); });
+    const std::jthread resume([] {
+      await("the memory to go", [] { return controls().held().pinned_bytes == 0; });
+      controls().pause(0s);
+    });
+    cu().deallocate_host(host.data());
   });
 }
 

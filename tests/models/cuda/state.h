@@ -62,12 +62,14 @@ struct Stream {
   Context* context = nullptr;
   bool blocking = true;  // it takes turns with the context's legacy stream
   bool legacy = false;
+  CaptureStatus capture = CaptureStatus::none;
   std::deque<std::shared_ptr<Work>> queue{};
 };
 
 struct Event {
   Context* context = nullptr;
   std::shared_ptr<Work> recorded{};
+  std::shared_ptr<Stream> captured_in{};
 };
 
 struct Module;

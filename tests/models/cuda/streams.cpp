@@ -1,6 +1,7 @@
 // Streams, events and host functions.
 #include <thread>
 
+#include "models/cuda/capture.h"
 #include "models/cuda/device.h"
 
 namespace polyrail::test::cuda::model {
@@ -60,14 +61,6 @@ Result create_ranked_stream(StreamHandle* stream, unsigned flags, int /*priority
   return create_stream(stream, flags);
 }
 
-// There is no capturing here, so the mode is only kept.
-Result exchange_capture_mode(int* mode) {
-  thread_local int kept = capture_global;
-  require(*mode >= capture_global && *mode <= capture_relaxed);
-  std::swap(*mode, kept);
-  return Result::success;
-}
-
 // Its work goes on.
 Result destroy_stream(StreamHandle stream) {
   require(stream > StreamHandle::per_thread, Result::invalid_handle);
@@ -83,12 +76,14 @@ Result stream_context(StreamHandle stream, ContextHandle* context) {
 
 Result query_stream(StreamHandle stream) {
   const auto asked = stream_of(stream);
+  require_no_capture(*asked);
   const bool idle = asked->legacy ? work_before(*asked).empty() : asked->queue.empty();
   return idle ? Result::success : Result::not_ready;
 }
 
 Result synchronize_stream(StreamHandle stream) {
   const auto asked = stream_of(stream);
+  require_no_capture(*asked);
   if (asked->legacy) {
     for (const auto& work : work_before(*asked)) wait_for(work);
   } else if (!asked->queue.empty()) {
@@ -130,6 +125,7 @@ Result record_event(EventHandle event, StreamHandle stream) {
   Event& recorded = event_of(event);
   require(recorded.context == recording->context, Result::invalid_handle);
   recorded.recorded = enqueue(recording, {});
+  recorded.captured_in = recording->capture != CaptureStatus::none ? recording : nullptr;
   return Result::success;
 }
 
@@ -137,11 +133,13 @@ Result record_event(EventHandle event, StreamHandle stream) {
 Result query_event(EventHandle event) {
   const Event& asked = event_of(event);
   usable(*asked.context);
+  require_no_capture(asked);
   return !asked.recorded || asked.recorded->done ? Result::success : Result::not_ready;
 }
 
 Result synchronize_event(EventHandle event) {
   const Event asked = event_of(event);
+  require_no_capture(asked);
   if (asked.recorded) wait_for(asked.recorded);
   return asked.context->ruin;
 }

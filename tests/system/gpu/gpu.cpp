@@ -67,9 +67,9 @@ void Gpu::own_context(int device) {
   new_stream(device);
 }
 
-cuda::StreamHandle Gpu::new_stream(int device) {
+cuda::StreamHandle Gpu::new_stream(int device, unsigned flags) {
   const Current current(context(device));
-  must(cu().create_stream(&devices_[device].streams.emplace_back(), cuda::non_blocking));
+  must(cu().create_stream(&devices_[device].streams.emplace_back(), flags));
   return devices_[device].streams.back();
 }
 
@@ -240,6 +240,17 @@ Gate::~Gate() {
 void Gate::then_copy(Bytes to, ConstBytes from) const {
   const Current current(context_);
   must(cu().copy_async(pointer_to(to.data()), pointer_to(from.data()), to.size(), stream_));
+}
+
+Capture::Capture(cuda::StreamHandle stream) : stream_(stream) {
+  const Current current(gpu().context());
+  must(cu().begin_capture(stream, cuda::capture_global));
+}
+
+bool Capture::end() {
+  const Current current(gpu().context());
+  cuda::GraphHandle graph{};
+  return cu().end_capture(stream_, &graph) == cuda::Result::success;
 }
 
 }  // namespace polyrail::test

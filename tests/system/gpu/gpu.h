@@ -44,7 +44,7 @@ class Gpu {
   cuda::ContextHandle context(int device = 0);
   // Makes a context that is not the primary one, for all that follows on this device.
   void own_context(int device = 0);
-  cuda::StreamHandle new_stream(int device = 0);
+  cuda::StreamHandle new_stream(int device = 0, unsigned flags = cuda::non_blocking);
 
   // Blank, and inside its allocation, between bytes that must stay as they are. It starts on a
   // multiple of 256. Place::host does not load the driver.
@@ -116,6 +116,18 @@ class Gate {
   cuda::ContextHandle context_;
   cuda::StreamHandle stream_;
   std::atomic<bool> open_{false};
+};
+
+// Has a stream of device 0 capture a graph in the global mode, as PyTorch does.
+class Capture {
+ public:
+  explicit Capture(cuda::StreamHandle stream);
+
+  // Returns whether the graph is still valid.
+  [[nodiscard]] bool end();
+
+ private:
+  cuda::StreamHandle stream_;
 };
 
 }  // namespace polyrail::test
