@@ -12,10 +12,6 @@ polyrail_add_test(gpu_knem_tests SIDE_BY_SIDE SOURCES knem/managed_test.cpp gpu.
   LIBRARIES polyrail_test_cuda polyrail_knem_model
   PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${cuda_model_directory})
 
-add_library(polyrail_torch_shim MODULE torch/shim.cpp)
-target_compile_options(polyrail_torch_shim PRIVATE ${test_optimisation})
-target_link_libraries(polyrail_torch_shim PRIVATE polyrail::polyrail)
-
 if(cuda_assembler)
   add_test(NAME GpuKernel.Assembles
     COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/assemble $<TARGET_FILE:gpu_tests> ${cuda_assembler})
