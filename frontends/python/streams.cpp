@@ -27,10 +27,28 @@ class CudaDriver {
   std::unique_ptr<void, Unload> library_{dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)};
 };
 
+// These are the driver's own numbers.
+constexpr int relaxed_capture = 2;
+constexpr int capture_implicit = 906;
+
+// Waiting would invalidate a graph that this stream is capturing, or, unless our thread's mode is
+// relaxed, that any other is.
+int finish_beside_captures(const CudaDriver& driver, void* stream) noexcept {
+  int capturing = 0;
+  int mode = relaxed_capture;
+  int result = driver.attempt("cuStreamIsCapturing", stream, &capturing);
+  if (result == 0 && capturing != 0) result = capture_implicit;
+  if (result == 0) result = driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
+  if (result != 0) return result;
+  result = driver.attempt("cuStreamSynchronize", stream);
+  driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
+  return result;
+}
+
 // A default stream is that of the current context.
 int finish_in_context(const CudaDriver& driver, void* context, CudaStream stream) noexcept {
   if (const int result = driver.attempt("cuCtxPushCurrent_v2", context); result != 0) return result;
-  const int result = driver.attempt("cuStreamSynchronize", std::bit_cast<void*>(stream.handle()));
+  const int result = finish_beside_captures(driver, std::bit_cast<void*>(stream.handle()));
   driver.attempt("cuCtxPopCurrent_v2", &context);
   return result;
 }
@@ -48,6 +66,9 @@ void finish_stream(int gpu, CudaStream stream) {
     driver.attempt("cuDevicePrimaryCtxRelease_v2", device);
   }
   if (result == 0) return;
+  if (result == capture_implicit) {
+    throw Error(Status::stream_capturing, "the tensor's stream is capturing a graph");
+  }
   throw Error(Status::device_error, "cannot wait for the tensor's stream on GPU " +
                                         std::to_string(gpu) + ": CUDA error " +
                                         std::to_string(result));

@@ -44,6 +44,7 @@ enum class Status : std::uint16_t {
   slow_path,         ///< Strict mode forbids the fall-back that this would take.
   bad_address,       ///< The kernel or the GPU's driver found that the buffer is not there.
   device_error,      ///< A call to the CUDA driver failed, here or at the peer. The log names it.
+  stream_capturing,  ///< The CUDA stream to wait for is capturing a graph.
 };
 
 /// The enumerator's name, such as "peer_dead".

@@ -73,6 +73,8 @@ const char* to_string(Status status) noexcept {
       return "bad_address";
     case Status::device_error:
       return "device_error";
+    case Status::stream_capturing:
+      return "stream_capturing";
   }
   return "unknown";
 }

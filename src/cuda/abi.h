@@ -40,6 +40,8 @@ inline constexpr Result invalid_context = 201;
 inline constexpr Result already_mapped = 208;
 inline constexpr Result not_found = 500;
 inline constexpr Result not_ready = 600;
+inline constexpr Result capture_unsupported = 900;
+inline constexpr Result capture_implicit = 906;
 }  // namespace result
 
 enum class Attribute : int {
@@ -85,6 +87,7 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(pop_context, cuCtxPopCurrent_v2, Context*)                                          \
   CALL(context_flags, cuCtxGetFlags, unsigned*)                                            \
   CALL(exchange_capture_mode, cuThreadExchangeStreamCaptureMode, int*)                     \
+  CALL(capture_status, cuStreamIsCapturing, Stream, int*)                                  \
   CALL(create_stream, cuStreamCreateWithPriority, Stream*, unsigned, int)                  \
   CALL(destroy_stream, cuStreamDestroy_v2, Stream)                                         \
   CALL(drain_stream, cuStreamSynchronize, Stream)                                          \
@@ -97,8 +100,6 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(copy, cuMemcpyAsync, Pointer, Pointer, std::size_t, Stream)                         \
   CALL(allocate_pinned, cuMemHostAlloc, void**, std::size_t, unsigned)                     \
   CALL(free_pinned, cuMemFreeHost, void*)                                                  \
-  CALL(allocate, cuMemAlloc_v2, Pointer*, std::size_t)                                     \
-  CALL(free, cuMemFree_v2, Pointer)                                                        \
   CALL(load_module, cuModuleLoadData, Module*, const void*)                                \
   CALL(find_function, cuModuleGetFunction, Function*, Module, const char*)                 \
   CALL(unload_module, cuModuleUnload, Module)                                              \

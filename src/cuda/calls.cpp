@@ -61,7 +61,10 @@ const abi::Calls& calls() noexcept { return resolved_calls.load(std::memory_orde
 Error failure_of(const char* symbol, abi::Result result) {
   const char* name = nullptr;
   if (calls().error_name(result, &name) != abi::result::success) name = nullptr;
-  return {result == abi::result::out_of_memory ? Status::out_of_resources : Status::device_error,
+  Status status = Status::device_error;
+  if (result == abi::result::out_of_memory) status = Status::out_of_resources;
+  if (result == abi::result::capture_unsupported) status = Status::stream_capturing;
+  return {status,
           fmt::format("{} failed with {} ({})", symbol, name != nullptr ? name : "error", result)};
 }
 

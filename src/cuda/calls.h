@@ -18,7 +18,7 @@ void require_all_calls();
 // Returns the driver's entry points. find_calls() must have returned true.
 const abi::Calls& calls() noexcept;
 
-// Makes the Error for a failed call. Its status is device_error, or out_of_resources.
+// Makes the Error for a failed call. Its status is device_error, unless another says more.
 Error failure_of(const char* symbol, abi::Result result);
 
 // Makes the call, and throws Error unless it succeeds.

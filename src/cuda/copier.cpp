@@ -72,7 +72,15 @@ device::Block Copier::spare_block(int device) {
 device::Block Copier::take_list_block(int device) {
   std::optional<Error> refusal;
   device::Block block = await_pinned_block(device, refusal);
-  return block ? block : pageable_block(device::block_bytes);
+  return block ? block : gpus_.pinned_block(device, Gpus::Bound::waived);
+}
+
+std::unique_ptr<device::Copies> Copier::begin(device::Way way, const device::Placement& ours,
+                                              bool near) {
+  const bool uniform = ours.uniform && near;
+  if (way == device::Way::across && uniform && merger_.is_open()) return merger_.begin(ours.device);
+  return begin_copies(
+      *this, gpus_, {.way = way, .device = ours.device, .uniform = uniform, .spread = ours.spread});
 }
 
 Queue& Copier::queue_for(device::Way way, int device) {
@@ -89,6 +97,11 @@ bool Copier::poll() noexcept {
 
 bool Copier::busy() const noexcept {
   return std::ranges::any_of(queues_, [](const auto& each) { return each.second.busy(); });
+}
+
+std::size_t Copier::steps_across(int device) const noexcept {
+  const auto found = queues_.find({device::Way::across, device});
+  return found != queues_.end() ? found->second.steps() : 0;
 }
 
 }  // namespace polyrail::cuda

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "cuda/gpus.h"
+#include "cuda/merger.h"
 #include "cuda/queue.h"
 #include "device/copier.h"
 
@@ -22,16 +23,18 @@ class Copier final : public device::Copier, Immovable {
 
   device::Block take_block(int device, std::size_t bytes) override;
   device::Block spare_block(int device) override;
-  // Is like take_block(), for a kernel's lists, which are no slower for being pageable.
+  // Returns a pinned block for a kernel's lists, beyond the pool's bound if need be.
   device::Block take_list_block(int device);
 
   Queue& queue_for(device::Way way, int device);
-  // begin() is defined in copies.cpp.
   std::unique_ptr<device::Copies> begin(device::Way way, const device::Placement& ours,
                                         bool near) override;
+  void start_merging() noexcept override { merger_.open(); }
+  void stop_merging() noexcept override { merger_.close(); }
 
   bool poll() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
+  [[nodiscard]] std::size_t steps_across(int device) const noexcept override;
 
   // The exports and begin_import() are defined in sharing.cpp.
   device::Export export_from(const device::Allocation& allocation, std::uint64_t from) override;
@@ -48,6 +51,7 @@ class Copier final : public device::Copier, Immovable {
 
   Gpus& gpus_;
   std::map<std::pair<device::Way, int>, Queue> queues_;
+  Merger merger_{*this, gpus_};
 };
 
 }  // namespace polyrail::cuda

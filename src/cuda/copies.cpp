@@ -1,4 +1,5 @@
-// One transfer's copies: a call for each of a few pieces, or one launch for many.
+#include "cuda/copies.h"
+
 #include <algorithm>
 #include <bit>
 
@@ -9,12 +10,8 @@
 namespace polyrail::cuda {
 namespace {
 
-// A launch needs its lists copied first, which makes two calls.
-constexpr std::size_t most_single_copies = 4;
 // Where there is no kernel to be had, this many calls are not worth a warning.
 constexpr std::size_t harmless_single_copies = 64;
-// A piece of this length gains nothing from the kernel.
-constexpr std::size_t long_piece = std::size_t{4} << 20U;
 
 // One launch's lists fill at most one block.
 constexpr std::size_t layers_per_launch = 4096;
@@ -26,25 +23,15 @@ constexpr std::size_t moves_per_launch =
 
 static_assert(sizeof(Move) == 24 && layers_per_launch * pages_per_launch <= INT32_MAX);
 
-struct Grid {
-  unsigned columns = 0;
-  unsigned rows = 0;
-  unsigned threads = 0;
-};
+constexpr unsigned block_threads = 256;
 
-// A thread takes four vectors at a time. Long pieces are shared out only until the GPU is full.
-Grid grid_for(const device::PageMoves& pages) noexcept {
+// A thread takes four vectors at a time, and a team of four reads whole sectors. A piece gets more
+// than a block only until the GPU is full.
+std::size_t team_for(std::size_t pieces, std::size_t longest) noexcept {
   constexpr std::size_t bytes_per_thread = 64;
-  constexpr std::size_t most_threads = 256;
   constexpr std::size_t enough_blocks = 8192;
-  const std::size_t pieces = pages.layers.size() * pages.to_pages.size();
-  const std::size_t longest = std::ranges::max(pages.layers, {}, &Move::length).length;
-  const std::size_t threads =
-      std::bit_ceil(std::clamp<std::size_t>(longest / bytes_per_thread, 32, most_threads));
-  const std::size_t rows = std::min(longest / (threads * bytes_per_thread), enough_blocks / pieces);
-  return {.columns = static_cast<unsigned>(pieces),
-          .rows = static_cast<unsigned>(std::max<std::size_t>(rows, 1)),
-          .threads = static_cast<unsigned>(threads)};
+  const std::size_t most = block_threads * std::bit_ceil(enough_blocks / pieces);
+  return std::bit_ceil(std::clamp<std::size_t>(longest / bytes_per_thread, 4, most));
 }
 
 template <typename Item>
@@ -54,22 +41,19 @@ std::span<const Item> at_most(std::span<const Item> list, std::size_t from, std:
 
 class StreamCopies final : public device::Copies {
  public:
-  StreamCopies(Copier& copier, Gpus& gpus, device::Way way, const device::Placement& ours,
-               bool near)
+  StreamCopies(Copier& copier, Gpus& gpus, const Plan& plan)
       : copier_(copier),
         gpus_(gpus),
-        queue_(copier.queue_for(way, ours.device)),
-        way_(way),
-        device_(ours.device),
-        uniform_(ours.uniform && near),
-        spread_(ours.spread) {}
+        queue_(copier.queue_for(plan.way, plan.device)),
+        plan_(plan) {}
   ~StreamCopies() override { drain(); }
 
   void add(std::span<const Move> moves, device::Block block) override {
-    const auto is_long = [](const Move& move) { return move.length >= long_piece; };
+    const auto is_long = [](const Move& move) { return move.length >= device::long_piece; };
     const std::size_t short_ones = moves.size() - std::ranges::count_if(moves, is_long);
     if (!can_launch(short_ones, block)) {
-      return spread_ ? copy_by_device(moves, block) : copy_each(queue_, as_pages(moves), block);
+      return plan_.spread ? copy_by_device(moves, block)
+                          : copy_each(queue_, as_pages(moves), block);
     }
     std::vector<Move> sorted;
     if (short_ones != moves.size()) {
@@ -121,32 +105,35 @@ class StreamCopies final : public device::Copies {
   }
 
   bool can_launch(std::size_t pieces, const device::Block& block) {
-    constexpr std::string_view each = "scattered pieces fall back to one copy each";
     // Whoever took a block that is not pinned has logged that already.
-    if (pieces <= most_single_copies || (block && !block->pinned)) return false;
-    if (!uniform_) {
+    if (pieces <= device::most_single_copies || (block && !block->pinned)) return false;
+    if (!plan_.uniform) {
       if (pieces <= harmless_single_copies) return false;
-      gpus_.fall_back(each, "not all of them lie in the primary context of one GPU");
+      go_without_kernel("not all of them lie in the primary context of one GPU");
       return false;
     }
     try {
-      kernel_ = gpus_.kernel(device_);
-      table_ = queue_.table();
+      kernel_ = gpus_.kernel(plan_.device);
       return true;
     } catch (const Error& error) {
-      gpus_.fall_back(each, error.what());
+      go_without_kernel(error.what());
       return false;
     }
+  }
+
+  void go_without_kernel(std::string_view why) {
+    if (!plan_.merged) gpus_.fall_back("scattered pieces fall back to one copy each", why);
   }
 
   // VMM and pool memory are closed to the streams of other GPUs.
   void copy_by_device(std::span<const Move> moves, const device::Block& block) {
     for (const Move& move : moves) {
       const auto [type, ordinal] =
-          attributes_of(memory::address_of(way_ == device::Way::in ? move.to : move.from),
+          attributes_of(memory::address_of(plan_.way == device::Way::in ? move.to : move.from),
                         abi::Attribute::memory_type, abi::Attribute::device_ordinal);
-      Queue& queue =
-          type == abi::device_memory ? copier_.queue_for(way_, static_cast<int>(ordinal)) : queue_;
+      Queue& queue = type == abi::device_memory
+                         ? copier_.queue_for(plan_.way, static_cast<int>(ordinal))
+                         : queue_;
       if (std::ranges::count(other_queues_, &queue) == 0) other_queues_.push_back(&queue);
       copy_each(queue, as_pages({&move, 1}), block);
     }
@@ -164,24 +151,35 @@ class StreamCopies final : public device::Copies {
     });
   }
 
+  // The kernel reads its lists where they lie, on the host, which is quicker than copying them.
   void launch(device::PageMoves pages, const device::Block& block) {
-    const device::Block lists = copier_.take_list_block(device_);
-    std::size_t used = 0;
+    device::Block lists;
+    try {
+      lists = copier_.take_list_block(plan_.device);
+    } catch (const Error& error) {
+      go_without_kernel(error.what());
+      return copy_each(queue_, pages, block);
+    }
+    std::byte* end = lists->bytes;
     const auto put = [&](ConstBytes list) {
-      std::ranges::copy(list, lists->bytes + used);
-      return table_ + std::exchange(used, used + list.size());
+      return memory::address_of(std::exchange(end, std::ranges::copy(list, end).out));
     };
     abi::Pointer moves = put(std::as_bytes(pages.layers));
     abi::Pointer to_pages = put(std::as_bytes(pages.to_pages));
     abi::Pointer from_pages = put(std::as_bytes(pages.from_pages));
     auto page_count = static_cast<std::uint32_t>(pages.to_pages.size());
-    std::array<void*, 6> parameters{&moves,           &to_pages,          &from_pages,
-                                    &pages.to_stride, &pages.from_stride, &page_count};
-    const Grid grid = grid_for(pages);
+    auto piece_count = static_cast<std::uint32_t>(pages.layers.size() * page_count);
+    const std::size_t team =
+        team_for(piece_count, std::ranges::max(pages.layers, {}, &Move::length).length);
+    auto team_shift = static_cast<std::uint32_t>(std::countr_zero(team));
+    std::array<void*, 8> parameters{&moves,           &to_pages,          &from_pages,
+                                    &pages.to_stride, &pages.from_stride, &page_count,
+                                    &piece_count,     &team_shift};
+    const auto blocks =
+        static_cast<unsigned>((piece_count * team + block_threads - 1) / block_threads);
     queue_.submit(progress_, {block, lists}, [&](abi::Stream stream) {
-      must(calls().copy, table_, memory::address_of(lists->bytes), used, stream);
-      must(calls().launch, kernel_, grid.columns, grid.rows, 1, grid.threads, 1, 1, 0, stream,
-           parameters.data(), nullptr);
+      must(calls().launch, kernel_, blocks, 1, 1, block_threads, 1, 1, 0, stream, parameters.data(),
+           nullptr);
     });
   }
 
@@ -189,20 +187,15 @@ class StreamCopies final : public device::Copies {
   Gpus& gpus_;
   Queue& queue_;
   std::vector<Queue*> other_queues_;
-  const device::Way way_;
-  const int device_;
-  const bool uniform_;
-  const bool spread_;
+  const Plan plan_;
   abi::Function kernel_ = nullptr;
-  abi::Pointer table_ = 0;
   Progress progress_;
 };
 
 }  // namespace
 
-std::unique_ptr<device::Copies> Copier::begin(device::Way way, const device::Placement& ours,
-                                              bool near) {
-  return std::make_unique<StreamCopies>(*this, gpus_, way, ours, near);
+std::unique_ptr<device::Copies> begin_copies(Copier& copier, Gpus& gpus, const Plan& plan) {
+  return std::make_unique<StreamCopies>(copier, gpus, plan);
 }
 
 }  // namespace polyrail::cuda

@@ -13,12 +13,25 @@
 namespace polyrail::cuda {
 namespace {
 
+// Captured work does not run, and to wait for it would invalidate the application's graph. The
+// legacy stream counts as capturing while a stream that takes turns with it is.
+void require_no_capture(abi::Stream stream) {
+  int status = 0;
+  const abi::Result result = calls().capture_status(stream, &status);
+  if (result != abi::result::success && result != abi::result::capture_implicit) {
+    throw failure_of(calls().capture_status.symbol, result);
+  }
+  if (result == abi::result::success && status == 0) return;
+  throw Error(Status::stream_capturing, "the stream to wait for is capturing a graph");
+}
+
 // This marker passes once one handle's stream has come this far in each of the given contexts.
 class StreamMarker final : public device::Marker {
  public:
   StreamMarker(std::span<const abi::Context> contexts, abi::Stream stream) {
     for (const abi::Context context : contexts) {
       const Scope scope(context);
+      require_no_capture(stream);
       must(calls().record_event, events_.emplace_back(make_event(context)).get(), stream);
     }
   }
@@ -67,10 +80,11 @@ void make_context_synchronous(abi::Context context) {
   const Scope scope(context);
   unsigned flags = 0;
   must(calls().context_flags, &flags);
+  const bool flagged = (flags & abi::synchronous_context) != 0;
+  if (flagged && Unsettled::count == 0) return;
+  require_no_capture(stream_at(abi::legacy_stream));
   std::optional<Unsettled> unsettled;
-  if ((flags & abi::synchronous_context) != 0) {
-    if (Unsettled::count == 0) return;
-  } else if (calls().set_context_flags.function != nullptr) {
+  if (!flagged && calls().set_context_flags.function != nullptr) {
     unsettled.emplace();
     must(calls().set_context_flags, flags | abi::synchronous_context);
   }

@@ -1,6 +1,6 @@
 // The one interface between the engine and a GPU driver. A copier belongs to one endpoint.
 //
-// Copies run by themselves once they are added, and never wait for the application's streams. So
+// Copies run by themselves once they start, and never wait for the application's streams. So
 // waiting for one takes no longer than the copies before it. Whatever is not noexcept throws Error.
 #pragma once
 
@@ -20,6 +20,10 @@
 namespace polyrail::device {
 
 inline constexpr std::size_t block_bytes = std::size_t{1} << 20U;
+// Up to so many pieces take a copy call each, and more take one launch.
+inline constexpr std::size_t most_single_copies = 4;
+// A piece of this length keeps the GPU busy for as long as its own copy call takes.
+inline constexpr std::size_t long_piece = std::size_t{4} << 20U;
 
 // Staging is host memory that payload passes through.
 struct Staging {
@@ -84,9 +88,14 @@ class Copier : public Locator {
   // Begins one transfer's copies. `near` says that a kernel which reaches our side of them also
   // reaches the other. With Way::across, our side is on one GPU.
   virtual std::unique_ptr<Copies> begin(Way way, const Placement& ours, bool near) = 0;
+  // Between these two calls, short copies across wait, and then all start together.
+  virtual void start_merging() noexcept = 0;
+  virtual void stop_merging() noexcept = 0;
   // Returns whether any copy has ended since the last call.
   virtual bool poll() noexcept = 0;
   [[nodiscard]] virtual bool busy() const noexcept = 0;
+  // Counts the copy calls and launches across that had not ended at the last poll(), or came later.
+  [[nodiscard]] virtual std::size_t steps_across(int device) const noexcept = 0;
 
   // Exports the allocation, from the piece that starts `from` bytes into it.
   virtual Export export_from(const Allocation& allocation, std::uint64_t from) = 0;

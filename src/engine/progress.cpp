@@ -29,9 +29,23 @@ namespace polyrail::engine {
   return worked;
 }
 
-[[gnu::noinline]] bool finish_progress(Engine& engine) noexcept {
-  bool worked = engine.bulk.gpu.awaited && advance_gpu(engine);
+namespace {
+
+// The short copies that start in one pass take one launch.
+bool pump_with_gpu(Engine& engine) noexcept {
+  device::Copier& copier = *engine.options.copier;
+  copier.start_merging();
+  bool worked = advance_gpu(engine);
   worked |= !engine.ready_list.empty() && pump_all(engine);
+  copier.stop_merging();
+  return worked;
+}
+
+}  // namespace
+
+[[gnu::noinline]] bool finish_progress(Engine& engine) noexcept {
+  bool worked = engine.bulk.gpu.awaited ? pump_with_gpu(engine)
+                                        : !engine.ready_list.empty() && pump_all(engine);
   // Copying follows the pump, so that the peer learns where to help before we start to copy.
   if (!engine.bulk.copying.empty()) {
     worked |= copy_a_piece(engine);

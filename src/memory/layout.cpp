@@ -28,8 +28,13 @@ struct Careful {
   }
 };
 
-void measure_pages(Layout& layout, Careful& careful) {
-  const std::span pages(layout.pages);
+struct PageSummary {
+  std::uint32_t least = 0;
+  std::uint32_t most = 0;
+  std::uint32_t neighbours = 0;  // pages that follow the one before them
+};
+
+[[gnu::always_inline]] inline PageSummary scan(PageList pages) noexcept {
   std::uint32_t least = pages[0];
   std::uint32_t most = pages[0];
   std::uint32_t neighbours = 0;
@@ -38,6 +43,21 @@ void measure_pages(Layout& layout, Careful& careful) {
     most = std::max(most, pages[i]);
     neighbours += pages[i] == pages[i - 1] + 1 ? 1 : 0;
   }
+  return {least, most, neighbours};
+}
+
+// The baseline of x86-64 has no vector instruction for the least or the most.
+PageSummary summarise(PageList pages) noexcept {
+#if defined(__x86_64__)
+  const auto with_avx2 = [](PageList all) __attribute__((target("avx2"))) { return scan(all); };
+  if (__builtin_cpu_supports("avx2")) return with_avx2(pages);
+#endif
+  return scan(pages);
+}
+
+void measure_pages(Layout& layout, Careful& careful) {
+  const PageList pages(layout.pages);
+  auto [least, most, neighbours] = summarise(pages);
   if (layout.page_stride != layout.piece_bytes) neighbours = 0;
   layout.runs = (pages.size() - neighbours) * layout.layers;
   layout.bytes = careful.times(pages.size() * layout.layers, layout.piece_bytes);

@@ -7,6 +7,7 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_int32, c_int64, c_size_t, c_uint
 CUDA = 2
 NON_BLOCKING = 1
 LEGACY_STREAM = 1
+GLOBAL_CAPTURE = 0
 EXCHANGE_NAME = b"dlpack_exchange_api"  # a capsule does not copy its name
 
 driver = ctypes.CDLL("libcuda.so.1")
@@ -47,6 +48,12 @@ class Stream:
         finally:
             libc.sem_post(semaphore)
             call("cuStreamSynchronize", c_void_p(self.cuda_stream))
+
+    @contextlib.contextmanager
+    def capturing(self):
+        call("cuStreamBeginCapture_v2", c_void_p(self.cuda_stream), GLOBAL_CAPTURE)
+        yield
+        call("cuStreamEndCapture", c_void_p(self.cuda_stream), byref(c_void_p()))
 
 
 class DefaultStream(Stream):

@@ -105,6 +105,18 @@ def test_a_tensor_is_exposed_only_once_its_stream_has_finished_with_it(pair, str
     assert regions
 
 
+def test_a_graph_that_is_being_captured_stays_valid(pair, stream):
+    tensor, other = FastTensor(b"data"), Stream()
+    with pair.remote(bytearray(4)) as remote, stream.capturing():
+        with pytest.raises(polyrail.Error, match="capturing a graph"):
+            pair.near.write(tensor, remote)
+        with pytest.raises(polyrail.Error, match="capturing a graph"):
+            polyrail.expose(tensor, context=pair.context)
+        Stream.current = other
+        with polyrail.expose(tensor, context=pair.context):
+            assert pair.near.write(tensor, remote).wait(PATIENCE) == 4
+
+
 def test_a_message_is_passed_on_from_one_gpu_buffer_to_another(pair):
     first, second = Tensor(bytes(4)), Tensor(bytes(8))
     received = pair.far.receive(None, first)

@@ -227,6 +227,7 @@ def test_a_graph_is_captured_while_a_peer_first_uses_our_memory(gpu, torch, newc
 def test_another_thread_transfers_while_a_graph_is_captured(gpu, torch, newcomer):
     source, total, ended = gpu.contents(4 * MIB, 1), gpu.blank(8), []
     remote, graph = newcomer.expose("blank(4 * MIB)"), torch.cuda.CUDAGraph()
+    polyrail.expose(total, context=newcomer.context).revoke()  # the first may set the context's flag
 
     def transfer():
         with polyrail.expose(source, context=newcomer.context):

@@ -73,7 +73,9 @@ static_assert(equal(result::success, CUDA_SUCCESS) &&
               equal(result::invalid_context, CUDA_ERROR_INVALID_CONTEXT) &&
               equal(result::already_mapped, CUDA_ERROR_ALREADY_MAPPED) &&
               equal(result::not_found, CUDA_ERROR_NOT_FOUND) &&
-              equal(result::not_ready, CUDA_ERROR_NOT_READY));
+              equal(result::not_ready, CUDA_ERROR_NOT_READY) &&
+              equal(result::capture_unsupported, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) &&
+              equal(result::capture_implicit, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT));
 
 static_assert(equal(Attribute::context, CU_POINTER_ATTRIBUTE_CONTEXT) &&
               equal(Attribute::memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) &&

@@ -76,6 +76,7 @@ _STATUSES: dict[str, tuple[type[Error], str]] = {
     "slow_path": (Error, "strict mode forbids the slower path that this would take"),
     "bad_address": (Error, "the buffer was unmapped or freed, or runs past its allocation"),
     "device_error": (Error, "a call to the CUDA driver failed, here or at the peer; see the log"),
+    "stream_capturing": (Error, "the CUDA stream to wait for is capturing a graph"),
 }
 
 

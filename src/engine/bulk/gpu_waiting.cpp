@@ -87,6 +87,16 @@ Status pass_stream(Engine& engine, Op& op) noexcept {
   return Status::ok;
 }
 
+bool waits_to_merge(Engine& engine, const GpuSide& side, std::uint64_t bytes) noexcept {
+  constexpr std::size_t enough_steps = 2;  // one that runs, and one to follow it without a gap
+  if (bytes >= device::long_piece ||
+      engine.options.copier->steps_across(side.use.placement->device) < enough_steps) {
+    return false;
+  }
+  await_gpu(engine);
+  return true;
+}
+
 bool advance_gpu(Engine& engine) noexcept {
   GpuWork& gpu = engine.bulk.gpu;
   device::Copier& copier = *engine.options.copier;

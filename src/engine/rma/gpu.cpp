@@ -113,6 +113,7 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   GpuSide& side = *op.gpu;
   if (side.declined || rma.here.bytes == 0 || !may_cross(channel, *rma.import)) return Status::ok;
+  if (waits_to_merge(engine, side, rma.here.bytes)) return Status::busy;
   if (rma.far != rma.import->descriptor) {  // its id may have come to name another region
     const Status verdict = rma.import->descriptor->judge(rma.verb, rma.there);
     if (verdict != Status::ok) return verdict;

@@ -53,6 +53,7 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
   require(allocation.covers(address, receive.result.bytes), "it made an impossible offer");
   // No mapping keeps the memory of a neighbour that has left. The end of its link ends the receive.
   if (path.same_process() && !path.is_open()) return Status::busy;
+  if (waits_to_merge(engine, *receive.gpu, receive.result.bytes)) return Status::busy;
   const Status status =
       reach_allocation(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
   if (status != Status::ok) return status;

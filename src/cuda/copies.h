@@ -1,0 +1,20 @@
+// One transfer's copies: a call for each of a few pieces, or one launch for many.
+#pragma once
+
+#include "cuda/gpus.h"
+
+namespace polyrail::cuda {
+
+class Copier;
+
+struct Plan {
+  device::Way way{};
+  int device = 0;
+  bool uniform = true;  // a kernel on that device reaches both sides
+  bool spread = false;  // our side lies on several GPUs
+  bool merged = false;  // of transfers that each need no kernel, so having none is no fall-back
+};
+
+std::unique_ptr<device::Copies> begin_copies(Copier& copier, Gpus& gpus, const Plan& plan);
+
+}  // namespace polyrail::cuda

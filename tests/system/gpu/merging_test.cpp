@@ -1,0 +1,150 @@
+// Short transfers that are under way together share a launch, and each still has its own bytes and
+// its own end.
+#include <random>
+
+#include "system/gpu/scene.h"
+
+namespace polyrail::test {
+namespace {
+
+constexpr std::array direct_vias{Via::ipc, Via::self};
+VIA_SUITE(GpuMerging, direct_vias);
+
+constexpr std::size_t count = 40;
+constexpr std::size_t slot = 3000;
+
+// Each transfer fills part of a slot, from any alignment.
+class Slots {
+ public:
+  Slots(Party& me, Other& other)
+      : me_(me),
+        ours_(gpu().buffer(Place::device, count * slot)),
+        target_(expose_at(other, patterned_at(other, Place::device, count * slot, 1))) {
+    EXPECT_EQ(me.outcome(post(0)), Status::ok);  // maps the region
+  }
+
+  std::vector<Request> post_all() {
+    std::vector<Request> reads;
+    for (std::size_t i = 1; i < count; ++i) reads.push_back(post(i));
+    return reads;
+  }
+  void expect_all(const std::vector<Request>& reads, Status status) {
+    for (const Request read : reads) EXPECT_EQ(me_.outcome(read), status);
+  }
+  void expect_bytes() const { EXPECT_EQ(gpu().get(ours_), expected_); }
+  [[nodiscard]] Bytes ours() const { return ours_; }
+
+ private:
+  Request post(std::size_t index) {
+    const std::size_t to = (index * slot) + (random_() % 17);
+    const std::size_t from = (index * slot) + (random_() % 17);
+    const std::size_t length = 1 + (random_() % (slot - 17));
+    std::ranges::copy(ConstBytes(source_).subspan(from, length), &expected_[to]);
+    return me_.endpoint.read(ours_.subspan(to, length), target_.remote, from);
+  }
+
+  Party& me_;
+  Bytes ours_;
+  Target target_;
+  Buffer source_ = pattern(count * slot, 1);
+  Buffer expected_ = Buffer(count * slot);
+  std::minstd_rand random_{1};  // NOLINT(cert-msc32-c, cert-msc51-cpp)
+};
+
+std::uint64_t copies_and_launches() {
+  return cuda::controls().calls("cuMemcpyAsync") + cuda::controls().calls("cuLaunchKernel");
+}
+
+TEST_P(GpuMerging, EachReadGetsItsOwnBytes) {
+  run([](Party& me, Other& other) {
+    Slots slots(me, other);
+    for (int round = 0; round < 3; ++round) {
+      slots.expect_all(slots.post_all(), Status::ok);
+      slots.expect_bytes();
+    }
+  });
+}
+
+TEST_P(GpuMerging, ReadsThatArePostedWhileTheGpuIsBusyShareLaunches) {
+  run([](Party& me, Other& other) {
+    Slots slots(me, other);
+    const std::uint64_t before = copies_and_launches();
+    pause_devices();
+    slots.expect_all(slots.post_all(), Status::ok);
+    EXPECT_LT(copies_and_launches() - before, count / 2);
+  });
+}
+
+TEST(GpuMergedMessages, ShareALaunchAndEachArrives) {
+  stage([](Party& me, Other& other) {
+    constexpr std::size_t size = 40 * kib;
+    const Bytes ours = gpu().buffer(Place::device, count * size);
+    const Bytes theirs = patterned_at(other, Place::device, count * size, 1);
+    EXPECT_EQ(take(me, other, ours.first(size), theirs.first(size)), both_ok);
+    const std::uint64_t before = on_model() ? copies_and_launches() : 0;
+    other([theirs](Party& it) {
+      for (std::size_t i = 0; i < count; ++i) {
+        EXPECT_TRUE(it.endpoint.send(it.peer, i, theirs.subspan(i * size, size)));
+      }
+    });
+    if (on_model()) pause_devices();
+    std::vector<Request> receives;
+    for (std::size_t i = 0; i < count; ++i) {
+      receives.push_back(me.endpoint.receive(me.peer, i, ours.subspan(i * size, size)));
+    }
+    for (const Request receive : receives) EXPECT_EQ(me.outcome(receive), Status::ok);
+    if (on_model()) {
+      EXPECT_LT(copies_and_launches() - before, count / 2);
+    }
+    EXPECT_TRUE(gpu().holds(ours, 1));
+  });
+}
+
+TEST_P(GpuMerging, WithNoKernelOrNoPinnedMemoryStrictModeStillAllowsThem) {
+  cast.config.strict = true;
+  for (const char* const symbol : {"cuModuleLoadData", "cuMemHostAlloc"}) {
+    run([&](Party& me, Other& other) {
+      Slots slots(me, other);
+      cuda::controls().fail(symbol, cuda::Result::out_of_memory);
+      pause_devices();
+      slots.expect_all(slots.post_all(), Status::ok);
+      EXPECT_NE(cuda::controls().stop_failing(), 0U);
+      slots.expect_bytes();
+    });
+  }
+}
+
+TEST_P(GpuMerging, ALaunchThatFailsFailsEachOfItsTransfersAndNoLaterOne) {
+  cast.config.log = LogLevel::off;
+  run([](Party& me, Other& other) {
+    Slots slots(me, other);
+    cuda::controls().fail("cuLaunchKernel", cuda::Result::unknown);
+    pause_devices();
+    std::size_t failed = 0;
+    for (const Request read : slots.post_all()) failed += me.outcome(read) == Status::device_error;
+    EXPECT_GT(failed, 4 * cuda::controls().stop_failing());
+    EXPECT_GT(failed, 0U);
+    gpu().fill(slots.ours(), 2);
+    slots.expect_all(slots.post_all(), Status::ok);
+  });
+}
+
+TEST_P(GpuMerging, NothingLandsAfterTheyAreCancelled) {
+  run([](Party& me, Other& other) {
+    Slots slots(me, other);
+    if (on_model()) pause_devices();
+    const std::vector<Request> reads = slots.post_all();
+    me.endpoint.poll({});
+    for (auto read = reads.rbegin(); read != reads.rend(); ++read) me.endpoint.cancel(*read);
+    for (const Request read : reads) {
+      const Status status = me.outcome(read);
+      EXPECT_TRUE(status == Status::ok || status == Status::cancelled) << to_string(status);
+    }
+    gpu().fill(slots.ours(), 2);
+    std::this_thread::sleep_for(a_while);
+    EXPECT_TRUE(gpu().holds(slots.ours(), 2));
+  });
+}
+
+}  // namespace
+}  // namespace polyrail::test
