@@ -22,20 +22,26 @@ class Property {
 nb::handle array_type;  // null until an array has been seen
 
 // Gives None if the object leads no further.
-nb::object object_under(nb::handle object) {
-  if (is_numpy_array(object)) {
+nb::object object_under(nb::handle object, bool is_array) {
+  if (is_array) {
     static const Property base(array_type, "base");
     return base(object);
   }
-  if (PyMemoryView_Check(object.ptr())) return object.attr("obj");
+  if (PyMemoryView_Check(object.ptr())) {
+    static const Property exporter(&PyMemoryView_Type, "obj");
+    return exporter(object);
+  }
   static const nb::handle pointer_type = nb::type<Pointer>();
-  return object.type().is(pointer_type) ? nb::cast<const Pointer&>(object).owner : nb::none();
+  return object.type().is(pointer_type) && nb::inst_ready(object)
+             ? nb::inst_ptr<Pointer>(object)->owner
+             : nb::none();
 }
 
 }  // namespace
 
 bool is_numpy_array(nb::handle object) {
   if (object.type().is(array_type)) return true;
+  if (PyMemoryView_Check(object.ptr())) return false;
   if (!array_type) array_type = ancestor_named(object, "numpy.ndarray");
   return array_type && is_instance(object, array_type);
 }
@@ -53,21 +59,24 @@ bool holds_objects(nb::handle array) {
 
 void Anchor::hold_owner(nb::handle buffer) {
   nb::object owner = nb::borrow(buffer);
+  bool is_array = false;
   while (true) {
-    nb::object under = object_under(owner);
+    is_array = is_numpy_array(owner);
+    nb::object under = object_under(owner, is_array);
     if (under.is_none()) break;
     owner = std::move(under);
   }
-  if (is_numpy_array(owner)) {
+  if (is_array) {
     // Even resize(refcheck=False) refuses an array that has a weak reference.
     claim_ = checked(PyWeakref_NewRef(owner.ptr(), nullptr));
   } else if (owner.is(buffer)) {
     return;
   } else if (is_torch_tensor(owner)) {
-    storage.take(owner);
-  } else if (PyObject_CheckBuffer(owner.ptr()) != 0) {
-    claim_ = nb::steal(PyMemoryView_FromObject(owner.ptr()));
-    if (!claim_) PyErr_Clear();  // a Pointer's owner need not have any memory to export
+    storage.take(TorchTensor(owner));
+  } else if (PyObject_CheckBuffer(owner.ptr()) != 0 &&
+             PyObject_GetBuffer(owner.ptr(), &export_, PyBUF_FULL_RO) != 0) {
+    export_.obj = nullptr;
+    PyErr_Clear();  // a Pointer's owner need not have any memory to export
   }
 }
 

@@ -16,6 +16,13 @@ bool holds_objects(nb::handle array);
 
 class Anchor {
  public:
+  Anchor() noexcept { export_.obj = nullptr; }
+  ~Anchor() {
+    if (export_.obj != nullptr) PyBuffer_Release(&export_);
+  }
+  Anchor(const Anchor&) = delete;
+  Anchor& operator=(const Anchor&) = delete;
+
   // Follows arrays, memoryviews and Pointers down to the owner, and holds that. Call it only once.
   void take(nb::handle buffer) {
     if (!storage && !is_plain_bytes(buffer)) hold_owner(buffer);
@@ -26,7 +33,8 @@ class Anchor {
  private:
   void hold_owner(nb::handle buffer);
 
-  nb::object claim_;  // a weak reference to an array, or an export of another owner
+  nb::object claim_;  // a weak reference, if the owner is an array
+  Py_buffer export_;  // of any other owner
 };
 
 }  // namespace polyrail::python

@@ -32,7 +32,7 @@ class View {
  public:
   enum class Number : std::uint8_t { other, signed_integer, unsigned_integer };
 
-  View() = default;
+  View() noexcept { buffer_.obj = nullptr; }
   ~View();
   View(const View&) = delete;
   View& operator=(const View&) = delete;
@@ -55,7 +55,7 @@ class View {
  private:
   bool take_buffer(Use use, const char* name);
   void take_tensor(const char* name);
-  void hold_storage(const char* name);
+  void hold_storage(TorchTensor tensor, const char* name);
   void release_export() noexcept;
   template <typename Tensor>
   void describe(const Tensor& tensor, std::uint64_t flags, const char* name);
@@ -63,7 +63,7 @@ class View {
   nb::object object_;
   nb::object keeper_;  // a DLPack capsule
   Anchor anchor_;
-  Py_buffer buffer_{};
+  Py_buffer buffer_;  // the rest is set only with its `obj`
   dlpack::Versioned* tensor_ = nullptr;
   const dlpack::Exchange* exchange_ = nullptr;
 };

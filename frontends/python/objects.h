@@ -186,6 +186,7 @@ struct RemoteObject {
   Peer owner;
   Remote remote;
   bool open = true;
+  mutable std::optional<std::uint64_t> identity;  // of the owner, from the first write on
 };
 
 struct TransferObject {

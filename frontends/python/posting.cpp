@@ -76,7 +76,10 @@ struct Reading {
 template <typename Way>
 SharedPtr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
   auto job = make_job(Way::operation);
-  if (Way::operation == Operation::write) job->identity = self.session->identify(remote.owner);
+  if (Way::operation == Operation::write) {
+    if (!remote.identity) remote.identity = self.session->identify(remote.owner);
+    job->identity = *remote.identity;
+  }
   return job;
 }
 
@@ -163,7 +166,8 @@ nb::object move_pages(EndpointObject& self, nb::handle local, nb::handle local_p
   auto job = make_job_for<Way>(self, remote);
   Job::Held& held = *job->held;
   const RegionObject* region = nullptr;
-  if (nb::isinstance<RegionObject>(local)) {
+  static const nb::handle region_type = nb::type<RegionObject>();
+  if (local.type().is(region_type)) {
     region = &hold_region(*job, *self.session, local, Way::use);
   } else if (layout.layers > 1 && layout.local.layer_stride == 0) {
     fail(PyExc_ValueError,

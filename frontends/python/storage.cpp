@@ -9,13 +9,14 @@
 namespace polyrail::python {
 namespace {
 
-// Offsets in a c10::StorageImpl, and for `keys` in a c10::TensorImpl.
+// Offsets in a c10::StorageImpl, and for the last two in a c10::TensorImpl.
 struct Offsets {
   std::size_t data;
   std::size_t context;
   std::size_t size;
   std::size_t resizable;
   std::size_t keys;
+  std::size_t storage;
 };
 
 struct Torch {
@@ -25,6 +26,7 @@ struct Torch {
 };
 
 struct Custody {
+  nb::object storage;  // while it has users
   std::size_t users = 0;
   std::size_t movers = 0;
   bool was_resizable = false;
@@ -46,7 +48,8 @@ Torch& pytorch() {
   nb::object module = nb::module_::import_("polyrail._torch");
   if (const nb::object offsets = module.attr("OFFSETS"); !offsets.is_none()) {
     const auto of = [&](const char* field) { return natural(nb::getattr(offsets, field), field); };
-    found->offsets = {of("data"), of("context"), of("size"), of("resizable"), of("keys")};
+    found->offsets = {of("data"),      of("context"), of("size"),
+                      of("resizable"), of("keys"),    of("storage")};
   }
   found->module = module.release();
   return *found;
@@ -136,6 +139,7 @@ void restore_all() {
   for (auto& [fields, custody] : std::exchange(custodies(), {})) {
     const std::optional<Offsets>& at = pytorch().offsets;
     if (at && custody.users != 0) restore(fields, *at, custody);
+    custody.storage.release();  // the holds that the child has inherited still point into it
   }
 }
 
@@ -150,41 +154,51 @@ bool is_torch_tensor(nb::handle object) {
   return tensor_type && is_instance(object, tensor_type);
 }
 
+TorchTensor::TorchTensor(nb::handle its_object) : object(its_object), fields(fields_of(object)) {}
+
 // PyTorch's own questions, such as is_neg(), release the interpreter's lock. The dispatch keys
 // decide their answers, so each set of keys is looked into only once.
-void require_plain_tensor(nb::handle tensor, const char* name) {
+void require_plain_tensor(TorchTensor tensor, const char* name) {
   Torch& torch = pytorch();
   if (!torch.offsets) {
     fail(Status::unsupported,
          "polyrail cannot keep this release of PyTorch from moving a tensor's memory. Update "
          "polyrail, or pass Pointer(tensor.data_ptr(), tensor.nbytes, owner=tensor)");
   }
-  const auto keys = load_field<std::uint64_t>(fields_of(tensor), torch.offsets->keys);
+  const auto keys = load_field<std::uint64_t>(tensor.fields, torch.offsets->keys);
   if (std::ranges::find(torch.plain_keys, keys) != torch.plain_keys.end()) [[likely]]
     return;
-  call_in(torch.module, "require_plain", tensor, name);
+  call_in(torch.module, "require_plain", tensor.object, name);
   torch.plain_keys.push_back(keys);
 }
 
-void StorageHold::take(nb::handle tensor) {
+void StorageHold::take(TorchTensor tensor) {
   static const nb::handle get_storage = interned("untyped_storage");
   const std::optional<Offsets>& at = pytorch().offsets;
   if (!at) return;
-  nb::object storage = ask(tensor, get_storage);
-  fields_ = fields_of(storage);
-  Custody& custody = custodies()[fields_];
+  const auto held = custodies().find(load_field<std::byte*>(tensor.fields, at->storage));
+  if (held != custodies().end() && held->second.users != 0) {
+    ++held->second.users;
+    fields_ = held->first;
+    return;
+  }
+  nb::object storage = ask(tensor.object, get_storage);
+  std::byte* const fields = fields_of(storage);
+  Custody& custody = custodies()[fields];
   if (custody.movers != 0) {
     fail(PyExc_ValueError,
          "another thread is moving the tensor's memory, as a multiprocessing queue does. Call "
          "share_memory_() on the tensor first");
   }
-  if (custody.users++ == 0) seize(fields_, *at, custody);
-  storage_ = std::move(storage);
+  fields_ = fields;
+  if (custody.users++ != 0) return;
+  seize(fields, *at, custody);
+  custody.storage = std::move(storage);
 }
 
 bool StorageHold::contains(ConstBytes bytes) const noexcept {
   const std::optional<Offsets>& at = pytorch().offsets;
-  if (!at || !storage_) return false;
+  if (!at || fields_ == nullptr) return false;
   const auto start = load_field<std::uintptr_t>(fields_, at->data);
   const auto size = load_field<std::size_t>(fields_, at->size);
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - start;
@@ -196,6 +210,7 @@ void StorageHold::let_go() noexcept {
   const auto found = custodies().find(fields_);
   if (!at || birth_.inherited() || found == custodies().end() || --found->second.users != 0) return;
   const bool intact = restore(fields_, *at, found->second);
+  const nb::object last = std::move(found->second.storage);  // freeing it may run any code
   custodies().erase(found);
   if (!intact) call_quietly(modules.process, "warn_of_moved_storage");
 }

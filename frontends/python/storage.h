@@ -13,30 +13,37 @@ namespace polyrail::python {
 
 bool is_torch_tensor(nb::handle object);
 
+// A tensor, and its c10::TensorImpl.
+struct TorchTensor {
+  explicit TorchTensor(nb::handle its_object);
+
+  nb::handle object;
+  const std::byte* fields;
+};
+
 // Throws if the tensor's bytes are not its values, as with a conjugate view. `name` is the
 // argument's, for the error.
-void require_plain_tensor(nb::handle tensor, const char* name);
+void require_plain_tensor(TorchTensor tensor, const char* name);
 
 // While a storage has one of these, resizing, sharing or lazily cloning it raises.
 class StorageHold {
  public:
   StorageHold() = default;
   ~StorageHold() {
-    if (storage_) let_go();
+    if (fields_ != nullptr) let_go();
   }
   StorageHold(const StorageHold&) = delete;
   StorageHold& operator=(const StorageHold&) = delete;
 
   // Holds the tensor's storage, unless require_plain_tensor() refuses this release of PyTorch. Call
   // it only once.
-  void take(nb::handle tensor);
-  explicit operator bool() const noexcept { return storage_.is_valid(); }
+  void take(TorchTensor tensor);
+  explicit operator bool() const noexcept { return fields_ != nullptr; }
   [[nodiscard]] bool contains(ConstBytes bytes) const noexcept;
 
  private:
   void let_go() noexcept;
 
-  nb::object storage_;
   std::byte* fields_ = nullptr;  // its c10::StorageImpl
   Birth birth_;
 };

@@ -1,5 +1,6 @@
 // Takes one object's memory: by the buffer protocol, by DLPack, or from a Pointer.
 #include <climits>
+#include <optional>
 
 #include "buffers.h"
 #include "dlpack.h"
@@ -123,8 +124,8 @@ void View::take(nb::handle object, Use use, const char* name) {
   object_ = nb::borrow(object);
   if (PyObject_CheckBuffer(object.ptr()) == 0 || !take_buffer(use, name)) {
     static const nb::handle pointer_type = nb::type<Pointer>();
-    if (object.type().is(pointer_type)) {
-      bytes = nb::cast<const Pointer&>(object).bytes;
+    if (object.type().is(pointer_type) && nb::inst_ready(object)) {
+      bytes = nb::inst_ptr<Pointer>(object)->bytes;
       kind = MemoryKind::detect;
     } else {
       take_tensor(name);
@@ -171,8 +172,8 @@ bool View::take_buffer(Use use, const char* name) {
 }
 
 void View::take_tensor(const char* name) {
-  const bool is_torch = is_torch_tensor(object_);
-  if (is_torch) require_plain_tensor(object_, name);
+  std::optional<TorchTensor> torch;
+  if (is_torch_tensor(object_)) require_plain_tensor(torch.emplace(object_), name);
   exchange_ = producer_of(object_.type()).exchange;
   if (exchange_ != nullptr) {
     if (exchange_->export_tensor(object_.ptr(), &tensor_) != 0) {
@@ -199,13 +200,13 @@ void View::take_tensor(const char* name) {
     refuse(PyExc_TypeError, name,
            "must have the buffer protocol or DLPack, or be a Pointer, not " + class_of(object_));
   }
-  if (is_torch) hold_storage(name);
+  if (torch) hold_storage(*torch, name);
 }
 
 // PyTorch's export holds the tensor, which lets go of its memory in `tensor.data = other`. And a
 // view still has an address once its storage was resized to nothing, as sharded training does.
-void View::hold_storage(const char* name) {
-  anchor_.storage.take(object_);
+void View::hold_storage(TorchTensor tensor, const char* name) {
+  anchor_.storage.take(tensor);
   if (!bytes.empty() && !anchor_.storage.contains(bytes)) refuse_hollow(name);
   release_export();  // it would hide a cycle through the tensor from the garbage collector
 }

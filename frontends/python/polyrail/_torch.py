@@ -38,6 +38,7 @@ class _Offsets(NamedTuple):
     size: int
     resizable: int
     keys: int
+    storage: int
 
 
 def _find(fields: int, value: int, start: int = 0) -> int:
@@ -69,7 +70,8 @@ def _find_offsets() -> _Offsets | None:
         context = _find(storage._cdata, storage.data_ptr(), data + _WORD)
         size = _find(storage._cdata, storage.nbytes(), context + _WORD)
         keys = _find(tensor._cdata, torch._C._dispatch_keys(tensor).raw_repr())
-        return _Offsets(data, context, size, _find_resizable(storage, size + _WORD), keys)
+        held = _find(tensor._cdata, tensor.untyped_storage()._cdata)
+        return _Offsets(data, context, size, _find_resizable(storage, size + _WORD), keys, held)
     except (AttributeError, LookupError):
         return None
 
