@@ -27,7 +27,7 @@ KIB = 1 << 10
 MODEL_NAME = "Model GPU"
 PATIENCE_SECONDS = 20
 # A GPU is often borrowed, so once this much time has passed each row gets only one round.
-HURRY_AFTER_SECONDS = 62
+HURRY_AFTER_SECONDS = 100
 # While its peer copies 256 MiB, a side would otherwise fall asleep, and be woken late.
 SPIN = "10ms"
 FAILURES = (RunError, OSError, subprocess.TimeoutExpired)

@@ -31,40 +31,36 @@ class CudaDriver {
 constexpr int relaxed_capture = 2;
 constexpr int capture_implicit = 906;
 
-// Waiting would invalidate a graph that this stream is capturing, or, unless our thread's mode is
-// relaxed, that any other is.
-int finish_beside_captures(const CudaDriver& driver, void* stream) noexcept {
-  int capturing = 0;
-  int mode = relaxed_capture;
-  int result = driver.attempt("cuStreamIsCapturing", stream, &capturing);
-  if (result == 0 && capturing != 0) result = capture_implicit;
-  if (result == 0) result = driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
-  if (result != 0) return result;
-  result = driver.attempt("cuStreamSynchronize", stream);
-  driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
-  return result;
-}
-
 // A default stream is that of the current context.
 int finish_in_context(const CudaDriver& driver, void* context, CudaStream stream) noexcept {
   if (const int result = driver.attempt("cuCtxPushCurrent_v2", context); result != 0) return result;
-  const int result = finish_beside_captures(driver, std::bit_cast<void*>(stream.handle()));
+  auto* const handle = std::bit_cast<void*>(stream.handle());
+  int capturing = 0;
+  int result = driver.attempt("cuStreamIsCapturing", handle, &capturing);
+  if (result == 0) {
+    result = capturing != 0 ? capture_implicit : driver.attempt("cuStreamSynchronize", handle);
+  }
   driver.attempt("cuCtxPopCurrent_v2", &context);
   return result;
 }
 
 }  // namespace
 
+// Waiting would invalidate a graph that this stream is capturing, or, unless our thread's mode is
+// relaxed, that any other is.
 void finish_stream(int gpu, CudaStream stream) {
   const CudaDriver driver;
   int device = 0;
   void* context = nullptr;
-  int result = driver.attempt("cuDeviceGet", &device, gpu);
+  int mode = relaxed_capture;
+  const int relaxing = driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
+  int result = relaxing != 0 ? relaxing : driver.attempt("cuDeviceGet", &device, gpu);
   if (result == 0) result = driver.attempt("cuDevicePrimaryCtxRetain", &context, device);
   if (result == 0) {
     result = finish_in_context(driver, context, stream);
     driver.attempt("cuDevicePrimaryCtxRelease_v2", device);
   }
+  if (relaxing == 0) driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
   if (result == 0) return;
   if (result == capture_implicit) {
     throw Error(Status::stream_capturing, "the tensor's stream is capturing a graph");

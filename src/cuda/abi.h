@@ -2,6 +2,7 @@
 // tests/unit/cuda_abi_test.cpp holds it to cuda.h, where that is installed.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -26,6 +27,29 @@ struct AccessGrant {
   int location_type = 0;
   int device = 0;
   int rights = 0;
+};
+
+struct RowCopy {
+  struct Side {
+    std::size_t x = 0;
+    std::size_t y = 0;
+    int memory_type = 4;  // unified: the driver tells by the address
+    void* host = nullptr;
+    Pointer address = 0;
+    void* array = nullptr;
+    std::size_t pitch = 0;
+  };
+
+  Side from;
+  Side to;
+  std::size_t width = 0;
+  std::size_t height = 0;
+};
+
+struct CopyAttributes {
+  int source_order = 1;  // that of the stream
+  std::array<int, 4> location_hints{};
+  unsigned flags = 0;
 };
 
 namespace result {
@@ -98,6 +122,7 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(await_event, cuEventSynchronize, Event)                                             \
   CALL(destroy_event, cuEventDestroy_v2, Event)                                            \
   CALL(copy, cuMemcpyAsync, Pointer, Pointer, std::size_t, Stream)                         \
+  CALL(copy_rows, cuMemcpy2DAsync_v2, const RowCopy*, Stream)                              \
   CALL(allocate_pinned, cuMemHostAlloc, void**, std::size_t, unsigned)                     \
   CALL(free_pinned, cuMemFreeHost, void*)                                                  \
   CALL(load_module, cuModuleLoadData, Module*, const void*)                                \
@@ -136,6 +161,10 @@ struct Calls {
       "cuMemGetHandleForAddressRange"};
   // This call is null before CUDA 12.1.
   Call<unsigned> set_context_flags{"cuCtxSetFlags"};
+  // This call is null before CUDA 13.
+  Call<Pointer*, Pointer*, std::size_t*, std::size_t, CopyAttributes*, std::size_t*, std::size_t,
+       Stream>
+      copy_batch{"cuMemcpyBatchAsync_v2"};
 };
 
 }  // namespace polyrail::cuda::abi

@@ -34,6 +34,7 @@ const Resolved& resolve_all(void* driver) {
   const char* optional = nullptr;
   resolve(driver, made->calls.export_range, optional);
   resolve(driver, made->calls.set_context_flags, optional);
+  resolve(driver, made->calls.copy_batch, optional);
   const Resolved* winner = nullptr;
   return resolved_calls.compare_exchange_strong(winner, made.get()) ? *made.release() : *winner;
 }
@@ -68,9 +69,15 @@ Error failure_of(const char* symbol, abi::Result result) {
           fmt::format("{} failed with {} ({})", symbol, name != nullptr ? name : "error", result)};
 }
 
+Relaxed::Relaxed() noexcept
+    : exchanged_(calls().exchange_capture_mode(&mode_) == abi::result::success) {}
+
+Relaxed::~Relaxed() {
+  if (exchanged_) calls().exchange_capture_mode(&mode_);
+}
+
 Scope::Scope(abi::Context context, std::nothrow_t /*tag*/) noexcept
-    : pushed_(calls().push_context(context)),
-      exchanged_(calls().exchange_capture_mode(&capture_mode_) == abi::result::success) {}
+    : pushed_(calls().push_context(context)) {}
 
 // The other constructor has finished, so a throw runs the destructor.
 Scope::Scope(abi::Context context) : Scope(context, std::nothrow) {
@@ -79,7 +86,6 @@ Scope::Scope(abi::Context context) : Scope(context, std::nothrow) {
 
 Scope::~Scope() {
   abi::Context popped = nullptr;
-  if (exchanged_) calls().exchange_capture_mode(&capture_mode_);
   if (pushed_ == abi::result::success) calls().pop_context(&popped);
 }
 

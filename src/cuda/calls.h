@@ -28,8 +28,18 @@ void must(const abi::Call<Parameters...>& call, std::type_identity_t<Parameters>
   if (result != abi::result::success) throw failure_of(call.symbol, result);
 }
 
-// Makes a context current on this thread, and then puts back what the application had. Meanwhile
-// our calls do not break a graph that the application is capturing.
+// While it exists, this thread's calls do not invalidate a graph that the application is capturing.
+class Relaxed : Immovable {
+ public:
+  Relaxed() noexcept;
+  ~Relaxed();
+
+ private:
+  int mode_ = abi::relaxed_capture;
+  bool exchanged_;
+};
+
+// Makes a context current on this thread, relaxed, and then puts back what the application had.
 class Scope : Immovable {
  public:
   // Throws Error.
@@ -40,8 +50,7 @@ class Scope : Immovable {
 
  private:
   abi::Result pushed_;
-  int capture_mode_ = abi::relaxed_capture;
-  bool exchanged_;
+  Relaxed relaxed_;
 };
 
 // Destroys an event in its own context.

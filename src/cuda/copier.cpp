@@ -17,6 +17,11 @@ device::Block pageable_block(std::size_t bytes) {
   return block;
 }
 
+Plan plan_for(device::Way way, const device::Placement& ours, bool near) noexcept {
+  return {
+      .way = way, .device = ours.device, .uniform = ours.uniform && near, .spread = ours.spread};
+}
+
 }  // namespace
 
 void Copier::verify(const device::Allocation& allocation, std::uint64_t from, std::uint64_t to) {
@@ -61,6 +66,26 @@ device::Block Copier::take_block(int device, std::size_t bytes) {
   return pageable_block(bytes);
 }
 
+device::Block Copier::take_slice(int device, std::size_t bytes) {
+  struct Slice : device::Staging {
+    device::Block whole;
+  };
+  constexpr std::size_t alignment = 64;
+  auto slice = std::make_shared<Slice>();
+  slice->whole = sliced_.lock();
+  if (!slice->whole || sliced_bytes_ + bytes > device::block_bytes) {
+    slice->whole.reset();
+    slice->whole = take_block(device, bytes);
+    if (!slice->whole->pinned) return slice->whole;  // it has room for no more
+    sliced_ = slice->whole;
+    sliced_bytes_ = 0;
+  }
+  slice->bytes = slice->whole->bytes + sliced_bytes_;
+  slice->pinned = true;
+  sliced_bytes_ += (bytes + alignment - 1) / alignment * alignment;
+  return slice;
+}
+
 device::Block Copier::spare_block(int device) {
   try {
     return gpus_.pinned_block(device);
@@ -77,10 +102,12 @@ device::Block Copier::take_list_block(int device) {
 
 std::unique_ptr<device::Copies> Copier::begin(device::Way way, const device::Placement& ours,
                                               bool near) {
-  const bool uniform = ours.uniform && near;
-  if (way == device::Way::across && uniform && merger_.is_open()) return merger_.begin(ours.device);
-  return begin_copies(
-      *this, gpus_, {.way = way, .device = ours.device, .uniform = uniform, .spread = ours.spread});
+  return begin_copies(*this, gpus_, plan_for(way, ours, near));
+}
+
+std::unique_ptr<device::Copies> Copier::begin_merged(device::Way way, const device::Placement& ours,
+                                                     bool near) {
+  return merger_.begin(plan_for(way, ours, near));
 }
 
 Queue& Copier::queue_for(device::Way way, int device) {
@@ -97,11 +124,6 @@ bool Copier::poll() noexcept {
 
 bool Copier::busy() const noexcept {
   return std::ranges::any_of(queues_, [](const auto& each) { return each.second.busy(); });
-}
-
-std::size_t Copier::steps_across(int device) const noexcept {
-  const auto found = queues_.find({device::Way::across, device});
-  return found != queues_.end() ? found->second.steps() : 0;
 }
 
 }  // namespace polyrail::cuda

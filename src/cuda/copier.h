@@ -22,6 +22,7 @@ class Copier final : public device::Copier, Immovable {
   void verify(const device::Allocation& allocation, std::uint64_t from, std::uint64_t to) override;
 
   device::Block take_block(int device, std::size_t bytes) override;
+  device::Block take_slice(int device, std::size_t bytes) override;
   device::Block spare_block(int device) override;
   // Returns a pinned block for a kernel's lists, beyond the pool's bound if need be.
   device::Block take_list_block(int device);
@@ -29,12 +30,16 @@ class Copier final : public device::Copier, Immovable {
   Queue& queue_for(device::Way way, int device);
   std::unique_ptr<device::Copies> begin(device::Way way, const device::Placement& ours,
                                         bool near) override;
-  void start_merging() noexcept override { merger_.open(); }
-  void stop_merging() noexcept override { merger_.close(); }
+  std::unique_ptr<device::Copies> begin_merged(device::Way way, const device::Placement& ours,
+                                               bool near) override;
+  void start_merging() noexcept override { merger_.start(); }
+  void stop_merging() noexcept override { merger_.stop(); }
+  [[nodiscard]] bool is_backed_up(device::Way way, int device) const noexcept override {
+    return merger_.is_backed_up(way, device);
+  }
 
   bool poll() noexcept override;
   [[nodiscard]] bool busy() const noexcept override;
-  [[nodiscard]] std::size_t steps_across(int device) const noexcept override;
 
   // The exports and begin_import() are defined in sharing.cpp.
   device::Export export_from(const device::Allocation& allocation, std::uint64_t from) override;
@@ -51,6 +56,8 @@ class Copier final : public device::Copier, Immovable {
 
   Gpus& gpus_;
   std::map<std::pair<device::Way, int>, Queue> queues_;
+  std::weak_ptr<const device::Staging> sliced_;  // goes back to the pool with its last slice
+  std::size_t sliced_bytes_ = 0;
   Merger merger_{*this, gpus_};
 };
 

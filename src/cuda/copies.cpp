@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "cuda/copier.h"
+#include "cuda/enqueue.h"
 #include "cuda/locating.h"
 #include "memory/walk.h"
 
@@ -15,13 +16,15 @@ constexpr std::size_t harmless_single_copies = 64;
 
 // One launch's lists fill at most one block.
 constexpr std::size_t layers_per_launch = 4096;
-constexpr std::size_t pages_per_launch =
-    (device::block_bytes - (layers_per_launch * sizeof(Move))) / (2 * sizeof(std::uint32_t));
+// The GPU works on one part of a long list while the next is copied.
+constexpr std::size_t pages_per_launch = 32768;
 constexpr std::array<std::uint32_t, 1> first_page{0};
 constexpr std::size_t moves_per_launch =
     (device::block_bytes - (2 * sizeof first_page)) / sizeof(Move);
 
 static_assert(sizeof(Move) == 24 && layers_per_launch * pages_per_launch <= INT32_MAX);
+static_assert((layers_per_launch * sizeof(Move)) + (2 * pages_per_launch * sizeof first_page) <=
+              device::block_bytes);
 
 constexpr unsigned block_threads = 256;
 
@@ -49,6 +52,7 @@ class StreamCopies final : public device::Copies {
   ~StreamCopies() override { drain(); }
 
   void add(std::span<const Move> moves, device::Block block) override {
+    if (plan_.merged && plan_.way != device::Way::across) return copy_together(moves);
     const auto is_long = [](const Move& move) { return move.length >= device::long_piece; };
     const std::size_t short_ones = moves.size() - std::ranges::count_if(moves, is_long);
     if (!can_launch(short_ones, block)) {
@@ -106,7 +110,7 @@ class StreamCopies final : public device::Copies {
 
   bool can_launch(std::size_t pieces, const device::Block& block) {
     // Whoever took a block that is not pinned has logged that already.
-    if (pieces <= device::most_single_copies || (block && !block->pinned)) return false;
+    if (pieces <= most_single_copies || (block && !block->pinned)) return false;
     if (!plan_.uniform) {
       if (pieces <= harmless_single_copies) return false;
       go_without_kernel("not all of them lie in the primary context of one GPU");
@@ -139,13 +143,23 @@ class StreamCopies final : public device::Copies {
     }
   }
 
+  // Small messages do without the kernel, since loading that waits for all of the GPU's work.
+  void copy_together(std::span<const Move> moves) {
+    if (moves.size() <= most_single_copies || calls().copy_batch.function == nullptr) {
+      return copy_each(queue_, as_pages(moves), nullptr);
+    }
+    queue_.submit(progress_, {}, [&](abi::Stream stream) { enqueue_batch(moves, stream); });
+  }
+
   void copy_each(Queue& queue, const device::PageMoves& pages, const device::Block& block) {
+    const bool to_device = plan_.way == device::Way::in && plan_.uniform;
+    const auto enqueue = to_device && (!block || block->pinned) ? enqueue_upload : enqueue_copy;
     queue.submit(progress_, {block}, [&](abi::Stream stream) {
       for (const Move& move : pages.layers) {
         for (std::size_t i = 0; i < pages.to_pages.size(); ++i) {
-          must(calls().copy, memory::address_of(move.to) + (pages.to_pages[i] * pages.to_stride),
-               memory::address_of(move.from) + (pages.from_pages[i] * pages.from_stride),
-               move.length, stream);
+          enqueue({move.to + (pages.to_pages[i] * pages.to_stride),
+                   move.from + (pages.from_pages[i] * pages.from_stride), move.length},
+                  stream);
         }
       }
     });

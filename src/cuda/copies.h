@@ -7,6 +7,9 @@ namespace polyrail::cuda {
 
 class Copier;
 
+// Up to so many pieces take a copy call each.
+inline constexpr std::size_t most_single_copies = 4;
+
 struct Plan {
   device::Way way{};
   int device = 0;

@@ -26,6 +26,7 @@ Gpus::~Gpus() {
       const Scope scope(device.context, std::nothrow);
       calls().unload_module(device.module);
     }
+    const Relaxed relaxed;
     calls().release_context(device.handle);
   }
 }
@@ -36,6 +37,7 @@ Gpus::Device& Gpus::open(int device) {
   if (entry.context == nullptr) {
     abi::Context context = nullptr;
     os::reserve_standard_descriptors();  // the driver may open some, here and below
+    const Relaxed relaxed;
     must(calls().get_device, &entry.handle, device);
     must(calls().retain_context, &context, entry.handle);
     entry.context = context;

@@ -6,16 +6,23 @@
 namespace polyrail::cuda {
 
 struct Merger::Batch {
-  std::vector<Move> moves;
-  std::unique_ptr<device::Copies> copies;
-  std::exception_ptr failure;
-  bool launched = false;
+  Plan plan;
+  std::vector<Move> moves{};
+  std::unique_ptr<device::Copies> copies{};  // from its launch on, unless that failed
+  std::exception_ptr failure{};
+
+  // Throws the failure of any of its copies.
+  [[nodiscard]] bool done() const {
+    if (failure) std::rethrow_exception(failure);
+    return copies && copies->done();
+  }
 };
 
 // One transfer's copies. It joins one batch at most, and makes any other copies by itself.
 class Merger::Member final : public device::Copies {
  public:
-  Member(Merger& merger, int device) noexcept : merger_(merger), device_(device) {}
+  Member(Merger& merger, const Plan& plan)
+      : merger_(merger), plan_(plan), lane_(merger.lanes_[{plan.way, plan.device}]) {}
   ~Member() override {
     try {
       await_batch();
@@ -25,21 +32,23 @@ class Merger::Member final : public device::Copies {
 
   void add(std::span<const Move> moves, device::Block block) override {
     const auto is_long = [](const Move& move) { return move.length >= device::long_piece; };
-    if (!merger_.open_ || batch_ || block || moves.size() > device::most_single_copies ||
-        std::ranges::any_of(moves, is_long)) {
+    if (batch_ || !plan_.uniform || (block && !block->pinned) ||
+        moves.size() > most_single_copies || std::ranges::any_of(moves, is_long)) {
       return own().add(moves, std::move(block));
     }
-    std::shared_ptr<Batch>& batch = merger_.waiting_[device_];
-    if (!batch) batch = std::make_shared<Batch>();
-    batch->moves.insert(batch->moves.end(), moves.begin(), moves.end());
-    batch_ = batch;
+    if (!lane_.waiting) {
+      lane_.waiting = std::make_shared<Batch>(
+          Batch{.plan = {.way = plan_.way, .device = plan_.device, .merged = true}});
+    }
+    lane_.waiting->moves.insert(lane_.waiting->moves.end(), moves.begin(), moves.end());
+    batch_ = lane_.waiting;
+    block_ = std::move(block);
+    if (merger_.depth_ == 0) merger_.launch(lane_);
   }
   void add(const device::PageMoves& pages) override { own().add(pages); }
 
   [[nodiscard]] bool done() const override {
-    if (own_ && !own_->done()) return false;
-    if (batch_ && batch_->failure) std::rethrow_exception(batch_->failure);
-    return !batch_ || (batch_->launched && batch_->copies->done());
+    return (!own_ || own_->done()) && (!batch_ || batch_->done());
   }
 
   void wait() override {
@@ -49,34 +58,34 @@ class Merger::Member final : public device::Copies {
 
  private:
   device::Copies& own() {
-    if (!own_) own_ = begin_copies(merger_.copier_, merger_.gpus_, {device::Way::across, device_});
+    if (!own_) own_ = begin_copies(merger_.copier_, merger_.gpus_, plan_);
     return *own_;
   }
 
   void await_batch() {
     if (!batch_) return;
-    if (!batch_->launched) merger_.launch(device_);
-    if (batch_->failure) std::rethrow_exception(batch_->failure);
-    batch_->copies->wait();
+    if (batch_ == lane_.waiting) merger_.launch(lane_);
+    if (!batch_->done()) batch_->copies->wait();
   }
 
   Merger& merger_;
-  const int device_;
+  const Plan plan_;
+  Lane& lane_;
+  device::Block block_;
   std::shared_ptr<Batch> batch_;
   std::unique_ptr<device::Copies> own_;
 };
 
-std::unique_ptr<device::Copies> Merger::begin(int device) {
-  return std::make_unique<Member>(*this, device);
+std::unique_ptr<device::Copies> Merger::begin(const Plan& plan) {
+  return std::make_unique<Member>(*this, plan);
 }
 
-void Merger::launch(int device) noexcept {
-  const std::shared_ptr<Batch> batch = std::move(waiting_.find(device)->second);
+void Merger::launch(Lane& lane) noexcept {
+  const std::shared_ptr<Batch> batch = std::move(lane.waiting);
   if (!batch) return;
-  batch->launched = true;
+  lane.latest = {lane.latest[1], batch};
   try {
-    batch->copies = begin_copies(copier_, gpus_,
-                                 {.way = device::Way::across, .device = device, .merged = true});
+    batch->copies = begin_copies(copier_, gpus_, batch->plan);
     batch->copies->add(batch->moves, nullptr);
   } catch (const std::exception&) {
     batch->failure = std::current_exception();
@@ -84,9 +93,18 @@ void Merger::launch(int device) noexcept {
   }
 }
 
-void Merger::close() noexcept {
-  open_ = false;
-  for (const auto& [device, batch] : waiting_) launch(device);
+void Merger::stop() noexcept {
+  if (--depth_ != 0) return;
+  for (auto& [name, lane] : lanes_) launch(lane);
+}
+
+// One batch runs, and one follows it without a gap. They end in order.
+bool Merger::is_backed_up(device::Way way, int device) const noexcept try {
+  const auto lane = lanes_.find({way, device});
+  const auto older = lane != lanes_.end() ? lane->second.latest[0].lock() : nullptr;
+  return older && !older->done();
+} catch (const std::exception&) {
+  return false;
 }
 
 }  // namespace polyrail::cuda

@@ -1,7 +1,8 @@
-// Merges the copies of short transfers into one launch. A copy call takes the CPU as long as the
-// GPU takes to move several megabytes.
+// Merges the copies of short transfers into one call of the driver. A copy call takes the CPU as
+// long as the GPU takes to move several megabytes.
 #pragma once
 
+#include <array>
 #include <map>
 
 #include "cuda/copies.h"
@@ -12,22 +13,26 @@ class Merger : Immovable {
  public:
   Merger(Copier& copier, Gpus& gpus) noexcept : copier_(copier), gpus_(gpus) {}
 
-  void open() noexcept { open_ = true; }
-  [[nodiscard]] bool is_open() const noexcept { return open_; }
-  // Begins copies across, whose short pieces wait for close().
-  std::unique_ptr<device::Copies> begin(int device);
-  void close() noexcept;
+  // These four are described with device::Copier.
+  std::unique_ptr<device::Copies> begin(const Plan& plan);
+  void start() noexcept { ++depth_; }
+  void stop() noexcept;
+  [[nodiscard]] bool is_backed_up(device::Way way, int device) const noexcept;
 
  private:
   struct Batch;
   class Member;
+  struct Lane {
+    std::shared_ptr<Batch> waiting;
+    std::array<std::weak_ptr<Batch>, 2> latest;  // of those that were launched
+  };
 
-  void launch(int device) noexcept;
+  void launch(Lane& lane) noexcept;
 
   Copier& copier_;
   Gpus& gpus_;
-  bool open_ = false;
-  std::map<int, std::shared_ptr<Batch>> waiting_;  // by device; null where nothing waits
+  unsigned depth_ = 0;
+  std::map<std::pair<device::Way, int>, Lane> lanes_;
 };
 
 }  // namespace polyrail::cuda

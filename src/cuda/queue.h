@@ -33,7 +33,6 @@ class Queue : Immovable {
   void submit(Progress& progress, Blocks blocks, Enqueue enqueue);
 
   [[nodiscard]] bool busy() const noexcept { return !steps_.empty(); }
-  [[nodiscard]] std::size_t steps() const noexcept { return steps_.size(); }
   [[nodiscard]] bool holds_block() const noexcept {
     return std::ranges::any_of(steps_, [](const Step& step) { return step.blocks != Blocks{}; });
   }

@@ -20,8 +20,6 @@
 namespace polyrail::device {
 
 inline constexpr std::size_t block_bytes = std::size_t{1} << 20U;
-// Up to so many pieces take a copy call each, and more take one launch.
-inline constexpr std::size_t most_single_copies = 4;
 // A piece of this length keeps the GPU busy for as long as its own copy call takes.
 inline constexpr std::size_t long_piece = std::size_t{4} << 20U;
 
@@ -82,20 +80,24 @@ class Copier : public Locator {
 
   // Returns a block of at least `bytes`. It is not pinned if the pool has none to wait for.
   virtual Block take_block(int device, std::size_t bytes) = 0;
+  // Is like take_block(), for a small payload, and shares the block with others.
+  virtual Block take_slice(int device, std::size_t bytes) = 0;
   // Returns a pinned block if that costs no wait, and otherwise null.
   virtual Block spare_block(int device) = 0;
 
   // Begins one transfer's copies. `near` says that a kernel which reaches our side of them also
   // reaches the other. With Way::across, our side is on one GPU.
   virtual std::unique_ptr<Copies> begin(Way way, const Placement& ours, bool near) = 0;
-  // Between these two calls, short copies across wait, and then all start together.
+  // Is like begin(), but a few short pieces share a call of the driver with those of other
+  // transfers. Between start_merging() and stop_merging(), which nest, they wait for each other.
+  virtual std::unique_ptr<Copies> begin_merged(Way way, const Placement& ours, bool near) = 0;
   virtual void start_merging() noexcept = 0;
   virtual void stop_merging() noexcept = 0;
+  // Returns whether enough merged copies are under way to keep the GPU busy.
+  [[nodiscard]] virtual bool is_backed_up(Way way, int device) const noexcept = 0;
   // Returns whether any copy has ended since the last call.
   virtual bool poll() noexcept = 0;
   [[nodiscard]] virtual bool busy() const noexcept = 0;
-  // Counts the copy calls and launches across that had not ended at the last poll(), or came later.
-  [[nodiscard]] virtual std::size_t steps_across(int device) const noexcept = 0;
 
   // Exports the allocation, from the piece that starts `from` bytes into it.
   virtual Export export_from(const Allocation& allocation, std::uint64_t from) = 0;
@@ -111,6 +113,15 @@ class Copier : public Locator {
 
  protected:
   ~Copier() = default;
+};
+
+class Merging : Immovable {
+ public:
+  explicit Merging(Copier& copier) noexcept : copier_(copier) { copier.start_merging(); }
+  ~Merging() { copier_.stop_merging(); }
+
+ private:
+  Copier& copier_;
 };
 
 }  // namespace polyrail::device

@@ -31,14 +31,11 @@ namespace polyrail::engine {
 
 namespace {
 
-// The short copies that start in one pass take one launch.
+// The short copies that start in one pass share a call of the driver.
 bool pump_with_gpu(Engine& engine) noexcept {
-  device::Copier& copier = *engine.options.copier;
-  copier.start_merging();
-  bool worked = advance_gpu(engine);
-  worked |= !engine.ready_list.empty() && pump_all(engine);
-  copier.stop_merging();
-  return worked;
+  const device::Merging merging(*engine.options.copier);
+  const bool worked = advance_gpu(engine);
+  return (!engine.ready_list.empty() && pump_all(engine)) || worked;
 }
 
 }  // namespace

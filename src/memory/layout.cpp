@@ -56,7 +56,7 @@ PageSummary summarise(PageList pages) noexcept {
 }
 
 void measure_pages(Layout& layout, Careful& careful) {
-  const PageList pages(layout.pages);
+  const PageList pages = layout.pages.list();
   auto [least, most, neighbours] = summarise(pages);
   if (layout.page_stride != layout.piece_bytes) neighbours = 0;
   layout.runs = (pages.size() - neighbours) * layout.layers;
@@ -82,9 +82,8 @@ void measure_extents(Layout& layout, Careful& careful) {
 }
 
 template <typename Item>
-std::byte* store_list(std::byte* to, const std::vector<Item>& list) {
-  const ConstBytes bytes = std::as_bytes(std::span(list));
-  return std::ranges::copy(bytes, to).out;
+std::byte* store_list(std::byte* to, std::span<const Item> list) {
+  return std::ranges::copy(std::as_bytes(list), to).out;
 }
 
 template <typename Item>
@@ -102,7 +101,7 @@ Layout Layout::paged(PageList pages, const PageLayout& layout, const PageGrid& g
   if (pages.empty() || layout.layers == 0) return {};
   return {.start = grid.start,
           .piece_bytes = layout.page_bytes,
-          .pages = {pages.begin(), pages.end()},
+          .pages = PageVector::borrow(pages),
           .page_stride = grid.page_stride != 0 ? grid.page_stride : layout.page_bytes,
           .layers = layout.layers,
           .layer_stride = grid.layer_stride};
@@ -141,8 +140,7 @@ Status Layout::measure() noexcept {
 
 std::size_t Layout::encoded_bytes() const noexcept {
   if (!pages.empty()) {
-    return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart +
-           std::span(pages).size_bytes();
+    return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart + pages.list().size_bytes();
   }
   return sizeof(FormHead) + (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
 }
@@ -153,11 +151,11 @@ std::byte* Layout::encode(std::byte* to) const noexcept {
     for (const std::uint64_t field : {start, piece_bytes, page_stride, layers, layer_stride}) {
       to = store(to, field);
     }
-    return store_list(store(to, counterpart), pages);
+    return store_list(store(to, counterpart), pages.list());
   }
   if (extents.empty()) return store(store(store(to, FormHead{}), start), piece_bytes);
   to = store(to, FormHead{Form::extents, static_cast<std::uint32_t>(extents.size())});
-  return store_list(to, extents);
+  return store_list(to, std::span(extents));
 }
 
 bool Layout::decode(wire::Reader& reader) {
@@ -173,7 +171,9 @@ bool Layout::decode(wire::Reader& reader) {
       *field = reader.read<std::uint64_t>();
     }
     counterpart = reader.read<Spread>();
-    if (!read_list(reader, head.count, pages)) return false;
+    std::vector<std::uint32_t> list;
+    if (!read_list(reader, head.count, list)) return false;
+    pages = PageVector(std::move(list));
   }
   return reader.complete() && measure() == Status::ok;
 }

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "memory/page_vector.h"
 #include "wire/reader.h"
 
 namespace polyrail::memory {
@@ -32,7 +33,7 @@ struct Layout {
   std::uint64_t start = 0;
   std::uint64_t piece_bytes = 0;
   std::vector<Extent> extents{};
-  std::vector<std::uint32_t> pages{};
+  PageVector pages{};
   std::uint64_t page_stride = 0;
   std::uint64_t layers = 1;
   std::uint64_t layer_stride = 0;
@@ -53,6 +54,7 @@ struct Layout {
   static Layout stretch(std::uint64_t start, std::uint64_t bytes) noexcept {
     return {.start = start, .piece_bytes = bytes};
   }
+  // It only borrows the pages.
   static Layout paged(PageList pages, const PageLayout& layout, const PageGrid& grid);
   // Neighbours are merged, and empty ones left out.
   void add_extent(std::uint64_t at, std::uint64_t length);

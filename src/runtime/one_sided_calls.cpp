@@ -32,8 +32,14 @@ Request post_described(Worker& worker, Remote remote, Verb verb, const TransferO
   return with_guard(worker, [&](Engine& engine) {
     auto rma = std::make_unique<RmaOp>();
     rma->verb = verb;
-    return describe(*rma) ? engine::post_rma(engine, remote, std::move(rma), options, use)
-                          : bad_argument;
+    if (!describe(*rma)) return bad_argument;
+    const bool borrows = !rma->here.pages.empty();
+    const Request request = engine::post_rma(engine, remote, std::move(rma), options, use);
+    if (borrows) {
+      engine::settle(engine);
+      engine::end_borrowing(engine, request);
+    }
+    return request;
   });
 }
 

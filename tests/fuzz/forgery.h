@@ -236,11 +236,13 @@ class Forger {
     const std::uint64_t bytes = atomic ? 8 * (1 + input_.below(4)) : 1 + pick_size(input_);
     memory::Layout layout = memory::Layout::stretch(place(), bytes);
     const std::uint64_t form = input_.below(4);
+    std::vector<std::uint32_t> pages;
     for (std::uint64_t left = form >= 2 ? 1 + input_.below(4) : 0; left != 0; --left) {
       if (form == 2) layout.add_extent(place(), bytes);
-      if (form == 3) layout.pages.push_back(static_cast<std::uint32_t>(input_.below(4)));
+      if (form == 3) pages.push_back(static_cast<std::uint32_t>(input_.below(4)));
     }
     if (form == 3) {
+      layout.pages = memory::PageVector(std::move(pages));
       layout.page_stride = input_.pick<std::uint64_t>({bytes, 0, 8, 512});
       layout.layers = 1 + input_.below(3);
       layout.layer_stride =

@@ -22,6 +22,8 @@ constexpr bool is_opaque_pair =
     (std::is_same_v<Ours, Module> && std::is_same_v<Theirs, CUmodule>) ||
     (std::is_same_v<Ours, Function> && std::is_same_v<Theirs, CUfunction>) ||
     (std::is_same_v<Ours, IpcHandle> && std::is_same_v<Theirs, CUipcMemHandle>) ||
+    (std::is_same_v<Ours, const RowCopy> && std::is_same_v<Theirs, const CUDA_MEMCPY2D>) ||
+    (std::is_same_v<Ours, CopyAttributes> && std::is_same_v<Theirs, CUmemcpyAttributes>) ||
     (std::is_same_v<Ours, const AccessGrant> && std::is_same_v<Theirs, const CUmemAccessDesc>);
 
 template <typename Ours, typename Theirs>
@@ -52,6 +54,7 @@ constexpr bool is_same_text(std::string_view one, std::string_view other) { retu
   static_assert(is_same_text(#symbol, POLYRAIL_TEXT(symbol)));
 POLYRAIL_CUDA_CALLS(POLYRAIL_CHECK)
 POLYRAIL_CHECK(set_context_flags, cuCtxSetFlags, unsigned)
+POLYRAIL_CHECK(copy_batch, cuMemcpyBatchAsync_v2, unsigned)
 
 template <typename Ours, typename Theirs>
 constexpr bool equal(Ours ours, Theirs theirs) {
@@ -62,6 +65,15 @@ static_assert(sizeof(Result) == sizeof(CUresult) && sizeof(IpcHandle) == sizeof(
 static_assert(sizeof(AccessGrant) == sizeof(CUmemAccessDesc) &&
               offsetof(AccessGrant, device) == offsetof(CUmemAccessDesc, location.id) &&
               offsetof(AccessGrant, rights) == offsetof(CUmemAccessDesc, flags));
+
+static_assert(sizeof(RowCopy) == sizeof(CUDA_MEMCPY2D) &&
+              offsetof(RowCopy, to.memory_type) == offsetof(CUDA_MEMCPY2D, dstMemoryType) &&
+              offsetof(RowCopy, to.address) == offsetof(CUDA_MEMCPY2D, dstDevice) &&
+              offsetof(RowCopy, to.pitch) == offsetof(CUDA_MEMCPY2D, dstPitch) &&
+              offsetof(RowCopy, width) == offsetof(CUDA_MEMCPY2D, WidthInBytes) &&
+              equal(RowCopy::Side{}.memory_type, CU_MEMORYTYPE_UNIFIED));
+static_assert(sizeof(CopyAttributes) == sizeof(CUmemcpyAttributes) &&
+              equal(CopyAttributes{}.source_order, CU_MEMCPY_SRC_ACCESS_ORDER_STREAM));
 
 static_assert(equal(result::success, CUDA_SUCCESS) &&
               equal(result::invalid_value, CUDA_ERROR_INVALID_VALUE) &&

@@ -87,10 +87,10 @@ Status pass_stream(Engine& engine, Op& op) noexcept {
   return Status::ok;
 }
 
-bool waits_to_merge(Engine& engine, const GpuSide& side, std::uint64_t bytes) noexcept {
-  constexpr std::size_t enough_steps = 2;  // one that runs, and one to follow it without a gap
+bool waits_to_merge(Engine& engine, const GpuSide& side, device::Way way,
+                    std::uint64_t bytes) noexcept {
   if (bytes >= device::long_piece ||
-      engine.options.copier->steps_across(side.use.placement->device) < enough_steps) {
+      !engine.options.copier->is_backed_up(way, side.use.placement->device)) {
     return false;
   }
   await_gpu(engine);

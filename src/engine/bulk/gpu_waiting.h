@@ -34,9 +34,10 @@ void fail_soon(Engine& engine, GpuSide& side, Status failure) noexcept;
 // on host memory has ceased to have a GPU side.
 Status pass_stream(Engine& engine, Op& op) noexcept;
 
-// Returns whether a transfer between GPU buffers should start in a later pass. A short one does
-// while the GPU has enough of our copies to go on with, and then shares a launch with others.
-bool waits_to_merge(Engine& engine, const GpuSide& side, std::uint64_t bytes) noexcept;
+// Returns whether a transfer's copies should start in a later pass. Short ones do while the GPU has
+// enough of their kind to go on with, and are then merged with those that have come meanwhile.
+bool waits_to_merge(Engine& engine, const GpuSide& side, device::Way way,
+                    std::uint64_t bytes) noexcept;
 
 // Returns whether the caller should go on polling.
 bool advance_gpu(Engine& engine) noexcept;

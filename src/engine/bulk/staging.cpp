@@ -32,6 +32,20 @@ void copy_scratch(Engine& engine, const device::Placement& placement, Way way,
   copies->wait();
 }
 
+device::Block take_slice(Engine& engine, const Op& op, std::size_t bytes) {
+  return engine.options.copier->take_slice(op.gpu->use.placement->device, bytes);
+}
+
+void start_merged(Engine& engine, const Op& op, Way way, const device::Block& slice,
+                  std::size_t bytes) {
+  device::Copier& copier = *engine.options.copier;
+  verify_memory(copier, op);
+  auto copies = copier.begin_merged(way, *op.gpu->use.placement, true);
+  op.slice(0, bytes, engine.scratch);
+  add_scratch(engine, *copies, way, slice);
+  op.gpu->copies = std::move(copies);
+}
+
 auto is_block_of(const Op& op, std::uint64_t offset) noexcept {
   return [id = op.id(), start = offset - (offset % block_bytes)](const StagedBlock& staged) {
     return staged.op == id && staged.offset == start;
@@ -172,6 +186,17 @@ void copy_out(Engine& engine, const device::Placement& placement, std::byte* to)
   const device::Block block = engine.options.copier->take_block(placement.device, bytes);
   copy_scratch(engine, placement, Way::out, block);
   copy_bytes(to, block->bytes, bytes);
+}
+
+void start_copy_in(Engine& engine, const Op& op, ConstBytes payload) {
+  const device::Block slice = take_slice(engine, op, payload.size());
+  copy_bytes(slice->bytes, payload.data(), payload.size());
+  start_merged(engine, op, Way::in, slice, payload.size());
+}
+
+void start_copy_out(Engine& engine, const Op& op) {
+  op.gpu->fetched = take_slice(engine, op, op.capacity);
+  start_merged(engine, op, Way::out, op.gpu->fetched, op.capacity);
 }
 
 std::size_t ready_to_leave(Engine& engine, Channel& channel, const Op& op, std::uint64_t offset,

@@ -16,6 +16,10 @@ void verify_region(device::Copier& copier, const memory::LocalRegion& region,
 // the copy, and throw Error.
 void copy_in(Engine& engine, const device::Placement& placement, const std::byte* from);
 void copy_out(Engine& engine, const device::Placement& placement, std::byte* to);
+// These two start such a copy of the op's first bytes, merged with others, as the op's `copies`.
+// They throw Error.
+void start_copy_in(Engine& engine, const Op& op, ConstBytes payload);
+void start_copy_out(Engine& engine, const Op& op);
 
 // The next two are for sending, and also take an op on host memory.
 

@@ -31,6 +31,8 @@ struct Opening {
 struct GpuChannel {
   std::vector<StagedBlock> outbound;  // least recently used first
 
+  Time fetched_at{};  // when a small send's payload was last taken from the GPU
+
   std::uint64_t owner = 0;  // the peer's name in the cache of handles, once it has one
   std::optional<Opening> opening;
   // The regions whose memory may be in the cache of handles, by their key digests.

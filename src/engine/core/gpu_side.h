@@ -18,7 +18,7 @@ namespace polyrail::engine {
 struct GpuSide : Hook<Working> {
   // What it waits for, while it is in the engine's list.
   enum class Wait : std::uint8_t {
-    to_fill,    // a receive that holds its small message, for its stream
+    to_fill,    // a receive that holds its small message, for its stream and its copies
     to_begin,   // a receive that has matched an RTS, for its stream and the sender's handle
     to_cross,   // for its copies between two GPU buffers
     to_land,    // for the copies of its last chunks
@@ -41,9 +41,10 @@ struct GpuSide : Hook<Working> {
   wire::RailKey wanted;  // the allocation that it has asked the peer for
   std::string refusal;   // why it cannot have that
 
-  // The order of these three is that of their making. The copies end first.
+  // The order of these four is that of their making. The copies end first.
   std::vector<device::Hold> holds;
   std::unique_ptr<rail::Visit> visit;
+  device::Block fetched;  // where a small send's copies put its payload
   std::unique_ptr<device::Copies> copies;
 };
 

@@ -48,8 +48,8 @@ bool add_pages(std::vector<Move>& moves, device::Copies& copies, const End& to, 
         {memory::pointer_to(*to_origin), memory::pointer_to(*from_origin), layout.piece_bytes});
   }
   copies.add({.layers = moves,
-              .to_pages = layout.pages,
-              .from_pages = from.layout.pages,
+              .to_pages = layout.pages.list(),
+              .from_pages = from.layout.pages.list(),
               .to_stride = layout.page_stride,
               .from_stride = from.layout.page_stride});
   return true;
@@ -113,7 +113,7 @@ Status prepare_crossing(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   GpuSide& side = *op.gpu;
   if (side.declined || rma.here.bytes == 0 || !may_cross(channel, *rma.import)) return Status::ok;
-  if (waits_to_merge(engine, side, rma.here.bytes)) return Status::busy;
+  if (waits_to_merge(engine, side, device::Way::across, rma.here.bytes)) return Status::busy;
   if (rma.far != rma.import->descriptor) {  // its id may have come to name another region
     const Status verdict = rma.import->descriptor->judge(rma.verb, rma.there);
     if (verdict != Status::ok) return verdict;
@@ -146,7 +146,7 @@ void begin_crossing(Engine& engine, Op& op) noexcept {
       far[i].address = side.holds[i]->address + (far[i].address - allocation.base);
     }
     verify_memory(copier, op);
-    side.copies = copier.begin(device::Way::across, *side.use.placement, side.near);
+    side.copies = copier.begin_merged(device::Way::across, *side.use.placement, side.near);
     const End here{rma.here, rma.space};
     const End there{rma.there, far};
     const End& to = rma.verb == wire::Verb::write ? there : here;

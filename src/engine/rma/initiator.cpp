@@ -240,6 +240,16 @@ Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
   return enqueue_rma(engine, peer, operation, std::move(rma), options, use);
 }
 
+void end_borrowing(Engine& engine, Request request) noexcept {
+  Op* const op = engine.ops.find(request.id);
+  if (op == nullptr || !op->rma) return;
+  const bool launched = op->gpu && op->gpu->wait == GpuSide::Wait::to_cross;
+  for (memory::Layout* const layout : {&op->rma->here, &op->rma->there}) {
+    if (launched) layout->pages = {};
+    layout->pages.keep();
+  }
+}
+
 Request post_notification(Engine& engine, Peer to, std::uint64_t value,
                           const TransferOptions& options, const device::Use& use) {
   TransferOptions with_value = options;

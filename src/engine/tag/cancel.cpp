@@ -4,6 +4,7 @@
 #include "engine/core/confine.h"
 #include "engine/stream/control.h"
 #include "engine/tag/gpu.h"
+#include "engine/tag/gpu_eager.h"
 #include "engine/tag/receive.h"
 #include "engine/tag/rendezvous.h"
 #include "engine/tag/send.h"
@@ -71,7 +72,7 @@ Status cancel_message(Engine& engine, Op& op, bool force) noexcept {
       if (force) cancel_children(engine, op);
       return force ? Status::ok : Status::too_late;
     default:
-      if (!force || !is_matched(op)) return Status::too_late;
+      if (!force || !is_matched(op) || fill_at_once(engine, op)) return Status::too_late;
       end_receive(engine, op, Status::cancelled);
       return Status::ok;
   }

@@ -2,7 +2,7 @@
 
 #include "engine/core/confine.h"
 #include "engine/stream/control.h"
-#include "engine/tag/gpu.h"
+#include "engine/tag/gpu_eager.h"
 #include "engine/tag/receive_many.h"
 #include "engine/tag/rendezvous.h"
 #include "engine/tag/unexpected.h"

@@ -8,25 +8,10 @@
 #include "engine/core/completions.h"
 #include "engine/stream/control.h"
 #include "engine/tag/cancel.h"
-#include "engine/tag/delivery.h"
 #include "engine/tag/rendezvous.h"
 
 namespace polyrail::engine {
 namespace {
-
-Status fill_from(Engine& engine, Op& receive, const std::byte* payload) noexcept {
-  if (!receive.gpu) {
-    fill_described(engine, receive, payload);
-    return Status::ok;
-  }
-  const Status status = on_gpu(engine, [&](device::Copier& copier) {
-    verify_memory(copier, receive);
-    receive.slice(0, receive.result.bytes, engine.scratch);
-    copy_in(engine, *receive.gpu->use.placement, payload);
-  });
-  if (status == Status::ok) complete(engine, receive, status_when_whole(receive));
-  return status;
-}
 
 // `from` is where the message lies in our address space.
 Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
@@ -39,7 +24,7 @@ Status cross_from(Engine& engine, Op& receive, std::uint64_t from) noexcept {
       engine.moves.push_back({part.data(), memory::pointer_to(from), part.size()});
       from += part.size();
     }
-    side.copies = copier.begin(device::Way::across, *side.use.placement, side.near);
+    side.copies = copier.begin_merged(device::Way::across, *side.use.placement, side.near);
     side.copies->add(engine.moves, nullptr);
   });
   if (status == Status::ok) wait_for(engine, side, GpuSide::Wait::to_cross);
@@ -53,7 +38,8 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
   require(allocation.covers(address, receive.result.bytes), "it made an impossible offer");
   // No mapping keeps the memory of a neighbour that has left. The end of its link ends the receive.
   if (path.same_process() && !path.is_open()) return Status::busy;
-  if (waits_to_merge(engine, *receive.gpu, receive.result.bytes)) return Status::busy;
+  if (waits_to_merge(engine, *receive.gpu, device::Way::across, receive.result.bytes))
+    return Status::busy;
   const Status status =
       reach_allocation(engine, channel, receive, 1, allocation, {.send = receive.remote_id});
   if (status != Status::ok) return status;
@@ -63,24 +49,6 @@ Status cross_offer(Engine& engine, Channel& channel, Op& receive, const rail::Gp
 }
 
 }  // namespace
-
-Status prepare_gpu_send(Engine& engine, const Channel& channel, Op& send) noexcept {
-  const Status status = pass_stream(engine, send);
-  if (status != Status::ok || !send.gpu || send.capacity > channel.stream.eager_limit ||
-      !channel.stream.send_credit.covers(wire::credit_cost(send.capacity))) {
-    return status;
-  }
-  return on_gpu(engine, [&](device::Copier& copier) {
-    auto payload = std::make_unique_for_overwrite<std::byte[]>(send.capacity);
-    verify_memory(copier, send);
-    send.slice(0, send.capacity, engine.scratch);
-    copy_out(engine, *send.gpu->use.placement, payload.get());
-    send.stored = std::move(payload);
-    send.base = send.stored.get();
-    send.parts.clear();
-    send.gpu.reset();
-  });
-}
 
 // Memory that cannot be mapped is offered too: only the receiver knows whether that costs anything.
 Offering offer_from_gpu(const Channel& channel, Op& send) noexcept {
@@ -124,29 +92,6 @@ Status settle_offer(Channel& channel, const Op& send, Status answer) {
     note_mapped(channel, side.use.placement->allocations.front().key());
   }
   return answer;
-}
-
-void fill_gpu_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept {
-  Status status = pass_stream(engine, receive);
-  if (status == Status::ok) status = fill_from(engine, receive, payload);
-  if (status == Status::busy) {
-    status = on_gpu(engine, [&](device::Copier&) {
-      receive.gpu->payload.assign(payload, payload + receive.result.bytes);
-      receive.protocol = &receive_protocol;
-      receive.state = State::receiving;
-      receive.channel = nullptr;
-      wait_for(engine, *receive.gpu, GpuSide::Wait::to_fill);
-    });
-  }
-  if (status != Status::ok) complete(engine, receive, status);
-}
-
-Status fill_when_ready(Engine& engine, Op& receive) noexcept {
-  std::vector<std::byte> payload = std::move(receive.gpu->payload);  // the side may not last
-  const Status status = pass_stream(engine, receive);
-  if (status == Status::ok) return fill_from(engine, receive, payload.data());
-  receive.gpu->payload = std::move(payload);
-  return status;
 }
 
 Status begin_when_ready(Engine& engine, Op& receive) {

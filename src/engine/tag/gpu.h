@@ -1,5 +1,5 @@
-// A message with GPU memory on either side. Between two GPU buffers on one host the receiver copies
-// it, so nobody else ever writes to a receive's buffer. Otherwise it is staged.
+// A large message with GPU memory on either side. Between two GPU buffers on one host the receiver
+// copies it, so nobody else ever writes to a receive's buffer. Otherwise it is staged.
 #pragma once
 
 #include "engine/bulk/gpu_waiting.h"
@@ -9,9 +9,6 @@ namespace polyrail::engine {
 
 // Sending.
 
-// Readies the first send of a backlog. Gives ok if it can leave, busy, or its failure. A send that
-// can be eager has then become one from host memory.
-Status prepare_gpu_send(Engine& engine, const Channel& channel, Op& send) noexcept;
 Offering offer_from_gpu(const Channel& channel, Op& send) noexcept;
 // Ends an offer whose payload the peer pulls instead. `refused` is the allocation, if the peer
 // could not map it. False if the send is not to go on.
@@ -21,13 +18,10 @@ Status recall_offer(Engine& engine, Op& send) noexcept;
 // Takes the peer's answer to an offer, and returns the send's status.
 Status settle_offer(Channel& channel, const Op& send, Status answer);
 
-// Receiving. The functions that give a status give busy while the receive waits, ok once they have
-// dealt with it, or its failure.
+// Receiving.
 
-// Completes a receive, now or later, that is in no list and describes its small message.
-void fill_gpu_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept;
-Status fill_when_ready(Engine& engine, Op& receive) noexcept;
-// Starts to fetch the payload of a receive whose transfer has the offer.
+// Starts to fetch the payload of a receive whose transfer has the offer. Gives busy while the
+// receive waits, ok once it has started, or its failure.
 Status begin_when_ready(Engine& engine, Op& receive);
 void end_crossed_receive(Engine& engine, Op& receive);
 

@@ -10,6 +10,7 @@
 #include "engine/stream/control.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
+#include "engine/tag/gpu_eager.h"
 #include "engine/tag/stash.h"
 #include "engine/tag/unexpected.h"
 
@@ -81,6 +82,7 @@ void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Of
 }
 
 void end_receive(Engine& engine, Op& receive, Status status) noexcept {
+  if (status == Status::cancelled && fill_at_once(engine, receive)) return;
   Transfer* const transfer = receive.transfer.get();
   if (transfer == nullptr) {
     conclude(engine, receive, status);

@@ -8,6 +8,7 @@
 #include "engine/tag/cancel.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
+#include "engine/tag/gpu_eager.h"
 #include "engine/wireup/recovery.h"
 
 namespace polyrail::engine {

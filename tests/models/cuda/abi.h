@@ -71,6 +71,8 @@ using IpcHandle = std::array<char, 64>;
 
 inline constexpr unsigned host_memory = 1;
 inline constexpr unsigned device_memory = 2;
+inline constexpr int unified_memory = 4;
+inline constexpr int in_stream_order = 1;
 inline constexpr unsigned non_blocking = 1;
 inline constexpr unsigned disable_timing = 2;
 inline constexpr unsigned interprocess = 4;
@@ -97,6 +99,26 @@ struct BlockProperties {
   Location location{};
   void* windows_only = nullptr;
   std::array<unsigned char, 8> flags{};
+};
+
+struct RowCopy {
+  struct Side {
+    std::size_t x, y;
+    int memory_type;
+    void* host;
+    Pointer address;
+    void* array;
+    std::size_t pitch;
+  };
+
+  Side from, to;
+  std::size_t width, height;
+};
+
+struct CopyAttributes {
+  int source_order;
+  Location source_hint, target_hint;
+  unsigned flags;
 };
 
 struct AccessRight {

@@ -12,7 +12,7 @@ thread_local int thread_mode = capture_global;
 // NVIDIA gives no list of the unsafe calls, so all others count as such.
 constexpr std::array<std::string_view, 15> safe_prefixes{"cuInit",
                                                          "cuGetErrorName",
-                                                         "cuDevice",
+                                                         "cuDeviceGet",
                                                          "cuCtxPush",
                                                          "cuCtxPop",
                                                          "cuCtxSetCurrent",

@@ -51,6 +51,8 @@ CUDA_ERRORS(CHECK_ERROR)
 CUDA_POINTER_ATTRIBUTES(CHECK_POINTER)
 
 static_assert(host_memory == CU_MEMORYTYPE_HOST && device_memory == CU_MEMORYTYPE_DEVICE);
+static_assert(unified_memory == CU_MEMORYTYPE_UNIFIED);
+static_assert(in_stream_order == CU_MEMCPY_SRC_ACCESS_ORDER_STREAM);
 static_assert(non_blocking == CU_STREAM_NON_BLOCKING);
 static_assert(disable_timing == CU_EVENT_DISABLE_TIMING && interprocess == CU_EVENT_INTERPROCESS);
 static_assert(lazy_peer_access == CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);

@@ -127,6 +127,36 @@ Result copy_async(Pointer to, Pointer from, std::size_t size, StreamHandle strea
   return start({to, from, size, stream});
 }
 
+Result copy_rows(const RowCopy* rows, StreamHandle stream) {
+  const auto& [from, to, width, height] = *rows;
+  for (const RowCopy::Side& side : {from, to}) {
+    require(side.pitch >= width);
+    if (side.memory_type != unified_memory || side.x != 0 || side.y != 0) {
+      violation("such a copy of rows is not modelled");
+    }
+  }
+  Result result = Result::success;
+  for (std::size_t row = height; row-- != 0;) {
+    result =
+        start({to.address + (row * to.pitch), from.address + (row * from.pitch), width, stream});
+  }
+  return result;
+}
+
+// The copies have no order among themselves, so the last goes first.
+// NOLINTNEXTLINE(readability-non-const-parameter): as the driver declares it
+Result copy_batch(Pointer* to, Pointer* from, std::size_t* sizes, std::size_t count,
+                  CopyAttributes* attributes, std::size_t* firsts, std::size_t kinds,
+                  StreamHandle stream) {
+  require(count != 0 && stream > StreamHandle::legacy && std::count(sizes, sizes + count, 0) == 0);
+  if (kinds != 1 || *firsts != 0 || attributes->source_order != in_stream_order) {
+    violation("such a batch is not modelled");
+  }
+  Result result = Result::success;
+  while (count-- != 0) result = start({to[count], from[count], sizes[count], stream});
+  return result;
+}
+
 Result copy_peer_async(Pointer to, ContextHandle its, Pointer from, ContextHandle whose,
                        std::size_t size, StreamHandle stream) {
   return start({to, from, size, stream, &context_of(its), &context_of(whose)});

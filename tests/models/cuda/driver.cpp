@@ -15,7 +15,9 @@ constexpr const char* library_name = "libcuda.so.1";
 template <typename Function>
 void resolve(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
-  if (function == nullptr) throw Skip{std::string("the CUDA driver is too old to have ") + symbol};
+  // Only the library calls this one, and it does without.
+  if (function == nullptr && std::string_view(symbol) != "cuMemcpyBatchAsync_v2")
+    throw Skip{std::string("the CUDA driver is too old to have ") + symbol};
 }
 
 Driver load() {

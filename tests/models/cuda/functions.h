@@ -99,6 +99,11 @@
   X(cuMemcpy, copy, (Pointer to, Pointer from, std::size_t size), (to, from, size)) \
   X(cuMemcpyAsync, copy_async, \
     (Pointer to, Pointer from, std::size_t size, StreamHandle stream), (to, from, size, stream)) \
+  X(cuMemcpy2DAsync_v2, copy_rows, (const RowCopy* rows, StreamHandle stream), (rows, stream)) \
+  X(cuMemcpyBatchAsync_v2, copy_batch, \
+    (Pointer* to, Pointer* from, std::size_t* sizes, std::size_t count, \
+     CopyAttributes* attributes, std::size_t* firsts, std::size_t kinds, StreamHandle stream), \
+    (to, from, sizes, count, attributes, firsts, kinds, stream)) \
   X(cuMemcpyPeerAsync, copy_peer_async, \
     (Pointer to, ContextHandle its, Pointer from, ContextHandle whose, std::size_t size, \
      StreamHandle stream), (to, its, from, whose, size, stream)) \

@@ -37,6 +37,26 @@ TEST(GpuCaptures, AreSparedByAFirstUseThatWouldWaitForTheLegacyStream) {
   });
 }
 
+// A garbage collector may end a context at any time.
+TEST(GpuCaptures, OutlastAContextThatIsMadeUsedAndEnded) {
+  isolated([] {
+    const Bytes ours = gpu().patterned(Place::device, scattered_bytes, 1);
+    const Bytes back = gpu().buffer(Place::device, scattered_bytes);
+    Capture capture(gpu().new_stream());
+    {
+      const Context context(cast_for(Via::self).config);
+      Endpoint endpoint(context);
+      const Region region = context.expose(back, Access::write);
+      const Remote remote =
+          endpoint.import(endpoint.add_peer(endpoint.address()), Key(region).bytes());
+      const Request write = endpoint.write_pages(ours, shuffled_pages(16, 1), remote,
+                                                 shuffled_pages(16, 2), {.page_bytes = 1000});
+      EXPECT_EQ(endpoint.wait(write).status, Status::ok);
+    }
+    EXPECT_TRUE(capture.end());
+  });
+}
+
 TEST_P(GpuCapture, FirstTransfersOfEveryKindLeaveACaptureAlone) {
   run([](Party& me, Other& other) {
     for (const Place place : {Place::device, Place::segments}) {

@@ -1,5 +1,5 @@
-// Short transfers that are under way together share a launch, and each still has its own bytes and
-// its own end.
+// Short transfers that are under way together share a call of the driver, and each still has its
+// own bytes and its own end.
 #include <random>
 
 #include "system/gpu/scene.h"
@@ -52,7 +52,12 @@ class Slots {
 };
 
 std::uint64_t copies_and_launches() {
-  return cuda::controls().calls("cuMemcpyAsync") + cuda::controls().calls("cuLaunchKernel");
+  std::uint64_t all = 0;
+  for (const char* const symbol :
+       {"cuMemcpyAsync", "cuMemcpy2DAsync_v2", "cuMemcpyBatchAsync_v2", "cuLaunchKernel"}) {
+    all += cuda::controls().calls(symbol);
+  }
+  return all;
 }
 
 TEST_P(GpuMerging, EachReadGetsItsOwnBytes) {
@@ -143,6 +148,95 @@ TEST_P(GpuMerging, NothingLandsAfterTheyAreCancelled) {
     gpu().fill(slots.ours(), 2);
     std::this_thread::sleep_for(a_while);
     EXPECT_TRUE(gpu().holds(slots.ours(), 2));
+  });
+}
+
+VIA_SUITE(GpuSmallMessages, every_via);
+
+// Message i has i * i bytes, and every fifth comes from the host.
+TEST_P(GpuSmallMessages, ABurstKeepsItsOrderAndItsBytes) {
+  run([](Party& me, Other& other) {
+    const Bytes ours = gpu().buffer(Place::segments, count * slot);
+    const std::array theirs{patterned_at(other, Place::device, count * slot, 1),
+                            patterned_at(other, Place::host, count * slot, 1)};
+    std::vector<Request> receives;
+    for (std::size_t i = 0; i < count; ++i) {
+      receives.push_back(me.endpoint.receive(me.peer, 1, ours.subspan((i * slot) + i, slot - i)));
+    }
+    other.start([theirs](Party& it) {
+      std::vector<Request> sends;
+      for (std::size_t i = 0; i < count; ++i) {
+        sends.push_back(
+            it.endpoint.send(it.peer, 1, theirs.at(i % 5 == 4 ? 1 : 0).subspan(i * slot, i * i)));
+      }
+      for (const Request send : sends) EXPECT_EQ(it.outcome(send), Status::ok);
+    });
+    other.join();
+    const Buffer source = pattern(count * slot, 1);
+    Buffer expected(count * slot);
+    for (std::size_t i = 0; i < count; ++i) {
+      EXPECT_EQ(me.outcome(receives[i]), Status::ok);
+      std::ranges::copy(ConstBytes(source).subspan(i * slot, i * i), &expected[(i * slot) + i]);
+    }
+    EXPECT_EQ(gpu().get(ours), expected);
+  });
+}
+
+TEST_P(GpuSmallMessages, SendsAndReceivesShareCallsAndLoadNoKernel) {
+  run([](Party& me, Other& other) {
+    const Bytes ours = gpu().patterned(Place::device, count * 8, 1);
+    const Bytes theirs = buffer_at(other, Place::host, count * 8);
+    const auto exchange = [](Party& party, Bytes all, bool sends) {
+      std::vector<Request> requests;
+      for (std::size_t i = 0; i < count; ++i) {
+        const Bytes one = all.subspan(i * 8, 8);
+        requests.push_back(sends ? party.endpoint.send(party.peer, 1, one)
+                                 : party.endpoint.receive(party.peer, 1, one));
+      }
+      return requests;
+    };
+    const auto finish = [](Party& party, const std::vector<Request>& requests) {
+      for (const Request request : requests) EXPECT_EQ(party.outcome(request), Status::ok);
+    };
+    const std::uint64_t before = copies_and_launches();
+    {
+      // All wait behind the first, however slowly they are posted.
+      Gate gate(gpu().new_stream());
+      const Request first = me.endpoint.send(me.peer, 2, ours.first(8), {.after = gate.stream()});
+      const auto sends = exchange(me, ours, true);
+      gate.open();
+      finish(me, {first});
+      finish(me, sends);
+    }
+    other([=](Party& it) { finish(it, exchange(it, theirs, false)); });
+    other([=](Party& it) { finish(it, exchange(it, theirs, true)); });
+    pause_devices();
+    finish(me, exchange(me, ours, false));
+    EXPECT_LT(copies_and_launches() - before, count / 2);
+    EXPECT_EQ(cuda::controls().calls("cuModuleLoadData"), 0U);
+    EXPECT_TRUE(gpu().holds(ours, 1));
+  });
+}
+
+TEST_P(GpuSmallMessages, OneThatHasArrivedIsLostToNeitherACancelNorAClose) {
+  run([](Party& me, Other& other) {
+    const Bytes ours = gpu().buffer(Place::device, 16);
+    const Bytes theirs = patterned_at(other, Place::host, 16, 1);
+    other([theirs](Party& it) {
+      for (const std::size_t at : {0, 8}) {
+        EXPECT_EQ(it.outcome(it.endpoint.send(it.peer, 1, theirs.subspan(at, 8),
+                                              {.level = Level::delivered})),
+                  Status::ok);
+      }
+    });
+    if (on_model()) pause_devices();
+    const Request cancelled = me.endpoint.receive(me.peer, 1, ours.first(8));
+    EXPECT_EQ(me.endpoint.cancel(cancelled, {.force = true}), Status::too_late);
+    EXPECT_EQ(me.outcome(cancelled), Status::ok);
+    if (on_model()) pause_devices();
+    EXPECT_TRUE(me.endpoint.receive(me.peer, 1, ours.last(8)));
+    me.endpoint.close({});
+    EXPECT_TRUE(gpu().holds(ours, 1));
   });
 }
 
