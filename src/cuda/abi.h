@@ -114,6 +114,7 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(capture_status, cuStreamIsCapturing, Stream, int*)                                  \
   CALL(create_stream, cuStreamCreateWithPriority, Stream*, unsigned, int)                  \
   CALL(destroy_stream, cuStreamDestroy_v2, Stream)                                         \
+  CALL(query_stream, cuStreamQuery, Stream)                                                \
   CALL(drain_stream, cuStreamSynchronize, Stream)                                          \
   CALL(stream_context, cuStreamGetCtx, Stream, Context*)                                   \
   CALL(create_event, cuEventCreate, Event*, unsigned)                                      \
@@ -125,6 +126,8 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(copy_rows, cuMemcpy2DAsync_v2, const RowCopy*, Stream)                              \
   CALL(allocate_pinned, cuMemHostAlloc, void**, std::size_t, unsigned)                     \
   CALL(free_pinned, cuMemFreeHost, void*)                                                  \
+  CALL(allocate, cuMemAlloc_v2, Pointer*, std::size_t)                                     \
+  CALL(free, cuMemFree_v2, Pointer)                                                        \
   CALL(load_module, cuModuleLoadData, Module*, const void*)                                \
   CALL(find_function, cuModuleGetFunction, Function*, Module, const char*)                 \
   CALL(unload_module, cuModuleUnload, Module)                                              \

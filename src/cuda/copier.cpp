@@ -97,7 +97,7 @@ device::Block Copier::spare_block(int device) {
 device::Block Copier::take_list_block(int device) {
   std::optional<Error> refusal;
   device::Block block = await_pinned_block(device, refusal);
-  return block ? block : gpus_.pinned_block(device, Gpus::Bound::waived);
+  return block ? block : pageable_block(device::block_bytes);
 }
 
 std::unique_ptr<device::Copies> Copier::begin(device::Way way, const device::Placement& ours,

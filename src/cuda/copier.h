@@ -24,7 +24,7 @@ class Copier final : public device::Copier, Immovable {
   device::Block take_block(int device, std::size_t bytes) override;
   device::Block take_slice(int device, std::size_t bytes) override;
   device::Block spare_block(int device) override;
-  // Returns a pinned block for a kernel's lists, beyond the pool's bound if need be.
+  // Is like take_block(), for a kernel's lists, which are hardly slower for being pageable.
   device::Block take_list_block(int device);
 
   Queue& queue_for(device::Way way, int device);

@@ -28,13 +28,14 @@ static_assert((layers_per_launch * sizeof(Move)) + (2 * pages_per_launch * sizeo
 
 constexpr unsigned block_threads = 256;
 
-// A thread takes four vectors at a time, and a team of four reads whole sectors. A piece gets more
-// than a block only until the GPU is full.
+// A thread takes two turns of four vectors, and a team of four reads whole sectors. A piece gets
+// more than a block only until the GPU is full.
 std::size_t team_for(std::size_t pieces, std::size_t longest) noexcept {
-  constexpr std::size_t bytes_per_thread = 64;
+  constexpr std::size_t bytes_per_thread = 128;
   constexpr std::size_t enough_blocks = 8192;
   const std::size_t most = block_threads * std::bit_ceil(enough_blocks / pieces);
-  return std::bit_ceil(std::clamp<std::size_t>(longest / bytes_per_thread, 4, most));
+  return std::bit_ceil(
+      std::clamp<std::size_t>((longest + bytes_per_thread - 1) / bytes_per_thread, 4, most));
 }
 
 template <typename Item>
@@ -109,24 +110,22 @@ class StreamCopies final : public device::Copies {
   }
 
   bool can_launch(std::size_t pieces, const device::Block& block) {
+    constexpr std::string_view each = "scattered pieces fall back to one copy each";
     // Whoever took a block that is not pinned has logged that already.
     if (pieces <= most_single_copies || (block && !block->pinned)) return false;
     if (!plan_.uniform) {
       if (pieces <= harmless_single_copies) return false;
-      go_without_kernel("not all of them lie in the primary context of one GPU");
+      gpus_.fall_back(each, "not all of them lie in the primary context of one GPU");
       return false;
     }
     try {
       kernel_ = gpus_.kernel(plan_.device);
+      table_ = queue_.table();
       return true;
     } catch (const Error& error) {
-      go_without_kernel(error.what());
+      if (!plan_.merged) gpus_.fall_back(each, error.what());
       return false;
     }
-  }
-
-  void go_without_kernel(std::string_view why) {
-    if (!plan_.merged) gpus_.fall_back("scattered pieces fall back to one copy each", why);
   }
 
   // VMM and pool memory are closed to the streams of other GPUs.
@@ -165,33 +164,32 @@ class StreamCopies final : public device::Copies {
     });
   }
 
-  // The kernel reads its lists where they lie, on the host, which is quicker than copying them.
   void launch(device::PageMoves pages, const device::Block& block) {
-    device::Block lists;
-    try {
-      lists = copier_.take_list_block(plan_.device);
-    } catch (const Error& error) {
-      go_without_kernel(error.what());
-      return copy_each(queue_, pages, block);
-    }
-    std::byte* end = lists->bytes;
-    const auto put = [&](ConstBytes list) {
-      return memory::address_of(std::exchange(end, std::ranges::copy(list, end).out));
-    };
-    abi::Pointer moves = put(std::as_bytes(pages.layers));
-    abi::Pointer to_pages = put(std::as_bytes(pages.to_pages));
-    abi::Pointer from_pages = put(std::as_bytes(pages.from_pages));
     auto page_count = static_cast<std::uint32_t>(pages.to_pages.size());
     auto piece_count = static_cast<std::uint32_t>(pages.layers.size() * page_count);
     const std::size_t team =
         team_for(piece_count, std::ranges::max(pages.layers, {}, &Move::length).length);
     auto team_shift = static_cast<std::uint32_t>(std::countr_zero(team));
+    const auto blocks =
+        static_cast<unsigned>((piece_count * team + block_threads - 1) / block_threads);
+
+    // Reading from the host saves the lists' upload, but is slow if each item is read many times.
+    const device::Block lists = copier_.take_list_block(plan_.device);
+    const bool in_place = lists->pinned && pages.layers.size() == 1 && team < block_threads;
+    const abi::Pointer start = in_place ? memory::address_of(lists->bytes) : table_;
+    std::size_t used = 0;
+    const auto put = [&](ConstBytes list) {
+      std::ranges::copy(list, lists->bytes + used);
+      return start + std::exchange(used, used + list.size());
+    };
+    abi::Pointer moves = put(std::as_bytes(pages.layers));
+    abi::Pointer to_pages = put(std::as_bytes(pages.to_pages));
+    abi::Pointer from_pages = put(std::as_bytes(pages.from_pages));
     std::array<void*, 8> parameters{&moves,           &to_pages,          &from_pages,
                                     &pages.to_stride, &pages.from_stride, &page_count,
                                     &piece_count,     &team_shift};
-    const auto blocks =
-        static_cast<unsigned>((piece_count * team + block_threads - 1) / block_threads);
     queue_.submit(progress_, {block, lists}, [&](abi::Stream stream) {
+      if (!in_place) enqueue_copy({memory::pointer_to(table_), lists->bytes, used}, stream);
       must(calls().launch, kernel_, blocks, 1, 1, block_threads, 1, 1, 0, stream, parameters.data(),
            nullptr);
     });
@@ -203,6 +201,7 @@ class StreamCopies final : public device::Copies {
   std::vector<Queue*> other_queues_;
   const Plan plan_;
   abi::Function kernel_ = nullptr;
+  abi::Pointer table_ = 0;
   Progress progress_;
 };
 

@@ -76,10 +76,9 @@ const Gpus::PinnedBlock* Gpus::take_free_block() noexcept {
   return block;
 }
 
-const Gpus::PinnedBlock* Gpus::grow_pool(int device, Bound bound) {
+const Gpus::PinnedBlock* Gpus::grow_pool(int device) {
   const std::lock_guard growing(slow_mutex_);
-  if (bound == Bound::kept && blocks_.size() >= settings_.cuda_staging / device::block_bytes)
-    return nullptr;
+  if (blocks_.size() >= settings_.cuda_staging / device::block_bytes) return nullptr;
   blocks_.reserve(std::bit_ceil(blocks_.size() + 1));
   {
     const std::lock_guard lock(mutex_);
@@ -96,9 +95,9 @@ const Gpus::PinnedBlock* Gpus::grow_pool(int device, Bound bound) {
   return blocks_.emplace_back(std::move(made)).get();
 }
 
-device::Block Gpus::pinned_block(int device, Bound bound) {
+device::Block Gpus::pinned_block(int device) {
   const PinnedBlock* block = take_free_block();
-  if (block == nullptr) block = grow_pool(device, bound);
+  if (block == nullptr) block = grow_pool(device);
   if (block == nullptr) return nullptr;
   return {block, [this](const PinnedBlock* used) {
             const std::lock_guard giving_back(mutex_);

@@ -41,9 +41,8 @@ class Gpus final : public device::Locator, Immovable {
   // Returns the device's primary context.
   abi::Context context(int device);
   abi::Function kernel(int device);
-  // Returns null if no block is free and the pool is at a bound that is kept.
-  enum class Bound : std::uint8_t { kept, waived };
-  device::Block pinned_block(int device, Bound bound = Bound::kept);
+  // Returns null if no block is free and the pool is at its bound.
+  device::Block pinned_block(int device);
   [[nodiscard]] device::HandleCache& handles() noexcept { return handles_; }
 
   // Returns whether any GPU memory has been seen. The flag is relaxed, since it guards no data.
@@ -70,7 +69,7 @@ class Gpus final : public device::Locator, Immovable {
   void note_managed(abi::Pointer address, bool ready_now);
   Device& open(int device);
   const PinnedBlock* take_free_block() noexcept;
-  const PinnedBlock* grow_pool(int device, Bound bound);
+  const PinnedBlock* grow_pool(int device);
 
   const Settings& settings_;
   const Log& log_;

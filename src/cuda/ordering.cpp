@@ -32,6 +32,8 @@ class StreamMarker final : public device::Marker {
     for (const abi::Context context : contexts) {
       const Scope scope(context);
       require_no_capture(stream);
+      if (calls().query_stream(stream) == abi::result::success)
+        continue;  // far cheaper than an event
       must(calls().record_event, events_.emplace_back(make_event(context)).get(), stream);
     }
   }

@@ -18,7 +18,16 @@ Queue::Queue(abi::Context context) : context_(context) {
 
 Queue::~Queue() {
   const Scope scope(context_, std::nothrow);
+  if (table_ != 0) calls().free(table_);
   calls().destroy_stream(stream_);
+}
+
+abi::Pointer Queue::table() {
+  if (table_ != 0) return table_;
+  const Scope scope(context_);
+  abi::Pointer made = 0;
+  must(calls().allocate, &made, device::block_bytes);
+  return table_ = made;
 }
 
 Event Queue::take_event() {

@@ -32,6 +32,10 @@ class Queue : Immovable {
   template <typename Enqueue>
   void submit(Progress& progress, Blocks blocks, Enqueue enqueue);
 
+  // Returns room on the device for a kernel's lists, which one step after another overwrites.
+  // Throws Error.
+  abi::Pointer table();
+
   [[nodiscard]] bool busy() const noexcept { return !steps_.empty(); }
   [[nodiscard]] bool holds_block() const noexcept {
     return std::ranges::any_of(steps_, [](const Step& step) { return step.blocks != Blocks{}; });
@@ -56,6 +60,7 @@ class Queue : Immovable {
 
   abi::Context context_;
   abi::Stream stream_ = nullptr;
+  abi::Pointer table_ = 0;
   std::deque<Step> steps_;
   std::vector<Event> spare_events_;  // has room for all
 };

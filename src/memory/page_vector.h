@@ -25,14 +25,13 @@ class PageVector {
   ~PageVector() = default;
 
   // `pages` must last until keep() is called, or this is replaced.
-  static PageVector borrow(PageList pages) {
+  static PageVector borrow(PageList pages) noexcept {
     PageVector made;
-    made.own_.reserve(pages.size());
     made.view_ = pages;
     return made;
   }
-  void keep() noexcept {
-    if (own_.empty()) own_.assign(view_.begin(), view_.end());  // has the room
+  void keep() {
+    if (own_.empty()) own_.assign(view_.begin(), view_.end());
     view_ = own_;
   }
 

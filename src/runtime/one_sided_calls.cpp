@@ -33,7 +33,8 @@ Request post_described(Worker& worker, Remote remote, Verb verb, const TransferO
     auto rma = std::make_unique<RmaOp>();
     rma->verb = verb;
     if (!describe(*rma)) return bad_argument;
-    const bool borrows = !rma->here.pages.empty();
+    const bool borrows = use.placement && !rma->here.pages.empty();
+    if (!borrows) rma->keep_pages();
     const Request request = engine::post_rma(engine, remote, std::move(rma), options, use);
     if (borrows) {
       engine::settle(engine);

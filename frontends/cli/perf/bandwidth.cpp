@@ -39,7 +39,8 @@ class Sender {
     if (free_.empty()) reclaim();
     Slot* slot = free_.back();
     if (round_.verify) side_->buffers().fill(slot->buffer, Pattern{round_.number, message});
-    if (round_.size <= max_inject_bytes) {
+    // inject() would have to wait for each copy from the GPU.
+    if (round_.size <= max_inject_bytes && !side_->buffers().on_gpu()) {
       side_->inject(slot->buffer, options_);
     } else {
       free_.pop_back();

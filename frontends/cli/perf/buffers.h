@@ -25,6 +25,8 @@ class Buffers {
   // Gives where that slot starts in the block, on either side.
   static std::size_t offset(std::size_t index, std::size_t size);
 
+  [[nodiscard]] bool on_gpu() const noexcept { return gpu_ != nullptr; }
+
   // These serve --verify, which cannot touch GPU memory itself. The contents are a Pattern or
   // Pages.
   template <typename Contents, typename... Arguments>

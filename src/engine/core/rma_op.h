@@ -18,6 +18,12 @@
 namespace polyrail::engine {
 
 struct RmaOp : Hook<Leasing> {
+  // Copies the lists of pages, if they are still the caller's.
+  void keep_pages() {
+    here.pages.keep();
+    there.pages.keep();
+  }
+
   Op* op = nullptr;
   wire::Verb verb{};
   std::optional<std::uint64_t> notification;

@@ -110,6 +110,7 @@ Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
     return Status::ok;
   }
   if (!may_request(channel, *op.rma)) return Status::busy;
+  op.rma->keep_pages();
   mark_started(channel, op, State::requested);
   send_request(engine, channel, op);
   return Status::ok;
@@ -243,10 +244,14 @@ Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
 void end_borrowing(Engine& engine, Request request) noexcept {
   Op* const op = engine.ops.find(request.id);
   if (op == nullptr || !op->rma) return;
-  const bool launched = op->gpu && op->gpu->wait == GpuSide::Wait::to_cross;
-  for (memory::Layout* const layout : {&op->rma->here, &op->rma->there}) {
-    if (launched) layout->pages = {};
-    layout->pages.keep();
+  if (op->gpu && op->gpu->wait == GpuSide::Wait::to_cross) {
+    op->rma->here.pages = op->rma->there.pages = {};
+    return;
+  }
+  try {
+    op->rma->keep_pages();
+  } catch (const std::bad_alloc&) {
+    end_rma(engine, *op, Status::out_of_resources);  // it has not started
   }
 }
 

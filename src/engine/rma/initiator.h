@@ -23,7 +23,8 @@ inline void use_buffer(RmaOp& rma, ConstBytes buffer, std::uint64_t start = 0) n
 // The RMA op has its verb, both layouts and its own side's memory.
 Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
                  const TransferOptions& options, const device::Use& use = {});
-// Copies the lists of pages that the operation has borrowed, if it still needs them.
+// Only an operation on GPU memory may borrow its lists of pages. This copies them, if they are
+// still needed.
 void end_borrowing(Engine& engine, Request request) noexcept;
 Request post_notification(Engine& engine, Peer to, std::uint64_t value,
                           const TransferOptions& options, const device::Use& use = {});

@@ -122,6 +122,16 @@ TEST(CudaDriver, MakesACopySynchronousByItsAllocationOrOnlyByItsContext) {
   });
 }
 
+TEST(CudaDriver, CountsTheWorkOfBlockingStreamsAsTheLegacyStreamsOwn) {
+  in_context([] {
+    for (const unsigned flags : {0U, cuda::non_blocking}) {
+      const Gate gate(gpu().new_stream(0, flags));
+      EXPECT_EQ(cu().query_stream(StreamHandle::legacy),
+                flags == 0 ? Result::not_ready : Result::success);
+    }
+  });
+}
+
 TEST(CudaDriver, WaitsForEveryStreamOnlyToLoadToFreeOrToSetTheFlag) {
   in_context([] {
     const StreamHandle busy = gpu().new_stream();

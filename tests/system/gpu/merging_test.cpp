@@ -105,9 +105,9 @@ TEST(GpuMergedMessages, ShareALaunchAndEachArrives) {
   });
 }
 
-TEST_P(GpuMerging, WithNoKernelOrNoPinnedMemoryStrictModeStillAllowsThem) {
+TEST_P(GpuMerging, WithNoKernelOrNoMemoryStrictModeStillAllowsThem) {
   cast.config.strict = true;
-  for (const char* const symbol : {"cuModuleLoadData", "cuMemHostAlloc"}) {
+  for (const char* const symbol : {"cuModuleLoadData", "cuMemAlloc_v2", "cuMemHostAlloc"}) {
     run([&](Party& me, Other& other) {
       Slots slots(me, other);
       cuda::controls().fail(symbol, cuda::Result::out_of_memory);

@@ -1,5 +1,7 @@
 // Writes, reads, batches and pages with either side on the GPU, over every way.
 #include <algorithm>
+#include <cstring>
+#include <optional>
 #include <random>
 
 #include "system/gpu/scene.h"
@@ -195,6 +197,33 @@ TEST_P(GpuOneSided, PagesTakeALaunchAndNotACopyEach) {
     EXPECT_LE(calls(me)[0], is_direct() ? 1U : 20U);
     EXPECT_LE(calls(me)[1] - before[1], 20U);
     EXPECT_LE(other(calls)[1] - before_there[1], 20U);
+  });
+}
+
+// The first waits for its handle, the second starts at once, and the third waits for a stream.
+TEST_P(GpuOneSided, ListsOfPagesMayChangeOnceTheCallHasReturned) {
+  run([](Party& me, Other& other) {
+    constexpr std::size_t count = 40'000;  // more than one launch takes
+    const Bytes ours = gpu().patterned(Place::device, count * 4, 1);
+    const Target target = expose_at(other, buffer_at(other, Place::device, count * 4));
+    const Buffer source = pattern(count * 4, 1);
+    for (const std::uint64_t seed : {1, 3, 5}) {
+      std::vector<std::uint32_t> from = shuffled_pages(count, seed);
+      std::vector<std::uint32_t> to = shuffled_pages(count, seed + 1);
+      Buffer expected(source.size());
+      for (std::size_t i = 0; i < count; ++i)
+        std::memcpy(&expected[to[i] * 4UL], &source[from[i] * 4UL], 4);
+      std::optional<Gate> gate;
+      if (seed == 5) gate.emplace(gpu().new_stream());
+      const Request write =
+          me.endpoint.write_pages(ours, from, target.remote, to, {.page_bytes = 4},
+                                  {.after = gate ? gate->stream() : CudaStream()});
+      std::ranges::fill(from, 0);
+      std::ranges::fill(to, 0);
+      gate.reset();
+      EXPECT_EQ(me.outcome(write), Status::ok);
+      EXPECT_TRUE(equals_at(other, target.bytes, expected)) << seed;
+    }
   });
 }
 
