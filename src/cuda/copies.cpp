@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "cuda/copier.h"
 #include "cuda/enqueue.h"
@@ -179,7 +180,7 @@ class StreamCopies final : public device::Copies {
     const abi::Pointer start = in_place ? memory::address_of(lists->bytes) : table_;
     std::size_t used = 0;
     const auto put = [&](ConstBytes list) {
-      std::ranges::copy(list, lists->bytes + used);
+      std::memcpy(lists->bytes + used, list.data(), list.size());
       return start + std::exchange(used, used + list.size());
     };
     abi::Pointer moves = put(std::as_bytes(pages.layers));

@@ -1,6 +1,7 @@
 #include "memory/layout.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/bytes.h"
 
@@ -83,7 +84,8 @@ void measure_extents(Layout& layout, Careful& careful) {
 
 template <typename Item>
 std::byte* store_list(std::byte* to, std::span<const Item> list) {
-  return std::ranges::copy(std::as_bytes(list), to).out;
+  std::memcpy(to, list.data(), list.size_bytes());
+  return to + list.size_bytes();
 }
 
 template <typename Item>
@@ -91,7 +93,7 @@ bool read_list(wire::Reader& reader, std::size_t count, std::vector<Item>& list)
   const ConstBytes bytes = reader.take(count * sizeof(Item));
   if (bytes.empty()) return false;
   list.resize(count);
-  std::ranges::copy(bytes, std::as_writable_bytes(std::span(list)).begin());
+  std::memcpy(list.data(), bytes.data(), bytes.size());
   return true;
 }
 

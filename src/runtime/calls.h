@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <new>
 
+#include "engine/bulk/gpu_waiting.h"
 #include "engine/messages.h"
 #include "runtime/worker.h"
 
@@ -24,6 +25,8 @@ auto with_guard(Worker& worker, Call call) noexcept {
   try {
     const Result result = call(worker.engine);
     engine::settle(worker.engine);
+    if (engine::is_gpu_pass_due(worker.engine)) [[unlikely]]
+      worker.progress(1);
     return result;
   } catch (const std::bad_alloc&) {
     return failure<Result>(Status::out_of_resources);

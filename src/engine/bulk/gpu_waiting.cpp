@@ -101,6 +101,7 @@ bool advance_gpu(Engine& engine) noexcept {
   GpuWork& gpu = engine.bulk.gpu;
   device::Copier& copier = *engine.options.copier;
   gpu.awaited = false;
+  gpu.calls_since_pass = 0;
   bool worked = copier.poll();
   List<GpuSide, Working> turn;
   turn.take_all(gpu.waiting);

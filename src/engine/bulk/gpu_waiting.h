@@ -39,6 +39,14 @@ Status pass_stream(Engine& engine, Op& op) noexcept;
 bool waits_to_merge(Engine& engine, const GpuSide& side, device::Way way,
                     std::uint64_t bytes) noexcept;
 
+// Counts a call of the application's. One that posts a long burst has to make a pass now and then,
+// or the GPU would idle until the service thread came, and the two would contend for the endpoint.
+inline bool is_gpu_pass_due(Engine& engine) noexcept {
+  constexpr std::uint32_t calls_per_pass = 32;
+  GpuWork& gpu = engine.bulk.gpu;
+  return gpu.awaited && ++gpu.calls_since_pass >= calls_per_pass;
+}
+
 // Returns whether the caller should go on polling.
 bool advance_gpu(Engine& engine) noexcept;
 // Ends the waiting receives that hold a message, and so belong to no channel.

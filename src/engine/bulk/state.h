@@ -48,6 +48,7 @@ struct GpuChannel {
 
 struct GpuWork {
   bool awaited = false;  // the next pass has to look at it
+  std::uint32_t calls_since_pass = 0;
   List<GpuSide, Working> waiting;
   Time check_at = never;
   Time active_at{};  // when something last began or ended
