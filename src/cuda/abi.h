@@ -114,6 +114,7 @@ inline constexpr std::uint64_t per_thread_stream = 0x2;
   CALL(capture_status, cuStreamIsCapturing, Stream, int*)                                  \
   CALL(create_stream, cuStreamCreateWithPriority, Stream*, unsigned, int)                  \
   CALL(destroy_stream, cuStreamDestroy_v2, Stream)                                         \
+  CALL(stream_flags, cuStreamGetFlags, Stream, unsigned*)                                  \
   CALL(query_stream, cuStreamQuery, Stream)                                                \
   CALL(drain_stream, cuStreamSynchronize, Stream)                                          \
   CALL(stream_context, cuStreamGetCtx, Stream, Context*)                                   \

@@ -28,7 +28,8 @@ void must(const abi::Call<Parameters...>& call, std::type_identity_t<Parameters>
   if (result != abi::result::success) throw failure_of(call.symbol, result);
 }
 
-// While it exists, this thread's calls do not invalidate a graph that the application is capturing.
+// While it exists, this thread's calls do not invalidate a graph that the application is capturing,
+// unless they wait for the capturing stream or set the context's flags.
 class Relaxed : Immovable {
  public:
   Relaxed() noexcept;

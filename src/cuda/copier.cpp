@@ -123,7 +123,8 @@ bool Copier::poll() noexcept {
 }
 
 bool Copier::busy() const noexcept {
-  return std::ranges::any_of(queues_, [](const auto& each) { return each.second.busy(); });
+  return merger_.has_waiting() ||
+         std::ranges::any_of(queues_, [](const auto& each) { return each.second.busy(); });
 }
 
 }  // namespace polyrail::cuda

@@ -54,7 +54,9 @@ class StreamCopies final : public device::Copies {
   ~StreamCopies() override { drain(); }
 
   void add(std::span<const Move> moves, device::Block block) override {
-    if (plan_.merged && plan_.way != device::Way::across) return copy_together(moves);
+    if (plan_.merged && (plan_.way != device::Way::across || !gpus_.has_kernel(plan_.device))) {
+      return copy_together(moves);
+    }
     const auto is_long = [](const Move& move) { return move.length >= device::long_piece; };
     const std::size_t short_ones = moves.size() - std::ranges::count_if(moves, is_long);
     if (!can_launch(short_ones, block)) {
@@ -143,7 +145,8 @@ class StreamCopies final : public device::Copies {
     }
   }
 
-  // Small messages do without the kernel, since loading that waits for all of the GPU's work.
+  // Merging never loads the kernel, since that waits for all of the GPU's work. And small messages
+  // never use it, or two processes on one GPU would have to take turns.
   void copy_together(std::span<const Move> moves) {
     if (moves.size() <= most_single_copies || calls().copy_batch.function == nullptr) {
       return copy_each(queue_, as_pages(moves), nullptr);

@@ -40,7 +40,9 @@ class Gpus final : public device::Locator, Immovable {
 
   // Returns the device's primary context.
   abi::Context context(int device);
+  // Loads the kernel the first time.
   abi::Function kernel(int device);
+  bool has_kernel(int device) { return open(device).kernel != nullptr; }
   // Returns null if no block is free and the pool is at its bound.
   device::Block pinned_block(int device);
   [[nodiscard]] device::HandleCache& handles() noexcept { return handles_; }
@@ -58,8 +60,8 @@ class Gpus final : public device::Locator, Immovable {
     int handle = 0;
     abi::Context context = nullptr;
     abi::Module module = nullptr;
-    abi::Function kernel = nullptr;
-    std::optional<Error> no_kernel{};  // compiling it again would be slow, and fail again
+    std::atomic<abi::Function> kernel{nullptr};  // in the default order, and set only once
+    std::optional<Error> no_kernel{};            // compiling it again would be slow, and fail again
   };
   struct PinnedBlock : device::Staging {
     abi::Context context = nullptr;

@@ -2,6 +2,7 @@
 // long as the GPU takes to move several megabytes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -18,6 +19,11 @@ class Merger : Immovable {
   void start() noexcept { ++depth_; }
   void stop() noexcept;
   [[nodiscard]] bool is_backed_up(device::Way way, int device) const noexcept;
+
+  [[nodiscard]] bool has_waiting() const noexcept {
+    return std::ranges::any_of(lanes_,
+                               [](const auto& each) { return each.second.waiting != nullptr; });
+  }
 
  private:
   struct Batch;

@@ -25,6 +25,16 @@ void require_no_capture(abi::Stream stream) {
   throw Error(Status::stream_capturing, "the stream to wait for is capturing a graph");
 }
 
+// Asking is far cheaper than an event. But a blocking stream also follows the legacy stream's work,
+// which the answer leaves out.
+bool has_nothing_before_it(abi::Stream stream) noexcept {
+  unsigned flags = 0;
+  const bool tells_all = reinterpret_cast<std::uint64_t>(stream) <= abi::legacy_stream ||
+                         (calls().stream_flags(stream, &flags) == abi::result::success &&
+                          (flags & abi::non_blocking_stream) != 0);
+  return tells_all && calls().query_stream(stream) == abi::result::success;
+}
+
 // This marker passes once one handle's stream has come this far in each of the given contexts.
 class StreamMarker final : public device::Marker {
  public:
@@ -32,8 +42,7 @@ class StreamMarker final : public device::Marker {
     for (const abi::Context context : contexts) {
       const Scope scope(context);
       require_no_capture(stream);
-      if (calls().query_stream(stream) == abi::result::success)
-        continue;  // far cheaper than an event
+      if (has_nothing_before_it(stream)) continue;
       must(calls().record_event, events_.emplace_back(make_event(context)).get(), stream);
     }
   }

@@ -192,6 +192,10 @@ std::unique_ptr<device::Importer> Copier::begin_import(device::Sharing sharing, 
                                                        int device) {
   os::reserve_standard_descriptors();
   const abi::Context context = gpus_.context(device);
+  try {
+    gpus_.kernel(device);   // now, so that no later transfer meets the wait
+  } catch (const Error&) {  // a transfer that needs it will tell of this
+  }
   if (sharing == device::Sharing::handle) {
     return std::make_unique<HandleImporter>(handles(), context);
   }

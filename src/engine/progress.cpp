@@ -8,6 +8,7 @@
 #include "engine/core/confine.h"
 #include "engine/pump.h"
 #include "engine/rma/revocation.h"
+#include "engine/tag/gpu_eager.h"
 #include "engine/tag/unexpected.h"
 #include "engine/wireup/accept.h"
 
@@ -71,6 +72,12 @@ bool pump_with_gpu(Engine& engine) noexcept {
   }
   engine.deferred |= !streaming || !engine.ready_list.empty();
   return worked;
+}
+
+void finish_gpu_messages(Engine& engine) noexcept {
+  if (!engine.bulk.gpu.awaited) return;
+  const HurryingGpuMessages hurrying(engine);
+  settle(engine);
 }
 
 void run_timers(Engine& engine) noexcept {

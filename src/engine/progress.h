@@ -36,6 +36,9 @@ inline void settle(Engine& engine) noexcept {
     pump_all(engine);
 }
 
+// Ends the small messages that wait only for their copies. Call it before leaving a peer.
+void finish_gpu_messages(Engine& engine) noexcept;
+
 // Does what is due at engine.now. Call progress() first, so that what has arrived is not taken for
 // silence, and again afterwards.
 void run_timers(Engine& engine) noexcept;

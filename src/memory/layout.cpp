@@ -99,11 +99,11 @@ bool read_list(wire::Reader& reader, std::size_t count, std::vector<Item>& list)
 
 }  // namespace
 
-Layout Layout::paged(PageList pages, const PageLayout& layout, const PageGrid& grid) {
+Layout Layout::paged(PageVector pages, const PageLayout& layout, const PageGrid& grid) noexcept {
   if (pages.empty() || layout.layers == 0) return {};
   return {.start = grid.start,
           .piece_bytes = layout.page_bytes,
-          .pages = PageVector::borrow(pages),
+          .pages = std::move(pages),
           .page_stride = grid.page_stride != 0 ? grid.page_stride : layout.page_bytes,
           .layers = layout.layers,
           .layer_stride = grid.layer_stride};

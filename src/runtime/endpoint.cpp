@@ -45,7 +45,10 @@ Peer Endpoint::add_peer(const Address& address) {
 }
 
 Status Endpoint::remove_peer(Peer peer) noexcept {
-  return with_guard(*worker_, [&](Engine& engine) { return engine::remove_peer(engine, peer); });
+  return with_guard(*worker_, [&](Engine& engine) {
+    engine::finish_gpu_messages(engine);
+    return engine::remove_peer(engine, peer);
+  });
 }
 
 PeerInfo Endpoint::peer_info(Peer peer) const {

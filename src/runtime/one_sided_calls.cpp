@@ -144,8 +144,10 @@ Request post_pages(Worker& worker, Verb verb, Remote remote, const Pages& pages,
     return {.status = status};
   }
   return post_described(worker, remote, verb, options, use, [&](RmaOp& rma) {
-    rma.here = Layout::paged(pages.local, pages.layout, pages.layout.local);
-    rma.there = Layout::paged(pages.remote, pages.layout, pages.layout.remote);
+    rma.here =
+        Layout::paged(memory::PageVector::borrow(pages.local), pages.layout, pages.layout.local);
+    rma.there =
+        Layout::paged(memory::PageVector::borrow(pages.remote), pages.layout, pages.layout.remote);
     engine::use_buffer(rma, near.buffer);
     rma.region = near.region;
     if (rma.region) rma.space = rma.region->descriptor.parts;

@@ -72,6 +72,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
       .relayed = wanted.relayed,
       .quiet_only = wanted.quiet_only,
       .clock = coarse_now,
+      .precise_clock = os::now,
       .trim_heap = [] { malloc_trim(0); },
       .node_of = os::node_of,
       .copier = &copier_};
@@ -119,6 +120,7 @@ Status Worker::begin_close(bool matches) noexcept {
   if (!std::exchange(closing_, true)) {
     engine.now = os::now();
     tell_of_close_at_ = engine.now + long_close;
+    engine::finish_gpu_messages(engine);
     engine::begin_close(engine);
   }
   if (matches) engine.courteous_until = never;

@@ -148,7 +148,7 @@ void note_refusal(Engine& engine, const LinkState& link_state, const Op& op, std
   if (fall_back_as(engine, channel, link_state.link->traffic->name,
                    op.gpu ? "transfers with GPU memory" : "large transfers",
                    channel.bulk.unpinned) ||
-      op.transfer->all_left || op.has(Mark::payload_sent)) {
+      has_all_left(op)) {
     return;  // if the peer may have all of it, failing it would be untrue
   }
   channel.bulk.forbidden.push_back(op.id());

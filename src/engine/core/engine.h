@@ -41,6 +41,8 @@ struct Options {
   bool quiet_only = false;
   // The time, to within a few milliseconds, even if the process has just been stopped for long.
   std::function<Time()> clock = [] { return Time{}; };
+  // The same, where `clock` may be milliseconds behind.
+  std::function<Time()> precise_clock = [] { return Time{}; };
   // Gives freed memory back to the system.
   std::function<void()> trim_heap = [] {};
   // The NUMA node of a buffer. Asked only where the links of a channel differ in theirs.

@@ -18,6 +18,7 @@ namespace polyrail::engine {
 struct GpuSide : Hook<Working> {
   // What it waits for, while it is in the engine's list.
   enum class Wait : std::uint8_t {
+    none,
     to_fill,    // a receive that holds its small message, for its stream and its copies
     to_begin,   // a receive that has matched an RTS, for its stream and the sender's handle
     to_cross,   // for its copies between two GPU buffers

@@ -186,4 +186,10 @@ inline Bytes unconst(ConstBytes buffer) noexcept {
   return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
 }
 
+// Returns whether the whole payload has left, as chunks or in a frame, so that the peer may have
+// it.
+inline bool has_all_left(const Op& op) noexcept {
+  return op.has(Mark::payload_sent) || (op.transfer && op.transfer->all_left);
+}
+
 }  // namespace polyrail::engine

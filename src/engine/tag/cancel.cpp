@@ -14,10 +14,8 @@ namespace {
 
 // Tries to keep the payload from the peer. Returns true if the peer can now never get all of it.
 bool hold_back(const Op& send) {
-  if (!send.rts || send.capacity == 0 || send.has(Mark::payload_sent)) return false;
-  const Transfer* const transfer = send.transfer.get();
-  if (transfer == nullptr) return true;
-  return !transfer->all_left && (!transfer->claims || transfer->claims->withdraw());
+  if (!send.rts || send.capacity == 0 || has_all_left(send)) return false;
+  return !send.transfer || !send.transfer->claims || send.transfer->claims->withdraw();
 }
 
 Status cancel_awaiting(Engine& engine, Op& send, bool force) {

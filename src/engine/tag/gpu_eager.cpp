@@ -61,7 +61,10 @@ Status fill(Engine& engine, Op& receive, Haste haste) noexcept {
   }
   bool done = false;
   const Status status = on_gpu(engine, [&](device::Copier&) {
-    if (!payload.empty()) start_copy_in(engine, receive, payload);
+    if (!payload.empty()) {
+      start_copy_in(engine, receive, payload);
+      await_copies(engine);
+    }
     if (side.copies && haste == Haste::at_once) side.copies->wait();
     done = !side.copies || side.copies->done();
   });
@@ -80,15 +83,15 @@ Status prepare_gpu_send(Engine& engine, Channel& channel, Op& send) noexcept {
   if (starts) status = start_fetching(engine, channel, send);
   if (status != Status::ok || !send.gpu->copies) return status;
   Time& fetched_at = channel.bulk.gpu.fetched_at;
-  const bool alone =
-      starts && channel.tag.backlog_size == 1 && engine.read_clock() - fetched_at > burst_gap;
+  const bool alone = starts && channel.tag.backlog_size == 1 &&
+                     engine.options.precise_clock() - fetched_at > burst_gap;
   status = on_gpu(engine, [&](device::Copier&) {
-    if (alone) send.gpu->copies->wait();
+    if (alone || engine.tag.hurries_gpu_sends) send.gpu->copies->wait();
     if (send.gpu->copies->done()) become_host_send(send);
   });
   if (status != Status::ok) return status;
   if (!send.gpu) {
-    if (channel.tag.backlog_size == 1) fetched_at = engine.read_clock();
+    if (channel.tag.backlog_size == 1) fetched_at = engine.options.precise_clock();
     return Status::ok;
   }
   starts ? await_copies(engine) : await_gpu(engine);
@@ -97,10 +100,15 @@ Status prepare_gpu_send(Engine& engine, Channel& channel, Op& send) noexcept {
 
 void fill_gpu_receive(Engine& engine, Op& receive, const std::byte* payload) noexcept {
   Status status = pass_stream(engine, receive);
-  if (status == Status::ok && !receive.gpu) return fill_described(engine, receive, payload);
-  if (status == Status::ok || status == Status::busy) {
+  const bool ready = status == Status::ok;
+  if (ready && !receive.gpu) return fill_described(engine, receive, payload);
+  if (ready || status == Status::busy) {
     status = on_gpu(engine, [&](device::Copier&) {
-      receive.gpu->payload.assign(payload, payload + receive.result.bytes);
+      if (ready && receive.result.bytes > device::block_bytes) {  // a stashed one is not held twice
+        start_copy_in(engine, receive, {payload, receive.result.bytes});
+      } else {
+        receive.gpu->payload.assign(payload, payload + receive.result.bytes);
+      }
       receive.protocol = &receive_protocol;
       receive.state = State::receiving;
       receive.channel = nullptr;
@@ -115,12 +123,17 @@ Status fill_when_ready(Engine& engine, Op& receive) noexcept {
 }
 
 bool fill_at_once(Engine& engine, Op& receive) noexcept {
-  if (!receive.gpu || receive.channel != nullptr || receive.gpu->wait != GpuSide::Wait::to_fill) {
-    return false;
-  }
+  if (!receive.gpu || receive.gpu->wait != GpuSide::Wait::to_fill) return false;
   const Status status = fill(engine, receive, Haste::at_once);
   if (status != Status::ok && status != Status::busy) complete(engine, receive, status);
   return status != Status::busy;
 }
+
+HurryingGpuMessages::HurryingGpuMessages(Engine& engine) noexcept : engine_(engine) {
+  engine.bulk.gpu.waiting.for_each([&](const GpuSide& side) { fill_at_once(engine, *side.op); });
+  engine.tag.hurries_gpu_sends = true;
+}
+
+HurryingGpuMessages::~HurryingGpuMessages() { engine_.tag.hurries_gpu_sends = false; }
 
 }  // namespace polyrail::engine

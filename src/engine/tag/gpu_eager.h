@@ -18,4 +18,14 @@ Status fill_when_ready(Engine& engine, Op& receive) noexcept;
 // delivered. Returns whether it did. It takes any matched receive.
 bool fill_at_once(Engine& engine, Op& receive) noexcept;
 
+// Fills such receives at once. While it exists, a small send waits for its copy in its own turn.
+class HurryingGpuMessages : Immovable {
+ public:
+  explicit HurryingGpuMessages(Engine& engine) noexcept;
+  ~HurryingGpuMessages();
+
+ private:
+  Engine& engine_;
+};
+
 }  // namespace polyrail::engine

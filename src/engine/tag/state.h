@@ -64,6 +64,7 @@ struct TagEngine {
   std::uint64_t stashed_bytes = 0;
   HeapWatch heap;
   Time trim_at = never;
+  bool hurries_gpu_sends = false;
 };
 
 }  // namespace polyrail::engine

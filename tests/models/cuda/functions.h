@@ -85,6 +85,7 @@
   X(cuStreamDestroy_v2, destroy_stream, (StreamHandle stream), (stream)) \
   X(cuStreamGetCtx, stream_context, \
     (StreamHandle stream, ContextHandle* context), (stream, context)) \
+  X(cuStreamGetFlags, stream_flags, (StreamHandle stream, unsigned* flags), (stream, flags)) \
   X(cuStreamQuery, query_stream, (StreamHandle stream), (stream)) \
   X(cuStreamSynchronize, synchronize_stream, (StreamHandle stream), (stream)) \
   X(cuStreamWaitEvent, wait_for_event, \

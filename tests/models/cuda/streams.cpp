@@ -74,6 +74,11 @@ Result stream_context(StreamHandle stream, ContextHandle* context) {
   return Result::success;
 }
 
+Result stream_flags(StreamHandle stream, unsigned* flags) {
+  *flags = stream_of(stream)->blocking ? 0 : non_blocking;
+  return Result::success;
+}
+
 Result query_stream(StreamHandle stream) {
   const auto asked = stream_of(stream);
   require_no_capture(*asked);

@@ -1,6 +1,7 @@
 // Short transfers that are under way together share a call of the driver, and each still has its
 // own bytes and its own end.
 #include <random>
+#include <thread>
 
 #include "system/gpu/scene.h"
 
@@ -16,16 +17,20 @@ constexpr std::size_t slot = 3000;
 // Each transfer fills part of a slot, from any alignment.
 class Slots {
  public:
-  Slots(Party& me, Other& other)
+  Slots(Party& me, Other& other, bool with_kernel = true)
       : me_(me),
         ours_(gpu().buffer(Place::device, count * slot)),
         target_(expose_at(other, patterned_at(other, Place::device, count * slot, 1))) {
     EXPECT_EQ(me.outcome(post(0)), Status::ok);  // maps the region
+    if (!with_kernel) return;
+    const Bytes pages = gpu().buffer(Place::device, scattered_bytes);
+    const Target sink = expose_at(other, buffer_at(other, Place::device, scattered_bytes));
+    EXPECT_EQ(me.outcome(write_scattered(me, pages, sink.remote)), Status::ok);
   }
 
-  std::vector<Request> post_all() {
+  std::vector<Request> post_all(const TransferOptions& options = {}) {
     std::vector<Request> reads;
-    for (std::size_t i = 1; i < count; ++i) reads.push_back(post(i));
+    for (std::size_t i = 1; i < count; ++i) reads.push_back(post(i, options));
     return reads;
   }
   void expect_all(const std::vector<Request>& reads, Status status) {
@@ -35,12 +40,12 @@ class Slots {
   [[nodiscard]] Bytes ours() const { return ours_; }
 
  private:
-  Request post(std::size_t index) {
+  Request post(std::size_t index, const TransferOptions& options = {}) {
     const std::size_t to = (index * slot) + (random_() % 17);
     const std::size_t from = (index * slot) + (random_() % 17);
     const std::size_t length = 1 + (random_() % (slot - 17));
     std::ranges::copy(ConstBytes(source_).subspan(from, length), &expected_[to]);
-    return me_.endpoint.read(ours_.subspan(to, length), target_.remote, from);
+    return me_.endpoint.read(ours_.subspan(to, length), target_.remote, from, options);
   }
 
   Party& me_;
@@ -105,18 +110,28 @@ TEST(GpuMergedMessages, ShareALaunchAndEachArrives) {
   });
 }
 
-TEST_P(GpuMerging, WithNoKernelOrNoMemoryStrictModeStillAllowsThem) {
+TEST_P(GpuMerging, WithNoMemoryForListsStrictModeStillAllowsThem) {
   cast.config.strict = true;
-  for (const char* const symbol : {"cuModuleLoadData", "cuMemAlloc_v2", "cuMemHostAlloc"}) {
+  for (const char* const symbol : {"cuMemAlloc_v2", "cuMemHostAlloc"}) {
     run([&](Party& me, Other& other) {
-      Slots slots(me, other);
+      Slots slots(me, other, false);
       cuda::controls().fail(symbol, cuda::Result::out_of_memory);
       pause_devices();
       slots.expect_all(slots.post_all(), Status::ok);
-      EXPECT_NE(cuda::controls().stop_failing(), 0U);
+      EXPECT_EQ(cuda::controls().stop_failing() != 0, GetParam() == Via::ipc);
       slots.expect_bytes();
     });
   }
+}
+
+TEST_P(GpuMerging, ABurstAfterAFirstTransferWaitsForNoOtherStream) {
+  run([](Party& me, Other& other) {
+    Slots slots(me, other, false);
+    const Gate gate(gpu().new_stream());
+    if (on_model()) pause_devices();
+    slots.expect_all(slots.post_all(), Status::ok);
+    slots.expect_bytes();
+  });
 }
 
 TEST_P(GpuMerging, ALaunchThatFailsFailsEachOfItsTransfersAndNoLaterOne) {
@@ -134,20 +149,22 @@ TEST_P(GpuMerging, ALaunchThatFailsFailsEachOfItsTransfersAndNoLaterOne) {
   });
 }
 
-TEST_P(GpuMerging, NothingLandsAfterTheyAreCancelled) {
+// All wait for one stream, and so start in one pass.
+TEST_P(GpuMerging, NothingLandsAfterOneOfThemIsCancelled) {
   run([](Party& me, Other& other) {
     Slots slots(me, other);
-    if (on_model()) pause_devices();
-    const std::vector<Request> reads = slots.post_all();
-    me.endpoint.poll({});
-    for (auto read = reads.rbegin(); read != reads.rend(); ++read) me.endpoint.cancel(*read);
+    const std::uint64_t before = copies_and_launches();
+    Gate gate(gpu().new_stream());
+    const std::vector<Request> reads = slots.post_all({.after = gate.stream()});
+    pause_devices();
+    gate.open();
+    me.poll_until("the copies to start", [&] { return copies_and_launches() != before; });
+    EXPECT_EQ(me.endpoint.cancel(reads[1], {.force = true}), Status::ok);
+    EXPECT_EQ(cuda::controls().unfinished(), 0U);
     for (const Request read : reads) {
-      const Status status = me.outcome(read);
-      EXPECT_TRUE(status == Status::ok || status == Status::cancelled) << to_string(status);
+      EXPECT_EQ(me.outcome(read), read.id == reads[1].id ? Status::cancelled : Status::ok);
     }
-    gpu().fill(slots.ours(), 2);
-    std::this_thread::sleep_for(a_while);
-    EXPECT_TRUE(gpu().holds(slots.ours(), 2));
+    slots.expect_bytes();
   });
 }
 
@@ -215,6 +232,54 @@ TEST_P(GpuSmallMessages, SendsAndReceivesShareCallsAndLoadNoKernel) {
     EXPECT_LT(copies_and_launches() - before, count / 2);
     EXPECT_EQ(cuda::controls().calls("cuModuleLoadData"), 0U);
     EXPECT_TRUE(gpu().holds(ours, 1));
+  });
+}
+
+TEST_P(GpuSmallMessages, ALoneSendLeavesDuringItsCall) {
+  run([](Party& me, Other& other) {
+    const Bytes ours = gpu().buffer(Place::device, 8);
+    EXPECT_EQ(give(me, other, ours, buffer_at(other, Place::host, 8)), both_ok);
+    for (int i = 0; i < 20; ++i) {
+      std::this_thread::sleep_for(100us);
+      const Request send = me.endpoint.send(me.peer, 1, ours);
+      EXPECT_EQ(me.endpoint.cancel(send), Status::too_late);
+      EXPECT_EQ(me.outcome(send), Status::ok);
+    }
+  });
+}
+
+// Gives sends whose copies have started together, and are held up.
+std::vector<Request> start_sends(Party& me, Other& other, Bytes ours) {
+  EXPECT_EQ(give(me, other, ours, buffer_at(other, Place::host, ours.size())), both_ok);
+  const std::uint64_t before = copies_and_launches();
+  std::vector<Request> sends;
+  Gate gate(gpu().new_stream());
+  for (std::size_t at = 0; at < ours.size(); at += 8) {
+    sends.push_back(me.endpoint.send(me.peer, 1, ours.subspan(at, 8),
+                                     {.after = at == 0 ? gate.stream() : CudaStream()}));
+  }
+  pause_devices();
+  gate.open();
+  me.poll_until("the copies to start", [&] { return copies_and_launches() != before; });
+  return sends;
+}
+
+TEST_P(GpuSmallMessages, ACancelledSendsBufferIsReadNoMore) {
+  run([](Party& me, Other& other) {
+    const std::vector<Request> sends = start_sends(me, other, gpu().buffer(Place::device, 64));
+    EXPECT_EQ(me.endpoint.cancel(sends[1]), Status::ok);
+    EXPECT_EQ(cuda::controls().unfinished(), 0U);
+    for (const Request send : sends) {
+      EXPECT_EQ(me.outcome(send), send.id == sends[1].id ? Status::cancelled : Status::ok);
+    }
+  });
+}
+
+TEST_P(GpuSmallMessages, SendsThatWaitOnlyForTheirCopiesLeaveBeforeTheirPeerIsRemoved) {
+  run([](Party& me, Other& other) {
+    const std::vector<Request> sends = start_sends(me, other, gpu().buffer(Place::device, 64));
+    EXPECT_EQ(me.endpoint.remove_peer(me.peer), Status::ok);
+    for (const Request send : sends) EXPECT_EQ(me.outcome(send), Status::ok);
   });
 }
 

@@ -203,6 +203,28 @@ TEST_P(GpuOrder, ADefaultStreamIsThatOfTheMemorysGpuAndOfTheCurrentOne) {
   });
 }
 
+TEST_P(GpuOrder, ABlockingStreamThatIsIdleStillFollowsTheLegacyStream) {
+  run([](Party& me, Other& other) {
+    for (const cuda::StreamHandle stream :
+         {gpu().new_stream(0, 0), cuda::StreamHandle::per_thread}) {
+      const Bytes result = gpu().patterned(Place::device, small, 1);
+      const Bytes ours = gpu().buffer(Place::device, small);
+      const Bytes theirs = buffer_at(other, Place::host, small);
+      const Request receive = receive_at(other, 1, theirs);
+      const Current current(gpu().context());
+      Gate gate(cuda::StreamHandle::legacy);
+      gate.then_copy(ours, result);
+      const Request send = me.endpoint.send(me.peer, 1, ours,
+                                            {.after = CudaStream(reinterpret_cast<void*>(stream))});
+      EXPECT_TRUE(me.pending(send, a_moment));
+      gate.open();
+      EXPECT_EQ(me.outcome(send), Status::ok);
+      EXPECT_EQ(outcome_at(other, receive), Status::ok);
+      EXPECT_TRUE(holds_at(other, theirs, 1));
+    }
+  });
+}
+
 // The first copy to each buffer is made before we have seen it, and the second after.
 TEST_P(GpuOrder, ASynchronousCopyHasLandedBeforeASendReadsItsBuffer) {
   run([](Party& me, Other& other) {
