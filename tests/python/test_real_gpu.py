@@ -1,6 +1,7 @@
 """PyTorch's CUDA tensors between two processes. scripts/test-gpu runs it for each allocator."""
 
 import contextlib
+import importlib.util
 import os
 import pickle
 import random
@@ -227,7 +228,9 @@ def test_a_graph_is_captured_while_a_peer_first_uses_our_memory(gpu, torch, newc
 def test_another_thread_transfers_while_a_graph_is_captured(gpu, torch, newcomer):
     source, total, ended = gpu.contents(4 * MIB, 1), gpu.blank(8), []
     remote, graph = newcomer.expose("blank(4 * MIB)"), torch.cuda.CUDAGraph()
-    polyrail.expose(total, context=newcomer.context).revoke()  # the first may set the context's flag
+    polyrail.expose(
+        total, context=newcomer.context
+    ).revoke()  # the first may set the context's flag
 
     def transfer():
         with polyrail.expose(source, context=newcomer.context):
@@ -268,14 +271,23 @@ def test_the_applications_copies_stay_asynchronous(gpu, torch, other):
             stream.synchronize()
 
 
-@pytest.mark.parametrize("library", ["cupy", "jax.numpy"])
-def test_arrays_of_other_libraries(gpu, torch, other, library, monkeypatch):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    arrays = pytest.importorskip(library)
-    remote, back = other.expose("blank(4 * MIB)"), gpu.blank(MIB, torch.int32)
-    other.endpoint.write(arrays.arange(MIB, dtype="int32") * 3, remote).wait(PATIENCE)
-    other.endpoint.read(back, remote).wait(PATIENCE)
-    assert torch.equal(back, torch.arange(MIB, device="cuda").int() * 3)
+# Each has a process of its own, since JAX's threads would invalidate the other tests' captures.
+@pytest.mark.parametrize("library", ["cupy", "jax"])
+def test_arrays_of_other_libraries(gpu, library):
+    if importlib.util.find_spec(library) is None:
+        pytest.skip(f"{library} is not installed")
+    source = f"""
+        import {library}{".numpy" if library == "jax" else ""} as arrays, numpy, polyrail
+        near, far = polyrail.Endpoint(), polyrail.Endpoint()
+        target = numpy.zeros(1 << 20, "int32")
+        region = polyrail.expose(target)
+        remote = near.import_region(near.add_peer(far.address), region.key)
+        source = arrays.arange(len(target), dtype="int32") * 3
+        assert source.__dlpack_device__()[0] == 2, "it is not on the GPU"
+        near.write(source, remote).wait()
+        assert (target == numpy.arange(len(target)) * 3).all()
+    """
+    run_script(source, env={**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
 
 
 def test_a_program_forks_and_then_exits_with_transfers_under_way(gpu):
