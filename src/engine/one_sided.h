@@ -16,9 +16,10 @@ template <typename Work>
                                        const device::Use& use = {}) noexcept {
   Request request;
   const auto queue = [&] {
-    auto rma = std::make_unique<RmaOp>();
+    auto rma = engine.ops.make_rma();
     rma->verb = Work::verb;
-    rma->there = memory::Layout::stretch(at, work.bytes());
+    rma->there.start = at;
+    rma->there.piece_bytes = work.bytes();
     work.describe(*rma);
     request = post_rma(engine, remote, std::move(rma), options, use);
   };

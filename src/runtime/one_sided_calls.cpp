@@ -30,7 +30,7 @@ template <typename Describe>
 Request post_described(Worker& worker, Remote remote, Verb verb, const TransferOptions& options,
                        const device::Use& use, Describe describe) noexcept {
   return with_guard(worker, [&](Engine& engine) {
-    auto rma = std::make_unique<RmaOp>();
+    auto rma = engine.ops.make_rma();
     rma->verb = verb;
     if (!describe(*rma)) return bad_argument;
     const bool borrows = use.placement && !rma->here.pages.empty();

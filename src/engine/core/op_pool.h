@@ -48,6 +48,18 @@ class OpPool {
     free_ = &op;
   }
 
+  // An RmaOp is made before its op. A window of them would overflow malloc()'s own cache.
+  std::unique_ptr<RmaOp> make_rma() {
+    if (spare_rma_count_ == 0) return std::make_unique<RmaOp>();
+    return std::move(spare_rmas_[--spare_rma_count_]);
+  }
+  void recycle(std::unique_ptr<RmaOp> rma) noexcept {
+    if (!rma || spare_rma_count_ == spare_rmas_.size()) return;
+    std::destroy_at(rma.get());
+    std::construct_at(rma.get());
+    spare_rmas_[spare_rma_count_++] = std::move(rma);
+  }
+
   [[nodiscard]] Op* find(std::uint64_t id) const noexcept {
     const auto index = static_cast<std::uint32_t>(id);
     if (index / block_ops >= blocks_.size()) return nullptr;
@@ -81,6 +93,8 @@ class OpPool {
 
   std::vector<std::unique_ptr<Block>> blocks_;
   Op* free_ = nullptr;
+  std::array<std::unique_ptr<RmaOp>, 64> spare_rmas_;
+  std::size_t spare_rma_count_ = 0;
 };
 
 }  // namespace polyrail::engine

@@ -18,6 +18,8 @@
 namespace polyrail::engine {
 
 struct RmaOp : Hook<Leasing> {
+  RmaOp() noexcept {}  // NOLINT(*-use-equals-default): that would first zero all of it
+
   // Copies the lists of pages, if they are still the caller's.
   void keep_pages() {
     here.pages.keep();

@@ -37,7 +37,7 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   rail::DirectPath* const path =
       channel.stream.primary != nullptr ? channel.stream.primary->direct : nullptr;
   if (path == nullptr || engine.unattended || state.assist_weight > wire::max_open_weight) return;
-  auto rma = std::make_unique<RmaOp>();
+  auto rma = engine.ops.make_rma();
   rma->region = find_region(engine, channel, invitation.region).region;
   if (!rma->region || rma->region->placement) return;  // the CPU cannot touch GPU memory
   read_invitation(*rma, invitation, tail);

@@ -39,7 +39,7 @@ struct CopyWork {
   }
 
   void describe(RmaOp& rma) const noexcept {
-    rma.here = memory::Layout::stretch(0, bytes());
+    rma.here.piece_bytes = bytes();
     use_buffer(rma, local);
   }
 };
@@ -98,7 +98,7 @@ struct AtomicWork {
     rma.operands.resize(atomic->operands.size() + atomic->expected.size());
     std::ranges::copy(atomic->expected,
                       std::ranges::copy(atomic->operands, rma.operands.begin()).out);
-    rma.here = memory::Layout::stretch(0, atomic->previous.size());
+    rma.here.piece_bytes = atomic->previous.size();
     use_buffer(rma, atomic->previous);
   }
 };

@@ -197,7 +197,7 @@ void flush_all(Engine& engine, Op& all) {
     Status status = Status::ok;
     if (record.channel && record.channel->rma.unfinished != 0) {
       const Request part =
-          enqueue_rma(engine, record.handle, Operation::flush, std::make_unique<RmaOp>(), {});
+          enqueue_rma(engine, record.handle, Operation::flush, engine.ops.make_rma(), {});
       status = part.status;
       if (Op* const op = engine.ops.find(part.id)) {
         op->report = Report::nothing;
@@ -259,7 +259,7 @@ Request post_notification(Engine& engine, Peer to, std::uint64_t value,
                           const TransferOptions& options, const device::Use& use) {
   TransferOptions with_value = options;
   with_value.notify = value;
-  return enqueue_rma(engine, to, Operation::notify, std::make_unique<RmaOp>(), with_value, use);
+  return enqueue_rma(engine, to, Operation::notify, engine.ops.make_rma(), with_value, use);
 }
 
 Request post_flush(Engine& engine, Peer peer, void* context) {
@@ -267,8 +267,7 @@ Request post_flush(Engine& engine, Peer peer, void* context) {
   const Channel* const channel = record != nullptr ? record->channel.get() : nullptr;
   if (peer != any_peer && (record == nullptr || record->status != Status::ok ||
                            (channel != nullptr && channel->rma.unfinished != 0))) {
-    return enqueue_rma(engine, peer, Operation::flush, std::make_unique<RmaOp>(),
-                       {.context = context});
+    return enqueue_rma(engine, peer, Operation::flush, engine.ops.make_rma(), {.context = context});
   }
   if (!engine.reserve_op() || (peer == any_peer && any_backlog_is_full(engine))) {
     return {.status = Status::busy};

@@ -43,7 +43,7 @@ void check_leases(Engine& engine) noexcept {
 
 Request post_revocation(Engine& engine, std::shared_ptr<memory::LocalRegion> region,
                         void* context) {
-  auto rma = std::make_unique<RmaOp>();
+  auto rma = engine.ops.make_rma();
   auto transfer = std::make_unique<Transfer>();
   if (!engine.reserve_op()) return {.status = Status::busy};
   engine.regions.revoke(region);

@@ -127,7 +127,7 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
 void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
                    std::shared_ptr<memory::LocalRegion> region) {
   RmaChannel& state = channel.rma;
-  auto rma = std::make_unique<RmaOp>();
+  auto rma = engine.ops.make_rma();
   rma->verb = request.head.verb;
   rma->notification = request.notification();
   rma->weight = weight_of(request.layout, 0);
