@@ -5,7 +5,7 @@
 
 namespace polyrail::cuda {
 
-class Copier;
+class Copier;  // NOLINT(*-virtual-class-destructor): it is final
 
 // Up to so many pieces take a copy call each.
 inline constexpr std::size_t most_single_copies = 4;

@@ -22,7 +22,7 @@ std::shared_ptr<Block> open_block(const Exported& exported) {
   const std::string path =
       "/proc/" + std::to_string(exported.process) + "/fd/" + std::to_string(exported.descriptor);
   // By now the number may stand for anything, so it is opened for use only if it is the block.
-  struct stat file {};
+  struct stat file{};
   require(stat(path.c_str(), &file) == 0 && file.st_ino == exported.inode, Result::invalid_handle);
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
   require(descriptor >= 0, Result::invalid_handle);
