@@ -25,8 +25,10 @@ auto with_guard(Worker& worker, Call call) noexcept {
   try {
     const Result result = call(worker.engine);
     engine::settle(worker.engine);
-    if (engine::is_gpu_pass_due(worker.engine)) [[unlikely]]
+    if (engine::is_gpu_pass_due(worker.engine)) [[unlikely]] {
       worker.progress(1);
+      worker.engine.deferred |= worker.engine.attention;  // the caller may never poll
+    }
     return result;
   } catch (const std::bad_alloc&) {
     return failure<Result>(Status::out_of_resources);

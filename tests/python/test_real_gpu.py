@@ -47,7 +47,7 @@ class Other(Stranger):
 def gpu():
     if not pytest.importorskip("torch").cuda.is_available():
         pytest.skip("there is no GPU")
-    return pytest.importorskip("gpu_support")
+    return importlib.import_module("gpu_support")
 
 
 @pytest.fixture(scope="module", params=[DIRECT, "tcp:lo"])

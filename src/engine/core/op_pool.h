@@ -54,6 +54,9 @@ class OpPool {
     return std::move(spare_rmas_[--spare_rma_count_]);
   }
   void recycle(std::unique_ptr<RmaOp> rma) noexcept {
+#if defined(__SANITIZE_ADDRESS__)
+    rma.reset();  // so that a use after its op has ended is found
+#endif
     if (!rma || spare_rma_count_ == spare_rmas_.size()) return;
     std::destroy_at(rma.get());
     std::construct_at(rma.get());
