@@ -93,10 +93,11 @@ TEST(CudaDriver, ForgetsFreedMemoryAndGivesItsAddressANewId) {
     ASSERT_EQ(gpu().allocation(4 * mib, 2).data(), first.data());
     EXPECT_NE(attribute(first, PointerAttribute::buffer_id), id);
 
-    const Bytes segments = gpu().buffer(Place::segments, 8 * mib).subspan(4 * mib);
-    const std::uint64_t old_id = attribute(segments, PointerAttribute::buffer_id);
-    gpu().replace_block(segments, 0);
-    EXPECT_NE(attribute(segments, PointerAttribute::buffer_id), old_id);
+    const Bytes segments = gpu().buffer(Place::segments, 8 * mib);
+    const Bytes middle = segments.subspan(4 * mib);
+    const std::uint64_t old_id = attribute(middle, PointerAttribute::buffer_id);
+    gpu().replace_block(segments, 4 * mib);
+    EXPECT_NE(attribute(middle, PointerAttribute::buffer_id), old_id);
   });
 }
 
