@@ -5,7 +5,10 @@ import pytest
 from python.pool import check, fill, make_pool
 from runners import RunError
 
-TENSORS = [pytest.param(device, marks=pytest.mark.torch) for device in ("cpu", "cuda")]
+TENSORS = [
+    pytest.param("cpu", marks=pytest.mark.torch),
+    pytest.param("cuda", marks=pytest.mark.torch, id="real_gpu"),
+]
 
 
 @pytest.mark.parametrize("device", [None, *TENSORS])
