@@ -1,4 +1,4 @@
-# The Python package, on the public API and a few headers of src/os. A build tree gets it in
+# The Python package, on the public API and a few headers of src/. A build tree gets it in
 # python/, for PYTHONPATH.
 find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
 if(NOT Python_FOUND)

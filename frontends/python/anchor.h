@@ -14,15 +14,19 @@ inline bool is_plain_bytes(nb::handle object) noexcept {
 bool is_numpy_array(nb::handle object);
 bool holds_objects(nb::handle array);
 
+// What PyObject_GetBuffer() fills in. The other fields are set only with `obj`. It never moves,
+// because an exporter may point into it.
+struct Export : Py_buffer {
+  Export() noexcept { obj = nullptr; }
+  ~Export() {
+    if (obj != nullptr) PyBuffer_Release(this);
+  }
+  Export(const Export&) = delete;
+  Export& operator=(const Export&) = delete;
+};
+
 class Anchor {
  public:
-  Anchor() noexcept { export_.obj = nullptr; }
-  ~Anchor() {
-    if (export_.obj != nullptr) PyBuffer_Release(&export_);
-  }
-  Anchor(const Anchor&) = delete;
-  Anchor& operator=(const Anchor&) = delete;
-
   // Follows arrays, memoryviews and Pointers down to the owner, and holds that. Call it only once.
   void take(nb::handle buffer) {
     if (!storage && !is_plain_bytes(buffer)) hold_owner(buffer);
@@ -34,7 +38,7 @@ class Anchor {
   void hold_owner(nb::handle buffer);
 
   nb::object claim_;  // a weak reference, if the owner is an array
-  Py_buffer export_;  // of any other owner
+  Export export_;     // of any other owner
 };
 
 }  // namespace polyrail::python

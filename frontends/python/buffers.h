@@ -32,7 +32,7 @@ class View {
  public:
   enum class Number : std::uint8_t { other, signed_integer, unsigned_integer };
 
-  View() noexcept { buffer_.obj = nullptr; }
+  View() noexcept {}  // NOLINT(*-use-equals-default): that would first zero all of it
   ~View();
   View(const View&) = delete;
   View& operator=(const View&) = delete;
@@ -63,7 +63,7 @@ class View {
   nb::object object_;
   nb::object keeper_;  // a DLPack capsule
   Anchor anchor_;
-  Py_buffer buffer_;  // the rest is set only with its `obj`
+  Export buffer_;
   dlpack::Versioned* tensor_ = nullptr;
   const dlpack::Exchange* exchange_ = nullptr;
 };

@@ -6,6 +6,8 @@
 #include <memory>
 #include <string>
 
+#include "cuda/abi.h"
+
 namespace polyrail::python {
 namespace {
 
@@ -27,9 +29,7 @@ class CudaDriver {
   std::unique_ptr<void, Unload> library_{dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD)};
 };
 
-// These are the driver's own numbers.
-constexpr int relaxed_capture = 2;
-constexpr int capture_implicit = 906;
+using cuda::abi::result::capture_implicit;
 
 // A default stream is that of the current context.
 int finish_in_context(const CudaDriver& driver, void* context, CudaStream stream) noexcept {
@@ -52,7 +52,7 @@ void finish_stream(int gpu, CudaStream stream) {
   const CudaDriver driver;
   int device = 0;
   void* context = nullptr;
-  int mode = relaxed_capture;
+  int mode = cuda::abi::relaxed_capture;
   const int relaxing = driver.attempt("cuThreadExchangeStreamCaptureMode", &mode);
   int result = relaxing != 0 ? relaxing : driver.attempt("cuDeviceGet", &device, gpu);
   if (result == 0) result = driver.attempt("cuDevicePrimaryCtxRetain", &context, device);

@@ -100,10 +100,7 @@ nb::object capsule_of(nb::handle object) {
 
 }  // namespace
 
-View::~View() {
-  if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
-  release_export();
-}
+View::~View() { release_export(); }
 
 void View::release_export() noexcept {
   if (tensor_ != nullptr && tensor_->deleter != nullptr) tensor_->deleter(tensor_);

@@ -6,8 +6,6 @@ namespace {
 
 VIA_SUITE(GpuCapture, every_via);
 
-CudaStream named(cuda::StreamHandle stream) { return CudaStream(reinterpret_cast<void*>(stream)); }
-
 TEST_P(GpuCapture, AStreamThatIsCapturingIsRefusedAndKeepsItsGraph) {
   run([](Party& me, Other& other) {
     const Bytes ours = gpu().buffer(Place::device, small);

@@ -97,8 +97,7 @@ class Load {
     const Remote remote = other_.import(target).remote;
     if (each.act == Act::pages) return me_.outcome(write_scattered(me_, each.ours, remote));
     if (each.act == Act::read) return me_.outcome(me_.endpoint.read(each.ours, remote, 0));
-    return me_.outcome(me_.endpoint.write(each.ours, remote, 0,
-                                          {.after = CudaStream(reinterpret_cast<void*>(stream_))}));
+    return me_.outcome(me_.endpoint.write(each.ours, remote, 0, {.after = named(stream_)}));
   }
 
   static constexpr std::size_t size = 40 * kib;

@@ -26,6 +26,10 @@ enum class Place : std::uint8_t {
 };
 void PrintTo(Place place, std::ostream* out);
 
+inline CudaStream named(cuda::StreamHandle stream) {
+  return CudaStream(reinterpret_cast<void*>(stream));
+}
+
 // Makes a context current while it exists.
 class Current {
  public:
@@ -110,7 +114,7 @@ class Gate {
   // Has the stream copy, once the gate is open. Neither side may be Place::host.
   void then_copy(Bytes to, ConstBytes from) const;
   void open() { open_ = true; }
-  [[nodiscard]] CudaStream stream() const { return CudaStream(reinterpret_cast<void*>(stream_)); }
+  [[nodiscard]] CudaStream stream() const { return named(stream_); }
 
  private:
   cuda::ContextHandle context_;

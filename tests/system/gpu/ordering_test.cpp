@@ -214,8 +214,7 @@ TEST_P(GpuOrder, ABlockingStreamThatIsIdleStillFollowsTheLegacyStream) {
       const Current current(gpu().context());
       Gate gate(cuda::StreamHandle::legacy);
       gate.then_copy(ours, result);
-      const Request send = me.endpoint.send(me.peer, 1, ours,
-                                            {.after = CudaStream(reinterpret_cast<void*>(stream))});
+      const Request send = me.endpoint.send(me.peer, 1, ours, {.after = named(stream)});
       EXPECT_TRUE(me.pending(send, a_moment));
       gate.open();
       EXPECT_EQ(me.outcome(send), Status::ok);
