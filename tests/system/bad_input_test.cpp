@@ -75,7 +75,8 @@ TEST_P(Strangers, ThatSpeakAnotherProtocolAreDropped) {
 
 TEST_P(Strangers, ThatHangUpEarlyLeaveNothingOpen) {
   with_bystander(GetParam(), [](Endpoint& endpoint) {
-    const std::vector<int> descriptors = open_descriptors();
+    // The count may yet fall: both sides have dialled, and the link that lost may still be open.
+    const std::size_t descriptors = open_descriptors().size();
     for (int i = 0; i < 100; ++i) {
       RawLink link(GetParam(), endpoint.address());
       if (i % 2 == 0) link.start();
@@ -85,7 +86,7 @@ TEST_P(Strangers, ThatHangUpEarlyLeaveNothingOpen) {
     ASSERT_TRUE(last.dropped(at_once));
     last.hang_up();
     const auto start = Clock::now();
-    await("the descriptors to close", [&] { return open_descriptors() == descriptors; });
+    await("the descriptors to close", [&] { return open_descriptors().size() <= descriptors; });
     EXPECT_LT(Clock::now() - start, at_once);
   });
 }
