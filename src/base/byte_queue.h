@@ -29,12 +29,15 @@ class ByteQueue {
   // end() and spare() describe the room that there is already.
   [[nodiscard]] std::byte* end() const noexcept { return start() + tail_; }
   [[nodiscard]] std::size_t spare() const noexcept { return capacity_ - tail_; }
+  // Gives how far end() lies from the start of the storage.
+  [[nodiscard]] std::size_t extent() const noexcept { return tail_; }
   void grow(std::size_t length) noexcept { tail_ += length; }
 
   void pop(std::size_t length) noexcept {
     head_ += length;
-    if (head_ == tail_) head_ = tail_ = 0;
+    if (head_ == tail_) clear();
   }
+  void clear() noexcept { head_ = tail_ = 0; }
 
   // Moves what is queued to the front, if it is little beside what that frees. Left to room(), the
   // move would come when the queue is longest.

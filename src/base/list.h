@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cassert>
+#include <cstdint>
 #include <utility>
 
 #include "base/immovable.h"
@@ -16,45 +17,54 @@ class Hook : Immovable {
   Hook() = default;
   ~Hook() { unlink(); }
 
-  [[nodiscard]] bool listed() const noexcept { return next_ != nullptr; }
+  [[nodiscard]] bool listed() const noexcept { return next_ != 0; }
 
   void unlink() noexcept {
     if (!listed()) return;
-    Hook* const next = next_;
+    const std::uintptr_t next = std::exchange(next_, 0);
     Hook* const previous = previous_;
     previous->next_ = next;
-    next->previous_ = previous;
-    next_ = nullptr;
+    at(next & ~end_mark)->previous_ = previous;
   }
 
  private:
   template <typename, typename>
   friend class List;
 
-  Hook* next_ = nullptr;
+  // A forward link to a list's ends has this bit, so that finding the end takes no register.
+  static constexpr std::uintptr_t end_mark = 1;
+
+  [[nodiscard]] std::uintptr_t address() const noexcept {
+    return reinterpret_cast<std::uintptr_t>(this);
+  }
+  static Hook* at(std::uintptr_t address) noexcept {
+    return reinterpret_cast<Hook*>(address);  // NOLINT(*-no-int-to-ptr)
+  }
+
+  std::uintptr_t next_ = 0;
   Hook* previous_ = nullptr;
 };
 
 template <typename Node, typename Role>
 class List {
  public:
-  List() noexcept { ends_.next_ = ends_.previous_ = &ends_; }
+  List() noexcept { clear(); }
 
-  [[nodiscard]] bool empty() const noexcept { return ends_.next_ == &ends_; }
+  [[nodiscard]] bool empty() const noexcept { return is_end(ends_.next_); }
   // These give null at the end.
   [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
   [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return node(hook.next_); }
   [[nodiscard]] Node* previous(const Hook<Role>& hook) const noexcept {
-    return node(hook.previous_);
+    return hook.previous_ != &ends_ ? node(hook.previous_->address()) : nullptr;
   }
 
   // The node must not be in a list of this role.
   void push(Hook<Role>& hook) noexcept {
     assert(!hook.listed());
     Hook<Role>* const last = ends_.previous_;
-    hook.next_ = &ends_;
+    hook.next_ = end();
     hook.previous_ = last;
-    last->next_ = &hook;
+    last->next_ = hook.address();
     ends_.previous_ = &hook;
   }
 
@@ -67,32 +77,38 @@ class List {
   void remove(Hook<Role>& hook) noexcept {
     assert(hook.listed());
     if (!hook.listed()) __builtin_unreachable();  // spares unlink() its test
-    if (&hook != ends_.next_) return hook.unlink();
-    // A store whose address is known early does not hold up the next look at the front.
-    Hook<Role>* const second = std::exchange(hook.next_, nullptr);
-    ends_.next_ = second;
-    second->previous_ = &ends_;
+    if (hook.address() == ends_.next_) [[likely]]
+      return remove_first(hook);
+    hook.unlink();
   }
 
   Node* pop() noexcept {
     Node* const front = first();
-    if (front != nullptr) remove(*front);
+    if (front != nullptr) remove_first(*front);
     return front;
+  }
+  // Is like remove(), for the first node. A store whose address is known early does not hold up the
+  // next look at the front.
+  void remove_first(Hook<Role>& hook) noexcept {
+    assert(hook.address() == ends_.next_);
+    const std::uintptr_t second = std::exchange(hook.next_, 0);
+    ends_.next_ = second;
+    Link::at(second & ~Link::end_mark)->previous_ = &ends_;
   }
 
   // Moves the first node to the end.
   void rotate() noexcept {
-    if (ends_.next_ != ends_.previous_) push(*pop());
+    if (!empty() && !is_end(Link::at(ends_.next_)->next_)) push(*pop());
   }
 
   // Moves all of `other` to the end of this list.
   void take_all(List& other) noexcept {
     if (other.empty()) return;
-    other.ends_.next_->previous_ = ends_.previous_;
-    other.ends_.previous_->next_ = &ends_;
+    Link::at(other.ends_.next_)->previous_ = ends_.previous_;
+    other.ends_.previous_->next_ = end();
     ends_.previous_->next_ = other.ends_.next_;
     ends_.previous_ = other.ends_.previous_;
-    other.ends_.next_ = other.ends_.previous_ = &other.ends_;
+    other.clear();
   }
 
   // `visit` may remove the node that it is given, and no other.
@@ -106,10 +122,20 @@ class List {
   }
 
  private:
-  Node* node(Hook<Role>* hook) const noexcept {
-    if (hook == &ends_) return nullptr;
+  using Link = Hook<Role>;
+
+  static bool is_end(std::uintptr_t link) noexcept { return (link & Link::end_mark) != 0; }
+  static Node* node(std::uintptr_t link) noexcept {
+    if (is_end(link)) return nullptr;
+    Link* const hook = Link::at(link);
     if (hook == nullptr) __builtin_unreachable();  // spares every caller a second test
     return static_cast<Node*>(hook);
+  }
+
+  [[nodiscard]] std::uintptr_t end() const noexcept { return ends_.address() + Link::end_mark; }
+  void clear() noexcept {
+    ends_.next_ = end();
+    ends_.previous_ = &ends_;
   }
 
   Hook<Role> ends_;

@@ -86,9 +86,8 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
 [[gnu::always_inline]] inline void take(Engine& engine, Channel& channel, wire::Header header,
                                         ConstBytes frame, rail::Traffic& traffic) {
   const ConstBytes body = frame.subspan(sizeof header);
-  if (header.type == Type::eager) [[likely]]
-    return deliver_eager(engine, channel, header.flags, body, traffic);
-  take_other(engine, channel, header, body);
+  if (header.type != Type::eager) return take_other(engine, channel, header, body);
+  deliver_eager(engine, channel, header.flags, body, traffic);
 }
 
 [[gnu::noinline]] void take_early_frames(Engine& engine, Channel& channel) {
@@ -120,7 +119,7 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
 
 [[gnu::always_inline]] inline void take_frame(Engine& engine, rail::Link& link, ConstBytes frame) {
   require(frame.size() >= sizeof(wire::Header), "it sent a frame that is shorter than a header");
-  const auto header = load<wire::Header>(frame.data());
+  const wire::Header header = wire::load_header(frame.data());
   LinkState& link_state = state_of(link);
   if (link_state.stage != LinkState::Stage::up) [[unlikely]] {
     if (link_state.stage != LinkState::Stage::welcomed) {
@@ -173,26 +172,30 @@ template <typename Work>
   attempt(work, [&](Status status, const char* why) { fail_link(engine, link, status, why); });
 }
 
+[[gnu::noinline]] bool take_any_frame(Engine& engine, rail::Link& link, ConstBytes frame) noexcept {
+  confined(engine, link, [&]() __attribute__((always_inline)) { take_frame(engine, link, frame); });
+  make_way(engine);
+  return engine.budget > 0;
+}
+
 // A message may be the first sign that the peer has had our welcome.
-[[gnu::noinline]] void take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
+[[gnu::noinline]] bool take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
                                           ConstBytes body) noexcept {
   confined(engine, link, [&] {
     Channel& channel = *link_for_payload(engine, link).channel;
     advance_sequence(channel);
     deliver_eager(engine, channel, flags, body, *link.traffic);
   });
+  return engine.budget > 0;
 }
 
 [[gnu::always_inline]] inline bool take_message(Engine& engine, rail::Link& link,
                                                 std::uint8_t flags, ConstBytes body) noexcept {
-  if (const LinkState& link_state = state_of(link); link_state.stage == LinkState::Stage::up)
-      [[likely]] {
-    advance_sequence(*link_state.channel);
-    deliver_eager(engine, *link_state.channel, flags, body, *link.traffic);
-  } else {
-    take_first_message(engine, link, flags, body);
-  }
-  return engine.budget > 0;
+  const LinkState& link_state = state_of(link);
+  if (link_state.stage != LinkState::Stage::up) [[unlikely]]
+    return take_first_message(engine, link, flags, body);
+  advance_sequence(*link_state.channel);
+  return deliver_eager(engine, *link_state.channel, flags, body, *link.traffic);
 }
 
 [[gnu::noinline]] bool take_record(Engine& engine, rail::Rings& rings,
@@ -213,18 +216,26 @@ void Dispatch::on_opened(rail::Link& link) {
   });
 }
 
+// A message that needs nothing of take_frame() but to be counted goes on as one from a ring does.
 bool Dispatch::on_frame(rail::Link& link, ConstBytes frame) {
   Engine& engine = engine_;
-  confined(engine, link, [&]() __attribute__((always_inline)) { take_frame(engine, link, frame); });
-  make_way(engine);
-  return engine.budget > 0;
+  if (frame.size() < sizeof(wire::Header) || !carries_payload(state_of(link))) [[unlikely]]
+    return take_any_frame(engine, link, frame);
+  Channel& channel = *state_of(link).channel;
+  wire::Header header = wire::load_header(frame.data());
+  if (!is_next_message(channel, header, frame.size())) [[unlikely]]
+    return take_any_frame(engine, link, frame);
+  count_unacked(channel, frame.size());
+  take_header(channel, header);
+  advance_sequence(channel);
+  return deliver_eager(engine, channel, header.flags, frame.subspan(sizeof header), *link.traffic);
 }
 
 bool Dispatch::on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) {
   return take_message(engine_, link, flags, body);
 }
 
-[[gnu::noinline]] void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept {
+void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept {
   rail::read_ring(
       rings, word,
       [&](std::uint8_t flags, ConstBytes body)

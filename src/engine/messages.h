@@ -53,21 +53,27 @@ Result send_later(Engine& engine, Peer to, Tag tag, ConstBytes buffer, const Sen
   }
 }
 
-// Sends a message that needs no op but for its completion, unless something is in its way.
-template <typename Result>
-[[gnu::always_inline]] inline Obstacle send_now(Engine& engine, Channel* channel, Tag tag,
-                                                ConstBytes buffer, const SendOptions& options,
-                                                Result& result) {
-  if (!injects<Result> && (options.level != Level::reusable || !engine.ops.has_spare()))
-      [[unlikely]]
+// Sends a message that needs no op but for its completion, unless something is in its way. `id`
+// gets the id of that op.
+template <typename Result, Outlet Known>
+[[gnu::always_inline]] inline Obstacle send_now(Engine& engine, Channel& channel,
+                                                const Label& label, ConstBytes buffer,
+                                                const SendOptions& options, std::uint64_t& id) {
+  if (!injects<Result> && !engine.ops.has_spare()) [[unlikely]]
     return Obstacle::other;
-  const Obstacle obstacle = send_at_once(engine, channel, tag, buffer, options);
-  if constexpr (injects<Result>) {
-    result = Status::ok;
-  } else if (obstacle == Obstacle::none) [[likely]] {
-    result = complete_sent(engine, channel->peer, tag, buffer.size(), options);
-  }
+  const Obstacle obstacle = send_at_once<Known>(engine, channel, label, buffer, options.more);
+  if (!injects<Result> && obstacle == Obstacle::none) [[likely]]
+    id = complete_sent(engine, channel.peer, label, buffer.size(), options);
   return obstacle;
+}
+
+template <typename Result>
+Result success(std::uint64_t id) noexcept {
+  if constexpr (injects<Result>) {
+    return Status::ok;
+  } else {
+    return {.id = id, .status = Status::ok};
+  }
 }
 
 template <typename Result, typename Caller>
@@ -76,10 +82,17 @@ template <typename Result, typename Caller>
   Engine& engine = caller.engine();
   Result result{};
   const auto send = [&]() __attribute__((always_inline)) {
+    Channel* const channel = engine.peers.find_channel(to);
+    std::uint64_t id = 0;
     const Obstacle obstacle =
-        send_now(engine, engine.peers.find_channel(to), tag, buffer, options, result);
-    if (obstacle == Obstacle::none) [[likely]]
+        channel != nullptr && options.level == Level::reusable
+            ? send_now<Result, Outlet::any>(engine, *channel, label_of(tag, options), buffer,
+                                            options, id)
+            : Obstacle::other;
+    if (obstacle == Obstacle::none) [[likely]] {
+      result = success<Result>(id);
       return;
+    }
     if (injects<Result> && obstacle == Obstacle::no_room) {
       result = failure<Result>(Status::busy);
       return;
@@ -93,36 +106,63 @@ template <typename Result, typename Caller>
   return caller.finish(result);
 }
 
-// Sends a short message that found no room in a ring. Where it can be retained, the link's is the
-// only call that the compiler has to leave in send_now().
-template <typename Result, typename Caller>
-[[gnu::noinline]] Result send_short(Caller caller, Channel& channel, Tag tag, ConstBytes buffer,
-                                    const SendOptions& options) noexcept {
-  if (buffer.size() > short_copy_bytes) __builtin_unreachable();
-  Result result{};
-  if (has_room_to_retain(channel) && send_now(caller.engine(), &channel, tag, buffer, options,
-                                              result) == Obstacle::none) [[likely]]
-    return caller.finish(result);
-  return send_or_queue<Result>(caller, word_of(channel.peer), tag, buffer, options);
+// The next two functions take no more arguments than go in registers. Their label's flags are a
+// constant.
+
+template <typename Result, std::uint8_t Flags, typename Caller>
+[[gnu::noinline]] Result send_obstructed(Caller caller, Channel& channel, std::uint64_t tag,
+                                         const SendOptions& options, ConstBytes buffer) noexcept {
+  return send_or_queue<Result>(caller, word_of(channel.peer),
+                               (Flags & wire::flag::tagged) != 0 ? Tag(tag) : untagged, buffer,
+                               options);
 }
 
-// Every case sends by send_now(). With room in a ring, the compiler knows enough to drop all of the
-// calls that send_now() could make.
+template <typename Result, std::uint8_t Flags, Outlet Known, typename Caller>
+[[gnu::noinline]] Result send_short(Caller caller, Channel& channel, std::uint64_t tag,
+                                    const SendOptions& options, ConstBytes buffer) noexcept {
+  if (buffer.size() > short_copy_bytes) __builtin_unreachable();
+  const bool fits_line = buffer.size() <= rail::short_frame_bytes - wire::eager_head_bytes(Flags);
+  if (Known == Outlet::one_line && !fits_line) [[unlikely]]
+    return send_short<Result, Flags, Outlet::two_lines>(caller, channel, tag, options, buffer);
+  if (Known == Outlet::two_lines && fits_line) __builtin_unreachable();
+  Label label{.tag = tag, .data = options.data, .flags = Flags};
+  std::uint64_t id = 0;
+  if (send_now<Result, Known>(caller.engine(), channel, label, buffer, options, id) !=
+      Obstacle::none) [[unlikely]]
+    return send_obstructed<Result, Flags>(caller, channel, tag, options, buffer);
+  return caller.finish(success<Result>(id));
+}
+
+template <typename Result, std::uint8_t Flags, typename Caller>
+[[gnu::always_inline]] inline Result choose_outlet(Caller caller, Channel& channel,
+                                                   std::uint64_t tag, const SendOptions& options,
+                                                   ConstBytes buffer) noexcept {
+  if (channel.stream.rings != nullptr)
+    return send_short<Result, Flags, Outlet::one_line>(caller, channel, tag, options, buffer);
+  return send_short<Result, Flags, Outlet::retained>(caller, channel, tag, options, buffer);
+}
+
+// Every case sends by send_now(). For a short message, the compiler knows enough to drop the calls
+// that send_now() could make before the message has left.
 template <typename Result, typename Caller>
 [[gnu::always_inline]] inline Result post_send(Caller caller, PeerWord to, Tag tag,
                                                ConstBytes buffer,
                                                const SendOptions& options) noexcept {
-  Engine& engine = caller.engine();
-  if (buffer.size() <= short_copy_bytes) [[likely]] {
-    Channel* const channel = engine.peers.find_channel(to);
-    Result result{};
-    if (channel != nullptr && !has_room_in_ring(*channel)) [[unlikely]]
-      return send_short<Result>(caller, *channel, tag, buffer, options);
-    if (channel != nullptr &&
-        send_now(engine, channel, tag, buffer, options, result) == Obstacle::none) [[likely]]
-      return caller.finish(result);
+  using wire::flag::has_data;
+  using wire::flag::tagged;
+  Channel* const channel = buffer.size() <= short_copy_bytes && options.level == Level::reusable
+                               ? caller.engine().peers.find_channel(to)
+                               : nullptr;
+  if (channel == nullptr) [[unlikely]]
+    return send_or_queue<Result>(caller, to, tag, buffer, options);
+  if (tag.tagged()) [[likely]] {
+    if (!options.has_data) [[likely]]
+      return choose_outlet<Result, tagged>(caller, *channel, tag.value(), options, buffer);
+    return choose_outlet < Result,
+           tagged | has_data > (caller, *channel, tag.value(), options, buffer);
   }
-  return send_or_queue<Result>(caller, to, tag, buffer, options);
+  if (!options.has_data) return choose_outlet<Result, 0>(caller, *channel, 0, options, buffer);
+  return choose_outlet<Result, has_data>(caller, *channel, 0, options, buffer);
 }
 
 template <typename Caller>

@@ -8,27 +8,12 @@
 #include "engine/core/confine.h"
 #include "engine/pump.h"
 #include "engine/rma/revocation.h"
+#include "engine/stream/primary.h"
 #include "engine/tag/gpu_eager.h"
 #include "engine/tag/unexpected.h"
 #include "engine/wireup/accept.h"
 
 namespace polyrail::engine {
-
-[[gnu::noinline]] bool poll_rails(Engine& engine) noexcept {
-  Dispatch sink(engine);
-  bool worked = false;
-  engine.poll_set.any_rail = false;
-  for (rail::Rail* const rail : engine.options.rails) {
-    if (!rail->needs_poll.is_raised()) continue;
-    try {
-      worked |= rail->poll(sink);
-    } catch (const std::bad_alloc&) {
-      worked = true;  // the rail is as it was, and tries again in the next pass
-    }
-    engine.poll_set.any_rail |= rail->needs_poll.is_raised();
-  }
-  return worked;
-}
 
 namespace {
 
@@ -86,6 +71,7 @@ void run_timers(Engine& engine) noexcept {
     Channel& channel = *engine.peers.at(timers.begin()->second).channel;
     channel.spare_timer = timers.extract(timers.begin());
     channel.wake_at = never;
+    resume_watch(channel);
     engine.request_health_check(channel);
   }
   drop_silent_strangers(engine);

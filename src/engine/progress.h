@@ -8,8 +8,7 @@ namespace polyrail::engine {
 
 inline constexpr std::size_t any_number = PTRDIFF_MAX;  // of messages
 
-// Each of these three is a step of progress(), and returns whether anything happened.
-bool poll_rails(Engine& engine) noexcept;
+// Both are steps of progress(), and return whether anything happened.
 bool pump_all(Engine& engine) noexcept;
 bool finish_progress(Engine& engine) noexcept;
 
@@ -20,7 +19,11 @@ bool finish_progress(Engine& engine) noexcept;
   assert(!engine.in_progress);
   engine.in_progress = true;
   engine.budget = static_cast<std::ptrdiff_t>(messages);
-  bool worked = engine.poll_set.any_rail && poll_rails(engine);
+  bool worked = false;
+  if (!engine.poll_set.flags.empty()) {
+    Dispatch sink(engine);
+    worked = rail::poll_flagged(engine.poll_set, sink);
+  }
   worked |= rail::poll_rings(engine.poll_set, [&](rail::Rings& rings, std::uint64_t word) {
     read_ring(engine, rings, word);
   });

@@ -5,33 +5,69 @@
 
 namespace polyrail::rail {
 
+class PollFlag;
 class Rings;
+class Sink;
 struct Polled;
 
+// A rail, or a part of one that is polled by itself.
+class Pollable {
+ public:
+  // Returns whether anything happened.
+  virtual bool poll(Sink& sink) = 0;
+
+ protected:
+  ~Pollable() = default;
+};
+
+// polling.h has the functions that go through these lists.
 struct PollSet {
-  bool any_rail = true;  // some rail's flag may be raised
-  // Whoever polls the rails also reads these rings, as polling.h shows. A rail takes rings out of
-  // the list only in its poll() or attend().
+  // A flag that is lowered stays here until its owner has been polled once more.
+  List<PollFlag, Polled> flags;
+  // A rail takes rings out of this list only in its poll() or attend().
   List<Rings, Polled> rings;
 };
 
-// While a rail's flag is down, its poll() has nothing to do and need not be called.
-class PollFlag : Immovable {
+// While its flag is down, a Pollable has nothing to do, and need not be polled.
+class PollFlag : public Hook<Polled> {
  public:
+  // Makes a rail's flag, which is raised. It has a set of its own until it joins another.
+  explicit PollFlag(Pollable& rail) noexcept : owner_(&rail) { raise(); }
+  // Makes the flag of a part of a rail, which is raised, and is always in that rail's set.
+  PollFlag(Pollable& part, PollFlag& of_rail) noexcept : owner_(&part), of_rail_(&of_rail) {
+    raise();
+  }
+
+  [[nodiscard]] Pollable& owner() const noexcept { return *owner_; }
   [[nodiscard]] bool is_raised() const noexcept { return raised_; }
-  void raise() noexcept { raised_ = set_->any_rail = true; }
+  void raise() noexcept {
+    raised_ = true;
+    set().flags.include(*this);
+  }
   void raise_if(bool needed) noexcept {
     if (needed) raise();
   }
   void lower() noexcept { raised_ = false; }
 
-  [[nodiscard]] PollSet& set() const noexcept { return *set_; }
-  // A rail has a set of its own, until it joins another before its first link is made.
-  void join(PollSet& set) noexcept { set_ = &set; }
-  void leave() noexcept { set_ = &own_; }
+  [[nodiscard]] PollSet& set() const noexcept { return *of_rail_->set_; }
+  // A rail joins a set before its first link is made.
+  void join(PollSet& set) noexcept {
+    set.flags.take_all(own_.flags);
+    set_ = &set;
+  }
+  // Takes the flags of this rail and of its parts back, before the set that it joined goes.
+  void leave() noexcept {
+    std::exchange(set_, &own_)->flags.for_each([&](PollFlag& flag) {
+      if (flag.of_rail_ != this) return;
+      flag.unlink();
+      own_.flags.push(flag);
+    });
+  }
 
  private:
-  bool raised_ = true;
+  Pollable* owner_;
+  bool raised_ = false;
+  PollFlag* of_rail_ = this;
   PollSet own_;
   PollSet* set_ = &own_;
 };

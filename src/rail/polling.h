@@ -1,9 +1,29 @@
-// Reads the rings of a PollSet. These are templates, so that a message costs no indirect call.
+// Polls the rails and reads the rings of a PollSet. The rings are read by templates, so that a
+// message costs no indirect call.
 #pragma once
+
+#include <new>
 
 #include "rail/rail.h"
 
 namespace polyrail::rail {
+
+// Polls each owner of a flag. Returns whether anything happened.
+[[gnu::always_inline]] inline bool poll_flagged(PollSet& set, Sink& sink) noexcept {
+  bool worked = false;
+  for (PollFlag* flag = set.flags.first(); flag != nullptr;) {
+    try {
+      worked |= flag->owner().poll(sink);
+    } catch (const std::bad_alloc&) {
+      worked = true;  // the rail is as it was, and tries again in the next pass
+    }
+    // The poll may have raised or destroyed other flags.
+    PollFlag* const polled = std::exchange(flag, set.flags.next(*flag));
+    if (!polled->is_raised()) [[unlikely]]
+      polled->unlink();
+  }
+  return worked;
+}
 
 // Takes records, from the one that starts with `word` on, for as long as the sink wants more.
 // `on_message` takes a message, and `on_other` stands for Rings::take_record().

@@ -153,7 +153,7 @@ class Rings : public Hook<Polled> {
   [[gnu::always_inline]] void send_message(std::byte* body, std::uint8_t flags,
                                            std::size_t length) noexcept {
     writer.publish(body, Kind::message, length, flags);
-    writer.prefetch(length);
+    writer.prefetch(body, length);
     if (wants_waking(*peer_wake, wake::on_news)) [[unlikely]]
       ring_doorbell();
   }
@@ -296,7 +296,7 @@ void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBytes pay
                 Landing& landing);
 
 // All of one endpoint's rails of one kind, which share a listener.
-class Rail : Immovable {
+class Rail : public Pollable, Immovable {
  public:
   explicit Rail(const Traits& of_links) noexcept : traits(of_links) {}
   virtual ~Rail() = default;
@@ -315,8 +315,6 @@ class Rail : Immovable {
     return nullptr;
   }
 
-  // Returns whether anything happened.
-  virtual bool poll(Sink& sink) = 0;
   // Sends what the links have held back.
   virtual void flush() {}
   // Does the rail's housekeeping. Called every few milliseconds at most, while the endpoint is
@@ -328,8 +326,8 @@ class Rail : Immovable {
   // Tells the rail that nobody sleeps any more.
   virtual void disarm() {}
 
-  const Traits traits;  // of every link of this rail
-  PollFlag needs_poll;
+  const Traits traits;         // of every link of this rail
+  PollFlag needs_poll{*this};  // for poll(), which Pollable declares
 };
 
 }  // namespace polyrail::rail

@@ -82,10 +82,15 @@ class RingWriter {
   // Is like reserve(), but also returns null where it would have to wrap, or to ask how far the
   // reader has come.
   [[gnu::always_inline]] std::byte* try_reserve(std::size_t length) noexcept {
+    if (tail_ + record_bytes(length) > limit_) [[unlikely]]
+      return nullptr;
+    return take_room(length);
+  }
+  // Is like try_reserve(), where there is known to be room.
+  [[gnu::always_inline]] std::byte* take_room(std::size_t length) noexcept {
     const std::size_t size = record_bytes(length);
     const std::uint64_t next = tail_ + size;
-    if (next > limit_) [[unlikely]]
-      return nullptr;
+    assert(next <= limit_);
     if (size > line_bytes) tainted_until_ = next + ring_.size();
     if (next < tainted_until_) [[unlikely]]
       scrub(next);
@@ -101,7 +106,8 @@ class RingWriter {
     assert(length <= most_record_bytes && flags <= record_flags);
     const std::uint64_t start = tail_;
     const std::uint32_t top = flags | (static_cast<std::uint32_t>(kind) << 6U);
-    const std::uint64_t word = stamp_of(start) | ((length | (top << 24U)) << 32U);
+    const std::uint64_t word =
+        stamp_of(start) + (std::uint64_t{static_cast<std::uint32_t>(length) + (top << 24U)} << 32U);
     // The release pairs with the acquire in look(), so that a reader who sees the word sees the
     // body.
     std::atomic_ref(*reinterpret_cast<std::uint64_t*>(body - word_bytes))
@@ -115,10 +121,11 @@ class RingWriter {
   // In a stream, takes lines from the reader's cache before they are needed: those of the record
   // after next, if it is as long as the last. Past 2 KiB memcpy may turn to `rep movsb`, which
   // overwrites whole lines without fetching them, and then prefetching would halve the rate.
-  [[gnu::always_inline]] void prefetch(std::size_t last_length) const noexcept {
+  [[gnu::always_inline]] void prefetch(const std::byte* last_body,
+                                       std::size_t last_length) const noexcept {
     const std::size_t size = record_bytes(last_length);
     if (size <= 2 * line_bytes) {
-      prefetch_to_write(ring_.at(tail_ + (6 * line_bytes)));
+      prefetch_to_write(last_body, 7 * line_bytes);  // past the ring's end, it does no harm
     } else if (size <= 2048 + line_bytes && tail_ + (2 * size) <= free_until_) {
       for (std::size_t at = size + line_bytes; at <= 2 * size; at += line_bytes)
         prefetch_to_write(ring_.at(tail_ + at));

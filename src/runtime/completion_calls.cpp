@@ -28,7 +28,7 @@ namespace {
 
 }  // namespace
 
-Batch Endpoint::poll(std::span<Completion> completions) noexcept {
+[[gnu::flatten]] Batch Endpoint::poll(std::span<Completion> completions) noexcept {
   Worker& worker = *worker_;
   if (!worker.enter_gate()) [[unlikely]]
     return poll_with_any_guard(worker, completions);
@@ -42,7 +42,7 @@ Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds
   std::uint32_t count = 0;
   // Even a caller that always finds completions waiting makes a pass in each call.
   const auto ready = [&](bool passed) {
-    if (passed && (engine.output_next != engine.output || !engine.completions.empty()))
+    if (passed && (engine.output_room != engine.output_size || !engine.completions.empty()))
       count = engine::close_output(engine);
     return count != 0;
   };

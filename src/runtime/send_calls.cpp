@@ -26,7 +26,7 @@ template <typename Result>
 Result send_under_guard(Worker& worker, PeerWord to, Tag tag, ConstBytes buffer,
                         const SendOptions& options) noexcept {
   return with_guard(worker, [&](Engine&) {
-    return engine::post_send<Result>(runtime::Guarded{&worker}, to, tag, buffer, options);
+    return engine::send_or_queue<Result>(runtime::Guarded{&worker}, to, tag, buffer, options);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bytes.h"
 #include "wire/address_info.h"
 
 namespace polyrail::wire {
@@ -97,13 +98,18 @@ struct Header {
   std::uint32_t credit = 0;  // all the units that the sender has given back
 };
 
-// A header's two halves as numbers, for code that must not build one in memory piece by piece.
-constexpr std::uint64_t first_word(Type type, std::uint8_t flags, std::uint32_t sequence) {
-  return static_cast<std::uint64_t>(type) | (std::uint64_t{flags} << 8U) |
-         (std::uint64_t{sequence} << 32U);
+// Gives what precedes a header's sequence number, for code that writes the header in place.
+constexpr std::uint32_t header_start(Type type, std::uint8_t flags) {
+  return static_cast<std::uint32_t>(type) | (std::uint32_t{flags} << 8U);
 }
-constexpr std::uint64_t second_word(std::uint32_t ack, std::uint32_t credit) {
-  return ack | (std::uint64_t{credit} << 32U);
+
+// Reads a header a field at a time. A copy of the whole would be taken apart with shifts.
+[[gnu::always_inline]] inline Header load_header(const std::byte* from) noexcept {
+  return {.type = load<Type>(from),
+          .flags = load<std::uint8_t>(from + offsetof(Header, flags)),
+          .sequence = load<std::uint32_t>(from + offsetof(Header, sequence)),
+          .ack = load<std::uint32_t>(from + offsetof(Header, ack)),
+          .credit = load<std::uint32_t>(from + offsetof(Header, credit))};
 }
 
 // The most that precedes an eager payload: the header, the tag, the data and the send id.

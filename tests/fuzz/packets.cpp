@@ -150,6 +150,10 @@ struct ModelledPort {
   ModelledPort() { test::rdma::controls().add_device({}); }
 };
 
+struct IdleRail final : rail::Pollable {
+  bool poll(rail::Sink& /*sink*/) override { return false; }
+};
+
 // Made once: no link leaves anything behind in it.
 struct Premises : ModelledPort {
   const Settings settings;
@@ -160,7 +164,8 @@ struct Premises : ModelledPort {
   const rail::Services services{settings, log, regions, poller, traffic};
   const rdma::Devices devices{settings};
   memory::RegistrationCache cache{*devices.nics().at(0), "it is not needed"};
-  rail::PollFlag needs_poll;
+  IdleRail idle_rail;
+  rail::PollFlag needs_poll{idle_rail};
   ScriptedIface iface{
       {services, *devices.ports().at(0), cache, services.add_traffic("model"), needs_poll}};
 };

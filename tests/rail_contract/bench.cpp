@@ -167,7 +167,7 @@ bool Bench::poll(End& end) {
   if (!end.rail) return false;
   end.poller.dispatch();
   end.rail->attend(os::now());
-  const bool worked = end.rail->needs_poll.is_raised() && end.rail->poll(end.got);
+  const bool worked = rail::poll_flagged(end.rail->needs_poll.set(), end.got);
   const auto read = [&](rail::Rings& rings, std::uint64_t word) {
     rail::read_ring(
         rings, word, [](std::uint8_t /*flags*/, ConstBytes /*body*/) { return true; },

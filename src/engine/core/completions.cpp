@@ -21,9 +21,9 @@ void release_part_of(Engine& engine, Op* many) noexcept {
 }
 
 [[gnu::noinline]] std::size_t fill_rest_of_output(Engine& engine) noexcept {
-  while (!engine.completions.empty() && engine.output_next != engine.output_end)
-    take_completion(engine, *engine.completions.first(), *engine.output_next++);
-  return room_in_output(engine);
+  while (!engine.completions.empty() && engine.output_room != 0)
+    take_completion(engine, *engine.completions.first(), next_output(engine));
+  return engine.output_room;
 }
 
 }  // namespace
@@ -75,7 +75,7 @@ void taken_rare(Engine& engine, Op& op) noexcept {
 
 [[gnu::noinline]] std::size_t fill_output(Engine& engine) noexcept {
   make_way(engine);
-  return engine.completions.empty() ? room_in_output(engine) : fill_rest_of_output(engine);
+  return engine.completions.empty() ? engine.output_room : fill_rest_of_output(engine);
 }
 
 }  // namespace polyrail::engine

@@ -34,13 +34,21 @@ inline void complete(Engine& engine, Op& op, Status status) noexcept {
   }
 }
 
-// Completes an op that has no extras and is in no list. If the application is polling and nothing
-// is queued, the result goes straight into its array.
+// Takes the next place in the output array, which has room.
+[[gnu::always_inline]] inline Completion& next_output(Engine& engine) noexcept {
+  --engine.output_room;
+  return *engine.output_next++;
+}
+
+// Completes an op that has succeeded, has no extras, and is in no list. If the application is
+// polling and nothing is queued, the result goes straight into its array.
 [[gnu::always_inline]] inline void complete_with(Engine& engine, Op& op,
                                                  const Completion& result) noexcept {
-  if (engine.output_next != engine.output_end && engine.completions.empty() &&
-      op.report == Report::always) [[likely]] {
-    assign(*engine.output_next++, result);
+  assert(result.status == Status::ok);
+  if (op.report != Report::always) [[unlikely]] {
+    engine.ops.release_plain(op);
+  } else if (engine.output_room != 0 && engine.completions.empty()) [[likely]] {
+    assign(next_output(engine), result);
     engine.ops.release_plain(op);
   } else {
     assign(op.result, result);
@@ -67,11 +75,11 @@ inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
 // Moves queued completions to the output array in mid-pass, since no message may go straight there
 // before them. It stops at one whose taking has consequences.
 inline void make_way(Engine& engine) noexcept {
-  while (!engine.completions.empty() && engine.output_next != engine.output_end &&
+  while (!engine.completions.empty() && engine.output_room != 0 &&
          engine.completions.first()->notice == Notice::none &&
          !engine.completions.first()->has_extras) {
     Op& op = *engine.completions.pop();
-    *engine.output_next++ = op.result;
+    next_output(engine) = op.result;
     engine.ops.release_plain(op);
   }
 }
@@ -84,21 +92,15 @@ std::size_t fill_output(Engine& engine) noexcept;
 // how many it has room for after those that were queued.
 [[gnu::always_inline]] inline std::size_t open_output(Engine& engine,
                                                       std::span<Completion> out) noexcept {
-  engine.output = engine.output_next = out.data();
-  engine.output_end = out.data() + out.size();
+  engine.output_next = out.data();
+  engine.output_room = engine.output_size = out.size();
   return engine.completions.empty() ? out.size() : fill_output(engine);
-}
-
-inline std::size_t room_in_output(const Engine& engine) noexcept {
-  return static_cast<std::size_t>(engine.output_end - engine.output_next);
 }
 
 // Returns how many completions the output array holds.
 [[gnu::always_inline]] inline std::uint32_t close_output(Engine& engine) noexcept {
   if (!engine.completions.empty()) fill_output(engine);
-  const auto count = static_cast<std::uint32_t>(engine.output_next - engine.output);
-  engine.output_end = engine.output_next;
-  return count;
+  return static_cast<std::uint32_t>(engine.output_size - std::exchange(engine.output_room, 0));
 }
 
 inline bool has_completion(const Op& op) noexcept {

@@ -56,7 +56,7 @@ struct Engine : Immovable {
 
   // Whether the application has a completion to take, beyond an array that is full or closed.
   [[nodiscard]] bool has_news() const noexcept {
-    return (output_next != output && output_next != output_end) || !completions.empty();
+    return (output_room != output_size && output_room != 0) || !completions.empty();
   }
   // Whether there is room for another operation. If so, ops.acquire_spare() can follow.
   [[nodiscard]] bool reserve_op() { return ops.has_spare() || grow_ops(); }
@@ -91,9 +91,9 @@ struct Engine : Immovable {
   std::ptrdiff_t budget = 0;  // how many more matched messages this pass may deliver
   // The caller's own array, while it polls. A completion that nothing is queued before may be
   // written straight there.
-  Completion* output = nullptr;
   Completion* output_next = nullptr;
-  Completion* output_end = nullptr;
+  std::size_t output_room = 0;
+  std::size_t output_size = 0;
   List<Op, InOrder> completions;
   rail::PollSet poll_set;
   OpPool ops;

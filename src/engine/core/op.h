@@ -104,7 +104,7 @@ enum class Report : std::uint8_t { always, failure, nothing };
   to.operation = from.operation;
   to.tagged = from.tagged;
   to.has_data = from.has_data;
-  to.peer = from.peer;
+  std::memcpy(static_cast<void*>(&to.peer), &from.peer, sizeof to.peer);  // in one piece
   to.context = from.context;
   to.tag = from.tag;
   to.data = from.data;
@@ -113,7 +113,7 @@ enum class Report : std::uint8_t { always, failure, nothing };
   to.buffer = from.buffer;
 }
 
-struct alignas(64) Op : Hook<Owned>, Hook<InOrder> {
+struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   // While the op waits to match, `peer`, `tag` and `tagged` are its key.
   Completion result;
 

@@ -64,7 +64,8 @@ class ReceiveCredit {
   void open(std::uint32_t granted, std::uint32_t held) noexcept {
     granted_ = granted;
     held_ = held;
-    report_at_ = freed_ + (granted / 8);
+    report_step_ = granted / 8;
+    report();
   }
   [[nodiscard]] std::uint32_t held() const noexcept { return held_; }
   // All that has arrived and was not dropped.
@@ -91,7 +92,7 @@ class ReceiveCredit {
   [[nodiscard]] std::uint32_t freed() const noexcept { return freed_; }
   // Gives that total for a frame that is sure to leave.
   std::uint32_t report() noexcept {
-    report_at_ = freed_ + (granted_ / 8);
+    report_at_ = freed_ + report_step_;
     return freed_;
   }
 
@@ -100,6 +101,7 @@ class ReceiveCredit {
   std::uint32_t held_ = 0;
   std::uint32_t freed_ = 0;
   std::uint32_t report_at_ = 0;
+  std::uint32_t report_step_ = 0;
   std::uint32_t withheld_ = 0;
 };
 

@@ -75,8 +75,10 @@ void choose_primary(const Engine& engine, Channel& channel) noexcept {
   channel.stream.rings = best->link->rings;
   channel.stream.traffic = best->link->traffic;
   channel.stream.lossless = best->link->traits.lossless;
-  channel.stream.low_latency = best->link->traits.low_latency;
+  channel.stream.retains = !channel.stream.lossless;
   channel.stream.eager_limit = eager_limit_of(engine, *best->link);
+  assert(channel.stream.eager_limit >= short_copy_bytes);
+  resume_watch(channel);
 }
 
 void take_frames_from(const Engine& engine, LinkState& link_state) noexcept {
@@ -87,7 +89,7 @@ void take_frames_from(const Engine& engine, LinkState& link_state) noexcept {
       channel.stream.retention.resend_all();
     }
   } else if (link_state.stage != LinkState::Stage::up) {
-    channel.stream.primary = nullptr;
+    drop_primary(channel);
   }
   choose_primary(engine, channel);
   channel.stream.ack_due = true;  // the last one may be lost, and the credit that rode on it
@@ -96,10 +98,12 @@ void take_frames_from(const Engine& engine, LinkState& link_state) noexcept {
 // The frame has left, so its sender must not hear of a failure here. Both steps can wait for the
 // next frame.
 [[gnu::noinline]] void watch_frame(Engine& engine, Channel& channel, std::size_t length) noexcept {
-  if (channel.stream.lossless) return;
   const auto work = [&] {
     engine.wake(channel, engine.now + brisk_check);
-    if (channel.stream.low_latency) return;  // probes would cost every pass the clock
+    if (channel.stream.primary->traits.low_latency) {
+      channel.stream.needs_watch = false;  // probes would cost every pass the clock
+      return;
+    }
     LinkState& link_state = state_of(*channel.stream.primary);
     link_state.stream.unprobed += length;
     send_probe(engine, channel, link_state);

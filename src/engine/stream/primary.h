@@ -16,20 +16,23 @@ void take_frames_from(const Engine& engine, LinkState& link_state) noexcept;
 
 // Has the links checked soon after a numbered frame, and times the primary with a probe if due.
 void watch_frame(Engine& engine, Channel& channel, std::size_t length) noexcept;
-// Calls watch_frame() for a channel that stripes, unless that would have nothing to do.
-[[gnu::always_inline]] inline void count_frame(Engine& engine, Channel& channel,
-                                               std::size_t length) noexcept {
-  if (!channel.stream.low_latency || engine.now + brisk_check < channel.wake_at)
-    watch_frame(engine, channel, length);
+// Has the next frame watched, if the channel stripes. Call it when the channel's timer has gone
+// off.
+inline void resume_watch(Channel& channel) noexcept {
+  channel.stream.needs_watch = channel.stream.striping && !channel.stream.lossless;
 }
 
 // From now on the channel asks for chunk acks, by which it can share chunks out among links.
-inline void begin_striping(Channel& channel) noexcept { channel.stream.striping = true; }
+inline void begin_striping(Channel& channel) noexcept {
+  channel.stream.striping = true;
+  resume_watch(channel);
+}
 
-// The channel is ending, and sends nothing more.
+// Leaves the channel with no link for its numbered frames.
 inline void drop_primary(Channel& channel) noexcept {
   channel.stream.primary = nullptr;
   channel.stream.rings = nullptr;
+  channel.stream.retains = false;
 }
 
 }  // namespace polyrail::engine

@@ -4,6 +4,18 @@
 
 namespace polyrail::engine {
 
+void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
+  StreamChannel& stream = channel.stream;
+  count_unacked(channel, bytes);
+  if (stream.unacked_bytes >= ack_after_bytes) [[unlikely]] {
+    request_ack(engine, channel);
+  } else if (stream.ack_at == never) [[unlikely]] {
+    stream.ack_at = engine.now + ack_delay;
+    stream.unacked_limit = ack_after_bytes;
+    engine.wake(channel, stream.ack_at);
+  }
+}
+
 [[gnu::noinline]] void hold_early_frame(Channel& channel, std::uint32_t sequence, ConstBytes frame,
                                         rail::Traffic& traffic) {
   StreamChannel& stream = channel.stream;
@@ -31,6 +43,7 @@ void check_ack_timer(Engine& engine, Channel& channel) {
     return;
   }
   channel.stream.ack_at = never;
+  channel.stream.unacked_limit = 0;
   channel.stream.ack_due |= channel.stream.unacked_bytes != 0;
 }
 

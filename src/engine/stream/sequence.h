@@ -12,21 +12,21 @@ inline constexpr Duration ack_delay = std::chrono::milliseconds(10);
 inline constexpr std::size_t ack_after_bytes = std::size_t{128} << 10U;
 
 // Takes the credit and the acknowledgement that ride on every header.
-inline void take_header(Channel& channel, const wire::Header& header) noexcept {
+[[gnu::always_inline]] inline void take_header(Channel& channel,
+                                               const wire::Header& header) noexcept {
   channel.stream.send_credit.restore(header.credit);
-  if (!channel.stream.retention.empty()) channel.stream.retention.acknowledge(header.ack);
+  channel.stream.retention.acknowledge(header.ack);
 }
 
-inline void owe_ack(Engine& engine, Channel& channel, std::size_t bytes) {
-  StreamChannel& stream = channel.stream;
-  stream.unacked_bytes += bytes;
-  if (stream.unacked_bytes >= ack_after_bytes) [[unlikely]] {
-    request_ack(engine, channel);
-  } else if (stream.ack_at == never) [[unlikely]] {
-    stream.ack_at = engine.now + ack_delay;
-    engine.wake(channel, stream.ack_at);
-  }
+// Whether an acknowledgement is planned already, and so many more bytes can wait for it.
+inline bool can_wait_for_ack(const Channel& channel, std::size_t bytes) noexcept {
+  return channel.stream.unacked_bytes + bytes < channel.stream.unacked_limit;
 }
+inline void count_unacked(Channel& channel, std::size_t bytes) noexcept {
+  channel.stream.unacked_bytes += bytes;
+}
+// Counts bytes that have to be acknowledged, and plans that.
+void owe_ack(Engine& engine, Channel& channel, std::size_t bytes);
 
 // Keeps a frame that has overtaken others, and drops one that is a repeat.
 void hold_early_frame(Channel& channel, std::uint32_t sequence, ConstBytes frame,
@@ -45,6 +45,17 @@ inline bool is_next_frame(Engine& engine, Channel& channel, const wire::Header& 
   }
   advance_sequence(channel);
   return true;
+}
+
+// Whether the frame is a retained message that is the next, with no frame held behind it, and whose
+// acknowledgement is planned. It acknowledges all or none of our frames.
+[[gnu::always_inline]] inline bool is_next_message(const Channel& channel,
+                                                   const wire::Header& header,
+                                                   std::size_t frame_bytes) noexcept {
+  return header.type == wire::Type::eager && (header.flags & wire::flag::retained) != 0 &&
+         header.sequence == channel.stream.next_in && channel.stream.early.empty() &&
+         can_wait_for_ack(channel, frame_bytes) &&
+         channel.stream.retention.is_all_or_none(header.ack);
 }
 
 // Gives the held frame that has become the next, if there is one.

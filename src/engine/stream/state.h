@@ -50,13 +50,16 @@ struct StreamChannel {
 
   rail::Link* primary = nullptr;  // carries the numbered frames; null while no link is up
   bool lossless = false;          // the primary is
-  bool low_latency = false;       // likewise
+  bool retains = false;           // there is a primary, and it is not lossless
+  bool needs_watch = false;       // the next numbered frame has to call watch_frame()
 
   // The channel has had several links or a slow one, and asks for chunk acks.
   bool striping = false;
   bool ack_due = false;
   bool chunk_acks_due = false;
   std::size_t unacked_bytes = 0;
+  std::size_t unacked_limit =
+      0;  // at which they are acknowledged at once; 0 while there is no ack_at
   Time ack_at = never;
 
   std::queue<Control, std::list<Control>> control;

@@ -55,9 +55,10 @@ void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noex
   StreamChannel& stream = channel.stream;
   assert(retained == must_retain(channel));
   const std::uint32_t sequence = stream.next_out++;
-  store(store(frame.data(),
-              wire::first_word(type, retained ? flags | wire::flag::retained : flags, sequence)),
-        wire::second_word(stream.next_in, stream.receive_credit.report()));
+  // A Header would be built on the stack first.
+  std::byte* const at = store(
+      frame.data(), wire::header_start(type, retained ? flags | wire::flag::retained : flags));
+  store(store(store(at, sequence), stream.next_in), stream.receive_credit.report());
   if (retained) stream.retention.keep(sequence, frame.size());
   stream.unacked_bytes = 0;
   bool sent = false;
@@ -69,37 +70,47 @@ void defer_last_frame(Engine& engine, Channel& channel, std::size_t length) noex
   assert(sent || retained);
   if (!sent) [[unlikely]]
     defer_last_frame(engine, channel, frame.size());
-  if (stream.striping) count_frame(engine, channel, frame.size());
+  if (stream.needs_watch) [[unlikely]]
+    watch_frame(engine, channel, frame.size());
 }
 inline void end_frame(Engine& engine, Channel& channel, Bytes frame, wire::Type type,
                       std::uint8_t flags, bool more) noexcept {
   end_frame(engine, channel, frame, type, flags, more, must_retain(channel));
 }
 
-// Whether send_message() would retain a short message, with no call before it leaves.
-inline bool has_room_to_retain(const Channel& channel) noexcept {
+// Where a caller knows that a message will be written. Each outlet but `any` is for a message of
+// up to short_copy_bytes, and makes no call before the message is written.
+enum class Outlet : std::uint8_t { any, one_line, two_lines, retained };
+
+constexpr bool is_ring(Outlet outlet) {
+  return outlet == Outlet::one_line || outlet == Outlet::two_lines;
+}
+
+template <Outlet Known>
+[[gnu::always_inline]] inline bool is_open(const Channel& channel) noexcept {
   const StreamChannel& stream = channel.stream;
-  return stream.rings == nullptr && stream.primary != nullptr && !stream.lossless &&
-         stream.retention.has_room(wire::max_eager_overhead + short_copy_bytes);
+  if constexpr (is_ring(Known)) {
+    if (stream.rings == nullptr) __builtin_unreachable();
+    return stream.retention.empty() && stream.rings->writer.has_two_lines();
+  }
+  return Known == Outlet::any ||
+         (stream.retains && stream.retention.has_room(wire::max_eager_overhead + short_copy_bytes));
 }
 
-// Whether send_message() would put a message of up to two cache lines in a ring, with no call.
-inline bool has_room_in_ring(const Channel& channel) noexcept {
-  const rail::Rings* const rings = channel.stream.rings;
-  return rings != nullptr && channel.stream.retention.empty() && rings->writer.has_two_lines();
-}
-
-// Sends an eager message, whose `length` bytes `fill` writes. False if it has to wait.
+// Sends an eager message, whose `length` bytes `fill` writes. False if it has to wait. is_open()
+// must hold for the outlet.
 //
 // A ring keeps order and loses nothing, so there a message goes without a header, unless it follows
 // frames that are still retained. That leaves 48 bytes for payload in the ring's first line.
-template <typename Fill>
+template <Outlet Known, typename Fill>
 [[gnu::always_inline]] inline bool send_message(Engine& engine, Channel& channel,
                                                 std::uint8_t flags, std::size_t length, bool more,
                                                 Fill fill) {
   StreamChannel& stream = channel.stream;
-  if (rail::Rings* const rings = stream.rings; rings != nullptr && stream.retention.empty()) {
-    std::byte* const body = rings->reserve(length);
+  if (rail::Rings* const rings = stream.rings;
+      Known == Outlet::any ? rings != nullptr && stream.retention.empty() : is_ring(Known)) {
+    std::byte* const body =
+        is_ring(Known) ? rings->writer.take_room(length) : rings->reserve(length);
     if (body == nullptr) [[unlikely]]
       return false;
     fill(body);
@@ -107,9 +118,11 @@ template <typename Fill>
     rings->send_message(body, flags, length);
     return true;
   }
-  const bool retained = must_retain(channel);
+  const bool retained = Known == Outlet::retained || must_retain(channel);
   const std::size_t whole = sizeof(wire::Header) + length;
-  std::byte* const frame = stream.primary != nullptr ? begin_frame(channel, whole) : nullptr;
+  std::byte* const frame = Known == Outlet::retained   ? stream.retention.room()
+                           : stream.primary != nullptr ? begin_frame(channel, whole)
+                                                       : nullptr;
   if (frame == nullptr) [[unlikely]]
     return false;
   fill(frame + sizeof(wire::Header));

@@ -91,22 +91,27 @@ Op* find_pulling(const Channel& channel, std::uint64_t send) noexcept {
 
 }  // namespace
 
-[[gnu::noinline, gnu::flatten]] void search_and_deliver(Engine& engine, Channel& channel,
-                                                        std::uint8_t flags, ConstBytes body,
-                                                        rail::Traffic& traffic) noexcept {
+[[gnu::noinline, gnu::flatten]] bool search_and_deliver(Engine& engine, Channel& channel,
+                                                        const std::byte* body, std::size_t length,
+                                                        std::uint8_t flags) noexcept {
   const auto deliver = [&](std::uint8_t kind) {
-    require(body.size() >= wire::eager_head_bytes(kind),
-            "it sent a frame that is too short for its type");
-    const Heading heading = read_heading(channel.peer, kind, body);
-    const std::byte* const payload = body.last(heading.length).data();
-    count_eager(channel, traffic, heading.length);
+    Heading heading = read_heading(channel.peer, kind, body, length);
+    const std::byte* const payload = body + wire::eager_head_bytes(kind);
     Op* const receive = channel.leaving == Leaving::no ? take_receive(engine, heading) : nullptr;
     if (receive == nullptr) return keep_eager(engine, channel, heading, payload);
     free_credit(engine, channel, heading.length);
     fill_receive(engine, *receive, heading, payload);
     if (heading.has(wire::flag::confirm)) confirm_eager(engine, channel, heading.send);
   };
-  confined(engine, channel, [&] { with_kind(flags, deliver); });
+  confined(engine, channel,
+           [&] { flags == wire::flag::tagged ? deliver(wire::flag::tagged) : deliver(flags); });
+  return engine.budget > 0;
+}
+
+[[gnu::noinline]] bool refuse_eager(Engine& engine, Channel& channel) noexcept {
+  end_channel(engine, channel, Status::protocol_error,
+              "it sent a frame that is too short for its type");
+  return engine.budget > 0;
 }
 
 void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rts& rts,

@@ -46,24 +46,18 @@ inline bool is_plain_fit(const Op& receive, std::size_t length) noexcept {
   fill_described(engine, receive, payload);
 }
 
-// Reads what precedes the payload in the body of an eager frame. The body must be at least
-// wire::eager_head_bytes() long.
+// Reads what precedes the payload in the body of an eager frame.
 [[gnu::always_inline]] inline Heading read_heading(Peer from, std::uint8_t flags,
-                                                   ConstBytes body) noexcept {
+                                                   const std::byte* body,
+                                                   std::size_t length) noexcept {
   constexpr std::size_t word = sizeof(std::uint64_t);
   const std::size_t head = wire::eager_head_bytes(flags);
   return {.peer = from,
           .flags = flags,
-          .tag = load<std::uint64_t>(body.data()),
-          .data = (flags & wire::flag::has_data) != 0 ? load<std::uint64_t>(&body[word]) : 0,
-          .send = (flags & wire::flag::confirm) != 0 ? load<std::uint64_t>(&body[head - word]) : 0,
-          .length = body.size() - head};
-}
-
-[[gnu::always_inline]] inline void count_eager(Channel& channel, rail::Traffic& traffic,
-                                               std::size_t length) noexcept {
-  traffic.received += length;
-  channel.bytes_received += length;
+          .tag = load<std::uint64_t>(body),
+          .data = (flags & wire::flag::has_data) != 0 ? load<std::uint64_t>(body + word) : 0,
+          .send = (flags & wire::flag::confirm) != 0 ? load<std::uint64_t>(body + head - word) : 0,
+          .length = length};
 }
 
 // Counts a message that has met its receive. With no receive left, further messages are cheaper
@@ -72,52 +66,65 @@ inline void spend_budget(Engine& engine) noexcept {
   engine.budget = engine.tag.posted.empty() ? 0 : engine.budget - 1;
 }
 
-// Calls `work` with those of the flags that describe a message. The commonest combination is passed
-// as a constant, which lets the compiler keep all else in registers.
-template <typename Work>
-[[gnu::always_inline]] inline auto with_kind(std::uint8_t flags, Work work) {
-  namespace flag = wire::flag;
-  const std::uint8_t kind = flags & (flag::tagged | flag::has_data | flag::confirm);
-  if (kind == flag::tagged) [[likely]]
-    return work(flag::tagged);
-  return work(kind);
+// The steps of deliver_eager() follow. Each ends by calling the next, with few enough values that
+// the compiler keeps them all in registers. `body` is that of the eager frame, and `length` that of
+// its payload. Each returns whether the pass wants more messages.
+
+// Takes any message. If no receive fits, the message is stored.
+bool search_and_deliver(Engine& engine, Channel& channel, const std::byte* body, std::size_t length,
+                        std::uint8_t flags) noexcept;
+// Ends the channel for a body that is shorter than its flags say.
+bool refuse_eager(Engine& engine, Channel& channel) noexcept;
+
+template <std::uint8_t Flags, bool Short>
+[[gnu::noinline]] bool fill_matched(Engine& engine, Op& receive, const std::byte* body,
+                                    std::size_t length, PeerWord from, std::uint64_t tag) noexcept {
+  if (Short && length > short_copy_bytes) [[unlikely]]
+    return fill_matched<Flags, false>(engine, receive, body, length, from, tag);
+  Heading heading = read_heading(peer_of(from), Flags, body, length);
+  heading.tag = tag;  // the peer may have changed the body since it was matched
+  fill_plain(engine, receive, heading, body + wire::eager_head_bytes(Flags));
+  return engine.budget > 0;
 }
 
-// Does the rest of deliver_eager(), for a message whose receive has to be searched for, or needs
-// more than a copy. If no receive fits, the message is stored.
-void search_and_deliver(Engine& engine, Channel& channel, std::uint8_t flags, ConstBytes body,
-                        rail::Traffic& traffic) noexcept;
-
-// Returns whether the message has completed a receive with nothing more than a copy.
-[[gnu::always_inline]] inline bool deliver_plain(Engine& engine, Channel& channel,
-                                                 std::uint8_t flags, ConstBytes body,
-                                                 rail::Traffic& traffic) noexcept {
-  if (body.size() < wire::eager_head_bytes(flags) || channel.leaving != Leaving::no) [[unlikely]]
-    return false;
-  const Heading heading = read_heading(channel.peer, flags, body);
+// Takes a message whose receive is near the front, and needs only a copy.
+template <std::uint8_t Flags>
+[[gnu::noinline]] bool match_near_front(Engine& engine, Channel& channel, const std::byte* body,
+                                        std::size_t length) noexcept {
+  Heading heading = read_heading(channel.peer, Flags, body, length);
   Op* const receive = engine.tag.posted.find_near_front(heading.key());
   if (receive == nullptr || PostedReceives::is_indexed(*receive) ||
-      !is_plain_fit(*receive, heading.length)) [[unlikely]]
-    return false;
-  count_eager(channel, traffic, heading.length);
-  free_credit(engine, channel, heading.length);
+      !is_plain_fit(*receive, length) || channel.leaving != Leaving::no) [[unlikely]]
+    return search_and_deliver(engine, channel, body, length, Flags);
   engine.tag.posted.remove(*receive);
   spend_budget(engine);
-  fill_plain(engine, *receive, heading, body.last(heading.length).data());
-  return true;
+  free_credit(engine, channel, length);
+  return fill_matched<Flags, true>(engine, *receive, body, length, word_of(channel.peer),
+                                   heading.tag);
 }
 
-// Every eager message arrives through this function. `traffic` belongs to the link that carried the
-// message.
-[[gnu::always_inline]] inline void deliver_eager(Engine& engine, Channel& channel,
+// Every eager message arrives through this function. `traffic` belongs to the link that carried it.
+[[gnu::always_inline]] inline bool deliver_eager(Engine& engine, Channel& channel,
                                                  std::uint8_t flags, ConstBytes body,
                                                  rail::Traffic& traffic) noexcept {
-  const auto deliver = [&](std::uint8_t kind) __attribute__((always_inline)) {
-    return (kind & wire::flag::confirm) == 0 && deliver_plain(engine, channel, kind, body, traffic);
+  const auto deliver = [&](std::uint8_t kind, auto step) __attribute__((always_inline)) {
+    const std::size_t head = wire::eager_head_bytes(kind);
+    if (body.size() < head) [[unlikely]]
+      return refuse_eager(engine, channel);
+    const std::size_t length = body.size() - head;
+    traffic.received += length;
+    channel.bytes_received += length;
+    return step(engine, channel, body.data(), length);
   };
-  if (with_kind(flags, deliver)) [[likely]]
-    return;
-  search_and_deliver(engine, channel, flags, body, traffic);
+  using wire::flag::has_data;
+  using wire::flag::tagged;
+  const std::uint8_t kind = flags & (tagged | has_data | wire::flag::confirm);
+  if (kind == tagged) [[likely]]
+    return deliver(tagged, match_near_front<tagged>);
+  if (kind == (tagged | has_data)) return deliver(kind, match_near_front < tagged | has_data >);
+  if (kind == 0) return deliver(kind, match_near_front<0>);
+  if (kind == has_data) return deliver(kind, match_near_front<has_data>);
+  return deliver(kind, [kind](auto&&... given) { return search_and_deliver(given..., kind); });
 }
 
 void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rts& rts,

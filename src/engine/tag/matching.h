@@ -26,11 +26,10 @@ class PostedReceives {
   // Gives the earliest receive that fits if it is among the first few, and otherwise null.
   [[gnu::always_inline]] [[nodiscard]] Op* find_near_front(const Key& message) const noexcept {
     Op* receive = all_.first();
-    if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) [[likely]]
-      return receive;
-    for (int left = searched - 1; left > 0; --left) {
-      receive = all_.next(*receive);
-      if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) return receive;
+#pragma GCC unroll 1
+    for (int left = searched; left > 0; --left, receive = all_.next(*receive)) {
+      if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) [[likely]]
+        return receive;
     }
     return nullptr;
   }

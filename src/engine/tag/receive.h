@@ -31,14 +31,14 @@ struct Target {
   receive.state = State::posted;
 }
 
-inline void report_credit(Engine& engine, Channel& channel) noexcept {
+[[gnu::always_inline]] inline void report_credit(Engine& engine, Channel& channel) noexcept {
   if (channel.stream.receive_credit.worth_reporting()) [[unlikely]]
     request_ack(engine, channel);
 }
 
 // Gives back the credit of an eager payload of this length, unless its message was dropped.
-inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
-                        bool dropped = false) noexcept {
+[[gnu::always_inline]] inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
+                                               bool dropped = false) noexcept {
   if (dropped) {
     channel.stream.receive_credit.withhold(wire::credit_cost(length));
     channel.dropped = true;

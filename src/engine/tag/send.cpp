@@ -141,7 +141,7 @@ Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> part
     } else {
       op.set_parts(parts);
     }
-    describe_send(op, to, tag, op.capacity, options);
+    describe_send(op, to, label_of(tag, options), op.capacity, options);
   });
 }
 
@@ -149,7 +149,7 @@ Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
                     const SendOptions& options) {
   const auto prepare = [&](Op& op, Channel& channel) {
     op.keep(payload);
-    describe_send(op, to, tag, payload.size(), options);
+    describe_send(op, to, label_of(tag, options), payload.size(), options);
     op.report = Report::nothing;
     ++channel.tag.injects;
   };

@@ -35,11 +35,11 @@ enum class Obstacle : std::uint8_t {
 
 // Every eager message leaves through this function. `fill` copies the payload. `id` is sent only if
 // the label asks for confirmation.
-template <typename Fill>
+template <Outlet Known = Outlet::any, typename Fill>
 [[gnu::always_inline]] inline Obstacle send_eager(Engine& engine, Channel& channel,
                                                   const Label& label, std::uint64_t id,
                                                   std::size_t size, bool more, Fill fill) {
-  if (size > channel.stream.eager_limit) [[unlikely]]
+  if (Known == Outlet::any && size > channel.stream.eager_limit) [[unlikely]]
     return Obstacle::other;
   const std::uint32_t cost = wire::credit_cost(size);
   if (!channel.stream.send_credit.covers(cost)) [[unlikely]]
@@ -54,47 +54,50 @@ template <typename Fill>
     if ((label.flags & wire::flag::has_data) != 0) at = store(at, label.data);
     if ((label.flags & wire::flag::confirm) != 0) store(at, id);
   };
-  if (send_message(engine, channel, label.flags, head + size, more, write)) [[likely]]
+  if (send_message<Known>(engine, channel, label.flags, head + size, more, write)) [[likely]]
     return Obstacle::none;
   return channel.stream.primary != nullptr ? Obstacle::no_room : Obstacle::other;
 }
 
-// Sends a message that needs no op, unless earlier ones wait. `channel` is null if the peer has
-// none.
-[[gnu::always_inline]] inline Obstacle send_at_once(Engine& engine, Channel* channel, Tag tag,
-                                                    ConstBytes payload,
-                                                    const SendOptions& options) {
-  if (channel == nullptr || !channel->tag.backlog.empty()) [[unlikely]]
+// Sends a message that needs no op, unless earlier ones wait.
+template <Outlet Known>
+[[gnu::always_inline]] inline Obstacle send_at_once(Engine& engine, Channel& channel,
+                                                    const Label& label, ConstBytes payload,
+                                                    bool more) {
+  if (channel.tag.backlog_size != 0 || !is_open<Known>(channel)) [[unlikely]]
     return Obstacle::other;
-  return send_eager(engine, *channel, label_of(tag, options), 0, payload.size(), options.more,
-                    [&](std::byte* at) __attribute__((always_inline)) {
-                      copy_front_last(at, payload.data(), payload.size());
-                    });
+  return send_eager<Known>(engine, channel, label, 0, payload.size(), more,
+                           [&](std::byte* at) __attribute__((always_inline)) {
+                             copy_front_last(at, payload.data(), payload.size());
+                           });
 }
 
 // Fills in what the application sees of a send.
-[[gnu::always_inline]] inline void describe_send(Op& op, Peer to, Tag tag, std::size_t size,
+[[gnu::always_inline]] inline void describe_send(Op& op, Peer to, const Label& label,
+                                                 std::size_t size,
                                                  const SendOptions& options) noexcept {
   assign(op.result, {.operation = Operation::send,
-                     .tagged = tag.tagged(),
-                     .has_data = options.has_data,
+                     .tagged = (label.flags & wire::flag::tagged) != 0,
+                     .has_data = (label.flags & wire::flag::has_data) != 0,
                      .peer = to,
                      .context = options.context,
-                     .tag = tag.value(),
-                     .data = options.has_data ? options.data : 0,
+                     .tag = label.tag,
+                     .data = (label.flags & wire::flag::has_data) != 0 ? label.data : 0,
                      .bytes = size,
                      .message_bytes = size});
   op.report = options.silent ? Report::failure : Report::always;
 }
 
-// Queues the completion of a send that left at once. The pool must have a spare op.
-[[gnu::always_inline]] inline Request complete_sent(Engine& engine, Peer to, Tag tag,
-                                                    std::size_t size, const SendOptions& options) {
-  if (options.silent) return {.status = Status::ok};
+// Queues the completion of a send that left at once, and returns its id. The pool must have a spare
+// op.
+[[gnu::always_inline]] inline std::uint64_t complete_sent(Engine& engine, Peer to,
+                                                          const Label& label, std::size_t size,
+                                                          const SendOptions& options) {
+  if (options.silent) return 0;
   Op& op = engine.ops.acquire_spare();
-  describe_send(op, to, tag, size, options);
+  describe_send(op, to, label, size, options);
   publish(engine, op);
-  return {.id = op.id(), .status = Status::ok};
+  return op.id();
 }
 
 // Puts a send of any kind in the backlog, from which it leaves with settle() or later.

@@ -34,7 +34,6 @@ Iface::Iface(const Site& where, const Sizes& sizes)
       packet_bytes_(sizes.packet_bytes) {
   if (!site.services.poller.add(channel_.descriptor(), EPOLLIN | EPOLLET, this))
     os::throw_error("cannot watch a completion channel");
-  site.needs_poll.raise();
 }
 
 Iface::~Iface() { site.services.poller.remove(channel_.descriptor()); }
@@ -118,8 +117,8 @@ void Iface::attend(Time now) noexcept {
   now_ = now;
   chores_due_ = true;
   lender.pinner.gpu.expire(now);
-  awake_ = !links_.empty() || rung_ || !arm_queues() || receives.next() != nullptr;
-  site.needs_poll.raise_if(awake_);
+  needs_poll_.lower();
+  needs_poll_.raise_if(!links_.empty() || rung_ || !arm_queues() || receives.next() != nullptr);
 }
 
 Time Iface::arm(Time now) noexcept {

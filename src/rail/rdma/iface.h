@@ -17,10 +17,10 @@ struct Site {
   Port& port;
   memory::RegistrationCache& cache;
   Traffic& traffic;
-  PollFlag& needs_poll;
+  PollFlag& rail_needs_poll;
 };
 
-class Iface : os::Watcher, Immovable {
+class Iface : public Pollable, os::Watcher, Immovable {
  public:
   struct Sizes {
     std::size_t packet_bytes = 0;
@@ -37,16 +37,12 @@ class Iface : os::Watcher, Immovable {
   // Adds what a peer needs to dial.
   virtual void describe(wire::RdmaPort& /*own*/) const {}
 
-  // These four do for one port what those of Rail do.
-  virtual bool poll(Sink& sink) = 0;
+  // These three, and poll(), do for one port what those of Rail do.
   void flush() noexcept {
     while (PacketLink* const link = held.pop()) link->flush();
   }
   void attend(Time now) noexcept;
   Time arm(Time now) noexcept;
-  // While this is false, the iface is armed, and raises the rail's `needs_poll` when something
-  // comes.
-  [[nodiscard]] bool needs_poll() const noexcept { return awake_; }
   // Whether the iface has failed as a whole, and all its links have gone.
   [[nodiscard]] bool is_worn_out() const noexcept { return broken_ && links_.empty(); }
 
@@ -105,17 +101,17 @@ class Iface : os::Watcher, Immovable {
 
  private:
   void on_ready(std::uint32_t /*events*/) noexcept override {
-    rung_ = chores_due_ = awake_ = true;
-    site.needs_poll.raise();
+    rung_ = chores_due_ = true;
+    needs_poll_.raise();
   }
   bool do_chores() noexcept;
   bool poll_links(Sink& sink);
   bool arm_queues() noexcept;
   void look_at_port() noexcept;
 
+  PollFlag needs_poll_{*this, site.rail_needs_poll};  // while it is down, the queues are armed
   std::size_t packet_bytes_;
   bool chores_due_ = true;
-  bool awake_ = true;
   bool rung_ = false;
   bool broken_ = false;
   bool carrier_ = true;

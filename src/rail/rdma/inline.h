@@ -63,8 +63,7 @@ LinkType& Iface::add_link(Arguments&&... arguments) {
   auto made = std::make_unique<LinkType>(std::forward<Arguments>(arguments)...);
   LinkType& link = *made;
   links_.emplace(&link, std::move(made));
-  awake_ = true;
-  site.needs_poll.raise();
+  needs_poll_.raise();
   return link;
 }
 
@@ -91,15 +90,17 @@ void PacketLink::release(Slot& slot, bool done) noexcept {
 
 bool PacketLink::take_packet(Sink& sink, ConstBytes packet) {
   using wire::packet::Head;
+  using wire::packet::Kind;
   if (packet.size() < sizeof(Head)) [[unlikely]]
     return refuse("it sent a packet that is shorter than a head");
-  const auto head = load<Head>(packet.data());
-  const ConstBytes body = packet.subspan(sizeof head);
-  if (head.kind != wire::packet::Kind::frame || head.length != body.size() || arriving_.left != 0 ||
+  const std::byte* const head = packet.data();
+  const ConstBytes body = packet.subspan(sizeof(Head));
+  if (load<Kind>(head) != Kind::frame ||
+      load<std::uint32_t>(head + offsetof(Head, length)) != body.size() || arriving_.left != 0 ||
       closed_) [[unlikely]] {
-    return take_other_packet(sink, head, body);
+    return take_other_packet(sink, load<Head>(head), body);
   }
-  confirmed_ = head.taken;
+  confirmed_ = load<std::uint16_t>(head + offsetof(Head, taken));
   if (static_cast<std::uint16_t>(++taken_ - reported_) >= report_after_) [[unlikely]]
     stay_ready();
   return sink.on_frame(*this, body);

@@ -38,7 +38,7 @@ class RdmaRail final : public Rail, os::Watcher {
                                                  .port = *port,
                                                  .cache = pinning.cache_of(port->nic),
                                                  .traffic = services.add_traffic(port->name),
-                                                 .needs_poll = needs_poll}});
+                                                 .rail_needs_poll = needs_poll}});
       published_.push_back(publish(local));
     }
     for (const auto& nic : devices.nics()) {
@@ -80,7 +80,6 @@ class RdmaRail final : public Rail, os::Watcher {
       link.why = error.what();
       link.closed = false;
       links[0] = &link;
-      chores_due_ = true;
       needs_poll.raise();
     }
     return links;
@@ -98,24 +97,17 @@ class RdmaRail final : public Rail, os::Watcher {
     }
   }
 
+  // The ifaces are polled by themselves, perhaps earlier in the pass. So this asks for another, in
+  // which they see what it has found.
   bool poll(Sink& sink) override {
-    return only_ != nullptr && only_->needs_poll() && !chores_due_ ? only_->poll(sink)
-                                                                   : poll_all(sink);
-  }
-
-  [[gnu::noinline]] bool poll_all(Sink& sink) {
-    only_ = nullptr;
-    bool worked = chores_due_ && do_chores(sink);
-    bool any = chores_due_;
-    // NOLINTNEXTLINE(*-loop-convert): the sink may open another
-    for (std::size_t i = 0; i < open_.size(); ++i) {
-      if (!open_[i]->needs_poll()) continue;
-      worked |= open_[i]->poll(sink);
-      any = true;
+    if (!needs_poll.is_raised()) return false;
+    needs_poll.lower();
+    try {
+      do_chores(sink);
+    } catch (const std::bad_alloc&) {
+      needs_poll.raise();
     }
-    if (!any && !chores_due_) needs_poll.lower();
-    only_ = open_.size() == 1 ? open_.front() : nullptr;
-    return worked;
+    return true;
   }
 
   void flush() override {
@@ -125,9 +117,7 @@ class RdmaRail final : public Rail, os::Watcher {
   void attend(Time now) override {
     for (rdma::Iface* const iface : open_) {
       iface->attend(now);
-      if (!iface->is_worn_out()) continue;
-      chores_due_ = true;
-      needs_poll.raise();
+      needs_poll.raise_if(iface->is_worn_out());
     }
   }
 
@@ -143,10 +133,7 @@ class RdmaRail final : public Rail, os::Watcher {
     std::unique_ptr<rdma::Iface> iface{};
   };
 
-  void on_ready(std::uint32_t /*events*/) noexcept override {
-    chores_due_ = true;
-    needs_poll.raise();
-  }
+  void on_ready(std::uint32_t /*events*/) noexcept override { needs_poll.raise(); }
 
   [[nodiscard]] bool is_first(const wire::AddressInfo& peer) const noexcept {
     return services_.identity > peer.identity;
@@ -167,7 +154,6 @@ class RdmaRail final : public Rail, os::Watcher {
     local.iface = local.site.port.nic.efa() != nullptr ? efa::make_iface(local.site)
                                                        : verbs::make_iface(local.site);
     open_.push_back(local.iface.get());
-    only_ = nullptr;
     return *local.iface;
   }
 
@@ -185,8 +171,7 @@ class RdmaRail final : public Rail, os::Watcher {
     return entry;
   }
 
-  [[gnu::noinline]] bool do_chores(Sink& sink) {
-    chores_due_ = false;
+  void do_chores(Sink& sink) {
     for (const auto& nic : devices_.nics()) nic->take_events();
     for (LocalPort& local : ports_) {
       if (!local.iface || !local.iface->is_worn_out()) continue;
@@ -198,18 +183,15 @@ class RdmaRail final : public Rail, os::Watcher {
     for (FailedLink& link : failed_) {
       if (!std::exchange(link.closed, true)) sink.on_lost(link, Loss::broken, link.why);
     }
-    chores_due_ |= !failed_.empty();
-    return !failed_.empty();
+    needs_poll.raise_if(!failed_.empty());
   }
 
   const Services& services_;
   const rdma::Devices& devices_;
   std::deque<LocalPort> ports_;
   std::vector<rdma::Iface*> open_;
-  rdma::Iface* only_ = nullptr;  // of those, if poll() has seen that there is just one
   std::vector<wire::RdmaPort> published_;
   std::list<FailedLink> failed_;
-  bool chores_due_ = false;
   bool told_of_refusal_ = false;
 };
 

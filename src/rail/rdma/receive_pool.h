@@ -22,7 +22,9 @@ class ReceivePool : Immovable {
 
   // Gives the next completion, or null. Pass it before asking for another.
   [[gnu::always_inline]] const ibv_wc* next() noexcept {
-    return next_ != end_ || refill() ? next_ : nullptr;
+    if (next_ == end_ && !refill()) return nullptr;
+    if (next_ == nullptr) __builtin_unreachable();  // spares the caller a second test
+    return next_;
   }
   // Gives the packet of a completion that has not failed.
   [[nodiscard]] static ConstBytes packet_of(const ibv_wc& arrival) noexcept {
