@@ -65,14 +65,17 @@ template <typename OnMessage, typename OnOther>
 template <typename Read>
 [[gnu::always_inline]] inline bool poll_rings(PollSet& set, Read read) {
   bool worked = false;
+  bool shared = false;  // a ring had a record, and others were read after it
   for (Rings* rings = set.rings.first(); rings != nullptr; rings = set.rings.next(*rings)) {
     rings->reader.prefetch_second_line();
     if (const std::uint64_t word = rings->reader.look()) {
       read(*rings, word);
       worked = true;
+      if (set.rings.next(*rings) == nullptr) break;
+      shared = true;
     }
   }
-  if (worked) set.rings.rotate();
+  if (shared) set.rings.rotate();
   return worked;
 }
 

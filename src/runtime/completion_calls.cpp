@@ -26,6 +26,60 @@ namespace {
   return batch;
 }
 
+// These two are waits for Worker::wait_for().
+
+struct BatchWait {
+  Engine* engine;
+  std::span<Completion> out;
+  std::uint32_t* count;
+
+  // Even a caller that always finds completions waiting makes a pass in each call.
+  [[nodiscard]] bool begin() const noexcept {
+    engine::open_output(*engine, out);
+    return false;
+  }
+  [[nodiscard]] std::size_t budget() const noexcept { return engine->output_room; }
+  [[nodiscard]] bool is_over() const noexcept {
+    if (engine->output_room == engine->output_size && engine->completions.empty()) return false;
+    *count = engine::close_output(*engine);
+    return true;
+  }
+  void pause() const noexcept { engine::close_output(*engine); }
+};
+
+struct RequestWait {
+  Engine* engine;
+  std::uint64_t id;
+  Completion* out;
+  engine::Op* op = nullptr;
+
+  // A request that is complete costs no pass, so a loop of sends and waits can still be batched.
+  [[nodiscard]] bool begin() noexcept {
+    op = engine::find_request(*engine, id);
+    if (op == nullptr || engine::has_completion(*op)) return take();
+    engine::await_into(*engine, *op, *out);
+    return false;
+  }
+  static std::size_t budget() noexcept { return 1; }
+  [[nodiscard]] bool is_over() const noexcept {
+    if (engine->awaited == 0) [[likely]]
+      return true;
+    if (op->id() == id && !engine::has_completion(*op)) return false;
+    pause();
+    return take();
+  }
+  void pause() const noexcept { engine::stop_awaiting(*engine); }
+
+  [[nodiscard]] bool take() const noexcept {
+    if (op != nullptr && op->id() == id) {
+      engine::take_completion(*engine, *op, *out);
+    } else {
+      out->status = Status::not_found;
+    }
+    return true;
+  }
+};
+
 }  // namespace
 
 [[gnu::flatten]] Batch Endpoint::poll(std::span<Completion> completions) noexcept {
@@ -36,38 +90,21 @@ namespace {
           .count = worker.leave_gate(progress_into(worker, completions))};
 }
 
-Batch Endpoint::wait(std::span<Completion> completions, std::chrono::nanoseconds timeout) noexcept {
+[[gnu::flatten]] Batch Endpoint::wait(std::span<Completion> completions,
+                                      std::chrono::nanoseconds timeout) noexcept {
   if (completions.empty()) return {.status = Status::invalid_argument};
-  Engine& engine = worker_->engine;
   std::uint32_t count = 0;
-  // Even a caller that always finds completions waiting makes a pass in each call.
-  const auto ready = [&](bool passed) {
-    if (passed && (engine.output_room != engine.output_size || !engine.completions.empty()))
-      count = engine::close_output(engine);
-    return count != 0;
-  };
-  const Status status = worker_->wait_until(ready, timeout, completions);
+  const Status status =
+      worker_->wait_for(BatchWait{&worker_->engine, completions, &count}, timeout);
   return {.first = completions.data(), .count = count, .status = status};
 }
 
-Completion Endpoint::wait(Request request, std::chrono::nanoseconds timeout) noexcept {
+[[gnu::flatten]] Completion Endpoint::wait(Request request,
+                                           std::chrono::nanoseconds timeout) noexcept {
   Completion completion{.status = request.status};
   if (!request) return completion;
-  Engine& engine = worker_->engine;
-  // A request that is complete costs no pass, so a loop of sends and waits can still be batched.
-  const auto ready = [&engine, &completion, id = request.id,
-                      op = static_cast<engine::Op*>(nullptr)](bool passed) mutable {
-    if (!passed) op = engine::find_request(engine, id);
-    if (op == nullptr || op->id() != id) {
-      completion.status = Status::not_found;
-    } else if (engine::has_completion(*op)) {
-      engine::take_completion(engine, *op, completion);
-    } else {
-      return false;
-    }
-    return true;
-  };
-  const Status status = worker_->wait_until(ready, timeout);
+  const Status status =
+      worker_->wait_for(RequestWait{&worker_->engine, request.id, &completion}, timeout);
   if (status != Status::ok) completion.status = status;
   return completion;
 }

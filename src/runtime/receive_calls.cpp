@@ -67,13 +67,16 @@ Request Endpoint::receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min
                        {.buffer = buffer, .min_free = std::max<std::size_t>(min_free, 1)}, options);
 }
 
-Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
-  return with_guard(*worker_, [&](Engine& engine) {
-    const Message message = engine::peek(engine, from, tag, options);
-    if (message.status != Status::not_found || !worker_->progress(engine::any_number))
-      return message;
-    return engine::peek(engine, from, tag, options);
+[[gnu::flatten]] Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
+  Message message;
+  message.status = with_guard(*worker_, [&](Engine& engine) {
+    for (bool passed = false;; passed = true) {
+      const Status status = engine::peek(engine, from, tag, options, message);
+      if (status != Status::not_found || passed || !worker_->progress(engine::any_number))
+        return status;
+    }
   });
+  return message;
 }
 
 Request Endpoint::receive(Claim claim, Bytes buffer, const ReceiveOptions& options) noexcept {

@@ -89,11 +89,19 @@ class Worker final : Client {
   [[nodiscard]] bool is_over() const noexcept { return closed_ && engine.bulk.quiescing.empty(); }
   [[nodiscard]] const std::deque<rail::Traffic>& traffic() const noexcept { return traffic_; }
 
-  // The remaining public functions take their own guards. wait_until() makes passes until `ready`
-  // returns true. `ready` runs under a guard with the output array open, and is told whether a pass
-  // has been made under that guard yet. The result is ok, timed_out, closed or forked.
+  // The remaining public functions take their own guards. wait_for() makes passes until a wait is
+  // over, and gives ok, timed_out, closed or forked. Under each guard it calls these members of
+  // `wait`:
+  //   begin()    comes first, and returns whether the wait is over.
+  //   budget()   gives how many messages a pass may deliver.
+  //   is_over()  follows each pass.
+  //   pause()    comes last, unless the wait is over.
+  template <typename Wait>
+  Status wait_for(Wait wait, Duration timeout) noexcept;
+  // Waits until `ready` returns true. It runs under a guard, and is told whether a pass has been
+  // made under that guard yet.
   template <typename Ready>
-  Status wait_until(Ready ready, Duration timeout, std::span<Completion> output = {}) noexcept;
+  Status wait_until(Ready ready, Duration timeout) noexcept;
   int descriptor();
   Status arm() noexcept;
   Status drain(Duration timeout) noexcept;
@@ -132,10 +140,10 @@ class Worker final : Client {
   Appointment visit() noexcept override;
   Appointment serve() noexcept;
 
-  template <typename Ready>
-  bool spin(Ready& ready, int passes, std::span<Completion> output, bool& worked) noexcept;
-  template <typename Ready>
-  Status keep_waiting(Ready ready, Duration timeout, std::span<Completion> output) noexcept;
+  template <typename Wait>
+  bool spin(Wait& wait, int passes, bool& worked) noexcept;
+  template <typename Wait>
+  Status keep_waiting(Wait wait, Duration timeout) noexcept;
   Status rest(Guard& guard, Patience& patience, bool worked) noexcept;
   void give_way(bool yielding) const noexcept;
   void sleep(Time deadline) noexcept;
@@ -181,24 +189,20 @@ class Worker final : Client {
 
 // Makes at most `passes` passes under the caller's guard, and stops after one that has done work.
 // Returns whether the wait is over.
-template <typename Ready>
-[[gnu::always_inline]] inline bool Worker::spin(Ready& ready, int passes,
-                                                std::span<Completion> output,
-                                                bool& worked) noexcept {
-  const std::size_t room = output.empty() ? 1 : engine::open_output(engine, output);
-  if (ready(false)) return true;
+template <typename Wait>
+[[gnu::always_inline]] inline bool Worker::spin(Wait& wait, int passes, bool& worked) noexcept {
+  if (wait.begin()) return true;
   for (; passes > 0 && !worked; --passes) {
-    worked = progress(room);
-    if (ready(true)) return true;
+    worked = progress(wait.budget());
+    if (wait.is_over()) return true;
     os::relax();
   }
-  if (!output.empty()) engine::close_output(engine);
+  wait.pause();
   return false;
 }
 
-template <typename Ready>
-[[gnu::noinline]] Status Worker::keep_waiting(Ready ready, Duration timeout,
-                                              std::span<Completion> output) noexcept {
+template <typename Wait>
+[[gnu::noinline]] Status Worker::keep_waiting(Wait wait, Duration timeout) noexcept {
   Patience patience{.timeout = timeout};
   for (;;) {
     {
@@ -206,7 +210,7 @@ template <typename Ready>
       if (guard.status() == Status::forked) return Status::forked;
       const bool once = guard.locked() || patience.yielding || timeout <= Duration::zero();
       bool worked = false;
-      if (spin(ready, once ? 1 : passes_between_clock_reads, output, worked)) return Status::ok;
+      if (spin(wait, once ? 1 : passes_between_clock_reads, worked)) return Status::ok;
       if (const Status status = rest(guard, patience, worked); status != Status::ok) return status;
     }
     if (patience.yielding || shared_) give_way(patience.yielding);
@@ -214,15 +218,27 @@ template <typename Ready>
 }
 
 // Most waits end before the clock has to be read.
-template <typename Ready>
-[[gnu::always_inline]] inline Status Worker::wait_until(Ready ready, Duration timeout,
-                                                        std::span<Completion> output) noexcept {
+template <typename Wait>
+[[gnu::always_inline]] inline Status Worker::wait_for(Wait wait, Duration timeout) noexcept {
   if (timeout > Duration::zero() && enter_gate()) [[likely]] {
     bool worked = false;
-    if (leave_gate(spin(ready, passes_between_clock_reads, output, worked))) [[likely]]
+    if (leave_gate(spin(wait, passes_between_clock_reads, worked))) [[likely]]
       return Status::ok;
   }
-  return keep_waiting(ready, timeout, output);
+  return keep_waiting(wait, timeout);
+}
+
+template <typename Ready>
+Status Worker::wait_until(Ready ready, Duration timeout) noexcept {
+  struct Wait {
+    Ready ready;
+
+    bool begin() { return ready(false); }
+    static std::size_t budget() { return 1; }
+    bool is_over() { return ready(true); }
+    static void pause() {}
+  };
+  return keep_waiting(Wait{ready}, timeout);
 }
 
 }  // namespace polyrail::runtime

@@ -190,7 +190,9 @@ class Application {
   }
 
   void claim(Input& input) {
-    const Message message = peek(engine_, any_peer, pick_tag(input), {.ignore = 1, .claim = true});
+    Message message;
+    message.status =
+        peek(engine_, any_peer, pick_tag(input), {.ignore = 1, .claim = true}, message);
     if (!message) return;
     check(message.bytes <= PTRDIFF_MAX, "a message is longer than the limit");
     if (input.one_in(3)) {

@@ -145,7 +145,8 @@ void Estrangement::act() {
   } else if (choice == 14 && network_.one_in(2)) {
     leave_each_other();
   } else if (choice == 12) {
-    std::ignore = engine::peek(receiver_->engine, receiver_->add(*sender_), 1, {});
+    Message unseen;
+    std::ignore = engine::peek(receiver_->engine, receiver_->add(*sender_), 1, {}, unseen);
     receiver_->settle();
   } else if (choice == 13) {
     network_.set_all(network_.one_of({Fault::severed, Fault::silent}));

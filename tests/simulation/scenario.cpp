@@ -74,7 +74,8 @@ void Scenario::bind(Node& one, Node& other) {
     const Peer peer = own.node->add(own.node == &one ? other : one);
     agenda_.add(network_.within(storm_ / 2), [&own, peer] {
       if (!own.may_post()) return;
-      std::ignore = engine::peek(own.node->engine, peer, 0, {});
+      Message unseen;
+      std::ignore = engine::peek(own.node->engine, peer, 0, {}, unseen);
       own.node->settle();
     });
   }

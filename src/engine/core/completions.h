@@ -41,7 +41,7 @@ inline void complete(Engine& engine, Op& op, Status status) noexcept {
 }
 
 // Completes an op that has succeeded, has no extras, and is in no list. If the application is
-// polling and nothing is queued, the result goes straight into its array.
+// polling and nothing is queued, or waits for this op, the result goes straight to it.
 [[gnu::always_inline]] inline void complete_with(Engine& engine, Op& op,
                                                  const Completion& result) noexcept {
   assert(result.status == Status::ok);
@@ -49,6 +49,10 @@ inline void complete(Engine& engine, Op& op, Status status) noexcept {
     engine.ops.release_plain(op);
   } else if (engine.output_room != 0 && engine.completions.empty()) [[likely]] {
     assign(next_output(engine), result);
+    engine.ops.release_plain(op);
+  } else if (op.id() == engine.awaited) {
+    assign(*engine.output_next, result);
+    engine.awaited = 0;
     engine.ops.release_plain(op);
   } else {
     assign(op.result, result);
@@ -64,7 +68,7 @@ void taken_rare(Engine& engine, Op& op) noexcept;
 // `op` is in the completion queue.
 inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
   engine.completions.remove(op);
-  out = op.result;
+  assign(out, op.result);
   if (op.notice == Notice::none) [[likely]] {
     engine.ops.release(op);
   } else {
@@ -102,6 +106,14 @@ std::size_t fill_output(Engine& engine) noexcept;
   if (!engine.completions.empty()) fill_output(engine);
   return static_cast<std::uint32_t>(engine.output_size - std::exchange(engine.output_room, 0));
 }
+
+// Lets the passes that follow put the op's completion straight into `out`, until stop_awaiting().
+inline void await_into(Engine& engine, const Op& op, Completion& out) noexcept {
+  assert(engine.output_room == 0);
+  engine.awaited = op.id();
+  engine.output_next = &out;
+}
+inline void stop_awaiting(Engine& engine) noexcept { engine.awaited = 0; }
 
 inline bool has_completion(const Op& op) noexcept {
   return op.state == State::completed || op.notice == Notice::queued;

@@ -94,6 +94,9 @@ struct Engine : Immovable {
   Completion* output_next = nullptr;
   std::size_t output_room = 0;
   std::size_t output_size = 0;
+  // The id of the op that the caller waits for. Its completion may be written to `output_next`,
+  // which clears this.
+  std::uint64_t awaited = 0;
   List<Op, InOrder> completions;
   rail::PollSet poll_set;
   OpPool ops;

@@ -97,6 +97,11 @@ enum class Mark : std::uint8_t {
 
 enum class Report : std::uint8_t { always, failure, nothing };
 
+// `to = from`, in one piece. GCC would take the halves apart.
+[[gnu::always_inline]] inline void assign(Peer& to, const Peer& from) noexcept {
+  std::memcpy(static_cast<void*>(&to), &from, sizeof to);
+}
+
 // `to = from`, but for `reserved`. Given a temporary, GCC would first clear all of `to` with `rep
 // stos`, which takes as long as the rest of a small message.
 [[gnu::always_inline]] inline void assign(Completion& to, const Completion& from) noexcept {
@@ -104,7 +109,7 @@ enum class Report : std::uint8_t { always, failure, nothing };
   to.operation = from.operation;
   to.tagged = from.tagged;
   to.has_data = from.has_data;
-  std::memcpy(static_cast<void*>(&to.peer), &from.peer, sizeof to.peer);  // in one piece
+  assign(to.peer, from.peer);
   to.context = from.context;
   to.tag = from.tag;
   to.data = from.data;
@@ -168,9 +173,12 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   // Makes the buffer a copy of `payload` that the op owns.
   void keep(ConstBytes payload) {
     if (payload.size() > short_payload.size()) return keep_on_heap(payload);
-    base = short_payload.data();
-    capacity = payload.size();
+    make_short_buffer(payload.size());
     copy_short(base, payload.data(), payload.size());
+  }
+  void make_short_buffer(std::size_t length) noexcept {
+    base = short_payload.data();
+    capacity = length;
   }
   void keep_on_heap(ConstBytes payload);
   // Makes this storage the buffer.

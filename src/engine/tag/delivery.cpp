@@ -42,8 +42,7 @@ void copy_into(const Op& receive, const std::byte* payload) noexcept {
   PostedReceives& posted = engine.tag.posted;
   Op* receive = posted.find(heading.key());
   if (receive == nullptr) [[unlikely]] {
-    // The application is about to post again, so later messages are cheaper left in the rails.
-    if (engine.has_news()) engine.budget = 0;
+    note_no_receive(engine);
     return nullptr;
   }
   if (receive->min_free == 0) [[likely]] {

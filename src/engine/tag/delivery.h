@@ -66,6 +66,12 @@ inline void spend_budget(Engine& engine) noexcept {
   engine.budget = engine.tag.posted.empty() ? 0 : engine.budget - 1;
 }
 
+// An application that has completions to take is about to post again, so later messages are cheaper
+// left in the rails.
+inline void note_no_receive(Engine& engine) noexcept {
+  if (engine.has_news()) engine.budget = 0;
+}
+
 // The steps of deliver_eager() follow. Each ends by calling the next, with few enough values that
 // the compiler keeps them all in registers. `body` is that of the eager frame, and `length` that of
 // its payload. Each returns whether the pass wants more messages.
@@ -87,12 +93,30 @@ template <std::uint8_t Flags, bool Short>
   return engine.budget > 0;
 }
 
-// Takes a message whose receive is near the front, and needs only a copy.
+// Takes a message that no receive fits.
 template <std::uint8_t Flags>
+[[gnu::noinline]] bool store_unexpected(Engine& engine, Channel& channel, const std::byte* body,
+                                        std::size_t length, std::uint64_t tag) noexcept {
+  if (channel.leaving != Leaving::no || !can_keep_short(engine, channel, length)) [[unlikely]]
+    return search_and_deliver(engine, channel, body, length, Flags);
+  note_no_receive(engine);
+  Heading heading = read_heading(channel.peer, Flags, body, length);
+  heading.tag = tag;
+  keep_short(engine, channel, heading, body + wire::eager_head_bytes(Flags));
+  return engine.budget > 0;
+}
+
+// Takes a message whose receive is near the front, and needs only a copy.
+template <std::uint8_t Flags, int Depth = 1>
 [[gnu::noinline]] bool match_near_front(Engine& engine, Channel& channel, const std::byte* body,
                                         std::size_t length) noexcept {
   Heading heading = read_heading(channel.peer, Flags, body, length);
-  Op* const receive = engine.tag.posted.find_near_front(heading.key());
+  Glance found = engine.tag.posted.glance(heading.key(), Depth);
+  if (Depth == 1 && found.deeper) [[unlikely]]
+    return match_near_front<Flags, PostedReceives::searched>(engine, channel, body, length);
+  Op* const receive = found.op;
+  if (receive == nullptr && !found.deeper) [[unlikely]]
+    return store_unexpected<Flags>(engine, channel, body, length, heading.tag);
   if (receive == nullptr || PostedReceives::is_indexed(*receive) ||
       !is_plain_fit(*receive, length) || channel.leaving != Leaving::no) [[unlikely]]
     return search_and_deliver(engine, channel, body, length, Flags);

@@ -32,7 +32,7 @@ inline Heading heading_of(const Op& message) {
 inline void describe(Op& op, const Heading& heading) {
   op.result.tagged = heading.has(wire::flag::tagged);
   op.result.has_data = heading.has(wire::flag::has_data);
-  op.result.peer = heading.peer;
+  assign(op.result.peer, heading.peer);
   op.result.tag = heading.tag;
   op.result.data = heading.data;
   op.result.message_bytes = heading.length;

@@ -12,10 +12,12 @@ namespace polyrail::engine {
 class HeapWatch {
  public:
   void add(std::uint64_t bytes) noexcept { peak_ = std::max(peak_, held_ += bytes); }
-  // Returns whether a trim has become worthwhile. The trim should wait until trim_at().
-  bool remove(std::uint64_t bytes) noexcept {
-    held_ -= bytes;
-    return peak_ >= worth_trimming && held_ <= peak_ / 64;
+  void remove(std::uint64_t bytes) noexcept { held_ -= bytes; }
+  // Returns whether so much has been held that a removal could make a trim worthwhile.
+  [[nodiscard]] bool is_worth_watching() const noexcept { return peak_ >= worth_trimming; }
+  // The trim should wait until trim_at().
+  [[nodiscard]] bool is_worth_trimming() const noexcept {
+    return is_worth_watching() && held_ <= peak_ / 64;
   }
 
   // Trimming a large heap takes long, and the next burst would only fault the pages in again.

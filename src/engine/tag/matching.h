@@ -11,6 +11,12 @@
 
 namespace polyrail::engine {
 
+// What a look at the first few entries of a queue has found.
+struct Glance {
+  Op* op = nullptr;     // the earliest that fits
+  bool deeper = false;  // none of them fits, but a further one may
+};
+
 // Messages mostly match one of the first few receives. So a receive is indexed, which puts it in
 // the hash table and in its owner's list, only once a message has had to search further than that
 // and has not fitted it. The indexed receives are therefore always the earliest.
@@ -23,21 +29,25 @@ class PostedReceives {
     all_.push(receive);
   }
 
-  // Gives the earliest receive that fits if it is among the first few, and otherwise null.
-  [[gnu::always_inline]] [[nodiscard]] Op* find_near_front(const Key& message) const noexcept {
-    Op* receive = all_.first();
+  // So many receives are searched before the index is.
+  static constexpr int searched = 4;
+
+  [[gnu::always_inline]] [[nodiscard]] Glance glance(const Key& message,
+                                                     int depth = searched) const noexcept {
+    int left = depth;
 #pragma GCC unroll 1
-    for (int left = searched; left > 0; --left, receive = all_.next(*receive)) {
-      if (receive == nullptr || fits(key_of(*receive), receive->ignore, message)) [[likely]]
-        return receive;
+    for (Op* each = all_.first(); each != nullptr; each = all_.next(*each)) {
+      if (fits(key_of(*each), each->ignore, message)) [[likely]]
+        return {.op = each};
+      if (--left == 0) return {.deeper = all_.next(*each) != nullptr};
     }
-    return nullptr;
+    return {};
   }
 
   // Gives the earliest receive that fits, which stays posted.
   [[nodiscard]] Op* find(const Key& message) noexcept {
-    Op* const near = find_near_front(message);
-    return near != nullptr || empty() ? near : look_up(message);
+    const auto [near, deeper] = glance(message);
+    return deeper ? look_up(message) : near;
   }
 
   [[gnu::always_inline]] void remove(Op& receive) noexcept {
@@ -51,7 +61,6 @@ class PostedReceives {
   void index_all() noexcept;
 
  private:
-  static constexpr int searched = 4;
   // A message costs one look-up for each pattern in use. The first two patterns are those with no
   // mask. Receives of patterns beyond this number are searched in order.
   static constexpr std::uint8_t most_patterns = 16;
@@ -121,25 +130,26 @@ class UnexpectedMessages {
       unindex(message);
   }
 
-  // Returns false only if no stored message fits. It looks at the first few, and makes no call.
-  [[gnu::always_inline]] [[nodiscard]] bool may_fit(const Key& wanted,
-                                                    std::uint64_t ignore) const noexcept {
-    if (empty()) [[likely]]
-      return false;
-    if (entries_ > messages_searched || stores_ != 0) return true;
-    for (const Op* each = arrivals_.first(); each != nullptr; each = arrivals_.next(*each)) {
-      if (fits(wanted, ignore, key_of(*each))) return true;
+  // Whether add() and remove() would make no call, and no message is packed.
+  [[nodiscard]] bool is_simple() const noexcept { return slots_.ops.empty() && stores_ == 0; }
+
+  // Looks only at ops.
+  [[gnu::always_inline]] [[nodiscard]] Glance glance(const Key& wanted,
+                                                     std::uint64_t ignore) const noexcept {
+    int left = messages_searched;
+#pragma GCC unroll 1
+    for (Op* each = arrivals_.first(); each != nullptr; each = arrivals_.next(*each)) {
+      if (fits(wanted, ignore, key_of(*each))) [[likely]]
+        return {.op = each};
+      if (--left == 0) return {.deeper = arrivals_.next(*each) != nullptr};
     }
-    return false;
+    return {};
   }
 
   // Gives the earliest op that fits.
   [[gnu::always_inline]] [[nodiscard]] Op* find(const Key& wanted, std::uint64_t ignore) noexcept {
-    Op* message = arrivals_.first();
-    for (int left = messages_searched; left > 0; --left, message = arrivals_.next(*message)) {
-      if (message == nullptr || fits(wanted, ignore, key_of(*message))) return message;
-    }
-    return look_up(wanted, ignore);
+    const auto [near, deeper] = glance(wanted, ignore);
+    return deeper ? look_up(wanted, ignore) : near;
   }
 
  private:

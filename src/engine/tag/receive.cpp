@@ -98,8 +98,7 @@ Status find_source(Engine& engine, Peer from, PeerRecord*& source) {
   return Status::ok;
 }
 
-}  // namespace
-
+// Gives a new receive the earliest stored message that fits, or else posts it.
 [[gnu::noinline, gnu::flatten]] Request match_or_post(Engine& engine, Op& receive) noexcept {
   const Request request{.id = receive.id(), .status = Status::ok};
   Status refusal = Status::ok;
@@ -124,6 +123,16 @@ Status find_source(Engine& engine, Peer from, PeerRecord*& source) {
   return {.status = refusal};
 }
 
+}  // namespace
+
+Request post_receive(Engine& engine, Peer from, Tag tag, Bytes buffer,
+                     const ReceiveOptions& options) {
+  if (!engine.reserve_op()) return {.status = Status::busy};
+  Op& receive = engine.ops.acquire_spare();
+  describe_receive(receive, word_of(from), tag, buffer, options);
+  return match_or_post(engine, receive);
+}
+
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                      const ReceiveOptions& options) {
   if (!engine.reserve_op()) return {.status = Status::busy};
@@ -140,25 +149,23 @@ Request receive_claimed(Engine& engine, Claim claim, const Target& target,
   return request;
 }
 
-Message peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options) {
+Status peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options, Message& out) {
   PeerRecord* source = nullptr;
-  if (const Status status = find_source(engine, from, source); status != Status::ok) {
-    return {.status = status};
-  }
-  const Key key{.tag = tag.value(), .source = from.index, .tagged = tag.tagged()};
-  const Found found = find_unexpected(engine, key, tag.tagged() ? options.ignore : 0, source);
+  if (const Status status = find_source(engine, from, source); status != Status::ok) return status;
+  Key key{.tag = tag.value(), .source = from.index, .tagged = tag.tagged()};
+  Found found = find_unexpected(engine, key, tag.tagged() ? options.ignore : 0, source);
   if (!found) {
     const bool failed = source != nullptr && source->status != Status::ok;
-    return {.status = failed ? tell_status(*source) : Status::not_found};
+    return failed ? tell_status(*source) : Status::not_found;
   }
-  const Heading heading = heading_of(engine, found);
-  return {.status = Status::ok,
-          .has_data = heading.has(wire::flag::has_data),
-          .peer = heading.peer,
-          .tag = heading.tag,
-          .data = heading.data,
-          .bytes = heading.length,
-          .claim = options.claim ? Claim{claim_message(engine, found).id()} : Claim::none};
+  Heading heading = heading_of(engine, found);
+  if (options.claim) out.claim = Claim{claim_message(engine, found).id()};
+  out.has_data = heading.has(wire::flag::has_data);
+  out.peer = heading.peer;
+  out.tag = heading.tag;
+  out.data = heading.data;
+  out.bytes = heading.length;
+  return Status::ok;
 }
 
 Status discard(Engine& engine, Claim claim) noexcept {

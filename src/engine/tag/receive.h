@@ -1,8 +1,8 @@
 // Where messages and receives meet, whichever comes first.
 #pragma once
 
-#include "engine/core/engine.h"
-#include "engine/stream/transmit.h"
+#include "engine/core/completions.h"
+#include "engine/tag/unexpected.h"
 
 namespace polyrail::engine {
 
@@ -31,48 +31,42 @@ struct Target {
   receive.state = State::posted;
 }
 
-[[gnu::always_inline]] inline void report_credit(Engine& engine, Channel& channel) noexcept {
-  if (channel.stream.receive_credit.worth_reporting()) [[unlikely]]
-    request_ack(engine, channel);
+// Gives the list of the receives from this source that are indexed, or null if the source is a peer
+// with no channel.
+[[gnu::always_inline]] inline List<Op, Owned>* owner_for(Engine& engine, PeerWord from) noexcept {
+  if (static_cast<std::uint32_t>(from) == any_source) return &engine.tag.undirected;
+  Channel* const channel = engine.peers.find_channel(from);
+  return channel != nullptr ? &channel->tag.posted : nullptr;
 }
 
-// Gives back the credit of an eager payload of this length, unless its message was dropped.
-[[gnu::always_inline]] inline void free_credit(Engine& engine, Channel& channel, std::size_t length,
-                                               bool dropped = false) noexcept {
-  if (dropped) {
-    channel.stream.receive_credit.withhold(wire::credit_cost(length));
-    channel.dropped = true;
-    return;
+// Turns a stored message's op into the receive that takes all of it, and completes that.
+// is_kept_short() must hold.
+[[gnu::always_inline]] inline void receive_in_place(Engine& engine, Op& message, std::byte* buffer,
+                                                    const ReceiveOptions& options) noexcept {
+  release_short(engine, message);
+  message.result.operation = Operation::receive;
+  message.result.context = options.context;
+  message.result.bytes = message.capacity;
+  message.result.buffer = buffer;
+  if (options.silent) [[unlikely]] {
+    engine.ops.release_plain(message);
+  } else {
+    message.report = Report::always;
+    publish(engine, message);
   }
-  channel.stream.receive_credit.free(wire::credit_cost(length));
-  report_credit(engine, channel);
-}
-
-// Gives a new receive the earliest stored message that fits, or else posts it.
-Request match_or_post(Engine& engine, Op& receive) noexcept;
-
-// Posts the receive if no stored message fits and its peer has a channel, so that nothing has to be
-// searched. Otherwise it returns false, and the caller needs match_or_post().
-[[gnu::always_inline]] inline bool post_without_search(Engine& engine, Op& receive,
-                                                       PeerWord from) noexcept {
-  if (engine.tag.unexpected.may_fit(key_of(receive), receive.ignore)) return false;
-  List<Op, Owned>* owner = &engine.tag.undirected;
-  if (static_cast<std::uint32_t>(from) != any_source) {
-    Channel* const channel = engine.peers.find_channel(from);
-    if (channel == nullptr) [[unlikely]]
-      return false;
-    owner = &channel->tag.posted;
-  }
-  engine.tag.posted.add(receive, *owner);
-  return true;
+  copy_short(buffer, message.base, message.capacity);
 }
 
 // The application's calls follow. Each may leave work for settle().
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                      const ReceiveOptions& options);
+Request post_receive(Engine& engine, Peer from, Tag tag, Bytes buffer,
+                     const ReceiveOptions& options);
 Request receive_claimed(Engine& engine, Claim claim, const Target& target,
                         const ReceiveOptions& options);
-Message peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options);
+// Writes all but the status to `out`, if it finds a message. Copying a Message that has just been
+// written would wait for every store before it, and those to a peer's ring take long.
+Status peek(Engine& engine, Peer from, Tag tag, const PeekOptions& options, Message& out);
 Status discard(Engine& engine, Claim claim) noexcept;
 
 // Ends a receive that is still posted.

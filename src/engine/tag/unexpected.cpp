@@ -9,14 +9,10 @@
 namespace polyrail::engine {
 namespace {
 
-// A peer's further messages are packed once the endpoint holds `most_unpacked` messages as ops, and
-// `least_unpacked_of_peer` of those are that peer's.
-constexpr std::size_t most_unpacked = 4096;
+// So many messages of each peer are ops, even beyond most_unpacked.
 constexpr std::uint32_t least_unpacked_of_peer = 32;
 // A store of more messages than this is worth shrinking.
 constexpr std::size_t large_store = 1024;
-// A stored message counts for this much of the heap, apart from its payload.
-constexpr std::uint64_t message_bytes = 64;
 constexpr Duration trim_delay = std::chrono::milliseconds(100);
 
 PeerRecord& record_of(const Engine& engine, const Op& message) noexcept {
@@ -41,21 +37,11 @@ template <typename Fill>
     engine.ops.release(op);
     throw;
   }
-  describe(op, message.heading);
+  describe_message(op, message.heading, channel, message.status, message.rts);
   op.result.peer = record.handle;
-  op.result.status = message.status;
-  op.flags = message.heading.flags;
-  op.rts = message.rts;
   if (message.stashed) op.mark(Mark::stashed);
-  op.channel = channel;
-  record.tag.messages.push(op);
-  ++record.tag.unpacked;
+  enlist(record, op);
   return op;
-}
-
-void let_match(Engine& engine, Op& message) noexcept {
-  message.state = State::unexpected;
-  engine.tag.unexpected.add(message);
 }
 
 void replace_store(Engine& engine, PeerRecord& record,
@@ -72,24 +58,7 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
   attempt([&] { replace_store(engine, record, store.shrunk()); }, [](Status, const char*) {});
 }
 
-// Given a plain copy, GCC would keep the message in memory in the callers that never pack it.
-[[gnu::always_inline]] inline Unexpected copy_of(const Unexpected& message) noexcept {
-  const Heading& heading = message.heading;
-  const wire::RailKey& key = message.offer_key;
-  return {
-      .heading = {{heading.peer.index, heading.peer.generation},
-                  heading.flags,
-                  heading.tag,
-                  heading.data,
-                  heading.send,
-                  heading.length},
-      .rts = message.rts,
-      .offer = {message.offer.address, {message.offer.ticket.slot, message.offer.ticket.number}},
-      .offer_key = {key.kind, key.base, key.length, key.key, key.fork_phase},
-      .payload = {message.payload.data(), message.payload.size()}};
-}
-
-[[gnu::noinline]] void pack(Engine& engine, Channel& channel, Unexpected message) {
+[[gnu::noinline]] void pack(Engine& engine, Channel& channel, const Unexpected& message) {
   PeerRecord& record = *channel.record;
   if (record.tag.packed) {
     record.tag.packed->push(message);
@@ -134,7 +103,8 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
 }
 
 void note_freed(Engine& engine, std::size_t payload) noexcept {
-  if (engine.tag.heap.remove(message_bytes + payload)) [[unlikely]]
+  engine.tag.heap.remove(stored_message_bytes + payload);
+  if (engine.tag.heap.is_worth_trimming()) [[unlikely]]
     plan_trim(engine);
 }
 
@@ -172,8 +142,7 @@ void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost
   } else if (channel == nullptr) {
     record.tag.stored.credit -= cost;
   } else {
-    channel->stream.receive_credit.unhold(cost);
-    free_credit(engine, *channel, heading.length, outcome == wire::Outcome::closing);
+    release_credit(engine, *channel, heading.length, outcome == wire::Outcome::closing);
   }
   if (message.orphan || !heading.has(wire::flag::confirm_match)) return;
   --channel->tag.unconfirmed;
@@ -192,11 +161,11 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
   if (message.rts) queue_for_stash(engine, channel, message.heading.send);
   if (record.tag.packed || (record.tag.unpacked >= least_unpacked_of_peer &&
                             engine.tag.unexpected.size() >= most_unpacked)) {
-    pack(engine, channel, copy_of(message));
+    pack(engine, channel, message);
   } else {
     let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
   }
-  engine.tag.heap.add(message_bytes + message.payload.size());
+  engine.tag.heap.add(stored_message_bytes + message.payload.size());
 }
 
 [[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
@@ -224,10 +193,10 @@ Found find_rts(const Channel& channel, std::uint64_t send) noexcept {
   return index != PackedMessages::none ? Found{.packed = store, .index = index} : Found{};
 }
 
-Heading heading_of(const Engine& engine, const Found& found) noexcept {
-  if (found.op != nullptr) return heading_of(*found.op);
-  Heading heading = found.packed->read(found.index).heading;
-  heading.peer = engine.peers.at(found.packed->peer_index()).handle;
+[[gnu::noinline]] Heading heading_of(const Engine& engine, const PackedMessages& store,
+                                     PackedMessages::Index index) noexcept {
+  Heading heading = store.read(index).heading;
+  heading.peer = engine.peers.at(store.peer_index()).handle;
   return heading;
 }
 
@@ -272,9 +241,8 @@ void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes p
 
 void forget_rts(Engine& engine, Op& message) noexcept {
   if (message.state == State::unexpected) engine.tag.unexpected.remove(message);
-  --record_of(engine, message).tag.unpacked;
+  delist(record_of(engine, message), message);
   const std::size_t payload = message.rts ? 0 : message.result.message_bytes;
-  leave<Owned>(message);
   engine.ops.release(message);
   note_freed(engine, payload);
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "engine/core/engine.h"
+#include "engine/tag/credit.h"
 
 namespace polyrail::engine {
 
@@ -16,6 +17,74 @@ struct Found {
 
   explicit operator bool() const noexcept { return op != nullptr || packed != nullptr; }
 };
+
+// A peer's further messages are packed once the endpoint holds this many messages as ops, unless
+// few of those are that peer's.
+inline constexpr std::size_t most_unpacked = 4096;
+// A stored message counts for this much of the heap, apart from its payload.
+inline constexpr std::uint64_t stored_message_bytes = 64;
+
+// The next two functions keep the list of a peer's messages that are ops.
+inline void enlist(PeerRecord& record, Op& message) noexcept {
+  record.tag.messages.push(message);
+  ++record.tag.unpacked;
+}
+inline void delist(PeerRecord& record, Op& message) noexcept {
+  record.tag.messages.remove(message);
+  --record.tag.unpacked;
+}
+
+[[gnu::always_inline]] inline void describe_message(Op& op, const Heading& heading,
+                                                    Channel* channel, Status status,
+                                                    bool rts) noexcept {
+  describe(op, heading);
+  op.result.status = status;
+  op.flags = heading.flags;
+  op.rts = rts;
+  op.channel = channel;
+}
+
+[[gnu::always_inline]] inline void let_match(Engine& engine, Op& message) noexcept {
+  message.state = State::unexpected;
+  engine.tag.unexpected.add(message);
+}
+
+// Returns whether keep_short() can store an eager message that asks for no confirmation.
+[[gnu::always_inline]] inline bool can_keep_short(const Engine& engine, const Channel& channel,
+                                                  std::size_t length) noexcept {
+  return length <= short_copy_bytes && engine.ops.has_spare() &&
+         engine.tag.unexpected.is_simple() && engine.tag.unexpected.size() < most_unpacked &&
+         channel.stream.receive_credit.covers(wire::credit_cost(length));
+}
+
+// Stores such a message, with its payload inside its op.
+[[gnu::always_inline]] inline void keep_short(Engine& engine, Channel& channel,
+                                              const Heading& heading,
+                                              const std::byte* payload) noexcept {
+  Op& op = engine.ops.acquire_spare();
+  let_match(engine, op);
+  enlist(*channel.record, op);
+  channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
+  engine.tag.heap.add(stored_message_bytes + heading.length);
+  op.make_short_buffer(heading.length);
+  describe_message(op, heading, &channel, Status::ok, false);
+  copy_short(op.base, payload, heading.length);
+}
+
+// Returns whether release_short() can take this op that glance() has found.
+[[gnu::always_inline]] inline bool is_kept_short(const Engine& engine, const Op& message) noexcept {
+  return !message.rts && !message.has_extras && message.channel != nullptr &&
+         (message.flags & wire::flag::confirm_match) == 0 && !engine.tag.heap.is_worth_watching();
+}
+
+// Takes such a message out of storage, and gives back what it has cost. Its op keeps the payload,
+// and is the caller's.
+[[gnu::always_inline]] inline void release_short(Engine& engine, Op& message) noexcept {
+  engine.tag.unexpected.remove(message);
+  delist(*message.channel->record, message);
+  engine.tag.heap.remove(stored_message_bytes + message.capacity);
+  release_credit(engine, *message.channel, message.capacity);
+}
 
 // Stores a message that has just arrived. The payload of an eager one is within the credit.
 void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message);
@@ -34,7 +103,12 @@ Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
 }
 // Returns the unexpected or claimed RTS with this id, if there is one.
 Found find_rts(const Channel& channel, std::uint64_t send) noexcept;
-Heading heading_of(const Engine& engine, const Found& found) noexcept;
+Heading heading_of(const Engine& engine, const PackedMessages& store,
+                   PackedMessages::Index index) noexcept;
+inline Heading heading_of(const Engine& engine, const Found& found) noexcept {
+  return found.op != nullptr ? heading_of(*found.op)
+                             : heading_of(engine, *found.packed, found.index);
+}
 // Takes the message out of matching, as an op in State::claimed. If it throws, nothing has changed.
 Op& claim_message(Engine& engine, const Found& found);
 
