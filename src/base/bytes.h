@@ -77,13 +77,8 @@ inline constexpr std::size_t short_copy_bytes = 64;
   std::memcpy(to, from, front);
 }
 
-// Keeps the compiler from holding on to what it has read so far. Where registers are scarce,
-// reading a field again costs less than saving a register for it.
-[[gnu::always_inline]] inline void forget_loads() noexcept { asm volatile("" ::: "memory"); }
-
 // The address `ahead` of the given one need not be valid.
 inline void prefetch_to_write(const std::byte* from, std::size_t ahead = 0) noexcept {
-  // NOLINTNEXTLINE(*-no-int-to-ptr)
   const auto* const address =
       reinterpret_cast<const std::byte*>(reinterpret_cast<std::uintptr_t>(from) + ahead);
 #if defined(__x86_64__)

@@ -37,9 +37,7 @@ class Hook : Immovable {
   [[nodiscard]] std::uintptr_t address() const noexcept {
     return reinterpret_cast<std::uintptr_t>(this);
   }
-  static Hook* at(std::uintptr_t address) noexcept {
-    return reinterpret_cast<Hook*>(address);  // NOLINT(*-no-int-to-ptr)
-  }
+  static Hook* at(std::uintptr_t address) noexcept { return reinterpret_cast<Hook*>(address); }
 
   std::uintptr_t next_ = 0;
   Hook* previous_ = nullptr;

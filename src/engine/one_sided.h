@@ -1,10 +1,8 @@
 // The calls that write, read or update one stretch of a peer's region from host memory. The runtime
 // and the fuzzer both enter here.
-//
-// As in messages.h, each takes a Caller, and leaves whatever is unusual to a tail call.
 #pragma once
 
-#include "engine/messages.h"
+#include "engine/caller.h"
 #include "engine/rma/at_once.h"
 
 namespace polyrail::engine {

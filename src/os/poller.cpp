@@ -23,12 +23,13 @@ void Poller::remove(int fd) const noexcept {
   if (fd >= 0) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
 }
 
-void Poller::dispatch() const noexcept {
+bool Poller::dispatch() const noexcept {
   std::array<epoll_event, 256> events;  // NOLINT(*-member-init): the kernel fills it
   const int count = epoll_wait(epoll_.get(), events.data(), events.size(), 0);
   for (int i = 0; i < count; ++i) {
     static_cast<Watcher*>(events[i].data.ptr)->on_ready(events[i].events);
   }
+  return count > 0;
 }
 
 Bell::Bell() : event_(Fd::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); })) {

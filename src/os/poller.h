@@ -29,8 +29,8 @@ class Poller {
   [[nodiscard]] bool add(int fd, std::uint32_t events, Watcher* watcher) const noexcept;
   // Closing a descriptor is not enough: a child between fork and exec keeps its registration alive.
   void remove(int fd) const noexcept;
-  // Tells the watchers of whatever is ready now.
-  void dispatch() const noexcept;
+  // Tells the watchers of whatever is ready now. Returns whether anything was.
+  bool dispatch() const noexcept;
 
   // The descriptor is readable while dispatch() has something to tell.
   [[nodiscard]] int descriptor() const noexcept { return epoll_.get(); }

@@ -57,11 +57,13 @@ class PollFlag : public Hook<Polled> {
   }
   // Takes the flags of this rail and of its parts back, before the set that it joined goes.
   void leave() noexcept {
+    List<PollFlag, Polled> ours;
     std::exchange(set_, &own_)->flags.for_each([&](PollFlag& flag) {
       if (flag.of_rail_ != this) return;
       flag.unlink();
-      own_.flags.push(flag);
+      ours.push(flag);
     });
+    own_.flags.take_all(ours);
   }
 
  private:

@@ -1,8 +1,9 @@
 // The one interface between the engine and a rail. A rail only moves frames and bytes.
 //
 // A frame arrives whole and at most once, in any order. Once a link is lost, nobody knows what
-// became of the frames in flight. A rail calls its Sink only from poll(), and the sink may call
-// any link from there. Nothing here blocks, and only std::bad_alloc is thrown.
+// became of the frames in flight. A rail calls its Sink only from a poll(), its own or that of a
+// part with a PollFlag, and the sink may call any link from there. Nothing here blocks, and only
+// std::bad_alloc is thrown.
 #pragma once
 
 #include <polyrail/operation.h>
@@ -191,7 +192,7 @@ enum class Sent : std::uint8_t {
 };
 
 // A link is owned by its rail. After close() or Sink::on_lost it touches no buffer of the engine's,
-// and stays valid only until the rail's poll() is next entered.
+// and stays valid only until a poll() of the rail's is next entered.
 class Link : Immovable {
  public:
   explicit Link(const Traits& given) noexcept : traits(given) {}

@@ -7,7 +7,7 @@
 #include <new>
 
 #include "engine/bulk/gpu_waiting.h"
-#include "engine/messages.h"
+#include "engine/caller.h"
 #include "runtime/worker.h"
 
 namespace polyrail::runtime {
@@ -35,7 +35,7 @@ auto with_guard(Worker& worker, Call call) noexcept {
   }
 }
 
-// This is a Caller for engine/messages.h. Its thread has entered by a gate, or else holds a Guard.
+// This is a Caller for engine/caller.h. Its thread has entered by a gate, or else holds a Guard.
 template <bool ByGate>
 struct Caller {
   Worker* worker;

@@ -1,7 +1,7 @@
 // An endpoint's calls that receive.
 #include <polyrail/endpoint.h>
 
-#include "engine/tag/receive.h"
+#include "engine/post_receive.h"
 #include "runtime/buffers.h"
 
 namespace polyrail {

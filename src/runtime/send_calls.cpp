@@ -2,6 +2,7 @@
 #include <polyrail/endpoint.h>
 
 #include "engine/bulk/staging.h"
+#include "engine/post_send.h"
 #include "runtime/buffers.h"
 
 namespace polyrail {

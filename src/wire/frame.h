@@ -81,6 +81,7 @@ constexpr bool is_numbered(Type type) { return type >= Type::eager; }
 namespace flag {
 inline constexpr std::uint8_t tagged = 0x01;
 inline constexpr std::uint8_t has_data = 0x02;
+inline constexpr std::uint8_t tagged_with_data = tagged | has_data;
 inline constexpr std::uint8_t confirm_delivery = 0x04;
 inline constexpr std::uint8_t confirm_match = 0x08;
 inline constexpr std::uint8_t confirm = confirm_delivery | confirm_match;

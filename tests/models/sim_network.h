@@ -21,6 +21,7 @@ struct Kind {
   // A link is busy while it holds this many frames and chunks, or bytes.
   std::size_t max_packets = 24;
   std::size_t max_bytes = 4 << 20;
+  bool low_latency = false;
   bool rings = false;  // its links are lossless, so its cables must have no faults
 };
 

@@ -20,7 +20,8 @@ std::uint32_t lane_of(const Fabric& fabric, std::size_t cable) {
 SimRail::SimRail(Network& given, std::uint64_t identity, std::size_t kind)
     : Rail({.max_frame = given.fabric.kinds[kind].max_frame,
             .max_chunk = given.fabric.kinds[kind].max_chunk,
-            .lossless = given.fabric.kinds[kind].rings}),
+            .lossless = given.fabric.kinds[kind].rings,
+            .low_latency = given.fabric.kinds[kind].low_latency}),
       network(given),
       host_(given.host(identity)),
       kind_(kind) {

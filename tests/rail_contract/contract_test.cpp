@@ -1,11 +1,13 @@
 // What src/rail/rail.h promises, held against every rail.
 #include <gtest/gtest.h>
 #include <poll.h>
+#include <sys/epoll.h>
 
 #include <algorithm>
 #include <random>
 
 #include "os/system.h"
+#include "rail/polling.h"
 #include "rail_contract/bench.h"
 #include "wire/greeting.h"
 
@@ -286,6 +288,21 @@ TEST_P(RailThatSleeps, RoomWakesAnArmedSender) {
 }
 
 std::string name_of(const testing::TestParamInfo<std::string>& info) { return info.param; }
+
+TEST_P(RailThatSleeps, APollThatTakesAnotherRailsEventAsksForAnotherPass) {
+  struct Other final : os::Watcher {
+    void on_ready(std::uint32_t /*events*/) noexcept override { told = true; }
+    bool told = false;
+  } other;
+  const os::Bell bell;
+  ASSERT_TRUE(near.poller.add(bell.descriptor(), EPOLLIN | EPOLLET, &other));
+  fall_asleep(near, [&] { fill(); });
+  bell.ring();
+  const bool worked = rail::poll_flagged(near.rail->needs_poll.set(), near.got);
+  EXPECT_EQ(other.told, GetParam().starts_with("tcp")) << "only a full socket needs the poller";
+  EXPECT_TRUE(worked || !other.told);
+  near.poller.remove(bell.descriptor());
+}
 
 INSTANTIATE_TEST_SUITE_P(Rails, AnyRail, testing::Values("self", "shm", "tcp4", "tcp6", "sim"),
                          name_of);

@@ -145,7 +145,7 @@ void Estrangement::act() {
   } else if (choice == 14 && network_.one_in(2)) {
     leave_each_other();
   } else if (choice == 12) {
-    Message unseen;
+    polyrail::Message unseen;
     std::ignore = engine::peek(receiver_->engine, receiver_->add(*sender_), 1, {}, unseen);
     receiver_->settle();
   } else if (choice == 13) {

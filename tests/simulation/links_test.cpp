@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/stream/sequence.h"
 #include "simulation/world.h"
 
 namespace polyrail::sim {
@@ -25,8 +26,8 @@ Cable cable(std::uint64_t bytes_per_second, Duration delay = 50us, int node = ra
 // Messages from `a` to `b`.
 class Links : public testing::Test {
  protected:
-  void connect(std::vector<Cable> cables) {
-    network.fabric = {.kinds = {like_tcp}, .cables = std::move(cables), .pairing = pairing};
+  void connect(std::vector<Cable> cables, const Kind& kind = like_tcp) {
+    network.fabric = {.kinds = {kind}, .cables = std::move(cables), .pairing = pairing};
     a = &world.add_node();
     b = &world.add_node({.eager_credit = 8 << 20});
     to = a->add(*b);
@@ -193,6 +194,30 @@ TEST_F(Links, EventsTellWhatBecameOfEach) {
   EXPECT_THAT(first, ElementsAre(link_up, link_suspect, link_up, link_suspect, link_down, link_up));
   EXPECT_THAT(events_on(""), ElementsAre(peer_up, peer_down));
   EXPECT_EQ(a->events.back().status, Status::peer_dead);
+}
+
+TEST_F(Links, EachLoneMessageIsAcknowledgedWithinTheDelay) {
+  connect({cable(gigabit)});
+  const engine::Retention& kept = a->channel_to(b->identity())->stream.retention;
+  for (int i = 0; i < 5; ++i) {
+    world.run_for(3s + (7ms * i));
+    post(8);
+    ASSERT_FALSE(kept.empty());
+    EXPECT_TRUE(world.run_until([&] { return kept.empty(); }, engine::ack_delay + 1ms)) << i;
+  }
+}
+
+TEST_F(Links, QuickOnesThatWereIdleAreCheckedSoonAfterAMessage) {
+  Kind quick = like_tcp;
+  quick.low_latency = true;
+  connect({cable(gigabit), cable(gigabit)}, quick);
+  const engine::Channel& channel = *a->channel_to(b->identity());
+  for (int i = 0; i < 5; ++i) {
+    world.run_for(3s + (37ms * i));
+    ASSERT_GT(channel.wake_at, a->clock() + engine::brisk_check);
+    post(8);
+    EXPECT_LE(channel.wake_at, a->clock() + engine::brisk_check) << i;
+  }
 }
 
 class Cut : public Links, public testing::WithParamInterface<std::tuple<Fault, std::size_t>> {

@@ -4,7 +4,8 @@
 
 #include "engine/core/completions.h"
 #include "engine/lifecycle.h"
-#include "engine/messages.h"
+#include "engine/post_receive.h"
+#include "engine/post_send.h"
 #include "engine/stream/gaps.h"
 #include "simulation/check.h"
 

@@ -142,6 +142,71 @@ TEST_P(Options, SilentOperationsReportOnlyFailure) {
       });
 }
 
+PATH_SUITE(ShortMessages, remote_paths);
+
+// The lengths lie round those at which a message needs a second line, and memory of its own.
+TEST_P(ShortMessages, AreReportedAlikeWhetherTheyOrTheirReceivesCameFirst) {
+  struct Case {
+    Tag tag;
+    bool has_data;
+    std::size_t size;
+    std::size_t room;
+    bool silent;
+    bool stored;
+  };
+  std::vector<Case> cases;
+  for (const std::size_t size : {0, 1, 8, 40, 41, 48, 49, 64, 65}) {
+    for (unsigned bits = 0; bits < 32; ++bits) {
+      const auto bit = [&](unsigned which) { return (bits >> which & 1U) != 0; };
+      cases.push_back(
+          {bit(0) ? Tag(7) : untagged, bit(1), size, bit(2) ? size / 2 : 80, bit(3), bit(4)});
+    }
+  }
+  constexpr std::uint64_t mark = 9;
+  run(
+      [&](Side& side) {
+        side.greet();
+        for (Case& each : cases) {
+          SCOPED_TRACE(&each - cases.data());
+          Buffer buffer(each.room);
+          const auto post = [&] {
+            return side.endpoint.receive(side.peer, each.tag, buffer,
+                                         {.context = &each, .silent = each.silent});
+          };
+          Request request = each.stored ? Request{} : post();
+          side.meet();
+          side.receive(mark, 0);
+          if (each.stored) request = post();
+          ASSERT_TRUE(request);
+          const std::size_t bytes = std::min(each.size, each.room);
+          EXPECT_TRUE(std::ranges::equal(Bytes(buffer).first(bytes),
+                                         ConstBytes(pattern(each.size, 1)).first(bytes)));
+          Completion got;
+          const bool reported = !side.endpoint.poll({&got, 1}).empty();
+          ASSERT_EQ(reported, !each.silent || bytes < each.size);
+          if (!reported) continue;
+          EXPECT_EQ(got.status, bytes < each.size ? Status::truncated : Status::ok);
+          EXPECT_EQ(std::tie(got.operation, got.peer, got.context, got.buffer),
+                    std::tuple(Operation::receive, side.peer, &each, buffer.data()));
+          EXPECT_EQ(
+              std::tie(got.tagged, got.tag, got.has_data, got.data, got.bytes, got.message_bytes),
+              std::tuple(each.tag.tagged(), each.tag.value(), each.has_data,
+                         each.has_data ? 5U : 0U, bytes, each.size));
+        }
+      },
+      [&](Side& side) {
+        side.greet();
+        for (const Case& each : cases) {
+          side.meet();
+          const Buffer buffer = pattern(each.size, 1);
+          ASSERT_EQ(side.outcome(side.endpoint.send(side.peer, each.tag, buffer,
+                                                    {.data = 5, .has_data = each.has_data})),
+                    Status::ok);
+          side.send(mark, 0);
+        }
+      });
+}
+
 PATH_SUITE(Levels, remote_paths);
 
 TEST_P(Levels, DeliveredWaitsForThePeersEndpointAndReusableDoesNot) {

@@ -53,6 +53,30 @@ void rally(Side& side, bool serves, const std::function<Completion()>& next) {
 
 PATH_SUITE(Waiting, remote_paths);
 
+TEST_P(Waiting, AWaitThatTimedOutLeavesTheCompletionForTheNext) {
+  run(
+      [](Side& side) {
+        side.greet();
+        Buffer buffer(8);
+        const Request request = side.endpoint.receive(side.peer, 1, buffer);
+        const Completion first = side.endpoint.wait(request, 1ms);
+        side.meet();
+        side.arrival(2);
+        EXPECT_EQ(first.status, Status::timed_out);
+        const Completion second = side.finish(request);
+        EXPECT_EQ(second.status, Status::ok);
+        EXPECT_EQ(second.bytes, buffer.size());
+        EXPECT_TRUE(holds(buffer, 1));
+        side.receive(2, 0);
+      },
+      [](Side& side) {
+        side.greet();
+        side.meet();
+        side.send(1, 8);
+        side.send(2, 0);
+      });
+}
+
 TEST_P(Waiting, PollHandsOutEachCompletionOnceOldestFirst) {
   run(
       [](Side& side) {

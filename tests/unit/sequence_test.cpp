@@ -56,6 +56,18 @@ TEST(Retention, HasNoRoomPastTheWindowOfBytes) {
   EXPECT_GT(kept * length, wire::window_bytes * 9 / 10);
 }
 
+TEST(Retention, KeepsToTheWindowOnceLongFramesHaveLeftMuchRoom) {
+  constexpr std::uint32_t long_frames = 200;
+  for (const std::uint32_t left : {0U, 1U}) {
+    Retention retention;
+    std::uint32_t next = 0;
+    for (; next < long_frames; ++next) ASSERT_TRUE(keep(retention, next, 10'000));
+    retention.acknowledge(long_frames - left);
+    while (keep(retention, next, 16)) ++next;
+    EXPECT_EQ(retention.frames(), wire::window_frames) << left;
+  }
+}
+
 TEST(Retention, HasNoRoomWhileFramesWaitToGoAgain) {
   Retention retention;
   ASSERT_TRUE(keep(retention, 0, 16));

@@ -68,7 +68,7 @@ void taken_rare(Engine& engine, Op& op) noexcept;
 // `op` is in the completion queue.
 inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
   engine.completions.remove(op);
-  assign(out, op.result);
+  assign(out, op.result);  // wider loads would wait for the stores that have just made it
   if (op.notice == Notice::none) [[likely]] {
     engine.ops.release(op);
   } else {

@@ -58,8 +58,7 @@ struct StreamChannel {
   bool ack_due = false;
   bool chunk_acks_due = false;
   std::size_t unacked_bytes = 0;
-  std::size_t unacked_limit =
-      0;  // at which they are acknowledged at once; 0 while there is no ack_at
+  std::size_t unacked_limit = 0;  // so many may wait for `ack_at`; 0 while that is never
   Time ack_at = never;
 
   std::queue<Control, std::list<Control>> control;

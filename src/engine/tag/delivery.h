@@ -73,8 +73,9 @@ inline void note_no_receive(Engine& engine) noexcept {
 }
 
 // The steps of deliver_eager() follow. Each ends by calling the next, with few enough values that
-// the compiler keeps them all in registers. `body` is that of the eager frame, and `length` that of
-// its payload. Each returns whether the pass wants more messages.
+// the compiler keeps them all in registers. A struct that is not const stays there too. `body` is
+// that of the eager frame, and `length` that of its payload. Each returns whether the pass wants
+// more messages.
 
 // Takes any message. If no receive fits, the message is stored.
 bool search_and_deliver(Engine& engine, Channel& channel, const std::byte* body, std::size_t length,
@@ -82,6 +83,8 @@ bool search_and_deliver(Engine& engine, Channel& channel, const std::byte* body,
 // Ends the channel for a body that is shorter than its flags say.
 bool refuse_eager(Engine& engine, Channel& channel) noexcept;
 
+// Completes a receive that is a plain fit. A long payload has its own instance, which can make a
+// call.
 template <std::uint8_t Flags, bool Short>
 [[gnu::noinline]] bool fill_matched(Engine& engine, Op& receive, const std::byte* body,
                                     std::size_t length, PeerWord from, std::uint64_t tag) noexcept {
@@ -106,7 +109,7 @@ template <std::uint8_t Flags>
   return engine.budget > 0;
 }
 
-// Takes a message whose receive is near the front, and needs only a copy.
+// Takes a message whose receive is among the first `Depth`, and needs only a copy.
 template <std::uint8_t Flags, int Depth = 1>
 [[gnu::noinline]] bool match_near_front(Engine& engine, Channel& channel, const std::byte* body,
                                         std::size_t length) noexcept {
@@ -140,14 +143,14 @@ template <std::uint8_t Flags, int Depth = 1>
     channel.bytes_received += length;
     return step(engine, channel, body.data(), length);
   };
-  using wire::flag::has_data;
-  using wire::flag::tagged;
-  const std::uint8_t kind = flags & (tagged | has_data | wire::flag::confirm);
-  if (kind == tagged) [[likely]]
-    return deliver(tagged, match_near_front<tagged>);
-  if (kind == (tagged | has_data)) return deliver(kind, match_near_front < tagged | has_data >);
+  namespace flag = wire::flag;
+  const std::uint8_t kind = flags & (flag::tagged_with_data | flag::confirm);
+  if (kind == flag::tagged) [[likely]]
+    return deliver(kind, match_near_front<flag::tagged>);
+  if (kind == flag::tagged_with_data)
+    return deliver(kind, match_near_front<flag::tagged_with_data>);
   if (kind == 0) return deliver(kind, match_near_front<0>);
-  if (kind == has_data) return deliver(kind, match_near_front<has_data>);
+  if (kind == flag::has_data) return deliver(kind, match_near_front<flag::has_data>);
   return deliver(kind, [kind](auto&&... given) { return search_and_deliver(given..., kind); });
 }
 

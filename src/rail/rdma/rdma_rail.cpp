@@ -100,7 +100,6 @@ class RdmaRail final : public Rail, os::Watcher {
   // The ifaces are polled by themselves, perhaps earlier in the pass. So this asks for another, in
   // which they see what it has found.
   bool poll(Sink& sink) override {
-    if (!needs_poll.is_raised()) return false;
     needs_poll.lower();
     try {
       do_chores(sink);

@@ -78,10 +78,11 @@ class TcpRail final : public Rail {
   [[gnu::flatten]] bool poll(Sink& sink) override {
     ++commons_.polls;
     commons_.links.reap();
-    if (commons_.needs_epoll || needed_epoll_) commons_.services.poller.dispatch();
+    // An event may be for a rail that this pass has polled already, and would wake no sleeper
+    // again.
+    bool worked = (commons_.needs_epoll || needed_epoll_) && commons_.services.poller.dispatch();
     if (devices_.refresh())
       commons_.links.for_each([&](TcpLink& link) { link.check_carrier(sink); });
-    bool worked = false;
     for (Listener& listener : listeners_)
       worked |= listener.accept([&](os::Fd socket) { accept_link(sink, std::move(socket)); });
     worked |= commons_.links.poll_active([&](TcpLink& link) { return link.poll(sink); });

@@ -1,13 +1,7 @@
-// The calls that send or receive one buffer of host memory, which are most of what a small message
-// costs. The runtime and the simulation both enter here.
-//
-// Each call leaves whatever is unusual to a function of its own, and calls that function last. The
-// compiler can then keep the rest in registers.
+// The call that sends one buffer of host memory.
 #pragma once
 
-#include "engine/core/confine.h"
-#include "engine/progress.h"
-#include "engine/tag/receive.h"
+#include "engine/caller.h"
 #include "engine/tag/send.h"
 
 namespace polyrail::engine {
@@ -15,32 +9,6 @@ namespace polyrail::engine {
 // A send has a completion, and gives a Request. An inject has none, and gives a Status.
 template <typename Result>
 inline constexpr bool injects = std::is_same_v<Result, Status>;
-
-template <typename Result>
-Result failure(Status status) noexcept {
-  if constexpr (std::is_same_v<Result, Status>) {
-    return status;
-  } else {
-    return {.status = status};
-  }
-}
-
-// The functions below take a Caller, which has these members:
-//   engine()        gives the engine.
-//   progress()      makes one pass.
-//   finish(result)  ends the call, and gives the result back.
-
-// This is the Caller for an engine that has no runtime round it.
-struct DirectCaller {
-  Engine* driven;
-
-  [[nodiscard]] Engine& engine() const noexcept { return *driven; }
-  void progress() const noexcept { engine::progress(*driven, 1); }
-  template <typename Result>
-  [[nodiscard]] Result finish(Result result) const noexcept {
-    return result;
-  }
-};
 
 // Puts a message that could not leave at once in the backlog.
 template <typename Result>
@@ -67,15 +35,7 @@ template <typename Result, Outlet Known>
   return obstacle;
 }
 
-template <typename Result>
-Result success(std::uint64_t id) noexcept {
-  if constexpr (injects<Result>) {
-    return Status::ok;
-  } else {
-    return {.id = id, .status = Status::ok};
-  }
-}
-
+// Sends a message in any case.
 template <typename Result, typename Caller>
 [[gnu::noinline]] Result send_or_queue(Caller caller, PeerWord to, Tag tag, ConstBytes buffer,
                                        const SendOptions& options) noexcept {
@@ -106,9 +66,7 @@ template <typename Result, typename Caller>
   return caller.finish(result);
 }
 
-// The next two functions take no more arguments than go in registers. Their label's flags are a
-// constant.
-
+// Hands a short message that cannot leave by its outlet to send_or_queue().
 template <typename Result, std::uint8_t Flags, typename Caller>
 [[gnu::noinline]] Result send_obstructed(Caller caller, Channel& channel, std::uint64_t tag,
                                          const SendOptions& options, ConstBytes buffer) noexcept {
@@ -148,8 +106,7 @@ template <typename Result, typename Caller>
 [[gnu::always_inline]] inline Result post_send(Caller caller, PeerWord to, Tag tag,
                                                ConstBytes buffer,
                                                const SendOptions& options) noexcept {
-  using wire::flag::has_data;
-  using wire::flag::tagged;
+  namespace flag = wire::flag;
   Channel* const channel = buffer.size() <= short_copy_bytes && options.level == Level::reusable
                                ? caller.engine().peers.find_channel(to)
                                : nullptr;
@@ -157,84 +114,12 @@ template <typename Result, typename Caller>
     return send_or_queue<Result>(caller, to, tag, buffer, options);
   if (tag.tagged()) [[likely]] {
     if (!options.has_data) [[likely]]
-      return choose_outlet<Result, tagged>(caller, *channel, tag.value(), options, buffer);
-    return choose_outlet < Result,
-           tagged | has_data > (caller, *channel, tag.value(), options, buffer);
+      return choose_outlet<Result, flag::tagged>(caller, *channel, tag.value(), options, buffer);
+    return choose_outlet<Result, flag::tagged_with_data>(caller, *channel, tag.value(), options,
+                                                         buffer);
   }
   if (!options.has_data) return choose_outlet<Result, 0>(caller, *channel, 0, options, buffer);
-  return choose_outlet<Result, has_data>(caller, *channel, 0, options, buffer);
-}
-
-// Posts a receive in any case. If no op is spare, it makes more, or returns busy.
-template <typename Caller>
-[[gnu::noinline]] Request search_or_post(Caller caller, PeerWord from, Tag tag, Bytes buffer,
-                                         const ReceiveOptions& options) noexcept {
-  Engine& engine = caller.engine();
-  Request request;
-  attempt([&] { request = post_receive(engine, peer_of(from), tag, buffer, options); },
-          [&](Status status, const char*) { request = {.status = status}; });
-  settle(engine);
-  return caller.finish(request);
-}
-
-template <typename Caller>
-[[gnu::noinline]] Request finish_settled(Caller caller, std::uint64_t id) noexcept {
-  settle(caller.engine());
-  return caller.finish(success<Request>(id));
-}
-
-// Takes a stored message for which is_kept_short() holds, and which fits the buffer.
-template <typename Caller>
-[[gnu::noinline]] Request receive_short(Caller caller, Op& message, std::byte* buffer,
-                                        const ReceiveOptions& options) noexcept {
-  Engine& engine = caller.engine();
-  const std::uint64_t id = message.id();
-  receive_in_place(engine, message, buffer, options);
-  if (!engine.ready_list.empty()) [[unlikely]]
-    return finish_settled(caller, id);
-  return caller.finish(success<Request>(id));
-}
-
-template <bool Tagged, typename Caller>
-[[gnu::noinline]] Request receive_obstructed(Caller caller, PeerWord from, std::uint64_t tag,
-                                             const ReceiveOptions& options, Bytes buffer) noexcept {
-  return search_or_post(caller, from, Tagged ? Tag(tag) : untagged, buffer, options);
-}
-
-// Posts a receive, or gives it a message, where a glance at the stored messages is enough.
-template <bool Tagged, bool AnyStored, typename Caller>
-[[gnu::noinline]] Request receive_as(Caller caller, PeerWord from, std::uint64_t tag,
-                                     const ReceiveOptions& options, Bytes buffer) noexcept {
-  Engine& engine = caller.engine();
-  const UnexpectedMessages& stored = engine.tag.unexpected;
-  if (!AnyStored && !stored.empty())
-    return receive_as<Tagged, true>(caller, from, tag, options, buffer);
-  List<Op, Owned>* const owner = owner_for(engine, from);
-  if (owner == nullptr || !engine.ops.has_spare() || (AnyStored && !stored.is_simple()))
-      [[unlikely]]
-    return receive_obstructed<Tagged>(caller, from, tag, options, buffer);
-  if constexpr (AnyStored) {
-    Glance found = stored.glance({.tag = tag, .source = peer_of(from).index, .tagged = Tagged},
-                                 Tagged ? options.ignore : 0);
-    if (found.op != nullptr && is_kept_short(engine, *found.op) &&
-        found.op->capacity <= buffer.size())
-      return receive_short(caller, *found.op, buffer.data(), options);
-    if (found.op != nullptr || found.deeper)
-      return receive_obstructed<Tagged>(caller, from, tag, options, buffer);
-  }
-  Op& receive = engine.ops.acquire_spare();
-  describe_receive(receive, from, Tagged ? Tag(tag) : untagged, buffer, options);
-  engine.tag.posted.add(receive, *owner);
-  return caller.finish(success<Request>(receive.id()));
-}
-
-template <typename Caller>
-[[gnu::always_inline]] inline Request post_receive(Caller caller, PeerWord from, Tag tag,
-                                                   Bytes buffer,
-                                                   const ReceiveOptions& options) noexcept {
-  if (tag.tagged()) [[likely]]
-    return receive_as<true, false>(caller, from, tag.value(), options, buffer);
-  return receive_as<false, false>(caller, from, 0, options, buffer);
+  return choose_outlet<Result, flag::has_data>(caller, *channel, 0, options, buffer);
 }
 
 }  // namespace polyrail::engine
