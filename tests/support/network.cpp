@@ -199,11 +199,13 @@ void TwoHosts::converse(const Host& near_host, const Host& far_host) const {
   Child child([&](Line& line) {
     far.enter();
     HostSide side(Context(far_host.config), far_host.options, line);
+    side.meet();
     far_host.script(side);
     line.hang_up();
   });
   HostSide side(Context(near_host.config), near_host.options, child.line());
   side.other = &child;
+  side.meet();
   near_host.script(side);
   side.line.hang_up();
 }

@@ -135,9 +135,13 @@ Child spawn(const Config& config, const Script& script) {
 }
 
 void converse(const Config& config, const Script& first, const Script& second) {
-  Child child = spawn(config, second);
+  Child child = spawn(config, [&](Side& side) {
+    side.meet();
+    second(side);
+  });
   Side side(config, child.line());
   side.other = &child;
+  side.meet();
   first(side);
   side.line.hang_up();
 }

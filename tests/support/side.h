@@ -80,7 +80,9 @@ using Script = std::function<void(Side&)>;
 // Runs `script` in a child, whose endpoint stays open until the parent hangs up.
 Child spawn(const Config& config, const Script& script);
 
-// Runs `first` in this process and `second` in a child. Neither closes until both have finished.
+// Runs `first` in this process and `second` in a child. Neither starts until both sides have added
+// the other, since adding a peer that has come and gone starts afresh. Neither closes until both
+// have finished.
 void converse(const Config& config, const Script& first, const Script& second);
 
 // Sends our address and returns the other end's.
