@@ -51,13 +51,7 @@ struct Layout {
   std::vector<std::uint64_t> layer_starts{};
   Spread spread{};
 
-  static Layout stretch(std::uint64_t start, std::uint64_t bytes) noexcept {
-    return {.start = start, .piece_bytes = bytes};
-  }
   static Layout paged(PageVector pages, const PageLayout& layout, const PageGrid& grid) noexcept;
-  static Layout paged(PageList pages, const PageLayout& layout, const PageGrid& grid) {
-    return paged(PageVector(std::vector(pages.begin(), pages.end())), layout, grid);
-  }
   // Neighbours are merged, and empty ones left out.
   void add_extent(std::uint64_t at, std::uint64_t length);
 

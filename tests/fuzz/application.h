@@ -8,6 +8,7 @@
 #include "engine/rma/notifications.h"
 #include "engine/rma/revocation.h"
 #include "fuzz/stage.h"
+#include "support/layouts.h"
 
 namespace polyrail::fuzz {
 
@@ -119,11 +120,11 @@ class Application {
     std::size_t size = atomic ? 8 : pick_size(input);
     const std::size_t page = !atomic && size >= 64 && input.one_in(3) ? 8 + input.below(56) : 0;
     if (page != 0) size -= size % page;
-    job->here = job->there = memory::Layout::stretch(0, size);
+    job->here = job->there = test::stretch_layout(0, size);
     if (page != 0) {
       std::vector<std::uint32_t> pages(size / page);
       std::iota(pages.rbegin(), pages.rend(), 0);
-      job->here = job->there = memory::Layout::paged(pages, {.page_bytes = page}, {});
+      job->here = job->there = test::paged_layout(pages, {.page_bytes = page}, {});
     }
     if (!atomic && input.one_in(4)) {
       job->region = stage_.exposed.back().region;

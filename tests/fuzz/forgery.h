@@ -3,6 +3,7 @@
 #pragma once
 
 #include "fuzz/application.h"
+#include "support/layouts.h"
 #include "wire/gpu.h"
 
 namespace polyrail::fuzz {
@@ -234,7 +235,7 @@ class Forger {
   memory::Layout layout_in(const memory::RegionDescriptor& shape, bool atomic) {
     const auto place = [&] { return input_.pick(shape.parts).start + (8 * input_.below(128)); };
     const std::uint64_t bytes = atomic ? 8 * (1 + input_.below(4)) : 1 + pick_size(input_);
-    memory::Layout layout = memory::Layout::stretch(place(), bytes);
+    memory::Layout layout = test::stretch_layout(place(), bytes);
     const std::uint64_t form = input_.below(4);
     std::vector<std::uint32_t> pages;
     for (std::uint64_t left = form >= 2 ? 1 + input_.below(4) : 0; left != 0; --left) {
@@ -331,7 +332,7 @@ class Forger {
                                             .piece_bytes = 1 + input_.below(layout.bytes - 1),
                                             .reads = input_.below(2)});
     append_layout(frame.body, layout);
-    append_layout(frame.body, memory::Layout::stretch(input_.byte(), layout.bytes));
+    append_layout(frame.body, test::stretch_layout(input_.byte(), layout.bytes));
     append_bytes(frame.body, rogue_key(input_));
     return frame;
   }

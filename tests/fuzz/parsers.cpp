@@ -11,6 +11,7 @@
 #include "base/settings.h"
 #include "fuzz/fuzz.h"
 #include "memory/region_descriptor.h"
+#include "support/layouts.h"
 #include "wire/datagram.h"
 
 namespace polyrail::fuzz {
@@ -171,10 +172,9 @@ std::vector<Buffer> key_seeds() {
   extents.add_extent(4096, 16);
   extents.add_extent(8192, 8);
   std::vector<Buffer> seeds;
-  for (const memory::Layout& layout :
-       {memory::Layout::stretch(4096, 64), extents,
-        memory::Layout::paged(pages, {.page_bytes = 8, .layers = 2},
-                              {.start = 4096, .layer_stride = 4096})}) {
+  for (const memory::Layout& layout : {test::stretch_layout(4096, 64), extents,
+                                       test::paged_layout(pages, {.page_bytes = 8, .layers = 2},
+                                                          {.start = 4096, .layer_stride = 4096})}) {
     for (const std::uint8_t kind : {wire::rail_key::store, wire::rail_key::gpu_handle}) {
       const wire::RailKey rail{.kind = kind, .base = 4096, .length = 8192};
       Buffer& seed = seeds.emplace_back(layout.encoded_bytes());

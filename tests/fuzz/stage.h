@@ -17,6 +17,7 @@
 #include "fuzz/fake_path.h"
 #include "fuzz/fake_rail.h"
 #include "fuzz/lease_watch.h"
+#include "support/layouts.h"
 
 namespace polyrail::fuzz {
 
@@ -191,7 +192,7 @@ class Stage {
       Guarded& local = allocate(size, reads ? hidden : honest_byte);
       auto job = std::make_unique<engine::RmaOp>();
       job->verb = verb;
-      job->here = job->there = memory::Layout::stretch(0, size);
+      job->here = job->there = test::stretch_layout(0, size);
       use_buffer(*job, local.bytes());
       post({.operation = reads ? Operation::read : Operation::write,
             .memory = {&local},

@@ -9,6 +9,7 @@
 #include "engine/rma/revocation.h"
 #include "simulation/check.h"
 #include "simulation/contents.h"
+#include "support/layouts.h"
 
 namespace polyrail::sim {
 
@@ -62,12 +63,13 @@ std::unique_ptr<engine::RmaOp> Errands::make_job(Errand& errand) {
     std::ranges::copy(contents(errand.ticket.number, errand.size), errand.local.begin());
   }
   engine::use_buffer(*job, errand.local);
-  job->here = Layout::stretch(0, errand.local.size());
-  job->there = Layout::stretch(errand.verb == Verb::atomic ? 0 : errand.at, errand.local.size());
+  job->here = test::stretch_layout(0, errand.local.size());
+  job->there =
+      test::stretch_layout(errand.verb == Verb::atomic ? 0 : errand.at, errand.local.size());
   if (errand.page_bytes != 0) {
     std::vector<std::uint32_t> pages(errand.size / errand.page_bytes);
     std::iota(pages.rbegin(), pages.rend(), 0);
-    job->there = Layout::paged(pages, {.page_bytes = errand.page_bytes}, {.start = errand.at});
+    job->there = test::paged_layout(pages, {.page_bytes = errand.page_bytes}, {.start = errand.at});
   } else if (errand.verb == Verb::atomic) {
     // Each swaps its own number in, and so has to find that of the one before.
     job->arithmetic = {.op = AtomicOp::swap, .type = AtomicType::uint64};

@@ -9,6 +9,7 @@
 #include "simulation/audit.h"
 #include "simulation/check.h"
 #include "simulation/contents.h"
+#include "support/layouts.h"
 
 namespace polyrail::sim {
 namespace {
@@ -60,8 +61,8 @@ void Estrangement::write() {
   if (writes_ == words_.size()) return;
   auto job = std::make_unique<engine::RmaOp>();
   engine::use_buffer(*job, std::as_bytes(std::span(&written_, 1)));
-  job->here = memory::Layout::stretch(0, sizeof written_);
-  job->there = memory::Layout::stretch(writes_ * sizeof written_, sizeof written_);
+  job->here = test::stretch_layout(0, sizeof written_);
+  job->there = test::stretch_layout(writes_ * sizeof written_, sizeof written_);
   const Remote remote = engine::import_key(sender_->engine, to_, region_->key);
   const bool posted = bool(engine::post_rma(sender_->engine, remote, std::move(job), {}));
   sender_->settle();

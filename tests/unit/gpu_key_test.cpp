@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "memory/region_table.h"
+#include "support/layouts.h"
 
 namespace polyrail::memory {
 namespace {
@@ -45,7 +46,7 @@ TEST_F(GpuKey, HasASlotOnTheBoardLikeAnyOther) {
 TEST_F(GpuKey, OfMixedMemoryAllowsNoDirectCopyAndNoAtomic) {
   const RegionDescriptor shape(expose({on_host_, on_gpu_})->key);
   EXPECT_TRUE(shape.gpu_keys.empty());
-  Layout value = Layout::stretch(64, 8);
+  Layout value = test::stretch_layout(64, 8);
   ASSERT_EQ(value.measure(), Status::ok);
   EXPECT_EQ(shape.judge(wire::Verb::write, value), Status::ok);
   EXPECT_EQ(shape.judge(wire::Verb::atomic, value, 8), Status::unsupported);

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include "memory/region_descriptor.h"
+#include "support/layouts.h"
 
 namespace polyrail::memory {
 namespace {
@@ -23,7 +24,8 @@ wire::RegionKey key_of(std::initializer_list<std::uint64_t> sizes, bool by_addre
 }
 
 Layout one_page(std::uint32_t page, std::size_t layers, const PageGrid& grid = {}) {
-  Layout layout = Layout::paged({&page, 1}, {.page_bytes = page_bytes, .layers = layers}, grid);
+  Layout layout =
+      test::paged_layout({&page, 1}, {.page_bytes = page_bytes, .layers = layers}, grid);
   EXPECT_EQ(layout.measure(), Status::ok);
   return layout;
 }
