@@ -23,6 +23,17 @@ inline void relax() noexcept {
 #endif
 }
 
+// Comes between two looks at a cache line that a peer is about to write. With no delay, the CPU
+// runs ahead with many loads of that line, and has to undo them. relax() would take longer than a
+// look.
+inline void pace() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_lfence();
+#else
+  relax();
+#endif
+}
+
 // Both throw Error.
 void fill_random(Bytes bytes);
 std::uint64_t random_number();

@@ -195,7 +195,7 @@ template <typename Wait>
   for (; passes > 0 && !worked; --passes) {
     worked = progress(wait.budget());
     if (wait.is_over()) return true;
-    os::relax();
+    os::pace();
   }
   wait.pause();
   return false;
