@@ -52,6 +52,28 @@ TEST_P(Death, OfATargetInMidStreamFailsTheTransferAndNeverLeavesHalfAReadAsWhole
   });
 }
 
+WAY_SUITE(StrictDeath, idle({Route::attach}));
+
+// The kernel refuses a copy to a process that has died, which is no reason to fall back.
+TEST_P(StrictDeath, OfATargetEndsPendingWritesAsSuchAndBlamesNoPath) {
+  config.strict = true;
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose(size);
+    const Bytes source = me.buffer(size, 1);
+    ASSERT_EQ(me.outcome(me.endpoint.write(source, target.remote, 0)), Status::ok);
+    const CapturedLog log;
+    std::vector<Request> writes(500);
+    for (Request& write : writes) write = me.endpoint.write(source, target.remote, 0);
+    owner.process->kill();
+    for (const Request write : writes) {
+      const Status status = me.outcome(write);
+      ASSERT_TRUE(status == Status::ok || status == Status::peer_dead) << to_string(status);
+    }
+    EXPECT_EQ(me.outcome(me.endpoint.write(source, target.remote, 0)), Status::peer_dead);
+    EXPECT_EQ(log.lines_with("attach"), 0U);
+  });
+}
+
 WAY_SUITE(Ending, remote_routes());
 
 TEST_P(Ending, AKilledInitiatorLeavesTheRegionToOthersAndToItsOwner) {
