@@ -73,9 +73,9 @@ inline void note_no_receive(Engine& engine) noexcept {
 }
 
 // The steps of deliver_eager() follow. Each ends by calling the next, with few enough values that
-// the compiler keeps them all in registers. A struct that is not const stays there too. `body` is
-// that of the eager frame, and `length` that of its payload. Each returns whether the pass wants
-// more messages.
+// the compiler keeps them all in registers. Their structs are not const, since GCC would put those
+// on the stack. `body` is that of the eager frame, and `length` that of its payload. Each returns
+// whether the pass wants more messages.
 
 // Takes any message. If no receive fits, the message is stored.
 bool search_and_deliver(Engine& engine, Channel& channel, const std::byte* body, std::size_t length,
