@@ -13,7 +13,6 @@
 
 namespace polyrail::sim {
 
-using memory::Layout;
 using wire::Verb;
 
 Errands::Errands(Network& network, const Party& from, const Party& to, std::size_t count)
