@@ -75,23 +75,29 @@ class List {
   void remove(Hook<Role>& hook) noexcept {
     assert(hook.listed());
     if (!hook.listed()) __builtin_unreachable();  // spares unlink() its test
+    // A store whose address is known early does not hold up the next look at the front.
     if (hook.address() == ends_.next_) [[likely]]
-      return remove_first(hook);
+      return make_first(std::exchange(hook.next_, 0));
     hook.unlink();
   }
 
   Node* pop() noexcept {
     Node* const front = first();
-    if (front != nullptr) remove_first(*front);
+    if (front != nullptr) make_first(std::exchange(Link::at(ends_.next_)->next_, 0));
     return front;
   }
-  // Is like remove(), for the first node. A store whose address is known early does not hold up the
-  // next look at the front.
-  void remove_first(Hook<Role>& hook) noexcept {
-    assert(hook.address() == ends_.next_);
-    const std::uintptr_t second = std::exchange(hook.next_, 0);
-    ends_.next_ = second;
-    Link::at(second & ~Link::end_mark)->previous_ = &ends_;
+
+  // Removes nodes from the front for as long as `wanted` holds, and gives each to `take`. Both must
+  // leave the list alone.
+  template <typename Wanted, typename Take>
+  [[gnu::always_inline]] void pop_while(Wanted wanted, Take take) noexcept {
+    std::uintptr_t front = ends_.next_;
+    while (!is_end(front) && wanted(*node(front))) {
+      Node& taken = *node(front);
+      front = std::exchange(Link::at(front)->next_, 0);
+      take(taken);
+    }
+    make_first(front);
   }
 
   // Moves the first node to the end.
@@ -131,6 +137,10 @@ class List {
   }
 
   [[nodiscard]] std::uintptr_t end() const noexcept { return ends_.address() + Link::end_mark; }
+  void make_first(std::uintptr_t link) noexcept {
+    ends_.next_ = link;
+    Link::at(link & ~Link::end_mark)->previous_ = &ends_;
+  }
   void clear() noexcept {
     ends_.next_ = end();
     ends_.previous_ = &ends_;

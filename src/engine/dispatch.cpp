@@ -94,7 +94,7 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
   while (!channel.ended) {
     const std::optional<EarlyFrame> early = take_early_frame(engine, channel);
     if (!early) return;
-    take(engine, channel, load<wire::Header>(early->bytes.data()), early->bytes, *early->traffic);
+    take(engine, channel, wire::load_header(early->bytes.data()), early->bytes, *early->traffic);
   }
 }
 
@@ -178,24 +178,28 @@ template <typename Work>
   return engine.budget > 0;
 }
 
+[[gnu::always_inline]] inline bool take_next_message(Engine& engine, rail::Link& link,
+                                                     std::uint8_t flags, ConstBytes body) noexcept {
+  Channel& channel = *state_of(link).channel;
+  advance_sequence(channel);
+  return deliver_eager(engine, channel, flags, body, *link.traffic);
+}
+
 // A message may be the first sign that the peer has had our welcome.
 [[gnu::noinline]] bool take_first_message(Engine& engine, rail::Link& link, std::uint8_t flags,
                                           ConstBytes body) noexcept {
   confined(engine, link, [&] {
-    Channel& channel = *link_for_payload(engine, link).channel;
-    advance_sequence(channel);
-    deliver_eager(engine, channel, flags, body, *link.traffic);
+    link_for_payload(engine, link);
+    take_next_message(engine, link, flags, body);
   });
   return engine.budget > 0;
 }
 
 [[gnu::always_inline]] inline bool take_message(Engine& engine, rail::Link& link,
                                                 std::uint8_t flags, ConstBytes body) noexcept {
-  const LinkState& link_state = state_of(link);
-  if (link_state.stage != LinkState::Stage::up) [[unlikely]]
+  if (state_of(link).stage != LinkState::Stage::up) [[unlikely]]
     return take_first_message(engine, link, flags, body);
-  advance_sequence(*link_state.channel);
-  return deliver_eager(engine, *link_state.channel, flags, body, *link.traffic);
+  return take_next_message(engine, link, flags, body);
 }
 
 [[gnu::noinline]] bool take_record(Engine& engine, rail::Rings& rings,
@@ -227,8 +231,7 @@ bool Dispatch::on_frame(rail::Link& link, ConstBytes frame) {
     return take_any_frame(engine, link, frame);
   count_unacked(channel, frame.size());
   take_header(channel, header);
-  advance_sequence(channel);
-  return deliver_eager(engine, channel, header.flags, frame.subspan(sizeof header), *link.traffic);
+  return take_next_message(engine, link, header.flags, frame.subspan(sizeof header));
 }
 
 bool Dispatch::on_message(rail::Link& link, std::uint8_t flags, ConstBytes body) {

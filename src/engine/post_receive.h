@@ -12,7 +12,7 @@ template <typename Caller>
                                          const ReceiveOptions& options) noexcept {
   Engine& engine = caller.engine();
   Request request;
-  attempt([&] { request = post_receive(engine, peer_of(from), tag, buffer, options); },
+  attempt([&] { request = post_receive(engine, peer_of(from), tag, Target{buffer}, options); },
           [&](Status status, const char*) { request = {.status = status}; });
   settle(engine);
   return caller.finish(request);

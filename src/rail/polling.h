@@ -49,6 +49,7 @@ template <typename OnMessage, typename OnOther>
       more = take(usual);
     } else if (const RingReader::Record record = reader.record(word);
                record.kind == Kind::message && record.body != nullptr) {
+      RingReader::prefetch_body(record);
       more = take(record);
     } else {
       tell_position();  // this record may end the link

@@ -40,7 +40,7 @@ void Rings::for_each_unread(const std::function<void(wire::Type, std::uint8_t)>&
     if (record.body == nullptr || unread.position() - start + line_bytes > outgoing.size()) return;
     if (record.kind == Kind::message) visit(wire::Type::eager, record.flags);
     if (record.kind == Kind::frame && record.length >= sizeof(wire::Header)) {
-      const auto header = load<wire::Header>(record.body);
+      const auto header = wire::load_header(record.body);
       visit(header.type, header.flags);
     }
     unread.pass(record);

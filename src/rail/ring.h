@@ -38,6 +38,10 @@ constexpr std::size_t record_bytes(std::size_t length) {
   return length <= short_frame_bytes ? line_bytes : round_up(word_bytes + length, line_bytes);
 }
 
+// Past this length memcpy may turn to `rep movsb`, which overwrites whole lines without fetching
+// them.
+inline constexpr std::size_t rep_movsb_bytes = 2048 + line_bytes;
+
 class RingView {
  public:
   RingView() = default;
@@ -119,14 +123,13 @@ class RingWriter {
   }
 
   // In a stream, takes lines from the reader's cache before they are needed: those of the record
-  // after next, if it is as long as the last. Past 2 KiB memcpy may turn to `rep movsb`, which
-  // overwrites whole lines without fetching them, and then prefetching would halve the rate.
+  // after next, if it is as long as the last. Before `rep movsb`, that would halve the rate.
   [[gnu::always_inline]] void prefetch(const std::byte* last_body,
                                        std::size_t last_length) const noexcept {
     const std::size_t size = record_bytes(last_length);
     if (size <= 2 * line_bytes) {
       prefetch_to_write(last_body, 7 * line_bytes);  // past the ring's end, it does no harm
-    } else if (size <= 2048 + line_bytes && tail_ + (2 * size) <= free_until_) {
+    } else if (size <= rep_movsb_bytes && tail_ + (2 * size) <= free_until_) {
       for (std::size_t at = size + line_bytes; at <= 2 * size; at += line_bytes)
         prefetch_to_write(ring_.at(tail_ + at));
     }
@@ -243,6 +246,13 @@ class RingReader {
   // A waiting reader calls this, so that a record of two lines does not cost two misses in a row.
   [[gnu::always_inline]] void prefetch_second_line() const noexcept {
     __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + line_bytes);
+  }
+
+  // Asks for the first lines of a long record all at once, which `rep movsb` does not do.
+  [[gnu::always_inline]] static void prefetch_body(const Record& record) noexcept {
+    if (record.length <= rep_movsb_bytes) return;
+    for (std::size_t at = 0; at < std::min<std::size_t>(record.length, 4096); at += line_bytes)
+      __builtin_prefetch(record.body + at);
   }
 
   [[nodiscard]] bool is_due_to_give_back() const noexcept { return head_ >= give_back_at_; }

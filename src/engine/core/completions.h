@@ -79,13 +79,16 @@ inline void take_completion(Engine& engine, Op& op, Completion& out) noexcept {
 // Moves queued completions to the output array in mid-pass, since no message may go straight there
 // before them. It stops at one whose taking has consequences.
 inline void make_way(Engine& engine) noexcept {
-  while (!engine.completions.empty() && engine.output_room != 0 &&
-         engine.completions.first()->notice == Notice::none &&
-         !engine.completions.first()->has_extras) {
-    Op& op = *engine.completions.pop();
-    next_output(engine) = op.result;
-    engine.ops.release_plain(op);
-  }
+  Completion* out = engine.output_next;
+  Completion* const end = out + engine.output_room;
+  engine.completions.pop_while(
+      [&](const Op& op) { return out != end && op.notice == Notice::none && !op.has_extras; },
+      [&](Op& op) {
+        std::memcpy(static_cast<void*>(out++), &op.result, offsetof(Completion, reserved));
+        engine.ops.release_plain(op);
+      });
+  engine.output_next = out;
+  engine.output_room = static_cast<std::size_t>(end - out);
 }
 
 // Moves queued completions to the output array until it is full. Returns how many more it has room

@@ -125,12 +125,12 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   std::uint32_t index = 0;
   std::uint32_t generation = 1;
   State state = State::free;
-  Notice notice = Notice::none;
   Report report = Report::always;
-  std::uint8_t flags = 0;  // wire::flag
+  Notice notice = Notice::none;
+  bool has_extras = false;  // some field below `channel` may be set
+  std::uint8_t flags = 0;   // wire::flag
   bool rts = false;
   std::uint8_t pattern = 0;   // of a receive that a message has passed over
-  bool has_extras = false;    // some field below `channel` may be set
   Status doubt = Status::ok;  // the status of its Operation::quiet
 
   std::byte* base = nullptr;  // the buffer, unless there are parts

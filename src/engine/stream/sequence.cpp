@@ -73,7 +73,7 @@ bool was_promised(wire::Type type, std::uint8_t flags) noexcept {
 std::uint64_t count_unacknowledged(const Channel& channel) noexcept {
   std::uint64_t count = channel.stream.queued_notifications;
   channel.stream.retention.for_each([&](ConstBytes frame) {
-    const auto header = load<wire::Header>(frame.data());
+    const auto header = wire::load_header(frame.data());
     count += was_promised(header.type, header.flags);
   });
   return count;

@@ -12,7 +12,8 @@ namespace polyrail::engine {
 class HeapWatch {
  public:
   void add(std::uint64_t bytes) noexcept { peak_ = std::max(peak_, held_ += bytes); }
-  void remove(std::uint64_t bytes) noexcept { held_ -= bytes; }
+  void add_message(std::uint64_t payload) noexcept { add(message_bytes + payload); }
+  void remove_message(std::uint64_t payload) noexcept { held_ -= message_bytes + payload; }
   // Returns whether so much has been held that a removal could make a trim worthwhile.
   [[nodiscard]] bool is_worth_watching() const noexcept { return peak_ >= worth_trimming; }
   // The trim should wait until trim_at().
@@ -28,6 +29,7 @@ class HeapWatch {
   }
 
  private:
+  static constexpr std::uint64_t message_bytes = 64;  // apart from its payload
   static constexpr std::uint64_t worth_trimming = std::uint64_t{4} << 20U;
 
   std::uint64_t held_ = 0;

@@ -17,6 +17,18 @@ struct Glance {
   bool deeper = false;  // none of them fits, but a further one may
 };
 
+template <typename Fits>
+[[gnu::always_inline]] inline Glance glance_at(const List<Op, InOrder>& queue, int depth,
+                                               Fits is_fit) noexcept {
+#pragma GCC unroll 1
+  for (Op* each = queue.first(); each != nullptr; each = queue.next(*each)) {
+    if (is_fit(*each)) [[likely]]
+      return {.op = each};
+    if (--depth == 0) return {.deeper = queue.next(*each) != nullptr};
+  }
+  return {};
+}
+
 // Messages mostly match one of the first few receives. So a receive is indexed, which puts it in
 // the hash table and in its owner's list, only once a message has had to search further than that
 // and has not fitted it. The indexed receives are therefore always the earliest.
@@ -34,14 +46,8 @@ class PostedReceives {
 
   [[gnu::always_inline]] [[nodiscard]] Glance glance(const Key& message,
                                                      int depth = searched) const noexcept {
-    int left = depth;
-#pragma GCC unroll 1
-    for (Op* each = all_.first(); each != nullptr; each = all_.next(*each)) {
-      if (fits(key_of(*each), each->ignore, message)) [[likely]]
-        return {.op = each};
-      if (--left == 0) return {.deeper = all_.next(*each) != nullptr};
-    }
-    return {};
+    return glance_at(all_, depth,
+                     [&](const Op& op) { return fits(key_of(op), op.ignore, message); });
   }
 
   // Gives the earliest receive that fits, which stays posted.
@@ -136,14 +142,8 @@ class UnexpectedMessages {
   // Looks only at ops.
   [[gnu::always_inline]] [[nodiscard]] Glance glance(const Key& wanted,
                                                      std::uint64_t ignore) const noexcept {
-    int left = messages_searched;
-#pragma GCC unroll 1
-    for (Op* each = arrivals_.first(); each != nullptr; each = arrivals_.next(*each)) {
-      if (fits(wanted, ignore, key_of(*each))) [[likely]]
-        return {.op = each};
-      if (--left == 0) return {.deeper = arrivals_.next(*each) != nullptr};
-    }
-    return {};
+    return glance_at(arrivals_, messages_searched,
+                     [&](const Op& op) { return fits(wanted, ignore, key_of(op)); });
   }
 
   // Gives the earliest op that fits.

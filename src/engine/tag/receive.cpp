@@ -125,14 +125,6 @@ Status find_source(Engine& engine, Peer from, PeerRecord*& source) {
 
 }  // namespace
 
-Request post_receive(Engine& engine, Peer from, Tag tag, Bytes buffer,
-                     const ReceiveOptions& options) {
-  if (!engine.reserve_op()) return {.status = Status::busy};
-  Op& receive = engine.ops.acquire_spare();
-  describe_receive(receive, word_of(from), tag, buffer, options);
-  return match_or_post(engine, receive);
-}
-
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
                      const ReceiveOptions& options) {
   if (!engine.reserve_op()) return {.status = Status::busy};

@@ -21,7 +21,7 @@ struct Target {
                                                     const ReceiveOptions& options) noexcept {
   receive.result.operation = Operation::receive;
   receive.result.tagged = tag.tagged();
-  std::memcpy(static_cast<void*>(&receive.result.peer), &from, sizeof from);
+  assign(receive.result.peer, peer_of(from));
   receive.result.context = options.context;
   receive.result.tag = tag.value();
   receive.base = buffer.data();
@@ -59,8 +59,6 @@ struct Target {
 
 // The application's calls follow. Each may leave work for settle().
 Request post_receive(Engine& engine, Peer from, Tag tag, const Target& target,
-                     const ReceiveOptions& options);
-Request post_receive(Engine& engine, Peer from, Tag tag, Bytes buffer,
                      const ReceiveOptions& options);
 Request receive_claimed(Engine& engine, Claim claim, const Target& target,
                         const ReceiveOptions& options);

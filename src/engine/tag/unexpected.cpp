@@ -103,7 +103,7 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
 }
 
 void note_freed(Engine& engine, std::size_t payload) noexcept {
-  engine.tag.heap.remove(stored_message_bytes + payload);
+  engine.tag.heap.remove_message(payload);
   if (engine.tag.heap.is_worth_trimming()) [[unlikely]]
     plan_trim(engine);
 }
@@ -165,7 +165,7 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
   } else {
     let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
   }
-  engine.tag.heap.add(stored_message_bytes + message.payload.size());
+  engine.tag.heap.add_message(message.payload.size());
 }
 
 [[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,

@@ -21,8 +21,6 @@ struct Found {
 // A peer's further messages are packed once the endpoint holds this many messages as ops, unless
 // few of those are that peer's.
 inline constexpr std::size_t most_unpacked = 4096;
-// A stored message counts for this much of the heap, apart from its payload.
-inline constexpr std::uint64_t stored_message_bytes = 64;
 
 // The next two functions keep the list of a peer's messages that are ops.
 inline void enlist(PeerRecord& record, Op& message) noexcept {
@@ -65,7 +63,7 @@ inline void delist(PeerRecord& record, Op& message) noexcept {
   let_match(engine, op);
   enlist(*channel.record, op);
   channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
-  engine.tag.heap.add(stored_message_bytes + heading.length);
+  engine.tag.heap.add_message(heading.length);
   op.make_short_buffer(heading.length);
   describe_message(op, heading, &channel, Status::ok, false);
   copy_short(op.base, payload, heading.length);
@@ -82,7 +80,7 @@ inline void delist(PeerRecord& record, Op& message) noexcept {
 [[gnu::always_inline]] inline void release_short(Engine& engine, Op& message) noexcept {
   engine.tag.unexpected.remove(message);
   delist(*message.channel->record, message);
-  engine.tag.heap.remove(stored_message_bytes + message.capacity);
+  engine.tag.heap.remove_message(message.capacity);
   release_credit(engine, *message.channel, message.capacity);
 }
 
