@@ -155,8 +155,7 @@ bool unshare_pages(Extent extent) noexcept {
     return true;
   if (errno != EINVAL) return false;
   // Linux has that advice only since 5.14.
-  return on_each_page({reinterpret_cast<const std::byte*>(pages.begin), pages.size()},
-                      store_nothing);
+  return on_each_page(pages.bytes(), store_nothing);
 }
 
 }  // namespace polyrail::os

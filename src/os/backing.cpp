@@ -19,16 +19,6 @@
 namespace polyrail::os {
 namespace {
 
-std::string read_mounts() {
-  const Fd file =
-      Fd::open([] { return ::open("/proc/thread-self/mountinfo", O_RDONLY | O_CLOEXEC); });
-  std::string text;
-  std::array<char, 4096> part{};
-  for (ssize_t got = 0; (got = ::read(file.get(), part.data(), part.size())) > 0;)
-    text.append(part.data(), got);
-  return text;
-}
-
 // The kernel has unlisted mounts for memfds, System V segments and shared anonymous memory: one for
 // each size of page. A flag gives a huge page's size as a power of two.
 bool is_the_kernels_own(std::uint64_t device) {
@@ -44,7 +34,7 @@ bool is_the_kernels_own(std::uint64_t device) {
 
 // A mount reads "36 35 0:24 / /dev/shm rw - tmpfs shm rw".
 bool is_mounted_in_memory(std::uint64_t device) {
-  const std::string mounts = read_mounts();
+  const std::string mounts = read_text("/proc/thread-self/mountinfo");
   const std::size_t line = mounts.find(fmt::format(" 0:{} ", minor(device)));
   const std::size_t dash = std::min(mounts.find(" - ", line), mounts.size());
   const std::string_view type = std::string_view(mounts).substr(dash);

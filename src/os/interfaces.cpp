@@ -43,14 +43,6 @@ void add_ip(Interface& interface, const ifaddrs& entry) {
   interface.ips.push_back(ip);
 }
 
-int node_of_device(std::string_view interface) {
-  const std::string path = "/sys/class/net/" + std::string(interface) + "/device/numa_node";
-  const std::string text = read_line(path.c_str());
-  int node = -1;
-  std::from_chars(text.data(), text.data() + text.size(), node);
-  return node;
-}
-
 }  // namespace
 
 std::vector<Interface> find_interfaces() {
@@ -65,7 +57,7 @@ std::vector<Interface> find_interfaces() {
     auto interface = std::ranges::find(interfaces, name, &Interface::name);
     if (interface == interfaces.end()) {
       interface = interfaces.insert(
-          interface, {.name = std::string(name), .ips = {}, .node = node_of_device(name)});
+          interface, {.name = std::string(name), .ips = {}, .node = node_of_device("net", name)});
     }
     interface->up = (entry->ifa_flags & IFF_UP) != 0;
     add_ip(*interface, *entry);

@@ -42,6 +42,12 @@ int node_of(const std::byte* address) noexcept {
              : -1;
 }
 
+int node_of_device(std::string_view device_class, std::string_view name) {
+  const std::string path = fmt::format("/sys/class/{}/{}/device/numa_node", device_class, name);
+  const std::optional<std::uint64_t> node = read_number(path.c_str());
+  return node ? static_cast<int>(*node) : -1;
+}
+
 std::uint64_t total_memory() noexcept {
   struct sysinfo system{};
   if (sysinfo(&system) != 0) return PTRDIFF_MAX;
@@ -73,9 +79,11 @@ std::uint64_t locked_memory_limit() noexcept {
 
 std::string read_text(const char* path) {
   const Fd file = Fd::open([&] { return ::open(path, O_RDONLY | O_CLOEXEC); });
-  std::array<char, 4096> buffer{};
-  const ssize_t got = file ? ::read(file.get(), buffer.data(), buffer.size()) : 0;
-  return {buffer.data(), static_cast<std::size_t>(got > 0 ? got : 0)};
+  std::string text;
+  std::array<char, 4096> part{};
+  for (ssize_t got = 0; file && (got = ::read(file.get(), part.data(), part.size())) > 0;)
+    text.append(part.data(), got);
+  return text;
 }
 
 std::string read_line(const char* path) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "base/time.h"
 
@@ -40,6 +41,8 @@ std::uint64_t random_number();
 
 // Returns the NUMA node of the page at this address, or -1.
 int node_of(const std::byte* address) noexcept;
+// Returns the NUMA node that a device of this class in sysfs is near, or -1.
+int node_of_device(std::string_view device_class, std::string_view name);
 // Returns the size of the machine's memory, with swap.
 std::uint64_t total_memory() noexcept;
 // Making a larger file, even one in memory, raises a signal.
@@ -48,7 +51,7 @@ std::uint64_t file_size_limit() noexcept;
 // Returns how many bytes a device may pin for this process, or UINT64_MAX.
 std::uint64_t locked_memory_limit() noexcept;
 
-// These return a small file, its first line, and the number that it starts with. They return
+// These return a file, its first line, and the number that it starts with. They return
 // nothing if the file cannot be read.
 std::string read_text(const char* path);
 std::string read_line(const char* path);

@@ -23,14 +23,6 @@ std::uint32_t draw_displacement(os::Extent range) {
   }
 }
 
-int node_of_device(std::string_view name) {
-  const std::string text =
-      os::read_line(fmt::format("/sys/class/infiniband/{}/device/numa_node", name).c_str());
-  int node = -1;
-  std::from_chars(text.data(), text.data() + text.size(), node);
-  return node;
-}
-
 }  // namespace
 
 void make_non_blocking(int descriptor) {
@@ -52,7 +44,7 @@ Nic::Nic(ibv_device& device)
   }
   const char* const name = calls.get_device_name(&device);
   name_ = fmt::format("{}:{}", efa_ ? "efa" : "verbs", name);
-  node_ = node_of_device(name);
+  node_ = os::node_of_device("infiniband", name);
   survives_fork_ = calls.fork_status != nullptr && calls.fork_status() != IBV_FORK_DISABLED;
 }
 
