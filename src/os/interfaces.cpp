@@ -24,10 +24,6 @@ wire::Ip ip_of(const sockaddr* address) {
   return ip;
 }
 
-bool is_link_local(const wire::Ip& ip) {
-  return in_subnet(ip, {.v6 = true, .bytes = {std::byte{0xfe}, std::byte{0x80}}, .prefix = 10});
-}
-
 void add_ip(Interface& interface, const ifaddrs& entry) {
   const int family = entry.ifa_addr != nullptr ? entry.ifa_addr->sa_family : AF_UNSPEC;
   if (family != AF_INET && family != AF_INET6) return;
@@ -74,6 +70,19 @@ wire::Ip loopback_ip(bool v6) noexcept {
 
 bool is_loopback(const wire::Ip& ip) noexcept { return in_subnet(ip, loopback_ip(ip.v6)); }
 
+bool is_link_local(const wire::Ip& ip) noexcept {
+  return in_subnet(ip, {.v6 = true, .bytes = {std::byte{0xfe}, std::byte{0x80}}, .prefix = 10});
+}
+
+wire::Ip unmapped(const wire::Ip& ip) noexcept {
+  wire::Ip mapped{.v6 = true, .prefix = 96};
+  mapped.bytes[10] = mapped.bytes[11] = std::byte{0xff};
+  if (!in_subnet(ip, mapped)) return ip;
+  wire::Ip v4;
+  std::copy(ip.bytes.begin() + 12, ip.bytes.end(), v4.bytes.begin());
+  return v4;
+}
+
 bool same_ip(const wire::Ip& one, const wire::Ip& other) noexcept {
   return one.v6 == other.v6 && one.bytes == other.bytes;
 }
@@ -119,13 +128,7 @@ SocketAddress SocketAddress::remote(int socket) noexcept {
   return address;
 }
 
-wire::Ip SocketAddress::ip() const noexcept {
-  const wire::Ip ip = ip_of(get());
-  if (!ip.v6 || !IN6_IS_ADDR_V4MAPPED(&storage_.v6.sin6_addr)) return ip;
-  wire::Ip mapped;
-  std::copy(ip.bytes.begin() + 12, ip.bytes.end(), mapped.bytes.begin());
-  return mapped;
-}
+wire::Ip SocketAddress::ip() const noexcept { return unmapped(ip_of(get())); }
 
 std::uint16_t SocketAddress::port() const noexcept { return ntohs(storage_.v4.sin_port); }
 

@@ -24,6 +24,9 @@ std::vector<Interface> find_interfaces();
 
 bool is_loopback(const wire::Ip& ip) noexcept;
 wire::Ip loopback_ip(bool v6) noexcept;
+bool is_link_local(const wire::Ip& ip) noexcept;
+// Gives the IPv4 address that an IPv6 one such as ::ffff:10.0.0.1 holds, and any other as it is.
+wire::Ip unmapped(const wire::Ip& ip) noexcept;
 bool same_ip(const wire::Ip& one, const wire::Ip& other) noexcept;
 bool in_subnet(const wire::Ip& ip, const wire::Ip& subnet) noexcept;
 std::string to_string(const wire::Ip& ip);

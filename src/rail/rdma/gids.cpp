@@ -15,9 +15,6 @@ namespace {
 
 constexpr std::uint8_t usual_prefix = 64;
 constexpr std::uint8_t ipv4_offset = 12;
-constexpr wire::Gid ipv4_start{
-    {{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, std::byte{0xff}, std::byte{0xff}}};
-constexpr wire::Gid link_local_start{{std::byte{0xfe}, std::byte{0x80}}};
 
 struct GidEntry {
   wire::Gid gid{};
@@ -42,8 +39,8 @@ std::optional<GidEntry> read_entry(const Nic& nic, std::uint8_t port, int index)
 
 // Higher is better: version 2 before 1, and then IPv4, IPv6, link-local IPv6.
 int merit_of(const GidEntry& entry) {
-  const int reach =
-      !ip_of(entry.gid).v6 ? 2 : static_cast<int>(!same_subnet(entry.gid, link_local_start, 10));
+  const wire::Ip ip = ip_of(entry.gid);
+  const int reach = !ip.v6 ? 2 : static_cast<int>(!os::is_link_local(ip));
   return (entry.routable ? 3 : 0) + reach;
 }
 
@@ -78,12 +75,7 @@ bool choose_gid(const Nic& nic, std::uint8_t port, int table_length, PortState& 
   return best >= 0;
 }
 
-wire::Ip ip_of(const wire::Gid& gid) noexcept {
-  if (!same_subnet(gid, ipv4_start, 8 * ipv4_offset)) return {.v6 = true, .bytes = gid};
-  wire::Ip ip;
-  std::copy(gid.begin() + ipv4_offset, gid.end(), ip.bytes.begin());
-  return ip;
-}
+wire::Ip ip_of(const wire::Gid& gid) noexcept { return os::unmapped({.v6 = true, .bytes = gid}); }
 
 bool same_subnet(const wire::Gid& one, const wire::Gid& other, unsigned prefix) noexcept {
   return os::in_subnet({.v6 = true, .bytes = one},
