@@ -6,7 +6,6 @@
 
 #include <system_error>
 
-#include "os/signals.h"
 #include "os/system.h"
 
 namespace polyrail::memory {
@@ -49,13 +48,7 @@ UnmapMonitor::UnmapMonitor() {
                         [](const os::MappedArea&) { return true; })) {
     throw Error(Status::unsupported, os::describe_error("cannot read /proc/thread-self/maps"));
   }
-  try {
-    const os::SignalsBlocked blocked;
-    thread_ = std::thread([this] { run(); });
-  } catch (const std::system_error& error) {
-    throw Error(Status::out_of_resources,
-                os::describe_error("cannot start the unmap monitor", error.code().value()));
-  }
+  thread_ = os::start_thread("polyrail-unmap", "cannot start the unmap monitor", [this] { run(); });
 }
 
 UnmapMonitor::~UnmapMonitor() {
@@ -87,8 +80,6 @@ os::Watch UnmapMonitor::watch(os::Extent mapping) noexcept {
 }
 
 void UnmapMonitor::run() noexcept {
-  pthread_setname_np(pthread_self(), "polyrail-unmap");
-  os::prefer_short_turns();
   std::array<pollfd, 2> fds{{{.fd = userfault_.descriptor(), .events = POLLIN, .revents = 0},
                              {.fd = bell_.descriptor(), .events = POLLIN, .revents = 0}}};
   while (!stopping_.load(std::memory_order_acquire)) {  // pairs with the destructor

@@ -5,6 +5,7 @@
 #include <linux/capability.h>
 #include <linux/membarrier.h>
 #include <linux/mempolicy.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -15,11 +16,33 @@
 
 #include <array>
 #include <charconv>
+#include <system_error>
 
 #include "base/hash.h"
 #include "os/fd.h"
+#include "os/signals.h"
 
 namespace polyrail::os {
+namespace {
+
+// Asks that this thread may run soon after it wakes, on a core that another thread keeps busy.
+// From Linux 6.12 a thread of the normal class may ask for a shorter slice, which lets it preempt
+// on waking and gives it no more time overall. Earlier kernels ignore the field.
+void prefer_short_turns() noexcept {
+  struct Attributes {  // sched_attr, whose kernel header clashes with libc's
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
+  if (attributes.policy != SCHED_OTHER) return;
+  attributes.runtime = 100'000;
+  syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+}  // namespace
 
 void fill_random(Bytes bytes) {
   while (!bytes.empty()) {
@@ -115,20 +138,16 @@ bool fence_all_threads() noexcept {
   return syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
 }
 
-// From Linux 6.12 a thread of the normal class may ask for a shorter slice, which lets it preempt
-// on waking and gives it no more time overall. Earlier kernels ignore the field.
-void prefer_short_turns() noexcept {
-  struct Attributes {  // sched_attr, whose kernel header clashes with libc's
-    std::uint32_t size, policy;
-    std::uint64_t flags;
-    std::int32_t nice;
-    std::uint32_t priority;
-    std::uint64_t runtime, deadline, period;
-  } attributes{};
-  if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0) return;
-  if (attributes.policy != SCHED_OTHER) return;
-  attributes.runtime = 100'000;
-  syscall(SYS_sched_setattr, 0, &attributes, 0);
+std::thread start_thread(const char* name, std::string_view failure,
+                         std::function<void()> body) try {
+  const SignalsBlocked blocked;
+  return std::thread([name, run = std::move(body)] {
+    pthread_setname_np(pthread_self(), name);
+    prefer_short_turns();
+    run();
+  });
+} catch (const std::system_error& error) {
+  throw Error(Status::out_of_resources, describe_error(failure, error.code().value()));
 }
 
 }  // namespace polyrail::os

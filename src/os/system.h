@@ -5,9 +5,11 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 
 #include "base/time.h"
 
@@ -66,7 +68,8 @@ bool can_fence_all_threads() noexcept;
 // Makes a full memory barrier on every running thread of this process.
 [[nodiscard]] bool fence_all_threads() noexcept;
 
-// Asks that this thread may run soon after it wakes, on a core that another thread keeps busy.
-void prefer_short_turns() noexcept;
+// Starts a thread of the library's, which takes no signal, and may run soon after it wakes on a
+// core that another thread keeps busy. Throws Error, whose text starts with `failure`.
+std::thread start_thread(const char* name, std::string_view failure, std::function<void()> body);
 
 }  // namespace polyrail::os

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <system_error>
 
-#include "os/signals.h"
 #include "os/system.h"
 
 namespace polyrail::runtime {
@@ -36,15 +35,8 @@ std::unique_lock<std::mutex> Service::knock() noexcept {
 
 void Service::add(Client& client) {
   const auto lock = knock();
-  if (!thread_.joinable()) {
-    try {
-      const os::SignalsBlocked blocked;
-      thread_ = std::thread([this] { run(); });
-    } catch (const std::system_error& error) {
-      throw Error(Status::out_of_resources,
-                  os::describe_error("cannot start the service thread", error.code().value()));
-    }
-  }
+  if (!thread_.joinable())
+    thread_ = os::start_thread("polyrail", "cannot start the service thread", [this] { run(); });
   spare_fds_.reserve(entries_.size() + 2);
   entries_.push_back({.client = &client, .appointment = {}, .ready = true});
   bell_.ring();
@@ -71,8 +63,6 @@ Time Service::visit_clients() noexcept {
 }
 
 void Service::run() noexcept {
-  pthread_setname_np(pthread_self(), "polyrail");
-  os::prefer_short_turns();
   std::vector<pollfd> fds;
   bool rung = true;
   std::unique_lock lock(mutex_);
