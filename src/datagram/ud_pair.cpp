@@ -9,6 +9,7 @@
 #include "base/bytes.h"
 #include "memory/walk.h"
 #include "os/system.h"
+#include "rail/efa/vendor_errors.h"
 
 namespace polyrail::datagram {
 namespace {
@@ -20,8 +21,6 @@ constexpr std::uint32_t route_header_bytes = 40;
 constexpr std::size_t most_sends = 64;
 constexpr std::size_t least_buffers = 2;
 constexpr Duration wait_for_the_device = std::chrono::milliseconds(100);
-// EFA's higher vendor errors are about the peer, and leave our queue pair as it was.
-constexpr std::uint32_t last_local_efa_error = 6;
 
 std::size_t within_limits(const rdma::Nic& nic, std::size_t receives) {
   const ibv_device_attr& limits = nic.limits();
@@ -65,14 +64,6 @@ UdPair::~UdPair() {
   if (!broken_) await_completions(false);
 }
 
-int UdPair::change_state(ibv_qp_state state, int mask) noexcept {
-  ibv_qp_attr next{};
-  next.qp_state = state;
-  next.port_num = port_.number;
-  next.qkey = qkey_;
-  return rdma::library().modify_qp(pair_.get(), &next, IBV_QP_STATE | mask);
-}
-
 // Brings the queue pair up from the state RESET, in which the device holds no buffer.
 int UdPair::start() noexcept {
   spare_.resize(outgoing_.size());
@@ -81,9 +72,7 @@ int UdPair::start() noexcept {
   posted_receives_ = 0;
   arrived_.reset();
   taken_.reset();
-  int error = change_state(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  if (error == 0) error = change_state(IBV_QPS_RTR);
-  if (error == 0) error = change_state(IBV_QPS_RTS, IBV_QP_SQ_PSN);
+  int error = port_.start_datagrams(pair_.get(), qkey_);
   for (std::size_t index = 0; error == 0 && index < incoming_.size(); ++index) {
     error = post_receive(index);
   }
@@ -109,7 +98,7 @@ std::optional<ibv_wc> UdPair::reap_sends() noexcept {
   for (const ibv_wc& sent : std::span(found).first(std::max(count, 0))) {
     handles_in_use_[sent.wr_id].reset();
     spare_.push_back(sent.wr_id);
-    const bool remote = port_.nic.efa() != nullptr && sent.vendor_err > last_local_efa_error;
+    const bool remote = port_.nic.efa() != nullptr && !rail::efa::is_local(sent);
     if (sent.status != IBV_WC_SUCCESS && !remote && !failed) failed = sent;
   }
   return failed;
@@ -192,10 +181,10 @@ void UdPair::restart(const ibv_wc& failed) noexcept {
              "those in it",
              port_.name, rdma::library().status_text(failed.status), failed.vendor_err);
   port_.nic.take_events();
-  int error = change_state(IBV_QPS_ERR);
+  int error = rdma::change_state(pair_.get(), IBV_QPS_ERR);
   if (error == 0) {
     await_completions(true);
-    error = change_state(IBV_QPS_RESET);
+    error = rdma::change_state(pair_.get(), IBV_QPS_RESET);
   }
   // Not every device clears its completion queues at a reset.
   for (rdma::CompletionQueue* const queue : {&departures_, &arrivals_}) {

@@ -42,8 +42,7 @@ class UdPair : Immovable {
   std::optional<ConstBytes> take() noexcept;
 
  private:
-  // All three give 0 or an error's number.
-  int change_state(ibv_qp_state state, int mask = 0) noexcept;
+  // Both give 0 or an error's number.
   int start() noexcept;
   int post_receive(std::size_t index) noexcept;
 

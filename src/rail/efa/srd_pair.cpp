@@ -35,18 +35,10 @@ SrdPair::SrdPair(const rdma::Port& port, const Shape& shape)
                     "cannot make a queue pair");
   builder_ = calls.extended_qp(get());
 
-  ibv_qp_attr state{};
-  state.port_num = port.number;
-  state.qkey = qkey_;
-  state.rnr_retry = device_not_ready_retries;
-  const bool limits_retries = (device.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0;
-  const auto advance = [&](ibv_qp_state to, int fields) {
-    state.qp_state = to;
-    rdma::must(calls.modify_qp(get(), &state, IBV_QP_STATE | fields), "cannot start a queue pair");
-  };
-  advance(IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
-  advance(IBV_QPS_RTR, 0);
-  advance(IBV_QPS_RTS, IBV_QP_SQ_PSN | (limits_retries ? IBV_QP_RNR_RETRY : 0));
+  std::optional<std::uint8_t> retries;
+  if ((device.device_caps & EFADV_DEVICE_ATTR_CAPS_RNR_RETRY) != 0)
+    retries = device_not_ready_retries;
+  rdma::must(port.start_datagrams(get(), qkey_, retries), "cannot start a queue pair");
 }
 
 }  // namespace polyrail::rail::efa

@@ -93,6 +93,14 @@ struct Destroy {
 template <typename Object>
 using Owner = std::unique_ptr<Object, Destroy>;
 
+// Moves a queue pair to a state, and sets those of the attributes that `fields` names. Gives 0 or
+// an error's number.
+inline int change_state(ibv_qp* pair, ibv_qp_state state, ibv_qp_attr attributes = {},
+                        int fields = 0) noexcept {
+  attributes.qp_state = state;
+  return library().modify_qp(pair, &attributes, IBV_QP_STATE | fields);
+}
+
 // "what: reason", with the remedy where the reason is likely to be a limit.
 std::string describe_failure(std::string_view what, int error);
 // Throws Error: peer_unreachable if there is no way to a port, and else out_of_resources.

@@ -73,6 +73,20 @@ ibv_ah_attr Port::way_to(const wire::Gid& gid, std::uint16_t lid) {
   return way;
 }
 
+int Port::start_datagrams(ibv_qp* pair, std::uint32_t qkey,
+                          std::optional<std::uint8_t> not_ready_retries) const noexcept {
+  ibv_qp_attr state{};
+  state.port_num = number;
+  state.qkey = qkey;
+  state.rnr_retry = not_ready_retries.value_or(0);
+  int error =
+      change_state(pair, IBV_QPS_INIT, state, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+  if (error == 0) error = change_state(pair, IBV_QPS_RTR);
+  if (error != 0) return error;
+  return change_state(pair, IBV_QPS_RTS, state,
+                      IBV_QP_SQ_PSN | (not_ready_retries ? IBV_QP_RNR_RETRY : 0));
+}
+
 AddressHandle::AddressHandle(Port& port, const wire::Gid& gid, std::uint16_t lid)
     : port_(port), key_(gid, lid) {
   ibv_ah_attr way = port.way_to(gid, lid);

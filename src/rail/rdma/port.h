@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include "rail/rdma/nic.h"
@@ -52,6 +53,10 @@ class Port : Immovable {
   [[nodiscard]] PortState state();
   // The way from here to another port.
   [[nodiscard]] ibv_ah_attr way_to(const wire::Gid& gid, std::uint16_t lid);
+  // Takes a UD or SRD queue pair from the state RESET to sending. Gives 0 or an error's number.
+  [[nodiscard]] int start_datagrams(
+      ibv_qp* pair, std::uint32_t qkey,
+      std::optional<std::uint8_t> not_ready_retries = {}) const noexcept;
 
   Nic& nic;
   const std::uint8_t number;

@@ -29,26 +29,24 @@ constexpr Duration usual_joining = milliseconds(2);
 void start_queue_pair(ibv_qp* pair, const ibv_ah_attr& way, const wire::packet::Introduction& own,
                       const wire::packet::Introduction& theirs) {
   ibv_qp_attr state{};
-  state.qp_state = IBV_QPS_RTR;
   state.ah_attr = way;
   state.path_mtu = static_cast<ibv_mtu>(std::clamp<std::uint8_t>(theirs.mtu, IBV_MTU_256, own.mtu));
   state.dest_qp_num = theirs.queue;
   state.rq_psn = theirs.first_packet & packet_number_mask;
   state.max_dest_rd_atomic = own.reads_in;
   state.min_rnr_timer = not_ready_pause;
-  constexpr int to_receive = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-  rdma::must(rdma::library().modify_qp(pair, &state, to_receive),
+  constexpr int to_receive = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                             IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+  rdma::must(rdma::change_state(pair, IBV_QPS_RTR, state, to_receive),
              "cannot find the way to the peer's port");
-  state.qp_state = IBV_QPS_RTS;
   state.sq_psn = own.first_packet;
   state.max_rd_atomic = std::min(own.reads_in, theirs.reads_in);
   state.timeout = ack_timeout;
   state.retry_cnt = ack_retries;
   state.rnr_retry = not_ready_retries;
-  constexpr int to_send = IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
+  constexpr int to_send = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT |
                           IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
-  rdma::must(rdma::library().modify_qp(pair, &state, to_send), "cannot start a queue pair");
+  rdma::must(rdma::change_state(pair, IBV_QPS_RTS, state, to_send), "cannot start a queue pair");
 }
 
 }  // namespace
@@ -170,9 +168,7 @@ bool RcLink::poll_rail(Sink& sink) {
 void RcLink::cut_off() noexcept {
   if (cut_off_at_ != never || is_joining({})) return;  // then it has had no request
   cut_off_at_ = os::now();
-  ibv_qp_attr state{};
-  state.qp_state = IBV_QPS_ERR;
-  if (rdma::library().modify_qp(pair_.get(), &state, IBV_QP_STATE) != 0 ||
+  if (rdma::change_state(pair_.get(), IBV_QPS_ERR) != 0 ||
       !verbs_.reap_until([&] { return !is_being_written(); }, flush_patience)) {
     destroy_pair();
   }

@@ -49,7 +49,6 @@ VerbsIface::~VerbsIface() {
 
 // No query gives the most that can go inline.
 rdma::Owner<ibv_qp> VerbsIface::make_queue_pair(std::uint32_t& inline_bytes) {
-  const rdma::Library& calls = rdma::library();
   rdma::Owner<ibv_qp> pair;
   for (std::uint32_t trying = inline_wanted_; !pair; trying /= 2) {
     ibv_qp_init_attr wanted{};
@@ -60,18 +59,17 @@ rdma::Owner<ibv_qp> VerbsIface::make_queue_pair(std::uint32_t& inline_bytes) {
     wanted.cap.max_send_sge = 2;
     wanted.cap.max_inline_data = trying;
     wanted.qp_type = IBV_QPT_RC;
-    pair.reset(calls.create_qp(site.port.nic.domain(), &wanted));
+    pair.reset(rdma::library().create_qp(site.port.nic.domain(), &wanted));
     if (!pair && trying == 0) rdma::throw_failure("cannot make a queue pair", errno);
     if (pair) inline_wanted_ = trying;
     inline_bytes = wanted.cap.max_inline_data;
   }
   ibv_qp_attr state{};
-  state.qp_state = IBV_QPS_INIT;
   state.port_num = site.port.number;
   // A probe is a write of no bytes. No memory ever has that right.
   state.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
-  rdma::must(calls.modify_qp(pair.get(), &state,
-                             IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
+  rdma::must(rdma::change_state(pair.get(), IBV_QPS_INIT, state,
+                                IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS),
              "cannot set up a queue pair");
   return pair;
 }
