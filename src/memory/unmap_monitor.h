@@ -21,8 +21,6 @@ namespace polyrail::memory {
 
 class UnmapMonitor : Immovable {
  public:
-  static constexpr std::uint64_t log_length = ChangeLog::length;
-
   // One reader's place in the logs.
   struct Cursor {
     std::uint64_t next_event = 0;

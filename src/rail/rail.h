@@ -107,11 +107,11 @@ inline constexpr std::size_t max_lent_parts = 4096;
 
 // A chunk that is arriving. The rail describes it, and the sink says where its payload goes.
 struct Landing {
-  void begin(const wire::Chunk& next, std::size_t bytes, bool is_lent = false) noexcept {
+  void begin(const wire::Chunk& next, std::size_t bytes) noexcept {
     drop();
     chunk = next;
     length = bytes;
-    lent = is_lent;
+    lent = false;
   }
   // Lets go of the sink's memory.
   void drop() noexcept {

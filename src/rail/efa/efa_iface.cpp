@@ -157,8 +157,4 @@ bool EfaIface::poll(Sink& sink) {
   return reap_from(sends_, complete_any) || read;
 }
 
-std::unique_ptr<rdma::Iface> make_iface(const rdma::Site& site) {
-  return std::make_unique<EfaIface>(site);
-}
-
 }  // namespace polyrail::rail::efa

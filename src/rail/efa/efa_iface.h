@@ -56,7 +56,4 @@ class EfaIface final : public rdma::Iface {
   std::unique_ptr<Reads> reads_;
 };
 
-// Throws Error.
-std::unique_ptr<rdma::Iface> make_iface(const rdma::Site& site);
-
 }  // namespace polyrail::rail::efa

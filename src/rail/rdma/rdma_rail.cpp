@@ -150,8 +150,11 @@ class RdmaRail final : public Rail, os::Watcher {
   rdma::Iface& iface_at(LocalPort& local) {
     if (local.iface) return *local.iface;
     open_.reserve(open_.size() + 1);
-    local.iface = local.site.port.nic.efa() != nullptr ? efa::make_iface(local.site)
-                                                       : verbs::make_iface(local.site);
+    if (local.site.port.nic.efa() != nullptr) {
+      local.iface = std::make_unique<efa::EfaIface>(local.site);
+    } else {
+      local.iface = std::make_unique<verbs::VerbsIface>(local.site);
+    }
     open_.push_back(local.iface.get());
     return *local.iface;
   }

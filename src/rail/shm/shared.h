@@ -46,11 +46,6 @@ struct Shared final : Neighbour, memory::Visitor {
            (!peer.visits_any() || !connection.peer_gpu_may_run());
   }
 
-  // Abilities are hints that carry no data, so relaxed order will do.
-  [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept {
-    return (connection.peer_guest().abilities.load(std::memory_order_relaxed) & ability) != 0;
-  }
-
   // The driver refuses a peer of another real user for good.
   [[nodiscard]] bool can_use_knem() const noexcept {
     return knem.device != nullptr && connection.same_user() && knem_error != EPERM;

@@ -34,8 +34,9 @@ class ShmPath final : public DirectPath {
  private:
   void overcome_yama();
   void tell_abilities() const noexcept;
+  // Abilities are hints that carry no data, so relaxed order will do.
   [[nodiscard]] bool peer_has(std::uint32_t ability) const noexcept {
-    return shared_->peer_has(ability);
+    return (connection().peer_guest().abilities.load(std::memory_order_relaxed) & ability) != 0;
   }
   [[nodiscard]] std::string why_no_knem() const;
   [[nodiscard]] bool peer_can_attach() const noexcept;

@@ -20,9 +20,7 @@ class RcLink final : public rdma::PacketLink {
   void flush() noexcept override;
   bool is_spent(Time now) noexcept override;
 
-  [[gnu::always_inline]] bool take(Sink& sink, ConstBytes packet) {
-    return take_packet(sink, packet);
-  }
+  using PacketLink::take_packet;
   void complete(const ibv_wc& completion) noexcept;
   void fail_with(const ibv_wc& completion) noexcept;
 

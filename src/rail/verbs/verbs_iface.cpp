@@ -104,7 +104,7 @@ Link* VerbsIface::answer(wire::RdmaPort& /*far_port*/, ConstBytes introduction) 
     recent_->fail_with(arrival);
     return true;
   }
-  return recent_->take(sink, rdma::ReceivePool::packet_of(arrival));
+  return recent_->take_packet(sink, rdma::ReceivePool::packet_of(arrival));
 }
 
 bool VerbsIface::poll(Sink& sink) {
@@ -117,10 +117,6 @@ bool VerbsIface::poll(Sink& sink) {
     if (completion.qp_num == recent_queue_ || find_link(completion.qp_num))
       recent_->complete(completion);
   });
-}
-
-std::unique_ptr<rdma::Iface> make_iface(const rdma::Site& site) {
-  return std::make_unique<VerbsIface>(site);
 }
 
 }  // namespace polyrail::rail::verbs

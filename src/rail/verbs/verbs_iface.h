@@ -48,7 +48,4 @@ class VerbsIface final : public rdma::Iface {
   RcLink* recent_ = nullptr;
 };
 
-// Throws Error.
-std::unique_ptr<rdma::Iface> make_iface(const rdma::Site& site);
-
 }  // namespace polyrail::rail::verbs

@@ -139,7 +139,7 @@ TEST(Invalidation, SurvivesMoreChangesThanTheLogHolds) {
   const Pages pages(2);
   const std::uint64_t old = rig.key(pages.at(0));
   map_at(pages.at(0));
-  for (std::uint64_t i = 0; i < memory::UnmapMonitor::log_length; ++i) {
+  for (std::uint64_t i = 0; i < memory::ChangeLog::length; ++i) {
     checked(madvise(pages.at(1).data(), page, MADV_DONTNEED), "madvise");
   }
   rig.cache.tidy();
