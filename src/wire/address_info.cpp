@@ -27,7 +27,6 @@ constexpr std::uint8_t entry_rdma = 3;
 constexpr std::uint8_t rdma_value_bytes = 26;
 
 constexpr std::size_t head_bytes = 28;
-constexpr std::size_t checksum_bytes = 4;
 constexpr std::size_t compact_ip_bytes = Address::compact_bytes - head_bytes - checksum_bytes;
 
 std::byte* store_head(std::byte* to, const AddressInfo& info, unsigned flags) {
@@ -106,20 +105,13 @@ void damaged(std::string_view why) {
               fmt::format("the address is damaged: {}; pass it on whole and unchanged", why));
 }
 
-void seal_address(Bytes address) {
-  const Bytes body = address.first(address.size() - checksum_bytes);
-  store(body.data() + body.size(), hash32(body));
-}
-
 ConstBytes unseal_address(ConstBytes bytes) {
   if (bytes.size() < head_bytes + checksum_bytes || bytes.size() > max_address_bytes) {
     damaged(fmt::format("it has {} bytes, not {} to {}", bytes.size(), head_bytes + checksum_bytes,
                         max_address_bytes));
   }
-  const ConstBytes body = bytes.first(bytes.size() - checksum_bytes);
-  if (load<std::uint32_t>(body.data() + body.size()) != hash32(body)) {
-    damaged("its checksum is wrong");
-  }
+  const ConstBytes body = checked_body(bytes);
+  if (body.empty()) damaged("its checksum is wrong");
   return body;
 }
 
@@ -166,7 +158,7 @@ std::vector<std::byte> encode(const AddressInfo& info) {
     if (ip.interface != 0) to = store(to, ip.interface);
   }
   for (const RdmaPort& port : info.rdma) to = store_rdma_port(to, port);
-  seal_address(address);
+  store_checksum(address);
   return address;
 }
 
@@ -174,7 +166,7 @@ std::array<std::byte, Address::compact_bytes> encode_compact(const AddressInfo& 
   std::array<std::byte, Address::compact_bytes> address{};
   const unsigned v6_count = store_compact_ips(address.data() + head_bytes, info.ips);
   store_head(address.data(), info, flag_compact | (v6_count << v6_count_shift));
-  seal_address(address);
+  store_checksum(address);
   return address;
 }
 

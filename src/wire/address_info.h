@@ -82,8 +82,6 @@ constexpr bool is_datagram_version(unsigned byte) { return (byte & 0xc0U) == dat
 [[noreturn]] void damaged(std::string_view why);
 void require_version(unsigned found, unsigned known);
 ConstBytes unseal_address(ConstBytes bytes);
-// Puts the checksum at the end.
-void seal_address(Bytes address);
 
 // Stores as many addresses as fit in 32 bytes, which are zero. Gives the number of IPv6 addresses
 // among them.

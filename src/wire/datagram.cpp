@@ -4,6 +4,7 @@
 #include <polyrail/status.h>
 
 #include "base/bytes.h"
+#include "base/hash.h"
 #include "wire/mix_up.h"
 #include "wire/reader.h"
 
@@ -70,7 +71,7 @@ DatagramAddress encode_datagram_address(const DatagramAddressInfo& info) {
   const unsigned flags =
       info.medium == Medium::udp ? store_place(place, info.udp) : store_place(place, info.ud);
   store(kind, static_cast<std::uint8_t>(static_cast<unsigned>(info.medium) | flags));
-  seal_address(address);
+  store_checksum(address);
   return address;
 }
 

@@ -30,7 +30,6 @@ struct KeyHead {
 };
 
 using PlaceNumber = std::uint16_t;
-using KeyChecksum = std::uint32_t;
 constexpr std::size_t place_head_bytes = 17;
 constexpr std::uint8_t rail_value_bytes = 32;
 
@@ -92,7 +91,7 @@ unsigned flags_of(const RegionKey& key) noexcept {
 
 std::vector<std::byte> encode_key(const RegionKey& key) {
   const std::vector<PlaceNumber> numbers = numbers_of(key);
-  std::size_t size = sizeof(KeyHead) + std::span(numbers).size_bytes() + sizeof(KeyChecksum);
+  std::size_t size = sizeof(KeyHead) + std::span(numbers).size_bytes() + checksum_bytes;
   for (const Place& place : key.places) {
     size += place_head_bytes + (place.rails.size() * (2U + rail_value_bytes));
   }
@@ -113,7 +112,7 @@ std::vector<std::byte> encode_key(const RegionKey& key) {
     }
   }
   for (const PlaceNumber number : numbers) to = store(to, number);
-  store(to, hash32(ConstBytes(bytes).first(size - sizeof(KeyChecksum))));
+  store_checksum(bytes);
   return bytes;
 }
 
@@ -121,11 +120,11 @@ RegionKey decode_key(ConstBytes bytes) {
   // Invitations carry keys too, so the usual case is spared a second checksum.
   if (!bytes.empty() && load<std::uint8_t>(bytes.data()) != key_version)
     refuse_mix_up(bytes, Token::key);
-  check_key(bytes.size() > sizeof(KeyChecksum) && bytes.size() <= max_key_bytes,
+  check_key(bytes.size() > checksum_bytes && bytes.size() <= max_key_bytes,
             "its length is impossible");
-  const ConstBytes body = bytes.first(bytes.size() - sizeof(KeyChecksum));
-  check_key(load<KeyChecksum>(body.data() + body.size()) == hash32(body), "its checksum is wrong");
-  const auto version = load<std::uint8_t>(body.data());
+  const ConstBytes body = checked_body(bytes);
+  check_key(!body.empty(), "its checksum is wrong");
+  const auto version = load<std::uint8_t>(bytes.data());
   check_key(version >= key_version, "its format is impossible");
   if (version > key_version) {
     throw Error(Status::incompatible,

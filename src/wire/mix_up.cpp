@@ -34,13 +34,11 @@ std::string_view without_blanks(ConstBytes bytes) {
   return words::trimmed({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
 }
 
-// Every version of each kind ends in the same checksum, and has its kind in the first two bits.
+// Every version of each token has its kind in the first two bits.
 std::optional<Token> recognise(ConstBytes bytes) {
   if (without_blanks(bytes).starts_with(address_text_prefix)) return Token::address_text;
-  if (bytes.size() <= sizeof(std::uint32_t)) return std::nullopt;
-  const ConstBytes body = bytes.first(bytes.size() - sizeof(std::uint32_t));
-  if (load<std::uint32_t>(body.data() + body.size()) != hash32(body)) return std::nullopt;
-  const auto version = load<std::uint8_t>(body.data());
+  if (checked_body(bytes).empty()) return std::nullopt;
+  const auto version = load<std::uint8_t>(bytes.data());
   if (version < datagram_mark) return Token::address;
   return is_datagram_version(version) ? Token::datagram_address : Token::key;
 }

@@ -1,5 +1,6 @@
 // The target for the handshake. The input is a script for whoever is at the far end of the engine's
 // new links, as caller and as listener: the peer itself, or an outsider who lacks the secrets.
+#include "base/hash.h"
 #include "fuzz/rogue.h"
 
 namespace polyrail::fuzz {
@@ -119,7 +120,7 @@ class Meeting {
     } else {
       forger_.spoil(address);
     }
-    if (address.size() >= 4 && !input_.one_in(8)) wire::seal_address(address);
+    if (address.size() >= 4 && !input_.one_in(8)) store_checksum(address);
     return address;
   }
 

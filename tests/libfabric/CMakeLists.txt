@@ -13,6 +13,7 @@ polyrail_add_test(libfabric_tests WHOLE
   # Or a library that libfabric needs takes over the signals for crashes, and writes files.
   PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
 add_dependencies(libfabric_tests polyrail_fi)
+target_include_directories(libfabric_tests PRIVATE ${PROJECT_SOURCE_DIR}/src)  # for base/hash.h
 
 # FI_HMEM, with the model of the CUDA driver where the loader finds it.
 polyrail_add_test(libfabric_gpu_tests WHOLE

@@ -1,7 +1,7 @@
 // FI_EP_DGRAM, here over UDP. tests/system/datagrams has the other rails.
 #include <cstring>
 
-#include "../../src/base/hash.h"
+#include "base/hash.h"
 #include "libfabric/rig.h"
 #include "support/inspect.h"
 

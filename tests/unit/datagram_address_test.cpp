@@ -1,6 +1,7 @@
 // The bytes of a datagram endpoint's address are released for ever.
 #include <gmock/gmock.h>
 
+#include "base/hash.h"
 #include "wire/datagram.h"
 
 namespace polyrail::wire {
@@ -16,7 +17,7 @@ Secret counting_secret() {
 DatagramAddress sealed(const std::string& hexadecimal) {
   DatagramAddress address{};
   std::ranges::copy(from_text("polyrail:" + hexadecimal), address.begin());
-  seal_address(address);
+  store_checksum(address);
   return address;
 }
 
@@ -60,7 +61,7 @@ TEST(DatagramAddress, SoundChecksumsDoNotExcuseImpossibleContents) {
   EXPECT_THAT([] { decode_datagram_address(sealed("41c1")); }, is_damaged);  // three of IPv6
   DatagramAddress address = sealed("4102");
   const Bytes shorter = std::span(address).first(60);
-  seal_address(shorter);
+  store_checksum(shorter);
   EXPECT_THAT([&] { decode_datagram_address(shorter); }, is_damaged);
 }
 
