@@ -6,6 +6,9 @@
 #include <charconv>
 #include <string_view>
 
+#include "base/bytes.h"
+#include "base/words.h"
+
 namespace polyrail::fi {
 namespace {
 
@@ -13,15 +16,12 @@ namespace {
 constexpr std::string_view name_prefix = "polyrail:";
 
 Name datagram_name_from(std::string_view text) {
-  Name name{};
-  bool sound = text.starts_with(name_prefix) && text.size() == name_prefix.size() + 2 * sizeof name;
-  for (std::size_t i = 0; sound && i < name.size(); ++i) {
-    const char* const digits = &text[name_prefix.size() + (2 * i)];
-    std::uint8_t value = 0;
-    sound = std::from_chars(digits, digits + 2, value, 16).ptr == digits + 2;
-    name[i] = std::byte{value};
-  }
-  if (!sound) throw Error(Status::invalid_argument, "the node is not a text of fi_av_straddr()");
+  const auto bytes = text.starts_with(name_prefix)
+                         ? words::from_hexadecimal(text.substr(name_prefix.size()))
+                         : std::nullopt;
+  if (!bytes || bytes->size() != sizeof(Name))
+    throw Error(Status::invalid_argument, "the node is not a text of fi_av_straddr()");
+  const auto name = load<Name>(bytes->data());
   polyrail::DatagramEndpoint::check_address(name);
   return name;
 }
@@ -46,9 +46,7 @@ Name name_from_text(const char* node, const char* service, fi_ep_type type) {
 std::string text_of_name(const Name& name, fi_ep_type type) {
   if (name == own_name()) return "self";
   check_name(name, type);
-  std::string text(name_prefix);
-  for (const std::byte byte : name) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
-  return text;
+  return std::string(name_prefix) + words::to_hexadecimal(name);
 }
 
 }  // namespace polyrail::fi

@@ -1,9 +1,10 @@
-// Trimming, case folding, quoting and spelling suggestions.
+// Trimming, case folding, quoting, hexadecimal digits and spelling suggestions.
 #include "base/words.h"
 
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -46,6 +47,24 @@ std::string quoted(std::string_view text) {
   constexpr std::size_t longest = 200;
   return fmt::format("\"{}{}\"", printable(text.substr(0, longest)),
                      text.size() > longest ? "..." : "");
+}
+
+std::string to_hexadecimal(std::span<const std::byte> bytes) {
+  std::string text;
+  for (const std::byte byte : bytes) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
+  return text;
+}
+
+std::optional<std::vector<std::byte>> from_hexadecimal(std::string_view digits) {
+  if (digits.size() % 2 != 0) return std::nullopt;
+  std::vector<std::byte> bytes;
+  for (; !digits.empty(); digits.remove_prefix(2)) {
+    std::uint8_t value = 0;
+    const char* const pair = &digits.front();
+    if (std::from_chars(pair, pair + 2, value, 16).ptr != pair + 2) return std::nullopt;
+    bytes.push_back(std::byte{value});
+  }
+  return bytes;
 }
 
 std::string_view nearest(std::string_view word, std::span<const std::string_view> candidates) {

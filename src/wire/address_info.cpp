@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 #include <polyrail/status.h>
+#include <sodium.h>
 
 #include <algorithm>
 #include <charconv>
 
 #include "base/bytes.h"
 #include "base/hash.h"
+#include "base/words.h"
 
 namespace polyrail::wire {
 namespace {
@@ -193,41 +195,23 @@ AddressInfo decode(ConstBytes bytes) {
 }
 
 std::string to_text(ConstBytes bytes) {
-  std::string text(address_text_prefix);
-  for (const std::byte byte : bytes) text += fmt::format("{:02x}", std::to_integer<unsigned>(byte));
-  return text;
+  return std::string(address_text_prefix) + words::to_hexadecimal(bytes);
 }
 
 std::vector<std::byte> from_text(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  text = text.substr(0, text.find_last_not_of(blanks) + 1);
+  text = words::trimmed(text);
   if (!text.starts_with(address_text_prefix)) {
     damaged(fmt::format("it does not start with \"{}\"", address_text_prefix));
   }
   text.remove_prefix(address_text_prefix.size());
   if (text.size() % 2 != 0 || text.size() > 2 * max_address_bytes) damaged("its length is wrong");
-  auto bytes = from_hexadecimal(text);
+  auto bytes = words::from_hexadecimal(text);
   if (!bytes) damaged("it has a character that is not a hexadecimal digit");
   return std::move(*bytes);
 }
 
-std::optional<std::vector<std::byte>> from_hexadecimal(std::string_view digits) {
-  if (digits.size() % 2 != 0) return std::nullopt;
-  std::vector<std::byte> bytes;
-  for (; !digits.empty(); digits.remove_prefix(2)) {
-    std::uint8_t value = 0;
-    const char* const pair = &digits.front();
-    if (std::from_chars(pair, pair + 2, value, 16).ptr != pair + 2) return std::nullopt;
-    bytes.push_back(std::byte{value});
-  }
-  return bytes;
-}
-
 bool same_secret(const Secret& one, const Secret& other) {
-  std::byte difference{};
-  for (std::size_t i = 0; i < one.size(); ++i) difference |= one[i] ^ other[i];
-  return difference == std::byte{};
+  return sodium_memcmp(one.data(), other.data(), one.size()) == 0;
 }
 
 }  // namespace polyrail::wire

@@ -71,8 +71,6 @@ inline constexpr std::string_view address_text_prefix = "polyrail:";
 std::string to_text(ConstBytes bytes);
 // Throws Error. The result is yet to be decoded.
 std::vector<std::byte> from_text(std::string_view text);
-// Empty unless it is all pairs of hexadecimal digits.
-std::optional<std::vector<std::byte>> from_hexadecimal(std::string_view digits);
 
 // What follows is shared with the addresses of datagram endpoints, whose version byte has a mark.
 inline constexpr unsigned datagram_mark = 0x40;

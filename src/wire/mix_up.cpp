@@ -55,7 +55,7 @@ void refuse_mix_up(ConstBytes given, Token wanted) {
                                     words_for(*found).name, words_for(*found).use, right.name,
                                     right.source));
   }
-  const auto decoded = from_hexadecimal(without_blanks(given));
+  const auto decoded = words::from_hexadecimal(without_blanks(given));
   if (const std::optional<Token> found = decoded ? recognise(*decoded) : std::nullopt) {
     throw Error(status, fmt::format("these are hexadecimal digits for {}, and not {}; pass on the "
                                     "result of {} as it is",
