@@ -173,10 +173,7 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
     status = Status::busy;
     confined(engine, *channel, [&] { status = confirm_region(engine, *channel, found, asker); });
   }
-  if (status == Status::ok &&
-      !memory::allows(import.descriptor->key.access, memory::right_for(verb))) {
-    status = Status::access_denied;
-  }
+  if (status == Status::ok && !import.descriptor->permits(verb)) status = Status::access_denied;
   if (status != Status::ok) return failed_path(engine, import.peer, status);
   if (ours == MemoryKind::cuda || import.descriptor->on_gpu) {
     if (verb != wire::Verb::atomic) {

@@ -4,6 +4,7 @@
 #include "engine/core/confine.h"
 #include "engine/core/protocol.h"
 #include "engine/core/regions.h"
+#include "engine/rma/imports.h"
 #include "engine/rma/request.h"
 #include "engine/rma/stretches.h"
 
@@ -15,12 +16,7 @@ constexpr Protocol assist_protocol{.copy_piece = advance_assist};
 void read_invitation(RmaOp& rma, const wire::Invitation& invitation, ConstBytes tail) {
   wire::Reader reader(tail);
   require(rma.here.decode(reader) && rma.there.decode(reader), "it sent an impossible layout");
-  const std::vector<std::byte> key(reader.rest().begin(), reader.rest().end());
-  try {
-    rma.far = std::make_shared<const memory::RegionDescriptor>(key);
-  } catch (const Error&) {
-    require(false, "it sent a damaged key");
-  }
+  rma.far = read_region_key(reader.rest());
   rma.verb = invitation.reads != 0 ? wire::Verb::read : wire::Verb::write;
   rma.pieces = {.length = rma.here.bytes, .piece_bytes = invitation.piece_bytes};
   require(rma.here.bytes == rma.there.bytes && invitation.piece_bytes != 0 &&

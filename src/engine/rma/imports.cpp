@@ -105,6 +105,13 @@ void forget_imports(Channel& channel) noexcept {
   }
 }
 
+// The peer may still be able to change the frame, so a copy is checked and read.
+std::shared_ptr<const memory::RegionDescriptor> read_region_key(ConstBytes key) try {
+  return std::make_shared<const memory::RegionDescriptor>(std::vector(key.begin(), key.end()));
+} catch (const Error&) {
+  throw_violation("it sent a damaged key");
+}
+
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
   const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
   rail::Link* const link = found.region ? channel.stream.primary : nullptr;
@@ -126,12 +133,7 @@ void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstB
   Import& import = *state.lookups.front();
   import.verdict = wire::status_of(found.verdict);
   if (import.verdict == Status::ok) {
-    const std::vector<std::byte> stable(key.begin(), key.end());
-    try {
-      import.descriptor = std::make_shared<const memory::RegionDescriptor>(stable);
-    } catch (const Error&) {
-      require(false, "it sent a damaged key");
-    }
+    import.descriptor = read_region_key(key);
     state.admitted |= found.admitted != 0;
   }
   close_window(import);

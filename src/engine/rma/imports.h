@@ -24,6 +24,8 @@ void close_window(Import& import) noexcept;
 void close_windows(Channel& channel) noexcept;
 void forget_imports(Channel& channel) noexcept;
 
+// Decodes a key that the peer has sent in a frame.
+std::shared_ptr<const memory::RegionDescriptor> read_region_key(ConstBytes key);
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup);
 void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstBytes key);
 

@@ -55,7 +55,7 @@ void read_request(RmaRequest& request, ConstBytes tail) {
   require(fits, "it sent a request whose payload does not fit its layout");
 }
 
-void refuse_request(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
+void answer_request(Engine& engine, Channel& channel, std::uint64_t request, Status status) {
   post_frame(engine, channel,
              wire::Answer{.request = request, .verdict = wire::verdict_of(status)});
 }
@@ -94,11 +94,11 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
                    memory::LocalRegion& region) {
   memory::Lease lease;
   if (!lease.take(region))
-    return refuse_request(engine, channel, request.head.request, Status::revoked);
+    return answer_request(engine, channel, request.head.request, Status::revoked);
   std::vector<std::byte> fetched;
   if (region.placement) {
     const Status status = stage_request(engine, request, region, fetched);
-    if (status != Status::ok) return refuse_request(engine, channel, request.head.request, status);
+    if (status != Status::ok) return answer_request(engine, channel, request.head.request, status);
   }
   const wire::Verb verb = request.head.verb;
   const memory::Space space = region.descriptor.parts;
@@ -141,7 +141,7 @@ void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
           "it has more requests open than the limit, or two with one id");
   engine.ops.reserve();
   if (!take_lease(engine, *rma)) {
-    return refuse_request(engine, channel, request.head.request, Status::revoked);
+    return answer_request(engine, channel, request.head.request, Status::revoked);
   }
   // The op is listed first, so that the channel's end finds it if what follows throws.
   Op& op = engine.ops.acquire_spare();
@@ -180,7 +180,7 @@ void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header,
                                  header.verb == wire::Verb::atomic && request.is_inline());
   }
   if (status != Status::ok) {
-    refuse_request(engine, channel, header.request, status);
+    answer_request(engine, channel, header.request, status);
   } else if (request.is_inline() || header.verb == wire::Verb::atomic) {
     serve_at_once(engine, channel, request, *region);
   } else {
@@ -213,8 +213,7 @@ void end_serving(Engine& engine, Op& op, Status status) noexcept {
   if (status == Status::ok) rma.region->count(rma.verb);
   if (!channel.ended) {
     confined(engine, channel, [&] {
-      post_frame(engine, channel,
-                 wire::Answer{.request = op.remote_id, .verdict = wire::verdict_of(status)});
+      answer_request(engine, channel, op.remote_id, status);
       if (status == Status::ok)
         announce(engine, channel, *rma.region, rma.notification, op.capacity);
     });

@@ -71,13 +71,11 @@ wire::AddressInfo check_terms(const wire::Unsealed& said) {
               terms.rts_held <= wire::max_unanswered + wire::max_parting_extra &&
               wire::is_possible_clock(terms.clock),
           "it sent impossible terms");
-  wire::AddressInfo info;
   try {
-    info = wire::decode(said.address);
+    return wire::decode(said.address);
   } catch (const Error&) {
-    require(false, "it sent a damaged address");
+    throw_violation("it sent a damaged address");
   }
-  return info;
 }
 
 // The link replaces all others of its lane.
