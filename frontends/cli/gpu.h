@@ -8,15 +8,15 @@
 #include <string>
 #include <vector>
 
+#include "base/immovable.h"
+
 namespace polyrail::cli {
 
 // Its context is current on the thread that made it, which alone may use it. A failure throws.
-class Gpu {
+class Gpu : Immovable {
  public:
   Gpu();
   ~Gpu();
-  Gpu(const Gpu&) = delete;
-  Gpu& operator=(const Gpu&) = delete;
 
   [[nodiscard]] std::string name() const;
   // Gives memory that has been written to, and is freed with this object. It is empty if the device

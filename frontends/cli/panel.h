@@ -4,11 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "base/immovable.h"
+
 namespace polyrail::cli {
 
 // The cursor rests on an empty line above the panel. So a line that anyone else prints, such as
 // the library's log, stays on the screen and only moves the panel down.
-class Panel {
+class Panel : Immovable {
  public:
   // Whether stderr is a terminal that can move its cursor.
   static bool is_possible();
@@ -16,10 +18,6 @@ class Panel {
   // From now on, Ctrl-C erases the panel before it ends the process.
   Panel();
   ~Panel() { erase(); }
-  Panel(const Panel&) = delete;
-  Panel& operator=(const Panel&) = delete;
-  Panel(Panel&&) = delete;
-  Panel& operator=(Panel&&) = delete;
 
   // The lines may come from anyone. What does not fit on the screen is left out.
   void draw(const std::vector<std::string>& lines);

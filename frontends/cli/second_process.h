@@ -6,21 +6,18 @@
 #include <functional>
 #include <utility>
 
+#include "base/immovable.h"
 #include "descriptor.h"
 
 namespace polyrail::cli {
 
-class SecondProcess {
+class SecondProcess : Immovable {
  public:
   // Runs `body` in the child with its end of a stream socket; its result is the exit status. Call
   // this from the main thread, before any other thread or any Context exists.
   explicit SecondProcess(const std::function<int(Descriptor)>& body);
   // Kills the child, unless join() has seen it end.
   ~SecondProcess();
-  SecondProcess(const SecondProcess&) = delete;
-  SecondProcess& operator=(const SecondProcess&) = delete;
-  SecondProcess(SecondProcess&&) = delete;
-  SecondProcess& operator=(SecondProcess&&) = delete;
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   Descriptor take_socket() { return std::move(socket_); }

@@ -9,6 +9,7 @@
 #include <cstdint>
 
 #include "address_vector.h"
+#include "base/immovable.h"
 #include "completion_queue.h"
 #include "counter.h"
 #include "domain.h"
@@ -54,11 +55,9 @@ inline fi_ops_cm connection_calls{
     .shutdown = absent,
     .join = absent};
 
-class AnyEndpoint {
+class AnyEndpoint : Immovable {
  public:
   virtual ~AnyEndpoint() = default;
-  AnyEndpoint(const AnyEndpoint&) = delete;
-  AnyEndpoint& operator=(const AnyEndpoint&) = delete;
 
   void bind(fid_t other, std::uint64_t flags);
   void control(int command, void* argument);

@@ -8,6 +8,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/immovable.h"
 #include "errors.h"
 #include "lock.h"
 
@@ -15,7 +16,7 @@ namespace polyrail::fi {
 
 // `Self` may hide bind(), control() and close(), which report failure by throwing.
 template <typename Self, typename Handle>
-class Object : public Handle {
+class Object : public Handle, Immovable {
  public:
   static Self& of(Handle* handle) noexcept { return static_cast<Self&>(*handle); }
   static Self& of(fid_t any) noexcept { return of(reinterpret_cast<Handle*>(any)); }
@@ -48,8 +49,6 @@ class Object : public Handle {
     this->fid = {.fclass = kind, .context = context, .ops = &common_calls};
   }
   ~Object() = default;
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
 
   static int close_call(fid_t any) noexcept {
     return guarded([&] {

@@ -136,7 +136,7 @@ bool Waitable::rest(Patience& patience) {
 }
 
 // Does without the lock for as long as it exists.
-class Waitable::Sleeper {
+class Waitable::Sleeper : Immovable {
  public:
   explicit Sleeper(Waitable& on) noexcept : on_(on) {
     on_.sleeper_ = true;
@@ -148,8 +148,6 @@ class Waitable::Sleeper {
     on_.sleeper_ = false;
     on_.sleeper_woke_.notify_all();
   }
-  Sleeper(const Sleeper&) = delete;
-  Sleeper& operator=(const Sleeper&) = delete;
 
  private:
   Waitable& on_;

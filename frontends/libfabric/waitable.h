@@ -10,16 +10,15 @@
 #include <cstdint>
 #include <thread>
 
+#include "base/immovable.h"
 #include "descriptor.h"
 #include "object.h"
 
 namespace polyrail::fi {
 
-class Waitable {
+class Waitable : Immovable {
  public:
   virtual ~Waitable() = default;
-  Waitable(const Waitable&) = delete;
-  Waitable& operator=(const Waitable&) = delete;
 
   // fi_trywait().
   int try_wait() noexcept;
@@ -79,11 +78,9 @@ class Waitable {
 
  private:
   // The library's system calls must not be cancelled: only our own sleep can be.
-  struct Cancellation {
+  struct Cancellation : Immovable {
     explicit Cancellation(int state) noexcept { pthread_setcancelstate(state, &before); }
     ~Cancellation() { pthread_setcancelstate(before, nullptr); }
-    Cancellation(const Cancellation&) = delete;
-    Cancellation& operator=(const Cancellation&) = delete;
 
     int before = 0;
   };

@@ -2,6 +2,7 @@
 // is not enough: NumPy ignores those of an array, and holds none of the object under an array.
 #pragma once
 
+#include "base/immovable.h"
 #include "storage.h"
 
 namespace polyrail::python {
@@ -16,13 +17,11 @@ bool holds_objects(nb::handle array);
 
 // What PyObject_GetBuffer() fills in. The other fields are set only with `obj`. It never moves,
 // because an exporter may point into it.
-struct Export : Py_buffer {
+struct Export : Py_buffer, Immovable {
   Export() noexcept { obj = nullptr; }
   ~Export() {
     if (obj != nullptr) PyBuffer_Release(this);
   }
-  Export(const Export&) = delete;
-  Export& operator=(const Export&) = delete;
 };
 
 class Anchor {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "anchor.h"
+#include "base/immovable.h"
 #include "interpreter.h"
 
 namespace polyrail::python {
@@ -28,14 +29,12 @@ struct Pointer {
 enum class Use : std::uint8_t { inspect, read, write };
 
 // One object's bytes. It never moves, because an exporter may point into its Py_buffer.
-class View {
+class View : Immovable {
  public:
   enum class Number : std::uint8_t { other, signed_integer, unsigned_integer };
 
   View() noexcept {}  // NOLINT(*-use-equals-default): that would first zero all of it
   ~View();
-  View(const View&) = delete;
-  View& operator=(const View&) = delete;
 
   // Takes the object's memory. Call it only once. `name` is the argument's, for errors.
   void take(nb::handle object, Use use, const char* name);

@@ -10,6 +10,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/immovable.h"
+
 namespace polyrail::python {
 
 namespace nb = nanobind;
@@ -32,12 +34,10 @@ void meet_interpreter();
 // which aborts the process if there are C++ frames. These two let it sleep instead, as 3.14 does.
 nb::object call(nb::handle function, nb::handle arguments, nb::handle keywords = {});
 
-class WithoutGil {
+class WithoutGil : Immovable {
  public:
   WithoutGil() noexcept : state_(PyEval_SaveThread()) {}
   ~WithoutGil();
-  WithoutGil(const WithoutGil&) = delete;
-  WithoutGil& operator=(const WithoutGil&) = delete;
 
  private:
   PyThreadState* state_;

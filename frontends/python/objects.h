@@ -8,6 +8,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/immovable.h"
 #include "buffers.h"
 #include "dispatcher.h"
 #include "failures.h"
@@ -47,15 +48,13 @@ struct PeerObject {
 };
 
 // An endpoint. It closes when the last of its Python objects has gone, or at exit.
-class Session : public Counted {
+class Session : public Counted, Immovable {
  public:
   // How long a close waits for transfers after Ctrl-C.
   static constexpr Duration short_patience = std::chrono::seconds(1);
 
   explicit Session(nb::object context);
   ~Session();
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
 
   static void close_all(bool interrupted);
 

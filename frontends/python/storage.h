@@ -7,6 +7,7 @@
 
 #include <polyrail/operation.h>
 
+#include "base/immovable.h"
 #include "interpreter.h"
 
 namespace polyrail::python {
@@ -26,14 +27,12 @@ struct TorchTensor {
 void require_plain_tensor(TorchTensor tensor, const char* name);
 
 // While a storage has one of these, resizing, sharing or lazily cloning it raises.
-class StorageHold {
+class StorageHold : Immovable {
  public:
   StorageHold() = default;
   ~StorageHold() {
     if (fields_ != nullptr) let_go();
   }
-  StorageHold(const StorageHold&) = delete;
-  StorageHold& operator=(const StorageHold&) = delete;
 
   // Holds the tensor's storage, unless require_plain_tensor() refuses this release of PyTorch. Call
   // it only once.

@@ -5,6 +5,7 @@
 #include <polyrail/insight.h>
 
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -23,17 +24,6 @@ class RegistrationCache;
 class Registration {
  public:
   Registration() = default;
-  ~Registration() { release(); }
-  Registration(Registration&& other) noexcept
-      : cache_(other.cache_), entry_(std::exchange(other.entry_, nullptr)) {}
-  Registration& operator=(Registration&& other) noexcept {
-    release();
-    cache_ = other.cache_;
-    entry_ = std::exchange(other.entry_, nullptr);
-    return *this;
-  }
-  Registration(const Registration&) = delete;
-  Registration& operator=(const Registration&) = delete;
 
   explicit operator bool() const noexcept { return entry_ != nullptr; }
   // These describe the pinned range, which starts at or before the buffer. All are 0 for an empty
@@ -44,11 +34,16 @@ class Registration {
 
  private:
   friend class RegistrationCache;
-  Registration(RegistrationCache& cache, PinTable::Entry* entry) : cache_(&cache), entry_(entry) {}
-  void release() noexcept;
 
-  RegistrationCache* cache_ = nullptr;
-  PinTable::Entry* entry_ = nullptr;
+  struct Release {
+    RegistrationCache* cache;
+
+    void operator()(PinTable::Entry* entry) const noexcept;
+  };
+
+  Registration(RegistrationCache& cache, PinTable::Entry* entry) : entry_(entry, {&cache}) {}
+
+  std::unique_ptr<PinTable::Entry, Release> entry_;
 };
 
 class RegistrationCache : Immovable {
@@ -115,8 +110,8 @@ class RegistrationCache : Immovable {
   std::optional<ForkCanary> canary_;  // if also a fork spoils its pins
 };
 
-inline void Registration::release() noexcept {
-  if (entry_ != nullptr) cache_->release(*std::exchange(entry_, nullptr));
+inline void Registration::Release::operator()(PinTable::Entry* entry) const noexcept {
+  cache->release(*entry);
 }
 
 }  // namespace polyrail::memory

@@ -16,8 +16,6 @@ class FdOwner {
     fd_ = std::exchange(other.fd_, -1);
     return *this;
   }
-  FdOwner(const FdOwner&) = delete;
-  FdOwner& operator=(const FdOwner&) = delete;
 
   [[nodiscard]] int get() const noexcept { return fd_; }
   explicit operator bool() const noexcept { return fd_ >= 0; }

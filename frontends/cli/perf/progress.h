@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/immovable.h"
 #include "perf/live_view.h"
 #include "perf/plan.h"
 #include "perf/rails.h"
@@ -19,15 +20,11 @@ struct Observers {
   Trace* trace = nullptr;
 };
 
-class Progress {
+class Progress : Immovable {
  public:
   // `side` keeps the samples coming while it waits. Only the view needs the limit.
   Progress(Side& side, const Round& round, const Limit& limit, const Observers& observers);
   ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  Progress(Progress&&) = delete;
-  Progress& operator=(Progress&&) = delete;
 
   // The loop calls this whenever it reads its stopwatch.
   void update(std::uint64_t iterations) {

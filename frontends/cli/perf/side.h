@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/immovable.h"
 #include "perf/bootstrap.h"
 #include "perf/buffers.h"
 #include "perf/plan.h"
@@ -25,14 +26,10 @@ enum class Signal : std::uint8_t {
   landed,     // the client's one-sided transfers so far have completed
 };
 
-class Side {
+class Side : Immovable {
  public:
   explicit Side(const Config& config);
   ~Side();
-  Side(const Side&) = delete;
-  Side& operator=(const Side&) = delete;
-  Side(Side&&) = delete;
-  Side& operator=(Side&&) = delete;
 
   // These set the side up, in this order. `bootstrap` must outlast every later call.
   void prepare(const Plan& plan);
