@@ -3,18 +3,9 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
+
 namespace polyrail::fi {
-namespace {
-
-void scatter(const Pending::Scratch& scratch) noexcept {
-  const std::byte* next = scratch.bytes.data();
-  for (const Bytes part : scratch.scatter_to) {
-    std::copy_n(next, part.size(), part.begin());
-    next += part.size();
-  }
-}
-
-}  // namespace
 
 const Route& Endpoint::route_of(const Pending& operation) const noexcept {
   if ((operation.flags & FI_RECV) != 0) return receives;
@@ -52,7 +43,7 @@ const Route& Endpoint::route_of(const Pending& operation) const noexcept {
                                                const Completion& completion) noexcept {
   const bool succeeded = completion.status == Status::ok;
   if (operation.ending == Pending::Ending::scatter) {
-    if (succeeded) scatter(*operation.scratch);
+    if (succeeded) scatter(operation.scratch->scatter_to, operation.scratch->bytes.data());
     operations.release(operation);
   }
   if (completion.operation != Operation::release) return false;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/bytes.h"
 #include "streams.h"
 
 namespace polyrail::python {
@@ -36,8 +37,7 @@ std::vector<Index> convert(ConstBytes bytes, const char* name) {
   std::vector<Index> all(bytes.size() / sizeof(Given));
   std::make_unsigned_t<Given> seen = 0;
   for (std::size_t i = 0; i < all.size(); ++i) {
-    std::make_unsigned_t<Given> value = 0;
-    std::memcpy(&value, bytes.data() + i * sizeof(Given), sizeof(Given));
+    const auto value = load<std::make_unsigned_t<Given>>(bytes.data() + i * sizeof(Given));
     seen |= value;
     all[i] = static_cast<Index>(value);
   }

@@ -2,6 +2,8 @@
 
 #include <ranges>
 
+#include "base/bytes.h"
+
 namespace polyrail::python {
 namespace {
 
@@ -65,11 +67,10 @@ Status copy_message(const Context& context, const Job& job, Bytes copy, Towards 
                  ? copy_by_message(context, parts, {&copy, 1}, {})
                  : copy_by_message(context, {&copy, 1}, parts, placement.after);
     }
-    for (const Bytes part : parts) {
-      const Bytes piece = copy.first(part.size());
-      std::ranges::copy(towards == Towards::copy ? part : piece,
-                        (towards == Towards::copy ? piece : part).begin());
-      copy = copy.subspan(part.size());
+    if (towards == Towards::copy) {
+      gather(copy.data(), parts);
+    } else {
+      scatter(parts, copy.data());
     }
     return Status::ok;
   } catch (const Error& error) {

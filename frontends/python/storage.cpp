@@ -4,6 +4,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "base/bytes.h"
 #include "binding.h"
 
 namespace polyrail::python {
@@ -55,18 +56,6 @@ Torch& pytorch() {
   return *found;
 }
 
-template <typename Value>
-Value load_field(const std::byte* fields, std::size_t offset) noexcept {
-  Value value{};
-  std::memcpy(static_cast<void*>(&value), fields + offset, sizeof(Value));
-  return value;
-}
-
-template <typename Value>
-void store_field(std::byte* fields, std::size_t offset, Value value) noexcept {
-  std::memcpy(fields + offset, static_cast<const void*>(&value), sizeof(Value));
-}
-
 // Gives the C++ object behind a tensor or a storage.
 std::byte* fields_of(nb::handle object) {
   static const nb::handle name = interned("_cdata");
@@ -74,13 +63,12 @@ std::byte* fields_of(nb::handle object) {
 }
 
 void seize(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
-  custody.was_resizable = load_field<bool>(fields, at.resizable);
-  store_field(fields, at.resizable, false);
+  custody.was_resizable = load<bool>(fields + at.resizable);
+  store(fields + at.resizable, false);
   // Any other context is an object that PyTorch goes on using, and that rules lazy clones out.
-  if (void* const data = load_field<void*>(fields, at.data);
-      data == load_field<void*>(fields, at.context)) {
+  if (void* const data = load<void*>(fields + at.data); data == load<void*>(fields + at.context)) {
     custody.allocation = data;
-    store_field<void*>(fields, at.context, nullptr);
+    store<void*>(fields + at.context, nullptr);
   }
 }
 
@@ -88,17 +76,16 @@ void seize(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
 bool return_allocation(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
   void* const allocation = std::exchange(custody.allocation, nullptr);
   if (allocation == nullptr) return true;
-  if (load_field<void*>(fields, at.data) != allocation ||
-      load_field<void*>(fields, at.context) != nullptr) {
+  if (load<void*>(fields + at.data) != allocation || load<void*>(fields + at.context) != nullptr) {
     return false;
   }
-  store_field(fields, at.context, allocation);
+  store(fields + at.context, allocation);
   return true;
 }
 
 bool restore(std::byte* fields, const Offsets& at, Custody& custody) noexcept {
   if (!return_allocation(fields, at, custody)) return false;
-  store_field(fields, at.resizable, custody.was_resizable);
+  store(fields + at.resizable, custody.was_resizable);
   return true;
 }
 
@@ -129,7 +116,7 @@ void return_allocation_to(nb::handle storage) {
 void fix_size(nb::handle storage) {
   const std::optional<Offsets>& at = pytorch().offsets;
   std::byte* const fields = fields_of(storage);
-  if (at) store_field(fields, at->resizable, false);  // a hold may have ended since the mark
+  if (at) store(fields + at->resizable, false);  // a hold may have ended since the mark
   const auto found = custodies().find(fields);
   if (found != custodies().end()) found->second.was_resizable = false;
 }
@@ -165,7 +152,7 @@ void require_plain_tensor(TorchTensor tensor, const char* name) {
          "polyrail cannot keep this release of PyTorch from moving a tensor's memory. Update "
          "polyrail, or pass Pointer(tensor.data_ptr(), tensor.nbytes, owner=tensor)");
   }
-  const auto keys = load_field<std::uint64_t>(tensor.fields, torch.offsets->keys);
+  const auto keys = load<std::uint64_t>(tensor.fields + torch.offsets->keys);
   if (std::ranges::find(torch.plain_keys, keys) != torch.plain_keys.end()) [[likely]]
     return;
   call_in(torch.module, "require_plain", tensor.object, name);
@@ -176,7 +163,7 @@ void StorageHold::take(TorchTensor tensor) {
   static const nb::handle get_storage = interned("untyped_storage");
   const std::optional<Offsets>& at = pytorch().offsets;
   if (!at) return;
-  const auto held = custodies().find(load_field<std::byte*>(tensor.fields, at->storage));
+  const auto held = custodies().find(load<std::byte*>(tensor.fields + at->storage));
   if (held != custodies().end() && held->second.users != 0) {
     ++held->second.users;
     fields_ = held->first;
@@ -199,8 +186,8 @@ void StorageHold::take(TorchTensor tensor) {
 bool StorageHold::contains(ConstBytes bytes) const noexcept {
   const std::optional<Offsets>& at = pytorch().offsets;
   if (!at || fields_ == nullptr) return false;
-  const auto start = load_field<std::uintptr_t>(fields_, at->data);
-  const auto size = load_field<std::size_t>(fields_, at->size);
+  const auto start = load<std::uintptr_t>(fields_ + at->data);
+  const auto size = load<std::size_t>(fields_ + at->size);
   const std::size_t offset = reinterpret_cast<std::uintptr_t>(bytes.data()) - start;
   return start != 0 && offset <= size && bytes.size() <= size - offset;
 }

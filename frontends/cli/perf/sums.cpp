@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "base/bytes.h"
 #include "perf/pattern.h"
 
 namespace polyrail::cli {
@@ -11,14 +12,8 @@ namespace {
 
 template <typename Value>
 void subtract(Bytes from, ConstBytes amounts) {
-  for (std::size_t at = 0; at < from.size(); at += sizeof(Value)) {
-    Value value = 0;
-    Value amount = 0;
-    std::memcpy(&value, &from[at], sizeof value);
-    std::memcpy(&amount, &amounts[at], sizeof amount);
-    value -= amount;
-    std::memcpy(&from[at], &value, sizeof value);
-  }
+  for (std::size_t at = 0; at < from.size(); at += sizeof(Value))
+    store(&from[at], load<Value>(&from[at]) - load<Value>(&amounts[at]));
 }
 
 }  // namespace
