@@ -14,13 +14,10 @@ const char* name_as_text(fid_av* handle, const void* name, char* buffer,
   const int result = guarded([&] {
     require(name != nullptr, FI_EINVAL, "the name is null");
     std::string text = "damaged";  // callers print the result without looking
-    guarded([&] {
-      text = text_of_name(name_at(name), AddressVector::of(handle).domain->terms.type);
-      return 0;
-    });
+    guarded(
+        [&] { text = text_of_name(name_at(name), AddressVector::of(handle).domain->terms.type); });
     std::snprintf(buffer, buffer != nullptr ? given(size) : 0, "%s", text.c_str());
     given(size) = text.size() + 1;
-    return 0;
   });
   return result == 0 ? buffer : nullptr;
 }
@@ -98,10 +95,7 @@ int AddressVector::insert_each(std::size_t count, fi_addr_t* results, std::uint6
   int inserted = 0;
   for (std::size_t i = 0; i < count; ++i) {
     fi_addr_t address = FI_ADDR_NOTAVAIL;
-    const int error = -guarded([&] {
-      address = insert_one(name_for(i));
-      return 0;
-    });
+    const int error = -guarded([&] { address = insert_one(name_for(i)); });
     if (results != nullptr) results[i] = address;
     if (errors != nullptr) errors[i] = error;
     if (error == 0) {

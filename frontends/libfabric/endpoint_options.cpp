@@ -53,7 +53,6 @@ int get_option(fid_t handle, int level, int option, void* value, std::size_t* si
     require(room >= sizeof(std::size_t), FI_ETOOSMALL, "the option is a size_t");
     const ControlGuard guard(endpoint.lock);
     argument_of<std::size_t>(value) = limit_for(option).value_or(endpoint.min_multi_receive);
-    return 0;
   });
 }
 
@@ -61,10 +60,7 @@ int get_option(fid_t handle, int level, int option, void* value, std::size_t* si
 int set_option(fid_t handle, int level, int option, const void* value, std::size_t size) noexcept {
   if (level == FI_OPT_ENDPOINT && (option == FI_OPT_FI_HMEM_P2P || option == cuda_api_permitted) &&
       (Endpoint::of(handle).capabilities & FI_HMEM) != 0) {
-    return guarded([&] {
-      confirm_device_option(option, value, size);
-      return 0;
-    });
+    return guarded([&] { confirm_device_option(option, value, size); });
   }
   if (!is_known(level, option)) return -FI_ENOPROTOOPT;
   return guarded([&] {

@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
 namespace polyrail::fi {
 
@@ -43,11 +44,16 @@ void require_known_flags(std::uint64_t flags, std::uint64_t known);
 // Logs the exception that is being handled, and gives what the call is to return.
 [[gnu::cold]] int refuse_exception() noexcept;
 
-// No exception may cross into C.
-template <typename Call>
-auto guarded(Call call) noexcept -> decltype(call()) {
+// No exception may cross into C. A call that returns nothing gives 0 for its success.
+template <typename Call, typename Result = std::invoke_result_t<Call>>
+std::conditional_t<std::is_void_v<Result>, int, Result> guarded(Call call) noexcept {
   try {
-    return call();
+    if constexpr (std::is_void_v<Result>) {
+      call();
+      return 0;
+    } else {
+      return call();
+    }
   } catch (...) {
     return refuse_exception();
   }

@@ -32,7 +32,6 @@ class Object : public Handle, Immovable {
       require(result != nullptr, FI_EINVAL, "there is nowhere to put the new object");
       // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded() handles it
       *result = new Self(std::forward<Arguments>(arguments)...);
-      return 0;
     });
   }
 
@@ -56,20 +55,13 @@ class Object : public Handle, Immovable {
       require(self.users == 0, FI_EBUSY, "close the objects that use this one first");
       self.close();
       delete &self;
-      return 0;
     });
   }
   static int bind_call(fid_t any, fid_t other, std::uint64_t flags) noexcept {
-    return guarded([&] {
-      of(any).bind(other, flags);
-      return 0;
-    });
+    return guarded([&] { of(any).bind(other, flags); });
   }
   static int control_call(fid_t any, int command, void* argument) noexcept {
-    return guarded([&] {
-      of(any).control(command, argument);
-      return 0;
-    });
+    return guarded([&] { of(any).control(command, argument); });
   }
 
   static inline fi_ops common_calls{.size = sizeof(fi_ops),
@@ -111,15 +103,14 @@ Use<Used> use(Used& used) noexcept {
 
 // Gives what a pointer from the caller points to, and refuses a null one.
 template <typename Value>
-Value& argument_of(void* pointer) {
-  require(pointer != nullptr, FI_EINVAL, "an argument is null");
-  return *static_cast<Value*>(pointer);
-}
-
-template <typename Value>
 Value& given(Value* pointer) {
   require(pointer != nullptr, FI_EINVAL, "an argument is null");
   return *pointer;
+}
+
+template <typename Value>
+Value& argument_of(void* pointer) {
+  return given(static_cast<Value*>(pointer));
 }
 
 }  // namespace polyrail::fi

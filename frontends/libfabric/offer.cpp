@@ -245,7 +245,6 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
       const int refused = guarded([&] {
         *end = describe(*terms, version, node, service, flags, wanted);
         end = &(*end)->next;
-        return 0;
       });
       if (error == 0) error = refused;
     }

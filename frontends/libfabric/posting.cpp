@@ -11,7 +11,6 @@ int Endpoint::prepare(const Route& route) noexcept {
   progress();
   return guarded([&] {
     if (!operations.has_spare()) operations.grow();
-    return 0;
   });
 }
 
