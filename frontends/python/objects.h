@@ -185,7 +185,6 @@ struct RemoteObject {
   Peer owner;
   Remote remote;
   bool open = true;
-  mutable std::optional<std::uint64_t> identity;  // of the owner, from the first write on
 };
 
 struct TransferObject {

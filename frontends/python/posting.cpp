@@ -76,10 +76,7 @@ struct Reading {
 template <typename Way>
 SharedPtr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remote) {
   auto job = make_job(Way::operation);
-  if (Way::operation == Operation::write) {
-    if (!remote.identity) remote.identity = self.session->identify(remote.owner);
-    job->identity = *remote.identity;
-  }
+  if (Way::operation == Operation::write) job->identity = self.session->identify(remote.owner);
   return job;
 }
 
