@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "descriptor.h"
 #include "fail.h"
 #include "info.h"
 #include "launch.h"

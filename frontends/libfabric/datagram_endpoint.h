@@ -5,7 +5,6 @@
 
 #include <array>
 #include <deque>
-#include <span>
 #include <vector>
 
 #include "any_endpoint.h"

@@ -1,8 +1,6 @@
 // The delivery of rare completions, and of those that nobody is reading.
 #include "delivery.h"
 
-#include <algorithm>
-
 #include "base/bytes.h"
 
 namespace polyrail::fi {

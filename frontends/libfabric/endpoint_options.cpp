@@ -2,7 +2,6 @@
 
 #include <polyrail/transfer.h>
 
-#include <cstring>
 #include <optional>
 
 #include "endpoint.h"

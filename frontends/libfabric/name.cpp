@@ -1,9 +1,7 @@
 #include "name.h"
 
-#include <fmt/core.h>
 #include <polyrail/datagram.h>
 
-#include <charconv>
 #include <string_view>
 
 #include "base/bytes.h"

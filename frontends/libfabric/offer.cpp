@@ -1,6 +1,5 @@
 #include "offer.h"
 
-#include <polyrail/address.h>
 #include <polyrail/context.h>
 #include <polyrail/datagram.h>
 #include <polyrail/transfer.h>
@@ -15,7 +14,6 @@
 #include "errors.h"
 #include "hints.h"
 #include "name.h"
-#include "object.h"
 
 namespace polyrail::fi {
 namespace {

@@ -1,7 +1,6 @@
 #include "poll_set.h"
 
 #include <algorithm>
-#include <utility>
 
 namespace polyrail::fi {
 namespace {

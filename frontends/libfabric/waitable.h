@@ -8,7 +8,6 @@
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
-#include <thread>
 
 #include "base/immovable.h"
 #include "descriptor.h"

@@ -3,7 +3,6 @@
 
 #include <polyrail/transfer.h>
 
-#include <cstring>
 #include <limits>
 
 #include "base/bytes.h"

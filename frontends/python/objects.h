@@ -4,7 +4,6 @@
 #include <polyrail/polyrail.h>
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_map>
 

@@ -1,7 +1,6 @@
 #include "storage.h"
 
 #include <bit>
-#include <cstring>
 #include <unordered_map>
 
 #include "base/bytes.h"

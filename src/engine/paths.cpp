@@ -10,7 +10,6 @@
 #include "engine/rma/imports.h"
 #include "engine/rma/request.h"
 #include "engine/stream/gaps.h"
-#include "engine/wireup/connect.h"
 #include "engine/wireup/qp_exchange.h"
 
 namespace polyrail::engine {

@@ -9,7 +9,6 @@
 #include <mutex>
 #include <optional>
 #include <string>
-#include <utility>
 
 #include "memory/fork_canary.h"
 #include "memory/pin_table.h"

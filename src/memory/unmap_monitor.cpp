@@ -4,8 +4,6 @@
 #include <pthread.h>
 #include <sched.h>
 
-#include <system_error>
-
 #include "os/system.h"
 
 namespace polyrail::memory {

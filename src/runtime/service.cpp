@@ -1,10 +1,6 @@
 #include "runtime/service.h"
 
-#include <polyrail/status.h>
-#include <pthread.h>
-
 #include <algorithm>
-#include <system_error>
 
 #include "os/system.h"
 

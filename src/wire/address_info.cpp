@@ -5,7 +5,6 @@
 #include <sodium.h>
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/bytes.h"
 #include "base/hash.h"

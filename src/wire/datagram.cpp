@@ -1,7 +1,6 @@
 #include "wire/datagram.h"
 
 #include <fmt/core.h>
-#include <polyrail/status.h>
 
 #include "base/bytes.h"
 #include "base/hash.h"

@@ -2,7 +2,6 @@
 // meaning.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 

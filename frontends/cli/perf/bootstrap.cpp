@@ -9,7 +9,6 @@
 #include "base/printable.h"
 #include "fail.h"
 #include "perf/sockets.h"
-#include "text.h"
 
 namespace polyrail::cli {
 namespace {

@@ -7,7 +7,6 @@
 #include <exception>
 #include <iostream>
 #include <list>
-#include <optional>
 #include <utility>
 #include <vector>
 

@@ -2,7 +2,6 @@
 #include "perf/sums.h"
 
 #include <array>
-#include <cstring>
 
 #include "base/bytes.h"
 #include "perf/pattern.h"

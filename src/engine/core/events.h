@@ -4,7 +4,6 @@
 #include <polyrail/insight.h>
 
 #include <string_view>
-#include <vector>
 
 #include "engine/core/engine.h"
 

@@ -11,7 +11,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/list.h"
 #include "engine/core/channel.h"
 #include "engine/core/untold.h"
 

@@ -5,7 +5,6 @@
 #include "engine/core/protocol.h"
 #include "engine/core/regions.h"
 #include "engine/rma/imports.h"
-#include "engine/rma/request.h"
 #include "engine/rma/stretches.h"
 
 namespace polyrail::engine {

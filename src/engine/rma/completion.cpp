@@ -6,7 +6,6 @@
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/core/losses.h"
-#include "engine/core/upcalls.h"
 #include "engine/rma/failed_writes.h"
 #include "engine/rma/request.h"
 #include "engine/stream/control.h"

@@ -8,7 +8,6 @@
 #include "engine/rma/failed_writes.h"
 #include "engine/rma/gpu.h"
 #include "engine/rma/imports.h"
-#include "engine/rma/notifications.h"
 #include "engine/rma/request.h"
 #include "engine/rma/revocation.h"
 #include "engine/stream/control.h"

@@ -1,8 +1,6 @@
 // One piece of a direct transfer, as pairs of stretches in our memory and in the peer's.
 #pragma once
 
-#include <algorithm>
-
 #include "engine/core/engine.h"
 
 namespace polyrail::engine {

@@ -1,7 +1,5 @@
 #include "engine/wireup/accept.h"
 
-#include "engine/core/upcalls.h"
-
 namespace polyrail::engine {
 
 LinkState& attach_link(rail::Link& link) {

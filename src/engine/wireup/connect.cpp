@@ -1,12 +1,8 @@
 #include "engine/wireup/connect.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "engine/core/confine.h"
-#include "engine/core/upcalls.h"
-#include "engine/stream/gaps.h"
 #include "engine/wireup/accept.h"
 #include "engine/wireup/liveness.h"
 #include "engine/wireup/qp_exchange.h"

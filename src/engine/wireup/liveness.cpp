@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "engine/core/upcalls.h"
 #include "engine/wireup/accept.h"
 #include "engine/wireup/connect.h"
 #include "engine/wireup/recovery.h"

@@ -3,8 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 
-#include <charconv>
-
 #include "memory/walk.h"
 #include "os/address_space.h"
 #include "os/system.h"

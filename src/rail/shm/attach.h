@@ -1,8 +1,6 @@
 // Cross-memory attach to one peer: whether it works, by a real probe, and the copies themselves.
 #pragma once
 
-#include <polyrail/operation.h>
-
 #include <cstdint>
 #include <string>
 

@@ -1,8 +1,6 @@
 // A link over shared memory: a ring each way, a doorbell for sleepers, and direct copies.
 #pragma once
 
-#include <memory>
-
 #include "os/poller.h"
 #include "rail/link_store.h"
 #include "rail/ring.h"

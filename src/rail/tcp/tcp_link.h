@@ -1,8 +1,6 @@
 // One TCP connection: when to write, when to read, and how it ends.
 #pragma once
 
-#include <string>
-
 #include "os/poller.h"
 #include "rail/link_store.h"
 #include "rail/services.h"
