@@ -22,8 +22,21 @@ nb::object start(const EndpointObject& self, SharedPtr<Job> job, Post post) {
   return to_python({self.session, std::move(job)});
 }
 
+Priority priority_of(nb::handle name) {
+  if (name.is_none()) return Priority::normal;
+  if (!nb::isinstance<nb::str>(name))
+    fail(PyExc_TypeError, "priority must be a str, not " + class_of(name));
+  for (const auto& [word, priority] :
+       {std::pair("high", Priority::high), {"low", Priority::low}, {"normal", Priority::normal}}) {
+    if (PyUnicode_CompareWithASCIIString(name.ptr(), word) == 0) return priority;
+  }
+  fail(PyExc_ValueError,
+       std::string("priority must be 'low', 'normal' or 'high', not ") + nb::repr(name).c_str());
+}
+
 nb::object send(EndpointObject& self, const PeerObject& peer, nb::handle buffer, nb::handle tag,
-                nb::handle stream) {
+                nb::handle stream, nb::handle priority) {
+  const Priority turn = priority_of(priority);
   const Peer to = self.session->unwrap(peer);
   const Tag number = natural(tag, "tag");
   auto job = make_job(Operation::send);
@@ -32,7 +45,7 @@ nb::object send(EndpointObject& self, const PeerObject& peer, nb::handle buffer,
   const Placement placement = buffers.placement(self.session->context(), stream);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* context) {
     const SendOptions options{
-        .context = context, .memory = placement.memory, .after = placement.after};
+        .context = context, .memory = placement.memory, .priority = turn, .after = placement.after};
     return buffers.is_list() ? endpoint.send_parts(to, number, buffers.parts<ConstBytes>(), options)
                              : endpoint.send(to, number, buffers.only(), options);
   });
@@ -81,23 +94,26 @@ SharedPtr<Job> make_job_for(const EndpointObject& self, const RemoteObject& remo
 }
 
 TransferOptions options_for(const EndpointObject& self, Job& job, const Buffers& buffers,
-                            nb::handle notify, nb::handle stream) {
+                            nb::handle notify, nb::handle stream, nb::handle priority) {
   const Placement placement = buffers.placement(self.session->context(), stream);
-  TransferOptions options{
-      .context = static_cast<Outcome*>(&job), .memory = placement.memory, .after = placement.after};
+  TransferOptions options{.context = static_cast<Outcome*>(&job),
+                          .memory = placement.memory,
+                          .priority = priority_of(priority),
+                          .after = placement.after};
   if (!notify.is_none()) options.notify = natural(notify, "notify");
   return options;
 }
 
 template <typename Way>
 nb::object move_stretch(EndpointObject& self, nb::handle buffer, const RemoteObject& remote,
-                        nb::handle offset, nb::handle notify, nb::handle stream) {
+                        nb::handle offset, nb::handle notify, nb::handle stream,
+                        nb::handle priority) {
   const Remote there = remote.on(*self.session);
   std::uint64_t at = natural(offset, "offset");
   auto job = make_job_for<Way>(self, remote);
   Buffers& buffers = job->held->buffers;
   buffers.take(buffer, Way::use, "buffer");
-  const TransferOptions options = options_for(self, *job, buffers, notify, stream);
+  const TransferOptions options = options_for(self, *job, buffers, notify, stream, priority);
   std::vector<typename Way::Piece> pieces;
   if (buffers.is_list()) {
     for (const View& view : buffers.views()) {
@@ -147,7 +163,7 @@ template <typename Way>
 nb::object move_pages(EndpointObject& self, nb::handle local, nb::handle local_pages,
                       const RemoteObject& remote, nb::handle remote_pages, nb::handle page_bytes,
                       nb::handle layers, nb::handle local_grid, nb::handle remote_grid,
-                      nb::handle notify, nb::handle stream) {
+                      nb::handle notify, nb::handle stream, nb::handle priority) {
   const Remote there = remote.on(*self.session);
   PageLayout layout{.page_bytes = natural(page_bytes, "page_bytes"),
                     .layers = natural(layers, "layers")};
@@ -173,8 +189,8 @@ nb::object move_pages(EndpointObject& self, nb::handle local, nb::handle local_p
   } else {
     held.buffers.take_one(local, Way::use, "local");
   }
-  const TransferOptions options =
-      options_for(self, *job, region != nullptr ? *held.exposed : held.buffers, notify, stream);
+  const TransferOptions options = options_for(
+      self, *job, region != nullptr ? *held.exposed : held.buffers, notify, stream, priority);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* /*context*/) {
     return region != nullptr
                ? Way::pages(endpoint, region->region, ours, there, theirs, layout, options)
@@ -185,7 +201,7 @@ nb::object move_pages(EndpointObject& self, nb::handle local, nb::handle local_p
 template <typename Way>
 nb::object move_batch(EndpointObject& self, nb::handle local, nb::handle local_offsets,
                       const RemoteObject& remote, nb::handle remote_offsets, nb::handle lengths,
-                      nb::handle notify, nb::handle stream) {
+                      nb::handle notify, nb::handle stream, nb::handle priority) {
   const Remote there = remote.on(*self.session);
   const auto ours = indices<std::uint64_t>(local_offsets, "local_offsets");
   const auto theirs = indices<std::uint64_t>(remote_offsets, "remote_offsets");
@@ -204,7 +220,7 @@ nb::object move_batch(EndpointObject& self, nb::handle local, nb::handle local_o
     }
     pieces[i] = {.local = whole.subspan(ours[i], sizes[i]), .at = theirs[i]};
   }
-  const TransferOptions options = options_for(self, *job, buffers, notify, stream);
+  const TransferOptions options = options_for(self, *job, buffers, notify, stream, priority);
   return start(self, std::move(job), [&](Endpoint& endpoint, void* /*context*/) {
     return (endpoint.*Way::batch)(pieces, there, options);
   });
@@ -233,12 +249,14 @@ void bind_way(Class<EndpointObject>& endpoint, const char* stretch, const char* 
               const char* batch) {
   endpoint
       .method(stretch, move_stretch<Way>, "buffer"_a, "remote"_a, "offset"_a = 0, nb::kw_only(),
-              "notify"_a = nb::none(), "stream"_a = nb::none())
+              "notify"_a = nb::none(), "stream"_a = nb::none(), "priority"_a = nb::none())
       .method(pages, move_pages<Way>, "local"_a, "local_pages"_a, "remote"_a, "remote_pages"_a,
               "page_bytes"_a, nb::kw_only(), "layers"_a = 1, "local_grid"_a = nb::none(),
-              "remote_grid"_a = nb::none(), "notify"_a = nb::none(), "stream"_a = nb::none())
+              "remote_grid"_a = nb::none(), "notify"_a = nb::none(), "stream"_a = nb::none(),
+              "priority"_a = nb::none())
       .method(batch, move_batch<Way>, "local"_a, "local_offsets"_a, "remote"_a, "remote_offsets"_a,
-              "lengths"_a, nb::kw_only(), "notify"_a = nb::none(), "stream"_a = nb::none());
+              "lengths"_a, nb::kw_only(), "notify"_a = nb::none(), "stream"_a = nb::none(),
+              "priority"_a = nb::none());
 }
 
 }  // namespace
@@ -246,7 +264,7 @@ void bind_way(Class<EndpointObject>& endpoint, const char* stretch, const char* 
 void bind_posting(Class<EndpointObject>& endpoint) {
   endpoint
       .method("send", send, "peer"_a, "buffer"_a, "tag"_a = 0, nb::kw_only(),
-              "stream"_a = nb::none())
+              "stream"_a = nb::none(), "priority"_a = nb::none())
       .method("receive", receive, "peer"_a.none(), "buffer"_a, "tag"_a.none() = 0, nb::kw_only(),
               "stream"_a = nb::none())
       .method("notify", notify, "peer"_a, "value"_a)

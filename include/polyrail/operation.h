@@ -58,6 +58,10 @@ enum class Level : std::uint8_t {
   matched,    ///< A receive took the message, or the peer discarded it.
 };
 
+/// Which large transfers go first where several wait for the same links. Each step has eight times
+/// the share of the one below it. It changes neither the order of matching nor any fence.
+enum class Priority : std::uint8_t { normal, low, high };
+
 /// Where a buffer lives. docs/gpu.md has the rules for GPU memory.
 enum class MemoryKind : std::uint8_t {
   detect,  ///< Asks the CUDA driver, if the process has loaded it.
@@ -89,6 +93,7 @@ struct SendOptions {
   bool silent = false;  ///< Report a completion only if the send fails.
   bool more = false;    ///< More sends follow at once, so this one may wait for them, up to 1 ms.
   MemoryKind memory = MemoryKind::detect;
+  Priority priority = Priority::normal;
   /// Read the buffer only once the work that this stream has now is done. Later sends to the peer
   /// wait behind this one.
   CudaStream after{};

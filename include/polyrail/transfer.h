@@ -41,6 +41,7 @@ struct TransferOptions {
   /// Start this operation, and later ones, only once all earlier ones to the peer have ended.
   bool fence = false;
   MemoryKind memory = MemoryKind::detect;  ///< Of our own side.
+  Priority priority = Priority::normal;
   /// Start this operation, and later ones to the peer, only once the work that this stream has now
   /// is done.
   CudaStream after{};

@@ -52,6 +52,7 @@ class List {
   // These give null at the end.
   [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
   [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return node(hook.next_); }
+  [[nodiscard]] static Node* after(const Hook<Role>& hook) noexcept { return node(hook.next_); }
   [[nodiscard]] Node* previous(const Hook<Role>& hook) const noexcept {
     return hook.previous_ != &ends_ ? node(hook.previous_->address()) : nullptr;
   }

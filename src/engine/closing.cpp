@@ -42,10 +42,10 @@ void stop_receiving(Engine& engine, PeerRecord& record, Leaving leaving) {
   drop_messages(engine, record);
 }
 
-// The buffer of a recalled GPU send returns to the application only with the peer's answer.
+// The buffer of a recalled send returns to the application only with the peer's answer.
 bool has_recalled_send(const Channel& channel) {
   bool found = false;
-  channel.tag.awaiting.for_each([&](const Op& send) { found |= send.gpu && send.gpu->recalled; });
+  channel.tag.awaiting.for_each([&](const Op& send) { found |= is_recalled(send); });
   return found;
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/gpu_mapping.h"
+#include "engine/bulk/push.h"
 #include "engine/core/confine.h"
 #include "engine/core/protocol.h"
 #include "engine/rma/dispatch.h"
@@ -66,6 +67,12 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
       const auto send = read_body<std::uint64_t>(body);
       return on_payload(engine, channel, send, body.subspan(sizeof send));
     }
+    case Type::push:
+      return on_push(channel, read_body<wire::Push>(body));
+    case Type::push_end:
+      return on_push_end(engine, channel, read_body<wire::PushEnd>(body));
+    case Type::push_dropped:
+      return on_push_dropped(engine, channel, read_body<wire::PushDropped>(body));
     case Type::parting:
       return on_parting(engine, channel);
     case Type::restart:

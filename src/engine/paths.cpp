@@ -55,7 +55,7 @@ std::string_view words_for(Reason reason) noexcept {
     case Reason::not_mapped:
       return "the memory is not from allocate(), so it is not mapped";
     case Reason::measured:
-      return "the memory is not from allocate(), so it is not mapped; the receiver takes chunks "
+      return "the memory is not from allocate(), so it is not mapped; chunks go "
              "instead while they measure faster";
   }
   return {};

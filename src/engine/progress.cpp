@@ -34,13 +34,12 @@ bool pump_with_gpu(Engine& engine) noexcept {
     worked |= copy_a_piece(engine);
     settle(engine);
   }
-  if (std::exchange(engine.holding, false)) {
-    for (rail::Rail* const rail : engine.options.rails) rail->flush();
-  }
+  engine.flush_rails();
   if (engine.ended) [[unlikely]]
     engine.free_ended_channels();
   engine.attention =
       !engine.ready_list.empty() || !engine.bulk.copying.empty() || engine.bulk.gpu.awaited;
+  engine.deferred = std::exchange(engine.leaves_frames, false);
   return worked;
 }
 

@@ -27,9 +27,9 @@ bool finish_progress(Engine& engine) noexcept;
   worked |= rail::poll_rings(engine.poll_set, [&](rail::Rings& rings, std::uint64_t word) {
     read_ring(engine, rings, word);
   });
+  engine.deferred = false;
   if (engine.attention) worked |= finish_progress(engine);
   engine.in_progress = false;
-  engine.deferred = false;
   return worked;
 }
 

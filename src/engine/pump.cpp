@@ -2,8 +2,10 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/gpu_mapping.h"
+#include "engine/bulk/riding_fin.h"
 #include "engine/bulk/zcopy.h"
 #include "engine/closing.h"
+#include "engine/rma/bounce.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/initiator.h"
 #include "engine/rma/write_lease.h"
@@ -38,19 +40,21 @@ bool has_more(const Channel& channel) {
          channel.rma.lease_in.clock_due || channel.tag.restarts_owed != 0;
 }
 
-bool send_what_waits(Engine& engine, Channel& channel) {
+bool send_what_waits(Engine& engine, Channel& channel, Reply::Fin fin) {
   int frames = 0;
+  const auto control = [&] {
+    return fin != Reply::Fin::waits && send_control(engine, channel, fin == Reply::Fin::rides);
+  };
   const bool confirmed = channel.stream.chunk_acks_due && send_chunk_acks(engine, channel);
   if (channel.rma.lease_in.clock_due && send_clock(engine, channel)) ++frames;
   if (channel.rma.open_requests != 0) renew_lease(engine, channel);
   if (!channel.tag.stash.wanted.empty() && stash_some(engine, channel)) ++frames;
   if (channel.ended) return true;
-  while (frames < frames_per_turn &&
-         (resend_frame(engine, channel) || send_control(engine, channel))) {
+  while (frames < frames_per_turn && (resend_frame(engine, channel) || control())) {
     ++frames;
   }
   if (channel.rma.unfinished != 0 && start_rma(engine, channel)) ++frames;
-  while (frames < frames_per_turn && !channel.ended && send_control(engine, channel)) ++frames;
+  while (frames < frames_per_turn && !channel.ended && control()) ++frames;
   if (channel.ended) return true;
   // Chunks go first and take only so much, so that neither kind of traffic starves the other.
   const bool chunked = send_chunks(engine, channel);
@@ -70,6 +74,8 @@ void check_health(Engine& engine, Channel& channel) {
   check_ack_timer(engine, channel);
   if (channel.stream.primary != nullptr && channel.stream.lossless) {
     if (channel.bulk.gpu.sweep_at != never) sweep_mappings(engine, channel);
+    if (!channel.rma.underway.empty()) check_bounces(engine, channel);
+    if (channel.ended) return;
   } else {
     if (!channel.rma.serving.empty()) may_writes_land(engine, channel);
     request_lease(engine, channel);
@@ -88,7 +94,9 @@ bool pump(Engine& engine, Channel& channel) {
   if (channel.needs_health_check) check_health(engine, channel);
   if (!channel.wireup.qp_requests.empty()) send_qp_exchange(engine, channel);
   if (channel.stream.primary == nullptr) return worked;
-  worked |= send_what_waits(engine, channel);
+  const Reply::Fin fin = advance_fin(engine, channel);
+  worked |= send_what_waits(engine, channel, fin);
+  if (fin == Reply::Fin::rides && !engine.in_progress) engine.flush_rails();
   if (has_more(channel)) engine.schedule(channel);
   return worked;
 }

@@ -2,6 +2,8 @@
 // of the other side's, and costs nothing beside the copy.
 #include "rail/claims.h"
 
+#include <utility>
+
 namespace polyrail::rail {
 namespace {
 
@@ -30,6 +32,7 @@ Claims::Claims(std::shared_ptr<Neighbour> neighbour, wire::Ticket ticket, bool o
       own_slot_(own_slot) {}
 
 Claims::~Claims() {
+  leave(false);
   if (own_slot_) neighbour_->free_slots_.push_back(ticket_.slot);
 }
 
@@ -124,6 +127,24 @@ bool Claims::withdraw() noexcept {
     return !is_withdrawn(word) && (word & claim_word::whole) == 0;
   });
   return is_withdrawn();
+}
+
+bool Claims::enter() noexcept {
+  const auto allows = [&](std::uint64_t word) {
+    return is_ours(word) && (word & (claim_word::open | claim_word::halted)) == 0;
+  };
+  return entered_ = entered_ || add_to_word(word_, claim_word::open, allows);
+}
+
+void Claims::leave(bool whole) noexcept {
+  if (!std::exchange(entered_, false)) return;
+  add_to_word(word_, (whole ? claim_word::whole : 0) - claim_word::open,
+              [&](std::uint64_t word) { return is_ours(word); });
+}
+
+bool Claims::take_back() noexcept {
+  halt();
+  return (word_.load() & (claim_word::open | claim_word::whole)) == 0;
 }
 
 }  // namespace polyrail::rail

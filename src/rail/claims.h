@@ -100,6 +100,14 @@ class Claims : Immovable {
   // Makes the copy fail for the leader. False if the payload was whole already.
   bool withdraw() noexcept;
 
+  // A write that goes through the ring has no pieces. Its target surrounds the landing of each
+  // chunk with enter() and leave(), and drops the chunk if the first gives false.
+  bool enter() noexcept;
+  void leave(bool whole) noexcept;
+  // Its initiator lets no more land. True if the write is quiet, and the target will never finish
+  // it.
+  bool take_back() noexcept;
+
  private:
   Claims(std::shared_ptr<Neighbour> neighbour, wire::Ticket ticket, bool own_slot) noexcept;
 
@@ -114,6 +122,7 @@ class Claims : Immovable {
   std::uint64_t pieces_ = 0;
   std::uint64_t claimed_ = 0;  // by this side
   bool own_slot_;
+  bool entered_ = false;
   bool whole_ = false;
 };
 

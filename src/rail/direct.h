@@ -24,6 +24,8 @@ namespace polyrail::rail {
 class Stopwatch : Immovable {
  public:
   virtual ~Stopwatch() = default;
+
+  bool takes_ring = false;  // else the transfer is to be copied directly
 };
 
 // How a receiver takes the payload that it is offered.
@@ -63,6 +65,11 @@ class DirectPath : Immovable {
   // Reaches the payload of a message, unless the link's own buffers measure faster at this length.
   virtual Acceptance accept(std::uint64_t address, std::uint64_t length,
                             const wire::RailKey& key) = 0;
+  // Chooses between attach and the ring for a read or a write. Gives null if it is attach anyway.
+  virtual std::unique_ptr<Stopwatch> choose(Direction /*direction*/, std::uint64_t /*length*/,
+                                            std::uint64_t /*pieces*/) {
+    return nullptr;
+  }
   // Gives null if the region's key cannot be checked from here.
   virtual std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) = 0;
 

@@ -59,7 +59,9 @@ struct Traffic {
 struct Traits {
   std::size_t max_frame = 0;  // the most that send() takes
   std::size_t max_chunk = 0;  // the most that send_chunk() takes; a multiple of wire::chunk_unit
-  bool lossless = false;      // the link keeps order, and cannot fail apart from its peer
+  // So much payload may follow its request unasked. The link can change this and max_chunk.
+  std::size_t max_push = 0;
+  bool lossless = false;  // the link keeps order, and cannot fail apart from its peer
   // A device holds the far end, and may go on answering for a process that has died. So the link's
   // health is no sign of the peer's life.
   bool offloaded = false;

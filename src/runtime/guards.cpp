@@ -57,7 +57,7 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
 Appointment Worker::visit() noexcept {
   const Time now = os::now();
   const bool parked = parked_.load(std::memory_order_relaxed);
-  if (!parked && std::exchange(was_parked_, false)) watch_.restart(now);
+  if (!parked && std::exchange(was_parked_, false)) watch_.restart(now, true);
   const bool away = watch_.look(now) || parked;
   const Appointment look_again{.at = parked ? now + service_spin : watch_.next_look()};
   if (!away || knocking_.load(std::memory_order_relaxed) != 0) return look_again;
@@ -66,7 +66,9 @@ Appointment Worker::visit() noexcept {
   if (!lock || parked != parked_.load(std::memory_order_relaxed)) return look_again;
   if (!sleeper_ && !(shared_ ? seats_.shut() : gate_.shut())) {
     overdue_ = true;
-    return look_again;
+    if (parked) return look_again;
+    watch_.note_inside(now);
+    return {.at = watch_.next_look()};
   }
   parked_.store(true, std::memory_order_relaxed);
   was_parked_ = true;
@@ -75,6 +77,7 @@ Appointment Worker::visit() noexcept {
   engine.unattended = true;
   const Appointment next = serve();
   engine.unattended = false;
+  if (std::exchange(engine.demanded, false)) watch_.note_demand();
   return next;
 }
 

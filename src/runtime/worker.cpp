@@ -102,6 +102,7 @@ Worker::~Worker() {
 
 [[gnu::noinline]] bool Worker::progress_with_chores(std::size_t budget) noexcept {
   watch_.chores_done();
+  if (std::exchange(engine.demanded, false)) watch_.note_demand();
   engine.now = os::now();
   if (engine.now < engine.stream.timing_until) watch_.request_chores();
   poller_.dispatch();

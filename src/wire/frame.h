@@ -73,6 +73,10 @@ enum class Type : std::uint8_t {
   notification = 34,
   taken = 35,
   invitation = 36,
+  // Numbered, for a payload that follows its request unasked.
+  push = 37,
+  push_end = 38,
+  push_dropped = 39,
 };
 
 constexpr bool is_numbered(Type type) { return type >= Type::eager; }
@@ -84,9 +88,21 @@ inline constexpr std::uint8_t tagged_with_data = tagged | has_data;
 inline constexpr std::uint8_t confirm_delivery = 0x04;
 inline constexpr std::uint8_t confirm_match = 0x08;
 inline constexpr std::uint8_t confirm = confirm_delivery | confirm_match;
+inline constexpr std::uint8_t low_priority = 0x10;
+inline constexpr std::uint8_t high_priority = 0x20;
 inline constexpr std::uint8_t retained = 0x40;  // the sender keeps this frame until it is acked
 inline constexpr std::uint8_t ack_now = 0x80;
 }  // namespace flag
+
+// An RTS, a request and an invitation have these flags.
+constexpr std::uint8_t flags_of(Priority priority) {
+  if (priority == Priority::high) return flag::high_priority;
+  return priority == Priority::low ? flag::low_priority : 0;
+}
+constexpr Priority priority_of(std::uint8_t flags) {
+  if ((flags & flag::high_priority) != 0) return Priority::high;
+  return (flags & flag::low_priority) != 0 ? Priority::low : Priority::normal;
+}
 
 // Starts every frame. In the handshake, all but `type` are zero.
 struct Header {
@@ -202,6 +218,22 @@ struct Cancel {
   std::uint64_t send = 0;
 };
 
+struct Push {
+  static constexpr Type type = Type::push;
+  std::uint64_t send = 0;
+  std::uint64_t length = 0;
+};
+
+struct PushEnd {
+  static constexpr Type type = Type::push_end;
+  std::uint64_t length = 0;  // of what has left
+};
+
+struct PushDropped {
+  static constexpr Type type = Type::push_dropped;
+  std::uint64_t send = 0;
+};
+
 struct LinkClosed {
   static constexpr Type type = Type::link_closed;
   std::uint64_t epoch = 0;
@@ -223,8 +255,14 @@ struct Chunk {
   friend bool operator==(const Chunk&, const Chunk&) = default;
 };
 
-// This flag lies in a chunk's offset.
+// These flags lie in a chunk's offset. A pushed chunk has the sender's id in place of the
+// receiver's.
 inline constexpr std::uint64_t wants_chunk_ack = 1;
+inline constexpr std::uint64_t is_pushed = 2;
+
+constexpr std::uint64_t offset_of(const Chunk& chunk) {
+  return chunk.offset & ~(wants_chunk_ack | is_pushed);
+}
 
 static_assert(sizeof(Header) == 16 && sizeof(Rts) == 48);
 

@@ -72,9 +72,11 @@ struct Found {
 namespace request_flag {
 inline constexpr std::uint8_t notify = 0x01;
 inline constexpr std::uint8_t inline_payload = 0x02;  // in a write's request, else in the answer
+inline constexpr std::uint8_t ticket = 0x04;  // for the claims under which a write's chunks land
+// The flags of a priority lie above these.
 }  // namespace request_flag
 
-// A layout follows, and then any payload or operands.
+// A layout follows, and then any payload, operands or ticket.
 struct RmaHeader {
   static constexpr Type type = Type::ask;
   std::uint64_t request = 0;
@@ -150,7 +152,8 @@ struct Invitation {
   RegionName region;
   Ticket ticket;
   std::uint64_t piece_bytes = 0;
-  std::uint64_t reads = 0;  // else the initiator writes
+  std::uint32_t reads = 0;  // else the initiator writes
+  std::uint32_t flags = 0;
 };
 
 static_assert(sizeof(RmaHeader) == 40 && sizeof(Invitation) == 40);

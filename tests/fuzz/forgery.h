@@ -29,6 +29,7 @@ class Forger {
     if (lapsed && input_.one_in(channel.rma.held.empty() ? 4 : 2)) return lease();
     if (port.link->direct != nullptr && input_.one_in(8))
       return input_.one_in(2) ? share(channel) : invitation();
+    if (channel.bulk.push_in.send != 0 ? input_.one_in(3) : input_.one_in(24)) return push(channel);
     switch (input_.below(19)) {
       case 0:
       case 1:
@@ -73,7 +74,10 @@ class Forger {
         input_.one_in(3) ? unit_below(total) : op->transfer->coverage.prefix();
     const std::size_t length =
         std::min(total - offset, input_.pick<std::size_t>({64 << 10, 256, 1024}));
-    return std::pair(wire::Chunk{op->id(), offset | (input_.one_in(4) ? wire::wants_chunk_ack : 0)},
+    const bool pushed = channel.bulk.push_in.receive == op->id();
+    return std::pair(wire::Chunk{pushed ? op->remote_id : op->id(),
+                                 offset | (pushed ? wire::is_pushed : 0) |
+                                     (input_.one_in(4) ? wire::wants_chunk_ack : 0)},
                      std::max<std::size_t>(length, 1));
   }
 
@@ -183,6 +187,14 @@ class Forger {
     Frame frame{.type = Type::payload, .body = bytes_of(rts.send)};
     frame.body.resize(frame.body.size() + rts.length, plain);
     return frame;
+  }
+
+  // A push is announced for the next RTS or ask.
+  Frame push(const engine::Channel& channel) {
+    const std::uint64_t length = 1 + pick_size(input_);
+    if (channel.bulk.push_in.send != 0) return frame_of(wire::PushEnd{length});
+    if (input_.one_in(3)) return frame_of(wire::PushDropped{any_op()});
+    return frame_of(wire::Push{.send = names_ + 1, .length = length});
   }
 
   Frame about_leaving(const engine::Channel& channel) {
@@ -330,7 +342,7 @@ class Forger {
     Frame frame = frame_of(wire::Invitation{.region = name_of(shape.key),
                                             .ticket = {},
                                             .piece_bytes = 1 + input_.below(layout.bytes - 1),
-                                            .reads = input_.below(2)});
+                                            .reads = static_cast<std::uint32_t>(input_.below(2))});
     append_layout(frame.body, layout);
     append_layout(frame.body, test::stretch_layout(input_.byte(), layout.bytes));
     append_bytes(frame.body, rogue_key(input_));
@@ -370,7 +382,7 @@ class Forger {
       case 9:
         return frame_of(wire::Share{.send = any_op(), .destination = {}});
       case 10:
-        return {static_cast<Type>(input_.below(40)), Buffer(8 * input_.below(12))};
+        return {static_cast<Type>(input_.below(43)), Buffer(8 * input_.below(12))};
       default:
         return {.flags = wire::flag::ack_now};
     }

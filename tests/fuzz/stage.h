@@ -107,7 +107,8 @@ class Stage {
   explicit Stage(Input& input)
       : path(input),
         traits_{.max_frame = input.pick<std::size_t>({512, 2048}),
-                .max_chunk = input.pick<std::size_t>({1024, 256, 64 << 10})},
+                .max_chunk = input.pick<std::size_t>({1024, 256, 64 << 10}),
+                .max_push = 4096},
         own_(own_card(input.one_in(2)), traits_, input.one_in(8), clock_),
         honest_(card_of(honest_identity), traits_, false, clock_) {
     own_.rail.lender = &device.lender;

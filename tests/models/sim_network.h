@@ -17,6 +17,7 @@ namespace polyrail::sim {
 struct Kind {
   std::size_t max_frame = 8192;
   std::size_t max_chunk = 8192 - wire::chunk_unit;
+  std::size_t max_push = 32 << 10;
   bool ordered = false;
   // A link is busy while it holds this many frames and chunks, or bytes.
   std::size_t max_packets = 24;

@@ -20,6 +20,7 @@ std::uint32_t lane_of(const Fabric& fabric, std::size_t cable) {
 SimRail::SimRail(Network& given, std::uint64_t identity, std::size_t kind)
     : Rail({.max_frame = given.fabric.kinds[kind].max_frame,
             .max_chunk = given.fabric.kinds[kind].max_chunk,
+            .max_push = given.fabric.kinds[kind].max_push,
             .lossless = given.fabric.kinds[kind].rings,
             .low_latency = given.fabric.kinds[kind].low_latency}),
       network(given),

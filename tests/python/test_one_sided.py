@@ -194,3 +194,15 @@ def test_handles_work_only_where_and_while_they_should(pair):
         pair.near.import_region(pair.to_far, b"no key")
     with pytest.raises(ValueError, match="access"):
         polyrail.expose(bytearray(1), "x")
+
+
+def test_a_priority_is_taken_by_name(any_pair):
+    source, target, near = noise(100, 1000), np.zeros((100, 1000), "B"), any_pair.near
+    with any_pair.remote(target) as remote:
+        for priority in ("low", "normal", "high", None):
+            assert near.write(source, remote, priority=priority).wait(PATIENCE) == source.nbytes
+        with pytest.raises(ValueError, match="'low', 'normal' or 'high', not 'urgent'"):
+            near.read(source, remote, priority="urgent")
+        with pytest.raises(TypeError, match="priority must be a str"):
+            near.send(any_pair.to_far, source, priority=2)
+    assert np.array_equal(target, source)

@@ -1,4 +1,6 @@
 // Striping and failover, measured in virtual time.
+#include "simulation/links.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -6,102 +8,11 @@
 #include <vector>
 
 #include "engine/stream/sequence.h"
-#include "simulation/world.h"
 
 namespace polyrail::sim {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::ElementsAre;
-
-constexpr std::uint64_t gigabit = 125'000'000;  // bytes a second
-constexpr std::size_t large = 4 << 20;
-constexpr Kind like_tcp{
-    .max_frame = 33'000, .max_chunk = 256 << 10, .ordered = true, .max_packets = 4096};
-
-Cable cable(std::uint64_t bytes_per_second, Duration delay = 50us, int node = rail::any_node) {
-  return {.delay = delay, .jitter = 10us, .bytes_per_second = bytes_per_second, .node = node};
-}
-
-// Messages from `a` to `b`.
-class Links : public testing::Test {
- protected:
-  void connect(std::vector<Cable> cables, const Kind& kind = like_tcp) {
-    network.fabric = {.kinds = {kind}, .cables = std::move(cables), .pairing = pairing};
-    a = &world.add_node();
-    b = &world.add_node({.eager_credit = 8 << 20});
-    to = a->add(*b);
-    ASSERT_TRUE(b->receive(any_peer, 0, {}));
-    ASSERT_TRUE(a->send(to, 0, Bytes()));
-    world.run_for(100ms);
-    a->completions.clear();
-    b->completions.clear();
-  }
-
-  void post(std::size_t size) {
-    EXPECT_TRUE(b->receive(any_peer, 0, Bytes(in).first(size)));
-    EXPECT_TRUE(a->send(to, 0, Bytes(out).first(size)));
-    ++open;
-  }
-
-  void take() {
-    for (Node* const node : {a, b}) {
-      for (; !node->completions.empty(); node->completions.pop_front()) {
-        EXPECT_EQ(node->completions.front().status, Status::ok);
-        if (node == a) continue;
-        --open;
-        longest_gap = std::max(longest_gap, network.now() - std::exchange(last_at, network.now()));
-        delivered += node->completions.front().bytes;
-      }
-    }
-  }
-
-  // Keeps `window` messages under way. Gives the bytes a second of those that end meanwhile.
-  double stream(Duration time, std::size_t size = 1 << 20, std::size_t window = 16) {
-    const std::uint64_t before = delivered;
-    last_at = network.now();
-    longest_gap = {};
-    const auto top_up = [&] {
-      take();
-      while (open < window) post(size);
-      return false;
-    };
-    world.run_until(top_up, time);
-    return static_cast<double>(delivered - before) / std::chrono::duration<double>(time).count();
-  }
-
-  // How long it takes until all that is posted has arrived.
-  Duration drain() {
-    const Time start = network.now();
-    const auto drained = [&] {
-      take();
-      return open == 0;
-    };
-    EXPECT_TRUE(world.run_until(drained));
-    return network.now() - start;
-  }
-
-  [[nodiscard]] std::vector<EventKind> events_on(const std::string& rail) const {
-    std::vector<EventKind> kinds;
-    for (const Event& event : a->events) {
-      if (event.rail == rail) kinds.push_back(event.kind);
-    }
-    return kinds;
-  }
-
-  std::vector<std::byte> out = std::vector<std::byte>(large);
-  std::vector<std::byte> in = std::vector<std::byte>(large);
-  World world{1};
-  Network& network = world.network;
-  bool pairing = false;
-  Node* a = nullptr;
-  Node* b = nullptr;
-  Peer to;
-  std::size_t open = 0;
-  std::uint64_t delivered = 0;
-  Time last_at{};
-  Duration longest_gap{};
-};
 
 TEST_F(Links, TwoUnequalCablesReachTheirSum) {
   connect({cable(gigabit / 4), cable(gigabit)});
@@ -126,6 +37,56 @@ TEST_F(Links, ASlowCableDoesNotHoldUpTheTailOfALoneTransfer) {
     world.run_for(100ms);
   }
 }
+
+class Delays : public Links, public testing::WithParamInterface<Duration> {};
+
+TEST_P(Delays, ANearAndAFarCableReachTheirSumWithLittleSentTwice) {
+  connect({cable(gigabit / 10, 500us), cable(gigabit / 10, GetParam() / 2)});
+  stream(2s, large, 8);
+  const std::uint64_t before = a->total(&rail::Traffic::sent);
+  stream(4s, large, 8);
+  EXPECT_GE(a->total(&rail::Traffic::sent) - before, 4 * 0.95 * 2 * gigabit / 10);
+  EXPECT_LE(a->total(&rail::Traffic::repeated), a->total(&rail::Traffic::sent) / 100);
+}
+
+INSTANTIATE_TEST_SUITE_P(RoundTrips, Delays, testing::Values(5ms, 20ms, 80ms));
+
+// So many cables of 400 Gbit/s, and a lone transfer of so many MiB.
+class Fast : public Links, public testing::WithParamInterface<std::pair<int, std::size_t>> {
+ protected:
+  Duration median_time() {
+    std::vector<Duration> times;
+    for (int transfer = 0; transfer < 15; ++transfer) {
+      post(GetParam().second << 20U);
+      times.push_back(drain());
+      world.run_for(1ms);
+    }
+    std::ranges::sort(times);
+    return times[times.size() / 2];
+  }
+};
+
+TEST_P(Fast, ACableOfASixteenthTheSpeedSlowsNothing) {
+  const auto count = static_cast<std::size_t>(GetParam().first);
+  std::vector<Cable> cables(count,
+                            {.delay = 2us, .jitter = 100ns, .bytes_per_second = 400 * gigabit});
+  cables.push_back({.delay = 10us, .jitter = 100ns, .bytes_per_second = 25 * gigabit});
+  Kind kind = like_tcp;
+  kind.max_chunk = 1 << 20;
+  world.tick = 1us;
+  connect(cables, kind);
+  median_time();  // The cables are measured first.
+  const Duration with = median_time();
+  network.set(count, Fault::severed);
+  world.run_for(100ms);
+  const Duration without = median_time();
+  EXPECT_LE(with.count(), without.count() * 11 / 10);
+  const Duration on_the_wire = Duration(1s) * (GetParam().second << 20U) / (count * 400 * gigabit);
+  EXPECT_LE(with.count(), ((on_the_wire * 5 / 4) + 15us).count());
+}
+
+INSTANTIATE_TEST_SUITE_P(Cables, Fast,
+                         testing::Values(std::pair(8, 32), std::pair(8, 8), std::pair(1, 1)));
 
 TEST_F(Links, TheOthersMakeUpForACableThatSlowsTenfold) {
   connect({cable(gigabit), cable(gigabit)});

@@ -59,7 +59,8 @@ void Stream::post_send(Message& message) {
                             .data = number,
                             .has_data = true,
                             .level = message.level,
-                            .more = network_.one_in(4)};
+                            .more = network_.one_in(4),
+                            .priority = static_cast<Priority>(network_.below(3))};
   note_posted(send, from_, from_.node->send(destination_, message.tag, parts, options));
 }
 

@@ -3,6 +3,7 @@
 # For the tests that speak the wire format themselves, and so have to read an address and
 # seal a handshake.
 add_library(polyrail_test_wire STATIC
+  ${PROJECT_SOURCE_DIR}/src/base/printable.cpp ${PROJECT_SOURCE_DIR}/src/base/words.cpp
   ${PROJECT_SOURCE_DIR}/src/wire/address_info.cpp ${PROJECT_SOURCE_DIR}/src/wire/greeting.cpp)
 target_include_directories(polyrail_test_wire
   PUBLIC ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -48,6 +48,24 @@ TEST_P(SharedCopy, IsWholeOnlyOnceTheHelperHasFinishedItsPiece) {
   EXPECT_FALSE(helper_->withdraw());
 }
 
+TEST_P(SharedCopy, ThroughTheRingIsTakenBackOnlyBetweenItsChunks) {
+  begin(1);
+  ASSERT_TRUE(helper_->enter());
+  EXPECT_FALSE(leader_->take_back());
+  helper_->leave(false);
+  EXPECT_FALSE(helper_->enter());
+  EXPECT_TRUE(leader_->take_back());
+}
+
+TEST_P(SharedCopy, ThroughTheRingIsNotTakenBackOnceItsLastChunkHasBegun) {
+  begin(1);
+  ASSERT_TRUE(helper_->enter());
+  EXPECT_FALSE(leader_->take_back());
+  helper_->leave(true);
+  EXPECT_FALSE(leader_->take_back());
+  EXPECT_TRUE(leader_->quiet());
+}
+
 TEST_P(SharedCopy, GivesTheLeaderAPieceThatTheHelperFailed) {
   begin(1);
   EXPECT_EQ(helper_->claim_back(), 0U);

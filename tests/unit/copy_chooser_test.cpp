@@ -30,12 +30,17 @@ class Chooser : public testing::TestWithParam<std::size_t> {
   }
 
   static constexpr Duration idle = std::chrono::milliseconds(3);
-  CopyChooser chooser;
+  CopyChooser chooser{Way::attach};
   std::deque<Way> window;
   Time now{};
 };
 
 TEST_P(Chooser, TrialsOfASlowerWayCostLittle) { EXPECT_LT(run(100'000, 20, 5), 1.02); }
+
+TEST_P(Chooser, AWrongGuessIsSoonPutRight) {
+  run(6 * static_cast<int>(8 + GetParam()), 10, 15);
+  EXPECT_LT(run(100, 10, 15), 1.02);
+}
 
 TEST_P(Chooser, FindsTheFasterWayAndFollowsAChange) {
   run(10'000, 10, 15);

@@ -17,6 +17,7 @@ class _HasStream(Protocol):
 
 _Buffer: TypeAlias = Buffer | _DLPack | Pointer
 _Buffers: TypeAlias = _Buffer | Sequence[_Buffer]
+_Priority: TypeAlias = Literal["low", "normal", "high"] | None
 _Indices: TypeAlias = Buffer | _DLPack | Sequence[int]
 _Stream: TypeAlias = int | _HasStream | None
 _Item = TypeVar("_Item")
@@ -246,9 +247,18 @@ class Endpoint:
         """The peer's address, and whether and why it has failed."""
 
     def send(
-        self, peer: Peer, buffer: _Buffers, tag: int = 0, *, stream: _Stream = None
+        self,
+        peer: Peer,
+        buffer: _Buffers,
+        tag: int = 0,
+        *,
+        stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
-        """Sends a message with a 64-bit tag. A large one is done only once it has been received."""
+        """Sends a message with a 64-bit tag. A large one is done only once it has been received.
+
+        Where large transfers wait for the same links, a higher `priority` gets the larger share.
+        """
 
     def receive(
         self,
@@ -274,6 +284,7 @@ class Endpoint:
         *,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """Copies the buffer to `offset` bytes into a peer's region.
 
@@ -289,6 +300,7 @@ class Endpoint:
         *,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """As write(), the other way: fills the buffer from a peer's region."""
 
@@ -305,6 +317,7 @@ class Endpoint:
         remote_grid: Grid | None = None,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """Copies page `local_pages[i]` to page `remote_pages[i]`, in each layer, as one transfer.
 
@@ -327,6 +340,7 @@ class Endpoint:
         remote_grid: Grid | None = None,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """As write_pages(), the other way: from `remote_pages[i]` to `local_pages[i]`."""
 
@@ -340,6 +354,7 @@ class Endpoint:
         *,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """As write_pages(), for pieces of any size: the three arrays count bytes."""
 
@@ -353,6 +368,7 @@ class Endpoint:
         *,
         notify: int | None = None,
         stream: _Stream = None,
+        priority: _Priority = None,
     ) -> Transfer:
         """As write_batch(), the other way."""
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/bulk/gpu_waiting.h"
+#include "engine/bulk/push.h"
 #include "engine/bulk/staging.h"
 #include "engine/bulk/striping.h"
 #include "engine/bulk/zcopy.h"
@@ -18,21 +19,16 @@ namespace {
 // A turn ends after this much payload, with each chunk counted as at least the least.
 constexpr std::size_t bytes_per_turn = std::size_t{256} << 10U;
 constexpr std::size_t least_counted = 1024;
-
-// Through a ring, the receiver copies one chunk while the sender copies the next. So even a payload
-// that one chunk could hold goes as four, unless another waits behind it.
-std::size_t chunk_bytes(const rail::Link& link, const Transfer& transfer) {
-  const bool followed = transfer.op->channel->bulk.pulled.next(transfer) != nullptr;
-  if (link.rings == nullptr || followed) return link.traits.max_chunk;
-  return std::min(round_up((transfer.end / 4) + 1, 4096), link.traits.max_chunk);
-}
+// With shorter chunks, a ring loses more in starting each copy than it gains by their overlap.
+constexpr std::size_t least_ring_chunk = std::size_t{12} << 10U;
 
 // Returns the chunk's length, or 0 if the link or the GPU is busy.
 std::size_t send_chunk(Engine& engine, rail::Link& link, Transfer& transfer) {
   const Op& send = *transfer.op;
-  const std::size_t length =
-      ready_for(engine, state_of(link), send, transfer.cursor,
-                std::min(transfer.end - transfer.cursor, chunk_bytes(link, transfer)));
+  const bool followed = Turns::Queue::after(transfer) != nullptr;
+  const std::size_t most = followed ? link.traits.max_chunk : chunk_bytes(link, transfer.end);
+  const std::size_t length = ready_for(engine, state_of(link), send, transfer.cursor,
+                                       std::min(transfer.end - transfer.cursor, most));
   if (length == 0) return 0;
 
   const wire::Chunk chunk{.receive = send.remote_id, .offset = transfer.cursor};
@@ -53,19 +49,11 @@ int node_of(Engine& engine, const Channel& channel, const Op& op, std::uint64_t 
   return engine.options.node_of(engine.scratch.front().data());
 }
 
-wire::Chunk without_flag(const wire::Chunk& chunk) noexcept {
-  return {.receive = chunk.receive, .offset = chunk.offset & ~wire::wants_chunk_ack};
-}
-
-// Finds a receive, a stash, a write that we serve, or a read of our own. Late chunks find nothing.
-Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
-  Op* const op = engine.ops.find(id);
-  if (op == nullptr || op->channel != &channel) return nullptr;
-  if (op->gpu && op->gpu->wait == GpuSide::Wait::to_land) return nullptr;
-  const bool lands = op->state == State::receiving || op->state == State::serving ||
-                     op->state == State::stashing ||
-                     (op->state == State::requested && !op->rma->landed);
-  return lands ? op : nullptr;
+// Gives the chunk as it would be if it had been pulled.
+wire::Chunk as_pulled(const Channel& channel, const wire::Chunk& chunk) noexcept {
+  const bool pushed = (chunk.offset & wire::is_pushed) != 0;
+  return {.receive = pushed ? taker_of_push(channel, chunk.receive) : chunk.receive,
+          .offset = wire::offset_of(chunk)};
 }
 
 // Checks a chunk, and gives the op that it is for, or null.
@@ -94,7 +82,9 @@ void cover(Engine& engine, const LinkState& link_state, Op& receive, std::uint64
   link_state.link->traffic->received += fresh;
   link_state.link->traffic->direct += direct ? fresh : 0;
   link_state.channel->bytes_received += fresh;
-  if (coverage.prefix() != receive.result.bytes) return;
+  const bool whole = coverage.prefix() == receive.result.bytes;
+  if (receive.transfer->claims) receive.transfer->claims->leave(whole);
+  if (!whole) return;
   if (!receive.gpu || !receive.gpu->copies) return receive.protocol->landed(engine, receive);
   receive.transfer->pulled = false;  // or a lost link would have it pull nothing again
   stop_chunks(*link_state.channel, receive);
@@ -103,23 +93,44 @@ void cover(Engine& engine, const LinkState& link_state, Op& receive, std::uint64
 
 }  // namespace
 
+std::size_t chunk_bytes(const rail::Link& link, std::uint64_t payload) noexcept {
+  if (link.rings == nullptr) return link.traits.max_chunk;
+  const std::uint64_t count = std::clamp<std::uint64_t>(payload / least_ring_chunk, 1, 4);
+  return std::min(round_up((payload / count) + 1, wire::chunk_unit), link.traits.max_chunk);
+}
+
+Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept {
+  Op* const op = engine.ops.find(id);
+  if (op == nullptr || op->channel != &channel) return nullptr;
+  if (op->gpu && op->gpu->wait == GpuSide::Wait::to_land) return nullptr;
+  const bool lands = op->state == State::receiving || op->state == State::serving ||
+                     op->state == State::stashing ||
+                     (op->state == State::requested && !op->rma->landed);
+  return lands ? op : nullptr;
+}
+
 void pull(Engine& engine, Channel& channel, Op& receive) {
   Transfer& transfer = *receive.transfer;
   transfer.pulled = true;
   transfer.direct_traffic = nullptr;
+  const std::uint64_t from = std::max(transfer.coverage.prefix(), take_push(channel, receive));
+  if (from == receive.result.bytes) return;
   notify(engine, channel,
          wire::Cts{.send = receive.remote_id,
                    .receive = receive.id(),
-                   .from = transfer.coverage.prefix(),
+                   .from = from,
                    .to = receive.result.bytes},
          receive.gpu && receive.gpu->declined ? transfer.offer_key : wire::RailKey{});
 }
 
 void place_chunk(Engine& engine, const LinkState& link_state, rail::Landing& landing) {
-  const wire::Chunk chunk = without_flag(landing.chunk);
+  const wire::Chunk chunk = as_pulled(*link_state.channel, landing.chunk);
   const std::size_t length = landing.length;
   const Op* const receive = check_chunk(engine, link_state, chunk, length, landing);
-  if (receive == nullptr) return;
+  if (receive == nullptr) {
+    link_state.channel->bulk.push_in.missed |= (landing.chunk.offset & wire::is_pushed) != 0;
+    return;
+  }
   if (landing.lent && (land_pinned(engine, link_state, *receive, chunk.offset, length, landing) ||
                        is_forbidden(*receive))) {
     return;
@@ -129,10 +140,11 @@ void place_chunk(Engine& engine, const LinkState& link_state, rail::Landing& lan
 }
 
 void count_chunk(Engine& engine, LinkState& link_state, const rail::Landing& landing) {
-  const wire::Chunk chunk = without_flag(landing.chunk);
-  if (chunk != landing.chunk) owe_chunk_ack(engine, link_state, chunk);
+  const wire::Chunk chunk = as_pulled(*link_state.channel, landing.chunk);
+  if ((landing.chunk.offset & wire::wants_chunk_ack) != 0) owe_chunk_ack(engine, link_state, chunk);
+  engine.demanded = true;
   Op* const receive = find_landing(engine, *link_state.channel, chunk.receive);
-  if (receive == nullptr || landing.is_dropped()) return;
+  if (receive == nullptr || landing.is_dropped() || landing.owner != receive->id()) return;
   const bool direct = !landing.pins.keys.empty();
   if (receive->gpu && !direct &&
       !copy_from_block(engine, std::static_pointer_cast<const device::Staging>(landing.pins.hold),
@@ -146,7 +158,7 @@ void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, st
   require(from < to && to <= op.capacity && from % wire::chunk_unit == 0,
           "it pulled bytes that lie outside the message");
   Transfer& transfer = op.need_transfer();
-  transfer.cursor = from;
+  transfer.cursor = note_pulled(channel, transfer, from);
   transfer.end = to;
   if (channel.stream.striping) transfer.node = node_of(engine, channel, op, from);
   transfer.direct_traffic = nullptr;
@@ -177,12 +189,15 @@ void count_chunk_sent(LinkState& link_state, Transfer& transfer, std::size_t len
 }
 
 bool send_chunks(Engine& engine, Channel& channel) {
+  engine.demanded |= !channel.bulk.pulled.empty();
   if (channel.stream.striping) return stripe_chunks(engine, channel);
   std::size_t sent = 0;
-  while (sent < bytes_per_turn && !channel.bulk.pulled.empty()) {
+  while (sent < bytes_per_turn) {
+    Turns::Queue& queue = channel.bulk.pulled.due();
     const std::size_t length =
-        send_chunk(engine, *channel.stream.primary, *channel.bulk.pulled.first());
+        queue.empty() ? 0 : send_chunk(engine, *channel.stream.primary, *queue.first());
     if (length == 0) break;
+    queue.charge(length);
     sent += std::max(length, least_counted);
   }
   return sent != 0;

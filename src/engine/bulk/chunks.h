@@ -13,7 +13,14 @@ inline Op* find_transfer(const Engine& engine, const Channel& channel, std::uint
   return op != nullptr && op->state == state && op->channel == &channel ? op : nullptr;
 }
 
-// Asks for all that has not landed, from the first gap on.
+// Finds a receive, a stash, a write that we serve, or a read of our own. Late chunks find nothing.
+Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id) noexcept;
+
+// Through a ring, the receiver copies one chunk while the sender copies the next. So a payload goes
+// as up to four, even where fewer could hold it.
+std::size_t chunk_bytes(const rail::Link& link, std::uint64_t payload) noexcept;
+
+// Asks for all that has not landed and is not being pushed, from the first gap on.
 void pull(Engine& engine, Channel& channel, Op& receive);
 // Gives an arriving chunk its place, unless it is to be dropped.
 void place_chunk(Engine& engine, const LinkState& link_state, rail::Landing& landing);

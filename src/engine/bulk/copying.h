@@ -7,7 +7,7 @@ namespace polyrail::engine {
 
 // Has the op's protocol copy a piece in the passes that follow, until its transfer leaves the list.
 inline void start_copying(Engine& engine, Transfer& transfer) noexcept {
-  engine.bulk.copying.include(transfer);
+  if (!transfer.listed()) engine.bulk.copying.push(transfer);
   engine.attention = true;
 }
 

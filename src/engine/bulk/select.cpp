@@ -58,6 +58,9 @@ Route select_for_region(const Channel& channel, rail::DirectPath& path,
   Route route{.method = Method::mapped};
   if (!atomic) {
     route = weigh(*channel.stream.primary, {.reach = reach}, shape);
+    if (route.method == Method::attach && !reach.forced && !route.fallback &&
+        shape.bytes > channel.stream.eager_limit)
+      route.reason = Reason::measured;
   } else if (reach.method != Method::mapped) {
     route = {
         .reason = Reason::needs_target,

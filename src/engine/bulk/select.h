@@ -34,7 +34,7 @@ enum class Reason : std::uint8_t {
   knem_is_dearer,
   no_method,   // Nothing that we know of reaches the memory.
   not_mapped,  // The kernel copies it directly.
-  measured,    // The same, but for as long as the receiver measures the ring to be faster.
+  measured,    // The same, except while the ring measures faster.
 };
 
 struct Route {

@@ -93,8 +93,14 @@ bool fetch_block(Engine& engine, Channel& channel, const Op& op, std::uint64_t o
 // Fetches the blocks that follow those which the links are at, of this transfer and of the next.
 void fetch_ahead(Engine& engine, Channel& channel) noexcept {
   std::size_t left = blocks_ahead + 1;
-  for (const Transfer* transfer = channel.bulk.pulled.first(); transfer != nullptr && left != 0;
-       transfer = channel.bulk.pulled.next(*transfer)) {
+  const Turns::Queue& queue = channel.bulk.pulled.due();
+  // Transfers that take turns would evict each other's blocks.
+  if (channel.bulk.pulled.any_queue(
+          [&](const Turns::Queue& other) { return &other != &queue && !other.empty(); })) {
+    return;
+  }
+  for (const Transfer* transfer = queue.first(); transfer != nullptr && left != 0;
+       transfer = queue.next(*transfer)) {
     const Op& op = *transfer->op;
     if (!op.gpu || op.gpu->failure != Status::ok) return;
     for (std::uint64_t at = transfer->cursor; at < transfer->end && left != 0; --left) {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/bulk/turns.h"
 #include "engine/core/op.h"
 
 namespace polyrail::engine {
@@ -61,8 +62,37 @@ struct BulkLink {
   bool lent_last = false;         // the last chunk that it took was lent
 };
 
+// What the sender has learnt of pushing. push.h has the rules.
+struct PushOut {
+  std::uint64_t last = 0;          // the op that was pushed last
+  std::uint32_t unanswered = 0;    // bytes, up to and with that op's
+  std::uint32_t pulled_sizes = 0;  // a bit for each power of two whose last payload went as chunks
+  std::uint8_t skipped = 0;        // after the last push, which was dropped
+  std::uint8_t to_skip = 0;
+};
+
+// The push that the peer has begun and not ended.
+struct PushIn {
+  std::uint64_t send = 0;
+  std::uint64_t receive = 0;  // the op that has taken it
+  std::uint32_t length = 0;
+  bool missed = false;  // a chunk has come before any op took it
+};
+
+// Whether the FIN of a pushed message can ride with the application's reply.
+struct Reply {
+  enum class Fin : std::uint8_t { none, waits, rides };
+
+  Time received_at{};
+  bool is_prompt = false;  // the last message was answered at once with a push
+  Fin fin = Fin::none;
+};
+
 struct BulkChannel {
-  List<Transfer, Working> pulled;  // those with chunks to send
+  Turns pulled;  // those with chunks to send
+  PushOut push_out;
+  PushIn push_in;
+  Reply reply;
   Time late_look_at{};
   GpuChannel gpu;
   std::string unpinned;  // why the last payload for a link that lends could not be pinned
@@ -70,7 +100,7 @@ struct BulkChannel {
 };
 
 struct BulkEngine {
-  List<Transfer, Working> copying;  // those that copy directly between two processes
+  Turns copying;  // those that copy directly between two processes
   List<Transfer, Working>
       quiescing;  // those that have ended, and wait for their memory to be quiet
   Time quiesce_check_at = never;

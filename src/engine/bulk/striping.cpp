@@ -12,6 +12,11 @@ namespace polyrail::engine {
 namespace {
 
 constexpr std::size_t least_chunk = std::size_t{16} << 10U;
+// A lent chunk costs a loan, a read and their answers, in which time a fast device moves this much.
+constexpr std::size_t least_lent_share = std::size_t{256} << 10U;
+// A link that is much slower than the others has little to add, and the rates may be off. So it has
+// to land its chunks within this part of the time that they would need.
+constexpr double caution = 0.8;
 constexpr double chunk_time = 1e6;
 // Crossing to another NUMA node costs the host more than it costs this one chunk.
 constexpr double far_node_penalty = 250e3;
@@ -33,7 +38,8 @@ class Striper {
       if (!is_usable(link_state)) return;
       ++links_;
       total_rate_ += link_state.stream.estimator.rate(now_);
-      total_in_flight_ += link_state.stream.estimator.in_flight();
+      total_queued_ += link_state.stream.estimator.queued(now_);
+      least_delay_ = std::min(least_delay_, delay_of(link_state));
     });
     count_backlog();
   }
@@ -74,28 +80,51 @@ class Striper {
   void count_backlog() noexcept {
     backlog_ = channel_.stream.redo.size() * least_chunk;
     int counted = 0;
-    for (const Transfer* transfer = channel_.bulk.pulled.first();
-         transfer != nullptr && counted < 64;
-         transfer = channel_.bulk.pulled.next(*transfer), ++counted) {
-      backlog_ += std::min<std::uint64_t>(transfer->end - transfer->cursor, UINT32_MAX);
-    }
+    channel_.bulk.pulled.any_queue([&](const Turns::Queue& queue) {
+      for (const Transfer* transfer = queue.first(); transfer != nullptr && counted < 64;
+           transfer = queue.next(*transfer), ++counted) {
+        backlog_ += std::min<std::uint64_t>(transfer->end - transfer->cursor, UINT32_MAX);
+      }
+      return false;
+    });
   }
 
+  static double delay_of(const LinkState& link_state) noexcept {
+    return RateEstimator::nanoseconds(link_state.stream.estimator.round_trip()) / 2;
+  }
+  static std::size_t least_chunk_of(const LinkState& link_state) noexcept {
+    return link_state.link->lender != nullptr ? least_lent_share : least_chunk;
+  }
+
+  // A link's share is what makes all links finish together.
   [[nodiscard]] std::size_t chunk_for(const LinkState& link_state,
                                       std::uint64_t left) const noexcept {
-    const auto by_rate =
-        static_cast<std::size_t>(link_state.stream.estimator.rate(now_) * chunk_time);
-    const std::size_t wanted = std::max(std::min(by_rate, backlog_ / links_), least_chunk);
-    return std::min({left, round_up(wanted, wire::chunk_unit), link_state.link->traits.max_chunk});
+    const RateEstimator& estimator = link_state.stream.estimator;
+    const double rate = estimator.rate(now_);
+    const double share = (rate * (static_cast<double>(backlog_) + total_queued_) / total_rate_) -
+                         estimator.queued(now_);
+    const double in_time = rate * (deadline_of(link_state) - estimator.time_for(0, now_));
+    const double wanted =
+        std::max(std::min({rate * chunk_time, estimator.proven(), share, in_time}),
+                 static_cast<double>(least_chunk_of(link_state)));
+    return std::min({left, round_up(static_cast<std::size_t>(wanted), wire::chunk_unit),
+                     link_state.link->traits.max_chunk});
   }
 
   // Gives the time until the other links would have landed everything.
   [[nodiscard]] double time_without(const LinkState& link_state) const noexcept {
-    const double others = total_rate_ - link_state.stream.estimator.rate(now_);
+    const RateEstimator& estimator = link_state.stream.estimator;
+    const double others = total_rate_ - estimator.rate(now_);
     if (links_ < 2 || others <= 0) return never_done;
-    return static_cast<double>(backlog_ + total_in_flight_ -
-                               link_state.stream.estimator.in_flight()) /
-           others;
+    return ((static_cast<double>(backlog_) + total_queued_ - estimator.queued(now_)) / others) +
+           least_delay_;
+  }
+
+  // Gives the time within which the link has to land a chunk, or else slow the transfer down.
+  [[nodiscard]] double deadline_of(const LinkState& link_state) const noexcept {
+    const bool slow =
+        2 * link_state.stream.estimator.rate(now_) * static_cast<double>(links_) < total_rate_;
+    return time_without(link_state) * (slow ? caution : 1);
   }
 
   // Gives the link for the next chunk, or null if that is better off waiting.
@@ -104,7 +133,8 @@ class Striper {
     const auto time_of = [&](const LinkState& link_state) {
       const bool far = node != rail::any_node && link_state.link->node != rail::any_node &&
                        link_state.link->node != node;
-      return link_state.stream.estimator.time_for(std::min(left, least_chunk), now_) +
+      return link_state.stream.estimator.time_for(std::min(left, least_chunk_of(link_state)),
+                                                  now_) +
              (far ? far_node_penalty : 0);
     };
     double soonest = never_done;
@@ -117,7 +147,7 @@ class Striper {
     channel_.links.for_each([&](LinkState& link_state) {
       if (!is_open(link_state) || !suits(link_state, op)) return;
       const double time = time_of(link_state);
-      if (time < best_time && time <= std::max(soonest, time_without(link_state))) {
+      if (time < best_time && time <= std::max(soonest, deadline_of(link_state))) {
         best = &link_state;
         best_time = time;
       }
@@ -132,11 +162,10 @@ class Striper {
                               inflight.chunk.offset | wire::wants_chunk_ack};
     link_state.bulk.refused_chunk = !hand_over(engine_, link_state, op, flagged, inflight.length);
     if (link_state.bulk.refused_chunk) return false;
-    total_rate_ -= link_state.stream.estimator.rate(now_);
+    total_queued_ -= link_state.stream.estimator.queued(now_);
     launch(engine_, link_state, inflight);
-    total_rate_ += link_state.stream.estimator.rate(now_);
+    total_queued_ += link_state.stream.estimator.queued(now_);
     engine_.request_flush();
-    total_in_flight_ += inflight.length;
     sent_ += inflight.length;
     ++chunks_;
     return true;
@@ -170,7 +199,8 @@ class Striper {
   }
 
   bool send_fresh() {
-    Transfer* const transfer = channel_.bulk.pulled.first();
+    Turns::Queue& queue = channel_.bulk.pulled.due();
+    Transfer* const transfer = queue.first();
     if (transfer == nullptr || !channel_.stream.redo.empty()) return false;
     const std::uint64_t left = transfer->end - transfer->cursor;
     const Op& op = *transfer->op;
@@ -183,6 +213,7 @@ class Striper {
     if (inflight.length == 0) return false;
     if (!put(*link_state, op, inflight)) return true;
     backlog_ -= std::min(backlog_, inflight.length);
+    queue.charge(inflight.length);
     count_chunk_sent(*link_state, *transfer, inflight.length);
     probe_idle_links(op, inflight);
     return true;
@@ -192,10 +223,10 @@ class Striper {
     inflight.covered = true;
     inflight.length = std::min(inflight.length, least_chunk);
     channel_.links.for_each([&](LinkState& link_state) {
-      const bool left_out =
-          link_state.stream.estimator.inflight().empty() &&
-          link_state.stream.estimator.measured() &&
-          link_state.stream.estimator.time_for(least_chunk, now_) > time_without(link_state);
+      const bool left_out = link_state.stream.estimator.inflight().empty() &&
+                            link_state.stream.estimator.measured() &&
+                            link_state.stream.estimator.time_for(least_chunk_of(link_state), now_) >
+                                deadline_of(link_state);
       if (is_open(link_state) && left_out &&
           now_ - link_state.stream.estimator.last_active() >= between_probes &&
           suits(link_state, op) &&
@@ -229,15 +260,18 @@ class Striper {
     const double rate = link_state.stream.estimator.rate(now_);
     const double stall = link_state.stream.estimator.stall(now_) -
                          RateEstimator::nanoseconds(link_state.stream.estimator.round_trip());
+    // While the others have new chunks to carry, a copy is worth their time only if the link has
+    // stalled.
+    const double others_finish = time_without(link_state);
     std::size_t ahead = 0;
     std::size_t copied = 0;
     for (InflightChunk& inflight : link_state.stream.estimator.inflight()) {
       ahead += inflight.length;
-      const double wait = std::max(static_cast<double>(ahead) / rate, stall);
-      if (inflight.covered ||
-          wait <= (2 * wait_on(*other, copied + inflight.length)) + copy_margin) {
-        continue;
-      }
+      const double wait = (static_cast<double>(ahead) / rate) - delay_of(link_state);
+      const double copy = wait_on(*other, copied + inflight.length);
+      const bool late = stall > (2 * copy) + copy_margin ||
+                        wait > (2 * std::max(copy, others_finish)) + copy_margin;
+      if (inflight.covered || !late) continue;
       redo_chunk(channel_, inflight);
       copied += inflight.length;
     }
@@ -248,7 +282,8 @@ class Striper {
   const Time now_;
   std::size_t links_ = 0;
   double total_rate_ = 0;
-  std::size_t total_in_flight_ = 0;
+  double total_queued_ = 0;
+  double least_delay_ = never_done;
   std::size_t backlog_ = 0;
   std::size_t sent_ = 0;
   int chunks_ = 0;

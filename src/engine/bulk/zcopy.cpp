@@ -300,7 +300,7 @@ std::size_t ready_for(Engine& engine, const LinkState& link_state, const Op& op,
 
 bool hand_over(Engine& engine, LinkState& link_state, const Op& op, const wire::Chunk& chunk,
                std::size_t length) {
-  const std::uint64_t offset = chunk.offset & ~wire::wants_chunk_ack;
+  const std::uint64_t offset = wire::offset_of(chunk);
   link_state.bulk.lent_last =
       (op.gpu || length >= least_lent_chunk) && lends(engine, link_state, op);
   if (!link_state.bulk.lent_last) {

@@ -81,6 +81,10 @@ struct Engine : Immovable {
   }
   // A link holds frames back until its rail is flushed, at the end of the pass.
   void request_flush() noexcept { holding = attention = true; }
+  void flush_rails() {
+    if (!std::exchange(holding, false)) return;
+    for (rail::Rail* const rail : options.rails) rail->flush();
+  }
   void free_ended_channels() noexcept;
 
   // Every pass touches these.
@@ -122,7 +126,9 @@ struct Engine : Immovable {
   std::vector<Move> moves;  // scratch for a GPU's copies
   std::shared_ptr<memory::LocalRegion> recent_region;
   std::uint32_t path_queries = 0;
-  bool unattended = false;  // the service thread drives it
+  bool leaves_frames = false;  // this pass leaves frames for the next call
+  bool demanded = false;       // a peer has waited for a pass of ours; the runtime clears this
+  bool unattended = false;     // the service thread drives it
 
   std::deque<Event> events;
   std::uint64_t events_missed = 0;

@@ -35,7 +35,6 @@ struct GpuSide : Hook<Working> {
   bool held_up = false;  // by its stream, at some time
   bool verified = false;
   bool offered = false;   // a send that the peer may be copying
-  bool recalled = false;  // and that has been cancelled
   bool declined = false;  // it is staged, as a copy between the GPUs was refused
   bool near = true;       // our kernel can reach the peer's memory
   std::vector<std::byte> payload;

@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/list.h"
@@ -47,6 +48,10 @@ struct Transfer : Hook<Working> {
   int node = rail::any_node;  // of the buffer, if that makes a difference
   bool any_left = false;
   bool all_left = false;
+  bool announced = false;               // it has had its one chance to be pushed
+  bool recalled = false;                // it is wanted back, and the peer may still be taking it
+  std::optional<std::uint64_t> pushed;  // the bytes that left unasked, until the peer answers
+  rail::Traffic* push_traffic = nullptr;
 
   // Receiving.
   wire::Offer offer;
@@ -131,6 +136,7 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   std::uint8_t flags = 0;   // wire::flag
   bool rts = false;
   std::uint8_t pattern = 0;   // of a receive that a message has passed over
+  Priority priority{};        // valid while its transfer takes turns
   Status doubt = Status::ok;  // the status of its Operation::quiet
 
   std::byte* base = nullptr;  // the buffer, unless there are parts
@@ -192,6 +198,10 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
 // The engine keeps one kind of buffer, and never writes to one that it sends from.
 inline Bytes unconst(ConstBytes buffer) noexcept {
   return {const_cast<std::byte*>(buffer.data()), buffer.size()};  // NOLINT(*-const-cast)
+}
+
+inline bool is_recalled(const Op& send) noexcept {
+  return send.transfer && send.transfer->recalled;
 }
 
 // Returns whether the whole payload has left, as chunks or in a frame, so that the peer may have

@@ -63,6 +63,7 @@ struct RmaOp : Hook<Leasing> {
   // Its notification counts among the untaken ones, although the target does not have it.
   bool holds_notification = false;
   bool travels_inline = false;
+  bool bounces = false;  // it takes the ring, although it could be copied directly
   bool invites_later = false;
   bool refused = false;  // its direct copy failed, and it waits to be requested instead
   bool landed = false;   // a read that only awaits the target's count

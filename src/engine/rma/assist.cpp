@@ -49,6 +49,8 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   op.protocol = &assist_protocol;
   op.state = State::assisting;
   op.channel = &channel;
+  op.priority = wire::priority_of(static_cast<std::uint8_t>(invitation.flags));
+  op.result.bytes = rma->here.bytes;
   state.assist_weight += rma->weight;
   state.assisting.push(op);
   op.take_rma(std::move(rma));

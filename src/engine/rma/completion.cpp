@@ -6,6 +6,7 @@
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/core/losses.h"
+#include "engine/rma/bounce.h"
 #include "engine/rma/failed_writes.h"
 #include "engine/rma/request.h"
 #include "engine/stream/control.h"
@@ -61,7 +62,7 @@ void abort_requested(Engine& engine, Op& op, Status status) {
     post_frame(engine, channel,
                wire::Finish{.request = op.id(), .verdict = wire::verdict_of(Status::cancelled)});
   }
-  if (!may_yet_land(op)) return end_unanswered(engine, op, status);
+  if (!may_yet_land(op) || take_back(op)) return end_unanswered(engine, op, status);
   leave<Leasing>(rma);
   rma.lease.reset();
   op.need_transfer();
@@ -83,9 +84,11 @@ void outwait_lease(Engine& engine, Op& op, Status status) noexcept {
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
   if (op.state == State::requested && !op.rma->travels_inline) withdraw_from_links(channel, op);
-  if (may_yet_land(op) && !has_peer_gone(status) && engine.now < channel.rma.lease_out.over_at)
+  const bool under_claims = op.state == State::direct || is_bouncing(op);
+  if (!under_claims && may_yet_land(op) && !has_peer_gone(status) &&
+      engine.now < channel.rma.lease_out.over_at)
     outwait_lease(engine, op, status);
-  if (op.state == State::direct) {
+  if (under_claims) {
     abort_direct(engine, op, status);
   } else if (op.state != State::quiescing) {
     end_rma(engine, op, status);
@@ -129,7 +132,7 @@ Status cancel_rma(Engine& engine, Op& op, bool force) noexcept {
     return Status::too_late;
   }
   const bool all_left = may_yet_land(op) && (rma.travels_inline || op.transfer->all_left);
-  if (all_left && !force) return Status::too_late;
+  if (all_left && !force && !take_back(op)) return Status::too_late;
   rma.cancelled_after = op.channel->record->untold->rma_ops;
   abort_rma(engine, op, Status::cancelled);
   return Status::ok;

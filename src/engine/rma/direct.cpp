@@ -27,12 +27,12 @@ Status status_of(CopyResult failure) noexcept {
 
 // Where buffers are reused, the second half is in the helper's cache, and taking it would slow both
 // sides for several transfers. So a helper that lags a little is left to catch up.
-bool leaves_half_to_helper(const Engine& engine, const Op& op) noexcept {
+bool leaves_half_to_helper(const Op& op) noexcept {
   const RmaOp& rma = *op.rma;
   if (rma.pieces.count() != 2 || rma.pieces_done != 1 || op.channel->rma.unhelped != 0)
     return false;
   const Transfer* later = op.transfer.get();
-  for (int lag = 0; lag < 16 && (later = engine.bulk.copying.next(*later)) != nullptr; ++lag) {
+  for (int lag = 0; lag < 16 && (later = Turns::Queue::after(*later)) != nullptr; ++lag) {
     if (later->op->state == State::direct && later->op->rma->pieces_done == 0) return true;
   }
   return false;
@@ -105,7 +105,8 @@ void invite(Engine& engine, Channel& channel, Op& op) {
       .region = {.id = rma.far->key.id, .generation = rma.far->key.generation},
       .ticket = claims->ticket(),
       .piece_bytes = rma.pieces.piece_bytes,
-      .reads = rma.verb == wire::Verb::read ? 1U : 0U};
+      .reads = rma.verb == wire::Verb::read ? 1U : 0U,
+      .flags = wire::flags_of(op.priority)};
   post_frame(engine, channel, invitation,
              rma.there.encoded_bytes() + rma.here.encoded_bytes() + key.size(),
              [&](std::byte* to) { std::ranges::copy(key, rma.here.encode(rma.there.encode(to))); });
@@ -145,13 +146,6 @@ bool apply_through_window(const RmaOp& rma) noexcept {
   });
 }
 
-// Adds the op to its region's counts. An atomic was counted as it was applied.
-CopyResult count_at_target(const Op& op) noexcept {
-  const RmaOp& rma = *op.rma;
-  if (op.gpu && rma.far->key.counted) op.gpu->visit->entry->count(rma.verb);
-  return op.gpu || rma.verb == wire::Verb::atomic ? CopyResult::done : rma.window->count(rma.verb);
-}
-
 CopyResult copy_next_piece(Engine& engine, RmaOp& rma) noexcept {
   CopyResult result = CopyResult::done;
   copy_piece(engine, rma, rma.pieces_done++, [&](std::span<const rail::Stretch> stretches) {
@@ -163,7 +157,10 @@ CopyResult copy_next_piece(Engine& engine, RmaOp& rma) noexcept {
 
 rail::Step request_instead(Engine& engine, Op& op) {
   RmaOp& rma = *op.rma;
-  if (!halt_helper(op) || !may_request(*op.channel, rma)) return rail::Step::waiting;
+  // If the op has bounced, the answer to that has to come first.
+  if (!halt_helper(op) || !may_request(*op.channel, rma) ||
+      op.channel->rma.orphans.contains(op.id()))
+    return rail::Step::waiting;
   leave<Working>(*op.transfer);
   op.state = State::requested;
   // Some bytes are in this region already, so the op must not go on in another with the same id.
@@ -176,8 +173,6 @@ rail::Step request_instead(Engine& engine, Op& op) {
 
 void begin_direct(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
-  rma.window = rma.import->window;
-  rma.far = rma.import->descriptor;
   if (rma.verb == wire::Verb::atomic) {
     if (apply_through_window(rma)) return end_direct(engine, op);
     return end_rma(engine, op, status_of(rma.window->why_not()));
@@ -201,8 +196,7 @@ rail::Step advance_direct(Engine& engine, Op& op) {
   // With nobody to wait for us, a piece only has to leave messages their turn.
   if (claims == nullptr && rma.pieces_done == 0)
     rma.pieces.piece_bytes = 2 * rail::Pieces::usual_bytes;
-  const bool claimed =
-      claims == nullptr || (!leaves_half_to_helper(engine, op) && claims->claim_front());
+  const bool claimed = claims == nullptr || (!leaves_half_to_helper(op) && claims->claim_front());
   CopyResult result = claimed ? copy_next_piece(engine, rma) : CopyResult::done;
   Step step = rma.pieces_done == rma.pieces.count() ? Step::finished : Step::waiting;
   if (claims != nullptr && result == CopyResult::done) step = claims->conclude();
@@ -212,12 +206,21 @@ rail::Step advance_direct(Engine& engine, Op& op) {
   return Step::finished;
 }
 
+// An atomic was counted as it was applied.
+Status count_at_target(const Op& op) noexcept {
+  const RmaOp& rma = *op.rma;
+  if (op.gpu && rma.far->key.counted) op.gpu->visit->entry->count(rma.verb);
+  if (op.gpu || rma.verb == wire::Verb::atomic) return Status::ok;
+  const CopyResult result = rma.window->count(rma.verb);
+  return result == CopyResult::done ? Status::ok : status_of(result);
+}
+
 void end_direct(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   RmaOp& rma = *op.rma;
   rail::Traffic& traffic = op.gpu ? gpu_traffic_of(channel) : *channel.stream.traffic;
-  if (const CopyResult result = count_at_target(op); result != CopyResult::done)
-    return end_rma(engine, op, status_of(result));
+  if (const Status status = count_at_target(op); status != Status::ok)
+    return end_rma(engine, op, status);
   if (op.transfer && op.transfer->claims) {
     unsigned& unhelped = channel.rma.unhelped;
     unhelped = rma.pieces_done < rma.pieces.count() ? 0 : std::min(unhelped + 1, most_unhelped);

@@ -34,10 +34,12 @@ struct Effect {
     post_frame(engine, channel, notification_of(*notification, region.key.id, effect.bytes));
 }
 
-// The op is under way, in State::direct, and its region has allowed it.
+// The op is under way, in State::direct, and its region has allowed it. It has its window.
 void begin_direct(Engine& engine, Channel& channel, Op& op);
 // Copies at most one piece.
 rail::Step advance_direct(Engine& engine, Op& op);
+// Adds an op whose bytes have all moved to its region's counts, with no turn of the target.
+Status count_at_target(const Op& op) noexcept;
 // Ends an op whose bytes have all moved, through a window or between two GPUs.
 void end_direct(Engine& engine, Op& op);
 

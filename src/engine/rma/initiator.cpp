@@ -3,6 +3,7 @@
 #include "engine/bulk/select.h"
 #include "engine/core/completions.h"
 #include "engine/core/protocol.h"
+#include "engine/rma/bounce.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/direct.h"
 #include "engine/rma/failed_writes.h"
@@ -48,6 +49,7 @@ Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_
                     const TransferOptions& options, const device::Use& use = {}) {
   PeerRecord* const record = engine.peers.find(peer);
   if (record == nullptr) return {.status = Status::unknown_peer};
+  if (options.priority > Priority::high) return {.status = Status::invalid_argument};
   if (record->status != Status::ok) return {.status = refuse_rma(*record, operation)};
   if (operation == Operation::notify) {
     if (const Status gap = admit_message(engine, *record); gap != Status::ok)
@@ -80,6 +82,7 @@ Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_
   op.take_rma(std::move(rma));
   op.take_gpu(std::move(gpu));
   op.protocol = &initiator_protocol;
+  op.priority = options.priority;
   op.state = State::pending;
   op.channel = &channel;
   state.pending.push(op);
@@ -136,10 +139,15 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
       return Status::slow_path;
     }
   }
-  mark_started(channel, op, direct ? State::direct : State::requested);
   if (direct) {
+    rma.window = rma.import->window;
+    rma.far = rma.import->descriptor;
+  }
+  if (direct && !choose_bounce(engine, channel, op, route)) {
+    mark_started(channel, op, State::direct);
     begin_direct(engine, channel, op);
   } else {
+    mark_started(channel, op, State::requested);
     send_request(engine, channel, op);
   }
   return Status::ok;

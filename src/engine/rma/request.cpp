@@ -1,6 +1,8 @@
 #include "engine/rma/request.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/push.h"
+#include "engine/rma/bounce.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/notifications.h"
 #include "engine/rma/write_lease.h"
@@ -25,6 +27,8 @@ std::size_t weight_of_request(const RmaOp& rma, bool is_inline) noexcept {
   return weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0));
 }
 
+bool has_claims(const Op& op) noexcept { return op.rma->bounces && op.transfer->claims; }
+
 wire::RmaHeader head_of(const Op& op) noexcept {
   const RmaOp& rma = *op.rma;
   const wire::RegionName& name = rma.import->name;
@@ -36,12 +40,14 @@ wire::RmaHeader head_of(const Op& op) noexcept {
           .verb = rma.verb,
           .flags = static_cast<std::uint8_t>(
               (rma.notification && rma.verb != Verb::read ? wire::request_flag::notify : 0) |
-              (carries ? wire::request_flag::inline_payload : 0)),
+              (has_claims(op) ? wire::request_flag::ticket : 0) |
+              (carries ? wire::request_flag::inline_payload : 0) | wire::flags_of(op.priority)),
           .atomic_op = static_cast<std::uint8_t>(rma.arithmetic.op),
           .atomic_type = static_cast<std::uint8_t>(rma.arithmetic.type)};
 }
 
 void close_request(Engine& engine, Channel& channel, std::size_t weight) noexcept {
+  channel.rma.stalled = false;
   --channel.rma.open_requests;
   channel.rma.open_weight -= weight;
   if (!channel.rma.pending.empty()) engine.schedule(channel);
@@ -53,16 +59,6 @@ void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
   close_request(engine, channel, orphan.mapped());
 }
 
-// Only we know whether a read has succeeded, so its notification does not ride in the request.
-void hand_over_notification(Engine& engine, Op& op) {
-  RmaOp& rma = *op.rma;
-  if (rma.notification && rma.verb == Verb::read) {
-    post_frame(engine, *op.channel,
-               notification_of(*rma.notification, rma.import->name.id, rma.there.bytes));
-  }
-  rma.holds_notification = false;
-}
-
 // A target's word alone never completes a transfer whose chunks have not all moved.
 void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) {
   RmaOp& rma = *op.rma;
@@ -71,6 +67,7 @@ void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) 
           "its answer does not fit the request");
   if (!payload.empty()) memory::scatter_to(rma.here, rma.space, payload.data());
   count_received(channel, payload.size());
+  if (op.transfer) note_landed(channel, *op.transfer);
   hand_over_notification(engine, op);
 }
 
@@ -106,12 +103,30 @@ void send_request(Engine& engine, Channel& channel, Op& op) {
   if (rma.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = rma.travels_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
   count_sent(channel, rma.operands.size() + payload);
+  const std::size_t ticket = has_claims(op) ? sizeof(wire::Ticket) : 0;
   renew_lease(engine, channel);
+  const bool pushes =
+      rma.verb == Verb::write && !rma.travels_inline &&
+      sizeof(wire::RmaHeader) + rma.there.encoded_bytes() <= longest_body(channel) &&
+      begin_push(engine, channel, op);
   post_frame(engine, channel, head_of(op),
-             rma.there.encoded_bytes() + rma.operands.size() + payload, [&](std::byte* to) {
+             rma.there.encoded_bytes() + rma.operands.size() + payload + ticket,
+             [&](std::byte* to) {
                to = std::ranges::copy(rma.operands, rma.there.encode(to)).out;
+               if (ticket != 0) store(to, op.transfer->claims->ticket());
                if (payload != 0) memory::gather_from(rma.here, rma.space, to);
              });
+  if (pushes) end_push(engine, channel, op, true);
+}
+
+// Only we know whether a read has succeeded, so its notification does not ride in the request.
+void hand_over_notification(Engine& engine, Op& op) {
+  RmaOp& rma = *op.rma;
+  if (rma.notification && rma.verb == Verb::read) {
+    post_frame(engine, *op.channel,
+               notification_of(*rma.notification, rma.import->name.id, rma.there.bytes));
+  }
+  rma.holds_notification = false;
 }
 
 void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
@@ -124,11 +139,15 @@ void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, Con
   if (!rma.travels_inline) withdraw_from_links(channel, *op);
   if (rma.verb == Verb::atomic) --channel.rma.open_atomics;
   close_request(engine, channel, rma.weight);
+  // The regions of a target that is closing are still within reach.
+  if (status == Status::peer_closed && rma.bounces && !rma.aborted)
+    return copy_instead(engine, channel, *op);
   end_rma(engine, *op, status);
 }
 
 // A target that counts has to have done so by the time that the read completes.
 void end_read(Engine& engine, Op& op) {
+  if (op.rma->bounces) return end_bounced_read(engine, op);
   Channel& channel = *op.channel;
   op.rma->landed = true;
   op.transfer->pulled = false;

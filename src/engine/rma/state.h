@@ -111,8 +111,11 @@ struct RmaChannel {
   std::map<std::uint64_t, Doom> dooms;    // by the write's serial, until one of those has passed it
   Doom doom;                              // of the ones that have been passed, the furthest
   bool ends_in_flush = false;             // the last operation that was posted is one
-  unsigned unhelped = 0;                  // invitations in a row that brought no help
+  bool stalled = false;   // the target has answered nothing since a bounced op was taken back
+  unsigned unhelped = 0;  // invitations in a row that brought no help
   std::uint64_t uninvited_bytes = 0;
+  std::uint64_t progress_seen = 0;  // a sum that grows while the target works
+  Time progress_at{};
 
   // This side's state as a target.
   List<Op, Owned> serving;

@@ -14,9 +14,13 @@
 namespace polyrail::engine {
 namespace {
 
+bool admits_chunk(Engine& engine, const Op& op) {
+  return may_writes_land(engine, *op.channel) &&
+         (!op.transfer->claims || op.transfer->claims->enter());
+}
+
 constexpr Protocol target_protocol{
-    .admits_chunk = [](Engine& engine,
-                       const Op& op) { return may_writes_land(engine, *op.channel); },
+    .admits_chunk = admits_chunk,
     .landed = [](Engine& engine, Op& op) { end_serving(engine, op, Status::ok); },
     .fail = end_serving};
 
@@ -25,6 +29,7 @@ struct RmaRequest {
   wire::RmaHeader head;
   memory::Layout layout{};
   ConstBytes rest{};
+  std::optional<wire::Ticket> ticket{};
 
   [[nodiscard]] bool is_inline() const { return head.has(wire::request_flag::inline_payload); }
   [[nodiscard]] memory::Arithmetic arithmetic() const {
@@ -43,6 +48,8 @@ void read_request(RmaRequest& request, ConstBytes tail) {
   wire::Reader reader(tail);
   require(request.layout.decode(reader), "it sent an impossible layout");
   request.rest = reader.rest();
+  if (request.head.has(wire::request_flag::ticket))
+    request.ticket = read_body<wire::Ticket>(std::exchange(request.rest, {}));
   const std::uint64_t bytes = request.layout.bytes;
   bool fits =
       request.rest.empty() && (request.is_inline() ? bytes <= wire::max_inline_reply : bytes != 0);
@@ -124,6 +131,15 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
   announce(engine, channel, region, request.notification(), bytes);
 }
 
+std::unique_ptr<rail::Claims> join_claims(const Channel& channel, wire::Ticket ticket) {
+  const rail::Link* const link = channel.stream.primary;
+  std::unique_ptr<rail::Claims> claims;
+  if (link != nullptr && link->direct != nullptr)
+    claims = rail::Claims::join(link->direct->neighbour, ticket);
+  require(claims != nullptr, "it sent a request with an impossible ticket");
+  return claims;
+}
+
 void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
                    std::shared_ptr<memory::LocalRegion> region) {
   RmaChannel& state = channel.rma;
@@ -148,6 +164,7 @@ void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
   op.protocol = &target_protocol;
   op.state = State::serving;
   op.channel = &channel;
+  op.priority = wire::priority_of(request.head.flags);
   op.remote_id = request.head.request;
   op.result.bytes = op.capacity = rma->here.bytes;
   state.served_weight += rma->weight;
@@ -157,6 +174,7 @@ void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
   state.served.emplace(op.remote_id, &op);
   op.need_transfer();
   if (op.rma->verb == wire::Verb::write) {
+    if (request.ticket) op.transfer->claims = join_claims(channel, *request.ticket);
     pull(engine, channel, op);
   } else {
     send_range(engine, channel, op, 0, op.capacity);
@@ -171,6 +189,7 @@ Op* find_served(const Channel& channel, std::uint64_t request) {
 }  // namespace
 
 void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header, ConstBytes tail) {
+  engine.demanded = true;
   RmaRequest request{.head = header};
   read_request(request, tail);
   auto [status, region] = find_region(engine, channel, header.region);

@@ -2,7 +2,7 @@
 
 namespace polyrail::engine {
 
-bool send_control(Engine& engine, Channel& channel) {
+bool send_control(Engine& engine, Channel& channel, bool more) {
   if (channel.stream.control.empty()) return false;
   Control& control = channel.stream.control.front();
   const ConstBytes rest = control.long_body.empty()
@@ -14,7 +14,8 @@ bool send_control(Engine& engine, Channel& channel) {
   std::byte* const frame = begin_frame(channel, length);
   if (frame == nullptr) return false;
   copy_bytes(frame + sizeof(wire::Header), body.data(), body.size());
-  end_frame(engine, channel, {frame, length}, last ? control.type : wire::Type::more, 0, !last);
+  end_frame(engine, channel, {frame, length}, last ? control.type : wire::Type::more, 0,
+            more || !last);
   control.sent += body.size();
   if (last) {
     channel.stream.control_bytes -= control.long_body.size();

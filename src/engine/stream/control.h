@@ -41,14 +41,14 @@ inline std::size_t longest_body(const Channel& channel) noexcept {
 // Sends it at once if it can, and else queues it. `fill` writes the tail.
 template <typename Head, typename Fill>
 void post_frame(Engine& engine, Channel& channel, const Head& head, std::size_t tail_bytes,
-                Fill fill) {
+                Fill fill, bool more = false) {
   const std::size_t body_bytes = sizeof head + tail_bytes;
   if (channel.stream.primary != nullptr && channel.stream.control.empty() &&
       body_bytes <= longest_body(channel)) {
     const std::size_t length = sizeof(wire::Header) + body_bytes;
     if (std::byte* const frame = begin_frame(channel, length)) {
       fill(store(frame + sizeof(wire::Header), head));
-      end_frame(engine, channel, {frame, length}, Head::type, 0, false);
+      end_frame(engine, channel, {frame, length}, Head::type, 0, more);
       return;
     }
   }
@@ -61,11 +61,11 @@ void post_frame(Engine& engine, Channel& channel, const Head& head, std::size_t 
 }
 
 template <typename Head>
-void post_frame(Engine& engine, Channel& channel, const Head& head) {
-  post_frame(engine, channel, head, 0, [](std::byte*) {});
+void post_frame(Engine& engine, Channel& channel, const Head& head, bool more = false) {
+  post_frame(engine, channel, head, 0, [](std::byte*) {}, more);
 }
 
 // Sends the first queued frame, or its next part. False if there is none, or it has to wait.
-bool send_control(Engine& engine, Channel& channel);
+bool send_control(Engine& engine, Channel& channel, bool more = false);
 
 }  // namespace polyrail::engine

@@ -34,26 +34,41 @@ class RateEstimator {
   [[nodiscard]] Time last_active() const noexcept { return progress_at_; }
 
   // A wait that is going on counts against the rate at once.
-  [[nodiscard]] double rate(Time now) const noexcept { return bytes_ / (busy_ + stall(now)); }
+  [[nodiscard]] double rate(Time now) const noexcept {
+    return bytes_ / (busy_ + guessed_busy_ + stall(now));
+  }
+  // Gives how much the link has delivered of late. A shaper passes a burst at any rate, so neither
+  // its window nor its chunks may grow faster than this.
+  [[nodiscard]] double proven() const noexcept { return bytes_; }
   [[nodiscard]] double stall(Time now) const noexcept {
     return chunks_.empty() ? 0 : nanoseconds(std::max(now - progress_at_, Duration::zero()));
   }
+  // Gives how many bytes have yet to leave. At most a round trip's worth of those in flight has
+  // left.
+  [[nodiscard]] double queued(Time now) const noexcept {
+    const auto all = static_cast<double>(in_flight_);
+    const double left_since = rate(now) * nanoseconds(now - launched_at_);
+    return std::max({std::min(queued_at_launch_ - left_since, all),
+                     all - (rate(now) * nanoseconds(round_trip_)), 0.0});
+  }
   // Gives the time until so many more bytes would have landed.
   [[nodiscard]] double time_for(std::size_t more, Time now) const noexcept {
-    return (static_cast<double>(in_flight_ + more) / rate(now)) + (nanoseconds(round_trip_) / 2);
+    return ((queued(now) + static_cast<double>(more)) / rate(now)) + (nanoseconds(round_trip_) / 2);
   }
 
-  // The window grows no faster than deliveries prove it, since a shaper passes a burst at any rate.
   [[nodiscard]] bool has_room(Time now) const noexcept {
     const double window =
-        std::min(rate(now) * (horizon_ + (2 * nanoseconds(round_trip_))), 2 * bytes_);
+        std::min(rate(now) * (horizon_ + (round_trips * nanoseconds(round_trip_))), 2 * proven());
     return static_cast<double>(in_flight_) < std::max(window, least_window) &&
            chunks_.size() < wire::max_unconfirmed;
   }
 
-  // Requires a call of make_room() first.
+  // Requires a call of make_room() first. The first ack cannot come for a round trip, and that wait
+  // says nothing of the rate.
   void launch(const InflightChunk& entry, Time now) noexcept {
-    if (chunks_.empty()) progress_at_ = now;
+    queued_at_launch_ = queued(now) + static_cast<double>(entry.length);
+    launched_at_ = now;
+    if (chunks_.empty()) progress_at_ = now + round_trip_;
     chunks_.push_back(entry);
     in_flight_ += entry.length;
   }
@@ -70,6 +85,7 @@ class RateEstimator {
     const double kept = std::max(0.5, memory / (memory + nanoseconds(now - landed_at_)));
     bytes_ = (kept * bytes_) + static_cast<double>(entry->length);
     busy_ = std::max((kept * busy_) + std::min(stall(now), 4 * memory), least_busy);
+    guessed_busy_ /= 2;
     progress_at_ = landed_at_ = now;
     measured_ = true;
     in_flight_ -= entry->length;
@@ -81,26 +97,31 @@ class RateEstimator {
   // behind the peer's own data or by a busy core. Then the window has to cover that wait as well.
   void adapt(bool drained, Time now) noexcept {
     const bool starved = drained && !has_room(now);
-    horizon_ = std::clamp(horizon_ * (starved ? 1.25 : 0.97), usual_horizon, 2 * usual_memory);
+    horizon_ = std::clamp(horizon_ * (starved ? 1.5 : 0.97), usual_horizon, 2 * usual_memory);
   }
 
   static double nanoseconds(Duration time) noexcept { return static_cast<double>(time.count()); }
 
  private:
   static constexpr double least_window = 64 << 10;
-  // The horizon is long enough to ride out a lost time slice, and short enough to be cheap to send
-  // again.
-  static constexpr double usual_horizon = 16e6;
+  // Whatever has to go again, or is more urgent, waits behind a horizon's worth of data. So the
+  // horizon is short until the link has run dry.
+  static constexpr double usual_horizon = 4e6;
+  // A window of one round trip could never show that the link has more to give.
+  static constexpr double round_trips = 1.5;
   static constexpr double usual_memory = 40e6;
-  static constexpr double least_busy = 10e3;
+  static constexpr double least_busy = 1e3;
 
-  // These two fade. They start as if a little had gone by at 1 Gbit/s.
+  // These fade. They start as if a little had gone by at 1 Gbit/s, and that guess fades sooner.
   double bytes_ = least_window;
-  double busy_ = 8 * least_window;
+  double busy_ = 0;
+  double guessed_busy_ = 8 * least_window;
   double horizon_ = usual_horizon;
   std::vector<InflightChunk> chunks_;
   Duration round_trip_{};
   std::size_t in_flight_ = 0;
+  double queued_at_launch_ = 0;
+  Time launched_at_{};
   Time progress_at_{};
   Time landed_at_{};
   bool measured_ = false;

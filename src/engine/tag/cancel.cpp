@@ -1,9 +1,10 @@
 #include "engine/tag/cancel.h"
 
+#include "engine/bulk/push.h"
+#include "engine/bulk/quiesce.h"
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/stream/control.h"
-#include "engine/tag/gpu.h"
 #include "engine/tag/gpu_eager.h"
 #include "engine/tag/receive.h"
 #include "engine/tag/rendezvous.h"
@@ -14,13 +15,25 @@ namespace {
 
 // Tries to keep the payload from the peer. Returns true if the peer can now never get all of it.
 bool hold_back(const Op& send) {
-  if (!send.rts || send.capacity == 0 || has_all_left(send)) return false;
+  if (!send.rts || send.capacity == 0 || (has_all_left(send) && !is_pushed_whole(send)))
+    return false;
   return !send.transfer || !send.transfer->claims || send.transfer->claims->withdraw();
 }
 
+// Asks the peer to drop a message that it may take at any moment. Its answer ends the send.
+Status recall(Engine& engine, Op& send) noexcept {
+  confined(engine, *send.channel, [&] {
+    send.need_transfer().recalled = true;
+    notify(engine, *send.channel, wire::Cancel{.send = send.id()});
+    await_quiet(engine, send, Status::cancelled, quiesce_patience);
+  });
+  return Status::ok;
+}
+
 Status cancel_awaiting(Engine& engine, Op& send, bool force) {
-  if (send.notice != Notice::none) return Status::too_late;
-  if (send.gpu && send.gpu->offered) return recall_offer(engine, send);
+  if (send.notice != Notice::none || is_recalled(send)) return Status::too_late;
+  if ((send.gpu && send.gpu->offered) || (is_pushed_whole(send) && !send.transfer->claims))
+    return recall(engine, send);
   if (!hold_back(send)) {
     if (!force) return Status::too_late;
     stop_awaiting_credit(*send.channel, send);  // its completion needs the same hook

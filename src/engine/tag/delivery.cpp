@@ -128,6 +128,7 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
                         .length = rts.length};
   if (Op* const receive = take_receive(engine, heading)) {
     describe(*receive, heading);
+    receive->priority = wire::priority_of(flags);
     begin_receive(engine, channel, *receive, rts.offer, key);
     return;
   }

@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/copying.h"
+#include "engine/bulk/push.h"
 #include "engine/bulk/select.h"
 #include "engine/core/confine.h"
 #include "engine/stream/control.h"
@@ -69,8 +70,10 @@ bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Of
     end_receive(engine, receive, Status::slow_path);
     return true;
   }
-  if (acceptance.source) transfer.claims = rail::Claims::join(route.path->neighbour, offer.ticket);
-  if (!transfer.claims) return false;
+  // Under claims, a pushed message can be withdrawn until it is whole here.
+  if (acceptance.source || is_being_pushed(channel, receive))
+    transfer.claims = rail::Claims::join(route.path->neighbour, offer.ticket);
+  if (!transfer.claims || !acceptance.source) return false;
   transfer.peer_memory = std::move(acceptance.source);
   transfer.peer_address = offer.address;
   // A lone message is halved, so that both cores work on it. Among several, each core takes its
@@ -105,6 +108,7 @@ void on_share(Engine& engine, Channel& channel, const wire::Share& share,
               piece_bytes <= rail::Pieces::of(length, false).piece_bytes &&
               transfer->claims->begin({.length = length, .piece_bytes = piece_bytes}),
           "it asked for a direct copy that was not offered");
+  note_copied_directly(channel, *transfer);
   transfer->pieces = {.length = length, .piece_bytes = piece_bytes};
   const wire::Place place{.address = address, .length = length, .rails = {key}};
   transfer->peer_memory = path->reach({&place, 1});

@@ -3,10 +3,9 @@
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/copying.h"
 #include "engine/bulk/gpu_mapping.h"
-#include "engine/bulk/quiesce.h"
 #include "engine/bulk/staging.h"
 #include "engine/core/completions.h"
-#include "engine/stream/control.h"
+#include "engine/core/confine.h"
 #include "engine/tag/cancel.h"
 #include "engine/tag/rendezvous.h"
 
@@ -60,7 +59,6 @@ Offering offer_from_gpu(const Channel& channel, Op& send) noexcept {
 
 bool end_offer(Engine& engine, Channel& channel, Op& send, const wire::RailKey& refused) {
   GpuSide& side = *send.gpu;
-  if (side.recalled) return false;
   if (!std::exchange(side.offered, false) || refused.kind == 0) return true;
   note_unmapped(channel, refused);
   const std::string_view obstacle = obstacle_to(*gpu_path_of(channel), refused);
@@ -71,22 +69,9 @@ bool end_offer(Engine& engine, Channel& channel, Op& send, const wire::RailKey& 
   return false;
 }
 
-Status recall_offer(Engine& engine, Op& send) noexcept {
-  if (std::exchange(send.gpu->recalled, true)) return Status::too_late;
-  confined(engine, *send.channel, [&] {
-    send.need_transfer();
-    notify(engine, *send.channel, wire::Cancel{.send = send.id()});
-    await_quiet(engine, send, Status::cancelled, quiesce_patience);
-  });
-  return Status::ok;
-}
-
 Status settle_offer(Channel& channel, const Op& send, Status answer) {
   const GpuSide& side = *send.gpu;
-  if (answer != Status::ok) {
-    if (side.recalled) return Status::cancelled;
-    return side.failure != Status::ok ? side.failure : answer;
-  }
+  if (answer != Status::ok) return side.failure != Status::ok ? side.failure : answer;
   if (side.offered) {
     count_direct(channel, gpu_traffic_of(channel), send.capacity, 0);
     note_mapped(channel, side.use.placement->allocations.front().key());

@@ -13,8 +13,6 @@ Offering offer_from_gpu(const Channel& channel, Op& send) noexcept;
 // Ends an offer whose payload the peer pulls instead. `refused` is the allocation, if the peer
 // could not map it. False if the send is not to go on.
 bool end_offer(Engine& engine, Channel& channel, Op& send, const wire::RailKey& refused);
-// Cancels a send that the peer may be copying. It ends only with the peer's answer.
-Status recall_offer(Engine& engine, Op& send) noexcept;
 // Takes the peer's answer to an offer, and returns the send's status.
 Status settle_offer(Channel& channel, const Op& send, Status answer);
 

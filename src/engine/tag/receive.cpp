@@ -28,6 +28,7 @@ void describe_nothing(Op& receive) {
   Channel& channel = *message.channel;
   const wire::Offer offer = message.transfer ? message.transfer->offer : wire::Offer{};
   const wire::RailKey key = message.transfer ? message.transfer->offer_key : wire::RailKey{};
+  receive.priority = wire::priority_of(message.flags);
   forget_rts(engine, message);
   confined(engine, channel, [&] { begin_receive(engine, channel, receive, offer, key); });
 }

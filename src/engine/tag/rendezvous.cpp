@@ -4,6 +4,7 @@
 #include "engine/bulk/copying.h"
 #include "engine/bulk/gpu_waiting.h"
 #include "engine/bulk/quiesce.h"
+#include "engine/bulk/riding_fin.h"
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
 #include "engine/core/protocol.h"
@@ -37,12 +38,27 @@ void conclude(Engine& engine, Op& receive, Status status) noexcept {
   complete(engine, receive, status);
   if (channel == nullptr) return;
   answer_rts(engine, *channel, send, outcome_of(*channel, status, on_gpu));
+  await_reply(engine, *channel);
+}
+
+void end_landed(Engine& engine, Op& receive) {
+  const Transfer& transfer = *receive.transfer;
+  const bool withdrawn = transfer.claims && !transfer.peer_memory &&
+                         transfer.claims->conclude() == rail::Step::withdrawn;
+  end_receive(engine, receive, withdrawn ? Status::withdrawn : status_when_whole(receive));
+}
+
+// Completes a quiescing receive if its sender can no longer write to the buffer.
+bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
+  if (!receive.transfer->claims->quiet()) return false;
+  conclude(engine, receive, receive.transfer->outcome);
+  return true;
 }
 
 }  // namespace
 
 constinit const Protocol receive_protocol{
-    .landed = [](Engine& engine, Op& op) { end_receive(engine, op, status_when_whole(op)); },
+    .landed = end_landed,
     .copy_piece = advance_receive,
     .resume_on_gpu =
         [](Engine& engine, Op& op) {
@@ -98,12 +114,6 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
   receive.state = State::quiescing;
   // A whole payload is worth waiting for; only a failure is reported early.
   await_quiet(engine, receive, status, is_whole(status) ? Duration::max() : quiesce_patience);
-}
-
-bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
-  if (!receive.transfer->claims->quiet()) return false;
-  conclude(engine, receive, receive.transfer->outcome);
-  return true;
 }
 
 [[gnu::noinline]] void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,

@@ -20,9 +20,6 @@ void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Of
                    const wire::RailKey& key);
 // Stops every path into the buffer, and completes the receive once none can write.
 void end_receive(Engine& engine, Op& receive, Status status) noexcept;
-// Completes a quiescing receive if its sender can no longer write to the buffer. Returns whether
-// the receive has completed.
-bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept;
 
 // Sends the FIN for an RTS. Every RTS gets exactly one answer.
 void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,

@@ -1,6 +1,7 @@
 #include "engine/tag/send.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/push.h"
 #include "engine/core/confine.h"
 #include "engine/core/losses.h"
 #include "engine/core/protocol.h"
@@ -38,6 +39,7 @@ Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, st
                 Prepare prepare) {
   PeerRecord* const record = engine.peers.find(to);
   if (record == nullptr) return {.status = Status::unknown_peer};
+  if (options.priority > Priority::high) return {.status = Status::invalid_argument};
   if (const Status status = admit_message(engine, *record); status != Status::ok)
     return {.status = status};
   Channel& channel = need_channel(engine, *record);
@@ -51,6 +53,7 @@ Request enqueue(Engine& engine, Peer to, Tag tag, const SendOptions& options, st
   }
   op.flags = label_of(tag, options).flags | confirmation_for(options.level);
   op.rts = false;
+  op.priority = options.priority;
   op.protocol = &send_protocol;
   op.state = State::queued;
   op.channel = &channel;
@@ -78,21 +81,26 @@ Obstacle send_whole(Engine& engine, Channel& channel, const Op& op) {
 // Returns ok, busy or slow_path.
 Status send_rts(Engine& engine, Channel& channel, Op& op) {
   constexpr std::size_t plain = sizeof(wire::Header) + sizeof(wire::Rts);
-  // An offer is made only once there is room for it, with or without a key.
-  if (begin_frame(channel, plain + sizeof(wire::RailKey)) == nullptr) return Status::busy;
+  constexpr std::size_t rts_room = rail::line_bytes + plain + sizeof(wire::RailKey);
+  // An offer is made only once there is room for its RTS, and for a push's frame before that.
+  if (begin_frame(channel, rts_room) == nullptr) return Status::busy;
   const Offering offering = offer_direct(engine, channel, op);
   if (offering.forbidden) return Status::slow_path;
+  const bool pushes = op.capacity > channel.stream.eager_limit && begin_push(engine, channel, op);
   const std::size_t length = plain + (offering.key.kind != 0 ? sizeof offering.key : 0);
-  std::byte* const frame = begin_frame(channel, length);
-  std::byte* const end = store(frame + sizeof(wire::Header), wire::Rts{.tag = op.result.tag,
-                                                                       .data = op.result.data,
-                                                                       .send = op.id(),
-                                                                       .length = op.capacity,
-                                                                       .offer = offering.offer});
-  if (offering.key.kind != 0) store(end, offering.key);
-  end_frame(engine, channel, {frame, length}, wire::Type::rts, op.flags, false);
-  op.rts = true;
-  return Status::ok;
+  if (std::byte* const frame = begin_frame(channel, length)) {
+    std::byte* const end = store(frame + sizeof(wire::Header), wire::Rts{.tag = op.result.tag,
+                                                                         .data = op.result.data,
+                                                                         .send = op.id(),
+                                                                         .length = op.capacity,
+                                                                         .offer = offering.offer});
+    if (offering.key.kind != 0) store(end, offering.key);
+    end_frame(engine, channel, {frame, length}, wire::Type::rts,
+              op.flags | wire::flags_of(op.priority), false);
+    op.rts = true;
+  }
+  if (pushes) end_push(engine, channel, op, op.rts);
+  return op.rts ? Status::ok : Status::busy;
 }
 
 void await_fin(Channel& channel, Op& op) noexcept {
@@ -118,7 +126,8 @@ void note_stored(Channel& channel, Op* send) {
   stop_awaiting_credit(channel, *send);
   send->rts = false;
   if (!send->transfer) return;
-  leave<Working>(*send->transfer);
+  note_landed(channel, *send->transfer);
+  if (!is_recalled(*send)) leave<Working>(*send->transfer);
   withdraw_from_links(channel, *send);
 }
 
@@ -218,7 +227,7 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
   const bool inject = op.report == Report::nothing;
   if (inject) --channel.tag.injects;
   stop_awaiting_credit(channel, op);
-  if (status != Status::ok && (inject || engine.closing))
+  if (status != Status::ok && (inject || (engine.closing && !is_recalled(op))))
     note_undelivered(engine, &channel, 1, status);
   if (status == Status::peer_closed && !channel.ended) {
     note_gap(channel, status);
@@ -228,6 +237,8 @@ void end_send(Engine& engine, Op& op, Status status) noexcept {
     if (op.transfer->claims && status != Status::ok) op.transfer->claims->withdraw();
     withdraw_from_links(channel, op);
   }
+  // The one completion of a recalled send says what became of it, however late that is known.
+  if (engine.options.quiet_only && op.notice != Notice::none && is_recalled(op)) op.doubt = status;
   complete(engine, op, status);
 }
 
@@ -242,8 +253,11 @@ void on_fin(Engine& engine, Channel& channel, const wire::Fin& fin) {
   if (op == nullptr) return;
   Status status = status_of(fin.outcome);
   if (op->gpu) status = settle_offer(channel, *op, status);
-  if (status == Status::ok && op->transfer)
+  if (status != Status::ok && is_recalled(*op)) status = Status::cancelled;
+  if (status == Status::ok && op->transfer) {
+    note_landed(channel, *op->transfer);
     count_message(channel, *op->transfer, rail::Direction::out);
+  }
   // A payload that has left in chunks as well has been counted with them.
   const bool chunked = op->transfer && op->transfer->all_left;
   if (status == Status::ok && op->has(Mark::payload_sent) && !chunked)
@@ -256,6 +270,7 @@ void on_cts_for_send(Engine& engine, Channel& channel, const wire::Cts& cts,
   Op* const send = find_transfer(engine, channel, cts.send, State::awaiting);
   if (send == nullptr) return;
   require(send->rts, "it pulled a message that it has already");
+  if (is_recalled(*send)) return;
   if (send->gpu && !end_offer(engine, channel, *send, refused)) return;
   send->remote_id = cts.receive;
   stop_awaiting_credit(channel, *send);

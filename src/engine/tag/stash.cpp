@@ -41,7 +41,7 @@ void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
   stash.state = State::stashing;
   stash.channel = &channel;
   stash.remote_id = heading.send;
-  stash.result.bytes = heading.length;
+  stash.result.bytes = stash.result.message_bytes = heading.length;
   stash.adopt(std::move(room), heading.length);
   engine.tag.stashed_bytes += stash_cost(heading.length);
   stash.need_transfer();

@@ -9,6 +9,8 @@ namespace {
 constexpr std::size_t first_class_bytes = std::size_t{32} << 10U;
 constexpr std::uint64_t sample_transfers = 8;
 constexpr std::uint64_t sample_bytes = std::uint64_t{2} << 20U;
+constexpr std::uint64_t ample_bytes = std::uint64_t{32} << 20U;  // in however few transfers
+constexpr double first_patience = 2;
 constexpr double usual_patience = 64;
 constexpr double most_patience = 1024;
 // A way has to win by this much, or noise would keep changing it.
@@ -22,12 +24,14 @@ Way other(Way way) { return way == Way::attach ? Way::bounce : Way::attach; }
 
 }  // namespace
 
-// Until there are measurements, the way is attach, unless its system calls would outweigh the copy.
-CopyChooser::CopyChooser() {
-  for (SizeClass& size_class : classes_) size_class.patience = usual_patience;
+// The guess is often wrong, so the first trial comes early. In the first class, attach's system
+// calls outweigh the copy.
+CopyChooser::CopyChooser(Way guess) {
+  for (SizeClass& size_class : classes_) {
+    size_class.way = guess;
+    size_class.patience = first_patience;
+  }
   classes_.front().way = Way::bounce;
-  // Up to 128 KiB that guess is often wrong, and a trial is over in a millisecond.
-  for (std::size_t i = 0; i < 3; ++i) classes_[i].patience = 4;
 }
 
 CopyChooser::SizeClass& CopyChooser::class_of(std::size_t size) noexcept {
@@ -55,7 +59,9 @@ void CopyChooser::end(std::size_t size, Way way, Time now) noexcept {
     return;
   }
   sample.bytes += size;
-  if (++sample.transfers >= sample_transfers && sample.bytes >= sample_bytes) size_class.judge();
+  if ((++sample.transfers >= sample_transfers && sample.bytes >= sample_bytes) ||
+      sample.bytes >= ample_bytes)
+    size_class.judge();
 }
 
 bool CopyChooser::SizeClass::unmixed() const noexcept {

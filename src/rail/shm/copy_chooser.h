@@ -1,4 +1,5 @@
-// Picks the faster way to move a link's large messages, for each power of two, by timing both.
+// Picks the faster way to move one kind of a link's large transfers, for each power of two, by
+// timing both.
 //
 // No fixed rule would do: the ring can win between cores that share a cache, and be four times
 // slower between cores that do not, and processes move. Trying the slower way is kept to about one
@@ -17,7 +18,8 @@ enum class Way : std::uint8_t { attach, bounce };
 
 class CopyChooser {
  public:
-  CopyChooser();
+  // `guess` is the way until there are measurements.
+  explicit CopyChooser(Way guess);
 
   // Each begin() is followed by one end(), with the same size and the way that it gave.
   Way begin(std::size_t size, Time now) noexcept;

@@ -28,6 +28,7 @@ inline constexpr std::size_t slots_per_side = 1024;
 struct Side {
   // What this side wants its doorbell rung for. Whoever rings it clears this.
   alignas(128) std::atomic<std::uint32_t> wake;
+  std::atomic<std::uint32_t> away;  // not 0 while this side's application is not polling
   // Of the ring that this side reads.
   alignas(128) std::atomic<std::uint64_t> head;
   // A word in this side's private memory, and its value: reading it proves cross-memory attach.

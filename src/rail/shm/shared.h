@@ -11,7 +11,6 @@
 #include "memory/region_table.h"
 #include "rail/shm/attach.h"
 #include "rail/shm/connection.h"
-#include "rail/shm/copy_chooser.h"
 #include "rail/shm/knem.h"
 #include "rail/shm/knem_fork.h"
 #include "rail/shm/peer_store.h"
@@ -70,7 +69,6 @@ struct Shared final : Neighbour, memory::Visitor {
   // The latest buffer's cookie was unknown to the driver. Unless its transfer was withdrawn, the
   // peer is exiting.
   bool cookie_has_gone = false;
-  CopyChooser chooser;
   std::array<std::size_t, max_visited_regions> visits{};  // that share each word of `visiting`
   std::atomic<bool> closed{false};                        // and the peer has been shut out
 };

@@ -172,6 +172,11 @@ void ShmLink::disarm() noexcept {
   connection().own().wake.store(0, std::memory_order_relaxed);  // a needless ring does no harm
 }
 
+void ShmLink::tell_away(bool away) noexcept {
+  if (closed_ || !connection().mapped()) return;
+  connection().own().away.store(away ? 1 : 0, std::memory_order_relaxed);  // only a hint
+}
+
 void ShmLink::park_if_idle() noexcept {
   const bool blocked = std::exchange(wants_room_, false);  // a blocked sender asks again each pass
   if (std::exchange(used, false) || blocked || failure_ || socket_ready_ || dialled_) {

@@ -14,6 +14,7 @@ inline constexpr std::size_t ring_bytes = std::size_t{256} << 10U;
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{16} << 10U) + wire::max_eager_overhead,
     .max_chunk = std::size_t{32} << 10U,
+    .max_push = ring_bytes / 2,
     .lossless = true,
     .copying = {.fixed = 150, .per_piece = 15, .per_byte = 0.2}};
 
@@ -50,6 +51,8 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   // Asks the peer to ring the doorbell. Returns whether that is news.
   bool arm() noexcept;
   void disarm() noexcept;
+  // Tells the peer whether our application has stopped polling.
+  void tell_away(bool away) noexcept;
   // Called at long intervals. A link that was silent for two leaves the active list.
   void park_if_idle() noexcept;
 

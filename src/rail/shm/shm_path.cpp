@@ -13,17 +13,24 @@ namespace {
 // Asks the chooser which way to go, and tells it how long that took.
 class TimedChoice final : public Stopwatch {
  public:
-  TimedChoice(std::shared_ptr<Shared> shared, std::size_t size) noexcept
-      : shared_(std::move(shared)), size_(size), way_(shared_->chooser.begin(size, os::now())) {}
-  ~TimedChoice() override { shared_->chooser.end(size_, way_, os::now()); }
-
-  [[nodiscard]] Way way() const noexcept { return way_; }
+  TimedChoice(std::shared_ptr<CopyChooser> chooser, std::size_t size) noexcept
+      : chooser_(std::move(chooser)), size_(size) {
+    takes_ring = chooser_->begin(size, os::now()) == Way::bounce;
+  }
+  ~TimedChoice() override {
+    chooser_->end(size_, takes_ring ? Way::bounce : Way::attach, os::now());
+  }
 
  private:
-  std::shared_ptr<Shared> shared_;
+  std::shared_ptr<CopyChooser> chooser_;
   std::size_t size_;
-  Way way_;
 };
+
+std::unique_ptr<Stopwatch> choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess,
+                                     std::size_t size) {
+  if (!chooser) chooser = std::make_shared<CopyChooser>(guess);
+  return std::make_unique<TimedChoice>(chooser, size);
+}
 
 }  // namespace
 
@@ -185,13 +192,20 @@ Acceptance ShmPath::accept(std::uint64_t address, std::uint64_t length, const wi
   Acceptance acceptance{.refused = source.reach().refused};
   if (source.reach().method == Method::none) return acceptance;
   if (source.reach().method == Method::attach && shared_->setting == ShmCopy::automatic) {
-    auto choice = std::make_unique<TimedChoice>(shared_, length);
-    const Way way = choice->way();
-    acceptance.stopwatch = std::move(choice);
-    if (way == Way::bounce) return acceptance;
+    acceptance.stopwatch = choose_by(message_chooser_, Way::attach, length);
+    if (acceptance.stopwatch->takes_ring) return acceptance;
   }
   acceptance.source = std::make_unique<FarMemory>(shared_, std::move(source));
   return acceptance;
+}
+
+// The ring needs a core at the other end, and a target that is away wants its own for other work.
+// Relaxed: the hint carries no data.
+std::unique_ptr<Stopwatch> ShmPath::choose(Direction direction, std::uint64_t length,
+                                           std::uint64_t pieces) {
+  if (connection().peer().away.load(std::memory_order_relaxed) != 0) return nullptr;
+  const std::size_t kind = (direction == Direction::out ? 0 : 2) + (pieces > 1 ? 1 : 0);
+  return choose_by(region_choosers_[kind], Way::bounce, length);
 }
 
 // The peer knows this from our abilities, and then puts cookies in the keys that it tells us.

@@ -5,6 +5,7 @@
 
 #include "rail/direct.h"
 #include "rail/services.h"
+#include "rail/shm/copy_chooser.h"
 #include "rail/shm/shared.h"
 
 namespace polyrail::rail::shm {
@@ -27,6 +28,8 @@ class ShmPath final : public DirectPath {
 
   std::unique_ptr<PeerMemory> reach(std::span<const wire::Place> places) override;
   Acceptance accept(std::uint64_t address, std::uint64_t length, const wire::RailKey& key) override;
+  std::unique_ptr<Stopwatch> choose(Direction direction, std::uint64_t length,
+                                    std::uint64_t pieces) override;
   std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) override;
 
   [[nodiscard]] std::string why_refused() const override;
@@ -46,6 +49,10 @@ class ShmPath final : public DirectPath {
 
   const Services& services_;
   std::shared_ptr<Shared> shared_;
+  // Each is made when it is first needed. Writes and reads have one for a stretch, and one for
+  // pages.
+  std::shared_ptr<CopyChooser> message_chooser_;
+  std::array<std::shared_ptr<CopyChooser>, 4> region_choosers_;
   bool admitted_ = false;
   bool store_passed_ = false;
 };

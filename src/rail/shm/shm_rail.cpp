@@ -79,6 +79,7 @@ class ShmRail final : public Rail {
 
   Time arm(Time now) override {
     commons_.links.active().for_each([&](ShmLink& link) {
+      link.tell_away(true);
       if (link.arm()) settled_at_ = now + settling_time;
     });
     Time until = settled_at_ > now ? settled_at_ : never;
@@ -87,7 +88,10 @@ class ShmRail final : public Rail {
   }
 
   void disarm() override {
-    commons_.links.active().for_each([](ShmLink& link) { link.disarm(); });
+    commons_.links.active().for_each([](ShmLink& link) {
+      link.disarm();
+      link.tell_away(false);
+    });
   }
 
  private:

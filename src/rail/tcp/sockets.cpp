@@ -1,7 +1,9 @@
 #include "rail/tcp/sockets.h"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <net/if.h>
+#include <sys/ioctl.h>
 
 #include <algorithm>
 #include <array>
@@ -153,6 +155,16 @@ void tune(int socket, Duration peer_timeout) noexcept {
   set(socket, IPPROTO_TCP, TCP_KEEPCNT, 127);
   // Without this, retries and window probes back off to two minutes apart.
   set(socket, IPPROTO_TCP, tcp_rto_max_ms, 1000);
+}
+
+void limit_unsent(int socket, std::size_t bytes) noexcept {
+  set(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, static_cast<int>(bytes));
+}
+
+std::size_t unsent_bytes(int socket) noexcept {
+  int bytes = 0;
+  ioctl(socket, SIOCOUTQNSD, &bytes);
+  return static_cast<std::size_t>(bytes);
 }
 
 void drop_output_on_close(int socket) noexcept {

@@ -62,4 +62,8 @@ void tune(int socket, Duration peer_timeout) noexcept;
 // Makes closing drop what is unacknowledged, which the kernel would go on sending for minutes.
 void drop_output_on_close(int socket) noexcept;
 
+// Makes the socket busy while so many bytes wait to leave. With 0, the host's setting holds.
+void limit_unsent(int socket, std::size_t bytes) noexcept;
+std::size_t unsent_bytes(int socket) noexcept;
+
 }  // namespace polyrail::rail::tcp

@@ -110,12 +110,23 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                          std::uint64_t owner, const Pins& /*pins*/) {
   if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
   outbox_.add_chunk(chunk, parts, owner);
-  if (total_bytes(parts) > small_chunk_bytes || chunk.offset >= wire::chunk_unit ||
-      outbox_.buffered() >= batch_bytes) {
-    flush();
-  } else {
+  const std::size_t length = total_bytes(parts);
+  if (length <= small_chunk_bytes && chunk.offset < wire::chunk_unit &&
+      outbox_.buffered() < batch_bytes) {
     outbox_.withdraw(owner);
     commons_.holding.include(*this);
+    return true;
+  }
+  // The engine keeps the queue short itself where it asks for chunk acks.
+  if ((chunk.offset & wire::wants_chunk_ack) != 0) {
+    pacer_.stop(socket_.get());
+  } else {
+    pacer_.begin_chunk(length);
+  }
+  if ((chunk.offset & wire::is_pushed) != 0) {
+    commons_.holding.include(*this);  // for the frame that ends the push
+  } else {
+    flush();
   }
   return true;
 }
@@ -123,7 +134,14 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
 void TcpLink::flush() noexcept {
   leave<Holding>(*this);
   if (!writable_) return;
+  const bool has_chunk = outbox_.has_chunk();
+  if (has_chunk) pacer_.before_write(socket_.get());
   const int error = outbox_.write(socket_.get());
+  if (has_chunk) {
+    pacer_.after_write(socket_.get(), outbox_.has_chunk());
+    traits.max_chunk = pacer_.chunk_bytes();
+    traits.max_push = std::min(traits.max_chunk, link_traits.max_push);
+  }
   if (error == EAGAIN) {
     writable_ = false;
     commons_.needs_epoll = true;

@@ -7,6 +7,7 @@
 #include "rail/tcp/devices.h"
 #include "rail/tcp/inbox.h"
 #include "rail/tcp/outbox.h"
+#include "rail/tcp/pacer.h"
 #include "rail/tcp/silence.h"
 #include "rail/tcp/sockets.h"
 #include "rail/tcp/witness.h"
@@ -15,7 +16,8 @@ namespace polyrail::rail::tcp {
 
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
-    .max_chunk = std::size_t{1} << 20U};
+    .max_chunk = std::size_t{1} << 20U,
+    .max_push = 1'000'000};  // A whole MiB measures slower pushed than pulled.
 
 class TcpLink;
 struct Holding;  // links with frames that wait for a flush
@@ -106,6 +108,7 @@ class TcpLink final : public Link,
   bool had_carrier_ = true;
   bool read_lately_ = false;   // since health()
   std::uint64_t faulted_ = 0;  // the owner of memory that could not be sent, until the sink knows
+  Pacer pacer_{link_traits.max_chunk};
   SilenceMeter meter_;
   std::unique_ptr<Witness> witness_;
 };

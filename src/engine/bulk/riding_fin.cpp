@@ -1,0 +1,29 @@
+#include "engine/bulk/riding_fin.h"
+
+namespace polyrail::engine {
+
+void note_reply(const Engine& engine, Channel& channel) noexcept {
+  constexpr Duration prompt = std::chrono::microseconds(30);
+  if (Reply& reply = channel.bulk.reply; !channel.stream.lossless)
+    reply.is_prompt = engine.options.precise_clock() - reply.received_at < prompt;
+}
+
+void await_reply(Engine& engine, Channel& channel) noexcept {
+  if (channel.stream.lossless || !engine.in_progress || engine.unattended) return;
+  Reply& reply = channel.bulk.reply;
+  reply.received_at = engine.options.precise_clock();
+  if (std::exchange(reply.is_prompt, false)) reply.fin = Reply::Fin::waits;
+}
+
+Reply::Fin advance_fin(Engine& engine, Channel& channel) noexcept {
+  using Fin = Reply::Fin;
+  Reply& reply = channel.bulk.reply;
+  const Fin fin = std::exchange(reply.fin, Fin::none);
+  if (fin != Fin::waits) return fin;
+  if (channel.stream.control.size() != 1) return Fin::none;
+  reply.fin = Fin::rides;
+  engine.leaves_frames = true;
+  return Fin::waits;
+}
+
+}  // namespace polyrail::engine

@@ -1,0 +1,100 @@
+#include "engine/rma/bounce.h"
+
+#include "engine/bulk/chunks.h"
+#include "engine/rma/completion.h"
+#include "engine/rma/direct.h"
+#include "engine/rma/request.h"
+#include "engine/stream/control.h"
+
+namespace polyrail::engine {
+namespace {
+
+// This is longer than a service thread needs to notice that its application has gone.
+constexpr Duration bounce_patience = std::chrono::milliseconds(20);
+
+void make_direct(Channel& channel, Op& op) noexcept {
+  withdraw_from_links(channel, op);
+  op.rma->bounces = false;
+  op.state = State::direct;
+  op.transfer.reset();
+}
+
+// The target counts nothing that is cancelled, and its answer is not awaited.
+void give_request_up(Engine& engine, Channel& channel, Op& op) {
+  post_frame(engine, channel,
+             wire::Finish{.request = op.id(), .verdict = wire::verdict_of(Status::cancelled)});
+  channel.rma.orphans.emplace(op.id(), op.rma->weight);
+  make_direct(channel, op);
+}
+
+// Gives a sum that only the target can keep growing.
+std::uint64_t progress_of(const Channel& channel) noexcept {
+  std::uint64_t sum = channel.stream.next_in;
+  channel.rma.underway.for_each([&](const Op& op) {
+    if (is_bouncing(op)) sum += op.transfer->cursor + op.transfer->coverage.prefix();
+  });
+  return sum;
+}
+
+}  // namespace
+
+bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route) {
+  RmaOp& rma = *op.rma;
+  if (route.reason != Reason::measured || channel.rma.stalled || !may_request(channel, rma))
+    return false;
+  const bool writes = rma.verb == wire::Verb::write;
+  if (writes && !route.path->neighbour->has_slots_to_spare()) return false;
+  std::unique_ptr<rail::Stopwatch> stopwatch = route.path->choose(
+      writes ? rail::Direction::out : rail::Direction::in, rma.there.bytes, rma.there.runs);
+  if (!stopwatch) return false;
+  Transfer& transfer = op.need_transfer();
+  transfer.stopwatch = std::move(stopwatch);
+  if (!transfer.stopwatch->takes_ring) return false;
+  if (writes) transfer.claims = rail::Claims::make(route.path->neighbour);
+  rma.bounces = true;
+  rma.generation = rma.far->key.generation;
+  engine.wake(channel, engine.now + bounce_patience);
+  return true;
+}
+
+void end_bounced_read(Engine& engine, Op& op) {
+  Channel& channel = *op.channel;
+  give_request_up(engine, channel, op);
+  if (const Status status = count_at_target(op); status != Status::ok)
+    return end_rma(engine, op, status);
+  hand_over_notification(engine, op);
+  end_rma(engine, op, Status::ok);
+}
+
+void copy_instead(Engine& engine, Channel& channel, Op& op) {
+  make_direct(channel, op);
+  begin_direct(engine, channel, op);
+}
+
+bool take_back(Op& op) noexcept {
+  if (!is_bouncing(op)) return false;
+  op.transfer->recalled = true;
+  return op.rma->verb == wire::Verb::read || op.transfer->claims->take_back();
+}
+
+void check_bounces(Engine& engine, Channel& channel) {
+  RmaChannel& state = channel.rma;
+  const std::uint64_t progress = progress_of(channel);
+  if (std::exchange(state.progress_seen, progress) != progress) state.progress_at = engine.now;
+  const bool stalled = engine.now - state.progress_at >= bounce_patience;
+  bool any_left = false;
+  for (Op* op = state.underway.first(); op != nullptr && !channel.ended;) {
+    Op& each = *std::exchange(op, state.underway.next(*op));
+    if (!is_bouncing(each) || each.rma->aborted) continue;
+    if ((stalled || each.transfer->recalled) && take_back(each)) {
+      state.stalled = true;
+      give_request_up(engine, channel, each);
+      begin_direct(engine, channel, each);
+    } else {
+      any_left = true;
+    }
+  }
+  if (any_left) engine.wake(channel, engine.now + bounce_patience);
+}
+
+}  // namespace polyrail::engine

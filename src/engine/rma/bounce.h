@@ -1,0 +1,29 @@
+// A read or write bounces if it could be copied directly, but goes through the ring because that
+// measures faster. Its initiator still needs nothing of the target: if that falls silent, it takes
+// the operation back and copies alone. The target lands each chunk of such a write under a claim.
+#pragma once
+
+#include "engine/bulk/select.h"
+
+namespace polyrail::engine {
+
+// Times the pending op, and returns whether it is to be requested although its route is direct.
+bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route);
+
+// Ends a read whose chunks have all landed.
+void end_bounced_read(Engine& engine, Op& op);
+
+// Copies an op directly after all, once its target has answered without carrying it out.
+void copy_instead(Engine& engine, Channel& channel, Op& op);
+
+inline bool is_bouncing(const Op& op) noexcept {
+  return op.state == State::requested && op.rma->bounces;
+}
+// Returns whether the op bounces, and its target can no longer carry out any more of it. A try that
+// fails has halted a write all the same, and check_bounces() tries again.
+bool take_back(Op& op) noexcept;
+
+// Copies the ops that bounce directly, if their target has not moved for a while.
+void check_bounces(Engine& engine, Channel& channel);
+
+}  // namespace polyrail::engine
