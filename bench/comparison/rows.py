@@ -12,6 +12,8 @@ from comparison import runs
 from comparison.row import Row, Run
 
 SIZES = [8, 44, 200, 1500, 12_000, 50_000, 700_000, 20_000_000]
+MEDIUM_SIZES = [20_000, 50_000, 200_000, 1_000_000]
+EAGER_BYTES = 16 << 10
 RAILS: list[Rail] = ["shm", "tcp"]
 MESSAGE_TESTS: list[Test] = ["latency", "bandwidth"]
 TRANSFERS: list[Test] = ["write", "read"]
@@ -55,9 +57,11 @@ def over_contiguous(case: Case, target: float, slow: bool = False) -> Row:
     return held(row("cpp", case, runs.perf(case), peers), target, slow=slow)
 
 
-def idiom_over_ucx(idiom: str, case: Case) -> Row:
+def idiom_over_ucx(idiom: str, case: Case, target: float = 1) -> Row:
     peers = {"ucx": runs.ucx_idiom(idiom, case)}
-    return row("cpp", case, runs.polyrail_idiom(idiom, case), peers, f"by-{idiom}")
+    if case.size > EAGER_BYTES:
+        peers["ucx without attach"] = runs.ucx_idiom(idiom, replace(case, fall_back=True))
+    return held(row("cpp", case, runs.polyrail_idiom(idiom, case), peers, f"by-{idiom}"), target)
 
 
 def idiom_over_poll(idiom: str, case: Case, target: float) -> Row:
@@ -138,7 +142,11 @@ def message_rows(sizes: list[int]) -> list[Row]:
 OTHER_MESSAGE_ROWS = [
     over_bare(Case("tcp", "latency", 8), "tcp-ping-pong", within(1.05)),
     over_bare(Case("tcp", "bandwidth", 700_000), "tcp-stream", 0.9),
-    *(over_ucx(Case("shm", "bandwidth", size, fall_back=True)) for size in SIZES[-3:]),
+    *(over_ucx(Case("shm", "bandwidth", size, fall_back=True), 1.3) for size in SIZES[-3:]),
+    *(
+        over_bare(Case("tcp", "latency", size), "tcp-ping-pong", within(1.15))
+        for size in [*MEDIUM_SIZES, 4_000_000]
+    ),
     under_mpi_on_links(15_000_000, 0.95),
 ]
 
@@ -149,6 +157,11 @@ IDIOM_ROWS = [
     idiom_over_poll("shared", BURST, within(1.6)),
     *(idiom_over_ucx(idiom, PING) for idiom in ("poll", "wait", "shared", "peek")),
     *(idiom_over_ucx(idiom, BURST) for idiom in ("poll", "shared")),
+    *(idiom_over_ucx("poll", Case("shm", "latency", size), within(0.7)) for size in MEDIUM_SIZES),
+    *(
+        idiom_over_ucx("exchange", Case("shm", "latency", size), 1.3)
+        for size in (70_000, 700_000, 8_000_000)
+    ),
 ]
 
 ONE_SIDED_ROWS = [
@@ -163,15 +176,15 @@ ONE_SIDED_ROWS = [
     over_bare(Case("shm", "write", 400_000_000, "shared"), "memcpy-two-cores", 0.85, slow=True),
     over_bare(Case("shm", "write", 400_000_000), "attach", 0.85, slow=True),
     over_bare(Case("tcp", "write", 400_000_000), "tcp-stream", 0.85, slow=True),
-    *(over_contiguous(Case(r, "pages", 576, m, pages=35_000), 0.4) for r, m in ROUTES),
-    *(over_contiguous(Case(r, "pages", 4200, m, pages=5000), 0.7) for r, m in ROUTES),
-    *(over_contiguous(Case(r, "pages", 4200, m, pages=95_000), 0.7, slow=True) for r, m in ROUTES),
+    *(over_contiguous(Case(r, "pages", 576, m, pages=35_000), 0.5) for r, m in ROUTES),
+    *(over_contiguous(Case(r, "pages", 4200, m, pages=5000), 0.8) for r, m in ROUTES),
+    *(over_contiguous(Case(r, "pages", 4200, m, pages=95_000), 0.8, slow=True) for r, m in ROUTES),
 ]
 
 PYTHON_ROWS = [
     *(from_python(rail, 100_000, 576, 5) for rail in RAILS),
     *(from_python(rail, 30_000, 16_000, 1.5) for rail in RAILS),
-    *(from_python(rail, 1, 700_000_000, 1) for rail in RAILS),
+    *(from_python(rail, 1, 700_000_000, 1.1) for rail in RAILS),
     from_python("shm", 100_000, 576, 5, allocate=True),
     from_python("shm", 30_000, 16_000, 1.5, allocate=True),
     from_python("shm", 1, 700_000_000, 1, allocate=True),

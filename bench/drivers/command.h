@@ -13,7 +13,7 @@
 namespace polyrail::bench {
 
 inline constexpr const char* driver_usage =
-    "usage: DRIVER time poll|shared|wait|peek WINDOW SIZE SECONDS CPUS\n"
+    "usage: DRIVER time poll|shared|wait|peek|exchange WINDOW SIZE SECONDS CPUS\n"
     "       DRIVER count ROUNDS SCENARIO:SIZE...";
 
 inline std::size_t positive(std::string_view word) {

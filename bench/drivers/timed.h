@@ -12,6 +12,8 @@
 
 namespace polyrail::bench {
 
+inline constexpr std::byte last_mark{'!'};
+
 // Where the two processes meet. It is sequentially consistent, as no timed loop touches it.
 class Meeting {
  public:
@@ -46,7 +48,6 @@ class Meeting {
 // with a mark. `take(end, buffer, count)` receives so many.
 template <MessageEnd End, typename Take>
 Count time_turns(const Job& job, bool shared, std::size_t window, const Take& take) {
-  constexpr std::byte last_mark{'!'};
   const std::size_t answer_size = window == 1 ? job.size : 1;
   auto& meeting = make_shared_with_child<Meeting>();
 
@@ -85,6 +86,43 @@ Count time_turns(const Job& job, bool shared, std::size_t window, const Take& ta
   return count;
 }
 
+// Both sides post a receive, send, and wait for both, as in a halo exchange.
+template <MessageEnd End>
+Count time_exchange(const Job& job) {
+  auto& meeting = make_shared_with_child<Meeting>();
+  const auto play = [&](bool leads, const auto& repeat) {
+    cli::pin(leads ? job.first_cpus : job.second_cpus);
+    Packed in(job.size, std::byte{1});
+    Packed out(job.size, std::byte{2});
+    End end{false};
+    end.connect(meeting.exchange(leads, end.address()));
+    const auto turn = [&] {
+      end.receive(in, data_tag);
+      end.send(out, data_tag);
+      end.complete();
+      return in[0] != last_mark;
+    };
+    turn();
+    repeat(turn, out);
+    meeting.leave(end);
+  };
+  cli::SecondProcess follower{[&](Descriptor /*socket*/) {
+    play(false, [](const auto& turn, Packed& /*out*/) {
+      while (turn()) {
+      }
+    });
+    return 0;
+  }};
+  Count count;
+  play(true, [&](const auto& turn, Packed& out) {
+    count = time_round_trips(job, turn);
+    out[0] = last_mark;
+    turn();
+  });
+  follower.join();
+  return count;
+}
+
 // A window of one is a ping-pong. In a longer one, the short answer does not count as a message.
 template <MessageEnd End>
 Count time_idiom(std::string_view idiom, std::size_t window, const Job& job) {
@@ -92,6 +130,7 @@ Count time_idiom(std::string_view idiom, std::size_t window, const Job& job) {
     for (std::size_t i = 0; i < count; ++i) end.receive(buffer, data_tag);
     end.complete();
   };
+  if (idiom == "exchange") return time_exchange<End>(job);
   if (idiom == "poll" || idiom == "shared") {
     return time_turns<End>(job, idiom == "shared", window, poll);
   }

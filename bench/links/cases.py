@@ -42,7 +42,7 @@ class Round:
 
     def steady(self, megabits: tuple[int, ...]) -> Readings:
         full, single = self.trials.percent_of_sum(megabits, [FULL_WINDOW, 1])
-        yield Figure("of the sum of bare TCP", "%", 95), full
+        yield Figure("of the sum of bare TCP", "%", 99), full
         yield Figure("the same at window 1", "%"), single
 
     def slowed(self) -> Readings:
@@ -51,7 +51,7 @@ class Round:
             yield Figure("of the new sum, from 1 s on", "%", 90), percent
 
     def cut(self, cut: Cut) -> Readings:
-        added = Figure("added stall", "ms", 50 if cut.startswith("down") else 300)
+        added = Figure("added stall", "ms", 5 if cut.startswith("down") else 20)
         for victim in VICTIMS:
             yield added, self.trials.stall_ms(cut, victim) - self.undisturbed_ms
 
