@@ -81,14 +81,11 @@ class Turns {
 
   // With no memory for another queue, the transfer waits its turn in the first.
   Queue& queue_for(std::uint8_t price, std::uint8_t size_class) noexcept {
-    Queue* spare = nullptr;
-    Queue* alike = nullptr;
-    any_queue([&](Queue& queue) {
-      if (queue.price_ == price && queue.size_class_ == size_class) alike = &queue;
-      if (spare == nullptr && queue.empty()) spare = &queue;
-      return alike != nullptr;
-    });
-    if (alike != nullptr) return *alike;
+    const auto is_alike = [&](const Queue& queue) {
+      return queue.price_ == price && queue.size_class_ == size_class;
+    };
+    if (Queue* const alike = find(is_alike)) return *alike;
+    Queue* spare = find([](const Queue& queue) { return queue.empty(); });
     try {
       if (spare == nullptr) spare = &others_.emplace_front();
     } catch (const std::bad_alloc&) {
@@ -98,6 +95,13 @@ class Turns {
     spare->price_ = price;
     spare->size_class_ = size_class;
     return *spare;
+  }
+
+  template <typename Test>
+  Queue* find(Test test) noexcept {
+    if (test(first_)) return &first_;
+    const auto found = std::ranges::find_if(others_, test);
+    return found != others_.end() ? &*found : nullptr;
   }
 
   Queue first_;

@@ -1,7 +1,6 @@
 #include "engine/rma/bounce.h"
 
 #include "engine/bulk/chunks.h"
-#include "engine/rma/completion.h"
 #include "engine/rma/direct.h"
 #include "engine/rma/request.h"
 #include "engine/stream/control.h"
@@ -43,7 +42,8 @@ bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route)
   if (route.reason != Reason::measured || channel.rma.stalled || !may_request(channel, rma))
     return false;
   const bool writes = rma.verb == wire::Verb::write;
-  if (writes && !route.path->neighbour->has_slots_to_spare()) return false;
+  // A read that its target counts would have to wait for that count.
+  if (writes ? !route.path->neighbour->has_slots_to_spare() : rma.far->key.counted) return false;
   std::unique_ptr<rail::Stopwatch> stopwatch = route.path->choose(
       writes ? rail::Direction::out : rail::Direction::in, rma.there.bytes, rma.there.runs);
   if (!stopwatch) return false;
@@ -55,15 +55,6 @@ bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route)
   rma.generation = rma.far->key.generation;
   engine.wake(channel, engine.now + bounce_patience);
   return true;
-}
-
-void end_bounced_read(Engine& engine, Op& op) {
-  Channel& channel = *op.channel;
-  give_request_up(engine, channel, op);
-  if (const Status status = count_at_target(op); status != Status::ok)
-    return end_rma(engine, op, status);
-  hand_over_notification(engine, op);
-  end_rma(engine, op, Status::ok);
 }
 
 void copy_instead(Engine& engine, Channel& channel, Op& op) {

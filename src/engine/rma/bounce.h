@@ -10,9 +10,6 @@ namespace polyrail::engine {
 // Times the pending op, and returns whether it is to be requested although its route is direct.
 bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route);
 
-// Ends a read whose chunks have all landed.
-void end_bounced_read(Engine& engine, Op& op);
-
 // Copies an op directly after all, once its target has answered without carrying it out.
 void copy_instead(Engine& engine, Channel& channel, Op& op);
 

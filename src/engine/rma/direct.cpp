@@ -146,6 +146,13 @@ bool apply_through_window(const RmaOp& rma) noexcept {
   });
 }
 
+// Adds the op to its region's counts. An atomic was counted as it was applied.
+CopyResult count_at_target(const Op& op) noexcept {
+  const RmaOp& rma = *op.rma;
+  if (op.gpu && rma.far->key.counted) op.gpu->visit->entry->count(rma.verb);
+  return op.gpu || rma.verb == wire::Verb::atomic ? CopyResult::done : rma.window->count(rma.verb);
+}
+
 CopyResult copy_next_piece(Engine& engine, RmaOp& rma) noexcept {
   CopyResult result = CopyResult::done;
   copy_piece(engine, rma, rma.pieces_done++, [&](std::span<const rail::Stretch> stretches) {
@@ -206,21 +213,12 @@ rail::Step advance_direct(Engine& engine, Op& op) {
   return Step::finished;
 }
 
-// An atomic was counted as it was applied.
-Status count_at_target(const Op& op) noexcept {
-  const RmaOp& rma = *op.rma;
-  if (op.gpu && rma.far->key.counted) op.gpu->visit->entry->count(rma.verb);
-  if (op.gpu || rma.verb == wire::Verb::atomic) return Status::ok;
-  const CopyResult result = rma.window->count(rma.verb);
-  return result == CopyResult::done ? Status::ok : status_of(result);
-}
-
 void end_direct(Engine& engine, Op& op) {
   Channel& channel = *op.channel;
   RmaOp& rma = *op.rma;
   rail::Traffic& traffic = op.gpu ? gpu_traffic_of(channel) : *channel.stream.traffic;
-  if (const Status status = count_at_target(op); status != Status::ok)
-    return end_rma(engine, op, status);
+  if (const CopyResult result = count_at_target(op); result != CopyResult::done)
+    return end_rma(engine, op, status_of(result));
   if (op.transfer && op.transfer->claims) {
     unsigned& unhelped = channel.rma.unhelped;
     unhelped = rma.pieces_done < rma.pieces.count() ? 0 : std::min(unhelped + 1, most_unhelped);

@@ -38,8 +38,6 @@ struct Effect {
 void begin_direct(Engine& engine, Channel& channel, Op& op);
 // Copies at most one piece.
 rail::Step advance_direct(Engine& engine, Op& op);
-// Adds an op whose bytes have all moved to its region's counts, with no turn of the target.
-Status count_at_target(const Op& op) noexcept;
 // Ends an op whose bytes have all moved, through a window or between two GPUs.
 void end_direct(Engine& engine, Op& op);
 

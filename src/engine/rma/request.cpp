@@ -59,6 +59,16 @@ void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
   close_request(engine, channel, orphan.mapped());
 }
 
+// Only we know whether a read has succeeded, so its notification does not ride in the request.
+void hand_over_notification(Engine& engine, Op& op) {
+  RmaOp& rma = *op.rma;
+  if (rma.notification && rma.verb == Verb::read) {
+    post_frame(engine, *op.channel,
+               notification_of(*rma.notification, rma.import->name.id, rma.there.bytes));
+  }
+  rma.holds_notification = false;
+}
+
 // A target's word alone never completes a transfer whose chunks have not all moved.
 void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) {
   RmaOp& rma = *op.rma;
@@ -119,16 +129,6 @@ void send_request(Engine& engine, Channel& channel, Op& op) {
   if (pushes) end_push(engine, channel, op, true);
 }
 
-// Only we know whether a read has succeeded, so its notification does not ride in the request.
-void hand_over_notification(Engine& engine, Op& op) {
-  RmaOp& rma = *op.rma;
-  if (rma.notification && rma.verb == Verb::read) {
-    post_frame(engine, *op.channel,
-               notification_of(*rma.notification, rma.import->name.id, rma.there.bytes));
-  }
-  rma.holds_notification = false;
-}
-
 void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
   Status status = wire::status_of(answer.verdict);
   Op* const op = find_transfer(engine, channel, answer.request, State::requested);
@@ -147,14 +147,13 @@ void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, Con
 
 // A target that counts has to have done so by the time that the read completes.
 void end_read(Engine& engine, Op& op) {
-  if (op.rma->bounces) return end_bounced_read(engine, op);
   Channel& channel = *op.channel;
   op.rma->landed = true;
   op.transfer->pulled = false;
   withdraw_from_links(channel, op);
   post_frame(engine, channel, wire::Finish{.request = op.id()});
   const memory::RegionDescriptor* const descriptor = op.rma->import->descriptor.get();
-  if (op.rma->import->name.generation == 0 || descriptor->key.counted) return;
+  if (!op.rma->bounces && (op.rma->import->name.generation == 0 || descriptor->key.counted)) return;
   hand_over_notification(engine, op);
   end_unanswered(engine, op, Status::ok);
 }

@@ -28,7 +28,4 @@ void end_unanswered(Engine& engine, Op& op, Status status);
 // Ignores a CTS for a write that has ended.
 void on_cts_for_write(Engine& engine, Channel& channel, const wire::Cts& request);
 
-// Notes that the target has the op's notification, or sends that if the op is a read.
-void hand_over_notification(Engine& engine, Op& op);
-
 }  // namespace polyrail::engine

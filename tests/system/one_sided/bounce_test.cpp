@@ -75,14 +75,10 @@ TEST_P(Bouncing, AWriteToAStoppedTargetEndsOnceAndLandsNoMore) {
 
 TEST_P(Bouncing, AReadFromAStoppedTargetEndsOnceAndLandsNoMore) {
   run([](Party& me, Other& owner) {
-    const Target target = owner.expose_and_use(size, {.counted = true});
+    const Target target = owner.expose_and_use(size);
     owner.fill(target.bytes, 1);
     const Bytes into = me.buffer(size);
-    std::uint64_t reads = counts(owner, target).reads;
-    const auto read = [&] {
-      ++reads;
-      return me.endpoint.read(into, target.remote, 0);
-    };
+    const auto read = [&] { return me.endpoint.read(into, target.remote, 0); };
     await_bounce(me, read);
     EXPECT_TRUE(owner.equals(target.bytes, into));
 
@@ -92,7 +88,7 @@ TEST_P(Bouncing, AReadFromAStoppedTargetEndsOnceAndLandsNoMore) {
     std::ranges::fill(into, std::byte{});
     owner.process->resume();
 
-    EXPECT_EQ(counts(owner, target).reads, reads);
+    EXPECT_TRUE(owner.idle());
     owner.expect_usable();
     EXPECT_EQ(std::ranges::count(into, std::byte{}), size);
   });
