@@ -51,7 +51,7 @@ class List {
   [[nodiscard]] bool empty() const noexcept { return is_end(ends_.next_); }
   // These give null at the end.
   [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
-  [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return node(hook.next_); }
+  [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return after(hook); }
   [[nodiscard]] static Node* after(const Hook<Role>& hook) noexcept { return node(hook.next_); }
   [[nodiscard]] Node* previous(const Hook<Role>& hook) const noexcept {
     return hook.previous_ != &ends_ ? node(hook.previous_->address()) : nullptr;

@@ -38,7 +38,8 @@ bool copy_a_piece(Engine& engine) noexcept {
   const auto copy_from_other = [&](Turns::Queue& queue) {
     return &queue != &due && copy_from(engine, queue, worked);
   };
-  return copy_from(engine, due, worked) || engine.bulk.copying.any_queue(copy_from_other) || worked;
+  return copy_from(engine, due, worked) || engine.bulk.copying.find(copy_from_other) != nullptr ||
+         worked;
 }
 
 }  // namespace polyrail::engine

@@ -95,7 +95,7 @@ void fetch_ahead(Engine& engine, Channel& channel) noexcept {
   std::size_t left = blocks_ahead + 1;
   const Turns::Queue& queue = channel.bulk.pulled.due();
   // Transfers that take turns would evict each other's blocks.
-  if (channel.bulk.pulled.any_queue(
+  if (channel.bulk.pulled.find(
           [&](const Turns::Queue& other) { return &other != &queue && !other.empty(); })) {
     return;
   }

@@ -80,12 +80,12 @@ class Striper {
   void count_backlog() noexcept {
     backlog_ = channel_.stream.redo.size() * least_chunk;
     int counted = 0;
-    channel_.bulk.pulled.any_queue([&](const Turns::Queue& queue) {
+    channel_.bulk.pulled.find([&](const Turns::Queue& queue) {
       for (const Transfer* transfer = queue.first(); transfer != nullptr && counted < 64;
            transfer = queue.next(*transfer), ++counted) {
         backlog_ += std::min<std::uint64_t>(transfer->end - transfer->cursor, UINT32_MAX);
       }
-      return false;
+      return counted == 64;
     });
   }
 

@@ -54,10 +54,12 @@ class Turns {
     queue.push(transfer);
   }
 
-  // Gives the queues to `test` until that returns true. It may add transfers.
+  // Gives the first queue that passes the test, or null. The test may add transfers.
   template <typename Test>
-  bool any_queue(Test test) {
-    return test(first_) || std::ranges::any_of(others_, test);
+  Queue* find(Test test) noexcept {
+    if (test(first_)) return &first_;
+    const auto found = std::ranges::find_if(others_, test);
+    return found != others_.end() ? &*found : nullptr;
   }
 
  private:
@@ -95,13 +97,6 @@ class Turns {
     spare->price_ = price;
     spare->size_class_ = size_class;
     return *spare;
-  }
-
-  template <typename Test>
-  Queue* find(Test test) noexcept {
-    if (test(first_)) return &first_;
-    const auto found = std::ranges::find_if(others_, test);
-    return found != others_.end() ? &*found : nullptr;
   }
 
   Queue first_;

@@ -19,7 +19,7 @@ Engine::~Engine() {
 
 // Unexpected messages are the peers' doing, and so do not count against the application's limit.
 [[gnu::noinline]] bool Engine::grow_ops() {
-  if (ops.capacity() - count_unexpected_ops(*this) >= max_operations) return false;
+  if (ops.capacity() - count_unexpected_ops(*this) >= options.max_operations) return false;
   ops.reserve();
   return true;
 }

@@ -21,14 +21,13 @@
 
 namespace polyrail::engine {
 
-// Posted and not yet taken from the completion queue. Past this, posting gives `busy`.
-inline constexpr std::size_t max_operations = std::size_t{1} << 22U;
-
 struct Options {
   wire::AddressInfo info;
   std::vector<rail::Rail*> rails;
   Duration peer_timeout{};
-  std::uint64_t eager_credit = 0;    // bytes
+  std::uint64_t eager_credit = 0;  // bytes
+  // Posted and not yet taken from the completion queue. Past this, posting gives `busy`.
+  std::size_t max_operations = std::size_t{1} << 22U;
   std::size_t max_strangers = 1024;  // past this the oldest is dropped; a real peer dials again
   // How much payload of peers that close may lie in memory of our own.
   std::uint64_t stash_limit = UINT64_MAX;

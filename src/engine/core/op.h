@@ -49,7 +49,7 @@ struct Transfer : Hook<Working> {
   bool any_left = false;
   bool all_left = false;
   bool announced = false;               // it has had its one chance to be pushed
-  bool recalled = false;                // it is wanted back, and the peer may still be taking it
+  bool recalled = false;                // a cancelled send that the peer may still be taking
   std::optional<std::uint64_t> pushed;  // the bytes that left unasked, until the peer answers
   rail::Traffic* push_traffic = nullptr;
 
@@ -101,6 +101,10 @@ enum class Mark : std::uint8_t {
 };
 
 enum class Report : std::uint8_t { always, failure, nothing };
+
+constexpr Report report_of(const auto& options) noexcept {
+  return options.silent ? Report::failure : Report::always;
+}
 
 // `to = from`, in one piece. GCC would take the halves apart.
 [[gnu::always_inline]] inline void assign(Peer& to, const Peer& from) noexcept {

@@ -64,6 +64,7 @@ struct RmaOp : Hook<Leasing> {
   bool holds_notification = false;
   bool travels_inline = false;
   bool bounces = false;  // it takes the ring, although it could be copied directly
+  bool halted = false;   // it bounces, and has been told to land no more
   bool invites_later = false;
   bool refused = false;  // its direct copy failed, and it waits to be requested instead
   bool landed = false;   // a read that only awaits the target's count

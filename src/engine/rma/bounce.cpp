@@ -64,7 +64,7 @@ void copy_instead(Engine& engine, Channel& channel, Op& op) {
 
 bool take_back(Op& op) noexcept {
   if (!is_bouncing(op)) return false;
-  op.transfer->recalled = true;
+  op.rma->halted = true;
   return op.rma->verb == wire::Verb::read || op.transfer->claims->take_back();
 }
 
@@ -77,7 +77,7 @@ void check_bounces(Engine& engine, Channel& channel) {
   for (Op* op = state.underway.first(); op != nullptr && !channel.ended;) {
     Op& each = *std::exchange(op, state.underway.next(*op));
     if (!is_bouncing(each) || each.rma->aborted) continue;
-    if ((stalled || each.transfer->recalled) && take_back(each)) {
+    if ((stalled || each.rma->halted) && take_back(each)) {
       state.stalled = true;
       give_request_up(engine, channel, each);
       begin_direct(engine, channel, each);

@@ -21,7 +21,7 @@ constexpr Operation operation_of(wire::Verb verb) noexcept {
                      .data = options.notify.value_or(0),
                      .bytes = bytes,
                      .message_bytes = bytes});
-  op.report = options.silent ? Report::failure : Report::always;
+  op.report = report_of(options);
 }
 
 // Release: a count follows the bytes that it announces.

@@ -80,7 +80,6 @@ Op* find_pulling(const Channel& channel, std::uint64_t send) noexcept {
     return;
   }
   keep_unexpected(engine, channel, {.heading = heading, .payload = {payload, heading.length}});
-  channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
   if (heading.has(wire::flag::confirm_match)) {
     ++channel.tag.unconfirmed;
   } else if (heading.has(wire::flag::confirm_delivery)) {
@@ -128,8 +127,7 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
                         .length = rts.length};
   if (Op* const receive = take_receive(engine, heading)) {
     describe(*receive, heading);
-    receive->priority = wire::priority_of(flags);
-    begin_receive(engine, channel, *receive, rts.offer, key);
+    begin_receive(engine, channel, *receive, flags, rts.offer, key);
     return;
   }
   keep_unexpected(engine, channel,

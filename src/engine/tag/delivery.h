@@ -105,7 +105,12 @@ template <std::uint8_t Flags>
   note_no_receive(engine);
   Heading heading = read_heading(channel.peer, Flags, body, length);
   heading.tag = tag;
-  keep_short(engine, channel, heading, body + wire::eager_head_bytes(Flags));
+  Op& message = engine.ops.acquire_spare();
+  let_match(engine, message);
+  charge_for(engine, channel, length);
+  message.make_short_buffer(length);
+  enlist(*channel.record, message, heading, &channel, Status::ok, false);
+  copy_short(message.base, body + wire::eager_head_bytes(Flags), length);
   return engine.budget > 0;
 }
 

@@ -28,9 +28,9 @@ void describe_nothing(Op& receive) {
   Channel& channel = *message.channel;
   const wire::Offer offer = message.transfer ? message.transfer->offer : wire::Offer{};
   const wire::RailKey key = message.transfer ? message.transfer->offer_key : wire::RailKey{};
-  receive.priority = wire::priority_of(message.flags);
-  forget_rts(engine, message);
-  confined(engine, channel, [&] { begin_receive(engine, channel, receive, offer, key); });
+  const std::uint8_t flags = message.flags;
+  forget_message(engine, message);
+  confined(engine, channel, [&] { begin_receive(engine, channel, receive, flags, offer, key); });
 }
 
 // Gives a claimed message to a receive that is in no list.

@@ -26,7 +26,7 @@ struct Target {
   receive.result.tag = tag.value();
   receive.base = buffer.data();
   receive.capacity = buffer.size();
-  receive.report = options.silent ? Report::failure : Report::always;
+  receive.report = report_of(options);
   receive.ignore = tag.tagged() ? options.ignore : 0;
   receive.state = State::posted;
 }
@@ -43,17 +43,15 @@ struct Target {
 // is_kept_short() must hold.
 [[gnu::always_inline]] inline void receive_in_place(Engine& engine, Op& message, std::byte* buffer,
                                                     const ReceiveOptions& options) noexcept {
-  release_short(engine, message);
+  if (message.state != State::unexpected || message.rts) __builtin_unreachable();
+  delist(engine, *message.channel->record, message);
+  release_credit(engine, *message.channel, message.capacity);
   message.result.operation = Operation::receive;
   message.result.context = options.context;
   message.result.bytes = message.capacity;
   message.result.buffer = buffer;
-  if (options.silent) [[unlikely]] {
-    engine.ops.release_plain(message);
-  } else {
-    message.report = Report::always;
-    publish(engine, message);
-  }
+  message.report = report_of(options);
+  publish(engine, message);
   copy_short(buffer, message.base, message.capacity);
 }
 

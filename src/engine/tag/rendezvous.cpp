@@ -68,8 +68,8 @@ constinit const Protocol receive_protocol{
     .end_if_quiet = end_receive_if_quiet,
     .fail = end_receive};
 
-void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
-                   wire::RailKey key) {
+void begin_receive(Engine& engine, Channel& channel, Op& receive, std::uint8_t flags,
+                   wire::Offer offer, wire::RailKey key) {
   // If a stash had begun, its CTS has ended the sender's offer.
   if (cancel_stash(engine, channel, receive.remote_id)) {
     offer = {};
@@ -77,6 +77,7 @@ void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer of
   }
   // The receive is listed first, so that the channel's end finds it if what follows throws.
   receive.protocol = &receive_protocol;
+  receive.priority = wire::priority_of(flags);
   receive.state = State::receiving;
   receive.channel = &channel;
   channel.tag.receiving.push(receive);

@@ -12,8 +12,8 @@ inline Status status_when_whole(const Op& receive) noexcept {
 }
 
 // Starts to fetch the payload of an RTS. `receive` describes the message, and is in no list.
-void begin_receive(Engine& engine, Channel& channel, Op& receive, wire::Offer offer,
-                   wire::RailKey key);
+void begin_receive(Engine& engine, Channel& channel, Op& receive, std::uint8_t flags,
+                   wire::Offer offer, wire::RailKey key);
 // Copies the payload directly, or else sends a CTS. The receive is in host memory, and has its
 // Transfer already.
 void fetch_payload(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,

@@ -85,7 +85,7 @@ template <Outlet Known>
                      .data = (label.flags & wire::flag::has_data) != 0 ? label.data : 0,
                      .bytes = size,
                      .message_bytes = size});
-  op.report = options.silent ? Report::failure : Report::always;
+  op.report = report_of(options);
 }
 
 // Queues the completion of a send that left at once, and returns its id. The pool must have a spare

@@ -37,10 +37,9 @@ template <typename Fill>
     engine.ops.release(op);
     throw;
   }
-  describe_message(op, message.heading, channel, message.status, message.rts);
+  enlist(record, op, message.heading, channel, message.status, message.rts);
   op.result.peer = record.handle;
   if (message.stashed) op.mark(Mark::stashed);
-  enlist(record, op);
   return op;
 }
 
@@ -102,8 +101,7 @@ void shrink_store(Engine& engine, PeerRecord& record) noexcept {
   if (engine.tag.unexpected.empty() && engine.tag.heap.trim_at() <= engine.now) trim_heap(engine);
 }
 
-void note_freed(Engine& engine, std::size_t payload) noexcept {
-  engine.tag.heap.remove_message(payload);
+void note_freed(Engine& engine) noexcept {
   if (engine.tag.heap.is_worth_trimming()) [[unlikely]]
     plan_trim(engine);
 }
@@ -165,7 +163,8 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
   } else {
     let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
   }
-  engine.tag.heap.add_message(message.payload.size());
+  if (!message.rts) return charge_for(engine, channel, message.payload.size());
+  engine.tag.heap.add_message(0);
 }
 
 [[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,
@@ -239,12 +238,10 @@ void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes p
              awaits_match ? wire::Outcome::stored : wire::Outcome::received);
 }
 
-void forget_rts(Engine& engine, Op& message) noexcept {
-  if (message.state == State::unexpected) engine.tag.unexpected.remove(message);
-  delist(record_of(engine, message), message);
-  const std::size_t payload = message.rts ? 0 : message.result.message_bytes;
+void forget_message(Engine& engine, Op& message) noexcept {
+  delist(engine, record_of(engine, message), message);
   engine.ops.release(message);
-  note_freed(engine, payload);
+  note_freed(engine);
 }
 
 void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept {
@@ -254,7 +251,7 @@ void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept {
                        .stashed = message.has(Mark::stashed),
                        .orphan = message.channel == nullptr,
                        .status = message.result.status};
-  forget_rts(engine, message);
+  forget_message(engine, message);
   settle_account(engine, record, was, outcome);
 }
 
@@ -265,7 +262,8 @@ void drop_messages(Engine& engine, PeerRecord& record) noexcept {
     const Unexpected was = record.tag.packed->read(record.tag.packed->first());
     record.tag.packed->remove(record.tag.packed->first());
     if (was.rts && !was.orphan) --record.channel->tag.packed_rts;
-    note_freed(engine, was.payload.size());
+    engine.tag.heap.remove_message(was.payload.size());
+    note_freed(engine);
     settle_account(engine, record, was, wire::Outcome::closing);
   }
   replace_store(engine, record, nullptr);

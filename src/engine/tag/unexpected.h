@@ -22,24 +22,27 @@ struct Found {
 // few of those are that peer's.
 inline constexpr std::size_t most_unpacked = 4096;
 
-// The next two functions keep the list of a peer's messages that are ops.
-inline void enlist(PeerRecord& record, Op& message) noexcept {
+// Makes an op one of the peer's stored messages, which matching does not see yet. `channel` is null
+// if the message has outlived its own.
+[[gnu::always_inline]] inline void enlist(PeerRecord& record, Op& message, const Heading& heading,
+                                          Channel* channel, Status status, bool rts) noexcept {
   record.tag.messages.push(message);
   ++record.tag.unpacked;
-}
-inline void delist(PeerRecord& record, Op& message) noexcept {
-  record.tag.messages.remove(message);
-  --record.tag.unpacked;
+  describe(message, heading);
+  message.result.status = status;
+  message.flags = heading.flags;
+  message.rts = rts;
+  message.channel = channel;
 }
 
-[[gnu::always_inline]] inline void describe_message(Op& op, const Heading& heading,
-                                                    Channel* channel, Status status,
-                                                    bool rts) noexcept {
-  describe(op, heading);
-  op.result.status = status;
-  op.flags = heading.flags;
-  op.rts = rts;
-  op.channel = channel;
+// Takes a stored message out of matching, its peer's list and the heap's account. The op keeps the
+// payload, and is the caller's.
+[[gnu::always_inline]] inline void delist(Engine& engine, PeerRecord& record,
+                                          Op& message) noexcept {
+  if (message.state == State::unexpected) engine.tag.unexpected.remove(message);
+  record.tag.messages.remove(message);
+  --record.tag.unpacked;
+  engine.tag.heap.remove_message(message.rts ? 0 : message.result.message_bytes);
 }
 
 [[gnu::always_inline]] inline void let_match(Engine& engine, Op& message) noexcept {
@@ -47,7 +50,14 @@ inline void delist(PeerRecord& record, Op& message) noexcept {
   engine.tag.unexpected.add(message);
 }
 
-// Returns whether keep_short() can store an eager message that asks for no confirmation.
+// Books an eager payload that has been stored.
+[[gnu::always_inline]] inline void charge_for(Engine& engine, Channel& channel,
+                                              std::size_t length) noexcept {
+  channel.stream.receive_credit.hold(wire::credit_cost(length));
+  engine.tag.heap.add_message(length);
+}
+
+// Returns whether an eager message can be stored with no call: inside a spare op, unindexed.
 [[gnu::always_inline]] inline bool can_keep_short(const Engine& engine, const Channel& channel,
                                                   std::size_t length) noexcept {
   return length <= short_copy_bytes && engine.ops.has_spare() &&
@@ -55,33 +65,10 @@ inline void delist(PeerRecord& record, Op& message) noexcept {
          channel.stream.receive_credit.covers(wire::credit_cost(length));
 }
 
-// Stores such a message, with its payload inside its op.
-[[gnu::always_inline]] inline void keep_short(Engine& engine, Channel& channel,
-                                              const Heading& heading,
-                                              const std::byte* payload) noexcept {
-  Op& op = engine.ops.acquire_spare();
-  let_match(engine, op);
-  enlist(*channel.record, op);
-  channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
-  engine.tag.heap.add_message(heading.length);
-  op.make_short_buffer(heading.length);
-  describe_message(op, heading, &channel, Status::ok, false);
-  copy_short(op.base, payload, heading.length);
-}
-
-// Returns whether release_short() can take this op that glance() has found.
+// Returns whether a message that glance() has found lies inside its op, and owes only its credit.
 [[gnu::always_inline]] inline bool is_kept_short(const Engine& engine, const Op& message) noexcept {
   return !message.rts && !message.has_extras && message.channel != nullptr &&
          (message.flags & wire::flag::confirm_match) == 0 && !engine.tag.heap.is_worth_watching();
-}
-
-// Takes such a message out of storage, and gives back what it has cost. Its op keeps the payload,
-// and is the caller's.
-[[gnu::always_inline]] inline void release_short(Engine& engine, Op& message) noexcept {
-  engine.tag.unexpected.remove(message);
-  delist(*message.channel->record, message);
-  engine.tag.heap.remove_message(message.capacity);
-  release_credit(engine, *message.channel, message.capacity);
 }
 
 // Stores a message that has just arrived. The payload of an eager one is within the credit.
@@ -115,8 +102,8 @@ Op& claim_message(Engine& engine, const Found& found);
 void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes payload,
               std::unique_ptr<std::byte[]> stash);
 
-// Forgets an RTS whose receive takes over the duty to answer it.
-void forget_rts(Engine& engine, Op& message) noexcept;
+// Forgets a stored message without a word to its sender, such as an RTS that a receive will answer.
+void forget_message(Engine& engine, Op& message) noexcept;
 // Forgets an unexpected or claimed message, and tells its sender if the sender waits for a FIN.
 void drop_message(Engine& engine, Op& message, wire::Outcome outcome) noexcept;
 // Drops all stored messages of a peer that we are leaving.

@@ -19,9 +19,11 @@ inline constexpr std::size_t chunk_head_bytes = sizeof(Prefix) + sizeof(wire::Ch
 // How many of a caller's buffers go into one system call.
 inline constexpr std::size_t parts_per_call = 256;
 
-// A payload of up to this is copied through the link's buffers, which costs less than a system call
-// of its own. The kernel copies a longer one, unless that leaves from many short parts, and so
+// A payload of up to 8 KiB is copied through the link's buffers, which costs less than a system
+// call of its own. The kernel copies a longer one, unless that leaves from many short parts, and so
 // finds any memory that is not there.
-inline constexpr std::size_t small_chunk_bytes = std::size_t{8} << 10U;
+constexpr bool is_small(const wire::Chunk& chunk, std::size_t length) noexcept {
+  return length <= std::size_t{8} << 10U && chunk.offset < wire::chunk_unit;
+}
 
 }  // namespace polyrail::rail::tcp

@@ -47,8 +47,7 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
 
 [[gnu::noinline]] Inbox::Step Inbox::continue_chunk(Sink& sink, Link& link) {
   const std::size_t buffered = std::min(bytes_.size(), chunk_left_);
-  const bool small =
-      landing_.length <= small_chunk_bytes && landing_.chunk.offset < wire::chunk_unit;
+  const bool small = is_small(landing_.chunk, landing_.length);
   bool writable = true;
   payload_.advance(buffered, [&](Bytes part, std::size_t offset) {
     writable = writable && (small || os::is_writable(part));

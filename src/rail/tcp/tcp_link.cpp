@@ -111,8 +111,7 @@ bool TcpLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   if (error_ != 0 || !writable_ || outbox_.has_chunk()) return false;
   outbox_.add_chunk(chunk, parts, owner);
   const std::size_t length = total_bytes(parts);
-  if (length <= small_chunk_bytes && chunk.offset < wire::chunk_unit &&
-      outbox_.buffered() < batch_bytes) {
+  if (is_small(chunk, length) && outbox_.buffered() < batch_bytes) {
     outbox_.withdraw(owner);
     commons_.holding.include(*this);
     return true;
