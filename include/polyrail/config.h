@@ -36,7 +36,8 @@ struct Config {
   std::optional<std::chrono::nanoseconds> peer_timeout{};
   /// POLYRAIL_SPIN: how long a blocking wait polls before it sleeps.
   std::optional<std::chrono::nanoseconds> spin{};
-  /// POLYRAIL_EAGER_CREDIT: bytes of unmatched messages that one peer may store here.
+  /// POLYRAIL_EAGER_CREDIT: bytes of unmatched messages that one peer may store here. As much again
+  /// may be kept for a moment of large ones.
   std::optional<std::uint64_t> eager_credit{};
   /// POLYRAIL_SHM_COPY
   std::optional<ShmCopy> shm_copy{};

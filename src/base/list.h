@@ -51,6 +51,7 @@ class List {
   [[nodiscard]] bool empty() const noexcept { return is_end(ends_.next_); }
   // These give null at the end.
   [[nodiscard]] Node* first() const noexcept { return node(ends_.next_); }
+  [[nodiscard]] Node* last() const noexcept { return previous(ends_); }
   [[nodiscard]] Node* next(const Hook<Role>& hook) const noexcept { return after(hook); }
   [[nodiscard]] static Node* after(const Hook<Role>& hook) noexcept { return node(hook.next_); }
   [[nodiscard]] Node* previous(const Hook<Role>& hook) const noexcept {

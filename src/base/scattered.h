@@ -12,10 +12,6 @@
 
 #include "base/bytes.h"
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 namespace polyrail {
 
 // A hint says whether a transfer's destination may stay in the caches.
@@ -38,42 +34,25 @@ inline constexpr std::size_t line = 64;
 // From this length on, memcpy has the time to get up to speed.
 inline constexpr std::size_t long_piece = std::size_t{32} << 10U;
 
-// Stores a line past the caches, which saves reading the line first. `to` must be aligned.
-[[gnu::always_inline]] inline void stream_line(std::byte* to, const std::byte* from) noexcept {
-#if defined(__x86_64__)
-  for (std::size_t at = 0; at < line; at += sizeof(__m128i)) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at), load<__m128i>(from + at));
-  }
-#else
-  std::memcpy(to, from, line);
-#endif
-}
-
-// Orders the streamed lines before later stores. Without this fence they are not ordered.
-inline void end_streaming() noexcept {
-#if defined(__x86_64__)
-  _mm_sfence();
-#endif
-}
+// Copies a piece of at least two lines, and asks for the start of a later one.
+using CopyLines = void (*)(const Move& move, const Move& later) noexcept;
+struct Kernel {
+  CopyLines warm;
+  CopyLines cold;
+};
+// Gives those that this CPU can run, with the widest vectors last.
+std::span<const Kernel> kernels() noexcept;
+// Orders the lines of cold copies before later stores. Without this fence they are not ordered.
+void end_streaming() noexcept;
 
 template <CacheHint Kind>
-[[gnu::always_inline]] inline void copy_piece(Move move, const Move& later) noexcept {
+[[gnu::always_inline]] inline void copy_piece(const Move& move, const Move& later) noexcept {
+  static const Kernel kernel = kernels().back();
   if (move.length < 2 * line || (Kind == CacheHint::warm && move.length >= long_piece)) {
     copy_bytes(move.to, move.from, move.length);
-    return;
+  } else {
+    (Kind == CacheHint::warm ? kernel.warm : kernel.cold)(move, later);
   }
-  std::size_t at = -reinterpret_cast<std::uintptr_t>(move.to) % line;
-  if (at != 0) std::memcpy(move.to, move.from, at);
-  for (; at + line <= move.length; at += line) {
-    const std::size_t there = std::min(at, later.length);
-    __builtin_prefetch(later.from + there);
-    if constexpr (Kind == CacheHint::cold) {
-      stream_line(move.to + at, move.from + at);
-    } else {
-      std::memcpy(move.to + at, move.from + at, line);
-    }
-  }
-  if (at != move.length) std::memcpy(move.to + at, move.from + at, move.length - at);
 }
 
 // `move_of` gives the Move for a piece's number. It is called several times for each piece, since
@@ -90,7 +69,11 @@ void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
   for (std::size_t i = 0; i < count; ++i) {
     if (i + pages_ahead < count) touch(i + pages_ahead);
     const Move move = move_of(i);
-    copy_piece<Kind>(move, move_of(std::min(i + (move.length > 1024 ? 1 : 4), count - 1)));
+    const std::size_t later = i + (move.length > 1024 ? 1 : 4);
+    // A chunk mostly ends within a piece, and the next one goes on from there.
+    copy_piece<Kind>(move, later < count
+                               ? move_of(later)
+                               : Move{.from = move.from + move.length, .length = long_piece});
   }
   if (Kind == CacheHint::cold) end_streaming();
 }

@@ -13,6 +13,7 @@
 #include "engine/stream/sequence.h"
 #include "engine/tag/delivery.h"
 #include "engine/tag/direct.h"
+#include "engine/tag/kept.h"
 #include "engine/tag/rendezvous.h"
 #include "engine/tag/restart.h"
 #include "engine/tag/send.h"
@@ -254,7 +255,12 @@ void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept 
 }
 
 void Dispatch::on_chunk(rail::Link& link, rail::Landing& landing) {
-  confined(engine_, link, [&] { place_chunk(engine_, link_for_payload(engine_, link), landing); });
+  confined(engine_, link, [&] {
+    const LinkState& link_state = link_for_payload(engine_, link);
+    if (begins_untaken_push(*link_state.channel, landing.chunk))
+      keep_push(engine_, *link_state.channel);
+    place_chunk(engine_, link_state, landing);
+  });
 }
 
 void Dispatch::before_landing(rail::Link& link) {

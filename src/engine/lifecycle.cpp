@@ -14,6 +14,7 @@
 #include "engine/rma/write_lease.h"
 #include "engine/stream/gaps.h"
 #include "engine/stream/sequence.h"
+#include "engine/tag/kept.h"
 #include "engine/tag/lifecycle.h"
 #include "engine/tag/restart.h"
 #include "engine/tag/stash.h"
@@ -154,6 +155,7 @@ void on_notification_taken(Engine& engine, Op& notification) noexcept {
   end_all_rma(engine, channel, status);
   stop_serving(engine, channel);
   cancel_stashes(engine, channel);
+  free_all_kept(engine, channel);
   forget_imports(channel);
   close_links(channel);
   end_receives(engine, channel, status);

@@ -122,7 +122,9 @@ Path path_from_gpu(const Engine& engine, const Channel& channel, const wire::Rai
                    bool eager) {
   const rail::GpuPath* const gpus = gpu_path_of(channel);
   std::string_view refusal = gpus != nullptr ? obstacle_to(*gpus, allocation) : "";
-  if (refusal.empty() && allocation == channel.bulk.gpu.refused_ours) refusal = unmapped_by_peer;
+  const Unmapped* const unmapped = channel.bulk.gpu.unmapped.get();
+  if (refusal.empty() && unmapped != nullptr && allocation == unmapped->ours)
+    refusal = unmapped_by_peer;
   return describe_gpu_path(engine, channel,
                            eager ? "a message of this size travels in one frame" : "", refusal);
 }

@@ -39,22 +39,19 @@ bool pump_with_gpu(Engine& engine) noexcept {
     engine.free_ended_channels();
   engine.attention =
       !engine.ready_list.empty() || !engine.bulk.copying.empty() || engine.bulk.gpu.awaited;
-  engine.deferred = std::exchange(engine.leaves_frames, false);
+  engine.deferred = engine.attention;
   return worked;
 }
 
 [[gnu::noinline]] bool pump_all(Engine& engine) noexcept {
   List<Channel, Working> batch;
   batch.take_all(engine.ready_list);
-  // Whoever began the copies that are under way has called for the service thread already. In a
-  // stream of copies, that thread's further looks would only take time from the copying.
-  const bool streaming = !engine.bulk.copying.empty();
   bool worked = false;
   while (Channel* const channel = batch.pop()) {
     confined(engine, *channel, [&] { worked |= pump(engine, *channel); });
     worked |= channel->ended;
+    engine.deferred |= expects_work(*channel);
   }
-  engine.deferred |= !streaming || !engine.ready_list.empty();
   return worked;
 }
 

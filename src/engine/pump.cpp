@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/gpu_mapping.h"
+#include "engine/bulk/push.h"
 #include "engine/bulk/riding_fin.h"
 #include "engine/bulk/zcopy.h"
 #include "engine/closing.h"
@@ -12,6 +13,7 @@
 #include "engine/stream/chunk_acks.h"
 #include "engine/stream/control.h"
 #include "engine/stream/sequence.h"
+#include "engine/tag/kept.h"
 #include "engine/tag/restart.h"
 #include "engine/tag/send.h"
 #include "engine/tag/stash.h"
@@ -70,6 +72,7 @@ bool send_what_waits(Engine& engine, Channel& channel, Reply::Fin fin) {
 // Runs each layer's regular check.
 void check_health(Engine& engine, Channel& channel) {
   if (!channel.bulk.forbidden.empty()) end_forbidden(engine, channel);
+  expire_kept(engine, channel);
   if (channel.ended) return;
   check_ack_timer(engine, channel);
   if (channel.stream.primary != nullptr && channel.stream.lossless) {
@@ -88,13 +91,19 @@ void check_health(Engine& engine, Channel& channel) {
 
 }  // namespace
 
+bool expects_work(const Channel& channel) noexcept {
+  const Op* const send = channel.tag.awaiting.last();
+  return !channel.stream.lossless || channel.listed() || has_rma(channel) ||
+         !channel.tag.receiving.empty() || send == nullptr || !is_pushed_whole(*send);
+}
+
 bool pump(Engine& engine, Channel& channel) {
   if (is_departing(channel) && try_to_leave(engine, channel)) return true;
   bool worked = channel.needs_health_check;
   if (channel.needs_health_check) check_health(engine, channel);
   if (!channel.wireup.qp_requests.empty()) send_qp_exchange(engine, channel);
   if (channel.stream.primary == nullptr) return worked;
-  const Reply::Fin fin = advance_fin(engine, channel);
+  const Reply::Fin fin = advance_fin(channel);
   worked |= send_what_waits(engine, channel, fin);
   if (fin == Reply::Fin::rides && !engine.in_progress) engine.flush_rails();
   if (has_more(channel)) engine.schedule(channel);

@@ -2,6 +2,8 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -9,6 +11,14 @@
 #include "os/system.h"
 
 namespace polyrail::os {
+namespace {
+
+timespec to_timespec(Duration time) noexcept {
+  constexpr std::int64_t second = 1'000'000'000;
+  return {.tv_sec = time.count() / second, .tv_nsec = time.count() % second};
+}
+
+}  // namespace
 
 Poller::Poller() : epoll_(Fd::open([] { return epoll_create1(EPOLL_CLOEXEC); })) {
   if (!epoll_) throw_error("cannot make an epoll set");
@@ -43,10 +53,23 @@ void Bell::clear() const noexcept {
   eventfd_read(event_.get(), &rings);
 }
 
+Timer::Timer()
+    : timer_(Fd::open([] { return timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK); })) {
+  if (!timer_) throw_error("cannot make a timerfd");
+}
+
+void Timer::set(Time at) const noexcept {
+  const itimerspec once{.it_interval = {}, .it_value = to_timespec(at)};
+  timerfd_settime(timer_.get(), TFD_TIMER_ABSTIME, &once, nullptr);
+}
+
+bool Timer::take() const noexcept {
+  std::uint64_t expirations = 0;
+  return ::read(timer_.get(), &expirations, sizeof expirations) > 0;
+}
+
 void sleep_until(std::span<pollfd> fds, Time deadline) noexcept {
-  constexpr std::int64_t second = 1'000'000'000;
-  const std::int64_t left = std::max(deadline - now(), Duration::zero()).count();
-  const timespec timeout{.tv_sec = left / second, .tv_nsec = left % second};
+  const timespec timeout = to_timespec(std::max(deadline - now(), Duration::zero()));
   ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
 }
 

@@ -52,6 +52,21 @@ class Bell {
   Fd event_;
 };
 
+// Wakes a thread at a time that another thread can put off, without waking it.
+class Timer {
+ public:
+  Timer();  // throws Error
+
+  // Replaces the earlier time, also one that has passed.
+  void set(Time at) const noexcept;
+  // Returns whether the time has passed. The descriptor is readable from then until this call.
+  [[nodiscard]] bool take() const noexcept;
+  [[nodiscard]] int descriptor() const noexcept { return timer_.get(); }
+
+ private:
+  Fd timer_;
+};
+
 // Sleeps until one of `fds` is ready, `deadline` passes or a signal is handled.
 void sleep_until(std::span<pollfd> fds, Time deadline) noexcept;
 

@@ -4,6 +4,8 @@
 
 #include <utility>
 
+#include "base/bytes.h"
+
 namespace polyrail::rail {
 namespace {
 
@@ -27,35 +29,43 @@ bool add_to_word(std::atomic<std::uint64_t>& word, std::uint64_t amount, Allows 
 
 Claims::Claims(std::shared_ptr<Neighbour> neighbour, wire::Ticket ticket, bool own_slot) noexcept
     : neighbour_(std::move(neighbour)),
-      word_((own_slot ? neighbour_->own_slots : neighbour_->peer_slots)[ticket.slot].word),
+      word_(&(own_slot ? neighbour_->own_slots : neighbour_->peer_slots)[ticket.slot].word),
       ticket_(ticket),
       own_slot_(own_slot) {}
 
+Claims& Claims::operator=(Claims&& other) noexcept {
+  std::destroy_at(this);
+  return *std::construct_at(this, std::move(other));
+}
+
 Claims::~Claims() {
+  if (!neighbour_) return;
   leave(false);
   if (own_slot_) neighbour_->free_slots_.push_back(ticket_.slot);
 }
 
-std::unique_ptr<Claims> Claims::make(const std::shared_ptr<Neighbour>& neighbour) {
+std::optional<Claims> Claims::make(const std::shared_ptr<Neighbour>& neighbour) {
   std::vector<std::uint32_t>& free = neighbour->free_slots_;
   if (free.empty()) {
-    if (neighbour->slots_used_ == neighbour->own_slots.size()) return nullptr;
+    if (neighbour->slots_used_ == neighbour->own_slots.size()) return std::nullopt;
     free.reserve(neighbour->own_slots.size());  // so that giving a slot back never fails
     free.push_back(neighbour->slots_used_++);
   }
-  const std::uint64_t first = std::uint64_t{++neighbour->tickets_} << claim_word::number_shift;
-  const wire::Ticket ticket{
-      .slot = free.back(), .number = static_cast<std::uint32_t>(first >> claim_word::number_shift)};
-  std::unique_ptr<Claims> claims(new Claims(neighbour, ticket, true));
+  constexpr auto most_tickets = static_cast<std::uint32_t>(UINT64_MAX >> claim_word::number_shift);
+  neighbour->tickets_ = (neighbour->tickets_ % most_tickets) + 1;
+  const wire::Ticket ticket{.slot = free.back(), .number = neighbour->tickets_};
+  const std::uint64_t first = std::uint64_t{ticket.number} << claim_word::number_shift;
+  Claims claims(neighbour, ticket, true);
   free.pop_back();
-  claims->word_.store(first, std::memory_order_relaxed);  // The ticket's frame publishes the word.
+  claims.word_->store(first, std::memory_order_relaxed);  // The ticket's frame publishes the word.
   return claims;
 }
 
-std::unique_ptr<Claims> Claims::join(const std::shared_ptr<Neighbour>& neighbour,
-                                     wire::Ticket ticket) {
-  if (ticket.slot >= neighbour->peer_slots.size()) return nullptr;
-  return std::unique_ptr<Claims>(new Claims(neighbour, ticket, false));
+std::optional<Claims> Claims::join(const std::shared_ptr<Neighbour>& neighbour,
+                                   wire::Ticket ticket) {
+  if (ticket.number == 0 || ticket.slot >= neighbour->peer_slots.size()) return std::nullopt;
+  prefetch_to_write(reinterpret_cast<const std::byte*>(&neighbour->peer_slots[ticket.slot]));
+  return Claims(neighbour, ticket, false);
 }
 
 bool Claims::begin(const Pieces& pieces) noexcept {
@@ -85,45 +95,45 @@ std::optional<std::uint64_t> Claims::claim_front() noexcept {
   const auto allows = [&](std::uint64_t word) {
     return !is_withdrawn(word) && has_piece_at_front(word);
   };
-  return add_to_word(word_, 1, allows) ? std::optional(claimed_++) : std::nullopt;
+  return add_to_word(*word_, 1, allows) ? std::optional(claimed_++) : std::nullopt;
 }
 
 Step Claims::conclude() noexcept {
-  std::uint64_t word = word_.load();
+  std::uint64_t word = word_->load();
   do {
     if (is_withdrawn(word)) return Step::withdrawn;
     if (has_piece_at_front(word) || (word & claim_word::open) != 0) return Step::waiting;
-  } while (!word_.compare_exchange_weak(word, word | claim_word::whole));
+  } while (!word_->compare_exchange_weak(word, word | claim_word::whole));
   whole_ = true;
   return Step::finished;
 }
 
 void Claims::halt() noexcept {
-  add_to_word(word_, claim_word::halted, [&](std::uint64_t word) {
+  add_to_word(*word_, claim_word::halted, [&](std::uint64_t word) {
     return is_ours(word) && (word & (claim_word::halted | claim_word::whole)) == 0;
   });
 }
 
 bool Claims::quiet() const noexcept {
   if (whole_) return true;
-  const std::uint64_t word = word_.load();
+  const std::uint64_t word = word_->load();
   return !is_ours(word) || (word & claim_word::open) == 0 || !neighbour_->is_present();
 }
 
 std::optional<std::uint64_t> Claims::claim_back() noexcept {
   const auto allows = [&](std::uint64_t word) { return has_piece_at_back(word); };
-  if (!add_to_word(word_, one_helped + claim_word::open, allows)) return std::nullopt;
+  if (!add_to_word(*word_, one_helped + claim_word::open, allows)) return std::nullopt;
   return pieces_ - ++claimed_;
 }
 
 void Claims::finish_back(bool copied) noexcept {
-  word_.fetch_sub(copied ? claim_word::open : claim_word::open + one_helped);
+  word_->fetch_sub(copied ? claim_word::open : claim_word::open + one_helped);
 }
 
 // The leader looks at the word after it has read, so the piece that it has open need not be
 // awaited.
 bool Claims::withdraw() noexcept {
-  add_to_word(word_, claim_word::withdrawn, [&](std::uint64_t word) {
+  add_to_word(*word_, claim_word::withdrawn, [&](std::uint64_t word) {
     return !is_withdrawn(word) && (word & claim_word::whole) == 0;
   });
   return is_withdrawn();
@@ -133,18 +143,18 @@ bool Claims::enter() noexcept {
   const auto allows = [&](std::uint64_t word) {
     return is_ours(word) && (word & (claim_word::open | claim_word::halted)) == 0;
   };
-  return entered_ = entered_ || add_to_word(word_, claim_word::open, allows);
+  return entered_ = entered_ || add_to_word(*word_, claim_word::open, allows);
 }
 
 void Claims::leave(bool whole) noexcept {
   if (!std::exchange(entered_, false)) return;
-  add_to_word(word_, (whole ? claim_word::whole : 0) - claim_word::open,
+  add_to_word(*word_, (whole ? claim_word::whole : 0) - claim_word::open,
               [&](std::uint64_t word) { return is_ours(word); });
 }
 
 bool Claims::take_back() noexcept {
   halt();
-  return (word_.load() & (claim_word::open | claim_word::whole)) == 0;
+  return (word_->load() & (claim_word::open | claim_word::whole)) == 0;
 }
 
 }  // namespace polyrail::rail

@@ -63,13 +63,15 @@ struct Pieces {
 
 // One side's part in one copy. Either side may be the one whose slot is used. It keeps its claims
 // until the other side has no piece open and can take none.
-class Claims : Immovable {
+class Claims {
  public:
-  // Takes a slot of our own. Gives null if all are in use.
-  static std::unique_ptr<Claims> make(const std::shared_ptr<Neighbour>& neighbour);
-  // Uses the peer's slot. Gives null if the ticket is impossible.
-  static std::unique_ptr<Claims> join(const std::shared_ptr<Neighbour>& neighbour,
-                                      wire::Ticket ticket);
+  // Takes a slot of our own. Gives nothing if all are in use.
+  static std::optional<Claims> make(const std::shared_ptr<Neighbour>& neighbour);
+  // Uses the peer's slot. Gives nothing if the ticket is empty or impossible.
+  static std::optional<Claims> join(const std::shared_ptr<Neighbour>& neighbour,
+                                    wire::Ticket ticket);
+  Claims(Claims&& other) noexcept = default;
+  Claims& operator=(Claims&& other) noexcept;
   ~Claims();
 
   [[nodiscard]] wire::Ticket ticket() const noexcept { return ticket_; }
@@ -84,7 +86,7 @@ class Claims : Immovable {
   // Follows each piece, and gives finished, waiting or withdrawn. The bytes that the leader has
   // read count only with `finished`, after which the helper can no longer withdraw.
   Step conclude() noexcept;
-  [[nodiscard]] bool is_withdrawn() const noexcept { return is_withdrawn(word_.load()); }
+  [[nodiscard]] bool is_withdrawn() const noexcept { return is_withdrawn(word_->load()); }
   // Lets the helper claim no more.
   void halt() noexcept;
   // After halt(): whether the helper can no longer touch our memory.
@@ -92,7 +94,7 @@ class Claims : Immovable {
 
   // The helper's side.
 
-  [[nodiscard]] bool can_help() const noexcept { return has_piece_at_back(word_.load()); }
+  [[nodiscard]] bool can_help() const noexcept { return has_piece_at_back(word_->load()); }
   // Gives the index of the last free piece, and then finish_back() has to follow.
   std::optional<std::uint64_t> claim_back() noexcept;
   // After a piece that was not copied, the helper must claim no more.
@@ -107,6 +109,7 @@ class Claims : Immovable {
   // Its initiator lets no more land. True if the write is quiet, and the target will never finish
   // it.
   bool take_back() noexcept;
+  [[nodiscard]] bool is_whole() const noexcept { return (word_->load() & claim_word::whole) != 0; }
 
  private:
   Claims(std::shared_ptr<Neighbour> neighbour, wire::Ticket ticket, bool own_slot) noexcept;
@@ -116,8 +119,8 @@ class Claims : Immovable {
   [[nodiscard]] bool has_piece_at_front(std::uint64_t word) const noexcept;
   [[nodiscard]] bool has_piece_at_back(std::uint64_t word) const noexcept;
 
-  std::shared_ptr<Neighbour> neighbour_;
-  std::atomic<std::uint64_t>& word_;
+  std::shared_ptr<Neighbour> neighbour_;  // null once it has been moved from
+  std::atomic<std::uint64_t>* word_;
   wire::Ticket ticket_;
   std::uint64_t pieces_ = 0;
   std::uint64_t claimed_ = 0;  // by this side

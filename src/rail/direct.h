@@ -24,8 +24,12 @@ namespace polyrail::rail {
 class Stopwatch : Immovable {
  public:
   virtual ~Stopwatch() = default;
+};
 
-  bool takes_ring = false;  // else the transfer is to be copied directly
+// Which of its two ways a link wants a transfer to take.
+struct Choice {
+  bool takes_ring = false;                 // else the transfer is to be copied directly
+  std::unique_ptr<Stopwatch> stopwatch{};  // to be kept for as long as the transfer lasts
 };
 
 // How a receiver takes the payload that it is offered.
@@ -65,11 +69,13 @@ class DirectPath : Immovable {
   // Reaches the payload of a message, unless the link's own buffers measure faster at this length.
   virtual Acceptance accept(std::uint64_t address, std::uint64_t length,
                             const wire::RailKey& key) = 0;
-  // Chooses between attach and the ring for a read or a write. Gives null if it is attach anyway.
-  virtual std::unique_ptr<Stopwatch> choose(Direction /*direction*/, std::uint64_t /*length*/,
-                                            std::uint64_t /*pieces*/) {
-    return nullptr;
+  // Chooses between attach and the ring for a read or a write.
+  virtual Choice choose(Direction /*direction*/, std::uint64_t /*length*/,
+                        std::uint64_t /*pieces*/) {
+    return {};
   }
+  // Returns whether the peer's application has stopped polling, or sleeps.
+  [[nodiscard]] virtual bool is_away() const noexcept { return false; }
   // Gives null if the region's key cannot be checked from here.
   virtual std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) = 0;
 

@@ -1,4 +1,4 @@
-// The process at the other end of a link that copies directly, as the memory that both map shows
+// The process at the other end of a link over shared memory, as the memory that both map shows
 // it. Copies and claims keep this record alive after their link has closed.
 #pragma once
 

@@ -237,13 +237,14 @@ class Link : Immovable {
   // The rail has set these by the time that the link is opened.
   Traits traits;
   Traffic* traffic = nullptr;
-  Rings* rings = nullptr;        // if its frames lie in memory that the peer reads
-  DirectPath* direct = nullptr;  // if the two processes might reach each other's memory
-  GpuPath* gpu_path = nullptr;   // if the link is lossless, and they might reach each other's GPUs
-  Lender* lender = nullptr;      // an answering link may get one later
-  std::uint64_t route = 0;       // names the far end, among the links of one lane
-  int node = any_node;           // the NUMA node that its device is near
-  std::string far_end;           // for people
+  std::shared_ptr<Neighbour> neighbour;  // if the two processes can share claims
+  Rings* rings = nullptr;                // if its frames lie in memory that the peer reads
+  DirectPath* direct = nullptr;          // if the two processes might reach each other's memory
+  GpuPath* gpu_path = nullptr;  // if the link is lossless, and they might reach each other's GPUs
+  Lender* lender = nullptr;     // an answering link may get one later
+  std::uint64_t route = 0;      // names the far end, among the links of one lane
+  int node = any_node;          // the NUMA node that its device is near
+  std::string far_end;          // for people
   // What the far end has to hear by another link first. A link of an introduced lane has it from
   // the start, and that of a dialled one goes to the peer's Rail::answer().
   ConstBytes introduction;

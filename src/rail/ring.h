@@ -73,11 +73,12 @@ class RingWriter {
   explicit RingWriter(RingView ring) noexcept
       : ring_(ring), limit_(ring.size() - line_bytes), free_until_(limit_) {}
 
-  // Returns room for a record's body, or null if there is none yet. A record may fill at most a
-  // third of the ring.
-  std::byte* reserve(std::size_t length) noexcept {
-    std::byte* const room = try_reserve(length);
-    return room != nullptr || !make_room(record_bytes(length)) ? room : try_reserve(length);
+  // Returns room for a record's body, or null if there is none yet, with `spare` more bytes. The
+  // two may fill at most a third of the ring.
+  std::byte* reserve(std::size_t length, std::size_t spare = 0) noexcept {
+    const std::size_t size = record_bytes(length);
+    const bool fits = tail_ + size <= limit_ && tail_ + size + spare <= free_until_;
+    return fits || make_room(size, spare) ? take_room(length) : nullptr;
   }
 
   // Returns whether try_reserve() has room for any record of up to two lines.
@@ -139,17 +140,17 @@ class RingWriter {
   [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
 
  private:
-  [[gnu::noinline]] bool make_room(std::size_t size) noexcept {
+  [[gnu::noinline]] bool make_room(std::size_t size, std::size_t spare) noexcept {
     if (ring_.size() == 0) return false;
     const std::size_t to_end = ring_.size() - ring_.offset(tail_);
     const std::size_t padding = size > to_end ? to_end : 0;
-    if (tail_ + padding + size > free_until_) {
+    if (tail_ + padding + size + spare > free_until_) {
       // The acquire pairs with give_back(): the reader is done with what we are about to overwrite.
       const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
       corrupt_ |= tail_ - head > ring_.size();
       if (corrupt_) return false;
       free_until_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
-      if (tail_ + padding + size > free_until_) return false;
+      if (tail_ + padding + size + spare > free_until_) return false;
     }
     set_limit();
     if (padding != 0) {

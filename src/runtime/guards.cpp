@@ -51,15 +51,25 @@ constexpr Duration service_spin = std::chrono::microseconds(30);
 
 [[gnu::noinline]] void Worker::hurry() noexcept {
   engine.deferred = false;
-  if (watch_.hurry()) host_->service.summon(*this);
+
+  if (!watch_.is_hurried()) set_timer(watch_.hurry(os::now()));
+}
+
+void Worker::set_timer(std::optional<Time> at) const noexcept {
+  if (at) timer_.set(*at);
 }
 
 Appointment Worker::visit() noexcept {
   const Time now = os::now();
   const bool parked = parked_.load(std::memory_order_relaxed);
   if (!parked && std::exchange(was_parked_, false)) watch_.restart(now, true);
-  const bool away = watch_.look(now) || parked;
-  const Appointment look_again{.at = parked ? now + service_spin : watch_.next_look()};
+  const Watch::Finding finding = watch_.look(now, !parked && timer_.take());
+  set_timer(finding.timer);
+  const bool away = finding.away || parked;
+  const auto watching = [&] {
+    return Appointment{.at = watch_.next_look(), .descriptor = timer_.descriptor()};
+  };
+  const Appointment look_again = parked ? Appointment{.at = now + service_spin} : watching();
   if (!away || knocking_.load(std::memory_order_relaxed) != 0) return look_again;
 
   const std::unique_lock lock(mutex_, std::try_to_lock);
@@ -68,12 +78,16 @@ Appointment Worker::visit() noexcept {
     overdue_ = true;
     if (parked) return look_again;
     watch_.note_inside(now);
-    return {.at = watch_.next_look()};
+    return watching();
   }
   parked_.store(true, std::memory_order_relaxed);
   was_parked_ = true;
   overdue_ = false;
   if (sleeper_) return {};
+  // Arming tells the peers that the owner is away, also if they keep us from ever getting to sleep.
+  if (!parked) {
+    for (const auto& rail : rails_) rail->arm(now);
+  }
   engine.unattended = true;
   const Appointment next = serve();
   engine.unattended = false;

@@ -9,6 +9,7 @@
 
 #include "engine/bulk/quiesce.h"
 #include "engine/closing.h"
+#include "os/address_space.h"
 #include "os/control_group.h"
 #include "os/interrupt.h"
 #include "os/system.h"
@@ -74,6 +75,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
       .clock = coarse_now,
       .precise_clock = os::now,
       .trim_heap = [] { malloc_trim(0); },
+      .is_writable = os::is_writable,
       .node_of = os::node_of,
       .copier = &copier_};
   // Incoming connections that stay silent must not use up the descriptors of the whole process.
@@ -105,6 +107,7 @@ Worker::~Worker() {
   if (std::exchange(engine.demanded, false)) watch_.note_demand();
   engine.now = os::now();
   if (engine.now < engine.stream.timing_until) watch_.request_chores();
+  if (!engine.unattended) set_timer(watch_.put_off(engine.now));
   poller_.dispatch();
   for (const auto& rail : rails_) rail->attend(engine.now);
   const bool worked = engine::progress(engine, budget);

@@ -131,6 +131,7 @@ class Worker final : Client {
   Status lock() noexcept;
   void unlock(bool idle) noexcept;
   void hurry() noexcept;
+  void set_timer(std::optional<Time> at) const noexcept;
   template <typename Result>
   [[gnu::noinline]] Result hurry_and_leave(Result result) noexcept {
     hurry();
@@ -156,6 +157,7 @@ class Worker final : Client {
   os::Gate* open_gate_ = &gate_;  // the one that was opened last; needs a guard
 
   Watch watch_;
+  os::Timer timer_;
   std::shared_ptr<Host> host_;
   const bool shared_;
   os::Poller poller_;

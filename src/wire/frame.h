@@ -160,7 +160,7 @@ struct RailKey {
 // Where the two sides of a direct copy claim its pieces.
 struct Ticket {
   std::uint32_t slot = 0;
-  std::uint32_t number = 0;
+  std::uint32_t number = 0;  // 0: there is no ticket
 };
 
 // Where a peer on the same host may copy a payload from.

@@ -273,6 +273,7 @@ class FakeRail final : public rail::Rail {
       link.introduction = ConstBytes(&plain, lender != nullptr ? 1 : 0);
     }
     if (link.traits.lossless) link.direct = path;
+    if (link.direct != nullptr) link.neighbour = path->neighbour;
     return link;
   }
 

@@ -47,6 +47,7 @@ struct Way {
   std::vector<std::byte> ring;
   std::atomic<std::uint64_t> head{0};
   std::atomic<std::uint64_t> last_head{0};
+  std::array<rail::Slot, 4> slots{};  // its sender's
   bool shut = false;  // its sender has closed the link, rather than died
 };
 

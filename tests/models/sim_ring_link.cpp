@@ -15,6 +15,13 @@ rail::RingView ring_of(Way& way, const Kind& kind) {
   return {way.ring, way.head};
 }
 
+// Shares claims, so that payloads are pushed. It copies nothing directly, and so has no piece open.
+struct SimNeighbour final : rail::Neighbour {
+  [[nodiscard]] bool is_present() const noexcept override { return true; }
+
+  std::shared_ptr<Connection> connection;
+};
+
 }  // namespace
 
 SimRingLink::SimRingLink(SimRail& rail, std::size_t cable,
@@ -28,6 +35,11 @@ SimRingLink::SimRingLink(SimRail& rail, std::size_t cable,
   last_head = &in.last_head;
   peer_last_head = &out.last_head;
   peer_wake = &always_wake_;
+  auto other = std::make_shared<SimNeighbour>();
+  other->connection = connection;
+  other->own_slots = out.slots;
+  other->peer_slots = in.slots;
+  neighbour = std::move(other);
   link = this;
   rings = this;
 }

@@ -1,6 +1,7 @@
 // Payloads that follow their RTS unasked, measured in virtual time.
 #include <gtest/gtest.h>
 
+#include "engine/bulk/riding_fin.h"
 #include "engine/closing.h"
 #include "engine/core/completions.h"
 #include "simulation/contents.h"
@@ -66,21 +67,52 @@ TEST_F(Push, ALongOneWaitsForItsCts) {
   EXPECT_EQ(b->traffic(0).received, medium + large);
 }
 
-TEST_F(Push, OneThatFindsNoReceiveIsPulledLater) {
+TEST_F(Push, OneWhoseReceiveIsALittleLateNeedsNothingMoreFromItsSender) {
   ASSERT_TRUE(send());
-  world.run_for(10 * trip);
+  world.run_for(5 * trip);
+  EXPECT_TRUE(a->completions.empty());
+  a->stopped = true;
+  ASSERT_TRUE(receive());
+  EXPECT_EQ(world.next_completion(*b, trip / 10).status, Status::ok);
+  EXPECT_TRUE(has_landed());
+  a->stopped = false;
+  EXPECT_EQ(world.next_completion(*a).status, Status::ok);
+  EXPECT_EQ(a->traffic(0).sent, 2 * medium);
+  EXPECT_EQ(b->traffic(0).received, 2 * medium);
+  EXPECT_EQ(a->traffic(0).repeated, 0U);
+}
+
+TEST_F(Push, AShortReceiveGetsOnlyWhatFitsOfOneThatWasKept) {
+  ASSERT_TRUE(send());
+  world.run_for(5 * trip);
+  ASSERT_TRUE(receive(1000));
+  EXPECT_EQ(world.next_completion(*b, trip / 10).status, Status::truncated);
+  EXPECT_TRUE(has_landed(1000));
+}
+
+TEST_F(Push, NothingIsKeptBeyondTheCredit) {
+  b->engine.options.eager_credit = medium - 1;
+  ASSERT_TRUE(send());
+  world.run_for(5 * trip);
+  EXPECT_EQ(a->traffic(0).repeated, medium);
+}
+
+TEST_F(Push, OneWhoseReceiveIsVeryLateIsPulled) {
+  ASSERT_TRUE(send());
+  world.run_for(20 * trip);
   EXPECT_TRUE(a->completions.empty());
   ASSERT_TRUE(receive());
   EXPECT_EQ(world.next_completion(*a).status, Status::ok);
   EXPECT_TRUE(has_landed());
   EXPECT_EQ(a->traffic(0).sent, 2 * medium);
+  EXPECT_EQ(b->traffic(0).received, 2 * medium);
   EXPECT_EQ(a->traffic(0).repeated, medium);
 }
 
-TEST_F(Push, AReceiverThatIsAlwaysLateIsSentLittleTwice) {
+TEST_F(Push, AReceiverThatIsAlwaysVeryLateIsSentLittleTwice) {
   for (int i = 0; i < 200; ++i) {
     ASSERT_TRUE(send());
-    world.run_for(3 * trip);
+    world.run_for(20 * trip);
     ASSERT_TRUE(receive());
     ASSERT_EQ(world.next_completion(*a).status, Status::ok);
   }
@@ -110,7 +142,7 @@ TEST_F(Push, OneThatIsMatchedBeforeItsCancelArrivesEndsWell) {
 
 TEST_F(Push, OneThatWasDroppedIsCancelledWithNoAnswer) {
   const Request request = send();
-  world.run_for(10 * trip);
+  world.run_for(20 * trip);
   b->stopped = true;
   ASSERT_EQ(cancel(request), Status::ok);
   EXPECT_EQ(world.next_completion(*a, trip).status, Status::cancelled);
@@ -140,6 +172,28 @@ TEST_F(Push, OneWhoseLinkIsLostArrivesByTheNext) {
   network.set(0, Fault::none);
   EXPECT_EQ(world.next_completion(*a).status, Status::ok);
   EXPECT_TRUE(has_landed());
+}
+
+// Each FIN that waits in vain may keep its sender for a millisecond.
+TEST_F(Push, FinsSoonStopWaitingForRepliesThatComeOnlyInShortRuns) {
+  engine::Channel& channel = *b->channel_to(a->identity());
+  b->engine.in_progress = true;
+  const auto waits = [&] {
+    engine::await_reply(b->engine, channel);
+    return std::exchange(channel.bulk.reply.fin, {}) == engine::Reply::Fin::waits;
+  };
+  const auto converse = [&](int replies) {
+    for (int i = 0; i < replies; ++i) {
+      waits();
+      engine::note_reply(b->engine, channel);
+    }
+    return waits();
+  };
+  int in_vain = 0;
+  for (int i = 0; i < 100; ++i) in_vain += converse(10) ? 1 : 0;
+  EXPECT_EQ(in_vain, 3);
+  EXPECT_TRUE(converse(20));
+  b->engine.in_progress = false;
 }
 
 }  // namespace

@@ -123,7 +123,7 @@ void Node::step() {
     engine::run_timers(engine);
     awake_ = engine::progress(engine, output.size());
   }
-  awake_ |= engine.deferred;
+  engine.deferred = false;  // what an idle pass leaves has to wake us by itself
   if (!takes_completions) return;
   if (!engine.events.empty()) std::ranges::move(take_events(engine), std::back_inserter(events));
   while (take()) engine::open_output(engine, output);

@@ -215,6 +215,31 @@ TEST_P(BadBuffer, EndsItsOwnSendOrReceiveAndNoOther) {
       });
 }
 
+TEST_P(BadBuffer, EndsAReceiveWhoseMessageHasComeUnasked) {
+  constexpr std::size_t medium = 50'001;
+  run(
+      [](Side& side) {
+        const Buffer good(medium);
+        for (int i = 0; i < 5; ++i) {
+          side.send(1, medium);
+          side.receive(1, 0);
+          const Request send = side.endpoint.send(side.peer, 2, good);
+          side.send(3, 0);
+          EXPECT_EQ(side.outcome(send), Status::withdrawn);
+        }
+      },
+      [](Side& side) {
+        const Holed bad(16 * kib);
+        for (int i = 0; i < 5; ++i) {
+          side.receive(1, medium);
+          side.send(1, 0);
+          side.receive(3, 0);
+          EXPECT_EQ(side.outcome(side.endpoint.receive(side.peer, 2, bad.bytes())),
+                    Status::bad_address);
+        }
+      });
+}
+
 TEST_P(BadBuffer, EndsAReadOrWriteOnWhicheverSideItLies) {
   on_path([&] {
     const Context context(config);

@@ -17,9 +17,11 @@ void bounce(Side& side, std::size_t size, int times) {
 
 class Medium : public PathTest {
  protected:
-  Medium() { config.shm_copy = ShmCopy::automatic; }
+  Medium() {
+    if (GetParam() == Path::shm_attach) config.shm_copy = ShmCopy::automatic;
+  }
 };
-INSTANTIATE_TEST_SUITE_P(, Medium, testing::Values(Path::shm_attach, Path::tcp4),
+INSTANTIATE_TEST_SUITE_P(, Medium, testing::Values(Path::shm_attach, Path::shm_bounce, Path::tcp4),
                          testing::PrintToStringParamName());
 
 TEST_P(Medium, EachByteOfAPingPongIsCountedOnce) {
@@ -74,6 +76,45 @@ TEST_P(Medium, OneToAStoppedPeerIsCancelledAndNeverArrives) {
         side.receive(3, 0);
         EXPECT_EQ(side.outcome(receive), Status::withdrawn);
       });
+}
+
+TEST_P(Medium, OneThatHasArrivedUnmatchedIsStillCancelled) {
+  run(
+      [](Side& side) {
+        bounce(side, medium, 20);
+        const Buffer buffer = pattern(medium, 9);
+        const Request send = side.endpoint.send(side.peer, 2, buffer);
+        side.send(3, 0);
+        side.receive(3, 0);
+        EXPECT_EQ(side.endpoint.cancel(send), Status::ok);
+        EXPECT_EQ(side.outcome(send), Status::cancelled);
+        side.send(2, 5);
+      },
+      [](Side& side) {
+        bounce(side, medium, 20);
+        side.receive(3, 0);
+        const Message message = side.endpoint.peek(side.peer, 2, {.claim = true});
+        ASSERT_EQ(message.bytes, medium);
+        side.send(3, 0);
+        side.receive(2, 5);
+        Buffer buffer(medium);
+        EXPECT_EQ(side.outcome(side.endpoint.receive(message.claim, buffer)), Status::withdrawn);
+      });
+}
+
+TEST_P(Medium, OnesThatArriveBeforeTheirReceivesAreWholeAndCountedOnce) {
+  constexpr int times = 100;
+  const Script script = [&](Side& side) {
+    for (int i = 0; i < times; ++i) {
+      if (side.other != nullptr) side.send(1, medium);
+      EXPECT_TRUE(side.arrival(1));
+      for (int look = 0; look < i; ++look) std::ignore = side.endpoint.peek(side.peer, 2);
+      side.receive(1, medium);
+      if (side.other == nullptr) side.send(1, medium);
+    }
+    EXPECT_EQ(side.traffic(rail()).bytes_sent, times * medium);
+  };
+  run(script, script);
 }
 
 TEST_P(Medium, OneThatIsCancelledJustBeforeClosingIsNoLoss) {

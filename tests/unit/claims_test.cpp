@@ -21,8 +21,8 @@ class SharedCopy : public testing::TestWithParam<bool> {
   SharedCopy() { lender_->own_slots = joiner_->peer_slots = slots_; }
 
   void begin(std::uint64_t count) {
-    std::unique_ptr<Claims> made = Claims::make(lender_);
-    std::unique_ptr<Claims> joined = Claims::join(joiner_, made->ticket());
+    std::optional<Claims> made = Claims::make(lender_);
+    std::optional<Claims> joined = Claims::join(joiner_, made->ticket());
     leader_ = std::move(GetParam() ? made : joined);
     helper_ = std::move(GetParam() ? joined : made);
     ASSERT_TRUE(leader_->begin({.length = count}) && helper_->begin({.length = count}));
@@ -31,8 +31,8 @@ class SharedCopy : public testing::TestWithParam<bool> {
   std::array<Slot, 2> slots_{};
   std::shared_ptr<FakeNeighbour> lender_ = std::make_shared<FakeNeighbour>();
   std::shared_ptr<FakeNeighbour> joiner_ = std::make_shared<FakeNeighbour>();
-  std::unique_ptr<Claims> leader_;
-  std::unique_ptr<Claims> helper_;
+  std::optional<Claims> leader_;
+  std::optional<Claims> helper_;
 };
 INSTANTIATE_TEST_SUITE_P(, SharedCopy, testing::Bool());
 
@@ -97,9 +97,9 @@ TEST_P(SharedCopy, IsQuietAfterAHaltOnlyOnceTheHelperHasFinishedOrGone) {
 
 TEST_P(SharedCopy, ALateSideLeavesTheNextUserOfItsSlotAlone) {
   begin(2);
-  const std::unique_ptr<Claims> late = std::move(GetParam() ? helper_ : leader_);
-  leader_ = nullptr;
-  helper_ = nullptr;
+  std::optional<Claims> late = std::move(GetParam() ? helper_ : leader_);
+  leader_.reset();
+  helper_.reset();
   begin(2);
   ASSERT_EQ(leader_->ticket().slot, late->ticket().slot);
   EXPECT_FALSE(late->claim_front() || late->claim_back());
@@ -111,12 +111,18 @@ TEST_P(SharedCopy, ALateSideLeavesTheNextUserOfItsSlotAlone) {
 
 TEST_P(SharedCopy, KeepsWithinItsSlotsAndItsCounts) {
   begin(claim_word::most_pieces);
-  const std::unique_ptr<Claims> second = Claims::make(lender_);
+  std::optional<Claims> second = Claims::make(lender_);
   ASSERT_TRUE(second);
   EXPECT_FALSE(Claims::make(lender_));
-  EXPECT_FALSE(Claims::join(joiner_, {.slot = 2}));
+  EXPECT_FALSE(Claims::join(joiner_, {.slot = 2, .number = 1}));
+  EXPECT_FALSE(Claims::join(joiner_, {}));
   EXPECT_FALSE(second->begin({.length = claim_word::most_pieces + 1}));
   EXPECT_TRUE(second->begin(Pieces::of(PTRDIFF_MAX, true)));
+}
+
+TEST_P(SharedCopy, NeverGetsATicketThatLooksEmpty) {
+  for (std::uint64_t i = 0; i <= UINT64_MAX >> claim_word::number_shift; ++i)
+    ASSERT_NE(Claims::make(lender_)->ticket().number, 0U);
 }
 
 TEST_P(SharedCopy, GivesEachPieceToExactlyOneOfTwoThreads) {

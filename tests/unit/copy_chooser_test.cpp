@@ -16,12 +16,14 @@ class Chooser : public testing::TestWithParam<std::size_t> {
   double run(int transfers, double attach_rate, double bounce_rate) {
     const Time start = now;
     for (int i = 0; i < transfers; ++i) {
-      while (window.size() < GetParam()) window.push_back(chooser.begin(mebibyte, now));
-      const Way way = window.front();
+      while (window.size() < GetParam()) {
+        const std::optional<Way> passed = chooser.pass(mebibyte);
+        window.emplace_back(passed ? *passed : chooser.begin(mebibyte, now), !passed);
+      }
+      const auto [way, timed] = window.front();
       window.pop_front();
-      now +=
-          Duration(static_cast<long>(mebibyte / (way == Way::attach ? attach_rate : bounce_rate)));
-      chooser.end(mebibyte, way, now);
+      now += Duration(static_cast<long>(mebibyte / (way == Way::one ? attach_rate : bounce_rate)));
+      if (timed) chooser.end(mebibyte, way, now);
       if (window.empty()) now += idle;
     }
     const double least = transfers * (mebibyte / std::max(attach_rate, bounce_rate));
@@ -30,8 +32,8 @@ class Chooser : public testing::TestWithParam<std::size_t> {
   }
 
   static constexpr Duration idle = std::chrono::milliseconds(3);
-  CopyChooser chooser{Way::attach};
-  std::deque<Way> window;
+  CopyChooser chooser{Way::one, Way::one};
+  std::deque<std::pair<Way, bool>> window;
   Time now{};
 };
 
@@ -47,6 +49,18 @@ TEST_P(Chooser, FindsTheFasterWayAndFollowsAChange) {
   EXPECT_LT(run(50'000, 10, 15), 1.02);
   run(10'000, 10, 3);
   EXPECT_LT(run(50'000, 10, 3), 1.02);
+}
+
+TEST(Choosing, AWayIsNotJudgedByItsFirstTransfers) {
+  constexpr std::size_t size = 20 * mebibyte;
+  CopyChooser chooser{Way::one, Way::one};
+  Time now{};
+  for (int others = 0; !chooser.pass(size);) {
+    const Way way = chooser.begin(size, now);
+    now += std::chrono::milliseconds(way == Way::one ? 2 : ++others <= 2 ? 5 : 1);
+    chooser.end(size, way, now);
+  }
+  EXPECT_EQ(chooser.pass(size), Way::other);
 }
 
 INSTANTIATE_TEST_SUITE_P(Windows, Chooser, testing::Values(1, 64));

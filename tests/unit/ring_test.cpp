@@ -75,6 +75,16 @@ TEST_F(Ring, PayloadThatLooksLikeTheNextLapsRecordIsNotTakenForOne) {
   }
 }
 
+TEST_F(Ring, RecordsThatLeaveRoomToSpareDoSoOnEveryLap) {
+  const std::vector<std::byte> small(short_frame_bytes);
+  for (int lap = 0; lap < 20; ++lap) {
+    while (writer.reserve(700, 3 * line_bytes) != nullptr) writer.publish(Kind::frame, 700);
+    for (int i = 0; i < 3; ++i) ASSERT_TRUE(write(small));
+    while (read()) {
+    }
+  }
+}
+
 TEST_F(Ring, ALengthPastTheEndGivesNoBody) {
   memory[0] = stamp_of(0) | (std::uint64_t{size} << 32U);
   EXPECT_EQ(reader.record(reader.look()).body, nullptr);

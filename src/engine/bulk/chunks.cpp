@@ -78,7 +78,9 @@ const Op* check_chunk(Engine& engine, const LinkState& link_state, const wire::C
 void cover(Engine& engine, const LinkState& link_state, Op& receive, std::uint64_t offset,
            std::size_t length, bool direct) {
   Coverage& coverage = receive.transfer->coverage;
-  const std::uint64_t fresh = coverage.add(offset, offset + length);
+  const std::uint64_t added = coverage.add(offset, offset + length);
+  const std::uint64_t fresh =
+      receive.state != State::keeping ? added : 0;  // else it counts if taken
   link_state.link->traffic->received += fresh;
   link_state.link->traffic->direct += direct ? fresh : 0;
   link_state.channel->bytes_received += fresh;
@@ -104,7 +106,7 @@ Op* find_landing(const Engine& engine, const Channel& channel, std::uint64_t id)
   if (op == nullptr || op->channel != &channel) return nullptr;
   if (op->gpu && op->gpu->wait == GpuSide::Wait::to_land) return nullptr;
   const bool lands = op->state == State::receiving || op->state == State::serving ||
-                     op->state == State::stashing ||
+                     op->state == State::stashing || op->state == State::keeping ||
                      (op->state == State::requested && !op->rma->landed);
   return lands ? op : nullptr;
 }
@@ -157,7 +159,7 @@ void count_chunk(Engine& engine, LinkState& link_state, const rail::Landing& lan
 void send_range(Engine& engine, Channel& channel, Op& op, std::uint64_t from, std::uint64_t to) {
   require(from < to && to <= op.capacity && from % wire::chunk_unit == 0,
           "it pulled bytes that lie outside the message");
-  Transfer& transfer = op.need_transfer();
+  Transfer& transfer = engine.ops.need_transfer(op);
   transfer.cursor = note_pulled(channel, transfer, from);
   transfer.end = to;
   if (channel.stream.striping) transfer.node = node_of(engine, channel, op, from);

@@ -11,12 +11,23 @@ inline void start_copying(Engine& engine, Transfer& transfer) noexcept {
   engine.attention = true;
 }
 
+// Both give nothing where there are no claims to be had.
+inline std::optional<rail::Claims> make_claims(const Channel& channel) {
+  const rail::Link* const link = channel.stream.primary;
+  return link != nullptr && link->neighbour ? rail::Claims::make(link->neighbour) : std::nullopt;
+}
+inline std::optional<rail::Claims> join_claims(const Channel& channel, wire::Ticket ticket) {
+  const rail::Link* const link = channel.stream.primary;
+  return link != nullptr && link->neighbour ? rail::Claims::join(link->neighbour, ticket)
+                                            : std::nullopt;
+}
+
 // Lets the peer take no more pieces of a copy that the op leads. Returns whether the peer can no
 // longer touch the op's memory. The op need not be shared with the peer at all.
 inline bool halt_helper(const Op& op) noexcept {
-  rail::Claims* const claims = op.transfer ? op.transfer->claims.get() : nullptr;
-  if (claims != nullptr) claims->halt();
-  return claims == nullptr || claims->quiet();
+  if (!op.transfer || !op.transfer->claims) return true;
+  op.transfer->claims->halt();
+  return op.transfer->claims->quiet();
 }
 
 // Claims the last free piece of a copy that the peer leads, and gives its index to `copy`, which

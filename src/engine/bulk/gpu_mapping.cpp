@@ -70,12 +70,19 @@ GpuSide* find_asker(const Engine& engine, const Opening& opening) noexcept {
                                                                                 : nullptr;
 }
 
+Unmapped& unmapped_of(Channel& channel) {
+  std::unique_ptr<Unmapped>& unmapped = channel.bulk.gpu.unmapped;
+  if (!unmapped) unmapped = std::make_unique<Unmapped>();
+  return *unmapped;
+}
+
 void note_refusal(Engine& engine, Channel& channel, const Opening& opening, Status status,
                   std::string why) {
-  channel.bulk.gpu.refused_theirs = opening.name.allocation;
-  channel.bulk.gpu.why_refused = std::move(why);
+  Unmapped& unmapped = unmapped_of(channel);
+  unmapped.theirs = opening.name.allocation;
+  unmapped.why = std::move(why);
   if (GpuSide* const asker = find_asker(engine, opening)) {
-    asker->refusal = channel.bulk.gpu.why_refused;
+    asker->refusal = unmapped.why;
     if (status == Status::bad_address) {
       asker->failure = opening.want.send != 0 ? Status::withdrawn : status;
     }
@@ -137,7 +144,8 @@ Status reach_allocation(Engine& engine, Channel& channel, Op& op, std::size_t co
   if (!state.opening) {
     cache.prepare(name);
     side.wanted = allocation;
-    state.opening = Opening{.asker = op.id(), .name = name, .want = want};
+    state.opening =
+        std::make_unique<Opening>(Opening{.asker = op.id(), .name = name, .want = want});
     post_frame(engine, channel, want);
   }
   return Status::busy;
@@ -181,8 +189,9 @@ void on_want(Engine& engine, Channel& channel, const wire::Want& want) {
 }
 
 void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstBytes tail) {
-  require(channel.bulk.gpu.opening.has_value(), "it granted a handle that was not wanted");
-  Opening opening = *std::exchange(channel.bulk.gpu.opening, std::nullopt);
+  require(channel.bulk.gpu.opening != nullptr, "it granted a handle that was not wanted");
+  std::unique_ptr<Opening> taken = std::move(channel.bulk.gpu.opening);
+  Opening& opening = *taken;
   const device::Export given = read_grant(*gpu_path_of(channel), opening, grant, tail);
   engine.schedule(channel);
   if (const Status verdict = wire::status_of(grant.verdict); verdict != Status::ok) {
@@ -207,10 +216,11 @@ void on_grant(Engine& engine, Channel& channel, const wire::Grant& grant, ConstB
   if (!mapping) {
     opening.want.from = opening.importer->mapped_bytes();
     post_frame(engine, channel, opening.want);
-    channel.bulk.gpu.opening = std::move(opening);
+    channel.bulk.gpu.opening = std::move(taken);
     return;
   }
-  if (channel.bulk.gpu.refused_theirs == name.allocation) channel.bulk.gpu.refused_theirs = {};
+  Unmapped* const unmapped = channel.bulk.gpu.unmapped.get();
+  if (unmapped != nullptr && unmapped->theirs == name.allocation) unmapped->theirs = {};
   asker->wanted = {};
   asker->holds.push_back(copier.handles().add(name, std::move(mapping)));
   sweep_soon(engine, channel);
@@ -244,12 +254,13 @@ void forget_mappings(Engine& engine, Channel& channel) noexcept {
   if (state.traffic != nullptr) --state.traffic->links;
 }
 
-void note_unmapped(Channel& channel, const wire::RailKey& allocation) noexcept {
-  channel.bulk.gpu.refused_ours = allocation;
+void note_unmapped(Channel& channel, const wire::RailKey& allocation) {
+  unmapped_of(channel).ours = allocation;
 }
 
 void note_mapped(Channel& channel, const wire::RailKey& allocation) noexcept {
-  if (channel.bulk.gpu.refused_ours == allocation) channel.bulk.gpu.refused_ours = {};
+  Unmapped* const unmapped = channel.bulk.gpu.unmapped.get();
+  if (unmapped != nullptr && unmapped->ours == allocation) unmapped->ours = {};
 }
 
 }  // namespace polyrail::engine

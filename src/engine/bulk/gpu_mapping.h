@@ -40,7 +40,7 @@ void sweep_mappings(Engine& engine, Channel& channel);
 void forget_mappings(Engine& engine, Channel& channel) noexcept;
 
 // These note that the peer could not map an allocation of ours, or now has, for Endpoint::path().
-void note_unmapped(Channel& channel, const wire::RailKey& allocation) noexcept;
+void note_unmapped(Channel& channel, const wire::RailKey& allocation);
 void note_mapped(Channel& channel, const wire::RailKey& allocation) noexcept;
 
 }  // namespace polyrail::engine

@@ -6,6 +6,7 @@
 #include "engine/bulk/chunks.h"
 #include "engine/bulk/riding_fin.h"
 #include "engine/bulk/zcopy.h"
+#include "engine/core/protocol.h"
 #include "engine/stream/control.h"
 
 namespace polyrail::engine {
@@ -25,7 +26,7 @@ std::uint32_t size_bit(const Op& op) noexcept {
 bool stays_cancellable(const Engine& engine, const Channel& channel, const Op& op) noexcept {
   if (!channel.stream.lossless)
     return channel.stream.ack_at != never && channel.stream.ack_at > engine.now;
-  return op.rma ? op.rma->bounces : op.transfer && op.transfer->claims;
+  return op.transfer && op.transfer->claims;
 }
 
 // Returns how much of the payload to push, which may be nothing.
@@ -72,7 +73,7 @@ void forget_push(Channel& channel, Transfer& transfer) noexcept {
 bool begin_push(Engine& engine, Channel& channel, Op& op) {
   const std::size_t length = plan_push(engine, channel, op);
   if (length == 0) return false;
-  Transfer& transfer = op.need_transfer();
+  Transfer& transfer = engine.ops.need_transfer(op);
   note_reply(engine, channel);
   transfer.announced = true;
   transfer.end = length;
@@ -104,7 +105,7 @@ void end_push(Engine& engine, Channel& channel, Op& op, bool requested) {
 }
 
 std::uint64_t note_pulled(Channel& channel, Transfer& transfer, std::uint64_t from) noexcept {
-  if (transfer.op->capacity > channel.stream.eager_limit)
+  if (transfer.op->rma || transfer.op->capacity > channel.stream.eager_limit)
     channel.bulk.push_out.pulled_sizes |= size_bit(*transfer.op);
   const std::uint64_t pushed = transfer.pushed.value_or(from);
   settle_push(channel, transfer, from);
@@ -159,8 +160,9 @@ void on_push_end(Engine& engine, Channel& channel, const wire::PushEnd& end) {
   if (receive == nullptr) return;
   // A sender that has had a CTS for the rest also sends what its link was too busy to push.
   const bool has_pulled_rest = push.length < receive->result.bytes;
-  if (receive->transfer->coverage.prefix() < (has_pulled_rest ? end.length : push.length))
-    pull(engine, channel, *receive);
+  if (receive->transfer->coverage.prefix() >= (has_pulled_rest ? end.length : push.length)) return;
+  if (receive->state == State::keeping) return receive->protocol->fail(engine, *receive, {});
+  pull(engine, channel, *receive);
 }
 
 }  // namespace polyrail::engine

@@ -3,7 +3,8 @@
 //
 // The sender puts a `push` frame before the request, and a `push_end` after the chunks. Both are
 // numbered, so the receiver always learns when to stop expecting chunks, and pulls whatever has not
-// landed by then. It stores nothing: chunks that find no receive are dropped, and the sender hears.
+// landed by then. The receiver drops a push that it can neither land nor keep for a late receive,
+// and the sender hears.
 #pragma once
 
 #include "engine/core/engine.h"
@@ -43,6 +44,10 @@ std::uint64_t take_push(Channel& channel, const Op& receive) noexcept;
 // Gives the id of the op that takes the pushed chunks of this send, or 0.
 inline std::uint64_t taker_of_push(const Channel& channel, std::uint64_t send) noexcept {
   return channel.bulk.push_in.send == send ? channel.bulk.push_in.receive : 0;
+}
+inline bool begins_untaken_push(const Channel& channel, const wire::Chunk& chunk) noexcept {
+  const PushIn& push = channel.bulk.push_in;
+  return chunk.offset == wire::is_pushed && chunk.receive == push.send && push.receive == 0;
 }
 void on_push_end(Engine& engine, Channel& channel, const wire::PushEnd& end);
 

@@ -12,17 +12,23 @@ void await_reply(Engine& engine, Channel& channel) noexcept {
   if (channel.stream.lossless || !engine.in_progress || engine.unattended) return;
   Reply& reply = channel.bulk.reply;
   reply.received_at = engine.options.precise_clock();
-  if (std::exchange(reply.is_prompt, false)) reply.fin = Reply::Fin::waits;
+  // A FIN that has waited in vain may have kept its sender for a millisecond.
+  constexpr std::uint16_t most_required = 1024;
+  if (std::exchange(reply.is_prompt, false)) {
+    if (reply.streak < most_required) ++reply.streak;
+  } else if (std::exchange(reply.streak, 0) >= reply.required && reply.required < most_required) {
+    reply.required = static_cast<std::uint16_t>(2 * reply.required);
+  }
+  if (reply.streak >= reply.required) reply.fin = Reply::Fin::waits;
 }
 
-Reply::Fin advance_fin(Engine& engine, Channel& channel) noexcept {
+Reply::Fin advance_fin(Channel& channel) noexcept {
   using Fin = Reply::Fin;
   Reply& reply = channel.bulk.reply;
   const Fin fin = std::exchange(reply.fin, Fin::none);
   if (fin != Fin::waits) return fin;
   if (channel.stream.control.size() != 1) return Fin::none;
   reply.fin = Fin::rides;
-  engine.leaves_frames = true;
   return Fin::waits;
 }
 

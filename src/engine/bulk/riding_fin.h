@@ -12,6 +12,6 @@ void await_reply(Engine& engine, Channel& channel) noexcept;
 // Notes that a payload is being pushed, with which a FIN could have ridden.
 void note_reply(const Engine& engine, Channel& channel) noexcept;
 // Comes once in each turn of the channel, and says what becomes of the control frames.
-Reply::Fin advance_fin(Engine& engine, Channel& channel) noexcept;
+Reply::Fin advance_fin(Channel& channel) noexcept;
 
 }  // namespace polyrail::engine

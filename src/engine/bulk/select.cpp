@@ -58,8 +58,7 @@ Route select_for_region(const Channel& channel, rail::DirectPath& path,
   Route route{.method = Method::mapped};
   if (!atomic) {
     route = weigh(*channel.stream.primary, {.reach = reach}, shape);
-    if (route.method == Method::attach && !reach.forced && !route.fallback &&
-        shape.bytes > channel.stream.eager_limit)
+    if (route.method == Method::attach && !reach.forced && !route.fallback)
       route.reason = Reason::measured;
   } else if (reach.method != Method::mapped) {
     route = {

@@ -29,22 +29,26 @@ struct Opening {
   std::unique_ptr<device::Importer> importer{};
 };
 
+// The last allocation of either side that could not be mapped, for Endpoint::path().
+struct Unmapped {
+  wire::RailKey ours;
+  wire::RailKey theirs;
+  std::string why;  // the latter
+};
+
 struct GpuChannel {
   std::vector<StagedBlock> outbound;  // least recently used first
 
   Time fetched_at{};  // when a small send's payload was last taken from the GPU
 
   std::uint64_t owner = 0;  // the peer's name in the cache of handles, once it has one
-  std::optional<Opening> opening;
+  std::unique_ptr<Opening> opening;
   // The regions whose memory may be in the cache of handles, by their key digests.
   std::unordered_map<std::uint64_t, std::shared_ptr<const memory::RegionDescriptor>> regions;
   Time sweep_at = never;
   rail::Traffic* traffic = nullptr;
 
-  // The last allocation of either side that could not be mapped, for Endpoint::path().
-  wire::RailKey refused_ours;
-  wire::RailKey refused_theirs;
-  std::string why_refused;  // the latter
+  std::unique_ptr<Unmapped> unmapped;  // null until there is one
 };
 
 struct GpuWork {
@@ -84,7 +88,9 @@ struct Reply {
   enum class Fin : std::uint8_t { none, waits, rides };
 
   Time received_at{};
-  bool is_prompt = false;  // the last message was answered at once with a push
+  std::uint16_t streak = 0;    // so many messages in a row were answered at once with a push
+  std::uint16_t required = 2;  // before a FIN waits for such an answer
+  bool is_prompt = false;      // the last message was
   Fin fin = Fin::none;
 };
 

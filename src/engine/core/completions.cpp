@@ -30,9 +30,7 @@ void release_part_of(Engine& engine, Op* many) noexcept {
 
 [[gnu::noinline]] void complete_rare(Engine& engine, Op& op) noexcept {
   Op* const parent = op.parent;
-  std::unique_ptr<RmaOp> rma = std::move(op.rma);
-  op.drop_extras();
-  engine.ops.recycle(std::move(rma));
+  engine.ops.strip(op);
   switch (op.notice) {
     case Notice::none:
     case Notice::owed:

@@ -127,8 +127,8 @@ inline Op* find_request(const Engine& engine, std::uint64_t id) noexcept {
   Op* const op = engine.ops.find(id);
   if (op == nullptr) return nullptr;
   const bool peers = op->state == State::unexpected || op->state == State::claimed ||
-                     op->state == State::stashing || op->state == State::serving ||
-                     op->state == State::assisting;
+                     op->state == State::stashing || op->state == State::keeping ||
+                     op->state == State::serving || op->state == State::assisting;
   return peers ? nullptr : op;
 }
 

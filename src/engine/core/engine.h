@@ -44,6 +44,8 @@ struct Options {
   std::function<Time()> precise_clock = [] { return Time{}; };
   // Gives freed memory back to the system.
   std::function<void()> trim_heap = [] {};
+  // Whether memory of the application's can be written without a fault.
+  std::function<bool(ConstBytes)> is_writable = [](ConstBytes) { return true; };
   // The NUMA node of a buffer. Asked only where the links of a channel differ in theirs.
   std::function<int(const std::byte*)> node_of{};
   device::Copier* copier = nullptr;  // needed once any op or region has GPU memory
@@ -88,7 +90,7 @@ struct Engine : Immovable {
 
   // Every pass touches these.
   bool in_progress = false;
-  bool deferred = false;      // posting left work that needs a pass soon
+  bool deferred = false;      // a call left work that needs a pass soon
   bool attention = false;     // the pass has more to do than poll the rails
   bool holding = false;       // the rails have to be flushed
   std::ptrdiff_t budget = 0;  // how many more matched messages this pass may deliver
@@ -125,9 +127,8 @@ struct Engine : Immovable {
   std::vector<Move> moves;  // scratch for a GPU's copies
   std::shared_ptr<memory::LocalRegion> recent_region;
   std::uint32_t path_queries = 0;
-  bool leaves_frames = false;  // this pass leaves frames for the next call
-  bool demanded = false;       // a peer has waited for a pass of ours; the runtime clears this
-  bool unattended = false;     // the service thread drives it
+  bool demanded = false;    // a peer has waited for a pass of ours; the runtime clears this
+  bool unattended = false;  // the service thread drives it
 
   std::deque<Event> events;
   std::uint64_t events_missed = 0;

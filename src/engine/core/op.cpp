@@ -6,13 +6,6 @@
 
 namespace polyrail::engine {
 
-Transfer& Op::need_transfer() {
-  if (!transfer) transfer = std::make_unique<Transfer>();
-  transfer->op = this;
-  has_extras = true;
-  return *transfer;
-}
-
 void Op::take_rma(std::unique_ptr<RmaOp> given) noexcept {
   rma = std::move(given);
   rma->op = this;
@@ -64,19 +57,6 @@ void Op::slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) 
     offset -= skipped;
     length -= taken;
   }
-}
-
-[[gnu::noinline]] void Op::drop_extras() noexcept {
-  gpu.reset();
-  parts = std::vector<Bytes>();
-  stored.reset();
-  transfer.reset();
-  rma.reset();
-  parent = nullptr;
-  min_free = 0;
-  children = 0;
-  marked = Mark::none;
-  has_extras = false;
 }
 
 }  // namespace polyrail::engine

@@ -30,12 +30,14 @@ struct KeyHook {
 
 // What a large payload needs beyond its Op. Made only once it is needed.
 struct Transfer : Hook<Working> {
+  Transfer() noexcept {}  // NOLINT(*-use-equals-default): that would first zero all of it
+
   Op* op = nullptr;
   std::shared_ptr<PinnedMemory> pinned;  // once an RDMA link has been considered for it
 
   // Copying directly.
   rail::Loan loan;
-  std::unique_ptr<rail::Claims> claims;           // if the peer may take a share
+  std::optional<rail::Claims> claims;             // if the peer may take a share
   std::unique_ptr<rail::PeerMemory> peer_memory;  // unless it goes through a window
   rail::Traffic* direct_traffic = nullptr;        // set while a message is being copied directly
   rail::Pieces pieces;                            // of a message
@@ -53,13 +55,14 @@ struct Transfer : Hook<Working> {
   std::optional<std::uint64_t> pushed;  // the bytes that left unasked, until the peer answers
   rail::Traffic* push_traffic = nullptr;
 
+  wire::Offer offer;  // ours or the peer's
+
   // Receiving.
-  wire::Offer offer;
   wire::RailKey offer_key;
   bool pulled = false;
   Coverage coverage;
   Status outcome = Status::ok;  // while quiescing
-  Time patience = never;        // while quiescing: when to report `unfenced`
+  Time patience = never;        // when to report `unfenced`, or to drop a kept payload
 };
 
 enum class State : std::uint8_t {
@@ -73,6 +76,7 @@ enum class State : std::uint8_t {
   unexpected,  // a message
   claimed,     // a message that peek() set aside
   stashing,    // a payload on its way into memory of our own
+  keeping,     // the same for a pushed payload, until its receive comes
   // Those that have an RMA op.
   pending,    // waits to start
   requested,  // awaits the target's answer
@@ -176,7 +180,6 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
     has_extras = true;
   }
 
-  Transfer& need_transfer();
   void take_rma(std::unique_ptr<RmaOp> given) noexcept;
   // It may be null.
   void take_gpu(std::unique_ptr<GpuSide> given) noexcept;
@@ -196,7 +199,6 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   void set_parts(std::span<const Bytes> list);
   // Replaces `out` with the stretch of the buffer from `offset` on.
   void slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const;
-  void drop_extras() noexcept;
 };
 
 // The engine keeps one kind of buffer, and never writes to one that it sends from.

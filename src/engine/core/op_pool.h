@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/spares.h"
 #include "engine/core/op.h"
 
 namespace polyrail::engine {
@@ -35,7 +36,7 @@ class OpPool {
   // The op must be in no list.
   void release(Op& op) noexcept {
     if (op.has_extras) [[unlikely]]
-      op.drop_extras();
+      strip(op);
     release_plain(op);
   }
 
@@ -48,19 +49,28 @@ class OpPool {
     free_ = &op;
   }
 
-  // An RmaOp is made before its op. A window of them would overflow malloc()'s own cache.
-  std::unique_ptr<RmaOp> make_rma() {
-    if (spare_rma_count_ == 0) return std::make_unique<RmaOp>();
-    return std::move(spare_rmas_[--spare_rma_count_]);
+  // An RmaOp is made before its op.
+  std::unique_ptr<RmaOp> make_rma() { return rmas_.take(); }
+
+  Transfer& need_transfer(Op& op) {
+    if (!op.transfer) op.transfer = transfers_.take();
+    op.transfer->op = &op;
+    op.has_extras = true;
+    return *op.transfer;
   }
-  void recycle(std::unique_ptr<RmaOp> rma) noexcept {
-#if defined(__SANITIZE_ADDRESS__)
-    rma.reset();  // so that a use after its op has ended is found
-#endif
-    if (!rma || spare_rma_count_ == spare_rmas_.size()) return;
-    std::destroy_at(rma.get());
-    std::construct_at(rma.get());
-    spare_rmas_[spare_rma_count_++] = std::move(rma);
+
+  // Leaves the op with no extras.
+  [[gnu::noinline]] void strip(Op& op) noexcept {
+    op.gpu.reset();
+    op.parts = std::vector<Bytes>();
+    op.stored.reset();
+    transfers_.recycle(op.transfer);
+    rmas_.recycle(op.rma);
+    op.parent = nullptr;
+    op.min_free = 0;
+    op.children = 0;
+    op.marked = Mark::none;
+    op.has_extras = false;
   }
 
   [[nodiscard]] Op* find(std::uint64_t id) const noexcept {
@@ -96,8 +106,8 @@ class OpPool {
 
   std::vector<std::unique_ptr<Block>> blocks_;
   Op* free_ = nullptr;
-  std::array<std::unique_ptr<RmaOp>, 64> spare_rmas_;
-  std::size_t spare_rma_count_ = 0;
+  Spares<RmaOp> rmas_;
+  Spares<Transfer> transfers_;
 };
 
 }  // namespace polyrail::engine

@@ -59,12 +59,14 @@ struct RmaOp : Hook<Leasing> {
   memory::Arithmetic arithmetic;
   std::vector<std::byte> operands;
   std::shared_ptr<const rail::Window> window;
+  std::uint32_t awaited_bytes = 0;  // in the answer to its request
   bool fence = false;
   // Its notification counts among the untaken ones, although the target does not have it.
   bool holds_notification = false;
   bool travels_inline = false;
-  bool bounces = false;  // it takes the ring, although it could be copied directly
-  bool halted = false;   // it bounces, and has been told to land no more
+  bool bounces = false;        // it takes the ring, although it could be copied directly
+  bool halted = false;         // its target has been told to copy no more, and may not have stopped
+  bool awaits_target = false;  // it might have bounced, had its target not been away
   bool invites_later = false;
   bool refused = false;  // its direct copy failed, and it waits to be requested instead
   bool landed = false;   // a read that only awaits the target's count

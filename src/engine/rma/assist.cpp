@@ -38,7 +38,7 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   read_invitation(*rma, invitation, tail);
   if (rma->region->descriptor.judge(rma->verb, rma->here) != Status::ok) return;
   rma->space = rma->region->descriptor.parts;
-  std::unique_ptr<rail::Claims> claims = rail::Claims::join(path->neighbour, invitation.ticket);
+  std::optional<rail::Claims> claims = join_claims(channel, invitation.ticket);
   if (!claims || !claims->begin(rma->pieces) || !claims->can_help()) return;
   std::unique_ptr<rail::PeerMemory> peer_memory = path->reach(rma->far->key.places);
   if (peer_memory->reach.method == rail::Method::none) return;
@@ -54,7 +54,7 @@ void on_invitation(Engine& engine, Channel& channel, const wire::Invitation& inv
   state.assist_weight += rma->weight;
   state.assisting.push(op);
   op.take_rma(std::move(rma));
-  Transfer& transfer = op.need_transfer();
+  Transfer& transfer = engine.ops.need_transfer(op);
   transfer.claims = std::move(claims);
   transfer.peer_memory = std::move(peer_memory);
   start_copying(engine, transfer);

@@ -11,6 +11,9 @@ namespace {
 // This is longer than a service thread needs to notice that its application has gone.
 constexpr Duration bounce_patience = std::chrono::milliseconds(20);
 
+// A transfer decides to start again only within so small a part of it.
+constexpr std::uint64_t most_redone = 16;
+
 void make_direct(Channel& channel, Op& op) noexcept {
   withdraw_from_links(channel, op);
   op.rma->bounces = false;
@@ -43,17 +46,45 @@ bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route)
     return false;
   const bool writes = rma.verb == wire::Verb::write;
   // A read that its target counts would have to wait for that count.
-  if (writes ? !route.path->neighbour->has_slots_to_spare() : rma.far->key.counted) return false;
-  std::unique_ptr<rail::Stopwatch> stopwatch = route.path->choose(
-      writes ? rail::Direction::out : rail::Direction::in, rma.there.bytes, rma.there.runs);
-  if (!stopwatch) return false;
-  Transfer& transfer = op.need_transfer();
-  transfer.stopwatch = std::move(stopwatch);
-  if (!transfer.stopwatch->takes_ring) return false;
-  if (writes) transfer.claims = rail::Claims::make(route.path->neighbour);
+  if (writes ? !channel.stream.primary->neighbour->has_slots_to_spare() : rma.far->key.counted)
+    return false;
+  // The ring needs a core at the other end, and a target that is away wants its own for other work.
+  rma.awaits_target = route.path->is_away();
+  if (rma.awaits_target) return false;
+  rail::Choice choice = route.path->choose(writes ? rail::Direction::out : rail::Direction::in,
+                                           rma.there.bytes, rma.there.runs);
+  if (!choice.takes_ring && !choice.stopwatch) return false;
+  Transfer& transfer = engine.ops.need_transfer(op);
+  transfer.stopwatch = std::move(choice.stopwatch);
+  if (!choice.takes_ring) return false;
+  if (writes) transfer.claims = make_claims(channel);
   rma.bounces = true;
   rma.generation = rma.far->key.generation;
   engine.wake(channel, engine.now + bounce_patience);
+  return true;
+}
+
+bool start_again(Engine& engine, Op& op) {
+  RmaOp& rma = *op.rma;
+  Channel& channel = *op.channel;
+  const rail::Link* const link = channel.stream.primary;
+  if (!rma.awaits_target || link == nullptr || link->direct == nullptr) return false;
+  // A helper that has been halted helps no more, so the start is put off for it, up to half-way.
+  rma.halted |= rma.pieces_done < rma.pieces.count() / most_redone && !link->direct->is_away() &&
+                may_request(channel, rma);
+  if (!rma.halted || rma.pieces_done > rma.pieces.count() / 2 || !halt_helper(op)) return false;
+  rma.halted = false;
+  op.transfer.reset();
+  rma.pieces_done = 0;
+  const bool bounces =
+      choose_bounce(engine, channel, op, {.reason = Reason::measured, .path = link->direct});
+  rma.awaits_target = false;
+  if (bounces) {
+    op.state = State::requested;
+    send_request(engine, channel, op);
+  } else {
+    begin_direct(engine, channel, op);
+  }
   return true;
 }
 
@@ -63,7 +94,7 @@ void copy_instead(Engine& engine, Channel& channel, Op& op) {
 }
 
 bool take_back(Op& op) noexcept {
-  if (!is_bouncing(op)) return false;
+  if (!is_bouncing(op) && !is_under_claims(op)) return false;
   op.rma->halted = true;
   return op.rma->verb == wire::Verb::read || op.transfer->claims->take_back();
 }

@@ -16,11 +16,19 @@ void copy_instead(Engine& engine, Channel& channel, Op& op);
 inline bool is_bouncing(const Op& op) noexcept {
   return op.state == State::requested && op.rma->bounces;
 }
-// Returns whether the op bounces, and its target can no longer carry out any more of it. A try that
-// fails has halted a write all the same, and check_bounces() tries again.
+// A write that has no other way than the ring may have claims too, so that it can be pushed.
+inline bool is_under_claims(const Op& op) noexcept {
+  return op.state == State::requested && op.transfer && op.transfer->claims;
+}
+// Returns whether the op is either of those, and its target can no longer carry out any more of it.
+// A try that fails has halted a write all the same. If that bounces, check_bounces() tries again.
 bool take_back(Op& op) noexcept;
 
 // Copies the ops that bounce directly, if their target has not moved for a while.
 void check_bounces(Engine& engine, Channel& channel);
+
+// A long transfer often starts just before its target is back, or wakes the target itself. Its
+// direct copy then starts afresh, by either way. Returns whether it has.
+bool start_again(Engine& engine, Op& op);
 
 }  // namespace polyrail::engine

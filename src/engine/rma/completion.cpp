@@ -25,6 +25,7 @@ void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noe
   RmaChannel& state = channel.rma;
   const RmaOp& rma = *op.rma;
   --state.unfinished;
+  state.awaited_bytes -= rma.awaited_bytes;
   if (rma.holds_notification) --state.notifications_out;
   note_rma_end(engine, channel, op, status);
   if (op.result.operation == Operation::flush) {
@@ -65,7 +66,7 @@ void abort_requested(Engine& engine, Op& op, Status status) {
   if (!may_yet_land(op) || take_back(op)) return end_unanswered(engine, op, status);
   leave<Leasing>(rma);
   rma.lease.reset();
-  op.need_transfer();
+  engine.ops.need_transfer(op);
   await_quiet(engine, op, status, quiesce_patience);
 }
 
@@ -74,7 +75,7 @@ void outwait_lease(Engine& engine, Op& op, Status status) noexcept {
   op.rma->quiet_at = op.channel->rma.lease_out.over_at;
   complete_unfenced(engine, op);
   const auto wait = [&] {
-    op.need_transfer();
+    engine.ops.need_transfer(op);
     op.state = State::quiescing;
     await_quiet(engine, op, status, {});
   };
@@ -84,7 +85,7 @@ void outwait_lease(Engine& engine, Op& op, Status status) noexcept {
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
   if (op.state == State::requested && !op.rma->travels_inline) withdraw_from_links(channel, op);
-  const bool under_claims = op.state == State::direct || is_bouncing(op);
+  const bool under_claims = op.state == State::direct || is_bouncing(op) || is_under_claims(op);
   if (!under_claims && may_yet_land(op) && !has_peer_gone(status) &&
       engine.now < channel.rma.lease_out.over_at)
     outwait_lease(engine, op, status);
@@ -132,7 +133,11 @@ Status cancel_rma(Engine& engine, Op& op, bool force) noexcept {
     return Status::too_late;
   }
   const bool all_left = may_yet_land(op) && (rma.travels_inline || op.transfer->all_left);
-  if (all_left && !force && !take_back(op)) return Status::too_late;
+  // A write that has been halted, and cannot be finished by a direct copy, has to be aborted.
+  if (all_left && !force && !take_back(op) &&
+      (rma.bounces || !is_under_claims(op) || op.transfer->claims->is_whole())) {
+    return Status::too_late;
+  }
   rma.cancelled_after = op.channel->record->untold->rma_ops;
   abort_rma(engine, op, Status::cancelled);
   return Status::ok;

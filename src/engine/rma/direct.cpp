@@ -2,6 +2,7 @@
 
 #include "engine/bulk/gpu_mapping.h"
 #include "engine/bulk/select.h"
+#include "engine/rma/bounce.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/request.h"
@@ -91,14 +92,14 @@ std::vector<std::byte> lend_memory(const Engine& engine, rail::DirectPath& path,
 void invite(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   rail::DirectPath& path = *channel.stream.primary->direct;
-  if (!path.neighbour->has_slots_to_spare() ||
+  if (!channel.stream.primary->neighbour->has_slots_to_spare() ||
       channel.stream.control_bytes > wire::max_open_weight / 4 ||
       channel.stream.control.size() > 64 || !is_time_to_invite(channel.rma, rma.here.bytes)) {
     return;
   }
   const std::vector<std::byte> key = lend_memory(engine, path, op);
-  std::unique_ptr<rail::Claims>& claims = op.transfer->claims;
-  if (!key.empty()) claims = rail::Claims::make(path.neighbour);
+  std::optional<rail::Claims>& claims = op.transfer->claims;
+  if (!key.empty()) claims = make_claims(channel);
   if (!claims) return;
   claims->begin(rma.pieces);
   const wire::Invitation invitation{
@@ -120,7 +121,7 @@ void end_copy(Engine& engine, Op& op, CopyResult result) {
   RmaOp& rma = *op.rma;
   halt_helper(op);
   rma.refused = true;
-  start_copying(engine, op.need_transfer());
+  start_copying(engine, engine.ops.need_transfer(op));
   if (result == CopyResult::shut) return;
   close_window(*rma.import);
   if (!fall_back(engine, *op.channel, "one-sided transfers"))
@@ -169,6 +170,7 @@ rail::Step request_instead(Engine& engine, Op& op) {
       op.channel->rma.orphans.contains(op.id()))
     return rail::Step::waiting;
   leave<Working>(*op.transfer);
+  op.transfer->claims.reset();
   op.state = State::requested;
   // Some bytes are in this region already, so the op must not go on in another with the same id.
   rma.generation = rma.far->key.generation;
@@ -188,7 +190,7 @@ void begin_direct(Engine& engine, Channel& channel, Op& op) {
   engine.rma.stretches.resize(rail::max_stretches);
   rma.pieces = rail::Pieces::of(rma.here.bytes, rma.here.bytes >= smallest_shared);
   if (rma.pieces.count() == 1) return end_copy(engine, op, copy_next_piece(engine, rma));
-  start_copying(engine, op.need_transfer());
+  start_copying(engine, engine.ops.need_transfer(op));
   // Long lists take a while to send, and posting has to be quick. A pass follows soon.
   rma.invites_later = rma.here.encoded_bytes() + rma.there.encoded_bytes() > longest_body(channel);
   if (!rma.invites_later) invite(engine, channel, op);
@@ -198,8 +200,9 @@ rail::Step advance_direct(Engine& engine, Op& op) {
   using rail::Step;
   RmaOp& rma = *op.rma;
   if (rma.refused) return request_instead(engine, op);
+  if (start_again(engine, op)) return Step::finished;
   if (std::exchange(rma.invites_later, false)) invite(engine, *op.channel, op);
-  rail::Claims* const claims = op.transfer->claims.get();
+  rail::Claims* const claims = op.transfer->claims ? &*op.transfer->claims : nullptr;
   // With nobody to wait for us, a piece only has to leave messages their turn.
   if (claims == nullptr && rma.pieces_done == 0)
     rma.pieces.piece_bytes = 2 * rail::Pieces::usual_bytes;

@@ -104,7 +104,8 @@ std::string_view obstacle_to_region(const Channel& channel,
   for (const wire::RailKey& allocation : descriptor.gpu_keys) {
     const std::string_view obstacle = obstacle_to(path, allocation);
     if (!obstacle.empty()) return obstacle;
-    if (allocation == channel.bulk.gpu.refused_theirs) return channel.bulk.gpu.why_refused;
+    const Unmapped* const unmapped = channel.bulk.gpu.unmapped.get();
+    if (unmapped != nullptr && allocation == unmapped->theirs) return unmapped->why;
   }
   return path.look(descriptor) == rail::CopyResult::refused ? no_directory : std::string_view();
 }

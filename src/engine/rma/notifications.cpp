@@ -17,7 +17,7 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
   const std::uint32_t taken = std::exchange(state.notifications_taken, 0);
   state.notifications_in -= taken;
   confined(engine, channel, [&] { notify(engine, channel, wire::Taken{.notifications = taken}); });
-  engine.deferred = true;
+  engine.deferred |= !channel.stream.control.empty();
 }
 
 void deliver_notification(Engine& engine, Channel& channel,

@@ -1,6 +1,7 @@
 #include "engine/rma/request.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/copying.h"
 #include "engine/bulk/push.h"
 #include "engine/rma/bounce.h"
 #include "engine/rma/completion.h"
@@ -13,8 +14,11 @@ namespace {
 
 using wire::Verb;
 
+constexpr std::size_t most_awaited_bytes = std::size_t{160} << 10U;
+
 bool travels_inline(const Channel& channel, const RmaOp& rma) noexcept {
   if (rma.op->gpu && rma.there.bytes != 0) return false;  // so that no pass waits for its copy
+  if (rma.bounces) return false;                          // so that it can be taken back
   return travels_inline(channel, rma.verb, rma.there.bytes, rma.there.encoded_bytes());
 }
 
@@ -27,7 +31,16 @@ std::size_t weight_of_request(const RmaOp& rma, bool is_inline) noexcept {
   return weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0));
 }
 
-bool has_claims(const Op& op) noexcept { return op.rma->bounces && op.transfer->claims; }
+// Claims let a write be pushed through a ring, which helps only one that is alone. They cannot
+// guard GPU memory, where bytes land a while after their chunk.
+bool wants_claims(const Channel& channel, const Op& op) noexcept {
+  const RmaOp& rma = *op.rma;
+  const Import& import = *rma.import;
+  const rail::Link* const link = channel.stream.primary;
+  return rma.verb == Verb::write && !op.gpu && channel.rma.open_requests == 0 &&
+         import.name.generation != 0 && import.descriptor && !import.descriptor->on_gpu &&
+         link != nullptr && link->neighbour && link->neighbour->has_slots_to_spare();
+}
 
 wire::RmaHeader head_of(const Op& op) noexcept {
   const RmaOp& rma = *op.rma;
@@ -40,7 +53,7 @@ wire::RmaHeader head_of(const Op& op) noexcept {
           .verb = rma.verb,
           .flags = static_cast<std::uint8_t>(
               (rma.notification && rma.verb != Verb::read ? wire::request_flag::notify : 0) |
-              (has_claims(op) ? wire::request_flag::ticket : 0) |
+              (is_under_claims(op) ? wire::request_flag::ticket : 0) |
               (carries ? wire::request_flag::inline_payload : 0) | wire::flags_of(op.priority)),
           .atomic_op = static_cast<std::uint8_t>(rma.arithmetic.op),
           .atomic_type = static_cast<std::uint8_t>(rma.arithmetic.type)};
@@ -93,7 +106,12 @@ bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
 // With one request at a time in the control queue, a link that is busy pushes back.
 bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
   const RmaChannel& state = channel.rma;
-  const std::size_t weight = weight_of_request(rma, travels_inline(channel, rma));
+  const bool is_inline = travels_inline(channel, rma);
+  // A reply that finds no room in its ring has to be copied aside.
+  if (channel.stream.lossless && reply_bytes(rma, is_inline) != 0 &&
+      state.awaited_bytes >= most_awaited_bytes)
+    return false;
+  const std::size_t weight = weight_of_request(rma, is_inline);
   return channel.stream.control.empty() && state.open_requests < wire::max_open_requests &&
          state.open_weight + weight <= wire::max_open_weight;
 }
@@ -103,17 +121,20 @@ void send_request(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   rma.travels_inline = true;  // it has no transfer yet, should making one fail
   if (!travels_inline(channel, rma)) {
-    op.need_transfer().pulled = rma.verb == Verb::read;
+    engine.ops.need_transfer(op).pulled = rma.verb == Verb::read;
+    if (!rma.bounces && wants_claims(channel, op)) op.transfer->claims = make_claims(channel);
     op.capacity = rma.there.bytes;
     rma.travels_inline = false;
   }
   rma.weight = weight_of_request(rma, rma.travels_inline);
+  rma.awaited_bytes = static_cast<std::uint32_t>(reply_bytes(rma, rma.travels_inline));
+  state.awaited_bytes += rma.awaited_bytes;
   ++state.open_requests;
   state.open_weight += rma.weight;
   if (rma.verb == Verb::atomic) ++state.open_atomics;
   const std::size_t payload = rma.travels_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
   count_sent(channel, rma.operands.size() + payload);
-  const std::size_t ticket = has_claims(op) ? sizeof(wire::Ticket) : 0;
+  const std::size_t ticket = is_under_claims(op) ? sizeof(wire::Ticket) : 0;
   renew_lease(engine, channel);
   const bool pushes =
       rma.verb == Verb::write && !rma.travels_inline &&

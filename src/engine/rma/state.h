@@ -96,7 +96,8 @@ struct RmaChannel {
   std::size_t unfinished = 0;
   List<Import, Owned> windows;
   std::queue<std::shared_ptr<Import>, std::list<std::shared_ptr<Import>>> lookups;
-  bool admitted = false;  // to the peer's regions
+  bool admitted = false;            // to the peer's regions
+  std::uint32_t awaited_bytes = 0;  // in the answers to open requests
   std::size_t open_requests = 0;
   std::size_t open_weight = 0;
   std::size_t open_atomics = 0;

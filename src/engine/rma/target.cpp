@@ -1,6 +1,7 @@
 #include "engine/rma/target.h"
 
 #include "engine/bulk/chunks.h"
+#include "engine/bulk/copying.h"
 #include "engine/bulk/staging.h"
 #include "engine/core/protocol.h"
 #include "engine/core/regions.h"
@@ -131,15 +132,6 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
   announce(engine, channel, region, request.notification(), bytes);
 }
 
-std::unique_ptr<rail::Claims> join_claims(const Channel& channel, wire::Ticket ticket) {
-  const rail::Link* const link = channel.stream.primary;
-  std::unique_ptr<rail::Claims> claims;
-  if (link != nullptr && link->direct != nullptr)
-    claims = rail::Claims::join(link->direct->neighbour, ticket);
-  require(claims != nullptr, "it sent a request with an impossible ticket");
-  return claims;
-}
-
 void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
                    std::shared_ptr<memory::LocalRegion> region) {
   RmaChannel& state = channel.rma;
@@ -172,9 +164,10 @@ void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
   op.take_rma(std::move(rma));
   op.take_gpu(std::move(gpu));
   state.served.emplace(op.remote_id, &op);
-  op.need_transfer();
+  engine.ops.need_transfer(op);
   if (op.rma->verb == wire::Verb::write) {
     if (request.ticket) op.transfer->claims = join_claims(channel, *request.ticket);
+    require(!request.ticket || op.transfer->claims, "it sent a request with an impossible ticket");
     pull(engine, channel, op);
   } else {
     send_range(engine, channel, op, 0, op.capacity);

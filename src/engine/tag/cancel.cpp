@@ -23,7 +23,7 @@ bool hold_back(const Op& send) {
 // Asks the peer to drop a message that it may take at any moment. Its answer ends the send.
 Status recall(Engine& engine, Op& send) noexcept {
   confined(engine, *send.channel, [&] {
-    send.need_transfer().recalled = true;
+    engine.ops.need_transfer(send).recalled = true;
     notify(engine, *send.channel, wire::Cancel{.send = send.id()});
     await_quiet(engine, send, Status::cancelled, quiesce_patience);
   });
@@ -63,7 +63,7 @@ void withdraw_send(Engine& engine, Op& send, Status status) noexcept {
   confined(engine, channel, [&] {
     notify(engine, channel, wire::Cancel{.send = send.id()});
     auto& slot = channel.tag.withdrawn[send.id()];
-    if (send.transfer) slot = std::move(send.transfer->claims);
+    if (send.transfer) slot = std::exchange(send.transfer->claims, std::nullopt);
     end_send(engine, send, status);
   });
 }

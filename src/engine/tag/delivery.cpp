@@ -10,19 +10,6 @@
 namespace polyrail::engine {
 namespace {
 
-// The receive is in host memory.
-void copy_into(const Op& receive, const std::byte* payload) noexcept {
-  if (!receive.has_extras || receive.parts.empty()) [[likely]]
-    return copy_bytes(receive.base, payload, receive.result.bytes);
-  std::size_t left = receive.result.bytes;
-  for (const Bytes part : receive.parts) {
-    const std::size_t length = std::min(left, part.size());
-    copy_bytes(part.data(), payload, length);
-    payload += length;
-    left -= length;
-  }
-}
-
 // Carves a receive from `many` for a message that has matched it. If `many` has no room, it ends,
 // and the next receive that fits is tried. Returns null if there is none.
 [[gnu::noinline]] Op* take_part(Engine& engine, Op& many, Key key, std::size_t length) {
@@ -151,6 +138,18 @@ void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes
   count_received(channel, payload.size());
   copy_into(*receive, payload.data());
   end_receive(engine, *receive, status_when_whole(*receive));
+}
+
+void copy_into(const Op& receive, const std::byte* payload) noexcept {
+  if (!receive.has_extras || receive.parts.empty()) [[likely]]
+    return copy_bytes(receive.base, payload, receive.result.bytes);
+  std::size_t left = receive.result.bytes;
+  for (const Bytes part : receive.parts) {
+    const std::size_t length = std::min(left, part.size());
+    copy_bytes(part.data(), payload, length);
+    payload += length;
+    left -= length;
+  }
 }
 
 [[gnu::noinline]] void fill_described(Engine& engine, Op& receive,

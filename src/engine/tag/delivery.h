@@ -8,6 +8,8 @@
 
 namespace polyrail::engine {
 
+// Copies a message into a receive in host memory, which describes it already.
+void copy_into(const Op& receive, const std::byte* payload) noexcept;
 // Copies a small message into a receive, and completes the receive. The receive must describe the
 // message already, and be in no list.
 void fill_described(Engine& engine, Op& receive, const std::byte* payload) noexcept;

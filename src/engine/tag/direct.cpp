@@ -41,38 +41,42 @@ bool copy_message_piece(const Op& op, rail::Direction direction, std::uint64_t i
 }  // namespace
 
 // Where we know of no method, the offer is still made: the receiver may know better, and says why
-// if it does not.
+// if it does not. A message that cannot be offered still gets claims, so that it can be pushed.
 Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
   if (send.gpu) return offer_from_gpu(channel, send);
   const Route route = route_of(channel, send, send.capacity, Access::read);
   if (route.fallback && engine.options.strict && !fall_back(engine, channel, large_messages))
     return {.forbidden = true};
-  if (route.path == nullptr || route.reason == Reason::knem_is_dearer) return {};
-  std::unique_ptr<rail::Claims> claims = rail::Claims::make(route.path->neighbour);
+  std::optional<rail::Claims> claims =
+      send.capacity > channel.stream.eager_limit ? make_claims(channel) : std::nullopt;
   if (!claims) return {};
-  Transfer& transfer = send.need_transfer();
+  Transfer& transfer = engine.ops.need_transfer(send);
+  transfer.offer = {.ticket = claims->ticket()};
   transfer.claims = std::move(claims);
-  transfer.loan = route.path->lend({send.base, send.capacity}, Access::read, route.method);
-  return {.offer = {.address = memory::address_of(send.base), .ticket = transfer.claims->ticket()},
-          .key = transfer.loan.key};
+  if (route.path != nullptr && route.reason != Reason::knem_is_dearer) {
+    transfer.offer.address = memory::address_of(send.base);
+    transfer.loan = route.path->lend({send.base, send.capacity}, Access::read, route.method);
+  }
+  return {.offer = transfer.offer, .key = transfer.loan.key};
 }
 
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,
                    const wire::RailKey& key) {
-  if (offer.address == 0 || wire::rail_key::is_gpu(key.kind)) return false;
+  if (wire::rail_key::is_gpu(key.kind)) return false;
+  Transfer& transfer = *receive.transfer;
+  // Under claims, a pushed message can be withdrawn until it is whole here.
+  if (is_being_pushed(channel, receive)) transfer.claims = join_claims(channel, offer.ticket);
+  if (offer.address == 0) return false;
   const std::size_t length = receive.result.bytes;
   const Route route = route_of(channel, receive, length, Access::write);
   if (route.path == nullptr) return false;
-  Transfer& transfer = *receive.transfer;
   rail::Acceptance acceptance = route.path->accept(offer.address, length, key);
   transfer.stopwatch = std::move(acceptance.stopwatch);
   if (acceptance.refused && !fall_back(engine, channel, large_messages)) {
     end_receive(engine, receive, Status::slow_path);
     return true;
   }
-  // Under claims, a pushed message can be withdrawn until it is whole here.
-  if (acceptance.source || is_being_pushed(channel, receive))
-    transfer.claims = rail::Claims::join(route.path->neighbour, offer.ticket);
+  if (acceptance.source && !transfer.claims) transfer.claims = join_claims(channel, offer.ticket);
   if (!transfer.claims || !acceptance.source) return false;
   transfer.peer_memory = std::move(acceptance.source);
   transfer.peer_address = offer.address;
@@ -103,8 +107,9 @@ void on_share(Engine& engine, Channel& channel, const wire::Share& share,
   Transfer* const transfer = send->transfer.get();
   rail::DirectPath* const path =
       channel.stream.primary != nullptr ? channel.stream.primary->direct : nullptr;
-  require(path != nullptr && transfer != nullptr && transfer->claims && !transfer->peer_memory &&
-              length != 0 && length <= send->capacity && piece_bytes != 0 &&
+  require(path != nullptr && transfer != nullptr && transfer->claims &&
+              transfer->offer.address != 0 && !transfer->peer_memory && length != 0 &&
+              length <= send->capacity && piece_bytes != 0 &&
               piece_bytes <= rail::Pieces::of(length, false).piece_bytes &&
               transfer->claims->begin({.length = length, .piece_bytes = piece_bytes}),
           "it asked for a direct copy that was not offered");

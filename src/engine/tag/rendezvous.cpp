@@ -12,6 +12,7 @@
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
 #include "engine/tag/gpu_eager.h"
+#include "engine/tag/kept.h"
 #include "engine/tag/stash.h"
 #include "engine/tag/unexpected.h"
 
@@ -42,7 +43,7 @@ void conclude(Engine& engine, Op& receive, Status status) noexcept {
 }
 
 void end_landed(Engine& engine, Op& receive) {
-  const Transfer& transfer = *receive.transfer;
+  Transfer& transfer = *receive.transfer;
   const bool withdrawn = transfer.claims && !transfer.peer_memory &&
                          transfer.claims->conclude() == rail::Step::withdrawn;
   end_receive(engine, receive, withdrawn ? Status::withdrawn : status_when_whole(receive));
@@ -53,6 +54,18 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
   if (!receive.transfer->claims->quiet()) return false;
   conclude(engine, receive, receive.transfer->outcome);
   return true;
+}
+
+void open_rts(Engine& engine, Channel& channel, Op& receive) {
+  OpenRts::node_type node = channel.tag.open_rts.extract(receive.remote_id);
+  if (!node) node = std::move(engine.tag.spare_rts);
+  if (!node) {
+    channel.tag.open_rts.emplace(receive.remote_id, &receive);
+    return;
+  }
+  node.key() = receive.remote_id;
+  node.mapped() = &receive;
+  channel.tag.open_rts.insert(std::move(node));
 }
 
 }  // namespace
@@ -85,8 +98,12 @@ void begin_receive(Engine& engine, Channel& channel, Op& receive, std::uint8_t f
     conclude(engine, receive, status_when_whole(receive));
     return;
   }
-  channel.tag.open_rts.insert_or_assign(receive.remote_id, &receive);
-  Transfer& transfer = receive.need_transfer();
+  if (const std::optional<Status> status = take_kept(engine, channel, receive))
+    return conclude(engine, receive, *status);
+  if (channel.ended) return;
+  engine.deferred = true;
+  open_rts(engine, channel, receive);
+  Transfer& transfer = engine.ops.need_transfer(receive);
   if (!receive.gpu) return fetch_payload(engine, channel, receive, offer, key);
   transfer.offer = offer;
   transfer.offer_key = key;
@@ -119,7 +136,8 @@ void end_receive(Engine& engine, Op& receive, Status status) noexcept {
 
 [[gnu::noinline]] void answer_rts(Engine& engine, Channel& channel, std::uint64_t send,
                                   wire::Outcome outcome) noexcept {
-  channel.tag.open_rts.erase(send);
+  if (auto node = channel.tag.open_rts.extract(send)) engine.tag.spare_rts = std::move(node);
+  drop_kept(engine, channel, send);
   cancel_stash(engine, channel, send);
   channel.dropped |= outcome == wire::Outcome::closing;
   confined(engine, channel,

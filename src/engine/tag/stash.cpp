@@ -44,7 +44,7 @@ void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
   stash.result.bytes = stash.result.message_bytes = heading.length;
   stash.adopt(std::move(room), heading.length);
   engine.tag.stashed_bytes += stash_cost(heading.length);
-  stash.need_transfer();
+  engine.ops.need_transfer(stash);
   pull(engine, channel, stash);
 }
 

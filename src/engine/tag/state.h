@@ -34,6 +34,9 @@ struct TagPeer {
   std::unique_ptr<PackedMessages> packed;  // the later messages, if there are many
 };
 
+// The messages and receives whose RTS is not yet answered, by the peer's id.
+using OpenRts = std::unordered_map<std::uint64_t, Op*>;
+
 struct TagChannel {
   List<Op, Owned> backlog;  // sends that have not left, in order
   List<Op, Owned> posted;   // directed receives that are indexed
@@ -46,12 +49,13 @@ struct TagChannel {
   std::uint32_t stale_rts = 0;        // RTS frames of earlier channels that the peer stores
   std::uint32_t restarts_owed = 0;
   bool said_parting = false;
-  std::unordered_map<std::uint64_t, std::unique_ptr<rail::Claims>> withdrawn;
+  std::unordered_map<std::uint64_t, std::optional<rail::Claims>> withdrawn;
 
-  std::unordered_map<std::uint64_t, Op*> open_rts;  // not yet answered, by the peer's id
-  std::uint32_t packed_rts = 0;                     // unanswered RTS frames that are packed
-  std::uint32_t unconfirmed = 0;                    // unexpected eager messages owed a FIN
+  OpenRts open_rts;
+  std::uint32_t packed_rts = 0;   // unanswered RTS frames that are packed
+  std::uint32_t unconfirmed = 0;  // unexpected eager messages owed a FIN
   List<Op, Owned> receiving;
+  List<Op, Owned> kept;  // pushed payloads of unexpected messages, oldest first
   std::uint32_t restarts_awaited = 0;
   Stored inherited;  // what the peer's earlier channels had left when this one was made
   Stash stash;
@@ -60,7 +64,8 @@ struct TagChannel {
 struct TagEngine {
   PostedReceives posted;
   UnexpectedMessages unexpected;
-  List<Op, Owned> undirected;  // receives from any peer that are indexed
+  List<Op, Owned> undirected;    // receives from any peer that are indexed
+  OpenRts::node_type spare_rts;  // so that a lone large message allocates nothing
   std::uint64_t stashed_bytes = 0;
   HeapWatch heap;
   Time trim_at = never;

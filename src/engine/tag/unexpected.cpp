@@ -28,8 +28,8 @@ template <typename Fill>
   Channel* const channel = message.orphan ? nullptr : record.channel.get();
   try {
     if (!message.rts) fill(op);
-    if (message.offer.address != 0) {
-      op.need_transfer().offer = message.offer;
+    if (message.offer.address != 0 || message.offer.ticket.number != 0) {
+      engine.ops.need_transfer(op).offer = message.offer;
       op.transfer->offer_key = message.offer_key;
     }
     if (message.rts && channel != nullptr) channel->tag.open_rts.emplace(message.heading.send, &op);

@@ -1,5 +1,5 @@
-// Picks the faster way to move one kind of a link's large transfers, for each power of two, by
-// timing both.
+// Picks the faster of two ways to move one kind of a link's large transfers, for each power of two,
+// by timing both.
 //
 // No fixed rule would do: the ring can win between cores that share a cache, and be four times
 // slower between cores that do not, and processes move. Trying the slower way is kept to about one
@@ -9,18 +9,23 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "base/time.h"
 
 namespace polyrail::rail::shm {
 
-enum class Way : std::uint8_t { attach, bounce };
+enum class Way : std::uint8_t { one, other };
 
 class CopyChooser {
  public:
-  // `guess` is the way until there are measurements.
-  explicit CopyChooser(Way guess);
+  // The guesses stand until there are measurements, which begin after `trusted` transfers of a
+  // size. The second guess is for up to 64 KiB.
+  CopyChooser(Way guess, Way guess_if_short, std::uint32_t trusted = 0);
 
+  // Gives the way for a transfer that need not be timed, which most need not. For any other,
+  // begin() has to follow.
+  std::optional<Way> pass(std::size_t size) noexcept;
   // Each begin() is followed by one end(), with the same size and the way that it gave.
   Way begin(std::size_t size, Time now) noexcept;
   void end(std::size_t size, Way way, Time now) noexcept;
@@ -35,19 +40,19 @@ class CopyChooser {
   };
 
   struct SizeClass {
-    Way way = Way::attach;  // for transfers that begin now
-    bool on_trial = false;
+    Way way{};                              // for transfers that begin now
     std::array<std::uint32_t, 2> active{};  // by way
     Time last_event{};
+    Duration stretch{};  // since the last pause
     Sample sample;
-    double best_rate = 0;     // of the way that is not on trial, in its latest samples
-    double patience = 0;      // how many trials' worth of transfers to allow before the next
-    std::uint64_t begun = 0;  // since the way last changed
+    // A round samples one way and then, as a trial, the other.
+    std::array<double, 2> best_rates{};  // by way
+    std::uint32_t samples = 0;
+    std::uint32_t untimed = 0;  // how many transfers are to pass before the next round
 
     [[nodiscard]] bool unmixed() const noexcept;
     void pass_time(Time now) noexcept;
     void judge() noexcept;
-    void change_way() noexcept;
   };
 
   SizeClass& class_of(std::size_t size) noexcept;

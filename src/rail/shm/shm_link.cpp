@@ -6,16 +6,21 @@
 namespace polyrail::rail::shm {
 namespace {
 
+// Chunks leave so much of the ring free. Those of a write that is taken back from a stopped target
+// would otherwise keep all later messages waiting.
+constexpr std::size_t kept_for_frames = std::size_t{20} << 10U;
 constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
 
 static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
-              record_bytes(Rings::chunk_head_bytes + link_traits.max_chunk) <= min_ring_bytes / 3);
+              record_bytes(Rings::chunk_head_bytes + link_traits.max_chunk) + kept_for_frames <=
+                  min_ring_bytes / 3);
 
 }  // namespace
 
 ShmLink::ShmLink(Commons& commons)
     : Link(link_traits), path_(commons.services, commons.knem), commons_(commons) {
   if (commons.services.settings.shm_copy != ShmCopy::bounce) direct = &path_;
+  neighbour = path_.neighbour;
   gpu_path = &gpu_path_;
   traffic = &commons.traffic;
 }
@@ -79,8 +84,8 @@ void ShmLink::close() noexcept {
   commons_.links.retire(*this);
 }
 
-std::byte* ShmLink::reserve(std::size_t length) {
-  if (std::byte* const room = writer.reserve(length)) return room;
+std::byte* ShmLink::reserve(std::size_t length, std::size_t spare) {
+  if (std::byte* const room = writer.reserve(length, spare)) return room;
   wants_room_ = true;
   // A parked link has to be active again, so that arm() finds it.
   if (writer.corrupt() || !Hook<Active>::listed()) note_event();
@@ -96,16 +101,27 @@ Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
   return Sent::left;
 }
 
+// Between cores that share no cache, taking the ring's lines back from the reader halves the rate
+// of a long run of pages. Where they share one, going through memory instead costs a quarter.
+void ShmLink::gather_pages(std::byte* to, std::span<const Bytes> parts, std::size_t length) {
+  constexpr Way cold = Way::one;
+  if (!gathering_) gathering_ = std::make_unique<CopyChooser>(cold, cold);
+  const std::optional<Way> known = gathering_->pass(length);
+  const Way way = known ? *known : gathering_->begin(length, os::now());
+  gather_chunk(to, parts, way == cold ? CacheHint::cold : CacheHint::warm);
+  if (!known) gathering_->end(length, way, os::now());
+}
+
 bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
                          std::uint64_t /*owner*/, const Pins& /*pins*/) {
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
-  std::byte* const room = reserve(length);
+  std::byte* const room = reserve(length, kept_for_frames);
   if (room == nullptr) return false;
-  // Between cores that share no cache, taking the ring's lines back from the reader halves the rate
-  // of a long run of pages. Going through memory costs little where they do share one.
-  gather_chunk(
-      room + chunk_head_bytes, parts,
-      parts.size() > 1 && chunk.offset >= long_run_bytes ? CacheHint::cold : CacheHint::warm);
+  if (parts.size() > 1 && chunk.offset >= long_run_bytes) {
+    gather_pages(room + chunk_head_bytes, parts, length - chunk_head_bytes);
+  } else {
+    gather_chunk(room + chunk_head_bytes, parts, CacheHint::warm);
+  }
   store(room, chunk);  // last, as the reader is polling this line
   writer.publish(Kind::chunk, length);
   connection().wake_peer(wake::on_news);
@@ -131,6 +147,7 @@ void ShmLink::read_socket() {
   bool worked = false;
   if (std::exchange(socket_ready_, false) && !failure_) {
     read_socket();
+    tell_away();  // a link that was parked has missed the changes
     worked = used = true;
   }
   if (writer.corrupt()) fail({.loss = Loss::malformed, .why = "its ring is damaged"});
@@ -172,9 +189,9 @@ void ShmLink::disarm() noexcept {
   connection().own().wake.store(0, std::memory_order_relaxed);  // a needless ring does no harm
 }
 
-void ShmLink::tell_away(bool away) noexcept {
+void ShmLink::tell_away() noexcept {
   if (closed_ || !connection().mapped()) return;
-  connection().own().away.store(away ? 1 : 0, std::memory_order_relaxed);  // only a hint
+  connection().own().away.store(commons_.away ? 1 : 0, std::memory_order_relaxed);  // only a hint
 }
 
 void ShmLink::park_if_idle() noexcept {

@@ -27,6 +27,7 @@ struct Commons {
   KnemDevice knem;
   LinkStore<ShmLink> links;
   PollFlag& needs_poll;
+  bool away = false;  // our application has stopped polling
 };
 
 class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Rings, os::Watcher {
@@ -37,7 +38,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   void dial(const Whereabouts& peer);
   void adopt(os::Fd socket);
 
-  std::byte* reserve(std::size_t length) override;
+  std::byte* reserve(std::size_t length) override { return reserve(length, 0); }
   Sent send(ConstBytes frame, bool more) override;
   bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
                   const Pins& pins) override;
@@ -52,7 +53,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool arm() noexcept;
   void disarm() noexcept;
   // Tells the peer whether our application has stopped polling.
-  void tell_away(bool away) noexcept;
+  void tell_away() noexcept;
   // Called at long intervals. A link that was silent for two leaves the active list.
   void park_if_idle() noexcept;
 
@@ -61,6 +62,8 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
 
   [[nodiscard]] Connection& connection() const noexcept { return path_.connection(); }
   void start();
+  std::byte* reserve(std::size_t length, std::size_t spare);
+  void gather_pages(std::byte* to, std::span<const Bytes> parts, std::size_t length);
   void watch(int fd);
   void fail(Failure failure) noexcept;
   bool poll_events(Sink& sink);
@@ -79,6 +82,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool socket_ready_ = false;
   bool probed_ = false;
   Failure failure_;
+  std::unique_ptr<CopyChooser> gathering_;
 
   Commons& commons_;
   ShmGpuPath gpu_path_{commons_.services, path_};

@@ -10,26 +10,31 @@
 namespace polyrail::rail::shm {
 namespace {
 
+constexpr Way by_attach = Way::one;
+constexpr Way by_ring = Way::other;
+
 // Asks the chooser which way to go, and tells it how long that took.
 class TimedChoice final : public Stopwatch {
  public:
   TimedChoice(std::shared_ptr<CopyChooser> chooser, std::size_t size) noexcept
-      : chooser_(std::move(chooser)), size_(size) {
-    takes_ring = chooser_->begin(size, os::now()) == Way::bounce;
-  }
-  ~TimedChoice() override {
-    chooser_->end(size_, takes_ring ? Way::bounce : Way::attach, os::now());
-  }
+      : chooser_(std::move(chooser)), size_(size), way_(chooser_->begin(size, os::now())) {}
+  ~TimedChoice() override { chooser_->end(size_, way_, os::now()); }
+
+  [[nodiscard]] Way way() const noexcept { return way_; }
 
  private:
   std::shared_ptr<CopyChooser> chooser_;
   std::size_t size_;
+  Way way_;
 };
 
-std::unique_ptr<Stopwatch> choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess,
-                                     std::size_t size) {
-  if (!chooser) chooser = std::make_shared<CopyChooser>(guess);
-  return std::make_unique<TimedChoice>(chooser, size);
+Choice choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess, std::size_t size) {
+  // For a short transfer, attach's system calls outweigh a copy. The ring is seldom the
+  // slower way, so the first few transfers are not spent on finding out.
+  if (!chooser) chooser = std::make_shared<CopyChooser>(guess, by_ring, guess == by_ring ? 8 : 0);
+  if (const std::optional<Way> way = chooser->pass(size)) return {.takes_ring = way == by_ring};
+  auto timed = std::make_unique<TimedChoice>(chooser, size);
+  return {.takes_ring = timed->way() == by_ring, .stopwatch = std::move(timed)};
 }
 
 }  // namespace
@@ -192,20 +197,22 @@ Acceptance ShmPath::accept(std::uint64_t address, std::uint64_t length, const wi
   Acceptance acceptance{.refused = source.reach().refused};
   if (source.reach().method == Method::none) return acceptance;
   if (source.reach().method == Method::attach && shared_->setting == ShmCopy::automatic) {
-    acceptance.stopwatch = choose_by(message_chooser_, Way::attach, length);
-    if (acceptance.stopwatch->takes_ring) return acceptance;
+    Choice choice = choose_by(message_chooser_, by_attach, length);
+    acceptance.stopwatch = std::move(choice.stopwatch);
+    if (choice.takes_ring) return acceptance;
   }
   acceptance.source = std::make_unique<FarMemory>(shared_, std::move(source));
   return acceptance;
 }
 
-// The ring needs a core at the other end, and a target that is away wants its own for other work.
 // Relaxed: the hint carries no data.
-std::unique_ptr<Stopwatch> ShmPath::choose(Direction direction, std::uint64_t length,
-                                           std::uint64_t pieces) {
-  if (connection().peer().away.load(std::memory_order_relaxed) != 0) return nullptr;
+bool ShmPath::is_away() const noexcept {
+  return connection().peer().away.load(std::memory_order_relaxed) != 0;
+}
+
+Choice ShmPath::choose(Direction direction, std::uint64_t length, std::uint64_t pieces) {
   const std::size_t kind = (direction == Direction::out ? 0 : 2) + (pieces > 1 ? 1 : 0);
-  return choose_by(region_choosers_[kind], Way::bounce, length);
+  return choose_by(region_choosers_[kind], by_ring, length);
 }
 
 // The peer knows this from our abilities, and then puts cookies in the keys that it tells us.

@@ -28,8 +28,8 @@ class ShmPath final : public DirectPath {
 
   std::unique_ptr<PeerMemory> reach(std::span<const wire::Place> places) override;
   Acceptance accept(std::uint64_t address, std::uint64_t length, const wire::RailKey& key) override;
-  std::unique_ptr<Stopwatch> choose(Direction direction, std::uint64_t length,
-                                    std::uint64_t pieces) override;
+  Choice choose(Direction direction, std::uint64_t length, std::uint64_t pieces) override;
+  [[nodiscard]] bool is_away() const noexcept override;
   std::unique_ptr<Window> open(const memory::RegionDescriptor& descriptor) override;
 
   [[nodiscard]] std::string why_refused() const override;

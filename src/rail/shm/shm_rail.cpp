@@ -78,8 +78,9 @@ class ShmRail final : public Rail {
   }
 
   Time arm(Time now) override {
+    commons_.away = true;
     commons_.links.active().for_each([&](ShmLink& link) {
-      link.tell_away(true);
+      link.tell_away();
       if (link.arm()) settled_at_ = now + settling_time;
     });
     Time until = settled_at_ > now ? settled_at_ : never;
@@ -88,9 +89,10 @@ class ShmRail final : public Rail {
   }
 
   void disarm() override {
+    commons_.away = false;
     commons_.links.active().for_each([](ShmLink& link) {
       link.disarm();
-      link.tell_away(false);
+      link.tell_away();
     });
   }
 

@@ -16,6 +16,12 @@ inline constexpr unsigned padding_shift = 24;
 inline constexpr std::size_t payload_alignment = 128;
 inline constexpr std::size_t chunk_head_bytes = sizeof(Prefix) + sizeof(wire::Chunk);
 
+// The kernel copies with `rep movsb`, which on AMD's Zen 3 is 15 times slower if the destination
+// lies 1 to 31 bytes further into its page than the source. A write to a drained socket starts a
+// page, as does a large buffer, or nearly: so a chunk's head alone would put its payload just
+// there. A payload of this length or more is therefore aligned in the write.
+inline constexpr std::size_t least_padded = std::size_t{16} << 10U;
+
 // How many of a caller's buffers go into one system call.
 inline constexpr std::size_t parts_per_call = 256;
 

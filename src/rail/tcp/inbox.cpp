@@ -26,6 +26,7 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
     missing_ = sizeof prefix + prefix - bytes.size();
     return Step::starved;
   }
+  taken_ += sizeof prefix + prefix;
   bytes_.pop(sizeof prefix + prefix);  // it stays where it is until the next read
   return sink.on_frame(link, bytes.subspan(sizeof prefix, prefix)) ? Step::delivered : Step::paused;
 }
@@ -39,7 +40,10 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   bytes_.pop(head);
   chunk_left_ = length;
   in_chunk_ = true;
-  read_size_ = least_read;  // more chunks are likely, and should not pass through our buffer
+  // More chunks are likely. Payload that passes through our buffer costs system calls to check its
+  // memory, so the next read ends where this payload began.
+  const bool aligned = length >= least_padded && (taken_ + head) % payload_alignment == 0;
+  read_size_ = aligned ? std::min(taken_ + head, least_read) : least_read;
   sink.on_chunk(link, landing_);
   landing_.hand_over_parts(payload_.reset());
   return Step::delivered;
@@ -74,18 +78,22 @@ Inbox::Step Inbox::deliver(Sink& sink, Link& link) {
   if (got <= 0) return got;
   const std::size_t landed = payload_.advance(got);
   chunk_left_ -= landed;
+  full_ = false;
   bytes_.grow(got - landed);
   return got;
 }
 
 ssize_t Inbox::read(int socket) {
   if (!payload_.empty()) return read_payload(socket);
-  const std::size_t size = std::max(read_size_, missing_ + read_past_payload);
+  const bool afresh = bytes_.empty() && !full_;
+  const std::size_t size = std::max(read_size_, missing_ != 0 ? missing_ + read_past_payload : 0);
   const ssize_t got = ::recv(socket, bytes_.room(size), size, 0);
   if (got <= 0) return got;
   bytes_.grow(got);
   missing_ = 0;
-  if (static_cast<std::size_t>(got) >= read_size_) read_size_ = std::min(4 * read_size_, most_read);
+  if (afresh) taken_ = 0;
+  full_ = static_cast<std::size_t>(got) >= read_size_;
+  if (full_) read_size_ = std::min(4 * read_size_, most_read);
   return got;
 }
 

@@ -40,6 +40,8 @@ class Inbox {
   std::size_t read_size_ = least_read;
   std::size_t missing_ = 0;  // of the frame that is partly here
 
+  std::size_t taken_ = 0;  // bytes of frames since the socket last ran dry
+  bool full_ = false;      // the last read filled its room
   bool in_chunk_ = false;
   std::size_t chunk_left_ = 0;
   PartCursor payload_;

@@ -17,12 +17,6 @@ namespace {
 constexpr std::size_t least_gathered_parts = 32;
 constexpr std::size_t longest_gathered_part = 1024;  // on average; from 2 KiB there is no gain
 
-// The kernel copies with `rep movsb`, which on AMD's Zen 3 is 15 times slower if the destination
-// lies 1 to 31 bytes further into its page than the source. A write to a drained socket starts a
-// page, as does a large buffer, or nearly: so a chunk's head alone would put its payload just
-// there. A payload of this length or more is therefore aligned in the write.
-constexpr std::size_t least_padded = std::size_t{16} << 10U;
-
 }  // namespace
 
 void Outbox::add_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,

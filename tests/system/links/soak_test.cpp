@@ -189,6 +189,8 @@ void expect_flat(Side& side, const Holdings& before) {
 }
 
 TEST(Soak, RandomCutsAndKillsLoseNothingAndLeakNothing) {
+  // Left to adapt this, malloc keeps the freed buffers of a thread that has ended, even if trimmed.
+  mallopt(M_TRIM_THRESHOLD, 1 * mib);
   const Clock::duration time = 1s * from_environment("SOAK_SECONDS", 5);
   const unsigned seed = from_environment("SOAK_SEED", 1);
   SCOPED_TRACE(testing::Message() << "SOAK_SEED=" << seed);

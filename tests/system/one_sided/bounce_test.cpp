@@ -1,5 +1,7 @@
 // Reads and writes of ordinary memory that take the ring while their target polls. They must still
 // need nothing of it.
+#include <thread>
+
 #include "party.h"
 
 namespace polyrail::test {
@@ -113,6 +115,73 @@ TEST_P(Bouncing, AWriteToAStoppedTargetIsCancelledForGood) {
 
     EXPECT_TRUE(owner.idle());
     EXPECT_TRUE(owner.holds(target.bytes, in_time ? seed - 1 : seed));
+  });
+}
+
+TEST_P(Bouncing, SoDoesOneJustTooLongToTravelInItsRequest) {
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t shorter = 15'001;
+    const Target target = owner.expose_and_use(shorter);
+    const Bytes source = me.buffer(shorter, 1);
+    const auto write = [&] { return me.endpoint.write(source, target.remote, 0); };
+    await_bounce(me, write);
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+
+    std::ranges::copy(pattern(shorter, 2), source.begin());
+    EXPECT_EQ(me.completion_of(post_to_stopped(me, owner, write)), Status::ok);
+    owner.process->resume();
+    EXPECT_TRUE(owner.holds(target.bytes, 2));
+  });
+}
+
+TEST_P(Bouncing, ALongOneStartsAgainOnceItsTargetIsBack) {
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t longer = std::size_t{96} << 20U;
+    const Target target = owner.expose_and_use(longer, {.counted = true});
+    const Bytes source = me.buffer(longer, 1);
+    std::uint64_t writes = counts(owner, target).writes;
+    await("a write that was copied directly, and then bounced", [&] {
+      // The target is asleep when the write starts, and its invitation wakes it.
+      owner.start([](Party& party) { return party.next().data; });
+      std::this_thread::sleep_for(20ms);
+      const std::uint64_t before = me.traffic("shm").bytes_direct;
+      const Request request = me.endpoint.write(source, target.remote, 0, {.notify = ++writes});
+      EXPECT_EQ(me.completion_of(request), Status::ok);
+      EXPECT_EQ(owner.join<std::uint64_t>(), writes);
+      return me.traffic("shm").bytes_direct == before;
+    });
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+    EXPECT_EQ(counts(owner, target).writes, writes);
+  });
+}
+
+using RingOnly = Bouncing;
+INSTANTIATE_TEST_SUITE_P(, RingOnly, testing::Values(Way{Route::bounce, true}),
+                         testing::PrintToStringParamName());
+
+TEST_P(RingOnly, AWriteFollowsItsRequestAndIsStillCancelledForGood) {
+  run([](Party& me, Other& owner) {
+    const Target target = owner.expose_and_use(size);
+    const Bytes source = me.buffer(size, 1);
+    const auto write = [&] { return me.endpoint.write(source, target.remote, 0); };
+    ASSERT_EQ(me.completion_of(write()), Status::ok);
+
+    owner.process->stop();
+    std::ranges::copy(pattern(size, 2), source.begin());
+    const Request cancelled = write();
+    EXPECT_EQ(me.endpoint.cancel(cancelled), Status::ok);
+    EXPECT_EQ(me.completion_of(cancelled), Status::cancelled);
+    owner.process->resume();
+    EXPECT_TRUE(owner.idle());
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
+
+    // What lands is what the buffer held during the call.
+    owner.process->stop();
+    const Request pushed = write();
+    std::ranges::copy(pattern(size, 3), source.begin());
+    owner.process->resume();
+    EXPECT_EQ(me.completion_of(pushed), Status::ok);
+    EXPECT_TRUE(owner.holds(target.bytes, 2));
   });
 }
 
