@@ -22,6 +22,7 @@ EXAMPLES = """examples:
   bench/wide 'cpp/shm/(latency|bandwidth)/8$' --rounds 21
   bench/wide by- --baseline ../old/build/release
   bench/wide --interfaces python
+  bench/wide links/ --interfaces all --slow
   bench/wide --instructions"""
 
 
@@ -63,7 +64,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("patterns", nargs="*", type=pattern, metavar="REGEX", help="only rows that match one")
     usual = ",".join(INTERFACES[:-1])
     add("--interfaces", type=interface_list, default=usual, help=f"or python, or all [{usual}]")
-    add("--slow", action="store_true", help="add the rows of 400 MB, and MPI on two shaped links")
+    add("--slow", action="store_true", help="add the rows of 400 MB, and those on shaped links")
     add("--list", action="store_true", help="print the chosen rows' names, and run nothing")
     add("--instructions", action="store_true", help="count instructions by callgrind instead")
     add("--rounds", type=int, default=7, help="runs of each library on each row [7]")
@@ -109,7 +110,7 @@ def needs(arguments: argparse.Namespace) -> list[str]:
     words = ["library"] * arguments.builds_library + ["matplotlib"] * bool(arguments.plot)
     if arguments.instructions:
         return [*words, "cpp", "valgrind"]
-    return [*words, *{row.interface for row in arguments.rows}]
+    return [*words, *{row.needs or row.interface for row in arguments.rows}]
 
 
 def save(arguments: argparse.Namespace, results: dict[str, Any]) -> None:

@@ -55,6 +55,7 @@ class Row:
     size: int = 0  # A message has so many bytes.
     slow: bool = False  # The row runs only with --slow.
     alone: bool = False  # The row's runs keep too much memory to share their rounds with others.
+    needs: str = ""  # bench/wide sets this up, instead of all that the row's interface needs.
 
     @property
     def interface(self) -> str:

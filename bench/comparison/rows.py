@@ -6,9 +6,11 @@ from typing import Any
 
 import python.cases
 from cases import Case, Memory, Rail, Test
+from links.cases import stall_budget_ms
+from links.hosts import CUTS, Cut
 from mpi.peers import PEERS, Route
 
-from comparison import runs
+from comparison import hardships, runs
 from comparison.row import Row, Run
 
 SIZES = [8, 44, 200, 1500, 12_000, 50_000, 700_000, 20_000_000]
@@ -110,6 +112,33 @@ def python_call(name: str) -> Row:
     )
 
 
+def on_distant_links(round_trips_ms: tuple[int, int], size: int, target: float) -> Row:
+    name = f"python/links/bandwidth/{round_trips_ms[0]}+{round_trips_ms[1]}ms/{size}"
+    ours = hardships.distant_stream(round_trips_ms, size)
+    peers = {"bare streams": hardships.distant_bare(round_trips_ms, size)}
+    return Row(name, ours, peers, target, size=size, slow=True, needs="package")
+
+
+def within_budget(name: str, ours: Run, budget_ms: int, **fields: Any) -> Row:
+    peers = {f"{budget_ms} ms": runs.budget(1e6 * budget_ms)}
+    return Row(name, ours, peers, shown="time", slow=True, **fields)
+
+
+def behind_large(size: int, budget_ms: int) -> Row:
+    name, ours = f"python/links/behind-large/{size}", hardships.behind_large(size)
+    return within_budget(name, ours, budget_ms, size=size, needs="package")
+
+
+def after_cut(cut: Cut) -> Row:
+    return within_budget(f"cpp/links/stall/{cut}", hardships.added_stall(cut), stall_budget_ms(cut))
+
+
+def over_idle_target(case: Case, period_ms: int, target: float) -> Row:
+    ours = hardships.polled_pages(case, period_ms)
+    peers = {"our idle target": hardships.polled_pages(case, 0)}
+    return held(row("python", case, ours, peers, f"polls-{period_ms}ms"), target, needs="package")
+
+
 def messages(sizes: list[int]) -> list[Case]:
     return [Case(*each) for each in product(RAILS, MESSAGE_TESTS, sizes)]
 
@@ -193,6 +222,23 @@ PYTHON_ROWS = [
     *(python_call(name) for name in ("write-pages", "send", "receive", "wait")),
 ]
 
+HARDSHIP_ROWS = [
+    *(on_distant_links((1, far_ms), 8 << 20, 0.9) for far_ms in (20, 80)),
+    behind_large(40 << 10, 20),
+    *(after_cut(cut) for cut in CUTS),
+    *(
+        over_idle_target(Case(rail, test, 512, pages=65_536), period_ms, within(1.5))
+        for rail, test, period_ms in product(RAILS, TRANSFERS, (2, 4, 30))
+    ),
+]
+
 
 def all_rows(sizes: list[int]) -> list[Row]:
-    return [*message_rows(sizes), *OTHER_MESSAGE_ROWS, *IDIOM_ROWS, *ONE_SIDED_ROWS, *PYTHON_ROWS]
+    return [
+        *message_rows(sizes),
+        *OTHER_MESSAGE_ROWS,
+        *IDIOM_ROWS,
+        *ONE_SIDED_ROWS,
+        *PYTHON_ROWS,
+        *HARDSHIP_ROWS,
+    ]

@@ -16,9 +16,14 @@ LEGEND = (
 
 
 def figure(row: Row, rate: float) -> str:
+    if row.shown == "time" and rate < 1e3:
+        return f"{1e3 / rate:.1f} ms"
     if row.shown == "time":
         return f"{1e9 / rate:.0f} ns" if rate > 1e5 else f"{1e6 / rate:.1f} us"
-    return f"{rate / 1e6:.2f} M/s" if row.size < 512 else f"{rate * row.size / 1e9:.2f} GB/s"
+    if row.size < 512:
+        return f"{rate / 1e6:.2f} M/s"
+    moved = rate * row.size
+    return f"{moved / 1e9:.2f} GB/s" if moved >= 1e8 else f"{moved / 1e6:.1f} MB/s"
 
 
 def counted(ratio: float, pairs: int) -> str:

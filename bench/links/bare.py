@@ -31,7 +31,7 @@ def drain(stream: socket, seconds: float) -> float:
     return total / elapsed
 
 
-def bare_rate(link: Link) -> float:
+def bare_rate(link: Link, warm_up: float, timed: float) -> float:
     with link.receiver.tcp_socket() as listener, link.sender.tcp_socket() as sending:
         listener.bind((link.address(link.receiver), 0))
         listener.listen()
@@ -40,12 +40,14 @@ def bare_rate(link: Link) -> float:
         with listener.accept()[0] as receiving:
             receiving.settimeout(PATIENCE_SECONDS)
             writer.start()
-            drain(receiving, WARM_UP_SECONDS)
-            rate = drain(receiving, TIMED_SECONDS)
+            drain(receiving, warm_up)
+            rate = drain(receiving, timed)
         writer.join()
     return rate
 
 
-def bare_sum(links: list[Link]) -> float:
+def bare_sum(
+    links: list[Link], warm_up: float = WARM_UP_SECONDS, timed: float = TIMED_SECONDS
+) -> float:
     """Bytes per second. One link at a time, so that a lack of CPUs cannot lower the yardstick."""
-    return sum(map(bare_rate, links))
+    return sum(bare_rate(link, warm_up, timed) for link in links)

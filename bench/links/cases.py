@@ -32,6 +32,10 @@ class Figure:
 Readings = Iterator[tuple[Figure, float]]
 
 
+def stall_budget_ms(cut: Cut) -> int:
+    return 5 if cut.startswith("down") else 20
+
+
 @dataclass
 class Round:
     trials: Trials
@@ -51,7 +55,7 @@ class Round:
             yield Figure("of the new sum, from 1 s on", "%", 90), percent
 
     def cut(self, cut: Cut) -> Readings:
-        added = Figure("added stall", "ms", 5 if cut.startswith("down") else 20)
+        added = Figure("added stall", "ms", stall_budget_ms(cut))
         for victim in VICTIMS:
             yield added, self.trials.stall_ms(cut, victim) - self.undisturbed_ms
 

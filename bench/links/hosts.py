@@ -11,11 +11,11 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from runners import RunError
 
@@ -24,6 +24,8 @@ Cut = Literal["down-own", "down-far", "drop-out", "drop-back", "drop-both"]
 CUTS: tuple[Cut, ...] = get_args(Cut)
 
 CARRIER_PATIENCE_SECONDS = 10
+
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,21 @@ class Host:
             raise RunError(f"'{line}' failed on a test host: {done.stderr.strip()}")
         return done.stdout
 
-    def tcp_socket(self) -> socket.socket:
-        def make() -> socket.socket:
+    def make(self, maker: Callable[[], Made]) -> Made:
+        """Opens a socket or a device on this host."""
+
+        def enter_and_make() -> Made:
             with open(self.namespace) as namespace:
                 if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) != 0:
                     raise RunError(f"cannot enter a test host: {os.strerror(ctypes.get_errno())}")
-            return socket.socket()
+            return maker()
 
-        # A socket stays in the namespace where it was made, so only a passing thread has to enter.
+        # Either stays in the namespace where it was made, so only a passing thread has to enter.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(make).result()
+            return thread.submit(enter_and_make).result()
+
+    def tcp_socket(self) -> socket.socket:
+        return self.make(socket.socket)
 
 
 @dataclass(frozen=True)

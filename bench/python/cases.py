@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 from cases import Rail
 
+# NumPy asks for huge pages, which neither PyTorch's tensors nor the C++ side's malloc() get.
+ORDINARY_MEMORY = {"NUMPY_MADVISE_HUGEPAGE": "0"}
+
 
 @dataclass(frozen=True)
 class Case:

@@ -16,13 +16,11 @@ from typing import Any
 
 from runners import PATIENCE_SECONDS, RunError
 
-from python.cases import Case, Contender
+from python.cases import ORDINARY_MEMORY, Case, Contender
 from python.side import Role
 
 # Long enough for both ends to hear when to start.
 NOTICE_SECONDS = 0.003
-# NumPy asks for huge pages, which neither PyTorch's tensors nor the C++ side's malloc() get.
-ORDINARY_MEMORY = {"NUMPY_MADVISE_HUGEPAGE": "0"}
 
 
 @dataclass(frozen=True)
