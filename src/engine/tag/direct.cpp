@@ -57,7 +57,8 @@ Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
     transfer.offer.address = memory::address_of(send.base);
     transfer.loan = route.path->lend({send.base, send.capacity}, Access::read, route.method);
   }
-  return {.offer = transfer.offer, .key = transfer.loan.key};
+  return {
+      .offer = transfer.offer, .key = transfer.loan.key, .beats_ring = transfer.loan.key.kind != 0};
 }
 
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,

@@ -9,7 +9,8 @@ namespace polyrail::engine {
 struct Offering {
   wire::Offer offer{};
   wire::RailKey key{};
-  bool forbidden = false;  // by strict mode
+  bool forbidden = false;   // by strict mode
+  bool beats_ring = false;  // so a push would be wasted, or kept in its place
 };
 
 // Gives what to put in the send's RTS.
