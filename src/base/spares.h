@@ -13,7 +13,8 @@ class Spares {
  public:
   // Gives an object that is as good as new.
   std::unique_ptr<Object> take() {
-    return count_ != 0 ? std::move(kept_[--count_]) : std::make_unique<Object>();
+    if (count_ == 0) return std::make_unique<Object>();
+    return std::move(kept_[--count_]);
   }
 
   // Destroys the object, if there is one, and may keep its memory.

@@ -48,7 +48,7 @@ struct Way {
   std::atomic<std::uint64_t> head{0};
   std::atomic<std::uint64_t> last_head{0};
   std::array<rail::Slot, 4> slots{};  // its sender's
-  bool shut = false;  // its sender has closed the link, rather than died
+  bool shut = false;                  // its sender has closed the link, rather than died
 };
 
 // Side 0 has dialled. Each side sends on the way of its own number.

@@ -3,6 +3,8 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
+#include "os/system.h"
+
 namespace polyrail::rail::shm {
 namespace {
 
