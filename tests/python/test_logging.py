@@ -60,8 +60,16 @@ def test_a_forked_child_has_its_own_log_and_exit_loses_no_line():
 def test_a_stuck_handler_holds_up_no_thread_of_the_library():
     output, errors = run_script("""
         import logging, os, threading, polyrail
-        go, heard = threading.Event(), []
-        logging.getLogger("polyrail").addFilter(lambda record: go.wait() and heard.append(record))
+        stuck, go, heard = threading.Event(), threading.Event(), []
+        def hear(record):
+            stuck.set()
+            go.wait()
+            heard.append(record)
+        logging.getLogger("polyrail").addFilter(hear)
+        os.environ["POLYRAIL_FIRST"] = "1"
+        polyrail.Context(rails="shm")
+        stuck.wait()
+        del os.environ["POLYRAIL_FIRST"]
         os.environ.update({f"POLYRAIL_{'X' * 500}_{i}": "1" for i in range(400)})
         polyrail.Context(rails="shm")
         go.set()
@@ -69,4 +77,4 @@ def test_a_stuck_handler_holds_up_no_thread_of_the_library():
         print(len(heard))
     """)
     overflowed = errors.count("is not a setting")
-    assert overflowed > 0 and int(output) + overflowed == 400
+    assert overflowed > 0 and int(output) + overflowed == 1 + 400
