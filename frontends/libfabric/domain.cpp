@@ -10,7 +10,9 @@
 #include "datagram_endpoint.h"
 #include "endpoint.h"
 #include "hints.h"
+#include "job.h"
 #include "memory_region.h"
+#include "os/launcher.h"
 #include "poll_set.h"
 #include "transfers.h"
 
@@ -63,7 +65,7 @@ bool has_memory_mode(const fi_info& info, int mode) {
 // must reach the user all the same.
 Context make_context() {
   try {
-    return Context();
+    return Context(os::launcher_rank() ? frontends::job_config() : Config{});
   } catch (const Error& error) {
     std::fprintf(stderr, "polyrail: error: %s\n", error.what());
     throw;

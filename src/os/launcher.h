@@ -1,0 +1,26 @@
+// What the launcher of a parallel job, such as mpirun or srun, has told this process.
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <cstdlib>
+#include <optional>
+#include <string_view>
+
+namespace polyrail::os {
+
+// Returns the process's rank in its job, or nothing if no launcher has given it one.
+inline std::optional<std::uint32_t> launcher_rank() noexcept {
+  for (const char* const name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+    const char* const value = std::getenv(name);
+    if (value == nullptr) continue;
+    const std::string_view text = value;
+    const char* const last = text.data() + text.size();
+    std::uint32_t rank = 0;
+    const auto [end, error] = std::from_chars(text.data(), last, rank);
+    if (error == std::errc{} && end == last) return rank;
+  }
+  return std::nullopt;
+}
+
+}  // namespace polyrail::os
