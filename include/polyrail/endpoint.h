@@ -136,6 +136,10 @@ class POLYRAIL_API Endpoint {
   Remote import(Peer owner, std::uint64_t id);
   /// Operations that were posted go on.
   Status release(Remote remote) noexcept;
+  /// Gives the local address of the byte at `at`, if the region may be read and written, and is
+  /// from allocate() on this host or of our own context. Else it gives null. It may open the link
+  /// and wait, as path() does. Memory from allocate() stays mapped until release().
+  [[nodiscard]] std::byte* pointer(Remote remote, std::uint64_t at) noexcept;
 
   /// Completes when every byte is visible at the target.
   Request write(ConstBytes from, Remote to, std::uint64_t at,

@@ -8,6 +8,7 @@
 #include "engine/core/confine.h"
 #include "engine/rma/gpu.h"
 #include "engine/rma/imports.h"
+#include "engine/rma/pointers.h"
 #include "engine/rma/request.h"
 #include "engine/stream/gaps.h"
 #include "engine/wireup/qp_exchange.h"
@@ -33,6 +34,16 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
   if (found.stream.primary == nullptr || awaits_introduction(found)) return Status::busy;
   channel = &found;
   return Status::ok;
+}
+
+// Does what find_link() does for the import's owner, and gives ok once the region is confirmed.
+Status reach_region(Engine& engine, const std::shared_ptr<Import>& import, std::uint64_t asker,
+                    Channel*& channel) {
+  Status status = find_link(engine, import->peer, channel);
+  if (status != Status::ok) return status;
+  status = Status::busy;
+  confined(engine, *channel, [&] { status = confirm_region(engine, *channel, import, asker); });
+  return status;
 }
 
 std::string_view words_for(Reason reason) noexcept {
@@ -169,11 +180,7 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   if (!found) return {.status = Status::unknown_region};
   const Import& import = *found;
   Channel* channel = nullptr;
-  Status status = find_link(engine, import.peer, channel);
-  if (status == Status::ok) {
-    status = Status::busy;
-    confined(engine, *channel, [&] { status = confirm_region(engine, *channel, found, asker); });
-  }
+  Status status = reach_region(engine, found, asker, channel);
   if (status == Status::ok && !import.descriptor->permits(verb)) status = Status::access_denied;
   if (status != Status::ok) return failed_path(engine, import.peer, status);
   if (ours == MemoryKind::cuda || import.descriptor->on_gpu) {
@@ -190,6 +197,20 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
   if (route.reason == Reason::migrates) return path;
   return describe_rdma_path(engine, *channel, std::move(path),
                             is_worth_lending(bytes, pieces, false));
+}
+
+Status find_pointer(Engine& engine, Remote remote, std::uint64_t at, std::uint64_t asker,
+                    std::byte*& pointer) {
+  const std::shared_ptr<Import> import = engine.rma.imports.share(remote);
+  if (!import) return Status::unknown_region;
+  if (!may_have_pointers(engine, *import)) return Status::unsupported;
+  // Null says nothing of a gap in the peer's stream, so it must not count as the news of one.
+  const PeerRecord* const owner = engine.peers.find(import->peer);
+  if (owner != nullptr && owner->status != Status::ok) return owner->status;
+  Channel* channel = nullptr;
+  const Status status = reach_region(engine, import, asker, channel);
+  if (status == Status::ok) pointer = point_into(engine, *import, at);
+  return status;
 }
 
 }  // namespace polyrail::engine

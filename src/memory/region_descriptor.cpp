@@ -23,6 +23,12 @@ RegionDescriptor::RegionDescriptor(ConstBytes key_bytes)
   if (gpu_keys.size() != parts.size()) gpu_keys.clear();
 }
 
+bool RegionDescriptor::is_allocated() const noexcept {
+  return std::ranges::all_of(key.places, [](const wire::Place& place) {
+    return std::ranges::count(place.rails, wire::rail_key::store, &wire::RailKey::kind) != 0;
+  });
+}
+
 Status RegionDescriptor::judge(wire::Verb verb, Layout& layout, std::size_t value_bytes,
                                bool fetches) const {
   if (!permits(verb, fetches)) return Status::access_denied;

@@ -23,6 +23,8 @@ struct RegionDescriptor {
   [[nodiscard]] bool permits(wire::Verb verb, bool fetches = false) const noexcept {
     return allows(key.access, right_for(verb)) && !(fetches && key.blind_atomics);
   }
+  // Whether every buffer is from allocate().
+  [[nodiscard]] bool is_allocated() const noexcept;
   // Checks an operation's rights, bounds and alignment. With ok, the layout has been placed in the
   // region. For an atomic, `value_bytes` is the size of one value.
   [[nodiscard]] Status judge(wire::Verb verb, Layout& layout, std::size_t value_bytes = 1,

@@ -60,6 +60,10 @@ class PeerMemory : Immovable {
   virtual ~PeerMemory() = default;
 
   virtual CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) noexcept = 0;
+  // Gives what keeps a buffer mapped here, and nothing else of the link. Null if it is not mapped.
+  [[nodiscard]] virtual std::shared_ptr<const void> mapping(std::size_t /*place*/) const noexcept {
+    return nullptr;
+  }
 
   Reach reach;  // of the slowest buffer
 };

@@ -29,6 +29,12 @@ Path await_path(Worker& worker, Duration timeout, Query query) {
   return path;
 }
 
+// Gives a query its number, once. No op has it as its id, since those have higher bits set.
+std::uint64_t number_query(Engine& engine, std::uint64_t& asker) noexcept {
+  while (asker == 0) asker = ++engine.path_queries;
+  return asker;
+}
+
 std::vector<RailTraffic> traffic_by_rail(const Worker& worker) {
   std::vector<RailTraffic> all;
   for (const rail::Traffic& rail : worker.traffic()) {
@@ -104,9 +110,19 @@ Path Endpoint::path(Remote remote, Operation operation, std::size_t bytes,
           : 1;
   std::uint64_t asker = 0;
   return await_path(*worker_, options.timeout, [&](Engine& engine) {
-    while (asker == 0) asker = ++engine.path_queries;  // an op's id has higher bits set
-    return engine::path_of_rma(engine, remote, verb, bytes, pieces, asker, options.memory);
+    return engine::path_of_rma(engine, remote, verb, bytes, pieces, number_query(engine, asker),
+                               options.memory);
   });
+}
+
+std::byte* Endpoint::pointer(Remote remote, std::uint64_t at) noexcept {
+  std::byte* found = nullptr;
+  std::uint64_t asker = 0;
+  await_path(*worker_, PathOptions{}.timeout, [&](Engine& engine) {
+    return Path{.status =
+                    engine::find_pointer(engine, remote, at, number_query(engine, asker), found)};
+  });
+  return found;
 }
 
 std::vector<Event> Endpoint::events() {

@@ -41,10 +41,6 @@ Route select_for_message(const Channel& channel, rail::DirectPath& path,
   return route;
 }
 
-bool is_allocated(const wire::Place& place) noexcept {
-  return std::ranges::count(place.rails, wire::rail_key::store, &wire::RailKey::kind) != 0;
-}
-
 // Only a CPU can apply an atomic, and a misaligned value is atomic only under a lock in its owner's
 // process.
 Route select_for_region(const Channel& channel, rail::DirectPath& path,
@@ -61,9 +57,8 @@ Route select_for_region(const Channel& channel, rail::DirectPath& path,
     if (route.method == Method::attach && !reach.forced && !route.fallback)
       route.reason = Reason::measured;
   } else if (reach.method != Method::mapped) {
-    route = {
-        .reason = Reason::needs_target,
-        .fallback = region != nullptr && std::ranges::all_of(region->key.places, is_allocated)};
+    route = {.reason = Reason::needs_target,
+             .fallback = region != nullptr && region->is_allocated()};
   }
   route.path = &path;
   return route;

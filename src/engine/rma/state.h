@@ -9,6 +9,7 @@
 #include <map>
 #include <memory>
 #include <queue>
+#include <set>
 #include <unordered_map>
 #include <vector>
 
@@ -47,6 +48,9 @@ struct Import : Hook<Owned> {
   bool looking = false;
   std::uint64_t asker = 0;  // for whom the last lookup was made
   Status verdict = Status::ok;
+
+  // What the application has been given pointers into. Unlike the window, it outlasts the channel.
+  std::set<std::shared_ptr<const void>> mappings;
 };
 
 struct Tally {

@@ -39,6 +39,7 @@ class FarBuffer {
   [[nodiscard]] std::byte* mapped(std::uint64_t address) const noexcept {
     return mapping_->data() + (address - key_.base);
   }
+  [[nodiscard]] std::shared_ptr<const os::Mapping> mapping() const noexcept { return mapping_; }
   // The stretches lie in this buffer; or, if it is attached, in any that is.
   [[nodiscard]] bool copy(CopyMode mode, std::span<const Stretch> stretches) const noexcept;
 
@@ -63,6 +64,9 @@ class FarMemory final : public PeerMemory {
   }
   // Never gives `stale`.
   CopyResult copy(CopyMode mode, std::span<const Stretch> stretches) noexcept override;
+  [[nodiscard]] std::shared_ptr<const void> mapping(std::size_t place) const noexcept override {
+    return buffers_[place].mapping();
+  }
 
  private:
   std::shared_ptr<Shared> shared_;
