@@ -49,7 +49,7 @@ struct EndpointOptions {
 struct PeerInfo {
   Address address;
   Status status = Status::ok;  ///< Not ok once the peer has failed.
-  std::string detail;          ///< For people: why it failed.
+  std::string detail;  ///< For people: its rank, host and pid once known, and why it failed.
   std::array<std::uint64_t, 4> reserved{};
 };
 

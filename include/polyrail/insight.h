@@ -107,7 +107,7 @@ struct Event {
   EventKind kind{};
   Peer peer{};
   std::string rail{};          ///< Of a link.
-  std::string detail{};        ///< For people: the far end, or the cause.
+  std::string detail{};        ///< For people: whose it is, and the far end or the cause.
   Status status = Status::ok;  ///< Of peer_down: what its operations end with.
   std::chrono::steady_clock::time_point time{};
   std::uint64_t missed = 0;  ///< Events just before this one that were dropped unread.

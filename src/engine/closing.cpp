@@ -2,6 +2,7 @@
 
 #include "engine/bulk/gpu_waiting.h"
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/notifications.h"
@@ -148,10 +149,10 @@ void tell_of_wait(const Engine& engine) noexcept {
   }
   if (first == nullptr) return;
   engine.log.write(LogLevel::warn,
-                   "closing waits for peer {} (endpoint {:016x}) and {} more, with {} messages and "
+                   "closing waits for {}, endpoint {:016x}, and {} more, with {} messages and "
                    "{} one-sided operations to deliver; Ctrl-C ends the wait",
-                   first->peer.index, first->wireup.address.identity, engine.channels - 1, messages,
-                   transfers);
+                   PeerName{first->record}, first->wireup.address.identity, engine.channels - 1,
+                   messages, transfers);
 }
 
 void abandon_channels(Engine& engine) noexcept {

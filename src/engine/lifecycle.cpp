@@ -6,6 +6,7 @@
 #include "engine/core/confine.h"
 #include "engine/core/events.h"
 #include "engine/core/losses.h"
+#include "engine/core/naming.h"
 #include "engine/rma/completion.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/initiator.h"
@@ -42,6 +43,17 @@ bool leaves_gap(const Channel& channel, Status status, std::uint64_t undelivered
   if (status == Status::cancelled) return false;  // the application has asked for it
   return undelivered != 0 ||
          (status != Status::peer_dead && !channel.stream.send_credit.all_returned());
+}
+
+// The death of a peer that nothing waits for is no news. But a job fails with its first rank to
+// die, and its launcher blames whichever rank it sees end first. So that death gets a warning.
+LogLevel level_of_end(Engine& engine, const Channel& channel, Status status, bool in_use) noexcept {
+  if (status == Status::peer_closed || status == Status::cancelled) return LogLevel::info;
+  if (status != Status::peer_dead) return LogLevel::warn;
+  const wire::Origin* const origin = channel.record->origin.get();
+  const bool first_rank = origin != nullptr && origin->rank != wire::no_rank &&
+                          !std::exchange(engine.has_lost_rank, true);
+  return in_use || first_rank ? LogLevel::warn : LogLevel::info;
 }
 
 void record_failure(Engine& engine, PeerRecord& record, Status status, std::string_view why) {
@@ -114,11 +126,13 @@ wire::Terms offer_terms(const Engine& engine, const Channel& channel) noexcept {
           .credit_held = channel.tag.inherited.credit,
           .rts_held = channel.tag.inherited.open_rts,
           .last_incarnation = channel.record->untold->kept.incarnation,
-          .last_kept = channel.record->untold->kept.units};
+          .last_kept = channel.record->untold->kept.units,
+          .origin = engine.options.origin};
 }
 
 void accept_terms(Engine& engine, Channel& channel, const wire::Terms& terms, bool first) {
   if (first) {
+    channel.record->origin = std::make_unique<wire::Origin>(terms.origin);
     channel.stream.send_credit.open(terms.credit, terms.credit_held);
     inherit_rts(channel, terms.rts_held);
   }
@@ -162,10 +176,8 @@ void on_notification_taken(Engine& engine, Op& notification) noexcept {
   forget_mappings(engine, channel);
   note_undelivered(engine, &channel, retained, status);
 
-  const bool orderly = status == Status::peer_closed || status == Status::cancelled;
-  const bool harmless = status == Status::peer_dead && undelivered == 0 && !in_use;
-  engine.log.write(orderly || harmless ? LogLevel::info : LogLevel::warn, "peer {}: {}: {}",
-                   channel.peer.index, to_string(status), why);
+  engine.log.write(level_of_end(engine, channel, status, in_use || undelivered != 0), "{}: {}: {}",
+                   PeerName{channel.record}, to_string(status), why);
 
   report_losses(engine, channel, status);
 

@@ -6,6 +6,7 @@
 #include "engine/bulk/select.h"
 #include "engine/bulk/zcopy.h"
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 #include "engine/rma/gpu.h"
 #include "engine/rma/imports.h"
 #include "engine/rma/pointers.h"
@@ -22,7 +23,7 @@ Path failed_path(const Engine& engine, Peer peer, Status status) {
   const PeerRecord* const record = engine.peers.find(peer);
   return {.status = status,
           .fallback = status == Status::slow_path,
-          .reason = record != nullptr && record->detail ? *record->detail : std::string()};
+          .reason = record != nullptr && record->detail ? detail_of(*record) : std::string()};
 }
 
 // Sets `channel` if it has a link.

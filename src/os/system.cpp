@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
@@ -120,6 +121,11 @@ std::optional<std::uint64_t> read_number(const char* path) {
   const bool found =
       std::from_chars(text.data(), text.data() + text.size(), number).ec == std::errc{};
   return found ? std::optional(number) : std::nullopt;
+}
+
+std::string host_name() {
+  utsname names{};
+  return ::uname(&names) == 0 ? std::data(names.nodename) : "";
 }
 
 std::uint64_t host_hash() {

@@ -59,6 +59,8 @@ std::string read_text(const char* path);
 std::string read_line(const char* path);
 std::optional<std::uint64_t> read_number(const char* path);
 
+// Returns the host's name, which may be empty.
+std::string host_name();
 // Returns a hash of this boot and this network namespace. Cloned machines share it, so it is only a
 // hint.
 std::uint64_t host_hash();

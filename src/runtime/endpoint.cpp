@@ -3,6 +3,7 @@
 
 #include "engine/closing.h"
 #include "engine/core/completions.h"
+#include "engine/core/naming.h"
 #include "engine/lifecycle.h"
 #include "engine/stream/gaps.h"
 #include "runtime/calls.h"
@@ -60,7 +61,7 @@ PeerInfo Endpoint::peer_info(Peer peer) const {
   }
   return {.address = Address::from_bytes(record->address),
           .status = engine::tell_status(*record),
-          .detail = record->detail ? *record->detail : std::string()};
+          .detail = engine::detail_of(*record)};
 }
 
 Status Endpoint::peer_status(Peer peer) const noexcept {

@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <sodium.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
@@ -12,6 +13,7 @@
 #include "os/address_space.h"
 #include "os/control_group.h"
 #include "os/interrupt.h"
+#include "os/launcher.h"
 #include "os/system.h"
 #include "runtime/traffic_report.h"
 
@@ -41,6 +43,13 @@ wire::HostId host_id() {
   return load<wire::HostId>(reinterpret_cast<const std::byte*>(&folded));
 }
 
+wire::Origin own_origin() {
+  wire::Origin origin{.rank = os::launcher_rank().value_or(wire::no_rank),
+                      .pid = static_cast<std::uint32_t>(getpid())};
+  os::host_name().copy(origin.host.data(), origin.host.size());
+  return origin;
+}
+
 }  // namespace
 
 Worker::Worker(std::shared_ptr<Host> host, const EndpointOptions& options)
@@ -62,6 +71,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
   rails_ = host_->rails.open(services_, host_->pinning);
   engine::Options options{
       .info = {.identity = services_.identity, .host = services_.host, .ips = {}},
+      .origin = own_origin(),
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit,

@@ -8,11 +8,12 @@
 #include <vector>
 
 #include "wire/frame.h"
+#include "wire/origin.h"
 
 namespace polyrail::wire {
 
 inline constexpr std::uint32_t magic = 0x4c49'5250;  // "PRIL"
-inline constexpr std::uint16_t wire_version = 4;
+inline constexpr std::uint16_t wire_version = 5;
 
 using Nonce = std::array<std::byte, 16>;
 using NonceSeed = std::array<std::byte, 32>;
@@ -68,9 +69,10 @@ struct Terms {
   std::uint32_t flags = 0;
   Reason reason = Reason::none;
   std::uint32_t reserved = 0;
+  Origin origin{};
 };
 
-static_assert(sizeof(Greeting) == 72 && sizeof(Terms) == 72);
+static_assert(sizeof(Greeting) == 72 && sizeof(Terms) == 144);
 
 inline constexpr std::size_t seal_bytes = 16;
 inline constexpr std::size_t max_sealed_bytes = sizeof(Terms) + max_address_bytes + seal_bytes;

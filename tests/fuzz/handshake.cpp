@@ -146,7 +146,7 @@ class Meeting {
     if (kind == Move::odd_address) step.address = odd_address(step.address);
     if (kind == Move::refusal) {
       step.type = wire::Type::refusal;
-      step.greeting = {.version = input_.pick<std::uint16_t>({wire::wire_version, 1, 5}),
+      step.greeting = {.version = input_.pick<std::uint16_t>({wire::wire_version, 1, 6}),
                        .reason = static_cast<wire::Reason>(input_.below(9))};
     }
     Buffer frame = frame_of(step);

@@ -22,6 +22,8 @@ void expect_discretion(const Handshake& frames, const RawLink& link, const Addre
                        const Address& dialled) {
   const std::vector<ConstBytes> overheard{frames.hello, frames.challenge, frames.response,
                                           frames.welcome, link.shared_memory()};
+  const Buffer origin = bytes_of(frames.said.terms.origin);
+  EXPECT_EQ(frames.said.terms.origin.pid, static_cast<std::uint32_t>(getpid()));
   for (const ConstBytes bytes : overheard) {
     for (const Address* const address : {&dialler, &dialled}) {
       const wire::AddressInfo info = wire::decode(address->bytes());
@@ -31,6 +33,7 @@ void expect_discretion(const Handshake& frames, const RawLink& link, const Addre
       EXPECT_FALSE(shows(bytes, address->bytes().last(10)));
     }
     EXPECT_FALSE(shows(bytes, bytes_of(wire::decode(dialler.bytes()).identity)));
+    EXPECT_FALSE(shows(bytes, ConstBytes(origin).first(12)));
   }
 }
 
@@ -167,7 +170,7 @@ TEST_P(WireVersion1, IsRefusedInWordsThatItKnowsAndOurLogNamesBothVersions) {
     EXPECT_EQ(refusal.oldest_version, 4);
     EXPECT_EQ(refusal.newest_version, 4);
     EXPECT_TRUE(link.dropped(patience));
-    EXPECT_EQ(log.lines_with("wire version 1; we speak version 4"), 1U);
+    EXPECT_EQ(log.lines_with("wire version 1; we speak version 5"), 1U);
   });
 }
 
@@ -186,7 +189,7 @@ TEST_P(WireVersion1, ThatRefusesOurHelloIsIncompatibleAndTheDetailNamesBothVersi
     const Completion completion = endpoint.wait(request, patience);
     EXPECT_EQ(completion.status, Status::incompatible);
     EXPECT_THAT(endpoint.peer_info(completion.peer).detail,
-                HasSubstr("wire version 1, and we speak version 4"));
+                HasSubstr("wire version 1, and we speak version 5"));
   });
 }
 

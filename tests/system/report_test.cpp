@@ -33,11 +33,13 @@ TEST(Report, GivesEachRailThatCarriedAnythingOnceWhateverTheLogLevel) {
             traffic_line(""));
 }
 
-TEST(Report, NamesTheLaunchersRankAsPlainText) {
-  setenv("OMPI_COMM_WORLD_RANK", "7\n", 1);
-  const std::string printed = printed_on_close({.rails = "shm", .report = true});
-  unsetenv("OMPI_COMM_WORLD_RANK");
-  EXPECT_EQ(printed, traffic_line("rank 7\\x0a, "));
+TEST(Report, NamesTheLaunchersRankIfThatIsANumber) {
+  for (const auto& [value, words] : {std::pair{"7", "rank 7, "}, {"7\n", ""}, {"", ""}}) {
+    setenv("OMPI_COMM_WORLD_RANK", value, 1);
+    const std::string printed = printed_on_close({.rails = "shm", .report = true});
+    unsetenv("OMPI_COMM_WORLD_RANK");
+    EXPECT_EQ(printed, traffic_line(words));
+  }
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ namespace polyrail::engine {
 
 struct Options {
   wire::AddressInfo info;
+  wire::Origin origin{};
   std::vector<rail::Rail*> rails;
   Duration peer_timeout{};
   std::uint64_t eager_credit = 0;  // bytes
@@ -134,6 +135,7 @@ struct Engine : Immovable {
   std::uint64_t events_missed = 0;
   bool events_announced = false;
   std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
+  bool has_lost_rank = false;             // a peer that was a rank of a job has died
 
   bool closing = false;
   Time courteous_until = never;   // from then on, closing waits only for what has yet to arrive

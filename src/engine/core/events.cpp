@@ -2,6 +2,7 @@
 
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 
 namespace polyrail::engine {
 namespace {
@@ -35,24 +36,29 @@ void record_event(Engine& engine, Make make) noexcept {
 
 void tell_of_link(Engine& engine, const LinkState& link_state, EventKind kind, LogLevel level,
                   std::string_view detail) noexcept {
-  const Peer peer = link_state.channel->peer;
+  const Channel& channel = *link_state.channel;
   const std::string& rail = link_state.link->traffic->name;
   if (link_state.control) {
-    return engine.log.write(LogLevel::debug, "peer {}: {} of the control connection on {}: {}",
-                            peer.index, to_string(kind), rail, detail);
+    return engine.log.write(LogLevel::debug, "{}: {} of the control connection on {}: {}",
+                            PeerName{channel.record}, to_string(kind), rail, detail);
   }
-  engine.log.write(level, "peer {}: {} on {}{}{}", peer.index, to_string(kind), rail,
+  engine.log.write(level, "{}: {} on {}{}{}", PeerName{channel.record}, to_string(kind), rail,
                    detail.empty() ? "" : ": ", detail);
   record_event(engine, [&] {
-    return Event{.kind = kind, .peer = peer, .rail = rail, .detail = std::string(detail)};
+    return Event{.kind = kind,
+                 .peer = channel.peer,
+                 .rail = rail,
+                 .detail = with_origin(*channel.record, detail)};
   });
 }
 
 void tell_of_peer(Engine& engine, const Channel& channel, EventKind kind, Status status,
                   std::string_view detail) noexcept {
   record_event(engine, [&] {
-    return Event{
-        .kind = kind, .peer = channel.peer, .detail = std::string(detail), .status = status};
+    return Event{.kind = kind,
+                 .peer = channel.peer,
+                 .detail = with_origin(*channel.record, detail),
+                 .status = status};
   });
 }
 

@@ -2,14 +2,15 @@
 
 #include "engine/core/completions.h"
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 
 namespace polyrail::engine {
 
 void report_losses(Engine& engine, Channel& channel, Status why) noexcept {
   const std::uint64_t count = std::exchange(channel.losses, 0);
   if (count == 0) return;
-  engine.log.write(LogLevel::warn, "peer {}: {} {} not known to have arrived ({})",
-                   channel.peer.index, count, count == 1 ? "message is" : "messages are",
+  engine.log.write(LogLevel::warn, "{}: {} {} not known to have arrived ({})",
+                   PeerName{channel.record}, count, count == 1 ? "message is" : "messages are",
                    why == Status::cancelled ? "we closed first" : to_string(why));
   if (!engine.options.announce_losses || engine.closing) return;
   const auto announce = [&] {

@@ -55,6 +55,7 @@ void PeerTable::vacate(PeerRecord& record) noexcept {
   record.departed = false;
   record.address = std::vector<std::byte>();
   record.detail.reset();
+  record.origin.reset();
   record.identity = std::exchange(first_vacant_, record.handle.index);
 }
 

@@ -13,6 +13,7 @@
 
 #include "engine/core/channel.h"
 #include "engine/core/untold.h"
+#include "wire/origin.h"
 
 namespace polyrail::engine {
 
@@ -41,7 +42,8 @@ struct PeerRecord {
   std::unique_ptr<Untold> untold;  // there is one from its first channel on
   std::uint64_t identity = 0;
   std::vector<std::byte> address;
-  std::unique_ptr<std::string> detail;  // why it failed
+  std::unique_ptr<std::string> detail;   // why it failed
+  std::unique_ptr<wire::Origin> origin;  // from its first handshake on
 };
 
 // A Peer in one piece. GCC splits the struct in two, and joins the halves again wherever it is

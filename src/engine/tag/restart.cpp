@@ -1,6 +1,7 @@
 #include "engine/tag/restart.h"
 
 #include "engine/core/losses.h"
+#include "engine/core/naming.h"
 #include "engine/stream/control.h"
 #include "engine/stream/gaps.h"
 #include "engine/tag/receive.h"
@@ -16,8 +17,8 @@ void learn_of_drops(Engine& engine, Channel& channel) noexcept {
   note_gap(channel, Status::peer_closed);
   while (!channel.tag.backlog.empty())
     end_send(engine, *channel.tag.backlog.first(), Status::peer_closed);
-  engine.log.write(LogLevel::warn, "peer {} dropped messages of ours while it had removed us",
-                   channel.peer.index);
+  engine.log.write(LogLevel::warn, "{} dropped messages of ours while it had removed us",
+                   PeerName{channel.record});
   report_losses(engine, channel, Status::peer_closed);
 }
 

@@ -1,6 +1,7 @@
 #include "engine/tag/unexpected.h"
 
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 #include "engine/stream/control.h"
 #include "engine/tag/receive.h"
 #include "engine/tag/rendezvous.h"
@@ -273,8 +274,8 @@ void drop_messages(Engine& engine, PeerRecord& record) noexcept {
 void report_drops(const Engine& engine, PeerRecord& record) noexcept {
   const std::uint64_t count = std::exchange(record.tag.dropped, 0);
   if (count == 0) return;
-  engine.log.write(LogLevel::warn, "peer {}: dropped {} of its messages, which nobody had received",
-                   record.handle.index, count);
+  engine.log.write(LogLevel::warn, "{}: dropped {} of its messages, which nobody had received",
+                   PeerName{&record}, count);
 }
 
 void trim_heap(Engine& engine) noexcept {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/core/events.h"
+#include "engine/core/naming.h"
 #include "engine/core/upcalls.h"
 #include "engine/stream/chunk_acks.h"
 #include "engine/stream/control.h"
@@ -92,8 +93,8 @@ bool gives_way(const LinkState& link_state) {
 
 void report_loss(Engine& engine, LinkState& link_state, std::string_view why) {
   if (gives_way(link_state)) {
-    engine.log.write(LogLevel::debug, "peer {}: its first link has given way to a pair",
-                     link_state.channel->peer.index);
+    engine.log.write(LogLevel::debug, "{}: its first link has given way to a pair",
+                     PeerName{link_state.channel->record});
     return;
   }
   LaneState& state = lane_state(*link_state.channel, link_state.lane);
@@ -129,8 +130,8 @@ void note_detour(Engine& engine, Channel& channel, const LaneState& failed,
   ++channel.fallbacks;
   if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
   engine.told_of.push_back(kind);
-  engine.log.write(LogLevel::warn, "peer {} is reached by {}, as a quicker way failed: {}",
-                   channel.peer.index, link.traffic->name, failed.fate);
+  engine.log.write(LogLevel::warn, "{} is reached by {}, as a quicker way failed: {}",
+                   PeerName{channel.record}, link.traffic->name, failed.fate);
 }
 
 void bring_up(Engine& engine, LinkState& link_state) {
@@ -197,7 +198,7 @@ void lose_link(Engine& engine, LinkState& link_state, rail::Loss loss, std::stri
   if (stage == Stage::up) {
     report_loss(engine, link_state, why);
   } else {
-    engine.log.write(LogLevel::debug, "peer {}: no link: {}", channel.peer.index,
+    engine.log.write(LogLevel::debug, "{}: no link: {}", PeerName{channel.record},
                      fate_of(link_state, why));
   }
   close_link(link_state);
