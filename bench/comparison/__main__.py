@@ -17,11 +17,15 @@ from comparison.outcome import Outcome
 from comparison.row import Rig, Store
 from comparison.rows import SIZES, all_rows
 
-INTERFACES = ["cpp", "libfabric", "mpi", "python"]
+# These are driven from Python, whose peers are large and are installed only on request.
+FROM_PYTHON = ["python", "nixl"]
+USUAL_INTERFACES = ["cpp", "libfabric", "mpi"]
+INTERFACES = [*USUAL_INTERFACES, *FROM_PYTHON]
 EXAMPLES = """examples:
   bench/wide 'cpp/shm/(latency|bandwidth)/8$' --rounds 21
   bench/wide by- --baseline ../old/build/release
-  bench/wide --interfaces python
+  bench/wide mpi/shm/patterns --rounds 3
+  bench/wide --interfaces python,nixl
   bench/wide links/ --interfaces all --slow
   bench/wide --instructions"""
 
@@ -62,8 +66,8 @@ def make_parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("patterns", nargs="*", type=pattern, metavar="REGEX", help="only rows that match one")
-    usual = ",".join(INTERFACES[:-1])
-    add("--interfaces", type=interface_list, default=usual, help=f"or python, or all [{usual}]")
+    usual = ",".join(USUAL_INTERFACES)
+    add("--interfaces", type=interface_list, default=usual, help=f"or python, nixl, all [{usual}]")
     add("--slow", action="store_true", help="add the rows of 400 MB, and those on shaped links")
     add("--list", action="store_true", help="print the chosen rows' names, and run nothing")
     add("--instructions", action="store_true", help="count instructions by callgrind instead")
@@ -90,7 +94,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds, --seconds and --sizes must be above 0")
     if not 1 <= arguments.shrink <= 1024:
         parser.error("--shrink must be from 1 to 1024")
-    if arguments.plot and (arguments.instructions or "python" in arguments.interfaces):
+    if arguments.plot and (arguments.instructions or set(FROM_PYTHON) & set(arguments.interfaces)):
         parser.error("--plot goes with neither --instructions nor Python's rows")
 
     rows: list[Any] = instructions.ROWS

@@ -43,6 +43,14 @@ Timer = Callable[[], float]
 Run = Callable[[Rig], Timer]
 
 
+@dataclass(frozen=True)
+class Mean:
+    """Rows that are also judged by the geometric mean of our time over the best peer's."""
+
+    name: str
+    most: float
+
+
 @dataclass(frozen=True, eq=False)
 class Row:
     """`target` is the least that our rate may be over each peer's, and so over the best one's."""
@@ -56,6 +64,7 @@ class Row:
     slow: bool = False  # The row runs only with --slow.
     alone: bool = False  # The row's runs keep too much memory to share their rounds with others.
     needs: str = ""  # bench/wide sets this up, instead of all that the row's interface needs.
+    mean: Mean | None = None
 
     @property
     def interface(self) -> str:

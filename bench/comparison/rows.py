@@ -11,7 +11,7 @@ from links.hosts import CUTS, Cut
 from mpi.peers import PEERS, Route
 
 from comparison import hardships, runs
-from comparison.row import Row, Run
+from comparison.row import Mean, Row, Run
 
 SIZES = [8, 44, 200, 1500, 12_000, 50_000, 700_000, 20_000_000]
 MEDIUM_SIZES = [20_000, 50_000, 200_000, 1_000_000]
@@ -77,16 +77,27 @@ def over_provider(case: Case) -> Row:
 
 
 def under_mpi(case: Case, target: float = 1) -> Row:
-    ours = runs.open_mpi(None, case.rail, case.size, case.window)
-    peers = {p: runs.open_mpi(p, case.rail, case.size, case.window) for p in PEERS[case.rail]}
-    return held(row("mpi", case, ours, peers), target)
+    timed = (case.rail, case.test, case.size, case.window)
+    peers = {peer: runs.open_mpi(peer, *timed) for peer in PEERS[case.rail]}
+    return held(row("mpi", case, runs.open_mpi(None, *timed), peers), target)
+
+
+def mpi_pattern(rail: Rail, pattern: str, size: int, window: int) -> Row:
+    """The peers are UCX and Open MPI's own transport, which are what an MPI runs on by default."""
+    timed = (rail, pattern, size, window)
+    peers = {peer: runs.open_mpi(peer, *timed) for peer in PEERS[rail] if peer != "libfabric"}
+    mean = Mean(f"mpi/{rail}/patterns", MPI_MEAN_TARGETS[rail])
+    name = f"{mean.name}/{pattern}{'-burst' * (window > 1 and pattern != 'bandwidth')}/{size}"
+    target = MPI_PATTERN_TARGETS.get((rail, pattern, size), 1)
+    ours = runs.open_mpi(None, *timed)
+    return Row(name, ours, peers, target, "rate" if window > 1 else "time", size, mean=mean)
 
 
 def under_mpi_on_links(size: int, target: float) -> Row:
     route: Route = "links"
-    peers = {peer: runs.open_mpi(peer, route, size, 8) for peer in PEERS[route]}
+    peers = {peer: runs.open_mpi(peer, route, "bandwidth", size, 8) for peer in PEERS[route]}
     peers["bare streams"] = runs.bare_links(size)
-    ours = runs.open_mpi(None, route, size, 8)
+    ours = runs.open_mpi(None, route, "bandwidth", size, 8)
     return Row(f"mpi/links/bandwidth/{size}", ours, peers, target, size=size, slow=True)
 
 
@@ -97,6 +108,18 @@ def from_python(rail: Rail, pages: int, size: int, target: float, allocate: bool
     memory: Memory = "shared" if allocate else "malloc"
     named = Case(rail, "pages" if pages > 1 else "write", size, memory, pages=pages)
     return held(row("python", named, ours, peers), target, alone=True)
+
+
+def under_nixl(rail: Rail, test: Test, pages: int, size: int, target: float, *tags: str) -> Row:
+    """The stock wheel on polyrail, beside the same on UCX. The tag "tuned" picks that peer."""
+    case, operation = python.cases.Case(rail, pages, size), test.upper()
+    peer = (python.cases.tuned_nixl if "tuned" in tags else python.cases.default_nixl)(case)
+    ours, theirs = (
+        runs.python_transfer(contender.given(operation=operation), case)
+        for contender in (python.cases.nixl_on_polyrail(case), peer)
+    )
+    plain = row("nixl", Case(rail, test, size, pages=pages), ours, {peer.name: theirs}, *tags)
+    return held(plain, target, alone=True)
 
 
 def python_over_cpp(rail: Rail, size: int, target: float) -> Row:
@@ -154,10 +177,30 @@ CPP_TARGETS = {
     Case("tcp", "bandwidth", 8): 10,
 }
 MPI_TARGETS = {
-    BURST: 1.2,
+    PING: within(0.9),
+    BURST: 2,
     Case("shm", "bandwidth", 700_000): 1.5,
     Case("shm", "bandwidth", 20_000_000): 1.5,
 }
+MPI_PATTERN_TARGETS: dict[tuple[Rail, str, int], float] = {
+    (case.rail, case.test, case.size): MPI_TARGETS[case] for case in (PING, BURST)
+}
+MPI_MEAN_TARGETS = {"shm": 0.7, "tcp": 0.6}
+# Each pattern of mpi_perf, with its window and its sizes.
+MPI_PATTERNS = [
+    ("latency", 1, [8, 1500, 12_000, 50_000, 150_000, 4_000_000]),
+    ("any-source", 1, [8, 50_000]),
+    ("probe", 1, [8, 1500, 50_000]),
+    ("bandwidth", 64, [8, 1500, 50_000]),
+    ("bandwidth", 8, [1_000_000]),
+    ("exchange", 1, [8, 12_000, 100_000, 4_000_000]),
+    ("strided", 1, [1024, 64_000, 2_000_000]),
+    ("allreduce", 1, [8, 64_000, 4_000_000]),
+    ("alltoall", 1, [8, 64_000, 2_000_000]),
+    *((pattern, 1, [8, 64_000, 2_000_000]) for pattern in ("put", "get")),
+    *((pattern, 64, [8]) for pattern in ("put", "get")),
+    ("fetch-and-op", 1, [8]),
+]
 
 
 def message_rows(sizes: list[int]) -> list[Row]:
@@ -177,6 +220,12 @@ OTHER_MESSAGE_ROWS = [
         for size in [*MEDIUM_SIZES, 4_000_000]
     ),
     under_mpi_on_links(15_000_000, 0.95),
+]
+
+MPI_PATTERN_ROWS = [
+    mpi_pattern(rail, pattern, size, window)
+    for rail, (pattern, window, sizes) in product(RAILS, MPI_PATTERNS)
+    for size in sizes
 ]
 
 IDIOM_ROWS = [
@@ -222,6 +271,12 @@ PYTHON_ROWS = [
     *(python_call(name) for name in ("write-pages", "send", "receive", "wait")),
 ]
 
+NIXL_PAGES = [(50_000, 576), (16_000, 4096), (8000, 16_384), (2000, 65_536)]
+NIXL_ROWS = [
+    *(under_nixl(r, t, *pages, 2) for r, t, pages in product(RAILS, TRANSFERS, NIXL_PAGES)),
+    *(under_nixl("shm", t, *pages, 1.4, "tuned") for t, pages in product(TRANSFERS, NIXL_PAGES)),
+]
+
 HARDSHIP_ROWS = [
     *(on_distant_links((1, far_ms), 8 << 20, 0.9) for far_ms in (20, 80)),
     behind_large(40 << 10, 20),
@@ -237,8 +292,10 @@ def all_rows(sizes: list[int]) -> list[Row]:
     return [
         *message_rows(sizes),
         *OTHER_MESSAGE_ROWS,
+        *MPI_PATTERN_ROWS,
         *IDIOM_ROWS,
         *ONE_SIDED_ROWS,
         *PYTHON_ROWS,
+        *NIXL_ROWS,
         *HARDSHIP_ROWS,
     ]

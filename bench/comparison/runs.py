@@ -114,13 +114,14 @@ def test_links(rig: Rig) -> list[Link]:
     return rig.for_all_rounds.get("links", lambda: two_hosts([*LINK_MEGABITS, 1000]))
 
 
-def open_mpi(peer: str | None, route: Route, size: int, window: int) -> Run:
+def open_mpi(peer: str | None, route: Route, pattern: str, size: int, window: int) -> Run:
     """With no peer, Open MPI runs on polyrail. A job serves all the rows of one round."""
+    case = f"{pattern}:{size}" + f":{window}" * (window > 1)
 
     def start(rig: Rig) -> Timer:
         library = peer or rig.build
         job = partial(mpi.pair.start_pair, route, library, test_links(rig), rig.cpus, rig.seconds)
-        return partial(rig.for_round.get(("mpi", route, library), job).rate, size, window)
+        return partial(rig.for_round.get(("mpi", route, library), job).rate, case)
 
     return start
 
@@ -139,7 +140,10 @@ def python_transfer(contender: python.cases.Contender, whole: python.cases.Case)
         from python.pair import start_pair  # Only Python's rows have NumPy installed.
 
         case = whole.shrunk(rig.shrink)
-        placed = replace(contender, environment=contender.environment | on_package_of(rig.build))
+        environment = contender.environment | on_package_of(rig.build)
+        if contender.options.get("preloaded"):
+            environment["LD_PRELOAD"] = str(rig.build / "lib" / "libpolyrail-ucp.so")
+        placed = replace(contender, environment=environment)
         pair = rig.for_all_rounds.get(
             (start, rig.build), lambda: start_pair(case, placed, rig.cpus)
         )

@@ -1,13 +1,13 @@
 """Outcomes as a table, worst first, and as JSON."""
 
 from dataclasses import asdict
-from statistics import median
+from statistics import geometric_mean, median
 from typing import Any
 
-from report import table
+from report import table, verdict
 
 from comparison.outcome import BASELINE, Outcome
-from comparison.row import Row
+from comparison.row import Mean, Row
 
 LEGEND = (
     "A ratio is our speed over the peer's, so above 1 we are better. It is the median over pairs\n"
@@ -48,6 +48,20 @@ def worst_first(outcomes: list[Outcome]) -> list[Outcome]:
     return sorted(outcomes, key=lambda outcome: outcome.share_of_target)
 
 
+def mean_line(mean: Mean, outcomes: list[Outcome]) -> str:
+    """Rows that lack a contender would flatter the mean, so then there is none."""
+    rows = [outcome for outcome in outcomes if outcome.row.mean == mean]
+    times = [1 / best[1].ratio for each in rows if not each.failures and (best := each.best_peer())]
+    if len(times) < len(rows):
+        return f"{mean.name}: no mean, as {len(rows) - len(times)} of {len(rows)} rows failed."
+    found = geometric_mean(times)
+    return (
+        f"{mean.name}: {found:.2f} times the best peer's time, as the geometric mean of "
+        f"{len(rows)} rows; behind in {sum(time > 1 for time in times)}. "
+        f"Target {mean.most:.2f}: {verdict(met=found <= mean.most)}."
+    )
+
+
 def comparison_table(outcomes: list[Outcome]) -> str:
     lines = [cells(outcome) for outcome in worst_first(outcomes)]
     columns = ["row", "ratio (pairs)", "target", "verdict", "near", "far"]
@@ -55,7 +69,10 @@ def comparison_table(outcomes: list[Outcome]) -> str:
     columns = [column for column in columns if any(column in line for line in lines)]
     rows = [columns, *([line.get(column, "") for column in columns] for line in lines)]
     met = sum(outcome.verdict == "met" for outcome in outcomes)
-    return f"{table(rows)}\n\n{met} of {len(outcomes)} rows met their targets.\n{LEGEND}"
+    means = dict.fromkeys(outcome.row.mean for outcome in outcomes if outcome.row.mean)
+    summary = [f"{met} of {len(outcomes)} rows met their targets."]
+    summary += [mean_line(mean, outcomes) for mean in means]
+    return "\n".join([table(rows), "", *summary, LEGEND])
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:

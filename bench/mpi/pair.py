@@ -28,9 +28,8 @@ class Pair:
     cases: list[FileIO]  # Each rank reads one of these pipes.
     results: FileIO
 
-    def rate(self, size: int, window: int) -> float:
-        """Messages per second. A window of one is a ping-pong."""
-        case = f"latency:{size}" if window == 1 else f"bandwidth:{size}:{window}"
+    def rate(self, case: str) -> float:
+        """Messages per second, for a case as mpi_perf's command line spells it."""
         for pipe in self.cases:
             pipe.write(f"{case}\n".encode())
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -76,7 +75,7 @@ def start_pair(
             command = launch(route, PEERS[route][library], program, links)
 
         pair = Pair(stack.enter_context(command.start()), pipes[:2], pipes[2])
-        pair.rate(1, 1)  # The answer shows that both ranks have started.
+        pair.rate("latency:1")  # The answer shows that both ranks have started.
         yield pair
         for pipe in pair.cases:
             pipe.close()

@@ -6,11 +6,12 @@ Route = Literal["shm", "tcp", "links"]
 
 LINK_MEGABITS = (1000, 250)
 
-UCX = {"pml": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "btl": "self"}
+UCX = {"pml": "ucx", "osc": "ucx", "pml_ucx_tls": "any", "pml_ucx_devices": "any", "btl": "self"}
 # Looking for device memory slows both of Open MPI's ways to libfabric.
 OFI_MTL = {"pml": "cm", "mtl": "ofi", "btl": "self", "mtl_ofi_disable_hmem": "1"}
 OFI_BTL = {"pml": "ob1", "btl": "ofi,self", "btl_ofi_mode": "2", "btl_ofi_disable_hmem": "1"}
-OWN_TCP = {"pml": "ob1", "btl": "tcp,self"}
+OWN_SHM = {"pml": "ob1", "osc": "rdma", "btl": "sm,self"}
+OWN_TCP = {"pml": "ob1", "osc": "rdma", "btl": "tcp,self"}
 
 
 def peer(parameters: dict[str, str], **variables: str) -> list[str]:
@@ -26,9 +27,12 @@ def libfabric(parameters: dict[str, str], provider: str) -> list[str]:
 PEERS: dict[Route, dict[str, list[str]]] = {
     "shm": {
         "ucx": peer(UCX, UCX_TLS="sm,self"),
+        # Two copies through a ring are faster than attach's system call at many sizes.
+        "ucx without attach": peer(UCX, UCX_TLS="posix,sysv,self"),
         # The other way demands a provider that reaches other hosts, which shm does not.
         "libfabric": libfabric(OFI_BTL, "shm"),
-        "open-mpi": peer({"pml": "ob1", "btl": "sm,self"}),
+        "open-mpi": peer(OWN_SHM),
+        "open-mpi without attach": peer(OWN_SHM | {"smsc": "^cma"}),
     },
     "tcp": {
         "ucx": peer(UCX, UCX_TLS="tcp,self", UCX_NET_DEVICES="lo"),

@@ -35,6 +35,9 @@ class Contender:
     options: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
 
+    def given(self, **options: Any) -> "Contender":
+        return replace(self, options=self.options | options)
+
 
 # Neither has another way than TCP between two processes' host memory, short of RDMA.
 GLOO = Contender("gloo", "gloo", environment={"GLOO_SOCKET_IFNAME": "lo"})
@@ -50,11 +53,9 @@ def tuned_nixl(case: Case) -> Contender:
 
     Left to itself, UCX makes a system call for each page. Allowed only posix, it uses its rings.
     """
-    options: dict[str, Any] = {"backend": {"ucx_error_handling_mode": "none"}}
+    options: dict[str, Any] = {"backend": {"ucx_error_handling_mode": "none"}, "batch": 1000}
     environment = {"UCX_TLS": "posix,self"}
-    if case.page_bytes < 8192:
-        options["batch"] = 1000
-    else:
+    if case.page_bytes >= 8192:
         options["operation"] = "READ" if case.pages > 1 else "WRITE"
         environment |= {"UCX_POSIX_SEG_SIZE": "33k", "UCX_POSIX_FIFO_SIZE": "256"}
     return Contender("nixl, tuned", "nixl", options, environment)
@@ -66,6 +67,16 @@ def ours(case: Case, *, allocate: bool = False) -> Contender:
     return Contender("polyrail", "polyrail", {"allocate": allocate}, environment)
 
 
+def default_nixl(case: Case) -> Contender:
+    only_tcp = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
+    return Contender("nixl", "nixl", environment=only_tcp if case.rail == "tcp" else {})
+
+
+def nixl_on_polyrail(case: Case) -> Contender:
+    """The stock wheel, called as `default_nixl()` is. Whoever runs it preloads the UCP library."""
+    return Contender("nixl on polyrail", "nixl", {"preloaded": True}, ours(case).environment)
+
+
 def tensor_peers() -> list[Contender]:
     """Unless it may miss a peer's death, UCX sends NIXL's notifications over TCP."""
     unguarded = {"backend": {"ucx_error_handling_mode": "none"}}
@@ -73,7 +84,5 @@ def tensor_peers() -> list[Contender]:
 
 
 def peers(case: Case) -> list[Contender]:
-    if case.rail == "tcp":
-        ucx = {"UCX_TLS": "tcp,self", "UCX_NET_DEVICES": "lo"}
-        return [Contender("nixl", "nixl", environment=ucx), MOONCAKE, GLOO]
-    return [Contender("nixl", "nixl"), tuned_nixl(case), MOONCAKE, GLOO]
+    tuned = [] if case.rail == "tcp" else [tuned_nixl(case)]
+    return [default_nixl(case), *tuned, MOONCAKE, GLOO]

@@ -1,5 +1,6 @@
-"""NIXL on UCX: each pool is described and prepared once, and a transfer selects by index."""
+"""NIXL on UCP: each pool is described and prepared once, and a transfer selects by index."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -61,3 +62,9 @@ class End(Side):
             if state != "DONE":
                 raise RunError(f"the transfer ended as {state}")
             handle.release()
+
+    def check_route(self) -> None:
+        # A preload that fails costs only a warning, and UCX would then be timed under our name.
+        threads = {name.read_text().strip() for name in Path("/proc/self/task").glob("*/comm")}
+        if ("polyrail" in threads) != self.options.get("preloaded", False):
+            raise RunError(f"NIXL is on the wrong library, as its threads show: {sorted(threads)}")

@@ -1,9 +1,12 @@
 """bench/wide compares only runs whose cores were placed alike, and holds us to the best peer."""
 
+from dataclasses import replace
+
 from comparison.outcome import OURS, Outcome, Sample, compare
-from comparison.row import Row
+from comparison.row import Mean, Row
 from comparison.rows import SIZES, all_rows
 from comparison.runs import budget
+from comparison.tables import mean_line
 
 NEAR, FAR = 100, 300
 
@@ -44,3 +47,15 @@ def test_the_target_holds_against_the_best_peer() -> None:
 def test_no_two_rows_have_one_name() -> None:
     names = [row.name for row in all_rows(SIZES)]
     assert len(set(names)) == len(names)
+
+
+def test_a_mean_is_geometric_and_of_times_over_the_best_peer() -> None:
+    mean = Mean("both", 0.7)
+    rows = [outcome(near(80), slow=near(1), fast=near(10)), outcome(near(10), peer=near(20))]
+    rows = [replace(each, row=replace(each.row, mean=mean)) for each in rows]
+    line = mean_line(mean, [*rows, outcome(near(1), peer=near(1000))])
+    assert "0.50 times" in line
+    assert line.endswith("2 rows; behind in 1. Target 0.70: met.")
+
+    rows[0].failures["fastest"] = "it hung"
+    assert "no mean" in mean_line(mean, rows)
