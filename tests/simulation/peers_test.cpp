@@ -176,6 +176,30 @@ TEST_P(Peers, AnOutageShorterThanTheTimeoutCostsNothing) {
   EXPECT_EQ(world.next_completion(b).status, Status::ok);
 }
 
+// An MPI job has such a timeout. No pause between dials may grow with it, or with the outage.
+TEST_P(Peers, AfterAnOutageOfMinutesTransfersGoOnAtOnceAndSoDoesClosing) {
+  Node& a = world.add_node({.peer_timeout = 15min});
+  Node& b = world.add_node({.peer_timeout = 15min});
+  ASSERT_EQ(exchange(a, b), Status::ok);
+  std::vector<std::byte> in(buffer.size());
+  for (const Duration outage : {13s, 120s}) {
+    world.network.set_all(GetParam() % 2 == 0 ? Fault::severed : Fault::silent);
+    ASSERT_TRUE(a.send(a.add(b), 0, buffer));
+    ASSERT_TRUE(b.receive(b.add(a), 0, in));
+    EXPECT_EQ(world.next_completion(a, outage).status, Status::timed_out);
+    world.network.set_all(Fault::none);
+    EXPECT_EQ(world.next_completion(a, 500ms).status, Status::ok);
+    EXPECT_EQ(world.next_completion(b, 500ms).status, Status::ok);
+  }
+
+  ASSERT_TRUE(a.send(a.add(b), 0, buffer, {.level = Level::matched}));
+  for (Node* const node : {&a, &b}) {
+    engine::begin_close(node->engine);
+    node->settle();
+  }
+  EXPECT_TRUE(world.run_until([&] { return a.engine.channels + b.engine.channels == 0; }, 1s));
+}
+
 TEST_P(Peers, OutOfReachForTheTimeoutFailsAndNotSooner) {
   Node& a = world.add_node({.peer_timeout = 1s});
   Node& b = world.add_node();
