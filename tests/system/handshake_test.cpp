@@ -167,8 +167,8 @@ TEST_P(WireVersion1, IsRefusedInWordsThatItKnowsAndOurLogNamesBothVersions) {
     link.send_frame(hello);
     const FirstGreeting refusal = read_as_first_release(link.receive_frame(), first_refusal);
     EXPECT_EQ(refusal.reason, first_no_common_version);
-    EXPECT_EQ(refusal.oldest_version, 4);
-    EXPECT_EQ(refusal.newest_version, 4);
+    EXPECT_EQ(refusal.oldest_version, 5);
+    EXPECT_EQ(refusal.newest_version, 5);
     EXPECT_TRUE(link.dropped(patience));
     EXPECT_EQ(log.lines_with("wire version 1; we speak version 5"), 1U);
   });
