@@ -21,6 +21,8 @@ inline Config job_config() {
   Config config;
   // One failed peer ends the whole job, and the launcher sees to ranks that have died.
   if (!is_set("POLYRAIL_PEER_TIMEOUT")) config.peer_timeout = std::chrono::minutes(15);
+  // Programs rely on sends ending unmatched up to the size at which they do over Open MPI's TCP.
+  if (!is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = 64 << 10;
   return config;
 }
 

@@ -76,6 +76,9 @@ struct Config {
   /// POLYRAIL_SHM_DIRECTORY: where peers in other network namespaces of this host meet for shm.
   /// An absolute path, or "none".
   std::optional<std::string> shm_directory{};
+  /// POLYRAIL_FETCH_UNMATCHED: the largest unmatched message that is stored here, beyond the eager
+  /// limit and the credit, to free a sender that is blocked. With 0, such a sender waits.
+  std::optional<std::uint64_t> fetch_unmatched{};
 };
 
 }  // namespace polyrail

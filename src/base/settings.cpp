@@ -49,6 +49,10 @@ void for_each_setting(const auto& visit) {
   visit(Setting{"POLYRAIL_EAGER_CREDIT", Size{64U << 10U, 1U << 30U}, &Config::eager_credit,
                 &Settings::eager_credit,
                 "Bytes of unmatched messages that one peer may store here"});
+  visit(Setting{
+      "POLYRAIL_FETCH_UNMATCHED", Size{0, 1U << 30U}, &Config::fetch_unmatched,
+      &Settings::fetch_unmatched,
+      "The largest unmatched message that is stored here to free a blocked sender; 0 is none"});
   visit(Setting{"POLYRAIL_SHM_COPY",
                 Choice<ShmCopy, 4>{{Spellings{"auto", "automatic"}, Spellings{"attach"},
                                     Spellings{"bounce"}, Spellings{"knem"}}},

@@ -19,6 +19,7 @@ struct Settings {
   std::chrono::nanoseconds peer_timeout = std::chrono::seconds(10);
   std::chrono::nanoseconds spin = std::chrono::microseconds(200);
   std::uint64_t eager_credit = std::uint64_t{4} << 20U;
+  std::uint64_t fetch_unmatched = 0;
   ShmCopy shm_copy = ShmCopy::automatic;
   bool shm_ptracer = false;
   bool strict = false;

@@ -75,7 +75,8 @@ bool has_all_arrived(const Channel& channel) {
 // end for our death.
 bool say_goodbye(Engine& engine, Channel& channel) {
   const auto say = [&](rail::Link& link) {
-    return send_unnumbered(engine, channel, link, wire::Type::goodbye);
+    return send_unnumbered(engine, channel, link, wire::Type::goodbye,
+                           channel.tag.stash.dropped ? wire::flag::dropped : 0);
   };
   if (channel.stream.primary != nullptr && !say(*channel.stream.primary)) return false;
   bool said = true;

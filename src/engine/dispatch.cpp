@@ -11,6 +11,7 @@
 #include "engine/rma/write_lease.h"
 #include "engine/stream/chunk_acks.h"
 #include "engine/stream/sequence.h"
+#include "engine/tag/blocked.h"
 #include "engine/tag/delivery.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/kept.h"
@@ -74,6 +75,8 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
       return on_push_end(engine, channel, read_body<wire::PushEnd>(body));
     case Type::push_dropped:
       return on_push_dropped(engine, channel, read_body<wire::PushDropped>(body));
+    case Type::overdraft:
+      return on_overdraft(engine, channel, read_body<wire::Overdraft>(body));
     case Type::parting:
       return on_parting(engine, channel);
     case Type::restart:
@@ -117,6 +120,7 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
   if (header.type == Type::lease) return on_lease(engine, channel, read_body<wire::Lease>(body));
   if (header.type == Type::clock) return on_clock(engine, channel, read_body<wire::Clock>(body));
   if (header.type == Type::goodbye) {
+    channel.dropped_ours = (header.flags & wire::flag::dropped) != 0;
     end_channel(engine, channel, Status::peer_closed, "it closed its endpoint, or removed ours");
     return;
   }

@@ -41,7 +41,7 @@ std::uint64_t count_unread(const Channel& channel, Status status) noexcept {
 // Credit that has not come back may be that of messages which the peer has dropped, or never read.
 bool leaves_gap(const Channel& channel, Status status, std::uint64_t undelivered) noexcept {
   if (status == Status::cancelled) return false;  // the application has asked for it
-  return undelivered != 0 ||
+  return undelivered != 0 || channel.dropped_ours ||
          (status != Status::peer_dead && !channel.stream.send_credit.all_returned());
 }
 

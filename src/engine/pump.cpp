@@ -13,6 +13,7 @@
 #include "engine/stream/chunk_acks.h"
 #include "engine/stream/control.h"
 #include "engine/stream/sequence.h"
+#include "engine/tag/blocked.h"
 #include "engine/tag/kept.h"
 #include "engine/tag/restart.h"
 #include "engine/tag/send.h"
@@ -74,6 +75,9 @@ void check_health(Engine& engine, Channel& channel) {
   if (!channel.bulk.forbidden.empty()) end_forbidden(engine, channel);
   expire_kept(engine, channel);
   if (channel.ended) return;
+  check_blocked_peer(engine, channel);
+  if (channel.ended) return;
+  check_own_credit(engine, channel);
   check_ack_timer(engine, channel);
   if (channel.stream.primary != nullptr && channel.stream.lossless) {
     if (channel.bulk.gpu.sweep_at != never) sweep_mappings(engine, channel);

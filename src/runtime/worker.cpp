@@ -75,6 +75,7 @@ engine::Options Worker::open_rails(const EndpointOptions& wanted) {
       .rails = {},
       .peer_timeout = services_.settings.peer_timeout,
       .eager_credit = services_.settings.eager_credit,
+      .fetch_unmatched = services_.settings.fetch_unmatched,
       .stash_limit = stash_limit(),
       .cuda_ipc = services_.settings.rails.allows("cuda_ipc"),
       .strict = services_.settings.strict,

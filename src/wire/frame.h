@@ -25,6 +25,7 @@ inline constexpr std::size_t max_key_bytes = std::size_t{4} << 20U;
 // Credit is counted in units, so that its 32-bit total takes long to wrap.
 inline constexpr std::size_t credit_unit = 64;
 inline constexpr std::uint32_t max_credit = 1U << 24U;
+inline constexpr std::uint32_t max_held = 1U << 30U;  // at a receiver, with overdrafts
 
 // Four units stand for the receiver's record of the message.
 constexpr std::uint32_t credit_cost(std::size_t payload) {
@@ -77,6 +78,8 @@ enum class Type : std::uint8_t {
   push = 37,
   push_end = 38,
   push_dropped = 39,
+  // Numbered, for a sender that is blocked.
+  overdraft = 40,
 };
 
 constexpr bool is_numbered(Type type) { return type >= Type::eager; }
@@ -92,6 +95,8 @@ inline constexpr std::uint8_t low_priority = 0x10;
 inline constexpr std::uint8_t high_priority = 0x20;
 inline constexpr std::uint8_t retained = 0x40;  // the sender keeps this frame until it is acked
 inline constexpr std::uint8_t ack_now = 0x80;
+// In a goodbye: messages have been dropped that took no credit, so none is missing to show that.
+inline constexpr std::uint8_t dropped = 0x01;
 }  // namespace flag
 
 // An RTS, a request and an invitation have these flags.
@@ -232,6 +237,11 @@ struct PushEnd {
 struct PushDropped {
   static constexpr Type type = Type::push_dropped;
   std::uint64_t send = 0;
+};
+
+struct Overdraft {
+  static constexpr Type type = Type::overdraft;
+  std::uint32_t until = 0;  // a total of the units that the other side spends on this channel
 };
 
 struct LinkClosed {

@@ -182,6 +182,8 @@ class Forger {
 
   // The RTS may have been matched or answered since.
   Frame about_envelope() {
+    if (input_.one_in(16))
+      return frame_of(wire::Overdraft{static_cast<std::uint32_t>(input_.below(1024))});
     const wire::Rts& rts = input_.pick(envelopes_);
     if (rts.length > 3000 || input_.one_in(3)) return frame_of(wire::Cancel{rts.send});
     Frame frame{.type = Type::payload, .body = bytes_of(rts.send)};

@@ -136,7 +136,7 @@ class Meeting {
     if (kind == Move::raw) return raw_bytes(255);
     if (kind == Move::replay && !overheard_.empty()) return replay_for(step.type);
     if (kind == Move::data) {
-      return bytes_of(wire::Header{.type = static_cast<wire::Type>(input_.below(40))}, wire::Rts{});
+      return bytes_of(wire::Header{.type = static_cast<wire::Type>(input_.below(41))}, wire::Rts{});
     }
     if (kind == Move::odd_terms) {
       step.greeting = forger_.spoilt(step.greeting);

@@ -82,6 +82,7 @@ struct Actor {
                 .peer_timeout = std::chrono::seconds(1),
                 .eager_credit = 8 << 10,
                 .max_strangers = 4,
+                .fetch_unmatched = 64 << 10,
                 .stash_limit = 192 << 10,
                 .strict = strict,
                 .announce_events = true,

@@ -38,6 +38,18 @@ Child spawn_peer(const std::function<void(Node&, Line&)>& script = {}) {
   });
 }
 
+TEST_P(OtherProcess, ARankOfAJobLetsASendEndThatItHasNoReceiveFor) {
+  setenv("PMI_RANK", "1", 1);
+  Child child = spawn_peer();
+  unsetenv("PMI_RANK");
+  Node node;
+  introduce(node, child.line());
+  const Buffer out = pattern(60'000, 1);
+  node.send(out, 1);
+  node.done(context(1), sent_tagged);
+  child.line().hang_up();
+}
+
 TEST_P(OtherProcess, ItsDeathFailsWhatWaitsForItAndNothingElse) {
   Child child = spawn_peer();
   const Buffer out = pattern(bulk, 1);

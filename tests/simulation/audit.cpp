@@ -21,6 +21,8 @@ const char* leftover(engine::Channel& channel) {
   if (!channel.stream.retention.empty()) return "retained frames";
   if (!channel.stream.control.empty() || channel.stream.control_bytes != 0) return "control frames";
   if (!channel.stream.early.empty() || channel.stream.early_bytes != 0) return "early frames";
+  if (!channel.tag.stash.fetches.empty() || !channel.tag.blocked.waiting.empty())
+    return "payloads to fetch";
   if (!channel.tag.kept.empty()) return "kept payloads";
   if (!channel.tag.open_rts.empty() || channel.tag.unconfirmed != 0) return "unanswered messages";
   if (!channel.tag.withdrawn.empty() || channel.tag.unanswered != channel.tag.stale_rts)

@@ -27,10 +27,12 @@ Estrangement::Estrangement(std::uint64_t seed, LogLevel log)
   network_.fabric.kinds[0].ordered = network_.one_in(2);
   sender_ = &world_.add_node({.peer_timeout = peer_timeout, .log = log});
   sender_->takes_completions = false;
-  receiver_ = &world_.add_node({.peer_timeout = network_.one_of<Duration>({peer_timeout, 1h}),
-                                .eager_credit = network_.one_of<std::uint64_t>({4 << 10, 1 << 20}),
-                                .clock_ahead = network_.within(1h),
-                                .log = log});
+  receiver_ =
+      &world_.add_node({.peer_timeout = network_.one_of<Duration>({peer_timeout, 1h}),
+                        .eager_credit = network_.one_of<std::uint64_t>({4 << 10, 1 << 20}),
+                        .fetch_unmatched = network_.one_of<std::uint64_t>({0, longest_message}),
+                        .clock_ahead = network_.within(1h),
+                        .log = log});
   const std::array buffers{std::as_writable_bytes(std::span<std::uint64_t>(words_))};
   region_ = receiver_->regions.expose(buffers, Access::write, {});
   to_ = sender_->add(*receiver_);

@@ -57,10 +57,12 @@ Scenario::Scenario(std::uint64_t seed, LogLevel log, Medium medium)
 }
 
 Node& Scenario::add_node() {
-  return world_.add_node({.eager_credit = network_.one_of<std::uint64_t>({4 << 10, 1 << 20}),
-                          .clock_ahead = network_.within(network_.one_of<Duration>({0s, 5s, 99h})),
-                          .buffers_node = network_.one_of({rail::any_node, 0}),
-                          .log = log_});
+  return world_.add_node(
+      {.eager_credit = network_.one_of<std::uint64_t>({4 << 10, 1 << 20}),
+       .fetch_unmatched = network_.one_of<std::uint64_t>({0, 0, 64 << 10, 1 << 30}),
+       .clock_ahead = network_.within(network_.one_of<Duration>({0s, 5s, 99h})),
+       .buffers_node = network_.one_of({rail::any_node, 0}),
+       .log = log_});
 }
 
 void Scenario::bind(Node& one, Node& other) {

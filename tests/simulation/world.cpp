@@ -28,6 +28,7 @@ engine::Options options_for(const std::vector<std::unique_ptr<SimRail>>& rails,
   for (const auto& rail : rails) options.rails.push_back(rail.get());
   options.peer_timeout = given.peer_timeout;
   options.eager_credit = given.eager_credit;
+  options.fetch_unmatched = given.fetch_unmatched;
   options.stash_limit = given.stash_limit;
   options.info.host = load<wire::HostId>(std::as_bytes(std::span(&identity, 1)).data());
   store(options.nonce_seed.data(), identity);

@@ -15,6 +15,7 @@ namespace polyrail::sim {
 struct NodeOptions {
   Duration peer_timeout = std::chrono::seconds(10);
   std::uint64_t eager_credit = 64 << 10;
+  std::uint64_t fetch_unmatched = 0;
   std::uint64_t stash_limit = UINT64_MAX;
   Duration clock_ahead{};             // of the network's
   int buffers_node = rail::any_node;  // the NUMA node of all its memory

@@ -1,6 +1,7 @@
 # Tests of one part of the library at a time, through its internal headers.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 polyrail_add_test(unit_tests BY_SUITE SIDE_BY_SIDE SOURCES ${sources} LIBRARIES polyrail_internals)
+target_include_directories(unit_tests PRIVATE ${PROJECT_SOURCE_DIR}/frontends/common)
 target_compile_definitions(unit_tests PRIVATE POLYRAIL_DOCS="${PROJECT_SOURCE_DIR}/docs")
 
 # A program of its own, because it replaces functions of the C library.

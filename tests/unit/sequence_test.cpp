@@ -100,6 +100,43 @@ TEST(Credit, StaysExactAcrossTheWrapWhateverStaleTotalsArrive) {
   EXPECT_FALSE(receiver.covers(1));
 }
 
+TEST(Credit, AnOverdraftIsOneMoreCreditAlsoAcrossTheWrap) {
+  constexpr std::uint32_t granted = wire::max_credit;
+  constexpr std::uint32_t cost = granted / 3;
+  SendCredit sender;
+  ReceiveCredit receiver;
+  sender.open(granted, 0);
+  receiver.open(granted, 0);
+  EXPECT_FALSE(sender.overdraft_covers(1));
+  const auto spend_all = [&] {
+    std::uint32_t count = 0;
+    for (; sender.covers(cost) || sender.overdraft_covers(cost); ++count) {
+      sender.spend(cost);
+      EXPECT_TRUE(receiver.allows(cost));
+      receiver.hold(cost);
+    }
+    return count;
+  };
+  for (int lap = 0; lap < 300; ++lap) {
+    ASSERT_EQ(spend_all(), 3U);
+    sender.allow_overdraft(receiver.allow_overdraft());
+    ASSERT_EQ(spend_all(), 3U);
+    ASSERT_FALSE(receiver.allows(granted + cost));
+    receiver.unhold(6 * cost);
+    receiver.free(6 * cost);
+    sender.restore(receiver.report());
+  }
+
+  // The last overdraft holds again whenever the total comes round, but never adds up.
+  for (int lap = 0; lap < 600; ++lap) {
+    const std::uint32_t count = spend_all();
+    ASSERT_LE(count, 6U);
+    receiver.unhold(count * cost);
+    receiver.free(count * cost);
+    sender.restore(receiver.report());
+  }
+}
+
 TEST(Coverage, CountsEachByteAsNewOnce) {
   Coverage coverage;
   EXPECT_EQ(coverage.add(30, 40), 10U);

@@ -50,7 +50,8 @@ Config unusual_config() {
           .cache = CacheMode::on,
           .cache_alignment = 2U << 20U,
           .cache_entries = 2048,
-          .cache_bytes = 3U << 20U};
+          .cache_bytes = 3U << 20U,
+          .fetch_unmatched = 1000};
 }
 
 void expect_unusual(const Settings& settings) {
@@ -66,15 +67,16 @@ void expect_unusual(const Settings& settings) {
   EXPECT_EQ(settings.cache_alignment, 2U << 20U);
   EXPECT_EQ(settings.cache_entries, 2048U);
   EXPECT_EQ(settings.cache_bytes, 3U << 20U);
+  EXPECT_EQ(settings.fetch_unmatched, 1000U);
 }
 
 TEST(Settings, AreEachReadFromTheEnvironment) {
-  const LoadedSettings loaded =
-      load({"POLYRAIL_RAILS=^ TCP:Eth0", "POLYRAIL_LOG=Debug\r", "POLYRAIL_PEER_TIMEOUT= 1.5 s",
-            "POLYRAIL_SPIN=0", "POLYRAIL_EAGER_CREDIT=65537", "POLYRAIL_SHM_COPY=BOUNCE",
-            "POLYRAIL_SHM_PTRACER=Yes", "POLYRAIL_STRICT=1", "POLYRAIL_CACHE=yes",
-            "POLYRAIL_CACHE_ALIGNMENT=2M", "POLYRAIL_CACHE_ENTRIES=2048",
-            "POLYRAIL_CACHE_BYTES=3 MiB", "HOME=/", "POLYRAIL", "POLYRAILS=1"});
+  const LoadedSettings loaded = load(
+      {"POLYRAIL_RAILS=^ TCP:Eth0", "POLYRAIL_LOG=Debug\r", "POLYRAIL_PEER_TIMEOUT= 1.5 s",
+       "POLYRAIL_SPIN=0", "POLYRAIL_EAGER_CREDIT=65537", "POLYRAIL_SHM_COPY=BOUNCE",
+       "POLYRAIL_SHM_PTRACER=Yes", "POLYRAIL_STRICT=1", "POLYRAIL_CACHE=yes",
+       "POLYRAIL_CACHE_ALIGNMENT=2M", "POLYRAIL_CACHE_ENTRIES=2048", "POLYRAIL_CACHE_BYTES=3 MiB",
+       "POLYRAIL_FETCH_UNMATCHED=1000", "HOME=/", "POLYRAIL", "POLYRAILS=1"});
   expect_unusual(loaded.values);
   EXPECT_TRUE(loaded.warnings.empty());
 }

@@ -28,7 +28,8 @@ struct Channel : Hook<Working> {
   Leaving leaving = Leaving::no;
   bool ended = false;
   bool needs_health_check = true;
-  bool dropped = false;  // something of the peer's was dropped since we began to leave
+  bool dropped = false;       // something of the peer's was dropped since we began to leave
+  bool dropped_ours = false;  // the peer's goodbye says that it has dropped messages of ours
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 

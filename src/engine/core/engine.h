@@ -30,7 +30,9 @@ struct Options {
   // Posted and not yet taken from the completion queue. Past this, posting gives `busy`.
   std::size_t max_operations = std::size_t{1} << 22U;
   std::size_t max_strangers = 1024;  // past this the oldest is dropped; a real peer dials again
-  // How much payload of peers that close may lie in memory of our own.
+  // The longest unexpected message that is stashed for a sender that is blocked; 0 for none.
+  std::uint64_t fetch_unmatched = 0;
+  // How much payload of peers that close or are blocked may lie in memory of our own.
   std::uint64_t stash_limit = UINT64_MAX;
   wire::NonceSeed nonce_seed{};  // random, and known to nobody else
   bool cuda_ipc = true;

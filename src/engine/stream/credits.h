@@ -8,6 +8,23 @@
 
 namespace polyrail::engine {
 
+// Lets a sender spend one more credit's worth, up to some total, whatever has come back. It needs
+// no recalling, since it lapses once that total is passed. It holds again when the total has
+// wrapped, but on both sides alike, and the debt has been paid by then. Totals that never wrap
+// would cost every message an instruction.
+class Overdraft {
+ public:
+  void allow(std::uint32_t until, std::uint32_t units) noexcept {
+    until_ = until;
+    units_ = units;
+  }
+  [[nodiscard]] bool reaches(std::uint32_t total) const noexcept { return until_ - total < units_; }
+
+ private:
+  std::uint32_t until_ = 0;
+  std::uint32_t units_ = 0;
+};
+
 class SendCredit {
  public:
   // The peer still stores `held` units from earlier channels.
@@ -30,9 +47,12 @@ class SendCredit {
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept {
     return spent_ - returned_ + cost <= usable_;
   }
+  [[nodiscard]] bool overdraft_covers(std::uint32_t cost) const noexcept {
+    return usable_ != 0 && overdraft_.reaches(spent_ + cost);
+  }
   // Whether the credit covers a payload that has waited, which may use the reserve.
   [[nodiscard]] bool covers_late(std::uint32_t cost) const noexcept {
-    return spent_ - returned_ + cost <= granted_;
+    return spent_ - returned_ + cost <= granted_ || overdraft_.reaches(spent_ + cost);
   }
   [[nodiscard]] bool may_ever_cover(std::uint32_t cost) const noexcept { return cost <= granted_; }
   [[nodiscard]] std::uint32_t spent() const noexcept { return spent_; }
@@ -47,6 +67,7 @@ class SendCredit {
   void restore(std::uint32_t total) noexcept {
     if (total - returned_ <= spent_ - returned_) returned_ = total;
   }
+  void allow_overdraft(std::uint32_t until) noexcept { overdraft_.allow(until, granted_); }
 
  private:
   void review() noexcept { usable_ = reserved_ || blocked_ ? 0 : granted_; }
@@ -57,6 +78,7 @@ class SendCredit {
   std::uint32_t granted_ = 0;
   bool reserved_ = false;
   bool blocked_ = false;
+  Overdraft overdraft_;
 };
 
 class ReceiveCredit {
@@ -72,7 +94,18 @@ class ReceiveCredit {
   [[nodiscard]] std::uint32_t kept() const noexcept { return freed_ + held_; }
 
   [[nodiscard]] bool covers(std::uint32_t cost) const noexcept { return held_ + cost <= granted_; }
-  // Holds the credit of a message that covers() allows, and that has to be stored.
+  // Whether the sender was within its credit or its overdraft to send this.
+  [[nodiscard]] bool allows(std::uint32_t cost) const noexcept {
+    return covers(cost) || overdraft_.reaches(arrived() + cost);
+  }
+  // Lets the sender spend its whole credit once more, and gives the total that it may then reach.
+  // We accept twice that, since an old overdraft that holds again may have put as much on its way.
+  std::uint32_t allow_overdraft() noexcept {
+    const std::uint32_t until = arrived() + granted_;
+    overdraft_.allow(until + granted_, 2 * granted_);
+    return until;
+  }
+  // Holds the credit of a message that is allowed, and that has to be stored.
   void hold(std::uint32_t cost) noexcept { held_ += cost; }
   void unhold(std::uint32_t cost) noexcept {
     assert(cost <= held_);
@@ -97,12 +130,15 @@ class ReceiveCredit {
   }
 
  private:
+  [[nodiscard]] std::uint32_t arrived() const noexcept { return kept() + withheld_; }
+
   std::uint32_t granted_ = 0;
   std::uint32_t held_ = 0;
   std::uint32_t freed_ = 0;
   std::uint32_t report_at_ = 0;
   std::uint32_t report_step_ = 0;
   std::uint32_t withheld_ = 0;
+  Overdraft overdraft_;
 };
 
 }  // namespace polyrail::engine

@@ -56,7 +56,7 @@ Op* find_pulling(const Channel& channel, std::uint64_t send) noexcept {
 // Stores an eager message that no receive has taken, or drops it if we are leaving its sender.
 [[gnu::always_inline]] inline void keep_eager(Engine& engine, Channel& channel,
                                               const Heading& heading, const std::byte* payload) {
-  require(channel.stream.receive_credit.covers(wire::credit_cost(heading.length)),
+  require(channel.stream.receive_credit.allows(wire::credit_cost(heading.length)),
           "it sent more than its credit");
   if (channel.leaving != Leaving::no) {
     free_credit(engine, channel, heading.length, true);
@@ -122,7 +122,7 @@ void on_rts(Engine& engine, Channel& channel, std::uint8_t flags, const wire::Rt
 }
 
 void on_payload(Engine& engine, Channel& channel, std::uint64_t send, ConstBytes payload) {
-  require(channel.stream.receive_credit.covers(wire::credit_cost(payload.size())),
+  require(channel.stream.receive_credit.allows(wire::credit_cost(payload.size())),
           "it sent more than its credit");
   if (const Found found = find_rts(channel, send)) {
     count_received(channel, payload.size());

@@ -14,6 +14,7 @@ class HeapWatch {
   void add(std::uint64_t bytes) noexcept { peak_ = std::max(peak_, held_ += bytes); }
   void add_message(std::uint64_t payload) noexcept { add(message_bytes + payload); }
   void remove_message(std::uint64_t payload) noexcept { held_ -= message_bytes + payload; }
+  [[nodiscard]] std::uint64_t held() const noexcept { return held_; }
   // Returns whether so much has been held that a removal could make a trim worthwhile.
   [[nodiscard]] bool is_worth_watching() const noexcept { return peak_ >= worth_trimming; }
   // The trim should wait until trim_at().

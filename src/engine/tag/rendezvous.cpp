@@ -9,6 +9,7 @@
 #include "engine/core/confine.h"
 #include "engine/core/protocol.h"
 #include "engine/stream/control.h"
+#include "engine/tag/blocked.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
 #include "engine/tag/gpu_eager.h"
@@ -85,6 +86,7 @@ void begin_receive(Engine& engine, Channel& channel, Op& receive, std::uint8_t f
                    wire::Offer offer, wire::RailKey key) {
   // If a stash had begun, its CTS has ended the sender's offer.
   if (cancel_stash(engine, channel, receive.remote_id)) {
+    note_stash_taken(channel);
     offer = {};
     key = {};
   }

@@ -33,8 +33,10 @@ void close_accounts(const Channel& channel, Status ending) noexcept {
       (ending == Status::peer_closed && channel.leaving == Leaving::no && !channel.dropped);
   untold.sent = {.incarnation = untold.gap == Status::ok ? channel.incarnation : 0,
                  .units = channel.stream.send_credit.spent()};
-  untold.kept = {.incarnation = channel.wireup.peer_incarnation,
-                 .units = channel.stream.receive_credit.kept()};
+  // A stashed message took no credit, but any difference shows the gap.
+  untold.kept = {
+      .incarnation = channel.wireup.peer_incarnation,
+      .units = channel.stream.receive_credit.kept() - (channel.tag.stash.dropped ? 1 : 0)};
 }
 
 void compare_accounts(Engine& engine, Channel& channel, const Account& peers) noexcept {
@@ -75,7 +77,7 @@ void on_restarted(Engine& engine, Channel& channel) {
   require(channel.tag.restarts_awaited != 0, "it answered a restart that was not sent");
   if (--channel.tag.restarts_awaited != 0 || channel.leaving != Leaving::rejoining) return;
   channel.leaving = Leaving::no;
-  channel.dropped = false;
+  channel.dropped = channel.tag.stash.dropped = false;
   report_drops(engine, *channel.record);
   channel.stream.receive_credit.free_withheld();
   report_credit(engine, channel);

@@ -6,6 +6,7 @@
 #include "engine/core/losses.h"
 #include "engine/core/protocol.h"
 #include "engine/stream/gaps.h"
+#include "engine/tag/blocked.h"
 #include "engine/tag/cancel.h"
 #include "engine/tag/direct.h"
 #include "engine/tag/gpu.h"
@@ -112,11 +113,12 @@ void await_fin(Channel& channel, Op& op) noexcept {
   ++channel.tag.unanswered;
 }
 
-void await_credit(Channel& channel, Op& send) noexcept {
+void await_credit(Engine& engine, Channel& channel, Op& send) {
   if (!channel.stream.send_credit.may_ever_cover(wire::credit_cost(send.capacity))) return;
   send.mark(Mark::awaits_credit);
   channel.tag.unsent_payloads.push(send);
   review_credit(channel);
+  watch_own_credit(engine, channel);
 }
 
 // Notes that the peer has stored the payload of a send that waits to be matched.
@@ -185,7 +187,7 @@ bool send_from_backlog(Engine& engine, Channel& channel) {
     const Status status = may_await ? send_rts(engine, channel, *op) : Status::busy;
     if (status == Status::slow_path) end_send(engine, *op, status);
     if (status != Status::ok) return status != Status::busy;
-    if (obstacle == Obstacle::no_credit) await_credit(channel, *op);
+    if (obstacle == Obstacle::no_credit) await_credit(engine, channel, *op);
   }
   if (op->rts || confirm) {
     await_fin(channel, *op);

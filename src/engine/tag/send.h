@@ -42,8 +42,11 @@ template <Outlet Known = Outlet::any, typename Fill>
   if (Known == Outlet::any && size > channel.stream.eager_limit) [[unlikely]]
     return Obstacle::other;
   const std::uint32_t cost = wire::credit_cost(size);
-  if (!channel.stream.send_credit.covers(cost)) [[unlikely]]
-    return Obstacle::no_credit;
+  if (!channel.stream.send_credit.covers(cost)) [[unlikely]] {
+    // A short message that fails here comes again by way of Outlet::any.
+    if (Known != Outlet::any || !channel.stream.send_credit.overdraft_covers(cost))
+      return Obstacle::no_credit;
+  }
   const std::size_t head = wire::eager_head_bytes(label.flags);
   // A reader may be polling the body's first line, so that is written last, and all at once.
   const auto write = [&](std::byte* body) __attribute__((always_inline)) {

@@ -2,6 +2,7 @@
 
 #include "engine/bulk/chunks.h"
 #include "engine/core/confine.h"
+#include "engine/core/naming.h"
 #include "engine/core/protocol.h"
 #include "engine/tag/unexpected.h"
 
@@ -27,9 +28,20 @@ constexpr Protocol stash_protocol{.landed = end_stash,
                                     cancel_stash(engine, *stash.channel, stash.remote_id);
                                   }};
 
-std::unique_ptr<std::byte[]> room_for(const Engine& engine, std::size_t length) noexcept {
+std::unique_ptr<std::byte[]> room_for(const Engine& engine, const Channel& channel,
+                                      std::size_t length) noexcept {
+  if (!channel.tag.stash.parting && !may_store_more(engine, length)) return nullptr;
   if (stash_cost(length) > engine.options.stash_limit - engine.tag.stashed_bytes) return nullptr;
   return std::unique_ptr<std::byte[]>(new (std::nothrow) std::byte[length]);
+}
+
+void await_room(Engine& engine, Channel& channel) {
+  engine.wake(channel, engine.now + between_looks_for_room);
+  if (std::exchange(engine.tag.told_of_no_room, true)) return;
+  engine.log.write(LogLevel::warn,
+                   "{} has to wait until we receive: there is no room for another unmatched "
+                   "message, of which we store up to {} bytes",
+                   PeerName{channel.record}, engine.options.stash_limit);
 }
 
 void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
@@ -52,6 +64,8 @@ void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
 
 void on_parting(Engine& engine, Channel& channel) {
   if (std::exchange(channel.tag.stash.parting, true)) return;
+  channel.tag.stash.wanted.clear();  // Whatever is still wanted is found again below.
+  channel.tag.stash.next = 0;
   const PeerRecord& record = *channel.record;
   record.tag.messages.for_each([&](const Op& message) {
     if (message.rts && message.channel != nullptr)
@@ -66,7 +80,6 @@ void on_parting(Engine& engine, Channel& channel) {
 }
 
 [[gnu::noinline]] void queue_for_stash(Engine& engine, Channel& channel, std::uint64_t send) {
-  if (!channel.tag.stash.parting) return;
   require(channel.tag.stash.wanted.size() < 2 * std::size_t{wire::max_unanswered},
           "it goes on sending although it is parting");
   channel.tag.stash.wanted.push_back(send);
@@ -82,9 +95,9 @@ bool stash_some(Engine& engine, Channel& channel) {
     const Found found = find_rts(channel, send);
     if (!found || stash.fetches.contains(send)) continue;
     const Heading heading = heading_of(engine, found);
-    std::unique_ptr<std::byte[]> room = room_for(engine, heading.length);
+    std::unique_ptr<std::byte[]> room = room_for(engine, channel, heading.length);
     if (!room) {
-      engine.wake(channel, engine.now + between_looks_for_room);
+      await_room(engine, channel);
       break;
     }
     if (heading.length == 0) {

@@ -1,5 +1,5 @@
-// A peer that closes cannot wait for our receives. So once it has said that it is parting, the
-// payloads of its unexpected messages are fetched into memory of our own.
+// Fetches the payloads of unexpected messages into memory of our own, for a sender that cannot wait
+// for our receives: one that has said that it is parting, or one that is blocked (blocked.h).
 #pragma once
 
 #include "engine/core/engine.h"
@@ -9,8 +9,13 @@ namespace polyrail::engine {
 // Returns what a stashed payload counts for against Options::stash_limit.
 constexpr std::uint64_t stash_cost(std::size_t length) noexcept { return length + 256; }
 
+// Returns whether a blocked sender may be freed at the cost of storing so many more bytes.
+inline bool may_store_more(const Engine& engine, std::uint64_t bytes) noexcept {
+  return engine.tag.heap.held() + bytes <= engine.options.stash_limit;
+}
+
 void on_parting(Engine& engine, Channel& channel);
-// Notes an unexpected RTS, if its sender is parting.
+// Has the payload of an unexpected RTS fetched in its turn.
 void queue_for_stash(Engine& engine, Channel& channel, std::uint64_t send);
 // Sends a CTS for each of the next payloads that there is room for. Returns whether it did
 // anything.

@@ -17,12 +17,32 @@ struct Stored {
   std::uint32_t open_rts = 0;
 };
 
-// Tracks the payloads that we fetch from a peer that is closing.
+// Tracks the payloads that we fetch from a peer that is closing or blocked.
 struct Stash {
   bool parting = false;
+  bool dropped = false;               // a fetched message was dropped since we began to leave
   std::vector<std::uint64_t> wanted;  // by the peer's id, in order, from `next` on
   std::size_t next = 0;
   std::unordered_map<std::uint64_t, Op*> fetches;
+};
+
+// Tracks whether the peer is blocked on sends that only a receive of ours would end.
+struct BlockedPeer {
+  std::vector<std::uint64_t> waiting;  // their ids, in order, from `next` on; some have ended
+  std::size_t next = 0;
+  std::size_t prune_at = 0;  // the size at which `waiting` is next cleared of those
+  bool at_once = false;      // it was blocked, and we have taken nothing that was fetched since
+
+  // What the last look saw, and since when it has been so.
+  std::uint64_t oldest = 0;
+  std::uint32_t held = 0;
+  Time since{};
+};
+
+// The oldest of our payloads that wait for credit, and when it was first seen to be that.
+struct CreditWatch {
+  std::uint64_t oldest = 0;
+  Time since{};
 };
 
 // A peer's unexpected messages outlive its channels.
@@ -59,6 +79,8 @@ struct TagChannel {
   std::uint32_t restarts_awaited = 0;
   Stored inherited;  // what the peer's earlier channels had left when this one was made
   Stash stash;
+  BlockedPeer blocked;
+  CreditWatch credit_watch;
 };
 
 struct TagEngine {
@@ -70,6 +92,8 @@ struct TagEngine {
   HeapWatch heap;
   Time trim_at = never;
   bool hurries_gpu_sends = false;
+  bool told_of_no_credit = false;
+  bool told_of_no_room = false;
 };
 
 }  // namespace polyrail::engine

@@ -3,6 +3,7 @@
 #include "engine/core/confine.h"
 #include "engine/core/naming.h"
 #include "engine/stream/control.h"
+#include "engine/tag/blocked.h"
 #include "engine/tag/receive.h"
 #include "engine/tag/rendezvous.h"
 #include "engine/tag/stash.h"
@@ -112,12 +113,21 @@ void note_freed(Engine& engine) noexcept {
 }
 
 // Counts a dropped message. If it is an orphan, the account of its channel has been closed already,
-// and is corrected here. A stashed message took no credit, and its sender has closed.
+// and is corrected here. A stashed message took no credit, but any difference shows the gap.
 void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost) noexcept {
   ++record.tag.dropped;
-  if (!message.orphan || message.stashed) return;
+  if (!message.orphan) return;
   record.untold->kept.units -= cost;
   record.untold->settled = false;
+}
+
+// Gives back the room of a stashed message. `channel` is the peer's present one, if any.
+[[gnu::noinline]] void release_stashed(Engine& engine, Channel* channel, std::size_t length,
+                                       bool dropped) noexcept {
+  engine.tag.stashed_bytes -= stash_cost(length);
+  if (channel == nullptr) return;
+  note_stash_taken(*channel);
+  if (dropped) channel->dropped = channel->tag.stash.dropped = true;
 }
 
 // Gives back what a message has cost. Only its own channel hears of its `outcome`; a later one
@@ -137,7 +147,7 @@ void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost
   const std::uint32_t cost = wire::credit_cost(heading.length);
   if (outcome == wire::Outcome::closing) note_drop(record, message, cost);
   if (message.stashed) {
-    engine.tag.stashed_bytes -= stash_cost(heading.length);
+    release_stashed(engine, channel, heading.length, outcome == wire::Outcome::closing);
   } else if (channel == nullptr) {
     record.tag.stored.credit -= cost;
   } else {
@@ -157,7 +167,11 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
                                     channel.tag.unconfirmed + record.tag.stored.open_rts <=
                                 wire::max_unanswered + wire::max_parting_extra,
           "it sent more unmatched messages than the limit");
-  if (message.rts) queue_for_stash(engine, channel, message.heading.send);
+  if (message.rts && channel.tag.stash.parting) {
+    queue_for_stash(engine, channel, message.heading.send);
+  } else if (message.rts) {
+    watch_unmatched(engine, channel, message.heading);
+  }
   if (record.tag.packed || (record.tag.unpacked >= least_unpacked_of_peer &&
                             engine.tag.unexpected.size() >= most_unpacked)) {
     pack(engine, channel, message);

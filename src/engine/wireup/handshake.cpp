@@ -67,7 +67,7 @@ Greeting read_greeting(ConstBytes body) {
 wire::AddressInfo check_terms(const wire::Unsealed& said) {
   const Terms& terms = said.terms;
   require(terms.incarnation != 0 && terms.credit <= wire::max_credit &&
-              terms.credit_held <= terms.credit &&
+              terms.credit_held <= wire::max_held &&
               terms.rts_held <= wire::max_unanswered + wire::max_parting_extra &&
               wire::is_possible_clock(terms.clock),
           "it sent impossible terms");
