@@ -1,4 +1,4 @@
-// The settings that suit a rank of an MPI job better than the library's defaults do.
+// Where a rank of an MPI job needs something other than what the library does by default.
 #pragma once
 
 #include <polyrail/config.h>
@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <string_view>
+#include <thread>
 
 namespace polyrail::frontends {
 
@@ -24,6 +25,16 @@ inline Config job_config() {
   // Programs rely on sends ending unmatched up to the size at which they do over Open MPI's TCP.
   if (!is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = 64 << 10;
   return config;
+}
+
+// Call this before telling the MPI that a peer has died. The MPI then aborts, and its launcher
+// blames whichever rank it sees end first. We hear of a death before the launcher does, so the
+// first call of the process waits, and other threads wait with it.
+inline void let_launcher_see_death() noexcept {
+  [[maybe_unused]] static const bool waited = [] {
+    std::this_thread::sleep_for(std::chrono::seconds(1));
+    return true;
+  }();
 }
 
 }  // namespace polyrail::frontends

@@ -172,7 +172,7 @@ ssize_t CompletionQueue::read_failure(fi_cq_err_entry* out, std::uint64_t flags)
 
   store(*out, entry.fields);
   out->olen = entry.overflow;
-  out->err = lost ? FI_EOVERRUN : error_number(entry.status);
+  out->err = lost ? FI_EOVERRUN : error_to_report(entry.status);
   out->prov_errno = static_cast<int>(entry.status);
   const std::uint32_t version = domain->fabric->api_version;
   leave_no_error_data(*out, version);

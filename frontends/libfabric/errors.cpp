@@ -5,6 +5,9 @@
 #include <cstdio>
 #include <new>
 
+#include "job.h"
+#include "os/launcher.h"
+
 namespace polyrail::fi {
 
 int error_number(Status status) noexcept {
@@ -59,6 +62,11 @@ int error_number(Status status) noexcept {
   }
 }
 
+int error_to_report(Status status) noexcept {
+  if (status == Status::peer_dead && os::launcher_rank()) frontends::let_launcher_see_death();
+  return error_number(status);
+}
+
 int refuse(int error, const char* reason, fi_log_level level) noexcept {
   if (fi_log_enabled(&provider, level, FI_LOG_CORE) != 0) {
     fi_log(&provider, level, FI_LOG_CORE, "refuse", 0, "%s: %s\n", fi_strerror(error), reason);
@@ -67,7 +75,7 @@ int refuse(int error, const char* reason, fi_log_level level) noexcept {
 }
 
 int refuse(Status status) noexcept {
-  return status == Status::busy ? -FI_EAGAIN : refuse(error_number(status), to_string(status));
+  return status == Status::busy ? -FI_EAGAIN : refuse(error_to_report(status), to_string(status));
 }
 
 namespace {

@@ -19,6 +19,8 @@ extern fi_provider provider;
 
 // Gives libfabric's number for a status. It is positive, as in an error entry.
 int error_number(Status status) noexcept;
+// Does the same for the failure of an operation. In a job, the first death is held back a moment.
+int error_to_report(Status status) noexcept;
 
 // Logs the reason, and gives what the call is to return.
 [[gnu::cold]] int refuse(int error, const char* reason, fi_log_level level = FI_LOG_WARN) noexcept;

@@ -50,6 +50,22 @@ TEST_P(OtherProcess, ARankOfAJobLetsASendEndThatItHasNoReceiveFor) {
   child.line().hang_up();
 }
 
+TEST_P(OtherProcess, ARankOfAJobReportsADeathOnlyOnceItsLauncherCanHaveSeenIt) {
+  // A process waits only once, so the rank is a fresh one.
+  Child rank([](Line&) {
+    setenv("PMI_RANK", "0", 1);
+    Child victim = spawn_peer();
+    Buffer in(8);
+    Node node;
+    introduce(node, victim.line());
+    node.receive(in, 1);
+    const auto start = std::chrono::steady_clock::now();
+    victim.kill();
+    node.failed(context(1), FI_ECONNRESET);
+    EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::seconds(1));
+  });
+}
+
 TEST_P(OtherProcess, ItsDeathFailsWhatWaitsForItAndNothingElse) {
   Child child = spawn_peer();
   const Buffer out = pattern(bulk, 1);
