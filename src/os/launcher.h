@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <optional>
-#include <string_view>
 
 namespace polyrail::os {
 
@@ -14,10 +14,9 @@ inline std::optional<std::uint32_t> launcher_rank() noexcept {
   for (const char* const name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
     const char* const value = std::getenv(name);
     if (value == nullptr) continue;
-    const std::string_view text = value;
-    const char* const last = text.data() + text.size();
+    const char* const last = value + std::strlen(value);
     std::uint32_t rank = 0;
-    const auto [end, error] = std::from_chars(text.data(), last, rank);
+    const auto [end, error] = std::from_chars(value, last, rank);
     if (error == std::errc{} && end == last) return rank;
   }
   return std::nullopt;
