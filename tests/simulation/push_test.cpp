@@ -13,11 +13,11 @@ namespace {
 class Push : public Links {
  protected:
   // The first message of a size is pulled.
-  Push() {
-    connect({cable(100 * gigabit, trip)});
+  explicit Push(const Kind& kind = like_tcp) {
+    connect({cable(100 * gigabit, trip)}, kind);
     std::ranges::copy(contents(7, medium), out.begin());
     post(medium);
-    EXPECT_GT(drain(), 3 * trip);
+    EXPECT_GT(drain(), kind.rings ? 0ms : 3 * trip);
     world.run_for(100 * trip);
     hear_from_receiver();
     a->completions.clear();
@@ -39,6 +39,15 @@ class Push : public Links {
         engine::cancel(a->engine, *engine::find_request(a->engine, request.id), false);
     a->settle();
     return status;
+  }
+  // Gives how many of so many messages that find no receive are kept, if all of them are pushed.
+  std::size_t kept_of(std::size_t count) {
+    a->channel_to(b->identity())->stream.primary->traits.max_push = large;
+    for (std::size_t i = 0; i < count; ++i) EXPECT_TRUE(send());
+    world.run_for(5 * trip);
+    std::size_t kept = 0;
+    b->channel_to(a->identity())->tag.kept.for_each([&](const engine::Op&) { ++kept; });
+    return kept;
   }
   bool has_landed(std::size_t size = medium) {
     return same(contents(7, medium).first(size), in) && in[size] == std::byte{};
@@ -96,6 +105,16 @@ TEST_F(Push, NothingIsKeptBeyondTheCredit) {
   world.run_for(5 * trip);
   EXPECT_EQ(a->traffic(0).repeated, medium);
 }
+
+TEST_F(Push, AtMostAMebibyteIsKeptFromANetwork) { EXPECT_EQ(kept_of(30), (1U << 20U) / medium); }
+
+class PushOnRings : public Push {
+ protected:
+  PushOnRings()
+      : Push({.max_chunk = 64 << 10, .max_push = 2 * medium, .ordered = true, .rings = true}) {}
+};
+
+TEST_F(PushOnRings, NoMoreIsKeptThanOnePushMayHold) { EXPECT_EQ(kept_of(3), 2U); }
 
 TEST_F(Push, OneWhoseReceiveIsVeryLateIsPulled) {
   ASSERT_TRUE(send());

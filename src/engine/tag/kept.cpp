@@ -18,11 +18,21 @@ namespace {
 // receive that is later than this hardly notices a round trip.
 constexpr Duration keeping_time = std::chrono::milliseconds(10);
 constexpr int most_kept = 64;
+constexpr std::size_t most_kept_from_network = std::size_t{1} << 20U;
 
 Op* find_kept(const Channel& channel, std::uint64_t send) noexcept {
   Op* kept = channel.tag.kept.first();
   while (kept != nullptr && kept->remote_id != send) kept = channel.tag.kept.next(*kept);
   return kept;
+}
+
+// A sender pushes only so far ahead of receives that take its messages in order. A network link's
+// own limit is no guide to the peer's, since it follows the rate at which we send.
+std::uint64_t most_kept_bytes(const Engine& engine, const Channel& channel) noexcept {
+  const rail::Link* const link = channel.stream.primary;
+  const bool on_ring = link != nullptr && link->rings != nullptr;
+  return std::min<std::uint64_t>(engine.options.eager_credit,
+                                 on_ring ? link->traits.max_push : most_kept_from_network);
 }
 
 bool has_room(const Engine& engine, const Channel& channel, std::uint64_t length) noexcept {
@@ -31,7 +41,7 @@ bool has_room(const Engine& engine, const Channel& channel, std::uint64_t length
     length += kept.capacity;
     ++count;
   });
-  return count < most_kept && length <= engine.options.eager_credit;
+  return count < most_kept && length <= most_kept_bytes(engine, channel);
 }
 
 void release(Engine& engine, Op& kept) noexcept {
