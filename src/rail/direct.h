@@ -82,7 +82,6 @@ class DirectPath : Immovable {
   // Explains any refusal to people. The text is empty if the peer has merely gone.
   [[nodiscard]] virtual std::string why_refused() const = 0;
 
-  std::shared_ptr<Neighbour> neighbour;
   Reach without_window;  // stands for the reach of a region that open() gave no window for
 
  protected:

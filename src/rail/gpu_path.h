@@ -22,16 +22,11 @@ class Visit : Immovable {
 
 class GpuPath : Immovable {
  public:
-  // A peer in our own process has our addresses, and nothing has to be mapped.
-  [[nodiscard]] bool same_process() const noexcept {
-    return host == nullptr || host->neighbour->same_process;
-  }
-  [[nodiscard]] bool same_user() const noexcept {
-    return host == nullptr || host->neighbour->same_user;
-  }
-  [[nodiscard]] bool is_open() const noexcept {
-    return host == nullptr || host->neighbour->is_open();
-  }
+  // The defaults are for a link to the endpoint itself. A peer in our own process has our
+  // addresses, and nothing has to be mapped.
+  [[nodiscard]] virtual bool same_process() const noexcept { return true; }
+  [[nodiscard]] virtual bool same_user() const noexcept { return true; }
+  [[nodiscard]] virtual bool is_open() const noexcept { return true; }
   // Gives the endpoint's row for copies between GPUs.
   [[nodiscard]] Traffic& traffic() const;
 

@@ -237,7 +237,7 @@ class Link : Immovable {
   // The rail has set these by the time that the link is opened.
   Traits traits;
   Traffic* traffic = nullptr;
-  std::shared_ptr<Neighbour> neighbour;  // if the two processes can share claims
+  std::shared_ptr<Neighbour> neighbour;  // if the two processes share claims, as `direct` needs
   Rings* rings = nullptr;                // if its frames lie in memory that the peer reads
   DirectPath* direct = nullptr;          // if the two processes might reach each other's memory
   GpuPath* gpu_path = nullptr;  // if the link is lossless, and they might reach each other's GPUs

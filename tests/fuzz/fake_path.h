@@ -8,7 +8,9 @@ namespace polyrail::fuzz {
 
 class FakePath final : public rail::DirectPath {
  public:
-  explicit FakePath(Input& input) : input_(input) { neighbour = peer_; }
+  explicit FakePath(Input& input) : input_(input) {}
+
+  [[nodiscard]] std::shared_ptr<rail::Neighbour> neighbour() const { return peer_; }
 
   rail::Terms terms(ConstBytes /*buffer*/, Access /*access*/) override {
     return {.reach = pick_reach()};

@@ -273,7 +273,7 @@ class FakeRail final : public rail::Rail {
       link.introduction = ConstBytes(&plain, lender != nullptr ? 1 : 0);
     }
     if (link.traits.lossless) link.direct = path;
-    if (link.direct != nullptr) link.neighbour = path->neighbour;
+    if (link.direct != nullptr) link.neighbour = neighbour;
     return link;
   }
 
@@ -282,6 +282,7 @@ class FakeRail final : public rail::Rail {
   FakeRail* far = nullptr;  // where its dials arrive, unless at the fuzzer
   rail::Lender* lender = nullptr;
   rail::DirectPath* path = nullptr;
+  std::shared_ptr<rail::Neighbour> neighbour;  // the peer of that path
   std::function<void(rail::Sink&)> next_act;
 
  private:

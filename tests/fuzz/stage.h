@@ -114,6 +114,7 @@ class Stage {
         honest_(card_of(honest_identity), traits_, false, clock_) {
     own_.rail.lender = &device.lender;
     if (!input.one_in(4)) own_.rail.path = &path;
+    own_.rail.neighbour = path.neighbour();
     honest_.rail.far = &own_.rail;
     expose(Access::all, {600, 3496}, {.id = 0, .counted = true});
     expose(Access::read, {2048}, {.id = 1, .counted = true});

@@ -72,7 +72,7 @@ Route select(const Channel& channel, const TransferShape& shape) {
   rail::DirectPath* const path = channel.stream.primary->direct;
   if (path == nullptr)
     return {.reason = channel.stream.rings != nullptr ? Reason::we_decline : Reason::none};
-  if (path->neighbour->declines()) return {.reason = Reason::peer_declines};
+  if (channel.stream.primary->neighbour->declines()) return {.reason = Reason::peer_declines};
   Route route = shape.kind != TransferShape::Kind::message
                     ? select_for_region(channel, *path, shape)
                     : select_for_message(channel, *path, shape);

@@ -36,7 +36,7 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
   }
   if (import.descriptor && import.descriptor->on_gpu) return true;
   rail::DirectPath* const path = channel.stream.primary->direct;
-  if (path == nullptr || path->neighbour->declines()) return true;
+  if (path == nullptr || channel.stream.primary->neighbour->declines()) return true;
   if (!import.descriptor || !channel.rma.admitted) return false;
   if (!import.listed()) {
     import.window = path->open(*import.descriptor);

@@ -49,8 +49,7 @@ std::optional<Way> CopyChooser::pass(std::size_t size) noexcept {
 Way CopyChooser::begin(std::size_t size, Time now) noexcept {
   SizeClass& size_class = class_of(size);
   size_class.pass_time(now);
-  const bool alone = size_class.active[0] + size_class.active[1] == 0;
-  size_class.sample.warm |= alone && size >= huge_bytes;
+  size_class.sample.warm |= size_class.idle() && size >= huge_bytes;
   ++size_class.active[index_of(size_class.way)];
   return size_class.way;
 }
@@ -82,7 +81,7 @@ void CopyChooser::SizeClass::pass_time(Time now) noexcept {
   if (unmixed()) {
     sample.busy += now - last_event;
     stretch += now - last_event;
-  } else if (active[0] + active[1] == 0) {
+  } else if (idle()) {
     sample.busy += std::min(now - last_event, std::exchange(stretch, {}));
   }
   last_event = now;

@@ -50,6 +50,7 @@ class CopyChooser {
     std::uint32_t samples = 0;
     std::uint32_t untimed = 0;  // how many transfers are to pass before the next round
 
+    [[nodiscard]] bool idle() const noexcept { return active[0] + active[1] == 0; }
     [[nodiscard]] bool unmixed() const noexcept;
     void pass_time(Time now) noexcept;
     void judge() noexcept;

@@ -11,6 +11,10 @@ class ShmGpuPath final : public GpuPath {
   ShmGpuPath(const Services& given, ShmPath& host_path) noexcept
       : GpuPath(given, &host_path), shared_(host_path.shared()) {}
 
+  [[nodiscard]] bool same_process() const noexcept override { return shared_->same_process; }
+  [[nodiscard]] bool same_user() const noexcept override { return shared_->same_user; }
+  [[nodiscard]] bool is_open() const noexcept override { return shared_->is_open(); }
+
   [[nodiscard]] bool pass(const os::Fd& file) noexcept override {
     return connection().pass_piece(file.get());
   }

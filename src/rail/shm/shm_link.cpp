@@ -22,7 +22,7 @@ static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
 ShmLink::ShmLink(Commons& commons)
     : Link(link_traits), path_(commons.services, commons.knem), commons_(commons) {
   if (commons.services.settings.shm_copy != ShmCopy::bounce) direct = &path_;
-  neighbour = path_.neighbour;
+  neighbour = path_.shared();
   gpu_path = &gpu_path_;
   traffic = &commons.traffic;
 }

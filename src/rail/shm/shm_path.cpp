@@ -28,10 +28,10 @@ class TimedChoice final : public Stopwatch {
   Way way_;
 };
 
-Choice choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess, std::size_t size) {
-  // For a short transfer, attach's system calls outweigh a copy. The ring is seldom the
-  // slower way, so the first few transfers are not spent on finding out.
-  if (!chooser) chooser = std::make_shared<CopyChooser>(guess, by_ring, guess == by_ring ? 8 : 0);
+Choice choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess, std::uint32_t trusted,
+                 std::size_t size) {
+  // For a short transfer, attach's system calls outweigh a copy.
+  if (!chooser) chooser = std::make_shared<CopyChooser>(guess, by_ring, trusted);
   if (const std::optional<Way> way = chooser->pass(size)) return {.takes_ring = way == by_ring};
   auto timed = std::make_unique<TimedChoice>(chooser, size);
   return {.takes_ring = timed->way() == by_ring, .stopwatch = std::move(timed)};
@@ -41,17 +41,16 @@ Choice choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess, std::size_t s
 
 ShmPath::ShmPath(const Services& services, KnemDevice knem)
     : services_(services), shared_(std::make_shared<Shared>(services.settings.shm_copy, knem)) {
-  neighbour = shared_;
   without_window = best_of({}, shared_->setting);
 }
 
 void ShmPath::probe() {
-  neighbour->shut = &connection().peer_guest().shut;
-  neighbour->declining = &connection().peer_guest().declines;
-  neighbour->own_slots = connection().own_slots();
-  neighbour->peer_slots = connection().peer_slots();
-  neighbour->same_user = connection().same_user();
-  neighbour->same_process = connection().pid() == ::getpid();
+  shared_->shut = &connection().peer_guest().shut;
+  shared_->declining = &connection().peer_guest().declines;
+  shared_->own_slots = connection().own_slots();
+  shared_->peer_slots = connection().peer_slots();
+  shared_->same_user = connection().same_user();
+  shared_->same_process = connection().pid() == ::getpid();
   if (shared_->knem.device != nullptr)
     shared_->fork_guard.emplace(connection().own_guest(), connection().peer_guest());
   if (shared_->setting != ShmCopy::bounce) shared_->attach.probe();
@@ -197,7 +196,7 @@ Acceptance ShmPath::accept(std::uint64_t address, std::uint64_t length, const wi
   Acceptance acceptance{.refused = source.reach().refused};
   if (source.reach().method == Method::none) return acceptance;
   if (source.reach().method == Method::attach && shared_->setting == ShmCopy::automatic) {
-    Choice choice = choose_by(message_chooser_, by_attach, length);
+    Choice choice = choose_by(message_chooser_, by_attach, 0, length);
     acceptance.stopwatch = std::move(choice.stopwatch);
     if (choice.takes_ring) return acceptance;
   }
@@ -212,7 +211,9 @@ bool ShmPath::is_away() const noexcept {
 
 Choice ShmPath::choose(Direction direction, std::uint64_t length, std::uint64_t pieces) {
   const std::size_t kind = (direction == Direction::out ? 0 : 2) + (pieces > 1 ? 1 : 0);
-  return choose_by(region_choosers_[kind], by_ring, length);
+  // The ring is seldom the slower way, so the first few transfers are not spent on finding out.
+  constexpr std::uint32_t trusted = 8;
+  return choose_by(region_choosers_[kind], by_ring, trusted, length);
 }
 
 // The peer knows this from our abilities, and then puts cookies in the keys that it tells us.
@@ -238,7 +239,7 @@ std::unique_ptr<Window> ShmPath::open(const memory::RegionDescriptor& descriptor
       .entry = entry,
       .key_digest = digest_without_cookies(descriptor),
       .touching = &connection().own_guest().touching,
-      .shut = neighbour->shut,
+      .shut = shared_->shut,
       .counted = descriptor.key.counted,
       .fork_phase = needs_cookies(descriptor) ? &connection().peer_guest().fork_phase : nullptr,
       .cookies_phase = phase_of_cookies(descriptor.key)});
