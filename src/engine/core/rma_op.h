@@ -65,8 +65,9 @@ struct RmaOp : Hook<Leasing> {
   bool holds_notification = false;
   bool travels_inline = false;
   bool bounces = false;        // it takes the ring, although it could be copied directly
-  bool halted = false;         // its target has been told to copy no more, and may not have stopped
+  bool taking_back = false;    // its target has been told to land no more, and may not have stopped
   bool awaits_target = false;  // it might have bounced, had its target not been away
+  bool restarting = false;     // that target is back, and its help has to end first
   bool invites_later = false;
   bool refused = false;  // its direct copy failed, and it waits to be requested instead
   bool landed = false;   // a read that only awaits the target's count

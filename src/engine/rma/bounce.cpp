@@ -70,10 +70,10 @@ bool start_again(Engine& engine, Op& op) {
   const rail::Link* const link = channel.stream.primary;
   if (!rma.awaits_target || link == nullptr || link->direct == nullptr) return false;
   // A helper that has been halted helps no more, so the start is put off for it, up to half-way.
-  rma.halted |= rma.pieces_done < rma.pieces.count() / most_redone && !link->direct->is_away() &&
-                may_request(channel, rma);
-  if (!rma.halted || rma.pieces_done > rma.pieces.count() / 2 || !halt_helper(op)) return false;
-  rma.halted = false;
+  rma.restarting |= rma.pieces_done < rma.pieces.count() / most_redone &&
+                    !link->direct->is_away() && may_request(channel, rma);
+  if (!rma.restarting || rma.pieces_done > rma.pieces.count() / 2 || !halt_helper(op)) return false;
+  rma.restarting = false;
   op.transfer.reset();
   rma.pieces_done = 0;
   const bool bounces =
@@ -94,8 +94,8 @@ void copy_instead(Engine& engine, Channel& channel, Op& op) {
 }
 
 bool take_back(Op& op) noexcept {
-  if (!is_bouncing(op) && !is_under_claims(op)) return false;
-  op.rma->halted = true;
+  if (!is_fenceable(op)) return false;
+  op.rma->taking_back = true;
   return op.rma->verb == wire::Verb::read || op.transfer->claims->take_back();
 }
 
@@ -108,7 +108,7 @@ void check_bounces(Engine& engine, Channel& channel) {
   for (Op* op = state.underway.first(); op != nullptr && !channel.ended;) {
     Op& each = *std::exchange(op, state.underway.next(*op));
     if (!is_bouncing(each) || each.rma->aborted) continue;
-    if ((stalled || each.rma->halted) && take_back(each)) {
+    if ((stalled || each.rma->taking_back) && take_back(each)) {
       state.stalled = true;
       give_request_up(engine, channel, each);
       begin_direct(engine, channel, each);

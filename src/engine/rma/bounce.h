@@ -20,7 +20,9 @@ inline bool is_bouncing(const Op& op) noexcept {
 inline bool is_under_claims(const Op& op) noexcept {
   return op.state == State::requested && op.transfer && op.transfer->claims;
 }
-// Returns whether the op is either of those, and its target can no longer carry out any more of it.
+// The initiator of either kind can keep its bytes from landing, with no answer from the target.
+inline bool is_fenceable(const Op& op) noexcept { return is_bouncing(op) || is_under_claims(op); }
+// Returns whether the op is fenceable, and its target can no longer carry out any more of it.
 // A try that fails has halted a write all the same. If that bounces, check_bounces() tries again.
 bool take_back(Op& op) noexcept;
 

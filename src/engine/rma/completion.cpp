@@ -85,7 +85,7 @@ void outwait_lease(Engine& engine, Op& op, Status status) noexcept {
 void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
   Channel& channel = *op.channel;
   if (op.state == State::requested && !op.rma->travels_inline) withdraw_from_links(channel, op);
-  const bool under_claims = op.state == State::direct || is_bouncing(op) || is_under_claims(op);
+  const bool under_claims = op.state == State::direct || is_fenceable(op);
   if (!under_claims && may_yet_land(op) && !has_peer_gone(status) &&
       engine.now < channel.rma.lease_out.over_at)
     outwait_lease(engine, op, status);

@@ -47,9 +47,9 @@ Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
   const Route route = route_of(channel, send, send.capacity, Access::read);
   if (route.fallback && engine.options.strict && !fall_back(engine, channel, large_messages))
     return {.forbidden = true};
-  std::optional<rail::Claims> claims =
-      send.capacity > channel.stream.eager_limit ? make_claims(channel) : std::nullopt;
-  if (!claims) return {};
+  if (send.capacity <= channel.stream.eager_limit) return {};
+  std::optional<rail::Claims> claims = make_claims(channel);
+  if (!claims) return {.may_push = true};
   Transfer& transfer = engine.ops.need_transfer(send);
   transfer.offer = {.ticket = claims->ticket()};
   transfer.claims = std::move(claims);
@@ -57,8 +57,9 @@ Offering offer_direct(Engine& engine, Channel& channel, Op& send) {
     transfer.offer.address = memory::address_of(send.base);
     transfer.loan = route.path->lend({send.base, send.capacity}, Access::read, route.method);
   }
+  // A copy by key beats the ring, so a push would be wasted, or be kept in its place.
   return {
-      .offer = transfer.offer, .key = transfer.loan.key, .beats_ring = transfer.loan.key.kind != 0};
+      .offer = transfer.offer, .key = transfer.loan.key, .may_push = transfer.loan.key.kind == 0};
 }
 
 bool accept_direct(Engine& engine, Channel& channel, Op& receive, const wire::Offer& offer,

@@ -9,8 +9,8 @@ namespace polyrail::engine {
 struct Offering {
   wire::Offer offer{};
   wire::RailKey key{};
-  bool forbidden = false;   // by strict mode
-  bool beats_ring = false;  // so a push would be wasted, or kept in its place
+  bool forbidden = false;  // by strict mode
+  bool may_push = false;
 };
 
 // Gives what to put in the send's RTS.

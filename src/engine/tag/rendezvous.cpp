@@ -58,15 +58,12 @@ bool end_receive_if_quiet(Engine& engine, Op& receive) noexcept {
 }
 
 void open_rts(Engine& engine, Channel& channel, Op& receive) {
-  OpenRts::node_type node = channel.tag.open_rts.extract(receive.remote_id);
-  if (!node) node = std::move(engine.tag.spare_rts);
-  if (!node) {
-    channel.tag.open_rts.emplace(receive.remote_id, &receive);
-    return;
+  if (OpenRts::node_type& spare = engine.tag.spare_rts) {
+    spare.key() = receive.remote_id;
+    // The node comes back if the stored message has left an entry.
+    spare = channel.tag.open_rts.insert(std::move(spare)).node;
   }
-  node.key() = receive.remote_id;
-  node.mapped() = &receive;
-  channel.tag.open_rts.insert(std::move(node));
+  channel.tag.open_rts[receive.remote_id] = &receive;
 }
 
 }  // namespace

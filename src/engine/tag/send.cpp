@@ -87,8 +87,7 @@ Status send_rts(Engine& engine, Channel& channel, Op& op) {
   if (begin_frame(channel, rts_room) == nullptr) return Status::busy;
   const Offering offering = offer_direct(engine, channel, op);
   if (offering.forbidden) return Status::slow_path;
-  const bool pushes = op.capacity > channel.stream.eager_limit && !offering.beats_ring &&
-                      begin_push(engine, channel, op);
+  const bool pushes = offering.may_push && begin_push(engine, channel, op);
   const std::size_t length = plain + (offering.key.kind != 0 ? sizeof offering.key : 0);
   if (std::byte* const frame = begin_frame(channel, length)) {
     std::byte* const end = store(frame + sizeof(wire::Header), wire::Rts{.tag = op.result.tag,
