@@ -10,6 +10,14 @@ from python.pool import Pages, Pool
 from python.side import Role, Side
 
 
+def check_rail(endpoint: polyrail.Endpoint, kind: str) -> None:
+    """Raises unless rails of this kind, and no others, have carried the endpoint's payload."""
+    rails = endpoint.statistics().rails
+    used = {rail.name.partition(":")[0] for rail in rails if rail.bytes_sent or rail.bytes_received}
+    if used != {kind}:
+        raise RunError(f"it should use {kind}, but used {sorted(used)}")
+
+
 class End(Side):
     def __init__(self, role: Role) -> None:
         super().__init__(role)
@@ -39,7 +47,5 @@ class End(Side):
             self.endpoint.write_pages(self.pool, source, self.remote, target, size, notify=1).wait()
 
     def check_route(self) -> None:
-        rails = self.endpoint.statistics().rails
-        used = {rail.name.partition(":")[0] for rail in rails if rail.bytes_sent}
-        if self.sends and used != {self.case.rail}:
-            raise RunError(f"it should use {self.case.rail}, but used {sorted(used)}")
+        if self.sends:
+            check_rail(self.endpoint, self.case.rail)

@@ -17,6 +17,7 @@ import polyrail
 from cases import MIB, Case
 from runners import RunError
 
+from python.on_polyrail import check_rail
 from python.pool import check, clear, fill, make_pool
 
 # The second batch is timed. It starts and ends on empty links, which costs a few round trips.
@@ -87,10 +88,7 @@ class End:
             move(pool, ours, remote, theirs, case.size).wait()
             times.append(time.monotonic() - start)
 
-        rails = self.endpoint.statistics().rails
-        used = {r.name.partition(":")[0] for r in rails if r.bytes_sent or r.bytes_received}
-        if used != {case.rail}:
-            raise RunError(f"it should use {case.rail}, but used {sorted(used)}")
+        check_rail(self.endpoint, case.rail)
         if writes:
             self.partner.send(theirs)
             self.partner.recv()
