@@ -136,6 +136,15 @@ class RingWriter {
     }
   }
 
+  // Does the same for the record after next in a stream of short frames. Their reader keeps up, and
+  // its core would take back lines that were asked for any earlier.
+  static void prefetch_after_frame(const std::byte* last_body, std::size_t last_length) noexcept {
+    const std::size_t size = record_bytes(last_length);
+    if (size > 2 * line_bytes) return;
+    prefetch_to_write(last_body, 2 * size);
+    prefetch_to_write(last_body, (2 * size) + line_bytes);
+  }
+
   // Returns whether the reader has claimed to have read what was never written.
   [[nodiscard]] bool corrupt() const noexcept { return corrupt_; }
 

@@ -12,6 +12,8 @@ namespace {
 // would otherwise keep all later messages waiting.
 constexpr std::size_t kept_for_frames = std::size_t{20} << 10U;
 constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
+// A ping-pong of pushed messages has no more, and there a prefetch only delays the next chunk.
+constexpr std::uint32_t most_frames_between_chunks = 8;
 
 static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
               record_bytes(Rings::chunk_head_bytes + link_traits.max_chunk) + kept_for_frames <=
@@ -99,6 +101,8 @@ Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
   if (room == nullptr) return Sent::busy;
   if (room != frame.data()) copy_bytes(room, frame.data(), frame.size());
   writer.publish(Kind::frame, frame.size());
+  if (++frames_in_a_row_ > most_frames_between_chunks)
+    RingWriter::prefetch_after_frame(room, frame.size());
   connection().wake_peer(wake::on_news);
   return Sent::left;
 }
@@ -126,6 +130,7 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   }
   store(room, chunk);  // last, as the reader is polling this line
   writer.publish(Kind::chunk, length);
+  frames_in_a_row_ = 0;
   connection().wake_peer(wake::on_news);
   return true;
 }

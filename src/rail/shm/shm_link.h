@@ -81,6 +81,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool dialled_ = false;  // and the sink has yet to hear
   bool socket_ready_ = false;
   bool probed_ = false;
+  std::uint32_t frames_in_a_row_ = 0;  // since the last chunk
   Failure failure_;
   std::unique_ptr<CopyChooser> gathering_;
 
