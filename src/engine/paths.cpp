@@ -38,7 +38,7 @@ Status find_link(Engine& engine, Peer peer, Channel*& channel) {
 }
 
 // Does what find_link() does for the import's owner, and gives ok once the region is confirmed.
-Status reach_region(Engine& engine, const std::shared_ptr<Import>& import, std::uint64_t asker,
+Status reach_region(Engine& engine, const Counted<Import>& import, std::uint64_t asker,
                     Channel*& channel) {
   Status status = find_link(engine, import->peer, channel);
   if (status != Status::ok) return status;
@@ -177,7 +177,7 @@ Path path_of_message(Engine& engine, Peer to, ConstBytes buffer,
 
 Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t bytes,
                  std::uint64_t pieces, std::uint64_t asker, MemoryKind ours) {
-  const std::shared_ptr<Import> found = engine.rma.imports.share(remote);
+  const Counted<Import> found = engine.rma.imports.share(remote);
   if (!found) return {.status = Status::unknown_region};
   const Import& import = *found;
   Channel* channel = nullptr;
@@ -202,7 +202,7 @@ Path path_of_rma(Engine& engine, Remote remote, wire::Verb verb, std::uint64_t b
 
 Status find_pointer(Engine& engine, Remote remote, std::uint64_t at, std::uint64_t asker,
                     std::byte*& pointer) {
-  const std::shared_ptr<Import> import = engine.rma.imports.share(remote);
+  const Counted<Import> import = engine.rma.imports.share(remote);
   if (!import) return Status::unknown_region;
   if (!may_have_pointers(engine, *import)) return Status::unsupported;
   // Null says nothing of a gap in the peer's stream, so it must not count as the news of one.

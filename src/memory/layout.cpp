@@ -8,13 +8,6 @@
 namespace polyrail::memory {
 namespace {
 
-enum class Form : std::uint32_t { stretch = 0, extents = 1, pages = 2 };
-
-struct FormHead {
-  Form form{};
-  std::uint32_t count = 0;
-};
-
 // Arithmetic that remembers an overflow.
 struct Careful {
   bool overflowed = false;
@@ -120,7 +113,7 @@ void Layout::add_extent(std::uint64_t at, std::uint64_t length) {
   highest = at + length;
 }
 
-Status Layout::measure() noexcept {
+Status Layout::measure_list() noexcept {
   Careful careful;
   if (!pages.empty()) {
     if (pages.size() > max_pieces || piece_bytes == 0 || layers == 0 ||
@@ -128,23 +121,11 @@ Status Layout::measure() noexcept {
       return Status::invalid_argument;
     }
     measure_pages(*this, careful);
-  } else if (!extents.empty()) {
+  } else {
     if (extents.size() > max_pieces) return Status::invalid_argument;
     measure_extents(*this, careful);
-  } else {
-    bytes = piece_bytes;
-    lowest = start;
-    highest = careful.add(start, bytes);
-    runs = 1;
   }
   return careful.overflowed || bytes > PTRDIFF_MAX ? Status::out_of_bounds : Status::ok;
-}
-
-std::size_t Layout::encoded_bytes() const noexcept {
-  if (!pages.empty()) {
-    return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart + pages.list().size_bytes();
-  }
-  return sizeof(FormHead) + (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
 }
 
 std::byte* Layout::encode(std::byte* to) const noexcept {

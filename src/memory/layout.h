@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "memory/page_vector.h"
@@ -55,6 +56,7 @@ struct Layout {
   // Neighbours are merged, and empty ones left out.
   void add_extent(std::uint64_t at, std::uint64_t length);
 
+  [[nodiscard]] bool is_stretch() const noexcept { return pages.empty() && extents.empty(); }
   [[nodiscard]] bool layers_are_buffers() const noexcept { return layers > 1 && layer_stride == 0; }
   [[nodiscard]] std::uint64_t layer_start(std::uint64_t layer) const noexcept {
     return layer < layer_starts.size() ? layer_starts[layer] : start + (layer * layer_stride);
@@ -65,13 +67,36 @@ struct Layout {
   }
 
   // Gives ok; invalid_argument past a limit; or out_of_bounds if a position overflows.
-  Status measure() noexcept;
+  Status measure() noexcept {
+    if (!is_stretch()) return measure_list();
+    bytes = piece_bytes;
+    lowest = start;
+    runs = 1;
+    const bool overflowed = __builtin_add_overflow(start, bytes, &highest);
+    return overflowed || bytes > PTRDIFF_MAX ? Status::out_of_bounds : Status::ok;
+  }
 
-  [[nodiscard]] std::size_t encoded_bytes() const noexcept;
+  [[nodiscard]] std::size_t encoded_bytes() const noexcept {
+    if (!pages.empty()) {
+      return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart + pages.list().size_bytes();
+    }
+    return sizeof(FormHead) +
+           (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
+  }
   // Returns the first byte after the encoded layout.
   std::byte* encode(std::byte* to) const noexcept;
   // Reads a layout and measures it. False if it is cut short, or measure() objects.
   [[nodiscard]] bool decode(wire::Reader& reader);
+
+ private:
+  enum class Form : std::uint32_t { stretch = 0, extents = 1, pages = 2 };
+
+  struct FormHead {
+    Form form{};
+    std::uint32_t count = 0;
+  };
+
+  Status measure_list() noexcept;
 };
 
 }  // namespace polyrail::memory

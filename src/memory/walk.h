@@ -23,6 +23,7 @@ using Space = std::span<const Part>;
 
 // Gives the part that holds `at`, or null.
 inline const Part* find_part(Space space, std::uint64_t at) noexcept {
+  if (!space.empty() && space.front().holds(at)) return space.data();  // most have only one
   const auto after = std::ranges::upper_bound(space, at, {}, &Part::start);
   return after != space.begin() && after[-1].holds(at) ? &after[-1] : nullptr;
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/counted.h"
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/core/roles.h"
@@ -47,7 +48,7 @@ struct RmaOp : Hook<Leasing> {
   std::size_t weight = 0;  // of its request, while that is open
 
   // Only the initiator uses the rest.
-  std::shared_ptr<Import> import;
+  Counted<Import> import;
   std::uint64_t generation = 0;  // not 0 once it is bound to one region, whatever the import says
   std::uint64_t flushes = 0;     // posted before it
   std::uint64_t serial = 0;      // among all operations to its peer, from 1

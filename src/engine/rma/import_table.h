@@ -4,8 +4,10 @@
 #include <polyrail/transfer.h>
 
 #include <cstdint>
-#include <memory>
+#include <utility>
 #include <vector>
+
+#include "base/counted.h"
 
 namespace polyrail::engine {
 
@@ -27,14 +29,14 @@ class ImportTable {
     return import;
   }
   // Does what find() does, for a caller that keeps the import.
-  [[nodiscard]] std::shared_ptr<Import> share(Remote remote) const noexcept {
+  [[nodiscard]] Counted<Import> share(Remote remote) const noexcept {
     return find(remote) != nullptr ? slots_[static_cast<std::uint32_t>(remote.handle)].import
-                                   : nullptr;
+                                   : Counted<Import>();
   }
 
   [[nodiscard]] bool full() const noexcept { return free_.empty() && slots_.size() == max_imports; }
 
-  Remote add(std::shared_ptr<Import> import) {
+  Remote add(Counted<Import> import) {
     if (free_.empty()) {
       // Room for all, so that releasing never fails.
       if (free_.capacity() <= slots_.size()) free_.reserve((2 * slots_.size()) + 1);
@@ -52,14 +54,14 @@ class ImportTable {
   bool release(Remote remote) noexcept {
     if (find(remote) == nullptr) return false;
     free_.push_back(static_cast<std::uint32_t>(remote.handle));
-    slots_[free_.back()] = {.handle = ~remote.handle, .import = nullptr};
+    slots_[free_.back()] = {.handle = ~remote.handle, .import = {}};
     return true;
   }
 
  private:
   struct Slot {
     std::uint64_t handle = 0;  // In a free slot, its low half is not the slot's index.
-    std::shared_ptr<Import> import;
+    Counted<Import> import;
   };
 
   std::vector<Slot> slots_;

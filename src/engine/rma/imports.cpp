@@ -20,7 +20,7 @@ Remote add_import(Engine& engine, Peer owner, wire::RegionName name,
     throw Error(Status::out_of_resources,
                 fmt::format("an endpoint takes {} imports; release some first", max_imports));
   }
-  auto import = std::make_shared<Import>();
+  auto import = Counted<Import>::make();
   import->peer = owner;
   import->name = name;
   import->descriptor = std::move(descriptor);
@@ -45,7 +45,7 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
   return !import.window || import.window->current();
 }
 
-Status look_up(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+Status look_up(Engine& engine, Channel& channel, const Counted<Import>& import,
                std::uint64_t asker) {
   if (import->looking) return Status::busy;
   channel.rma.lookups.push(import);
@@ -72,14 +72,14 @@ Remote import_id(Engine& engine, Peer owner, std::uint64_t id) {
 }
 
 // A refusal counts only for the one who asked: the id may name a region by the time of the next.
-Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-              std::uint64_t asker, bool from_gpu) {
+Status locate(Engine& engine, Channel& channel, const Counted<Import>& import, std::uint64_t asker,
+              bool from_gpu) {
   if (is_answered(*import, asker) && import->verdict != Status::ok) return import->verdict;
   return open_window(channel, *import, from_gpu) ? Status::ok
                                                  : look_up(engine, channel, import, asker);
 }
 
-Status confirm_region(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+Status confirm_region(Engine& engine, Channel& channel, const Counted<Import>& import,
                       std::uint64_t asker) {
   const Status status = locate(engine, channel, import, asker);
   if (status != Status::ok || import->window || is_answered(*import, asker)) return status;

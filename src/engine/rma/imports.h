@@ -13,10 +13,10 @@ Remote import_id(Engine& engine, Peer owner, std::uint64_t id);
 // Gives ok once the import's window, if it can have one, is current; or busy, and the same `asker`
 // has to call again; or the owner's refusal. The channel has a link. `from_gpu` says that our own
 // side is GPU memory.
-Status locate(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
-              std::uint64_t asker, bool from_gpu = false);
+Status locate(Engine& engine, Channel& channel, const Counted<Import>& import, std::uint64_t asker,
+              bool from_gpu = false);
 // Does what locate() does, but gives ok only if the owner or a window has confirmed the region.
-Status confirm_region(Engine& engine, Channel& channel, const std::shared_ptr<Import>& import,
+Status confirm_region(Engine& engine, Channel& channel, const Counted<Import>& import,
                       std::uint64_t asker);
 
 // Closes the import's window, which the next locate() opens afresh.

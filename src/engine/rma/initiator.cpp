@@ -45,52 +45,6 @@ Status take_unflushed(const Engine& engine, PeerRecord& record, const Op& flush)
   return std::exchange(first, Status::ok);
 }
 
-Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_ptr<RmaOp> rma,
-                    const TransferOptions& options, const device::Use& use = {}) {
-  PeerRecord* const record = engine.peers.find(peer);
-  if (record == nullptr) return {.status = Status::unknown_peer};
-  if (options.priority > Priority::high) return {.status = Status::invalid_argument};
-  if (record->status != Status::ok) return {.status = refuse_rma(*record, operation)};
-  if (operation == Operation::notify) {
-    if (const Status gap = admit_message(engine, *record); gap != Status::ok)
-      return {.status = gap};
-  }
-  Channel& channel = need_channel(engine, *record);
-  if (channel.rma.unfinished >= max_rma_ops || !engine.reserve_op()) {
-    return {.status = Status::busy};
-  }
-  if (rma->region && !take_lease(engine, *rma)) return {.status = Status::revoked};
-  std::unique_ptr<GpuSide> gpu = side_for(use);
-  RmaChannel& state = channel.rma;
-  rma->flushes = state.flushes;
-  if (operation == Operation::flush) {
-    state.failure_before.emplace(state.flushes, state.first_failure);
-    state.first_failure = Status::ok;
-    ++state.flushes;
-  }
-  state.ends_in_flush = operation == Operation::flush;
-  rma->serial = ++record->untold->rma_ops;
-  rma->notification = options.notify;
-  rma->counter = options.counter;
-  rma->fence = options.fence;
-  if (notifies_of_all(operation, *rma)) {
-    rma->untold = untold_failure(engine, *record);
-    ++state.summary_notifications;
-  }
-  Op& op = engine.ops.acquire_spare();
-  describe_rma(op, peer, operation, rma->there.bytes, options);
-  op.take_rma(std::move(rma));
-  op.take_gpu(std::move(gpu));
-  op.protocol = &initiator_protocol;
-  op.priority = options.priority;
-  op.state = State::pending;
-  op.channel = &channel;
-  state.pending.push(op);
-  ++state.unfinished;
-  engine.schedule(channel);
-  return {.id = op.id(), .status = Status::ok};
-}
-
 void mark_started(Channel& channel, Op& op, State state) noexcept {
   leave<Owned>(op);
   op.state = state;
@@ -183,6 +137,65 @@ bool end_first_if_trailing(Engine& engine, Channel& channel) {
   }
   end_rma(engine, *op, status);
   return true;
+}
+
+// Where the channel has nothing else to do, a transfer from host memory needs only this one step of
+// a turn. The others would add a tenth to the cost of a short one.
+void start_or_schedule(Engine& engine, Channel& channel, const Op& op) noexcept {
+  if (op.rma->import && !op.gpu && channel.rma.pending.first() == &op && !channel.listed() &&
+      channel.stream.primary != nullptr) {
+    confined(engine, channel, [&] { start_first(engine, channel); });
+    engine.deferred = true;
+    if (channel.rma.pending.empty()) return;
+  }
+  engine.schedule(channel);
+}
+
+Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_ptr<RmaOp> rma,
+                    const TransferOptions& options, const device::Use& use = {}) {
+  PeerRecord* const record = engine.peers.find(peer);
+  if (record == nullptr) return {.status = Status::unknown_peer};
+  if (options.priority > Priority::high) return {.status = Status::invalid_argument};
+  if (record->status != Status::ok) return {.status = refuse_rma(*record, operation)};
+  if (operation == Operation::notify) {
+    if (const Status gap = admit_message(engine, *record); gap != Status::ok)
+      return {.status = gap};
+  }
+  Channel& channel = need_channel(engine, *record);
+  if (channel.rma.unfinished >= max_rma_ops || !engine.reserve_op()) {
+    return {.status = Status::busy};
+  }
+  if (rma->region && !take_lease(engine, *rma)) return {.status = Status::revoked};
+  std::unique_ptr<GpuSide> gpu = side_for(use);
+  RmaChannel& state = channel.rma;
+  rma->flushes = state.flushes;
+  if (operation == Operation::flush) {
+    state.failure_before.emplace(state.flushes, state.first_failure);
+    state.first_failure = Status::ok;
+    ++state.flushes;
+  }
+  state.ends_in_flush = operation == Operation::flush;
+  rma->serial = ++record->untold->rma_ops;
+  rma->notification = options.notify;
+  rma->counter = options.counter;
+  rma->fence = options.fence;
+  if (notifies_of_all(operation, *rma)) {
+    rma->untold = untold_failure(engine, *record);
+    ++state.summary_notifications;
+  }
+  Op& op = engine.ops.acquire_spare();
+  describe_rma(op, peer, operation, rma->there.bytes, options);
+  op.take_rma(std::move(rma));
+  op.take_gpu(std::move(gpu));
+  op.protocol = &initiator_protocol;
+  op.priority = options.priority;
+  op.state = State::pending;
+  op.channel = &channel;
+  state.pending.push(op);
+  ++state.unfinished;
+  const Request request{.id = op.id(), .status = Status::ok};
+  start_or_schedule(engine, channel, op);
+  return request;
 }
 
 // Narrows the use of a region that is on several GPUs, or partly on the host, to the buffers that

@@ -18,7 +18,8 @@ inline void use_buffer(RmaOp& rma, ConstBytes buffer, std::uint64_t start = 0) n
   rma.space = {&rma.buffer, buffer.empty() ? 0U : 1U};
 }
 
-// Each of the three calls that post may leave work for settle().
+// Each of the three calls that post may leave work for settle(). A transfer may also start, and
+// even end, within its call.
 
 // The RMA op has its verb, both layouts and its own side's memory.
 Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,

@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/counted.h"
 #include "base/list.h"
 #include "base/time.h"
 #include "engine/core/rma_op.h"
@@ -99,7 +100,7 @@ struct RmaChannel {
   List<Op, Owned> underway;  // in the order of their start
   std::size_t unfinished = 0;
   List<Import, Owned> windows;
-  std::queue<std::shared_ptr<Import>, std::list<std::shared_ptr<Import>>> lookups;
+  std::queue<Counted<Import>, std::list<Counted<Import>>> lookups;
   bool admitted = false;            // to the peer's regions
   std::uint32_t awaited_bytes = 0;  // in the answers to open requests
   std::size_t open_requests = 0;
