@@ -58,7 +58,7 @@ bool are_alike(const Spread& one, const Spread& other, std::uint64_t layers) noe
 
 }  // namespace
 
-bool place(Layout& layout, Space space, BufferOrder order) {
+bool place_any(Layout& layout, Space space, BufferOrder order) {
   if (layout.pages.empty() || layout.layers == 1) return lies_in(layout, space);
   layout.spread = {.buffers = space.size()};
   bool fits = false;
@@ -71,13 +71,6 @@ bool place(Layout& layout, Space space, BufferOrder order) {
   }
   return fits && (layout.counterpart.buffers == 0 ||
                   are_alike(layout.spread, layout.counterpart, layout.layers));
-}
-
-void compare_strides(const Layout& here, Layout& there) noexcept {
-  if (here.layer_stride == there.layer_stride || here.layers_are_buffers() ||
-      there.layers_are_buffers()) {
-    there.counterpart = here.spread;
-  }
 }
 
 }  // namespace polyrail::memory

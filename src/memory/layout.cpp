@@ -128,7 +128,7 @@ Status Layout::measure_list() noexcept {
   return careful.overflowed || bytes > PTRDIFF_MAX ? Status::out_of_bounds : Status::ok;
 }
 
-std::byte* Layout::encode(std::byte* to) const noexcept {
+std::byte* Layout::encode_list(std::byte* to) const noexcept {
   if (!pages.empty()) {
     to = store(to, FormHead{Form::pages, static_cast<std::uint32_t>(pages.size())});
     for (const std::uint64_t field : {start, piece_bytes, page_stride, layers, layer_stride}) {
@@ -136,29 +136,21 @@ std::byte* Layout::encode(std::byte* to) const noexcept {
     }
     return store_list(store(to, counterpart), pages.list());
   }
-  if (extents.empty()) return store(store(store(to, FormHead{}), start), piece_bytes);
   to = store(to, FormHead{Form::extents, static_cast<std::uint32_t>(extents.size())});
   return store_list(to, std::span(extents));
 }
 
-bool Layout::decode(wire::Reader& reader) {
-  const auto head = reader.read<FormHead>();
-  if (head.form > Form::pages) return false;
-  if (head.form == Form::extents) {
-    if (!read_list(reader, head.count, extents)) return false;
-  } else {
-    for (std::uint64_t* const field : {&start, &piece_bytes}) *field = reader.read<std::uint64_t>();
+bool Layout::decode_list(wire::Reader& reader, FormHead head) {
+  if (head.form != Form::pages)
+    return head.form == Form::extents && read_list(reader, head.count, extents);
+  for (std::uint64_t* const field : {&page_stride, &layers, &layer_stride}) {
+    *field = reader.read<std::uint64_t>();
   }
-  if (head.form == Form::pages) {
-    for (std::uint64_t* const field : {&page_stride, &layers, &layer_stride}) {
-      *field = reader.read<std::uint64_t>();
-    }
-    counterpart = reader.read<Spread>();
-    std::vector<std::uint32_t> list;
-    if (!read_list(reader, head.count, list)) return false;
-    pages = PageVector(std::move(list));
-  }
-  return reader.complete() && measure() == Status::ok;
+  counterpart = reader.read<Spread>();
+  std::vector<std::uint32_t> list;
+  if (!read_list(reader, head.count, list)) return false;
+  pages = PageVector(std::move(list));
+  return true;
 }
 
 }  // namespace polyrail::memory

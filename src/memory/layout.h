@@ -9,6 +9,7 @@
 #include <span>
 #include <vector>
 
+#include "base/bytes.h"
 #include "memory/page_vector.h"
 #include "wire/reader.h"
 
@@ -84,9 +85,19 @@ struct Layout {
            (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
   }
   // Returns the first byte after the encoded layout.
-  std::byte* encode(std::byte* to) const noexcept;
+  std::byte* encode(std::byte* to) const noexcept {
+    return is_stretch() ? store(store(store(to, FormHead{}), start), piece_bytes) : encode_list(to);
+  }
   // Reads a layout and measures it. False if it is cut short, or measure() objects.
-  [[nodiscard]] bool decode(wire::Reader& reader);
+  [[nodiscard]] bool decode(wire::Reader& reader) {
+    const auto head = reader.read<FormHead>();
+    if (head.form != Form::extents) {
+      start = reader.read<std::uint64_t>();
+      piece_bytes = reader.read<std::uint64_t>();
+    }
+    return (head.form == Form::stretch || decode_list(reader, head)) && reader.complete() &&
+           measure() == Status::ok;
+  }
 
  private:
   enum class Form : std::uint32_t { stretch = 0, extents = 1, pages = 2 };
@@ -97,6 +108,8 @@ struct Layout {
   };
 
   Status measure_list() noexcept;
+  std::byte* encode_list(std::byte* to) const noexcept;
+  bool decode_list(wire::Reader& reader, FormHead head);
 };
 
 }  // namespace polyrail::memory

@@ -29,19 +29,4 @@ bool RegionDescriptor::is_allocated() const noexcept {
   });
 }
 
-Status RegionDescriptor::judge(wire::Verb verb, Layout& layout, std::size_t value_bytes,
-                               bool fetches) const {
-  if (!permits(verb, fetches)) return Status::access_denied;
-  if (!place(layout, parts, order)) return Status::out_of_bounds;
-  if (verb != wire::Verb::atomic) return Status::ok;
-  if (on_gpu) return Status::unsupported;
-  // A value that straddles two buffers counts as misaligned too.
-  bool aligned = true;
-  for_each_run(layout, parts, 0, layout.bytes, [&](Bytes run) {
-    aligned &=
-        ((key.unaligned_atomics ? 0 : address_of(run.data())) | run.size()) % value_bytes == 0;
-  });
-  return aligned ? Status::ok : Status::misaligned;
-}
-
 }  // namespace polyrail::memory

@@ -26,9 +26,20 @@ struct RegionDescriptor {
   // Whether every buffer is from allocate().
   [[nodiscard]] bool is_allocated() const noexcept;
   // Checks an operation's rights, bounds and alignment. With ok, the layout has been placed in the
-  // region. For an atomic, `value_bytes` is the size of one value.
+  // region. For an atomic, `value_bytes` is the size of one value, a power of two.
   [[nodiscard]] Status judge(wire::Verb verb, Layout& layout, std::size_t value_bytes = 1,
-                             bool fetches = false) const;
+                             bool fetches = false) const {
+    if (!permits(verb, fetches)) return Status::access_denied;
+    if (!place(layout, parts, order)) return Status::out_of_bounds;
+    if (verb != wire::Verb::atomic) return Status::ok;
+    if (on_gpu) return Status::unsupported;
+    // A value that straddles two buffers counts as misaligned too.
+    std::uint64_t edges = 0;
+    for_each_run(layout, parts, 0, layout.bytes, [&](Bytes run) {
+      edges |= (key.unaligned_atomics ? 0 : address_of(run.data())) | run.size();
+    });
+    return (edges & (value_bytes - 1)) == 0 ? Status::ok : Status::misaligned;
+  }
 
   wire::RegionKey key;
   std::uint64_t key_digest;

@@ -1,7 +1,5 @@
 #include "memory/walk.h"
 
-#include "base/bytes.h"
-
 namespace polyrail::memory {
 namespace {
 
@@ -32,14 +30,6 @@ bool lies_in(const Layout& layout, Space space) noexcept {
 Space parts_under(const Layout& layout, Space space) noexcept {
   if (layout.bytes == 0) return {};
   return {find_part(space, layout.lowest), find_part(space, layout.highest - 1) + 1};
-}
-
-void gather_from(const Layout& layout, Space space, std::byte* to) noexcept {
-  for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { to = gather(to, {&run, 1}); });
-}
-
-void scatter_to(const Layout& layout, Space space, const std::byte* from) noexcept {
-  for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { from = scatter({&run, 1}, from); });
 }
 
 }  // namespace polyrail::memory

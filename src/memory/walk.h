@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 
+#include "base/bytes.h"
 #include "memory/layout.h"
 
 namespace polyrail::memory {
@@ -104,6 +106,16 @@ class Pieces {
   std::uint64_t left_ = 0;
 };
 
+// Gives the address of a measured layout that is one stretch within the first part, as most short
+// ones are. Such a layout needs no walk.
+inline std::optional<std::uint64_t> lone_run(const Layout& layout, Space space) noexcept {
+  if (!layout.is_stretch() || space.empty()) return std::nullopt;
+  const Part& part = space.front();
+  const std::uint64_t offset = layout.start - part.start;
+  if (offset >= part.length || layout.bytes > part.length - offset) return std::nullopt;
+  return part.address + offset;
+}
+
 // Whether every byte of the measured layout lies in some part.
 bool lies_in(const Layout& layout, Space space) noexcept;
 
@@ -146,6 +158,8 @@ template <typename Visit>
 void for_each_run(const Layout& layout, Space space, std::uint64_t position, std::uint64_t length,
                   Visit visit) {
   if (length == 0) return;
+  if (const std::optional<std::uint64_t> address = lone_run(layout, space))
+    return visit(Bytes(pointer_to(*address + position), length));
   for (Walk walk(layout, space, position); length != 0;) {
     const Walk::Run run = walk.peek(length);
     visit(Bytes(pointer_to(run.address), run.length));
@@ -155,7 +169,11 @@ void for_each_run(const Layout& layout, Space space, std::uint64_t position, std
 }
 
 // These copy all of a layout out of our own memory, and into it.
-void gather_from(const Layout& layout, Space space, std::byte* to) noexcept;
-void scatter_to(const Layout& layout, Space space, const std::byte* from) noexcept;
+inline void gather_from(const Layout& layout, Space space, std::byte* to) noexcept {
+  for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { to = gather(to, {&run, 1}); });
+}
+inline void scatter_to(const Layout& layout, Space space, const std::byte* from) noexcept {
+  for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { from = scatter({&run, 1}, from); });
+}
 
 }  // namespace polyrail::memory
