@@ -1,28 +1,35 @@
-// A few objects that are kept for their next use. A window of operations would overflow malloc()'s
-// own cache.
+// The memory of a few objects, kept for the next ones. A window of operations would overflow
+// malloc()'s own cache.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <memory>
 
+#include "base/immovable.h"
+
 namespace polyrail {
 
 template <typename Object>
-class Spares {
+class Spares : Immovable {
  public:
-  // Gives an object that is as good as new.
+  Spares() = default;
+  ~Spares() {
+    while (count_ != 0) ::operator delete(kept_[--count_]);
+  }
+
+  // Gives a new object. It is made only now, so that the compiler knows what its user finds in it.
   std::unique_ptr<Object> take() {
-    if (count_ == 0) return std::make_unique<Object>();
-    return std::move(kept_[--count_]);
+    static_assert(alignof(Object) <= alignof(std::max_align_t));
+    void* const room = count_ != 0 ? kept_[--count_] : ::operator new(sizeof(Object));
+    return std::unique_ptr<Object>(std::construct_at(static_cast<Object*>(room)));
   }
 
   // Destroys the object, if there is one, and may keep its memory.
   void recycle(std::unique_ptr<Object>& object) noexcept {
     if (!object || count_ == most_kept) return object.reset();
     std::destroy_at(object.get());
-    std::construct_at(object.get());
-    kept_[count_++] = std::move(object);
+    kept_[count_++] = object.release();
   }
 
  private:
@@ -32,7 +39,7 @@ class Spares {
   static constexpr std::size_t most_kept = 64;
 #endif
 
-  std::array<std::unique_ptr<Object>, most_kept> kept_;
+  std::array<void*, most_kept> kept_{};
   std::size_t count_ = 0;
 };
 

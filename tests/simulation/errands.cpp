@@ -72,9 +72,8 @@ std::unique_ptr<engine::RmaOp> Errands::make_job(Errand& errand) {
   } else if (errand.verb == Verb::atomic) {
     // Each swaps its own number in, and so has to find that of the one before.
     job->arithmetic = {.op = AtomicOp::swap, .type = AtomicType::uint64};
-    job->operands.resize(sizeof(std::uint64_t));
     errand.at = atomics_posted_++;
-    store(job->operands.data(), atomics_posted_);
+    job->keep_operands(std::as_bytes(std::span(&atomics_posted_, 1)), {});
   }
   return job;
 }

@@ -3,11 +3,13 @@
 
 #include <polyrail/transfer.h>
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "base/bytes.h"
 #include "base/counted.h"
 #include "base/list.h"
 #include "base/time.h"
@@ -25,6 +27,16 @@ struct RmaOp : Hook<Leasing> {
   void keep_pages() {
     here.pages.keep();
     there.pages.keep();
+  }
+
+  // Copies an atomic's inputs.
+  void keep_operands(ConstBytes given, ConstBytes expected) {
+    const std::size_t length = given.size() + expected.size();
+    if (length > short_operands.size())
+      long_operands = std::make_unique_for_overwrite<std::byte[]>(length);
+    operands = {long_operands ? long_operands.get() : short_operands.data(), length};
+    copy_bytes(operands.data(), given.data(), given.size());
+    copy_bytes(operands.data() + given.size(), expected.data(), expected.size());
   }
 
   Op* op = nullptr;
@@ -58,7 +70,9 @@ struct RmaOp : Hook<Leasing> {
   Time quiet_at{};  // once its channel has ended: when the target's lease is over
   Counter* counter = nullptr;
   memory::Arithmetic arithmetic;
-  std::vector<std::byte> operands;
+  Bytes operands;  // in one of the next two
+  std::array<std::byte, 16> short_operands;
+  std::unique_ptr<std::byte[]> long_operands;
   std::shared_ptr<const rail::Window> window;
   std::uint32_t awaited_bytes = 0;  // in the answer to its request
   bool fence = false;

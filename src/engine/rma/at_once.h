@@ -95,9 +95,7 @@ struct AtomicWork {
 
   void describe(RmaOp& rma) const {
     rma.arithmetic = arithmetic();
-    rma.operands.resize(atomic->operands.size() + atomic->expected.size());
-    std::ranges::copy(atomic->expected,
-                      std::ranges::copy(atomic->operands, rma.operands.begin()).out);
+    rma.keep_operands(atomic->operands, atomic->expected);
     rma.here.piece_bytes = atomic->previous.size();
     use_buffer(rma, atomic->previous);
   }
