@@ -97,6 +97,8 @@ void take_link_closed(Engine& engine, Channel& channel, const wire::LinkClosed& 
 [[gnu::always_inline]] inline void take(Engine& engine, Channel& channel, wire::Header header,
                                         ConstBytes frame, rail::Traffic& traffic) {
   const ConstBytes body = frame.subspan(sizeof header);
+  if (header.type == Type::ask || header.type == Type::answer)
+    return take_one_sided(engine, channel, header.type, body);
   if (header.type != Type::eager) return take_other(engine, channel, header, body);
   deliver_eager(engine, channel, header.flags, body, traffic);
 }
@@ -255,7 +257,10 @@ void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept 
       rings, word,
       [&](std::uint8_t flags, ConstBytes body)
           __attribute__((always_inline)) { return take_message(engine, *rings.link, flags, body); },
-      [&](const rail::RingReader::Record& record) { return take_record(engine, rings, record); });
+      [&](const rail::RingReader::Record& record) {
+        if (!rail::Rings::is_frame(record)) return take_record(engine, rings, record);
+        return take_any_frame(engine, *rings.link, {record.body, record.length});
+      });
 }
 
 void Dispatch::on_chunk(rail::Link& link, rail::Landing& landing) {

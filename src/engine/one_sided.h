@@ -9,9 +9,10 @@ namespace polyrail::engine {
 
 // Gives the work an RmaOp, which starts in its turn. This is also the way in for GPU memory.
 template <typename Work>
-[[gnu::noinline]] Request post_in_turn(Engine& engine, Remote remote, std::uint64_t at, Work work,
-                                       const TransferOptions& options,
-                                       const device::Use& use = {}) noexcept {
+[[gnu::noinline, gnu::flatten]] Request post_in_turn(Engine& engine, Remote remote,
+                                                     std::uint64_t at, Work work,
+                                                     const TransferOptions& options,
+                                                     const device::Use& use = {}) noexcept {
   Request request;
   const auto queue = [&] {
     auto rma = engine.ops.make_rma();

@@ -17,8 +17,7 @@ bool Rings::take_record(Sink& sink, const RingReader::Record& record) {
   if (record.body != nullptr) {
     const ConstBytes body(record.body, record.length);
     if (record.kind == Kind::padding) return true;
-    if (record.kind == Kind::frame && body.size() <= wire::max_frame_bytes)
-      return sink.on_frame(*link, body);
+    if (is_frame(record)) return sink.on_frame(*link, body);
     if (record.kind == Kind::chunk && body.size() > chunk_head_bytes) {
       land_whole(sink, *link, load<wire::Chunk>(body.data()), body.subspan(chunk_head_bytes),
                  landing_);

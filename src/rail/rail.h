@@ -162,6 +162,10 @@ class Rings : public Hook<Polled> {
   }
   virtual void ring_doorbell() noexcept = 0;
 
+  static bool is_frame(const RingReader::Record& record) noexcept {
+    return record.kind == Kind::frame && record.body != nullptr &&
+           record.length <= wire::max_frame_bytes;
+  }
   // Takes a record that is no whole message, and has been passed. Returns whether to read on.
   bool take_record(Sink& sink, const RingReader::Record& record);
   // Visits the frames that the far end, which has gone, never read.

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bytes.h"
 #include "wire/frame.h"
 
 namespace polyrail::wire {
@@ -89,6 +90,15 @@ struct RmaHeader {
   std::uint32_t reserved = 0;
 
   [[nodiscard]] bool has(std::uint8_t flag) const noexcept { return (flags & flag) != 0; }
+
+  // A copy of the whole would load it in wide pieces, which wait for the stores that have just made
+  // it.
+  friend std::byte* store(std::byte* to, const RmaHeader& head) noexcept {
+    const auto put = [&](auto... fields) { ((to = polyrail::store(to, fields)), ...); };
+    put(head.request, head.region.id, head.region.generation, head.notification, head.verb,
+        head.flags, head.atomic_op, head.atomic_type, head.reserved);
+    return to;
+  }
 };
 
 // Every request gets exactly one answer. Any payload follows.

@@ -209,7 +209,7 @@ void stop_chunks(Channel& channel, const Op& op) noexcept {
   channel.links.for_each([&](LinkState& link_state) { link_state.link->withdraw(op.id()); });
 }
 
-void withdraw_from_links(Channel& channel, const Op& op) noexcept {
+[[gnu::noinline]] void withdraw_from_links(Channel& channel, const Op& op) noexcept {
   stop_chunks(channel, op);
   if (op.transfer) op.transfer->pinned.reset();
   if (op.gpu) end_staging(channel, op);

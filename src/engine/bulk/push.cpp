@@ -70,7 +70,7 @@ void forget_push(Channel& channel, Transfer& transfer) noexcept {
 
 }  // namespace
 
-bool begin_push(Engine& engine, Channel& channel, Op& op) {
+[[gnu::noinline]] bool begin_push(Engine& engine, Channel& channel, Op& op) {
   const std::size_t length = plan_push(engine, channel, op);
   if (length == 0) return false;
   Transfer& transfer = engine.ops.need_transfer(op);
@@ -81,7 +81,7 @@ bool begin_push(Engine& engine, Channel& channel, Op& op) {
   return true;
 }
 
-void end_push(Engine& engine, Channel& channel, Op& op, bool requested) {
+[[gnu::noinline]] void end_push(Engine& engine, Channel& channel, Op& op, bool requested) {
   Transfer& transfer = *op.transfer;
   rail::Link& link = *channel.stream.primary;
   std::uint64_t pushed = 0;
@@ -117,7 +117,7 @@ void note_copied_directly(Channel& channel, Transfer& transfer) noexcept {
   forget_push(channel, transfer);
 }
 
-void note_landed(Channel& channel, Transfer& transfer) noexcept {
+[[gnu::noinline]] void note_landed(Channel& channel, Transfer& transfer) noexcept {
   settle_push(channel, transfer, UINT64_MAX);
 }
 

@@ -81,7 +81,7 @@ Route select(const Channel& channel, const TransferShape& shape) {
   return route;
 }
 
-bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
+[[gnu::noinline]] bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
   // Where strict mode would fail the operation, it matters each time whether the peer has gone.
   const bool told = !engine.options.strict && std::ranges::count(engine.told_of, what) != 0;
   return fall_back_as(engine, channel, channel.stream.traffic->name, what,

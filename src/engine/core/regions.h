@@ -5,8 +5,14 @@
 
 namespace polyrail::engine {
 
+// Copying the pointer would take two locked instructions, each of which waits for all earlier
+// stores.
+struct FoundRegion {
+  Status status = Status::ok;
+  const std::shared_ptr<memory::LocalRegion>& region;  // valid until the next search
+};
+
 // A channel that is leaving finds none.
-memory::RegionTable::Found find_region(Engine& engine, const Channel& channel,
-                                       wire::RegionName name) noexcept;
+FoundRegion find_region(Engine& engine, const Channel& channel, wire::RegionName name) noexcept;
 
 }  // namespace polyrail::engine

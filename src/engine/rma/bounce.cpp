@@ -40,7 +40,7 @@ std::uint64_t progress_of(const Channel& channel) noexcept {
 
 }  // namespace
 
-bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route) {
+[[gnu::noinline]] bool choose_bounce(Engine& engine, Channel& channel, Op& op, const Route& route) {
   RmaOp& rma = *op.rma;
   if (route.reason != Reason::measured || channel.rma.stalled || !may_request(channel, rma))
     return false;
@@ -88,7 +88,7 @@ bool start_again(Engine& engine, Op& op) {
   return true;
 }
 
-void copy_instead(Engine& engine, Channel& channel, Op& op) {
+[[gnu::noinline]] void copy_instead(Engine& engine, Channel& channel, Op& op) {
   make_direct(channel, op);
   begin_direct(engine, channel, op);
 }

@@ -8,6 +8,7 @@
 #include "engine/core/losses.h"
 #include "engine/rma/bounce.h"
 #include "engine/rma/failed_writes.h"
+#include "engine/rma/initiator.h"
 #include "engine/rma/request.h"
 #include "engine/stream/control.h"
 
@@ -15,7 +16,8 @@ namespace polyrail::engine {
 namespace {
 
 // Keeps the failure for the first flush that was posted after the RMA op, and has not ended.
-void keep_for_flush(RmaChannel& state, const RmaOp& rma, Status failure) noexcept {
+[[gnu::noinline]] void keep_for_flush(RmaChannel& state, const RmaOp& rma,
+                                      Status failure) noexcept {
   const auto flush = state.failure_before.lower_bound(rma.flushes);
   Status& first = flush != state.failure_before.end() ? flush->second : state.first_failure;
   if (first == Status::ok) first = failure;
@@ -37,7 +39,7 @@ void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noe
   } else if (rma.import) {
     ++state.tally.succeeded[static_cast<std::size_t>(rma.verb)];
   }
-  if (state.unfinished != 0 || is_departing(channel)) engine.schedule(channel);
+  if (has_rma_to_start(channel) || is_departing(channel)) engine.schedule(channel);
 }
 
 // Whether bytes that have left may still change the target's memory.
@@ -103,7 +105,7 @@ void end_with_channel(Engine& engine, Op& op, Status status) noexcept {
 
 }  // namespace
 
-void end_rma(Engine& engine, Op& op, Status status) noexcept {
+[[gnu::noinline, gnu::flatten]] void end_rma(Engine& engine, Op& op, Status status) noexcept {
   leave<Owned>(op);
   if (op.channel != nullptr) book_end(engine, *op.channel, op, status);
   if (engine.closing && status != Status::ok && op.result.operation != Operation::flush) {

@@ -180,7 +180,7 @@ rail::Step request_instead(Engine& engine, Op& op) {
 
 }  // namespace
 
-void begin_direct(Engine& engine, Channel& channel, Op& op) {
+[[gnu::noinline]] void begin_direct(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
   if (rma.verb == wire::Verb::atomic) {
     if (apply_through_window(rma)) return end_direct(engine, op);

@@ -11,21 +11,14 @@
 namespace polyrail::engine {
 namespace {
 
-void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+[[gnu::noinline]] void take_rare(Engine& engine, Channel& channel, wire::Type type,
+                                 ConstBytes body) {
   switch (type) {
     case wire::Type::lookup:
       return on_lookup(engine, channel, read_body<wire::Lookup>(body));
     case wire::Type::found: {
       const auto found = read_body<wire::Found>(body);
       return on_found(engine, channel, found, body.subspan(sizeof found));
-    }
-    case wire::Type::ask: {
-      const auto header = read_body<wire::RmaHeader>(body);
-      return on_request(engine, channel, header, body.subspan(sizeof header));
-    }
-    case wire::Type::answer: {
-      const auto answer = read_body<wire::Answer>(body);
-      return on_answer(engine, channel, answer, body.subspan(sizeof answer));
     }
     case wire::Type::finish:
       return on_finish(engine, channel, read_body<wire::Finish>(body));
@@ -44,16 +37,24 @@ void take_whole(Engine& engine, Channel& channel, wire::Type type, ConstBytes bo
   }
 }
 
+[[gnu::always_inline]] inline void take_whole(Engine& engine, Channel& channel, wire::Type type,
+                                              ConstBytes body) {
+  if (type == wire::Type::ask) return on_request(engine, channel, body);
+  if (type == wire::Type::answer) return on_answer(engine, channel, body);
+  take_rare(engine, channel, type, body);
+}
+
 // Requests keep their order, and a finish has to find its request.
-bool must_wait(Engine& engine, const Channel& channel, wire::Type type, ConstBytes body) {
+[[gnu::always_inline]] inline bool must_wait(Engine& engine, const Channel& channel,
+                                             wire::Type type, ConstBytes body) {
   const RmaChannel& state = channel.rma;
   if (type == wire::Type::ask) return !state.held.empty() || !holds_lease(engine, channel);
   return type == wire::Type::finish && !state.held.empty() &&
          !state.served.contains(read_body<wire::Finish>(body).request);
 }
 
-void take_or_hold(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
-  if (!must_wait(engine, channel, type, body)) return take_whole(engine, channel, type, body);
+[[gnu::noinline]] void hold_frame(Engine& engine, Channel& channel, wire::Type type,
+                                  ConstBytes body) {
   RmaChannel& state = channel.rma;
   require(state.held.size() < 3 * wire::max_open_requests &&
               state.held_bytes + body.size() <= wire::max_long_body,
@@ -63,14 +64,26 @@ void take_or_hold(Engine& engine, Channel& channel, wire::Type type, ConstBytes 
   request_lease(engine, channel);
 }
 
-}  // namespace
+[[gnu::always_inline]] inline void take_or_hold(Engine& engine, Channel& channel, wire::Type type,
+                                                ConstBytes body) {
+  if (must_wait(engine, channel, type, body)) return hold_frame(engine, channel, type, body);
+  take_whole(engine, channel, type, body);
+}
 
-void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+[[gnu::noinline]] void add_to_long_body(Engine& engine, Channel& channel, wire::Type type,
+                                        ConstBytes body) {
   std::vector<std::byte>& start = channel.rma.long_body;
-  if (start.empty() && type != wire::Type::more) return take_or_hold(engine, channel, type, body);
   require(start.size() + body.size() <= wire::max_long_body, "it sent a frame that is too long");
   start.insert(start.end(), body.begin(), body.end());
   if (type != wire::Type::more) take_or_hold(engine, channel, type, std::exchange(start, {}));
+}
+
+}  // namespace
+
+void take_one_sided(Engine& engine, Channel& channel, wire::Type type, ConstBytes body) {
+  if (type == wire::Type::more || !channel.rma.long_body.empty())
+    return add_to_long_body(engine, channel, type, body);
+  take_or_hold(engine, channel, type, body);
 }
 
 void take_held_frames(Engine& engine, Channel& channel) {

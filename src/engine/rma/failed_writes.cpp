@@ -35,14 +35,10 @@ void note_failed_write(const Engine& engine, Channel& channel, const Op& op, Sta
     add_failed(engine, untold, {.op = op.id(), .serial = rma.serial, .status = status});
 }
 
-}  // namespace
-
-void note_rma_end(const Engine& engine, Channel& channel, const Op& op, Status status) noexcept {
+[[gnu::noinline]] void note_rma_failure(const Engine& engine, Channel& channel, const Op& op,
+                                        Status status) noexcept {
   RmaChannel& state = channel.rma;
   const Operation operation = op.result.operation;
-  if (notifies_of_all(operation, *op.rma) && --state.summary_notifications == 0)
-    state.dooms.clear();
-  if (status == Status::ok) return;
   const auto book = [&] {
     if (operation == Operation::write || operation == Operation::atomic) {
       note_failed_write(engine, channel, op, status);
@@ -60,6 +56,15 @@ void note_rma_end(const Engine& engine, Channel& channel, const Op& op, Status s
   });
 }
 
+}  // namespace
+
+void note_rma_end(const Engine& engine, Channel& channel, const Op& op, Status status) noexcept {
+  RmaChannel& state = channel.rma;
+  if (notifies_of_all(op.result.operation, *op.rma) && --state.summary_notifications == 0)
+    state.dooms.clear();
+  if (status != Status::ok) note_rma_failure(engine, channel, op, status);
+}
+
 // Without the memory for it, the application is only told once more.
 void note_report(const Engine& engine, PeerRecord& record, const Op& flush) noexcept {
   if (!record.untold) return;
@@ -67,7 +72,7 @@ void note_report(const Engine& engine, PeerRecord& record, const Op& flush) noex
   attempt([&] { add_failed(engine, *record.untold, report); }, [](Status, const char*) {});
 }
 
-Status untold_failure(const Engine& engine, PeerRecord& record) noexcept {
+[[gnu::noinline]] Status untold_failure(const Engine& engine, PeerRecord& record) noexcept {
   std::vector<FailedRma>& failed = record.untold->failed;
   if (failed.empty()) return Status::ok;
   forget_told(engine, *record.untold);
@@ -75,7 +80,8 @@ Status untold_failure(const Engine& engine, PeerRecord& record) noexcept {
   return first != failed.end() ? first->status : Status::ok;
 }
 
-Status verdict_on_notification(Channel& channel, const RmaOp& notification) noexcept {
+[[gnu::noinline]] Status verdict_on_notification(Channel& channel,
+                                                 const RmaOp& notification) noexcept {
   RmaChannel& state = channel.rma;
   for (auto& dooms = state.dooms; !dooms.empty() && dooms.begin()->first < notification.serial;) {
     const Doom doom = dooms.extract(dooms.begin()).mapped();

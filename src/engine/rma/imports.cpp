@@ -45,8 +45,8 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
   return !import.window || import.window->current();
 }
 
-Status look_up(Engine& engine, Channel& channel, const Counted<Import>& import,
-               std::uint64_t asker) {
+[[gnu::noinline]] Status look_up(Engine& engine, Channel& channel, const Counted<Import>& import,
+                                 std::uint64_t asker) {
   if (import->looking) return Status::busy;
   channel.rma.lookups.push(import);
   import->looking = true;
@@ -113,7 +113,7 @@ std::shared_ptr<const memory::RegionDescriptor> read_region_key(ConstBytes key) 
 }
 
 void on_lookup(Engine& engine, Channel& channel, const wire::Lookup& lookup) {
-  const memory::RegionTable::Found found = find_region(engine, channel, lookup.region);
+  const FoundRegion found = find_region(engine, channel, lookup.region);
   rail::Link* const link = found.region ? channel.stream.primary : nullptr;
   rail::DirectPath* path = link != nullptr ? link->direct : nullptr;
   const rail::GpuPath* const gpus =
@@ -144,7 +144,6 @@ void on_found(Engine& engine, Channel& channel, const wire::Found& found, ConstB
 
 // What may be done at once is the same for every part, so it is chosen only for the first.
 bool turn_to_other_part(Engine& engine, Import& import, std::uint64_t at) noexcept {
-  if (!import.window || import.window->mapped.empty()) return false;
   const memory::RegionDescriptor& region = *import.descriptor;
   const memory::Part* const found = memory::find_part(region.parts, at);
   Channel* const channel = engine.peers.find_channel(import.peer);

@@ -44,7 +44,9 @@ inline Route route_for(const Channel& channel, const Import& import, wire::Verb 
 // Makes the buffer that holds `at` the import's current part. False if no mapped one does.
 bool turn_to_other_part(Engine& engine, Import& import, std::uint64_t at) noexcept;
 inline bool turn_to_part(Engine& engine, Import& import, std::uint64_t at) noexcept {
-  return at - import.part.start < import.part.length || turn_to_other_part(engine, import, at);
+  return at - import.part.start < import.part.length ||
+         (import.window && !import.window->mapped.empty() &&
+          turn_to_other_part(engine, import, at));
 }
 
 // Gives the handle up. False if there is no such import.

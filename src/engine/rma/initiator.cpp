@@ -57,7 +57,7 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
 
 // Like start_transfer(), this gives ok if the op has started, busy if it has to wait, or its
 // failure.
-Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
+[[gnu::noinline]] Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
   const Status status = prepare_crossing(engine, channel, op);
   if (status != Status::ok) return status;
   if (op.gpu->visit) {
@@ -107,11 +107,11 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
   return Status::ok;
 }
 
-bool start_first(Engine& engine, Channel& channel) {
+[[gnu::noinline, gnu::flatten]] bool start_first(Engine& engine, Channel& channel) {
   Op* const op = channel.rma.pending.first();
   if (op == nullptr || is_held_back(channel, op->rma->fence, op->rma->notification.has_value()))
     return false;
-  Status status = pass_stream(engine, *op);
+  Status status = op->gpu ? pass_stream(engine, *op) : Status::ok;
   if (status == Status::ok && trails(op->result.operation)) {
     mark_started(channel, *op, State::trailing);
   } else if (status == Status::ok) {
@@ -161,7 +161,7 @@ Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_
     if (const Status gap = admit_message(engine, *record); gap != Status::ok)
       return {.status = gap};
   }
-  Channel& channel = need_channel(engine, *record);
+  Channel& channel = record->channel ? *record->channel : need_channel(engine, *record);
   if (channel.rma.unfinished >= max_rma_ops || !engine.reserve_op()) {
     return {.status = Status::busy};
   }
@@ -200,7 +200,7 @@ Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_
 
 // Narrows the use of a region that is on several GPUs, or partly on the host, to the buffers that
 // the RMA op lies in.
-device::Use narrowed(const RmaOp& rma, device::Use use) {
+[[gnu::noinline]] device::Use narrowed(const RmaOp& rma, device::Use use) {
   device::Placement under;
   for (const memory::Part& part : memory::parts_under(rma.here, rma.space)) {
     const device::Allocation& each = use.placement->allocations[&part - rma.space.data()];
@@ -254,11 +254,9 @@ Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
   memory::compare_strides(rma->here, rma->there);
   const Peer peer = rma->import->peer;
   const Operation operation = operation_of(rma->verb);
-  if (rma->region && use.placement && !use.placement->uniform) {
-    const device::Use narrow = narrowed(*rma, use);
-    return enqueue_rma(engine, peer, operation, std::move(rma), options, narrow);
-  }
-  return enqueue_rma(engine, peer, operation, std::move(rma), options, use);
+  std::optional<device::Use> narrow;
+  if (rma->region && use.placement && !use.placement->uniform) narrow = narrowed(*rma, use);
+  return enqueue_rma(engine, peer, operation, std::move(rma), options, narrow ? *narrow : use);
 }
 
 void end_borrowing(Engine& engine, Request request) noexcept {

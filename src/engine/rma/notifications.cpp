@@ -20,8 +20,8 @@ void report_taken(Engine& engine, Channel& channel) noexcept {
   engine.deferred |= !channel.stream.control.empty();
 }
 
-void deliver_notification(Engine& engine, Channel& channel,
-                          const wire::Notification& notification) {
+[[gnu::noinline]] void deliver_notification(Engine& engine, Channel& channel,
+                                            const wire::Notification& notification) {
   RmaChannel& state = channel.rma;
   require(state.notifications_in < wire::max_untaken_notifications + wire::max_open_requests,
           "it sent more notifications than the limit");

@@ -16,19 +16,25 @@ using wire::Verb;
 
 constexpr std::size_t most_awaited_bytes = std::size_t{160} << 10U;
 
-bool travels_inline(const Channel& channel, const RmaOp& rma) noexcept {
-  if (rma.op->gpu && rma.there.bytes != 0) return false;  // so that no pass waits for its copy
-  if (rma.bounces) return false;                          // so that it can be taken back
-  return travels_inline(channel, rma.verb, rma.there.bytes, rma.there.encoded_bytes());
-}
-
 std::size_t reply_bytes(const RmaOp& rma, bool is_inline) noexcept {
   return is_inline && rma.verb != Verb::write ? rma.here.bytes : 0;
 }
 
-// A target that has no lease holds the whole request, so what rides in that weighs too.
-std::size_t weight_of_request(const RmaOp& rma, bool is_inline) noexcept {
-  return weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0));
+struct RequestShape {
+  bool is_inline = false;
+  std::size_t layout_bytes = 0;
+  std::size_t weight = 0;
+};
+
+RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept {
+  const std::size_t layout_bytes = rma.there.encoded_bytes();
+  // No pass may wait for a GPU's copy, and a bounce must be free to be taken back.
+  const bool is_inline = (!rma.op->gpu || rma.there.bytes == 0) && !rma.bounces &&
+                         travels_inline(channel, rma.verb, rma.there.bytes, layout_bytes);
+  // A target that has no lease holds the whole request, so what rides in that weighs too.
+  return {.is_inline = is_inline,
+          .layout_bytes = layout_bytes,
+          .weight = weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0))};
 }
 
 // Claims let a write be pushed through a ring, which helps only one that is alone. They cannot
@@ -66,7 +72,7 @@ void close_request(Engine& engine, Channel& channel, std::size_t weight) noexcep
   if (!channel.rma.pending.empty()) engine.schedule(channel);
 }
 
-void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
+[[gnu::noinline]] void answer_orphan(Engine& engine, Channel& channel, std::uint64_t request) {
   const auto orphan = channel.rma.orphans.extract(request);
   require(!orphan.empty(), "it answered a request that was not made");
   close_request(engine, channel, orphan.mapped());
@@ -106,56 +112,56 @@ bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
 // With one request at a time in the control queue, a link that is busy pushes back.
 bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
   const RmaChannel& state = channel.rma;
-  const bool is_inline = travels_inline(channel, rma);
+  const RequestShape shape = shape_of_request(channel, rma);
   // A reply that finds no room in its ring has to be copied aside.
-  if (channel.stream.lossless && reply_bytes(rma, is_inline) != 0 &&
-      state.awaited_bytes >= most_awaited_bytes)
+  if (channel.stream.lossless && state.awaited_bytes >= most_awaited_bytes &&
+      reply_bytes(rma, shape.is_inline) != 0)
     return false;
-  const std::size_t weight = weight_of_request(rma, is_inline);
   return channel.stream.control.empty() && state.open_requests < wire::max_open_requests &&
-         state.open_weight + weight <= wire::max_open_weight;
+         state.open_weight + shape.weight <= wire::max_open_weight;
 }
 
 void send_request(Engine& engine, Channel& channel, Op& op) {
   RmaChannel& state = channel.rma;
   RmaOp& rma = *op.rma;
+  const RequestShape shape = shape_of_request(channel, rma);
   rma.travels_inline = true;  // it has no transfer yet, should making one fail
-  if (!travels_inline(channel, rma)) {
+  if (!shape.is_inline) {
     engine.ops.need_transfer(op).pulled = rma.verb == Verb::read;
     if (!rma.bounces && wants_claims(channel, op)) op.transfer->claims = make_claims(channel);
     op.capacity = rma.there.bytes;
     rma.travels_inline = false;
   }
-  rma.weight = weight_of_request(rma, rma.travels_inline);
-  rma.awaited_bytes = static_cast<std::uint32_t>(reply_bytes(rma, rma.travels_inline));
+  rma.weight = shape.weight;
+  rma.awaited_bytes = static_cast<std::uint32_t>(reply_bytes(rma, shape.is_inline));
   state.awaited_bytes += rma.awaited_bytes;
   ++state.open_requests;
   state.open_weight += rma.weight;
   if (rma.verb == Verb::atomic) ++state.open_atomics;
-  const std::size_t payload = rma.travels_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
+  const std::size_t payload = shape.is_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
   count_sent(channel, rma.operands.size() + payload);
   const std::size_t ticket = is_under_claims(op) ? sizeof(wire::Ticket) : 0;
   renew_lease(engine, channel);
-  const bool pushes =
-      rma.verb == Verb::write && !rma.travels_inline &&
-      sizeof(wire::RmaHeader) + rma.there.encoded_bytes() <= longest_body(channel) &&
-      begin_push(engine, channel, op);
+  const bool pushes = rma.verb == Verb::write && !shape.is_inline &&
+                      sizeof(wire::RmaHeader) + shape.layout_bytes <= longest_body(channel) &&
+                      begin_push(engine, channel, op);
   post_frame(engine, channel, head_of(op),
-             rma.there.encoded_bytes() + rma.operands.size() + payload + ticket,
-             [&](std::byte* to) {
-               to = std::ranges::copy(rma.operands, rma.there.encode(to)).out;
+             shape.layout_bytes + rma.operands.size() + payload + ticket, [&](std::byte* to) {
+               to = rma.there.encode(to);
+               if (!rma.operands.empty()) to = gather(to, {&rma.operands, 1});
                if (ticket != 0) store(to, op.transfer->claims->ticket());
                if (payload != 0) memory::gather_from(rma.here, rma.space, to);
              });
   if (pushes) end_push(engine, channel, op, true);
 }
 
-void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload) {
+[[gnu::noinline, gnu::flatten]] void on_answer(Engine& engine, Channel& channel, ConstBytes body) {
+  const auto answer = read_body<wire::Answer>(body);
   Status status = wire::status_of(answer.verdict);
   Op* const op = find_transfer(engine, channel, answer.request, State::requested);
   if (op == nullptr) return answer_orphan(engine, channel, answer.request);
   const RmaOp& rma = *op->rma;
-  if (status == Status::ok) take_success(engine, channel, *op, payload);
+  if (status == Status::ok) take_success(engine, channel, *op, body.subspan(sizeof answer));
   if (status == Status::cancelled && rma.aborted) status = op->transfer->outcome;
   if (!rma.travels_inline) withdraw_from_links(channel, *op);
   if (rma.verb == Verb::atomic) --channel.rma.open_atomics;

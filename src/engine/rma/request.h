@@ -16,7 +16,7 @@ inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_by
 [[nodiscard]] bool may_request(const Channel& channel, const RmaOp& rma) noexcept;
 // The op is under way, in State::requested.
 void send_request(Engine& engine, Channel& channel, Op& op);
-void on_answer(Engine& engine, Channel& channel, const wire::Answer& answer, ConstBytes payload);
+void on_answer(Engine& engine, Channel& channel, ConstBytes body);
 
 // Goes on with a read once all of its chunks have landed.
 void end_read(Engine& engine, Op& op);

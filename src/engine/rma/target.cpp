@@ -27,10 +27,12 @@ constexpr Protocol target_protocol{
 
 // A request that has been read, and found possible.
 struct RmaRequest {
+  explicit RmaRequest(const wire::RmaHeader& given) noexcept : head(given) {}
+
   wire::RmaHeader head;
-  memory::Layout layout{};
-  ConstBytes rest{};
-  std::optional<wire::Ticket> ticket{};
+  memory::Layout layout;
+  ConstBytes rest;
+  std::optional<wire::Ticket> ticket;
 
   [[nodiscard]] bool is_inline() const { return head.has(wire::request_flag::inline_payload); }
   [[nodiscard]] memory::Arithmetic arithmetic() const {
@@ -84,8 +86,9 @@ void apply_request(const RmaRequest& request, memory::Space space, std::byte* pr
 }
 
 // Carries out a write, or fetches the payload of a read.
-Status stage_request(Engine& engine, const RmaRequest& request, const memory::LocalRegion& region,
-                     std::vector<std::byte>& fetched) noexcept {
+[[gnu::noinline]] Status stage_request(Engine& engine, const RmaRequest& request,
+                                       const memory::LocalRegion& region,
+                                       std::vector<std::byte>& fetched) noexcept {
   return on_gpu(engine, [&](device::Copier& copier) {
     verify_region(copier, region, request.layout);
     engine.scratch.clear();
@@ -132,8 +135,8 @@ void serve_at_once(Engine& engine, Channel& channel, const RmaRequest& request,
   announce(engine, channel, region, request.notification(), bytes);
 }
 
-void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
-                   std::shared_ptr<memory::LocalRegion> region) {
+[[gnu::noinline]] void begin_serving(Engine& engine, Channel& channel, RmaRequest& request,
+                                     std::shared_ptr<memory::LocalRegion> region) {
   RmaChannel& state = channel.rma;
   auto rma = engine.ops.make_rma();
   rma->verb = request.head.verb;
@@ -181,10 +184,11 @@ Op* find_served(const Channel& channel, std::uint64_t request) {
 
 }  // namespace
 
-void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header, ConstBytes tail) {
+[[gnu::noinline, gnu::flatten]] void on_request(Engine& engine, Channel& channel, ConstBytes body) {
   engine.demanded = true;
-  RmaRequest request{.head = header};
-  read_request(request, tail);
+  const auto header = read_body<wire::RmaHeader>(body);
+  RmaRequest request(header);
+  read_request(request, body.subspan(sizeof header));
   auto [status, region] = find_region(engine, channel, header.region);
   if (region) {
     status =
@@ -196,7 +200,7 @@ void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header,
   } else if (request.is_inline() || header.verb == wire::Verb::atomic) {
     serve_at_once(engine, channel, request, *region);
   } else {
-    begin_serving(engine, channel, request, std::move(region));
+    begin_serving(engine, channel, request, region);
   }
 }
 

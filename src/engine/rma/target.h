@@ -5,7 +5,7 @@
 
 namespace polyrail::engine {
 
-void on_request(Engine& engine, Channel& channel, const wire::RmaHeader& header, ConstBytes tail);
+void on_request(Engine& engine, Channel& channel, ConstBytes body);
 void on_finish(Engine& engine, Channel& channel, const wire::Finish& finish);
 void on_repeat(Engine& engine, Channel& channel, const wire::Repeat& repeat);
 

@@ -54,7 +54,7 @@ void note_peer_clock(Engine& engine, Channel& channel, std::int64_t reading) {
   channel.rma.lease_out.peer_clock_at = engine.read_clock();
 }
 
-void grant_lease(Engine& engine, Channel& channel) {
+[[gnu::noinline]] void grant_lease(Engine& engine, Channel& channel) {
   if (channel.stream.primary == nullptr || state_of(*channel.stream.primary).suspect ||
       !channel.wireup.reachable)
     return;

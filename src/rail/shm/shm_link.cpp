@@ -88,7 +88,7 @@ void ShmLink::close() noexcept {
   commons_.links.retire(*this);
 }
 
-std::byte* ShmLink::reserve(std::size_t length, std::size_t spare) {
+[[gnu::noinline]] std::byte* ShmLink::reserve(std::size_t length, std::size_t spare) {
   if (std::byte* const room = writer.reserve(length, spare)) return room;
   wants_room_ = true;
   // A parked link has to be active again, so that arm() finds it.
@@ -99,8 +99,9 @@ std::byte* ShmLink::reserve(std::size_t length, std::size_t spare) {
 Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
   std::byte* const room = reserve(frame.size());
   if (room == nullptr) return Sent::busy;
-  if (room != frame.data()) copy_bytes(room, frame.data(), frame.size());
-  writer.publish(Kind::frame, frame.size());
+  if (room != frame.data()) [[unlikely]]
+    std::memcpy(room, frame.data(), frame.size());
+  writer.publish(room, Kind::frame, frame.size());
   if (++frames_in_a_row_ > most_frames_between_chunks)
     RingWriter::prefetch_after_frame(room, frame.size());
   connection().wake_peer(wake::on_news);

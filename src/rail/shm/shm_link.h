@@ -38,7 +38,10 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   void dial(const Whereabouts& peer);
   void adopt(os::Fd socket);
 
-  std::byte* reserve(std::size_t length) override { return reserve(length, 0); }
+  [[gnu::always_inline]] std::byte* reserve(std::size_t length) override {
+    std::byte* const room = writer.try_reserve(length);
+    return room != nullptr ? room : reserve(length, 0);
+  }
   Sent send(ConstBytes frame, bool more) override;
   bool send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts, std::uint64_t owner,
                   const Pins& pins) override;
