@@ -40,6 +40,14 @@ class Tag {
   constexpr Tag(std::uint64_t value) noexcept  // NOLINT(*-explicit-*): a number is a tag
       : value_(value), tagged_(1) {}
 
+  /// For the own messages of a layer whose callers use all 64 bits of a tag. These count as
+  /// untagged, and match only with the same number, whatever `ignore` says. `untagged` is 0.
+  [[nodiscard]] static constexpr Tag internal(std::uint64_t number) noexcept {
+    Tag tag;
+    tag.value_ = number;
+    return tag;
+  }
+
   [[nodiscard]] constexpr std::uint64_t value() const noexcept { return value_; }
   [[nodiscard]] constexpr bool tagged() const noexcept { return tagged_ != 0; }
 
@@ -91,7 +99,9 @@ struct SendOptions {
   bool has_data = false;
   Level level = Level::reusable;
   bool silent = false;  ///< Report a completion only if the send fails.
-  bool more = false;    ///< More sends follow at once, so this one may wait for them, up to 1 ms.
+  /// Report none if the send succeeds within its call. The request's `id` is then 0.
+  bool silent_at_once = false;
+  bool more = false;  ///< More sends follow at once, so this one may wait for them, up to 1 ms.
   MemoryKind memory = MemoryKind::detect;
   Priority priority = Priority::normal;
   /// Read the buffer only once the work that this stream has now is done. Later sends to the peer

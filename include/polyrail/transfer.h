@@ -38,6 +38,8 @@ struct TransferOptions {
   std::optional<std::uint64_t> notify{};
   Counter* counter = nullptr;
   bool silent = false;  ///< Report a completion only if the operation fails.
+  /// Report none if the operation succeeds within its call. The request's `id` is then 0.
+  bool silent_at_once = false;
   /// Start this operation, and later ones, only once all earlier ones to the peer have ended.
   bool fence = false;
   MemoryKind memory = MemoryKind::detect;  ///< Of our own side.

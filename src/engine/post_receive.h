@@ -39,7 +39,7 @@ template <typename Caller>
 template <bool Tagged, typename Caller>
 [[gnu::noinline]] Request receive_obstructed(Caller caller, PeerWord from, std::uint64_t tag,
                                              const ReceiveOptions& options, Bytes buffer) noexcept {
-  return search_or_post(caller, from, Tagged ? Tag(tag) : untagged, buffer, options);
+  return search_or_post(caller, from, Tagged ? Tag(tag) : Tag::internal(tag), buffer, options);
 }
 
 // Posts a receive, or gives it a message, where a glance at the stored messages is enough.
@@ -64,7 +64,7 @@ template <bool Tagged, bool AnyStored, typename Caller>
       return receive_obstructed<Tagged>(caller, from, tag, options, buffer);
   }
   Op& receive = engine.ops.acquire_spare();
-  describe_receive(receive, from, Tagged ? Tag(tag) : untagged, buffer, options);
+  describe_receive(receive, from, Tagged ? Tag(tag) : Tag::internal(tag), buffer, options);
   engine.tag.posted.add(receive, *owner);
   return caller.finish(success<Request>(receive.id()));
 }
@@ -75,7 +75,7 @@ template <typename Caller>
                                                    const ReceiveOptions& options) noexcept {
   if (tag.tagged()) [[likely]]
     return receive_as<true, false>(caller, from, tag.value(), options, buffer);
-  return receive_as<false, false>(caller, from, 0, options, buffer);
+  return receive_as<false, false>(caller, from, tag.value(), options, buffer);
 }
 
 }  // namespace polyrail::engine

@@ -131,7 +131,8 @@ template <typename Work>
   ++channel.rma.tally.succeeded[static_cast<std::size_t>(Work::verb)];
   channel.rma.notifications_out += notifies ? 1 : 0;
   // The op comes first, since the end of a channel may use the spare one up.
-  Op* const op = notifies || !options.silent ? &engine.ops.acquire_spare() : nullptr;
+  const bool silent = options.silent || options.silent_at_once;
+  Op* const op = notifies || !silent ? &engine.ops.acquire_spare() : nullptr;
   Status status = Status::ok;
   const auto announce = [&] {
     announce_direct(engine, channel, *channel.stream.traffic, *import.descriptor, work.effect(),

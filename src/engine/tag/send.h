@@ -96,7 +96,7 @@ template <Outlet Known>
 [[gnu::always_inline]] inline std::uint64_t complete_sent(Engine& engine, Peer to,
                                                           const Label& label, std::size_t size,
                                                           const SendOptions& options) {
-  if (options.silent) return 0;
+  if (options.silent || options.silent_at_once) return 0;
   Op& op = engine.ops.acquire_spare();
   describe_send(op, to, label, size, options);
   publish(engine, op);
