@@ -1,9 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
-project(polyrail VERSION 0.5.0 LANGUAGES CXX
+project(polyrail VERSION 0.6.0 LANGUAGES CXX
         DESCRIPTION "Moves bytes between processes over every link a machine has")
 
 option(POLYRAIL_BUILD_CLI "Build the polyrail command" ON)
 option(POLYRAIL_BUILD_PROVIDER "Build the libfabric provider, if libfabric is found" ON)
+option(POLYRAIL_BUILD_UCP "Build the UCP library, if UCX's headers are found" ON)
 option(POLYRAIL_BUILD_PYTHON "Build the Python package, for a Python that has nanobind" OFF)
 option(POLYRAIL_BUILD_TESTS "Build the tests, examples and benchmarks" OFF)
 option(POLYRAIL_FUZZ "With the tests and Clang, build the fuzz targets for libFuzzer" OFF)
@@ -27,6 +28,9 @@ if(POLYRAIL_BUILD_CLI)
 endif()
 if(POLYRAIL_BUILD_PROVIDER)
   add_subdirectory(frontends/libfabric)
+endif()
+if(POLYRAIL_BUILD_UCP)
+  add_subdirectory(frontends/ucp)
 endif()
 if(POLYRAIL_BUILD_PYTHON)
   add_subdirectory(frontends/python)

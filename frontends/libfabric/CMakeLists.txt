@@ -13,7 +13,7 @@ target_link_libraries(polyrail_libfabric INTERFACE ${LIBFABRIC_LIBRARY})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 # The library is linked in, so that this one file is all that a host needs.
-add_library(polyrail_fi MODULE ${sources})
+add_library(polyrail_fi MODULE ${sources} ../common/lock.cpp)
 target_include_directories(polyrail_fi PRIVATE ../common ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(polyrail_fi PRIVATE
   POLYRAIL_MAJOR=${PROJECT_VERSION_MAJOR} POLYRAIL_MINOR=${PROJECT_VERSION_MINOR})

@@ -14,6 +14,10 @@
 
 namespace polyrail::fi {
 
+using frontends::ControlGuard;
+using frontends::Guard;
+using frontends::Lock;
+
 // `Self` may hide bind(), control() and close(), which report failure by throwing.
 template <typename Self, typename Handle>
 class Object : public Handle, Immovable {

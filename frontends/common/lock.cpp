@@ -2,7 +2,7 @@
 
 #include <thread>
 
-namespace polyrail::fi {
+namespace polyrail::frontends {
 namespace {
 
 // So many turns of the mutex cost about as much as shutting the gate again.
@@ -40,4 +40,4 @@ void Lock::shut_gates() noexcept {
   while (!gate_.shut()) std::this_thread::yield();
 }
 
-}  // namespace polyrail::fi
+}  // namespace polyrail::frontends

@@ -1,7 +1,7 @@
-// The lock of a domain or an event queue. It is built on os::Gate and os::Seats.
+// The lock of a front end's object. It is built on os::Gate and os::Seats.
 //
-// Under FI_THREAD_DOMAIN the application takes turns in its data transfer calls, so they all pass
-// one gate. Under the other models, a thread that makes many calls in a row gets a gate of its own.
+// Where the application takes turns in its data transfer calls, they all pass one gate. Where it
+// does not, a thread that makes many calls in a row gets a gate of its own.
 // Control calls, such as registering memory or inserting an address, may come from any thread at
 // any time. They take the mutex and shut the gate, and while it is shut everybody takes the mutex.
 #pragma once
@@ -11,7 +11,7 @@
 #include "os/gate.h"
 #include "os/seats.h"
 
-namespace polyrail::fi {
+namespace polyrail::frontends {
 
 class Lock {
  public:
@@ -71,4 +71,4 @@ class ControlGuard {
   std::lock_guard<std::mutex> held_;
 };
 
-}  // namespace polyrail::fi
+}  // namespace polyrail::frontends

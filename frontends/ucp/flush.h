@@ -1,0 +1,13 @@
+// A flush takes its place among an endpoint's transfers, and ends once it has become the first.
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include "request.h"
+
+namespace polyrail::ucp {
+
+// Takes a transfer off its endpoint's list, and tells the flushes that wait for it.
+void note_end_of_transfer(Request& transfer, ucs_status_t status) noexcept;
+
+}  // namespace polyrail::ucp

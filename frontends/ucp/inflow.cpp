@@ -1,0 +1,101 @@
+#include "inflow.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "errors.h"
+#include "worker.h"
+
+namespace polyrail::ucp {
+namespace {
+
+constexpr std::size_t packed_receives = 8;
+
+}  // namespace
+
+Inflow::Inflow(Request& request, const Described& described)
+    : Flow(request), buffer_(described, Buffer::Use::unpack) {
+  request.info.length = 0;
+  check(buffer_);
+}
+
+void Inflow::start(const Source& source) noexcept {
+  attempt([&] { receive(source, 0, std::min(buffer_.size(), long_fragment)); });
+  end_if_idle();
+}
+
+void Inflow::resume(const Completion& first) noexcept {
+  take(first, nullptr);
+  attempt([this] { ask_for_more(); });
+  end_if_idle();
+}
+
+Task* Inflow::matching_task() noexcept {
+  return is_matched_ || pieces_.empty() ? nullptr : &pieces_.front();
+}
+
+void Inflow::receive(const Source& source, std::size_t offset, std::size_t room) {
+  const bool is_direct = buffer_.is_direct();
+  Staging staging = is_direct ? nullptr : make_staging(room);
+  std::vector<Bytes> parts =
+      is_direct ? buffer_.slice<Bytes>(offset, room) : std::vector{Bytes(staging.get(), room)};
+  const MemoryKind memory = is_direct ? buffer_.memory() : MemoryKind::host;
+  launch(
+      worker_.receives,
+      [&endpoint = worker_.endpoint, source, parts = std::move(parts), memory](Task* task) {
+        const ReceiveOptions options{.context = task, .ignore = source.ignore, .memory = memory};
+        return source.claim != Claim::none
+                   ? endpoint.receive_parts(source.claim, parts, options)
+                   : endpoint.receive_parts(source.peer, source.tag, parts, options);
+      },
+      std::move(staging));
+}
+
+// Receives may end in any order, but a datatype is unpacked from its start to its end.
+void Inflow::on_piece(Piece& /*piece*/) {
+  while (failure_ == UCS_OK && !pieces_.empty() && pieces_.front().ended) {
+    std::list<Piece> first;
+    first.splice(first.end(), pieces_, pieces_.begin());
+    take(first.front().result, first.front().staging.get());
+  }
+  if (failure_ == UCS_OK) ask_for_more();
+}
+
+void Inflow::take(const Completion& fragment, const std::byte* staged) noexcept {
+  if (!std::exchange(is_matched_, true)) {
+    sender_ = fragment.peer;
+    if (fragment.has_data) series_.emplace(fragment.data);
+    request_.info.sender_tag = fragment.tag;
+    request_.info.length = series_ ? series_->bytes() : fragment.message_bytes;
+  } else if (fragment.data != arrived_) {
+    return fail(complain(UCS_ERR_CONNECTION_RESET, "a UCP request has failed",
+                         "the sender gave up in the middle of the message"));
+  }
+  if (staged != nullptr && unpacked_ == UCS_OK && arrived_ < buffer_.size()) {
+    unpacked_ =
+        buffer_.unpack(arrived_, {staged, std::min(fragment.bytes, buffer_.size() - arrived_)});
+  }
+  arrived_ += fragment.message_bytes;
+}
+
+// It asks only for fragments that are sure to come. Where a packed one belongs is known only once
+// those before it are in.
+void Inflow::ask_for_more() {
+  if (!series_) return;
+  const std::size_t depth = buffer_.is_direct() ? (series_->is_packed() ? 1 : SIZE_MAX)
+                                                : (series_->is_packed() ? packed_receives : 1);
+  const std::size_t most = series_->fragment_bytes();
+  const Source source{.peer = sender_, .tag = series_->later_tag(request_.info.sender_tag)};
+  while (pieces_.size() < depth && arrived_ + pieces_.size() * most < series_->bytes()) {
+    receive(source, arrived_ + pieces_.size() * most,
+            arrived_ < buffer_.size() ? std::min(most, buffer_.size() - arrived_) : 0);
+  }
+}
+
+ucs_status_t Inflow::conclude() noexcept {
+  buffer_.finish();
+  if (failure_ != UCS_OK) return failure_;
+  return request_.info.length > buffer_.size() ? UCS_ERR_MESSAGE_TRUNCATED : unpacked_;
+}
+
+}  // namespace polyrail::ucp

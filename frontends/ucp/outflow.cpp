@@ -1,0 +1,111 @@
+#include "outflow.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ep.h"
+#include "errors.h"
+
+namespace polyrail::ucp {
+namespace {
+
+constexpr std::size_t packed_window = 4;
+// One packed fragment in so many waits for its receive. With the window, that keeps a sender from
+// packing the whole message into the memory of a receiver that is late.
+constexpr std::size_t fragments_between_waits = 32;
+
+}  // namespace
+
+Outflow::Outflow(Request& request, const Described& described)
+    : Flow(request), buffer_(described, Buffer::Use::pack), peer_(request.ep->peer) {
+  check(buffer_);
+}
+
+void Outflow::start(Tag tag, Level level) noexcept {
+  tag_ = tag;
+  level_ = level;
+  is_unposted_ = true;
+  attempt([this] { pump(); });
+  end_if_idle();
+}
+
+void Outflow::pump() {
+  if (buffer_.is_direct()) {
+    while (is_unposted_) send_direct();
+  } else {
+    while (is_unposted_ && failure_ == UCS_OK && pieces_.size() < packed_window) send_packed();
+  }
+}
+
+std::pair<Tag, SendOptions> Outflow::next_fragment(std::size_t bytes) noexcept {
+  const std::size_t offset = std::exchange(sent_, sent_ + bytes);
+  is_unposted_ = sent_ != buffer_.size();
+  SendOptions options{.silent_at_once = true,
+                      .memory = buffer_.is_direct() ? buffer_.memory() : MemoryKind::host};
+  if (fragments_++ == 0) {
+    options.level = level_;
+    if (is_unposted_) {
+      series_.emplace(buffer_.size(), !buffer_.is_direct(), ++worker_.serial);
+      options.data = series_->data();
+      options.has_data = true;
+    }
+    return {tag_, options};
+  }
+  options.data = offset;
+  options.has_data = true;
+  if (fragments_ % fragments_between_waits == 0) options.level = Level::matched;
+  return {series_->later_tag(tag_.value()), options};
+}
+
+void Outflow::send_direct() {
+  const std::size_t bytes = std::min(long_fragment, buffer_.size() - sent_);
+  std::vector<ConstBytes> parts = buffer_.slice<ConstBytes>(sent_, bytes);
+  launch(request_.ep->message_backlog,
+         [this, parts = std::move(parts), next = next_fragment(bytes)](Task* task) {
+           SendOptions options = next.second;
+           options.context = task;
+           return worker_.endpoint.send_parts(peer_, next.first, parts, options);
+         });
+}
+
+std::size_t Outflow::pack(std::size_t offset, Bytes into) noexcept {
+  const std::size_t packed = buffer_.pack(offset, into);
+  if (packed > into.size() || (packed == 0 && !into.empty())) {
+    fail(complain(UCS_ERR_INVALID_PARAM, "a UCP request has failed",
+                  "its datatype has packed nothing, or more than it was asked for"));
+  }
+  return packed;
+}
+
+void Outflow::send_packed() {
+  const std::size_t room = std::min(packed_fragment, buffer_.size() - sent_);
+  Staging staging = make_staging(room);
+  const ConstBytes packed(staging.get(), pack(sent_, {staging.get(), room}));
+  if (failure_ != UCS_OK) return;
+  launch(
+      request_.ep->message_backlog,
+      [this, packed, next = next_fragment(packed.size())](Task* task) {
+        SendOptions options = next.second;
+        options.context = task;
+        return worker_.endpoint.send(peer_, next.first, packed, options);
+      },
+      std::move(staging));
+}
+
+void Outflow::on_piece(Piece& piece) {
+  Flow::on_piece(piece);
+  pump();
+}
+
+ucs_status_t Outflow::conclude() noexcept {
+  buffer_.finish();
+  if (failure_ != UCS_OK && series_) {
+    worker_.receives.forget(
+        [&endpoint = worker_.endpoint, peer = peer_, tag = series_->later_tag(tag_.value())] {
+          return endpoint.send(peer, tag, {}, {.data = no_more_fragments, .has_data = true});
+        });
+  }
+  return failure_;
+}
+
+}  // namespace polyrail::ucp

@@ -1,0 +1,47 @@
+// Sends a buffer of any datatype, as one message or as a series of fragments.
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <cstddef>
+#include <optional>
+
+#include "datatype.h"
+#include "flow.h"
+#include "fragments.h"
+
+namespace polyrail::ucp {
+
+class Outflow : public Flow {
+ public:
+  Outflow(Request& request, const Described& described);  // throws Error
+
+  // The flow may be gone afterwards.
+  void start(Tag tag, Level level) noexcept;
+  [[nodiscard]] bool has_unposted() const noexcept override { return is_unposted_; }
+
+ protected:
+  void on_piece(Piece& piece) override;
+  ucs_status_t conclude() noexcept override;
+  // Packs at least one byte, if there is room for any, or fails the flow.
+  std::size_t pack(std::size_t offset, Bytes into) noexcept;
+
+  Buffer buffer_;
+
+ private:
+  void pump();
+  void send_direct();
+  void send_packed();
+  // Gives the tag and the options of the next fragment, and counts it.
+  std::pair<Tag, SendOptions> next_fragment(std::size_t bytes) noexcept;
+
+  const Peer peer_;
+  Tag tag_;
+  Level level_ = Level::reusable;
+  std::optional<Series> series_;
+  std::size_t sent_ = 0;
+  std::size_t fragments_ = 0;
+  bool is_unposted_ = false;
+};
+
+}  // namespace polyrail::ucp
