@@ -32,6 +32,10 @@ if(POLYRAIL_BUILD_PROVIDER)
   endif()
   wheel_needs(libfabric_found libfabric-dev libfabric-devel)
 endif()
+if(POLYRAIL_BUILD_UCP)
+  find_path(POLYRAIL_UCP_HEADERS ucp/api/ucp.h)
+  wheel_needs(POLYRAIL_UCP_HEADERS libucx-dev ucx-devel)
+endif()
 
 if(missing)
   list(JOIN missing " " missing)
@@ -39,6 +43,7 @@ if(missing)
   message(FATAL_ERROR "To build polyrail, first install these:\n"
     "  Debian, Ubuntu: apt-get install ${missing}\n"
     "  Fedora, RHEL:   dnf install ${missing_on_fedora}\n"
-    "Only MPI needs libfabric. To do without it, give pip:\n"
-    "  --config-settings=cmake.define.POLYRAIL_BUILD_PROVIDER=OFF")
+    "Only `polyrail run` needs libfabric and UCX's headers. To do without either, give pip:\n"
+    "  --config-settings=cmake.define.POLYRAIL_BUILD_PROVIDER=OFF\n"
+    "  --config-settings=cmake.define.POLYRAIL_BUILD_UCP=OFF")
 endif()

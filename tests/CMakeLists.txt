@@ -90,7 +90,7 @@ function(polyrail_add_test name)
 endfunction()
 
 foreach(directory support models unit rail_contract simulation system system/links rdma cli libfabric
-                  mpi install python)
+                  ucp mpi install python)
   add_subdirectory(${directory})
 endforeach()
 add_subdirectory(fuzz)

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal, TypeVar, get_args
 
 from runners import RunError
@@ -106,6 +107,14 @@ class Link:
         bucket = f"tbf rate {megabits}mbit burst 256kb latency 10ms"
         for host in (self.sender, self.receiver):
             host.run(f"tc qdisc replace dev {self.interface} root {bucket}")
+
+    def bytes_carried(self) -> int:
+        """Both ways, as the kernel counts them."""
+        for line in Path(f"/proc/{self.sender.pid}/net/dev").read_text().splitlines():
+            name, _, counts = line.partition(":")
+            if name.strip() == self.interface:
+                return int(counts.split()[0]) + int(counts.split()[8])
+        raise LookupError(self.interface)
 
     def cut(self, cut: Cut) -> None:
         # Packets are dropped as they arrive, because a drop on the way out tells their sender.

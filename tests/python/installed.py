@@ -36,3 +36,8 @@ folders = command("run", "--", "printenv", "FI_PROVIDER_PATH").strip()
 assert Path(folders) == package / "lib" / "libfabric", folders
 assert "provider: polyrail" in command("run", "--", "fi_info")
 print("libfabric loads the provider")
+
+preloaded = command("run", "--", "printenv", "LD_PRELOAD").strip()
+assert Path(preloaded) == package / "lib" / "libpolyrail-ucp.so", preloaded
+assert "polyrail" in command("run", "--", "ucx_info", "-p", "-u", "t")
+print("a program of UCX's gets the UCP library")

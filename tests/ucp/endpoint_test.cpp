@@ -1,0 +1,259 @@
+// Endpoints: making, flushing and closing them, and the death of their peers.
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include <vector>
+
+#include "support/process.h"
+#include "ucp/rig.h"
+
+namespace polyrail::test {
+namespace {
+
+OVER_EACH_RAIL(UcpEndpoint);
+OVER_EACH_RAIL(UcpDeath);
+
+ucs_status_t close(ucp_ep_h ep, std::uint32_t flags) {
+  return finish(ucp_ep_close_nbx(ep, With().flags(flags)));
+}
+
+void expect_to_carry(ucp_ep_h ep, const Node& to, std::size_t size = 100) {
+  const Buffer out = pattern(size, 1);
+  Buffer in(size);
+  void* const receiving = to.receive(in, 77);
+  EXPECT_EQ(finish(send(ep, out, 77)), UCS_OK);
+  EXPECT_EQ(finish(receiving), UCS_OK);
+  EXPECT_TRUE(in == out);
+}
+
+TEST_P(UcpEndpoint, LeadsToItsOwnWorker) {
+  Node node;
+  ucp_ep_h ep = node.connect(node.address()).ep;
+  expect_to_carry(ep, node);
+  expect_to_carry(ep, node, bulk);
+  Buffer target(kib);
+  const Mapping mapping(node, target);
+  const Key key(ep, mapping.key());
+  must(finish(ucp_put_nbx(ep, pattern(kib, 2).data(), kib, mapping.at(), key.handle, With())));
+  must(flush(ep));
+  EXPECT_TRUE(holds(target, 2));
+}
+
+TEST_P(UcpEndpoint, IsMadeFromTheOlderKindOfAddressWithNoHandler) {
+  const Pair pair;
+  ucp_address_t* address = nullptr;
+  std::size_t size = 0;
+  must(ucp_worker_get_address(pair.near.worker, &address, &size));
+  auto params = with_mask<ucp_ep_params_t>(UCP_EP_PARAM_FIELD_REMOTE_ADDRESS);
+  params.address = address;
+  ucp_ep_h back = nullptr;
+  must(ucp_ep_create(pair.far.worker, &params, &back));
+  ucp_worker_release_address(pair.near.worker, address);
+  expect_to_carry(back, pair.near);
+}
+
+TEST_P(UcpEndpoint, EstimatesALongerTimeForMoreBytes) {
+  const Pair pair;
+  const auto estimate = [&](std::size_t size) {
+    auto params = with_mask<ucp_ep_evaluate_perf_param_t>(UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE);
+    params.message_size = size;
+    auto result = with_mask<ucp_ep_evaluate_perf_attr_t>(UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME);
+    must(ucp_ep_evaluate_perf(pair.ep, &params, &result));
+    return result.estimated_time;
+  };
+  EXPECT_GT(estimate(8), 0);
+  EXPECT_GT(estimate(100 * mib), estimate(8));
+}
+
+TEST_P(UcpEndpoint, ThatIsUnusedFlushesAndCloses) {
+  const Pair pair;
+  EXPECT_EQ(flush(pair.ep), UCS_OK);
+  EXPECT_EQ(finish(ucp_worker_flush_nbx(pair.near.worker, With())), UCS_OK);
+  EXPECT_EQ(close(pair.ep, 0), UCS_OK);
+}
+
+TEST_P(UcpEndpoint, DeliversEverythingBeforeAGracefulCloseEnds) {
+  const std::array<ucs_status_ptr_t (*)(ucp_ep_h), 3> ways{
+      [](ucp_ep_h ep) { return ucp_ep_close_nbx(ep, With()); },
+      [](ucp_ep_h ep) { return ucp_ep_close_nb(ep, UCP_EP_CLOSE_MODE_FLUSH); }, ucp_disconnect_nb};
+  const Buffer out = pattern(4 * kib, 1);
+  constexpr int count = 2000;
+  for (const auto way : ways) {
+    Node far;
+    {
+      Node near;
+      ucp_ep_h ep = near.connect(far.address()).ep;
+      for (int sent = 0; sent < count; ++sent) {
+        if (void* const request = send(ep, out, 1); UCS_PTR_IS_PTR(request))
+          ucp_request_free(request);
+      }
+      void* const closing = way(ep);
+      Buffer in(out.size());
+      for (int received = 0; received < count - 1; ++received) must(finish(far.receive(in, 1)));
+      EXPECT_EQ(finish(closing), UCS_OK);
+    }
+    Buffer last(out.size());
+    must(finish(far.receive(last, 1)));
+    EXPECT_EQ(last, out);
+  }
+}
+
+// NIXL frees the request of a close at once.
+TEST_P(UcpEndpoint, CompletesItsPutsThoughNobodyWaitsForItsClose) {
+  const Pair pair;
+  const Buffer source = pattern(bulk, 1);
+  Buffer target(bulk);
+  const Mapping mapping(pair.far, target);
+  const Key key(pair.ep, mapping.key());
+  void* const put = ucp_put_nbx(pair.ep, source.data(), bulk, mapping.at(), key.handle, With());
+  if (void* const closing = ucp_ep_close_nbx(pair.ep, With()); UCS_PTR_IS_PTR(closing))
+    ucp_request_free(closing);
+  EXPECT_EQ(finish(put), UCS_OK);
+  must(finish(ucp_worker_flush_nbx(pair.near.worker, With())));
+  progress_for();
+  EXPECT_TRUE(target == source);
+}
+
+TEST_P(UcpEndpoint, ThatIsClosedByForceEndsItsOwnRequestsAlone) {
+  Pair pair;
+  ucp_ep_h second = pair.near.connect(pair.far.address()).ep;
+  expect_to_carry(pair.ep, pair.far);
+  const Buffer out = pattern(bulk, 1);
+  Calls calls;
+  void* const doomed = ucp_tag_send_sync_nbx(pair.ep, out.data(), bulk, 1, With().on_sent(calls));
+  void* const spared = send(second, out, 2);
+  progress_for();
+  EXPECT_EQ(close(pair.ep, UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+  EXPECT_EQ(finish(doomed), UCS_ERR_CANCELED);
+  EXPECT_EQ(calls.count, 1);
+  EXPECT_EQ(pair.connection.failures, 0);
+
+  Buffer in(bulk);
+  EXPECT_EQ(finish(pair.far.receive(in, 2)), UCS_OK);
+  EXPECT_EQ(finish(spared), UCS_OK);
+  EXPECT_TRUE(in == out);
+}
+
+TEST_P(UcpEndpoint, CanBeMadeAgainAfterEitherClose) {
+  Pair pair;
+  ucp_ep_h ep = pair.ep;
+  for (const std::uint32_t flags : {0U, unsigned{UCP_EP_CLOSE_FLAG_FORCE}, 0U}) {
+    expect_to_carry(ep, pair.far);
+    EXPECT_EQ(close(ep, flags), UCS_OK);
+    ep = pair.near.connect(pair.far.address()).ep;
+  }
+  expect_to_carry(ep, pair.far, bulk);
+}
+
+// The sanitizers judge this too.
+TEST_P(UcpEndpoint, GoesWithItsWorkerWhateverIsUnderWay) {
+  const Buffer out = pattern(bulk, 1);
+  Buffer in(bulk);
+  Node far;
+  {
+    Node near;
+    ucp_ep_h ep = near.connect(far.address()).ep;
+    expect_to_carry(ep, far);
+    ucp_request_free(send(ep, out, 1));
+    ucp_request_free(near.receive(in, 2));
+    progress_for();
+  }
+  EXPECT_NE(finish(far.receive(in, 1)), UCS_OK);
+}
+
+// A peer in a process of its own, which has mapped memory and taken one message.
+struct Victim {
+  static void live(Line& line) {
+    const Node node;
+    Buffer memory(bulk);
+    const Mapping mapping(node, memory);
+    line.put_bytes(node.address());
+    line.put_bytes(mapping.key());
+    line.put(mapping.at());
+    must(finish(node.receive({}, 1)));
+    progress_for(patience);
+  }
+
+  explicit Victim(const NodeOptions& options = {}) : node(options) {
+    must(finish(ucp_tag_send_sync_nbx(connection.ep, nullptr, 0, 1, With())));
+  }
+
+  void await_handler() const {
+    progress_until("the error handler", [&] { return connection.failures > 0; });
+  }
+
+  Child child{live};
+  Node node;
+  Connection& connection = node.connect(child.line().get_bytes());
+  Key key{connection.ep, child.line().get_bytes()};
+  std::uint64_t memory = child.line().get();
+};
+
+// NIXL takes these three to mean that its peer has gone.
+const auto means_a_lost_peer =
+    testing::AnyOf(UCS_ERR_CONNECTION_RESET, UCS_ERR_ENDPOINT_TIMEOUT, UCS_ERR_NOT_CONNECTED);
+
+TEST_P(UcpDeath, OfAnIdlePeerReachesEachOfItsHandlersOnce) {
+  Victim victim;
+  victim.child.kill();
+  victim.await_handler();
+  EXPECT_THAT(victim.connection.failure, means_a_lost_peer);
+  EXPECT_NE(finish(send(victim.connection.ep, pattern(bulk, 1), 2)), UCS_OK);
+  progress_for();
+  EXPECT_EQ(victim.connection.failures, 1);
+  EXPECT_EQ(close(victim.connection.ep, UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+}
+
+TEST_P(UcpDeath, FailsWhatIsUnderWayButNoReceive) {
+  Victim victim;
+  ucp_ep_h ep = victim.connection.ep;
+  Buffer bytes(bulk);
+  Buffer in(8);
+  const std::uint64_t one = 1;
+  std::uint64_t old = 0;
+  victim.child.stop();
+  void* const receiving = victim.node.receive(in, 3);
+  const std::array doomed{
+      send(ep, bytes, 2), ucp_tag_send_sync_nbx(ep, nullptr, 0, 2, With()),
+      ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, victim.memory, victim.key.handle,
+                        With().datatype(ucp_dt_make_contig(8)).reply(&old)),
+      ucp_ep_flush_nbx(ep, With())};
+  progress_for();
+  victim.child.kill();
+  for (void* const request : doomed) EXPECT_THAT(finish(request), means_a_lost_peer);
+  victim.await_handler();
+  EXPECT_NE(finish(ucp_get_nbx(ep, bytes.data(), bulk, victim.memory, victim.key.handle, With())),
+            UCS_OK);
+
+  EXPECT_TRUE(is_pending(receiving));
+  Node other;
+  must(finish(send(other.connect(victim.node.address()).ep, pattern(8, 1), 3)));
+  EXPECT_EQ(finish(receiving), UCS_OK);
+}
+
+TEST_P(UcpDeath, LetsTheHandlerCloseItsEndpoint) {
+  Victim victim;
+  void* closing = nullptr;
+  victim.connection.on_failure = [&] {
+    closing = ucp_ep_close_nbx(victim.connection.ep, With().flags(UCP_EP_CLOSE_FLAG_FORCE));
+  };
+  void* const sending = ucp_tag_send_sync_nbx(victim.connection.ep, nullptr, 0, 2, With());
+  victim.child.kill();
+  victim.await_handler();
+  EXPECT_NE(finish(sending), UCS_OK);
+  EXPECT_EQ(finish(closing), UCS_OK);
+}
+
+TEST_P(UcpDeath, EndsAGracefulClose) {
+  Victim victim;
+  const Buffer out(bulk);
+  victim.child.stop();
+  void* const sending = send(victim.connection.ep, out, 2);
+  void* const closing = ucp_ep_close_nbx(victim.connection.ep, With());
+  victim.child.kill();
+  EXPECT_NE(finish(sending), UCS_OK);
+  EXPECT_NE(finish(closing), UCS_INPROGRESS);
+}
+
+}  // namespace
+}  // namespace polyrail::test
