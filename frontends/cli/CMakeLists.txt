@@ -22,16 +22,17 @@ add_library(polyrail_cli_linked_parts STATIC perf/buffers.cpp perf/listener.cpp)
 target_link_libraries(polyrail_cli_linked_parts PUBLIC polyrail_cli_parts)
 
 add_executable(polyrail_cli
-  info.cpp json.cpp launch.cpp main.cpp
+  info.cpp json.cpp main.cpp
   perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp
-  perf/trace.cpp)
+  perf/trace.cpp
+  run/choices.cpp run/environment.cpp run/launch.cpp run/open_mpi.cpp)
 target_link_libraries(polyrail_cli PRIVATE
   polyrail_cli_linked_parts polyrail_embedded CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.
 set_source_files_properties(json.cpp main.cpp PROPERTIES COMPILE_OPTIONS -O0)
-set_source_files_properties(launch.cpp PROPERTIES
-  COMPILE_DEFINITIONS "INSTALLED_PROVIDER_FOLDER=\"${bin_to_lib}/libfabric\"")
+set_source_files_properties(run/launch.cpp PROPERTIES
+  COMPILE_DEFINITIONS "INSTALLED_LIBRARY_FOLDER=\"${bin_to_lib}\"")
 
 # Most files take longer to parse their headers than to compile. The timed loops stay apart, so that
 # what is inlined into them does not depend on their neighbours.

@@ -14,9 +14,9 @@
 
 #include "fail.h"
 #include "info.h"
-#include "launch.h"
 #include "perf/options.h"
 #include "perf/perf.h"
+#include "run/launch.h"
 
 namespace polyrail::cli {
 namespace {
@@ -31,19 +31,38 @@ constexpr const char* perf_examples = R"(Examples:
 
 With neither --listen nor --connect, perf starts its own second process.)";
 
-constexpr const char* run_examples = R"(Examples:
+constexpr const char* run_examples = R"text(Examples:
   polyrail run -- mpirun -np 4 ./app
-  POLYRAIL_REPORT=on polyrail run -- mpiexec -n 2 ./app    (prints each rank's traffic)
+  polyrail run -- python serve.py                          (a program on NIXL)
+  POLYRAIL_REPORT=on polyrail run -- mpirun -np 2 ./app    (prints each rank's traffic)
+  eval "$(polyrail run --print)"                           (in a job script)
 
-Sets the environment for Open MPI, MPICH and libfabric, and keeps what you have set.)";
+Sets the environment for programs on UCX or libfabric, and keeps what you have set.)text";
 
-// Removes the command of `polyrail run [--] COMMAND...` from the arguments, and gives it. CLI11
-// never sees those words, since it would take some for its own and split others.
+// Removes the command of `polyrail run [OPTION...] [--] COMMAND...` from the arguments, and gives
+// it. CLI11 never sees those words, since it would take some for its own and split others.
 std::vector<std::string> take_command(int& argc, const char* const* argv) {
-  if (argc < 3 || std::string_view{argv[1]} != "run") return {};
-  const bool marked = std::string_view{argv[2]} == "--";
-  if (!marked && argv[2][0] == '-') return {};
-  return {argv + (marked ? 3 : 2), argv + std::exchange(argc, 2)};
+  if (argc < 2 || std::string_view{argv[1]} != "run") return {};
+  for (int index = 2; index < argc; ++index) {
+    const std::string_view word = argv[index];
+    if (word == "--via") {
+      ++index;
+    } else if (word == "--" || !word.starts_with('-')) {
+      return {argv + index + (word == "--" ? 1 : 0), argv + std::exchange(argc, index)};
+    }
+  }
+  return {};
+}
+
+void add_run_options(CLI::App& launch, RunArguments& typed) {
+  const auto store = [&typed](const std::string& name) {
+    if (name != "ucp" && name != "libfabric") fail("--via takes ucp or libfabric (see --help)");
+    typed.via = name == "ucp" ? Interface::ucp : Interface::libfabric;
+  };
+  const char* const help = "ucp or libfabric [UCX's ucp, wherever the program has it]";
+  launch.add_option_function<std::string>("--via", store, help)->type_name("INTERFACE");
+  launch.add_flag("--print", typed.print, "Print the variables for a shell, and run nothing");
+  launch.footer(run_examples);
 }
 
 void add_perf_options(CLI::App& perf, PerfArguments& typed) {
@@ -74,7 +93,7 @@ void add_perf_options(CLI::App& perf, PerfArguments& typed) {
 }
 
 int run(int argc, const char* const* argv) {
-  CLI::App app{"Shows and measures the rails of this machine, and runs MPI on them.", "polyrail"};
+  CLI::App app{"Shows and measures the rails of this machine, and runs jobs on them.", "polyrail"};
   app.get_formatter()->column_width(26);
   app.set_version_flag("--version", std::string{"polyrail "} + version());
   app.require_subcommand(0, 1);
@@ -87,9 +106,10 @@ int run(int argc, const char* const* argv) {
   CLI::App* perf = app.add_subcommand("perf", "Measure transfers between two processes");
   add_perf_options(*perf, typed);
 
-  const std::vector<std::string> command = take_command(argc, argv);
-  CLI::App* launch = app.add_subcommand("run", "Run an MPI job on polyrail: run -- COMMAND...");
-  launch->footer(run_examples);
+  RunArguments to_run;
+  to_run.command = take_command(argc, argv);
+  CLI::App* launch = app.add_subcommand("run", "Run MPI or NIXL on polyrail: run -- COMMAND...");
+  add_run_options(*launch, to_run);
   app.footer("Run 'polyrail SUBCOMMAND --help' for its options.");
 
   try {
@@ -105,7 +125,7 @@ int run(int argc, const char* const* argv) {
   } else if (perf->parsed()) {
     run_perf(interpret(typed));
   } else if (launch->parsed()) {
-    run_on_provider(command);
+    run_on_polyrail(std::move(to_run));
   } else {
     fail("name a subcommand: info, perf or run (see --help)");
   }

@@ -13,7 +13,7 @@ add_dependencies(cli_tests polyrail_cli)
 set_source_files_properties(command.cpp process_test.cpp run_test.cpp PROPERTIES COMPILE_DEFINITIONS
   "COMMAND_FILE=\"$<TARGET_FILE:polyrail_cli>\"")
 set_property(SOURCE run_test.cpp APPEND PROPERTY
-  COMPILE_DEFINITIONS "INSTALLED_PROVIDER_FOLDER=\"${bin_to_lib}/libfabric\"")
+  COMPILE_DEFINITIONS "INSTALLED_LIBRARY_FOLDER=\"${bin_to_lib}\"")
 add_dependencies(cli_tests polyrail_cuda_model)
 set_property(SOURCE command.cpp APPEND PROPERTY COMPILE_DEFINITIONS
   "CUDA_MODEL_DIRECTORY=\"${cuda_model_directory}\"")

@@ -1,13 +1,16 @@
-// `polyrail run`: where it finds the provider, what it sets, and how it becomes the command.
+// `polyrail run`: where it finds its libraries, what it sets, and how it becomes the command.
 // tests/mpi checks that the MPIs heed those settings.
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <link.h>
 
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "command.h"
@@ -19,6 +22,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using testing::AllOf;
+using testing::EndsWith;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::IsSupersetOf;
@@ -27,6 +31,16 @@ using testing::StartsWith;
 constexpr const char* public_list = "OMPI_MCA_mca_base_env_list";
 constexpr const char* inner_list = "OMPI_MCA_mca_base_env_list_internal";
 constexpr const char* collected = "PMIX_MCA_pmdl_ompi_include_envars";
+
+// The UCP library is loaded into the command, so its stand-in has to be a library too.
+fs::path some_library() {
+  link_map* library = nullptr;
+  void* const handle = dlopen("libutil.so.1", RTLD_NOW);
+  if (handle == nullptr || dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&library)) != 0) {
+    fail("cannot find libutil");
+  }
+  return library->l_name;
+}
 
 // A copy of the command. It never loads the provider, so an empty file will do for that.
 class CliRun : public testing::Test {
@@ -43,9 +57,27 @@ class CliRun : public testing::Test {
     return write(folder / "libpolyrail-fi.so", "").parent_path();
   }
 
+  fs::path put_ucp_library_in(const fs::path& folder) {
+    const fs::path file = root_.place(folder / "libpolyrail-ucp.so");
+    fs::copy_file(some_library(), file);
+    return file.lexically_normal();
+  }
+
   fs::path install() {
     copy_to("bin");
+    ucp_library_ = put_ucp_library_in("lib");
     return put_provider_in("lib");
+  }
+
+  // Makes an Open MPI whose ompi_info lists these components, and gives its launcher.
+  [[nodiscard]] fs::path open_mpi_with(const std::vector<std::string>& components) const {
+    std::string text = "#!/bin/sh\necho ompi:version:full:5.0.0\n";
+    for (const std::string& component : components) text += "echo mca:" + component + ":version\n";
+    const fs::path launcher = write("mpi/mpirun", "");
+    for (const fs::path& file : {launcher, write("mpi/ompi_info", text)}) {
+      fs::permissions(file, fs::perms::owner_all);
+    }
+    return launcher;
   }
 
   [[nodiscard]] std::string script(const std::string& text) const {
@@ -58,8 +90,9 @@ class CliRun : public testing::Test {
   }
 
   [[nodiscard]] std::map<std::string, std::string> environment(
-      const std::vector<std::string>& given = {}, const std::string& words = "") const {
-    const Outcome outcome = launch("-- " + script("env -0") + " " + words, given);
+      const std::vector<std::string>& given = {}, const std::string& words = "",
+      const std::string& options = "") const {
+    const Outcome outcome = launch(options + "-- " + script("env -0") + " " + words, given);
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     std::map<std::string, std::string> variables;
     for (const auto entry : split(outcome.out, '\0')) {
@@ -71,11 +104,13 @@ class CliRun : public testing::Test {
 
   Folder root_;
   fs::path program_;
+  fs::path ucp_library_;
 };
 
 TEST_F(CliRun, FindsTheProviderInEachKindOfTree) {
   copy_to("bin");
-  for (const auto& folder : {fs::path{"bin"} / INSTALLED_PROVIDER_FOLDER, {"lib"}, {"bin"}}) {
+  for (const auto& folder :
+       {fs::path{"bin"} / INSTALLED_LIBRARY_FOLDER / "libfabric", {"lib"}, {"bin"}}) {
     const fs::path expected = put_provider_in(folder).lexically_normal();
     EXPECT_EQ(environment()["FI_PROVIDER_PATH"], expected);
   }
@@ -89,7 +124,82 @@ TEST_F(CliRun, FindsTheProviderThroughALinkToTheCommand) {
   EXPECT_EQ(environment()["FI_PROVIDER_PATH"], expected);
 }
 
-TEST_F(CliRun, WithoutAProviderItSaysWhereItLookedAndRunsNothing) {
+TEST_F(CliRun, PreloadsTheUcpLibraryAfterTheUsersOwn) {
+  install();
+  EXPECT_EQ(environment()["LD_PRELOAD"], ucp_library_);
+  // The command itself may have been built with AddressSanitizer.
+  auto seen = environment({"ASAN_OPTIONS=verify_asan_link_order=0", "LD_PRELOAD=libm.so.6"});
+  EXPECT_EQ(seen["LD_PRELOAD"], "libm.so.6:" + ucp_library_.string());
+}
+
+TEST_F(CliRun, LetsAProgramWithAddressSanitizerStart) {
+  install();
+  EXPECT_THAT(environment()["ASAN_OPTIONS"], EndsWith("verify_asan_link_order=0"));
+}
+
+TEST_F(CliRun, PreloadsFromAFolderWithABlankInItsName) {
+  copy_to("a b");
+  const fs::path file = put_ucp_library_in("a b");
+  const Outcome outcome = launch("-- cat /proc/self/maps");
+  EXPECT_THAT(outcome.out, HasSubstr(file.string()));
+  EXPECT_THAT(outcome.err, IsEmpty());
+}
+
+TEST_F(CliRun, GivesOpenMpiTheInterfaceThatItHas) {
+  install();
+  EXPECT_EQ(environment({}, open_mpi_with({"pml:ucx", "btl:ofi"}))["OMPI_MCA_pml"], "ucx");
+  auto seen = environment({}, open_mpi_with({"btl:ofi"}));
+  EXPECT_EQ(seen["OMPI_MCA_pml"], "ob1");
+  EXPECT_EQ(seen["OMPI_MCA_btl_ofi_mode"], "2");
+  // The job then runs on the MPI's own transport, and the preloaded library says so.
+  EXPECT_EQ(environment({}, open_mpi_with({}))["OMPI_MCA_pml"], "^cm");
+}
+
+TEST_F(CliRun, AScriptMayStartAnotherOpenMpiThanThatOnThePath) {
+  install();
+  const std::string path = "PATH=" + open_mpi_with({"pml:ucx"}).parent_path().string() + ":/bin";
+  EXPECT_EQ(environment({path}, "mpirun")["OMPI_MCA_pml"], "ucx");
+  EXPECT_EQ(environment({path})["OMPI_MCA_pml"], "^cm");
+  std::ignore = open_mpi_with({"btl:ofi"});
+  EXPECT_EQ(environment({path})["OMPI_MCA_pml"], "ob1");
+}
+
+TEST_F(CliRun, LeavesMpichItsHostsAndItsChoiceUnlessTold) {
+  install();
+  auto seen = environment();
+  EXPECT_FALSE(seen.contains("MPIR_CVAR_NOLOCAL"));
+  EXPECT_FALSE(seen.contains("MPIR_CVAR_CH4_NETMOD"));
+  EXPECT_EQ(seen["I_MPI_FABRICS"], "ofi");
+  EXPECT_EQ(environment({}, "", "--via ucp ")["MPIR_CVAR_CH4_NETMOD"], "ucx");
+  EXPECT_EQ(environment({}, "", "--via=libfabric ")["MPIR_CVAR_CH4_NETMOD"], "ofi");
+}
+
+TEST_F(CliRun, WithOnlyTheProviderItTakesLibfabric) {
+  copy_to("bin");
+  put_provider_in("bin");
+  auto seen = environment();
+  EXPECT_EQ(seen["OMPI_MCA_btl"], "self,ofi");
+  EXPECT_FALSE(seen.contains("LD_PRELOAD"));
+  EXPECT_THAT(launch("--via ucp true").err, HasSubstr("cannot find libpolyrail-ucp.so"));
+}
+
+TEST_F(CliRun, WarnsOfASettingThatKeepsNixlFromThePreloadedLibrary) {
+  install();
+  EXPECT_THAT(launch("true", {"NIXL_UCX_DEEPBIND=1"}).err, HasSubstr("NIXL_UCX_DEEPBIND"));
+}
+
+TEST_F(CliRun, AShellThatEvaluatesWhatIsPrintedGetsTheSameVariables) {
+  copy_to("it's$a`folder");
+  put_provider_in("it's$a`folder");
+  put_ucp_library_in("it's$a`folder");
+  const Outcome printed = launch("--print");
+  EXPECT_THAT(printed.out, AllOf(StartsWith("export "), HasSubstr("LD_PRELOAD")));
+  const std::string in_run = launch("-- " + script("env | sort")).out;
+  const std::string file = write("script", printed.out + "env | sort");
+  EXPECT_EQ(run(file, {.program = "/bin/sh"}).out, in_run);
+}
+
+TEST_F(CliRun, WithoutALibraryItSaysWhereItLookedAndRunsNothing) {
   copy_to("bin");
   const Outcome outcome = launch("-- echo ran");
   EXPECT_EQ(outcome.status, 1);
@@ -112,6 +222,7 @@ TEST_F(CliRun, AMissingCommandIsAnError) {
        std::map<std::string, std::string>{{"", "name a command"},
                                           {"--", "name a command"},
                                           {"--np 4 true", "see --help"},
+                                          {"--via smoke true", "ucp or libfabric"},
                                           {"-- no-such-\033program", "no-such-"},
                                           {"-- /", "Permission denied"}}) {
     const Outcome outcome = launch(words);
@@ -143,7 +254,7 @@ TEST_F(CliRun, KeepsAUsersChoiceAndWarnsOfIt) {
   install();
   EXPECT_EQ(environment({"OMPI_MCA_pml=ob1"})["OMPI_MCA_pml"], "ob1");
   EXPECT_THAT(launch("true", {"OMPI_MCA_pml=ob1"}).err, HasSubstr("OMPI_MCA_pml=\"ob1\" is kept"));
-  EXPECT_EQ(environment({"OMPI_MCA_pml="})["OMPI_MCA_pml"], "cm");
+  EXPECT_EQ(environment({"OMPI_MCA_pml="}, "", "--via ucp ")["OMPI_MCA_pml"], "ucx");
 }
 
 TEST_F(CliRun, LetsRanksNameAPtracerOnEveryHostUnlessTheUserHasChosen) {
@@ -161,15 +272,15 @@ TEST_F(CliRun, AddsToAUsersLists) {
                            std::string{public_list} + "_delimiter=+",
                            std::string{collected} + "=OMPI_*,MINE"});
   EXPECT_EQ(seen["FI_PROVIDER_PATH"], "/mine:" + folder);
-  EXPECT_THAT(seen[public_list], StartsWith("A=1+B+FI_PROVIDER+"));
-  EXPECT_THAT(seen[collected], StartsWith("OMPI_*,MINE,FI_PROVIDER,"));
+  EXPECT_THAT(seen[public_list], AllOf(StartsWith("A=1+B+"), HasSubstr("+LD_PRELOAD+")));
+  EXPECT_THAT(seen[collected], AllOf(StartsWith("OMPI_*,MINE,"), HasSubstr(",LD_PRELOAD,")));
   EXPECT_FALSE(seen.contains(inner_list));
 }
 
 TEST_F(CliRun, NamesEverySettingForOtherHostsWithoutForbiddingDashX) {
   install();
   auto seen = environment({"POLYRAIL_LOG=info"});
-  const auto all = IsSupersetOf({"FI_PROVIDER", "FI_PROVIDER_PATH", "POLYRAIL_LOG"});
+  const auto all = IsSupersetOf({"FI_PROVIDER", "FI_PROVIDER_PATH", "LD_PRELOAD", "POLYRAIL_LOG"});
   EXPECT_THAT(split(seen[inner_list], ';'), all);
   EXPECT_THAT(split(seen[collected], ','), all);
   EXPECT_FALSE(seen.contains(public_list));

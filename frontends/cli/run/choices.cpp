@@ -1,0 +1,68 @@
+// The command may be a script that starts any MPI, so a wrong guess at it may cost speed or stop
+// the job with a message, but must never give wrong bytes. A variable also overrides a site's
+// parameter file, such as Debian's, which forbids both of Open MPI's ways to us.
+#include "choices.h"
+
+#include "open_mpi_windows.h"
+
+namespace polyrail::cli {
+namespace {
+
+void open_mpi_on_ucp(Environment& environment, bool has_ucx) {
+  // With one way to go, a setting that polyrail refuses is an error. In doubt, ob1 is left for a
+  // build without UCX: it ranks below ucx.
+  environment.choose("OMPI_MCA_pml", has_ucx ? "ucx" : "^cm", {"ucx", "^cm"});
+  // Otherwise it takes UCX only on the devices of one maker.
+  environment.choose("OMPI_MCA_opal_common_ucx_tls", "any");
+  environment.choose("OMPI_MCA_opal_common_ucx_devices", "any");
+  // These open devices for themselves, and ofi sleeps for a second when it is closed.
+  environment.suggest("OMPI_MCA_btl", "^ofi,openib,uct,usnic");
+
+  environment.choose("OMPI_MCA_osc", "^portals4");
+  environment.suggest(frontends::window_priority, frontends::last_resort);
+}
+
+void open_mpi_on_libfabric(Environment& environment) {
+  // The other way, pml cm, loses data in MPI_Mrecv and crashes on persistent sends.
+  environment.choose("OMPI_MCA_pml", "ob1");
+  environment.choose("OMPI_MCA_btl", "self,ofi");
+  environment.choose("OMPI_MCA_btl_ofi_mode", "2");
+
+  // The sm component stays, for shared windows, but at 100 it comes second.
+  environment.choose("OMPI_MCA_osc", "^ucx");
+  environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
+  environment.choose("OMPI_MCA_osc_rdma_priority", "101");
+  // Short accumulates would ask the ofi component for any operation, and that aborts on all but
+  // two. They hold the window's lock anyway.
+  environment.choose("OMPI_MCA_osc_rdma_network_max_amo", "0");
+}
+
+}  // namespace
+
+void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
+                         const std::optional<OpenMpi>& likely) {
+  const bool needs_libfabric = likely && !likely->has_ucx && likely->has_libfabric;
+  if (via ? via == Interface::libfabric : needs_libfabric) {
+    open_mpi_on_libfabric(environment);
+  } else {
+    open_mpi_on_ucp(environment, via || (likely && likely->is_named && likely->has_ucx));
+  }
+  // These would take collectives out of the messages that we carry.
+  environment.choose("OMPI_MCA_coll_hcoll_enable", "0");
+  environment.choose("OMPI_MCA_coll_ucc_enable", "0");
+}
+
+// MPICH fails on the name of a module that it lacks, and otherwise takes its first. A build that
+// has shared memory of its own keeps the traffic within a host. MPIR_CVAR_NOLOCAL would end that,
+// but the same table of hosts decides MPI_COMM_TYPE_SHARED, and so which GPU a rank picks.
+void choose_for_mpich(Environment& environment, std::optional<Interface> via) {
+  if (via) environment.choose("MPIR_CVAR_CH4_NETMOD", via == Interface::ucp ? "ucx" : "ofi");
+}
+
+void choose_provider(Environment& environment) {
+  environment.choose("FI_PROVIDER", "polyrail");
+  environment.choose("OMPI_MCA_opal_common_ofi_provider_include", "polyrail");
+  environment.choose("I_MPI_FABRICS", "ofi");
+}
+
+}  // namespace polyrail::cli

@@ -1,0 +1,22 @@
+// The variables that make each MPI take polyrail. docs/mpi.md lists them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "environment.h"
+#include "open_mpi.h"
+
+namespace polyrail::cli {
+
+// The calls through which a program reaches polyrail.
+enum class Interface : std::uint8_t { ucp, libfabric };
+
+// Without `via`, each MPI takes the interface that it has.
+void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
+                         const std::optional<OpenMpi>& likely);
+void choose_for_mpich(Environment& environment, std::optional<Interface> via);
+// These serve every program that calls libfabric, Intel MPI among them.
+void choose_provider(Environment& environment);
+
+}  // namespace polyrail::cli
