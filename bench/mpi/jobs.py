@@ -83,9 +83,10 @@ class Launch:
     def under(self, *words: object, **environment: str) -> "Launch":
         return Launch([*words, *self.words], {**self.environment, **environment})
 
-    def on_polyrail(self, build: Path, rails: str | None) -> "Launch":
+    def on_polyrail(self, build: Path, rails: str | None, *options: str) -> "Launch":
         chosen = {"POLYRAIL_RAILS": rails} if rails else {}
-        return self.under(build / "bin" / "polyrail", "run", "--", POLYRAIL_REPORT="on", **chosen)
+        run = [build / "bin" / "polyrail", "run", *options, "--"]
+        return self.under(*run, POLYRAIL_REPORT="on", **chosen)
 
     @contextmanager
     def start(self, files: Mapping[str, str] | None = None) -> Iterator[Job]:
