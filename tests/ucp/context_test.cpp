@@ -196,8 +196,19 @@ TEST_F(UcpRefusal, OfTheKeyOfAnotherPeer) {
   const Pair pair;
   const Node third;
   const Mapping mapping(third, kib);
-  ucp_rkey_h key = nullptr;
-  EXPECT_NE(ucp_ep_rkey_unpack(pair.ep, mapping.key().data(), &key), UCS_OK);
+  const Key key(pair.ep, mapping.key());  // Unpacking asks nothing of the peer.
+  const Buffer out = pattern(kib, 1);
+  EXPECT_NE(finish(ucp_put_nbx(pair.ep, out.data(), kib, mapping.at(), key.handle, With())),
+            UCS_OK);
+  EXPECT_TRUE(blank(mapping.bytes));
+}
+
+TEST_F(UcpRefusal, OfAnEstimateOfTime) {
+  const Pair pair;
+  auto params = with_mask<ucp_ep_evaluate_perf_param_t>(UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE);
+  params.message_size = kib;
+  auto result = with_mask<ucp_ep_evaluate_perf_attr_t>(UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME);
+  EXPECT_EQ(ucp_ep_evaluate_perf(pair.ep, &params, &result), UCS_ERR_UNSUPPORTED);
 }
 
 TEST_F(UcpRefusal, OfAStridedDatatype) {

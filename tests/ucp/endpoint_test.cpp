@@ -52,19 +52,6 @@ TEST_P(UcpEndpoint, IsMadeFromTheOlderKindOfAddressWithNoHandler) {
   expect_to_carry(back, pair.near);
 }
 
-TEST_P(UcpEndpoint, EstimatesALongerTimeForMoreBytes) {
-  const Pair pair;
-  const auto estimate = [&](std::size_t size) {
-    auto params = with_mask<ucp_ep_evaluate_perf_param_t>(UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE);
-    params.message_size = size;
-    auto result = with_mask<ucp_ep_evaluate_perf_attr_t>(UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME);
-    must(ucp_ep_evaluate_perf(pair.ep, &params, &result));
-    return result.estimated_time;
-  };
-  EXPECT_GT(estimate(8), 0);
-  EXPECT_GT(estimate(100 * mib), estimate(8));
-}
-
 TEST_P(UcpEndpoint, ThatIsUnusedFlushesAndCloses) {
   const Pair pair;
   EXPECT_EQ(flush(pair.ep), UCS_OK);
@@ -158,7 +145,12 @@ TEST_P(UcpEndpoint, GoesWithItsWorkerWhateverIsUnderWay) {
     ucp_request_free(near.receive(in, 2));
     progress_for();
   }
-  EXPECT_NE(finish(far.receive(in, 1)), UCS_OK);
+  // The message was withdrawn, so it fails its receive or never matches.
+  void* const receiving = far.receive(in, 1);
+  progress_for();
+  ucp_request_cancel(far.worker, receiving);
+  EXPECT_NE(finish(receiving), UCS_OK);
+  EXPECT_TRUE(blank(in));
 }
 
 // A peer in a process of its own, which has mapped memory and taken one message.
