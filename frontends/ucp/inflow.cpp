@@ -62,7 +62,7 @@ void Inflow::on_piece(Piece& /*piece*/) {
 }
 
 void Inflow::take(const Completion& fragment, const std::byte* staged) noexcept {
-  if (!std::exchange(is_matched_, true)) {
+  if (!std::exchange(is_matched_, true) && fragment.data != no_more_fragments) {
     sender_ = fragment.peer;
     if (fragment.has_data) series_.emplace(fragment.data);
     request_.info.sender_tag = fragment.tag;

@@ -99,13 +99,17 @@ void Outflow::on_piece(Piece& piece) {
 
 ucs_status_t Outflow::conclude() noexcept {
   buffer_.finish();
-  if (failure_ != UCS_OK && series_) {
-    worker_.receives.forget(
-        [&endpoint = worker_.endpoint, peer = peer_, tag = series_->later_tag(tag_.value())] {
-          return endpoint.send(peer, tag, {}, {.data = no_more_fragments, .has_data = true});
-        });
-  }
+  if (failure_ == UCS_OK) return UCS_OK;
+  if (series_) give_up(series_->later_tag(tag_.value()));
+  // The head of an active message has promised its payload, which would otherwise never match.
+  if (!tag_.tagged() && tag_.value() != 0) give_up(tag_);
   return failure_;
+}
+
+void Outflow::give_up(Tag tag) noexcept {
+  worker_.receives.forget([&endpoint = worker_.endpoint, peer = peer_, tag] {
+    return endpoint.send(peer, tag, {}, {.data = no_more_fragments, .has_data = true});
+  });
 }
 
 }  // namespace polyrail::ucp

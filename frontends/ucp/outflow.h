@@ -32,6 +32,8 @@ class Outflow : public Flow {
   void pump();
   void send_direct();
   void send_packed();
+  // Fails the receive that waits, or will wait, under this tag.
+  void give_up(Tag tag) noexcept;
   // Gives the tag and the options of the next fragment, and counts it.
   std::pair<Tag, SendOptions> next_fragment(std::size_t bytes) noexcept;
 

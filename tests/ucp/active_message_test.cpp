@@ -200,6 +200,75 @@ TEST_P(UcpActiveMessage, KeepsItsOrderAmongAllSizesUnderBackPressure) {
   for (void* const sending : sends) ASSERT_EQ(finish(sending), UCS_OK);
 }
 
+// Together these exceed the eager credit, and the longer ones exceed the eager limit too.
+TEST_P(UcpActiveMessage, KeepsEachSendersOrderForAReceiverThatIsLate) {
+  Pair pair;
+  Node third;
+  const std::array eps{pair.ep, third.connect(pair.far.address()).ep};
+  constexpr std::array<std::size_t, 5> lengths{16 * kib, 8, 16 * kib + 1, 0, 9000};
+  constexpr std::size_t count = sanitized ? 1000 : 4000;
+  const Buffer payload = pattern(17 * kib, 1);
+  std::vector<Buffer> headers;
+  std::vector<void*> sends;
+  for (std::size_t index = 0; index < count; ++index) {
+    const Buffer& header = headers.emplace_back(pattern(index % 7 == 0 ? 16 * kib : 8, index));
+    sends.push_back(send_active(eps.at(index % 2), index % 2, header,
+                                std::span(payload).first(lengths.at(index % lengths.size())),
+                                UCP_AM_SEND_FLAG_EAGER));
+  }
+  progress_for();
+  std::array inboxes{Inbox(pair.far, 0), Inbox(pair.far, 1)};
+  for (std::size_t index = 0; index < count; ++index) {
+    const Arrival arrival = inboxes.at(index % 2).next();
+    ASSERT_TRUE(arrival.header == headers[index]) << index;
+    ASSERT_TRUE(arrival.payload.size() == lengths.at(index % lengths.size()) &&
+                holds(arrival.payload, 1));
+  }
+  for (void* const sending : sends) ASSERT_EQ(finish(sending), UCS_OK);
+}
+
+TEST_P(UcpActiveMessage, MayBeLongerThanOneFragment) {
+  const Pair pair;
+  Inbox inbox(pair.far, 1);
+  const Buffer out = pattern(17 * mib, 1);
+  for (const std::uint32_t flags : {UCP_AM_SEND_FLAG_EAGER, UCP_AM_SEND_FLAG_RNDV}) {
+    void* const sending = send_active(pair.ep, 1, {}, out, flags);
+    EXPECT_TRUE(inbox.next_whole().payload == out);
+    EXPECT_EQ(finish(sending), UCS_OK);
+  }
+}
+
+TEST_P(UcpActiveMessage, WhosePayloadIsLostToAForcedCloseFailsItsFetch) {
+  Pair pair;
+  Inbox inbox(pair.far, 1);
+  for (const std::size_t size : {bulk, 17 * mib}) {
+    Buffer bytes(size);
+    ucp_ep_h ep = pair.near.connect(pair.far.address()).ep;
+    void* const sending = send_active(ep, 1, {}, bytes, UCP_AM_SEND_FLAG_RNDV);
+    const Arrival arrival = inbox.next();
+    must(finish(ucp_ep_close_nbx(ep, With().flags(UCP_EP_CLOSE_FLAG_FORCE))));
+    EXPECT_EQ(finish(sending), UCS_ERR_CANCELED);
+    progress_for();
+    EXPECT_EQ(
+        finish(ucp_am_recv_data_nbx(pair.far.worker, arrival.data, bytes.data(), size, With())),
+        UCS_ERR_CONNECTION_RESET);
+  }
+}
+
+TEST_P(UcpActiveMessage, WhosePayloadIsLostToAForcedCloseHoldsUpNoLaterOne) {
+  Pair pair;
+  const Buffer out = pattern(bulk, 1);
+  void* const sending = send_active(pair.ep, 1, {}, out, UCP_AM_SEND_FLAG_EAGER);
+  progress_for();
+  must(finish(ucp_ep_close_nbx(pair.ep, With().flags(UCP_EP_CLOSE_FLAG_FORCE))));
+  EXPECT_EQ(finish(sending), UCS_ERR_CANCELED);
+  progress_for();
+  Inbox inbox(pair.far, 1);
+  const Buffer later = pattern(8, 2);
+  must(finish(send_active(pair.near.connect(pair.far.address()).ep, 1, {}, later)));
+  EXPECT_EQ(inbox.next().payload, later);
+}
+
 TEST_P(UcpActiveMessage, GoesByTheOlderCalls) {
   const Pair pair;
   std::vector<Buffer> arrived;
