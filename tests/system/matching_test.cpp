@@ -72,6 +72,49 @@ TEST_P(Matching, TaggedAndUntaggedMessagesNeverMatchEachOther) {
       });
 }
 
+TEST_P(Matching, AnInternalTagMatchesOnlyItselfWhateverIsIgnored) {
+  static constexpr std::array sizes{small, large};
+  static constexpr std::array tags{Tag::internal(5), Tag::internal(all_bits), untagged, Tag(5)};
+  run(
+      [](Side& side) {
+        for (const std::size_t size : sizes) {
+          for (int round = 0; round < 2; ++round) {
+            side.meet();
+            std::vector<Buffer> buffers;
+            std::vector<Request> sends;
+            for (const Tag tag : tags) {
+              const Buffer& buffer = buffers.emplace_back(pattern(size, sends.size()));
+              sends.push_back(side.endpoint.send(side.peer, tag, buffer));
+            }
+            for (const Request send : sends) EXPECT_EQ(side.outcome(send), Status::ok);
+          }
+        }
+      },
+      [](Side& side) {
+        for (const std::size_t size : sizes) {
+          for (const bool is_late : {false, true}) {
+            if (is_late) {
+              side.meet();
+              side.arrival(tags.back());
+              EXPECT_EQ(side.endpoint.peek(any_peer, Tag::internal(4), {.ignore = all_bits}).status,
+                        Status::not_found);
+            }
+            std::vector<Buffer> buffers(tags.size(), Buffer(size));
+            std::vector<Request> receives(tags.size());
+            for (std::size_t i = tags.size(); i-- != 0;)
+              receives[i] = side.endpoint.receive(any_peer, tags[i], buffers[i], {.ignore = all_bits});
+            if (!is_late) side.meet();
+            for (std::size_t i = 0; i < tags.size(); ++i) {
+              const Completion received = side.finish(receives[i]);
+              EXPECT_EQ(received.tagged, tags[i].tagged());
+              EXPECT_EQ(received.tag, tags[i].value());
+              EXPECT_TRUE(holds(buffers[i], i));
+            }
+          }
+        }
+      });
+}
+
 TEST_P(Matching, TheEarliestPostedReceiveWinsWhateverItsKind) {
   static constexpr std::array<unsigned, 12> kinds{0, 1, 2, 3, 3, 2, 1, 0, 2, 0, 3, 1};
   run(

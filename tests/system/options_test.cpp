@@ -67,6 +67,32 @@ TEST_P(Options, ASendBufferMayBeReusedOnceItHasCompleted) {
       });
 }
 
+TEST_P(Options, ASendThatIsSilentAtOnceHasACompletionOnlyIfItHasAnId) {
+  static constexpr int count = 20;
+  run(
+      [](Side& side) {
+        side.send(1, small, {.level = Level::matched});
+        const Buffer buffer = pattern(large, 1);
+        int ended_at_once = 0;
+        for (int i = 0; i < count; ++i) {
+          const Request send = side.endpoint.send(side.peer, 1, ConstBytes(buffer).first(small),
+                                                  {.silent_at_once = true});
+          EXPECT_EQ(send.id == 0 ? send.status : side.outcome(send), Status::ok);
+          ended_at_once += send.id == 0 ? 1 : 0;
+        }
+        EXPECT_GT(ended_at_once, 0);
+        const Request waiting = side.endpoint.send(side.peer, 1, buffer, {.silent_at_once = true});
+        side.meet();
+        EXPECT_EQ(side.outcome(waiting), Status::ok);
+        EXPECT_TRUE(side.idle());
+      },
+      [](Side& side) {
+        for (int i = 0; i <= count; ++i) side.receive(1, small);
+        side.meet();
+        side.receive(1, large);
+      });
+}
+
 TEST_P(Options, InjectFreesTheBufferAtOnceEvenBeforeTheLinkIsUp) {
   static constexpr std::size_t count = 3 * (max_inject_bytes + 1);
   run(

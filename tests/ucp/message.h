@@ -9,13 +9,14 @@
 
 namespace polyrail::test {
 
-enum class Shape : std::uint8_t { contiguous, iov, generic };
+enum class Shape : std::uint8_t { contiguous, iov, generic, coarse_iov };
 void PrintTo(Shape shape, std::ostream* out);
 inline constexpr std::array every_shape{Shape::contiguous, Shape::iov, Shape::generic};
 
 class Message {
  public:
   // It starts blank. An iov has uneven pieces, some of them empty, each in a block of its own.
+  // Those of a coarse one are longer, and so fewer.
   Message(Shape shape, std::size_t size);
   Message(Shape shape, std::size_t size, std::uint64_t seed);
   // Expects that each packing or unpacking that started has been finished, once.

@@ -157,6 +157,11 @@ Node::Node(const NodeOptions& options)
       owns_context_(options.context == nullptr) {
   auto params = with_mask<ucp_worker_params_t>(UCP_WORKER_PARAM_FIELD_THREAD_MODE);
   params.thread_mode = options.mode;
+  if (options.event_set >= 0) {
+    params.field_mask |= UCP_WORKER_PARAM_FIELD_EVENT_FD | UCP_WORKER_PARAM_FIELD_USER_DATA;
+    params.event_fd = options.event_set;
+    params.user_data = options.event_data;
+  }
   must(ucp_worker_create(context, &params, &worker));
   workers.push_back(worker);
 }

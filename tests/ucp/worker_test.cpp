@@ -1,12 +1,15 @@
 // Workers: their thread modes, and sleeping until they have something to do.
 #include <poll.h>
+#include <sys/epoll.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <mutex>
 #include <thread>
 #include <vector>
 
-#include "ucp/rig.h"
+#include "ucp/inbox.h"
+#include "ucp/message.h"
 
 namespace polyrail::test {
 namespace {
@@ -143,6 +146,52 @@ TEST_P(UcpWaking, BothEndsOfMessagesCanSleep) {
       sleep_through(pair.near, ucp_tag_send_sync_nbx(pair.ep, out.data(), size, 1, With()));
     }
   });
+}
+
+// Each side has to post again whenever a fragment has ended.
+TEST_P(UcpWaking, BothEndsOfASeriesCanSleep) {
+  const Pair pair({.mode = UCS_THREAD_MODE_SERIALIZED});
+  Message out(Shape::generic, bulk, 1);
+  Message in(Shape::generic, bulk);
+  const std::jthread sender([&] { sleep_through(pair.near, out.send(pair.ep, 1)); });
+  std::this_thread::sleep_for(a_while);
+  sleep_through(pair.far, in.receive(pair.far, 1));
+  EXPECT_TRUE(holds(in.contents(), 1));
+}
+
+TEST_P(UcpWaking, BothEndsOfABacklogOfActiveMessagesCanSleep) {
+  const Pair pair({.mode = UCS_THREAD_MODE_SERIALIZED});
+  constexpr std::size_t count = sanitized ? 1000 : 5000;
+  const Buffer out = pattern(9000, 1);
+  const std::jthread sender([&] {
+    std::vector<void*> sends(count);
+    for (void*& sending : sends) sending = send_active(pair.ep, 1, {}, out);
+    for (void* const sending : sends) sleep_through(pair.near, sending);
+  });
+  std::this_thread::sleep_for(a_while);
+  const Inbox inbox(pair.far, 1);
+  sleep_until(pair.far, [&] { return inbox.arrivals.size() == count; });
+  EXPECT_EQ(inbox.arrivals.back().payload, out);
+}
+
+TEST_P(UcpWaking, AWorkerJoinsItsCallersEpollSet) {
+  Node near;
+  const int set = epoll_create1(EPOLL_CLOEXEC);
+  int mark = 0;
+  const Node far({.event_set = set, .event_data = &mark});
+  Buffer in(8);
+  void* const receiving = far.receive(in, 1);
+  epoll_event event{};
+  progress_until("a quiet set", [&] {
+    return ucp_worker_arm(far.worker) == UCS_OK && epoll_wait(set, &event, 1, 0) == 0;
+  });
+  const Buffer out = pattern(8, 1);
+  void* const sending = send(near.connect(far.address()).ep, out, 1);
+  await("an event", [&] { return epoll_wait(set, &event, 1, 0) == 1; });
+  EXPECT_EQ(event.data.ptr, &mark);
+  must(finish(sending));
+  must(finish(receiving));
+  ::close(set);
 }
 
 // A program that probes has no request that could complete.

@@ -94,6 +94,28 @@ TEST_P(Short, OperationsAreCountedOnBothSidesAndStopWithTheRevocation) {
   });
 }
 
+TEST_P(Short, OperationsThatAreSilentAtOnceHaveACompletionOnlyIfTheyHaveAnId) {
+  run([](Party& me, Other& owner) {
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose_and_use(64);
+    const bool is_mapped = endpoint.pointer(target.remote, 0) != nullptr;
+    const TransferOptions options{.silent_at_once = true};
+    const auto expect_success = [&](Request request) {
+      EXPECT_TRUE(!is_mapped || request.id == 0);
+      EXPECT_EQ(request.id == 0 ? request.status : me.outcome(request), Status::ok);
+      EXPECT_TRUE(me.idle());
+    };
+    const Bytes word = me.buffer(8);
+    expect_success(endpoint.write(me.buffer(8, 1), target.remote, 8, options));
+    expect_success(endpoint.read(word, target.remote, 8, options));
+    EXPECT_TRUE(holds(word, 1));
+    expect_success(endpoint.atomic(target.remote, 0, add_one(), options));
+
+    owner.revoke(target);
+    EXPECT_EQ(me.outcome(endpoint.write(word, target.remote, 8, options)), Status::revoked);
+  });
+}
+
 TEST_P(Short, AnAtomicUsesItsOperandsAsTheyWerePostedThoughItsResultsOverlapThem) {
   run([](Party& me, Other& owner) {
     Endpoint& endpoint = me.endpoint;
