@@ -273,5 +273,28 @@ TEST_P(CancelMidway, WithQuietOnlyASendThatHasLeftEndsOnceAndOnlyWhenItIsQuiet) 
   });
 }
 
+TEST_P(CancelMidway, WithQuietOnlyForceEndsASendThatAwaitsOnlyItsMatch) {
+  on_path([&] {
+    Child child = spawn(config, [](Side& side) {
+      side.greet();
+      side.meet();
+      side.receive(1, small);
+      side.send(2, small);
+    });
+    Side side(config, child.line(), {.quiet_only = true});
+    side.greet();
+    const Buffer buffer = pattern(small, 1);
+    const Request request = side.endpoint.send(side.peer, 1, buffer, {.level = Level::matched});
+    EXPECT_TRUE(side.pending(request));
+    EXPECT_EQ(side.endpoint.cancel(request), Status::too_late);
+    EXPECT_EQ(side.endpoint.cancel(request, {.force = true}), Status::ok);
+    EXPECT_EQ(side.outcome(request), Status::cancelled);
+    side.meet();
+    side.receive(2, small);  // The late answer has come before this, and harmed nothing.
+    EXPECT_TRUE(side.idle());
+    side.line.hang_up();
+  });
+}
+
 }  // namespace
 }  // namespace polyrail::test

@@ -121,6 +121,16 @@ TEST_P(UcpEndpoint, ThatIsClosedByForceEndsItsOwnRequestsAlone) {
   EXPECT_TRUE(in == out);
 }
 
+TEST_P(UcpEndpoint, ThatIsClosedByForceEndsAShortSynchronousSendThatNobodyReceives) {
+  const Pair pair;
+  expect_to_carry(pair.ep, pair.far);
+  const Buffer out(8);
+  void* const doomed = ucp_tag_send_sync_nbx(pair.ep, out.data(), out.size(), 1, With());
+  progress_for();
+  EXPECT_EQ(close(pair.ep, UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+  EXPECT_EQ(finish(doomed), UCS_ERR_CANCELED);
+}
+
 TEST_P(UcpEndpoint, CanBeMadeAgainAfterEitherClose) {
   Pair pair;
   ucp_ep_h ep = pair.ep;

@@ -30,11 +30,17 @@ Status recall(Engine& engine, Op& send) noexcept {
   return Status::ok;
 }
 
+// The buffer of such a send is quiet already, and its answer may never come.
+bool awaits_only_its_match(const Op& send) {
+  return (send.flags & wire::flag::confirm_match) != 0 && (!send.rts || send.capacity == 0);
+}
+
 Status cancel_awaiting(Engine& engine, Op& send, bool force) {
   if (send.notice != Notice::none || is_recalled(send)) return Status::too_late;
   if ((send.gpu && send.gpu->offered) || (is_pushed_whole(send) && !send.transfer->claims))
     return recall(engine, send);
-  if (!hold_back(send)) {
+  const bool ends_anyway = force && engine.options.quiet_only && awaits_only_its_match(send);
+  if (!ends_anyway && !hold_back(send)) {
     if (!force) return Status::too_late;
     stop_awaiting_credit(*send.channel, send);  // its completion needs the same hook
     complete_unfenced(engine, send);
