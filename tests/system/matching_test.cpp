@@ -102,7 +102,8 @@ TEST_P(Matching, AnInternalTagMatchesOnlyItselfWhateverIsIgnored) {
             std::vector<Buffer> buffers(tags.size(), Buffer(size));
             std::vector<Request> receives(tags.size());
             for (std::size_t i = tags.size(); i-- != 0;)
-              receives[i] = side.endpoint.receive(any_peer, tags[i], buffers[i], {.ignore = all_bits});
+              receives[i] =
+                  side.endpoint.receive(any_peer, tags[i], buffers[i], {.ignore = all_bits});
             if (!is_late) side.meet();
             for (std::size_t i = 0; i < tags.size(); ++i) {
               const Completion received = side.finish(receives[i]);

@@ -84,12 +84,14 @@ TEST_P(Options, ASendThatIsSilentAtOnceHasACompletionOnlyIfItHasAnId) {
         const Request waiting = side.endpoint.send(side.peer, 1, buffer, {.silent_at_once = true});
         side.meet();
         EXPECT_EQ(side.outcome(waiting), Status::ok);
+        side.meet();
         EXPECT_TRUE(side.idle());
       },
       [](Side& side) {
         for (int i = 0; i <= count; ++i) side.receive(1, small);
         side.meet();
         side.receive(1, large);
+        side.meet();
       });
 }
 

@@ -42,13 +42,14 @@ const ucp_generic_dt_ops_t Message::callbacks{
     .finish = [](void* state) { EXPECT_GE(--message_of(state).open_states_, 0); },
 };
 
-Message::Message(Shape shape, std::size_t size) 
+Message::Message(Shape shape, std::size_t size)
     : shape_(shape == Shape::coarse_iov ? Shape::iov : shape), size_(size) {
   if (shape_ == Shape::iov) {
     const std::size_t scale = shape == Shape::coarse_iov ? 61 : 1;
     datatype = ucp_dt_make_iov();
     for (std::size_t left = size; left > 0; left -= pieces_.back().size())
-      pieces_.emplace_back(std::min(left, scale * piece_sizes.at(pieces_.size() % piece_sizes.size())));
+      pieces_.emplace_back(
+          std::min(left, scale * piece_sizes.at(pieces_.size() % piece_sizes.size())));
     for (Buffer& piece : pieces_) iov_.push_back({piece.data(), piece.size()});
     return;
   }

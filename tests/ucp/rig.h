@@ -91,7 +91,7 @@ struct NodeOptions {
   ucp_request_init_callback_t request_init = nullptr;
   ucp_request_cleanup_callback_t request_cleanup = nullptr;
   ucp_context_h context = nullptr;  // Without one, the node makes its own.
-  int event_set = -1;  // an epoll set for the worker to join
+  int event_set = -1;               // an epoll set for the worker to join
   void* event_data = nullptr;
 };
 

@@ -46,7 +46,8 @@ TEST_P(UcpSeries, IsProbedWholeAndItsSynchronousSendWaitsForTheReceive) {
     EXPECT_EQ(info.length, size);
     EXPECT_EQ(ucp_tag_probe_nb(pair.far.worker, 0, 0, 0, &info), nullptr);
     EXPECT_TRUE(is_pending(sending));
-    must(finish(ucp_tag_msg_recv_nbx(pair.far.worker, in.buffer(), in.count(), message, in.with())));
+    must(
+        finish(ucp_tag_msg_recv_nbx(pair.far.worker, in.buffer(), in.count(), message, in.with())));
     must(finish(sending));
     EXPECT_TRUE(holds(in.contents(), 1));
   });
