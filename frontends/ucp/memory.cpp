@@ -41,7 +41,7 @@ struct ucp_mem {
   Memory allocated;
   std::unique_ptr<void, Unmap> fixed{nullptr, Unmap{0}};
   Bytes bytes;
-  bool is_on_gpu = false;
+  ucs_memory_type_t type = UCS_MEMORY_TYPE_HOST;
   Region region;  // last, so that it is revoked before its memory is freed
 };
 
@@ -75,7 +75,11 @@ ucp_mem::ucp_mem(const Context& library, const ucp_mem_map_params_t& params) {
     fixed = {address, Unmap{params.length}};
   }
   bytes = {static_cast<std::byte*>(address), params.length};
-  is_on_gpu = library.memory_kind(bytes) == MemoryKind::cuda;
+  if (library.memory_kind(bytes) == MemoryKind::cuda) {
+    type = UCS_MEMORY_TYPE_CUDA;
+  } else if (library.is_managed(bytes)) {
+    type = UCS_MEMORY_TYPE_CUDA_MANAGED;
+  }
   region = library.expose(bytes, access_of(params), {.addressing = Addressing::address});
 }
 
@@ -95,8 +99,7 @@ ucs_status_t ucp_mem_unmap(ucp_context_h /*context*/, ucp_mem_h memh) {
 ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t* attr) {
   if (has(*attr, UCP_MEM_ATTR_FIELD_ADDRESS)) attr->address = memh->bytes.data();
   if (has(*attr, UCP_MEM_ATTR_FIELD_LENGTH)) attr->length = memh->bytes.size();
-  if (has(*attr, UCP_MEM_ATTR_FIELD_MEM_TYPE))
-    attr->mem_type = memh->is_on_gpu ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
+  if (has(*attr, UCP_MEM_ATTR_FIELD_MEM_TYPE)) attr->mem_type = memh->type;
   return UCS_OK;
 }
 

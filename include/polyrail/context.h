@@ -55,6 +55,8 @@ class POLYRAIL_API Context {
 
   /// `cuda` if the CPU cannot touch the buffer, else `host`. Throws Error for freed GPU memory.
   [[nodiscard]] MemoryKind memory_kind(ConstBytes buffer) const;
+  /// Whether the buffer starts in CUDA's managed memory, which memory_kind() counts as `host`.
+  [[nodiscard]] bool is_managed(ConstBytes buffer) const;
 
   /// Memory that peers on this host copy to and from with no system call. Throws Error.
   [[nodiscard]] Memory allocate(std::size_t bytes) const;

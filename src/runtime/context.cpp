@@ -56,6 +56,11 @@ MemoryKind Context::memory_kind(ConstBytes buffer) const {
   return survey.take() ? MemoryKind::cuda : MemoryKind::host;
 }
 
+bool Context::is_managed(ConstBytes buffer) const {
+  runtime::require_own(host_->birth);
+  return host_->gpus.migrates(buffer);
+}
+
 std::vector<CacheInfo> Context::caches() const {
   runtime::require_own(host_->birth);
   std::vector<CacheInfo> all;

@@ -32,8 +32,8 @@ TEST_P(UcpDeviceMemory, IsKnownForWhatItIs) {
   must(ucp_context_query(node.context, &attributes));
   EXPECT_NE(attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA), 0U);
   EXPECT_EQ(Mapping(node, device).query().mem_type, UCS_MEMORY_TYPE_CUDA);
-  EXPECT_NE(Mapping(node, gpu().buffer(Place::managed, kib)).query().mem_type,
-            UCS_MEMORY_TYPE_HOST);
+  EXPECT_EQ(Mapping(node, gpu().buffer(Place::managed, kib)).query().mem_type,
+            UCS_MEMORY_TYPE_CUDA_MANAGED);
   EXPECT_EQ(Mapping(node, gpu().buffer(Place::pinned, kib)).query().mem_type, UCS_MEMORY_TYPE_HOST);
 }
 
