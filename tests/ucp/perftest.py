@@ -34,10 +34,16 @@ def run_case(build: Path, words: list[object], rails: str) -> dict[str, int]:
     with socket.create_server(("127.0.0.1", 0)) as vacant:
         port = vacant.getsockname()[1]
     moved: dict[str, int] = {}
-    with Launch([*words, "-p", port]).on_polyrail(build, rails).start() as server:
+
+    def launch(*more: object) -> Launch:
+        # UCX's own libraries would otherwise spend half a second on patching the C library.
+        plain = Launch([*words, "-p", port, *more], {"UCX_MEM_EVENTS": "no"})
+        return plain.on_polyrail(build, rails)
+
+    with launch().start() as server:
         while not listening(port) and server.process.poll() is None:
             time.sleep(0.005)
-        with Launch([*words, "-p", port, "127.0.0.1"]).on_polyrail(build, rails).start() as client:
+        with launch("127.0.0.1").start() as client:
             for job in (client, server):
                 job.finish(PATIENCE_SECONDS)
                 for line in traffic_in(job.errors):
