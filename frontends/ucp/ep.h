@@ -44,6 +44,8 @@ struct ucp_ep : polyrail::ucp::Task,
   Requests sends;
   Requests transfers;        // and the flushes among them, in the order of their calls
   std::uint64_t fences = 0;  // how many of the worker's the library has been told of
+  enum class Way : std::uint8_t { put, get, atomic };
+  Way last_way = Way::put;  // among the older calls that keep their order
   std::list<polyrail::ucp::Gatherer> gatherers;
   polyrail::ucp::Request* closing = nullptr;
   ucp_err_handler_t handler{};

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "ep.h"
 
@@ -46,6 +47,13 @@ ucs_status_t wait_for(ucs_status_ptr_t result) noexcept {
   const ucs_status_t status = request.outcome();
   ucp_request_free(result);
   return status;
+}
+
+// UCX promises no order without a fence, but its transports keep one. Open MPI's windows rely on
+// that when they get the old bytes, put the new ones, and then free a lock with an atomic.
+void follow_other_ways(ucp_ep& ep, ucp_ep::Way way) noexcept {
+  const polyrail::ucp::Turn turn(ep.worker);
+  if (std::exchange(ep.last_way, way) != way && !ep.transfers.empty()) ucp_worker_fence(&ep.worker);
 }
 
 // A value of 4 bytes is the front of one of 8.
@@ -159,11 +167,13 @@ ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void* buffer, std::size_t length,
 
 ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void* buffer, std::size_t length,
                          std::uint64_t remote_addr, ucp_rkey_h rkey) {
+  follow_other_ways(*ep, ucp_ep::Way::put);
   return let_go(ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
 ucs_status_t ucp_get_nbi(ucp_ep_h ep, void* buffer, std::size_t length, std::uint64_t remote_addr,
                          ucp_rkey_h rkey) {
+  follow_other_ways(*ep, ucp_ep::Way::get);
   return let_go(ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
@@ -183,6 +193,7 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, std::uint
                            UCP_ATOMIC_OP_XOR};
   const ucp_request_param_t param =
       with_callback(ucp_send_callback_t{}, ucp_dt_make_contig(op_size));
+  follow_other_ways(*ep, ucp_ep::Way::atomic);
   const ucs_status_t status =
       let_go(ucp_atomic_op_nbx(ep, opcode < ops.size() ? ops[opcode] : UCP_ATOMIC_OP_LAST, &value,
                                1, remote_addr, rkey, &param));
@@ -197,6 +208,7 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
   ucp_request_param_t param =
       with_callback(cb, ucp_dt_make_contig(op_size), UCP_OP_ATTR_FIELD_REPLY_BUFFER);
   param.reply_buffer = result;
+  follow_other_ways(*ep, ucp_ep::Way::atomic);
   return ucp_atomic_op_nbx(ep, static_cast<ucp_atomic_op_t>(opcode), &value, 1, remote_addr, rkey,
                            &param);
 }

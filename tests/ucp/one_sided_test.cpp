@@ -206,6 +206,25 @@ TEST_P(UcpOneSided, AFenceKeepsASmallOperationBehindALargeOne) {
   }
 }
 
+// This is MPI_Get_accumulate with MPI_REPLACE, as Open MPI 4 posts it.
+TEST_P(UcpOneSided, TheOlderCallsKeepAGetAPutAndAnAtomicInOrder) {
+  Window window(bulk + 8);
+  const auto accepts = [](ucs_status_t status) { ASSERT_FALSE(UCS_STATUS_IS_ERR(status)); };
+  for (std::uint64_t round = 0; round < 4; ++round) {
+    const Buffer before = copy_of(window.memory.data(), bulk);
+    const Buffer after = pattern(bulk, round);
+    Buffer old(bulk);
+    accepts(ucp_get_nbi(window.ep, old.data(), bulk, window.mapping.at(0), window.key.handle));
+    accepts(ucp_put_nbi(window.ep, after.data(), bulk, window.mapping.at(0), window.key.handle));
+    std::uint64_t lock = 0;
+    must(finish(ucp_atomic_fetch_nb(window.ep, UCP_ATOMIC_FETCH_OP_SWAP, round, &lock, sizeof lock,
+                                    window.mapping.at(bulk), window.key.handle, nullptr)));
+    EXPECT_TRUE(old == before);
+    EXPECT_TRUE(copy_of(window.memory.data(), bulk) == after);
+    must(flush(window.ep));
+  }
+}
+
 // NIXL cancels its last page and its flush, frees both at once, and then reuses the memory.
 TEST_P(UcpOneSided, ACancelledAndFreedTransferLeavesBothMemoriesQuiet) {
   constexpr std::size_t size = 16 * mib;
