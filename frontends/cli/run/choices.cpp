@@ -18,8 +18,9 @@ void open_mpi_on_ucp(Environment& environment, bool has_ucx) {
   // These open devices for themselves, and ofi sleeps for a second when it is closed.
   environment.suggest("OMPI_MCA_btl", "^ofi,openib,uct,usnic");
 
+  // Its UCX component must rank above Open MPI 4's pt2pt, which hangs on any UCX's messages.
   environment.choose("OMPI_MCA_osc", "^portals4");
-  environment.suggest(frontends::window_priority, frontends::last_resort);
+  environment.suggest(frontends::window_priority, frontends::offered_priority);
 }
 
 void open_mpi_on_libfabric(Environment& environment) {
@@ -32,9 +33,6 @@ void open_mpi_on_libfabric(Environment& environment) {
   environment.choose("OMPI_MCA_osc", "^ucx");
   environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
   environment.choose("OMPI_MCA_osc_rdma_priority", "101");
-  // Short accumulates would ask the ofi component for any operation, and that aborts on all but
-  // two. They hold the window's lock anyway.
-  environment.choose("OMPI_MCA_osc_rdma_network_max_amo", "0");
 }
 
 }  // namespace
@@ -47,6 +45,9 @@ void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
   } else {
     open_mpi_on_ucp(environment, via || (likely && likely->is_named && likely->has_ucx));
   }
+  // Otherwise its rdma component aborts on most short accumulates over libfabric, and under
+  // Open MPI 4 fetches wrong values within a host. They hold the window's lock anyway.
+  environment.choose("OMPI_MCA_osc_rdma_network_max_amo", "0");
   // These would take collectives out of the messages that we carry.
   environment.choose("OMPI_MCA_coll_hcoll_enable", "0");
   environment.choose("OMPI_MCA_coll_ucc_enable", "0");

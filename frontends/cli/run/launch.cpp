@@ -115,7 +115,7 @@ Environment environment_for(const RunArguments& arguments) {
   }
 
   std::optional<OpenMpi> likely;
-  if (via != Interface::libfabric) likely = find_open_mpi(arguments.command);
+  if (!via) likely = find_open_mpi(arguments.command);
   if (likely && !provider.exists()) likely->has_libfabric = false;
   choose_for_open_mpi(environment, via, likely);
   choose_for_mpich(environment, via);
