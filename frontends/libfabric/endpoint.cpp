@@ -5,6 +5,7 @@
 #include "name.h"
 #include "offer.h"
 #include "transfers.h"
+#include "usage.h"
 
 namespace polyrail::fi {
 namespace {
@@ -53,6 +54,7 @@ Endpoint::Endpoint(Domain& owner, const fi_info* info, void* context)
   require(owner.counting_endpoint == nullptr, FI_EOPNOTSUPP,
           "an endpoint that counts remote reads or writes must be the only one of its domain");
   ++owner.endpoints;
+  frontends::note_opened();
 }
 
 // No operation gets an entry any more, as fi_endpoint(3) says, so there is no point in a receive or
@@ -76,7 +78,9 @@ void Endpoint::close() {
     return false;
   });
   // The library's endpoint closes now, while the operations' copies of their payloads exist.
-  const polyrail::Endpoint closing(std::move(native));
+  polyrail::Endpoint closing(std::move(native));
+  closing.close(forever);
+  frontends::note_closed(closing);
 }
 
 void Endpoint::count_remote_access() {

@@ -13,6 +13,7 @@
 #include "fields.h"
 #include "gather.h"
 #include "memory.h"
+#include "usage.h"
 #include "wakeup.h"
 
 using namespace polyrail;
@@ -48,7 +49,9 @@ ucp_worker::ucp_worker(ucp_context& parent, const ucp_worker_params_t& params)
                  ? std::make_unique<Wakeup>(endpoint, params)
                  : nullptr),
       name(has(params, UCP_WORKER_PARAM_FIELD_NAME) && params.name != nullptr ? params.name
-                                                                              : "polyrail") {}
+                                                                              : "polyrail") {
+  frontends::note_opened();
+}
 
 ucp_worker::~ucp_worker() {
   while (const Flow* const flow = flows.first()) delete flow;
@@ -103,6 +106,7 @@ void ucp_worker_destroy(ucp_worker_h worker) {
   worker->keys.for_each([](ucp_rkey& key) { key.detach(); });
   const CloseReport report =
       worker->endpoint.close(worker->context.is_job ? forever : longest_close);
+  frontends::note_closed(worker->endpoint);
   // A stopped peer may yet write to a buffer of ours.
   if (report.unfenced == 0) delete worker;
 }
