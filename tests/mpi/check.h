@@ -13,13 +13,6 @@
 
 namespace polyrail::test {
 
-// It has faults of its own, which some cases go round.
-#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
-inline constexpr bool open_mpi_4 = true;
-#else
-inline constexpr bool open_mpi_4 = false;
-#endif
-
 // A case has a communicator to itself. There is an even number of ranks.
 struct World {
   MPI_Comm comm = MPI_COMM_NULL;
@@ -31,6 +24,18 @@ struct World {
   // Ranks are paired across the halves, and so across two hosts. The lower of a pair leads.
   [[nodiscard]] int partner() const { return (rank + size / 2) % size; }
   [[nodiscard]] bool leads() const { return rank < size / 2; }
+};
+
+// The ranks on our host.
+struct Host : World {
+  explicit Host(const World& world) {
+    MPI_Comm_split_type(world.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
+    MPI_Comm_rank(comm, &rank);
+    MPI_Comm_size(comm, &size);
+  }
+  ~Host() { MPI_Comm_free(&comm); }
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
 };
 
 struct Case {
@@ -45,6 +50,8 @@ std::vector<Case> matching_cases();
 std::vector<Case> collective_cases();
 std::vector<Case> window_cases();
 std::vector<Case> thread_cases();
+std::vector<Case> habit_cases();
+std::vector<Case> fatal_cases();
 
 // Ends the job unless it is true.
 void expect(bool truth, std::source_location where = std::source_location::current());

@@ -1,18 +1,13 @@
 """The HPC Challenge benchmark, which verifies its own results, and the same while links are cut."""
 
-import time
-from collections.abc import Callable
-from itertools import cycle
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from links.hosts import Cut, Link
-from mpi.jobs import PATIENCE_SECONDS, Job
+import cuts
+from mpi.jobs import Job
 from setting import Setting, expect
 
 ORDER = 500
-BUSY_BYTES = 200_000
-# A silent link is given up after little more than a second.
-CUT_SECONDS = 1.5
 
 
 def input_file(ranks: int) -> dict[str, str]:
@@ -47,66 +42,21 @@ def expect_verified(job: Job) -> None:
     expect(job, 0 <= float(results["MPIFFT_maxErr"]) < 1e-12, "get its FFT right")
 
 
-def passes(setting: Setting) -> None:
-    with setting.start("hpcc", files=input_file(setting.ranks)) as job:
+def start(program: Path, setting: Setting) -> AbstractContextManager[Job]:
+    """Debian's hpcc was linked with Open MPI 4, whose library has the same name as 5's."""
+    folder = setting.mpi.launcher.parent.parent / "lib"
+    files = input_file(setting.ranks)
+    return setting.start("env", f"LD_LIBRARY_PATH={folder}", program, files=files)
+
+
+def passes(program: Path, setting: Setting) -> None:
+    with start(program, setting) as job:
         expect_verified(job)
         setting.expect_traffic(job, 8 * ORDER**2)
 
 
-def bytes_on(link: Link) -> int:
-    """Both ways, as the kernel counts them."""
-    for line in Path(f"/proc/{link.sender.pid}/net/dev").read_text().splitlines():
-        name, _, counts = line.partition(":")
-        if name.strip() == link.interface:
-            return int(counts.split()[0]) + int(counts.split()[8])
-    raise LookupError(link.interface)
-
-
-def runs_until(job: Job, happened: Callable[[], bool]) -> bool:
-    """False if the job ended first."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while job.process.poll() is None:
-        if happened():
-            return True
-        expect(job, time.monotonic() < deadline, "go on")
-        time.sleep(0.005)
-    return False
-
-
-def runs_until_busy(job: Job, link: Link) -> bool:
-    before = bytes_on(link)
-    return runs_until(job, lambda: bytes_on(link) > before + BUSY_BYTES)
-
-
-def outlives_cut(job: Job, victim: Link, other: Link, cut: Cut) -> bool:
-    """Whether the job used the victim, went on without it, and then used it again."""
-    if not runs_until_busy(job, victim):
-        return False
-    victim.cut(cut)
-    end = time.monotonic() + CUT_SECONDS
-    went_on = runs_until_busy(job, other) and runs_until(job, lambda: time.monotonic() > end)
-    victim.mend(cut)
-    return went_on and runs_until_busy(job, victim)
-
-
-def passes_while_links_are_cut(setting: Setting) -> None:
-    first, second, _ = setting.links
-    turns: list[tuple[Link, Link, Cut]] = [
-        (first, second, "drop-both"),
-        (second, first, "down-far"),
-        (first, second, "down-own"),
-        (second, first, "drop-out"),
-    ]
-    with setting.start("hpcc", files=input_file(setting.ranks)) as job:
-        outlived = set()
-        for victim, other, cut in cycle(turns):
-            if not outlives_cut(job, victim, other, cut):
-                break
-            print(f"{victim.interface} was cut ({cut}), restored, and used again")
-            outlived.add(victim.rail)
+def passes_while_links_are_cut(program: Path, setting: Setting) -> None:
+    with start(program, setting) as job:
+        outlived = set(cuts.each_link_in_turn(job, setting))
         expect_verified(job)
-        expect(job, outlived == {first.rail, second.rail}, "last through a cut of each link")
-        lines = setting.expect_traffic(job, 8 * ORDER**2)
-        print(*lines, sep="\n")
-        lost = {line.rail for line in lines if line.links_lost}
-        expect(job, lost == outlived, "lose a link on each rail")
+        cuts.expect_each_lost(job, setting, outlived, setting.expect_traffic(job, 8 * ORDER**2))

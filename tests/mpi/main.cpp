@@ -1,4 +1,8 @@
 // mpi_check NAME...: runs self-checking cases, or groups of them, on an even number of ranks.
+// ^NAME leaves out a case that was named before. With --repeat, they run until a file `stop`
+// exists.
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
@@ -20,10 +24,16 @@ std::vector<Case> cases_named(const std::vector<std::string_view>& names) {
                                                              {"matching", matching_cases()},
                                                              {"collectives", collective_cases()},
                                                              {"windows", window_cases()},
-                                                             {"threads", thread_cases()}};
+                                                             {"threads", thread_cases()},
+                                                             {"habits", habit_cases()},
+                                                             {"fatal", fatal_cases()}};
   std::vector<Case> chosen;
   for (const std::string_view name : names) {
     const std::size_t before = chosen.size();
+    if (name.starts_with('^')) {
+      std::erase_if(chosen, [&](const Case& one) { return name.substr(1) == one.name; });
+      continue;
+    }
     for (const auto& group : groups) {
       std::ranges::copy_if(group.second, std::back_inserter(chosen), [&](const Case& one) {
         return name == group.first || name == one.name;
@@ -38,6 +48,12 @@ bool needs_threads(const Case& one) {
   return std::ranges::count(thread_cases(), one.run, &Case::run) > 0;
 }
 
+bool is_told_to_stop() {
+  int exists = access("stop", F_OK) == 0 ? 1 : 0;
+  MPI_Bcast(&exists, 1, MPI_INT, 0, MPI_COMM_WORLD);
+  return exists != 0;
+}
+
 void run(const std::vector<Case>& cases, World world) {
   for (const Case& one : cases) {
     if (world.rank == 0) std::printf("%s\n", one.name);
@@ -47,6 +63,9 @@ void run(const std::vector<Case>& cases, World world) {
     MPI_Comm_free(&world.comm);
     MPI_Barrier(MPI_COMM_WORLD);
   }
+}
+
+void report(const World& world) {
   const unsigned long mine = bytes_arrived;
   unsigned long all = 0;
   MPI_Reduce(&mine, &all, 1, MPI_UNSIGNED_LONG, MPI_SUM, 0, MPI_COMM_WORLD);
@@ -74,8 +93,10 @@ void expect_arrived(std::span<const std::byte> bytes, std::uint64_t seed,
 
 int main(int argc, char** argv) {
   using namespace polyrail::test;
-  const std::vector<Case> cases = cases_named({argv + 1, argv + argc});
-  // The level decides what an MPI asks of the provider, so the other groups keep to the lowest.
+  std::vector<std::string_view> names{argv + 1, argv + argc};
+  const bool repeats = std::erase(names, "--repeat") > 0;
+  const std::vector<Case> cases = cases_named(names);
+  // The level decides what an MPI asks of polyrail, so the other groups keep to the lowest.
   const int wanted =
       std::ranges::any_of(cases, needs_threads) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   int given = 0;
@@ -88,9 +109,12 @@ int main(int argc, char** argv) {
   const bool understood = !cases.empty() && world.size % 2 == 0;
   if (understood) {
     run(cases, world);
+    while (repeats && !is_told_to_stop()) run(cases, world);
+    report(world);
   } else if (world.rank == 0) {
     std::fputs(
-        "usage: mpirun -np EVEN mpi_check messages|matching|collectives|windows|threads|CASE...\n",
+        "usage: mpirun -np EVEN mpi_check [--repeat] GROUP|CASE|^CASE...\n"
+        "groups: messages, matching, collectives, habits, windows, threads, fatal\n",
         stderr);
   }
   MPI_Finalize();

@@ -157,20 +157,6 @@ void a_matched_probe_takes_its_message_out_of_reach(const World& world) {
   }
 }
 
-void a_matched_probe_completes_a_synchronous_send(const World& world) {
-  // Open MPI 4.1.4 hangs here, also on libfabric's own tcp.
-  if (open_mpi_4) return;
-  Buffer buffer = world.leads() ? pattern(100, 1) : Buffer(100);
-  if (world.leads()) {
-    MPI_Ssend(buffer.data(), count_of(buffer), MPI_BYTE, world.partner(), 0, world.comm);
-    return;
-  }
-  MPI_Message message{};
-  MPI_Mprobe(world.partner(), 0, world.comm, &message, MPI_STATUS_IGNORE);
-  MPI_Mrecv(buffer.data(), count_of(buffer), MPI_BYTE, &message, MPI_STATUS_IGNORE);
-  expect_arrived(buffer, 1);
-}
-
 bool cancel(MPI_Request& request) {
   MPI_Cancel(&request);
   MPI_Status status;
@@ -220,7 +206,6 @@ std::vector<Case> matching_cases() {
           CASE(communicators_and_the_largest_tag_stay_apart),
           CASE(a_probe_tells_the_size_and_leaves_the_message),
           CASE(a_matched_probe_takes_its_message_out_of_reach),
-          CASE(a_matched_probe_completes_a_synchronous_send),
           CASE(a_cancelled_receive_takes_nothing),
           CASE(a_cancel_that_races_its_message_loses_nothing)};
 }

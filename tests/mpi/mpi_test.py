@@ -1,4 +1,4 @@
-"""Runs one program on the provider, and checks its results and what polyrail says it carried."""
+"""Runs one program on polyrail, and checks its results and what polyrail says it carried."""
 
 import argparse
 import re
@@ -9,26 +9,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import checks
 import hpcc
 import lammps
 from links.hosts import skip_unless_hosts_can_be_made
-from mpi.jobs import Launch, Mpi, traffic_in
+from mpi.jobs import Launch, traffic_in
 from runners import RunError, listening
-from setting import ROUTES, Setting, expect, set_up
-
-# Apart, because the bytes of messages must not cover for those of windows.
-JOBS = [["messages", "matching", "collectives"], ["windows"], ["threads"]]
-BRIEF_JOBS = [["datatypes_gather_and_scatter", "all_to_all_blocking_and_not"]]
-
-
-def check(program: Path, jobs: list[list[str]], setting: Setting) -> None:
-    for groups in jobs:
-        with setting.start(program, *groups) as job:
-            job.finish()
-            checked = re.findall(r"passed, with ([1-9]\d*) bytes", job.output)
-            expect(job, checked, "pass")
-            setting.expect_traffic(job, int(checked[0]))
-            print(f"{', '.join(groups)}: {job.output.splitlines()[-1]}", flush=True)
+from setting import DOORS, ROUTES, UNUSED, Setting, expect, set_up
 
 
 def fails_without_provider(program: Path, setting: Setting) -> None:
@@ -37,18 +24,44 @@ def fails_without_provider(program: Path, setting: Setting) -> None:
     with setting.start(*words) as job:
         status = job.process.wait()
         expect(job, status != 0 and "broadcast" not in job.output, "fail in MPI_Init")
-        expect(job, re.search("pml|ofi", job.output + job.errors, re.IGNORECASE), "blame libfabric")
+        expect(
+            job, re.search("pml|ofi|btl", job.output + job.errors, re.IGNORECASE), "blame libfabric"
+        )
+
+
+def fails_on_a_bad_setting(program: Path, setting: Setting) -> None:
+    """The MPI must not go on with a transport of its own."""
+    with setting.start("env", "POLYRAIL_RAILS=nonsense", program, "collectives") as job:
+        status = job.process.wait()
+        expect(job, status != 0 and "broadcast" not in job.output, "fail in MPI_Init")
+        expect(job, "nonsense" in job.errors, "name the setting")
+
+
+def tells_of_no_traffic(program: Path, setting: Setting) -> None:
+    """Open MPI is sent another way, and MPICH keeps a job on one host to itself."""
+    own = ["OMPI_MCA_pml=ob1", "OMPI_MCA_btl=^ofi,openib,uct,tcp", "MPIR_CVAR_NOLOCAL=0"]
+    with setting.start("env", *own, program, "datatypes_gather_and_scatter") as job:
+        job.finish()
+        expect(job, job.errors.count(UNUSED) == 1, "say once that polyrail was not used")
+
+
+def loads_no_sleeper(program: Path, setting: Setting) -> None:
+    """Open MPI's ofi component sleeps for a second in MPI_Finalize, even if it was not used."""
+    with setting.start("--mca", "btl_base_verbose", 10, program, "a_rank_sends_to_itself") as job:
+        job.finish()
+        loaded = re.findall(r"found loaded component (\w+)", job.output + job.errors)
+        expect(job, "self" in loaded and "ofi" not in loaded, "leave out the ofi component")
 
 
 def keeps_exports(setting: Setting) -> None:
     """Both ways to export a variable under Open MPI still work, and ours go along."""
-    show = ["sh", "-c", 'echo "$MINE $FI_PROVIDER $POLYRAIL_REPORT"']
+    show = ["sh", "-c", 'echo "$MINE $FI_PROVIDER $POLYRAIL_REPORT ${LD_PRELOAD##*/}"']
     by_list = setting.plain(*show).under(OMPI_MCA_mca_base_env_list="MINE=1")
     for launch in (setting.plain("-x", "MINE=1", *show), by_list):
         with setting.on_polyrail(launch).start() as job:
             job.finish()
-            lines = job.output.splitlines()
-            expect(job, lines == ["1 polyrail on"] * setting.ranks, "pass on the variables")
+            lines = ["1 polyrail on libpolyrail-ucp.so"] * setting.ranks
+            expect(job, job.output.splitlines() == lines, "pass on the variables")
 
 
 def fi_info(setting: Setting) -> None:
@@ -76,16 +89,22 @@ def fi_pingpong(setting: Setting) -> None:
                     expect(job, got.get(rail, 0) >= size * iterations, f"receive all by {rail}")
 
 
-def tests(program: Path) -> dict[str, Callable[[Setting], None]]:
+def tests(program: Path, challenge: Path) -> dict[str, Callable[[Setting], None]]:
     return {
-        "check": partial(check, program, JOBS),
-        "check_briefly": partial(check, program, BRIEF_JOBS),
+        "check": partial(checks.passes, program, checks.JOBS),
+        "check_briefly": partial(checks.passes, program, checks.BRIEF_JOBS),
+        "check_with_cuts": partial(checks.passes_while_links_are_cut, program),
+        "outage": partial(checks.outlasts_an_outage, program),
+        "killed_rank": partial(checks.names_a_killed_rank, program),
         "no_provider": partial(fails_without_provider, program),
+        "bad_setting": partial(fails_on_a_bad_setting, program),
+        "unused": partial(tells_of_no_traffic, program),
+        "finalize": partial(loads_no_sleeper, program),
         "exports": keeps_exports,
         "fi_info": fi_info,
         "fi_pingpong": fi_pingpong,
-        "hpcc": hpcc.passes,
-        "hpcc_with_cuts": hpcc.passes_while_links_are_cut,
+        "hpcc": partial(hpcc.passes, challenge),
+        "hpcc_with_cuts": partial(hpcc.passes_while_links_are_cut, challenge),
         "lammps": lammps.has_the_same_energies,
     }
 
@@ -93,20 +112,21 @@ def tests(program: Path) -> dict[str, Callable[[Setting], None]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--build", type=Path, required=True, help="the build tree with the provider")
+    add("--build", type=Path, required=True, help="the build tree")
     add("--launcher", type=Path, required=True, help="the MPI's mpirun")
-    add("--mpich", action="store_true", help="it is MPICH's")
     add("--check", type=Path, required=True, help="mpi_check, as built for that MPI")
-    add("test", choices=tests(Path()))
+    add("--hpcc", type=Path, default="/usr/bin/hpcc", help="hpcc, as built for that MPI")
+    add("door", choices=DOORS)
+    add("test", choices=tests(Path(), Path()))
     add("route", choices=ROUTES)
     add("ranks", type=int, choices=(2, 4))
     arguments = parser.parse_args()
 
     if arguments.route == "hosts":
         skip_unless_hosts_can_be_made()
-    mpi = Mpi(arguments.launcher.absolute(), arguments.mpich)
-    with set_up(arguments.build.resolve(), mpi, arguments.route, arguments.ranks) as setting:
-        tests(arguments.check.resolve())[arguments.test](setting)
+    build, launcher = arguments.build.resolve(), arguments.launcher.absolute()
+    with set_up(build, launcher, arguments.door, arguments.route, arguments.ranks) as setting:
+        tests(arguments.check.resolve(), arguments.hpcc.resolve())[arguments.test](setting)
 
 
 if __name__ == "__main__":

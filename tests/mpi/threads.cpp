@@ -63,19 +63,18 @@ void collectives_run_side_by_side(const World& world) {
   for (MPI_Comm& comm : comms) MPI_Comm_free(&comm);
 }
 
-void threads_share_a_window(const World& world) {
-  constexpr MPI_Aint part = 20'000;
-  const Window window{world, threads * part};
+// Each thread reads back what it has put, so a flush that ends early shows as old bytes.
+void share_a_window(const World& world, bool in_turns, int rounds, MPI_Aint part) {
+  const Window window{world, static_cast<std::size_t>(threads * part)};
   std::mutex turn;
   MPI_Win_lock_all(0, window.handle);
   in_each_thread([&](int thread) {
-    for (int round = 0; round < 10; ++round) {
+    for (int round = 0; round < rounds; ++round) {
       const std::uint64_t seed = seed_of(world.rank, round * threads + thread);
       const Buffer out = pattern(part, seed);
       Buffer in(part);
-      // Open MPI 4.1.4 counts a transfer only after posting it, so another's flush can end early.
       std::unique_lock alone{turn, std::defer_lock};
-      if (open_mpi_4) alone.lock();
+      if (in_turns) alone.lock();
       put(out, world.next(), thread * part, window.handle);
       MPI_Win_flush(world.next(), window.handle);
       get(in, world.next(), thread * part, window.handle);
@@ -86,12 +85,36 @@ void threads_share_a_window(const World& world) {
   MPI_Win_unlock_all(window.handle);
 }
 
+void threads_take_turns_at_a_window(const World& world) { share_a_window(world, true, 10, 20'000); }
+
+void threads_flush_a_window_at_once(const World& world) { share_a_window(world, false, 100, 4096); }
+
+void threads_end_while_others_flush(const World& world) {
+  const Window window{world, threads};
+  MPI_Win_lock_all(0, window.handle);
+  for (int generation = 0; generation < 30; ++generation) {
+    in_each_thread([&](int thread) {
+      const Buffer out(1, static_cast<std::byte>(generation));
+      for (int round = 0; round <= 10 * thread; ++round) {
+        put(out, world.next(), thread, window.handle);
+        MPI_Win_flush(world.next(), window.handle);
+      }
+    });
+  }
+  MPI_Win_unlock_all(window.handle);
+  MPI_Barrier(world.comm);
+  expect(window.contents() == Buffer(threads, std::byte{29}));
+}
+
 }  // namespace
 
 std::vector<Case> thread_cases() {
   return {CASE(each_thread_has_a_stream_of_its_own),
           CASE(threads_that_probe_one_stream_take_each_message_once),
-          CASE(collectives_run_side_by_side), CASE(threads_share_a_window)};
+          CASE(collectives_run_side_by_side),
+          CASE(threads_take_turns_at_a_window),
+          CASE(threads_flush_a_window_at_once),
+          CASE(threads_end_while_others_flush)};
 }
 
 }  // namespace polyrail::test

@@ -7,17 +7,11 @@
 namespace polyrail::test {
 namespace {
 
-// The ranks on our host.
-struct Host : World {
-  explicit Host(const World& world) {
-    MPI_Comm_split_type(world.comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &comm);
-    MPI_Comm_rank(comm, &rank);
-    MPI_Comm_size(comm, &size);
-  }
-  ~Host() { MPI_Comm_free(&comm); }
-  Host(const Host&) = delete;
-  Host& operator=(const Host&) = delete;
-};
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+constexpr bool open_mpi_4 = true;
+#else
+constexpr bool open_mpi_4 = false;
+#endif
 
 void fences_enclose_puts_and_gets(const World& world) {
   constexpr std::size_t margin = 13;
@@ -150,8 +144,9 @@ void draw_tickets(const World& world, MPI_Datatype type) {
 void fetch_and_add_gives_each_number_once(const World& world) {
   draw_tickets<int>(world, MPI_INT);
   draw_tickets<std::uint64_t>(world, MPI_UINT64_T);
-  draw_tickets<double>(world, MPI_DOUBLE);
 }
+
+void fetch_and_add_takes_doubles(const World& world) { draw_tickets<double>(world, MPI_DOUBLE); }
 
 void compare_and_swap_has_one_winner(const World& world) {
   constexpr int rounds = 10;
@@ -233,8 +228,6 @@ void accumulates_need_no_alignment(const World& world) {
 }
 
 void a_dynamic_window_follows_what_is_attached(const World& world) {
-  // Between hosts, Open MPI 4.1.4 waits for a lock that it holds itself.
-  if (open_mpi_4 && Host{world}.size < world.size) return;
   MPI_Win window{};
   MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
   for (const std::size_t size : typical_sizes) {
@@ -282,6 +275,7 @@ std::vector<Case> window_cases() {
           CASE(a_flush_means_that_the_target_has_the_bytes),
           CASE(requests_complete_strided_puts_and_gets),
           CASE(fetch_and_add_gives_each_number_once),
+          CASE(fetch_and_add_takes_doubles),
           CASE(compare_and_swap_has_one_winner),
           CASE(accumulates_from_all_ranks_add_up),
           CASE(accumulates_take_other_operations_than_sums),

@@ -1,0 +1,85 @@
+"""The jobs of mpi_check: undisturbed, while links fail, and with a rank that is killed."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+import cuts
+from mpi.jobs import Job, Traffic
+from setting import Setting, expect
+
+# Apart, because the bytes of messages must not cover for those of windows.
+JOBS = [["messages", "matching", "collectives", "habits"], ["windows"], ["threads"]]
+BRIEF_JOBS = [["datatypes_gather_and_scatter", "all_to_all_blocking_and_not"]]
+
+
+def beyond_the_mpi(setting: Setting) -> list[str]:
+    """The cases that fail in the MPI's own layers. docs/mpi.md has the details."""
+    cases = []
+    if setting.hides_hosts:
+        cases += ["ranks_know_who_shares_their_host"]
+    if setting.door == "ucp" and setting.release == "ompi4" and setting.links:
+        cases += ["fetch_and_add_takes_doubles"]
+    if setting.release == "mpich4":
+        # It gives such a get a request that is complete already, on UCX too.
+        cases += ["requests_complete_strided_puts_and_gets"]
+    if setting.door == "mtl":
+        cases += [
+            "a_matched_probe_fills_a_strided_type",
+            "a_matched_probe_completes_a_synchronous_send",
+            "persistent_sends_of_each_mode_restart_on_a_strided_type",
+        ]
+    if setting.door == "libfabric" and not setting.mpi.is_mpich:
+        cases += ["long_sends_end_before_their_receives"]
+        # ob1 reads the whole message into the short buffer, as on its own shared memory.
+        cases += ["a_long_message_is_truncated_and_the_next_is_whole"]
+    if setting.door != "ucp" and setting.release == "ompi4":
+        cases += ["threads_flush_a_window_at_once", "threads_end_while_others_flush"]
+        # It fails this on its own shared memory too.
+        cases += ["persistent_sends_of_each_mode_restart_on_a_strided_type"]
+        cases += ["a_dynamic_window_follows_what_is_attached"] if setting.links else []
+    return [f"^{case}" for case in cases]
+
+
+def keeps_windows(setting: Setting, groups: list[str]) -> bool:
+    """Whether Open MPI moves the bytes of these groups' windows itself."""
+    if setting.door == "ucp" and setting.release == "ompi4" and not setting.links:
+        return groups in (["windows"], ["threads"])
+    return setting.door == "ucp" and setting.release == "ompi5" and groups == ["threads"]
+
+
+def expect_passed(job: Job, setting: Setting, carries_all: bool = True) -> list[Traffic]:
+    job.finish()
+    checked = re.findall(r"passed, with ([1-9]\d*) bytes", job.output)
+    expect(job, checked, "pass")
+    return setting.expect_traffic(job, int(checked[0]) if carries_all else 1)
+
+
+def passes(program: Path, jobs: list[list[str]], setting: Setting) -> None:
+    for groups in jobs:
+        with setting.start(program, *groups, *beyond_the_mpi(setting)) as job:
+            expect_passed(job, setting, not keeps_windows(setting, groups))
+            print(f"{', '.join(groups)}: {job.output.splitlines()[-1]}", flush=True)
+
+
+def passes_while_links_are_cut(program: Path, setting: Setting) -> None:
+    with setting.start(program, "--repeat", "messages", "matching", "collectives") as job:
+        outlived = set(islice(cuts.each_link_in_turn(job, setting), 2))
+        (job.folder / "stop").touch()
+        cuts.expect_each_lost(job, setting, outlived, expect_passed(job, setting))
+
+
+def outlasts_an_outage(program: Path, setting: Setting) -> None:
+    with setting.start(program, "--repeat", "every_size_goes_round_the_ring") as job:
+        cuts.all_links_at_once(job, setting)
+        (job.folder / "stop").touch()
+        expect_passed(job, setting)
+
+
+def names_a_killed_rank(program: Path, setting: Setting) -> None:
+    """A shell outlives the rank, so that the launcher does not end the others before they tell."""
+    with setting.start("sh", "-c", '"$0" fatal || { sleep 2; exit 1; }', program) as job:
+        expect(job, job.process.wait() != 0, "fail")
+        (pid,) = re.findall(r"pid (\d+) is killed", job.output)
+        named = re.findall(r"polyrail: .*rank (\d+)\b.*pid (\d+)", job.errors)
+        expect(job, (str(setting.ranks - 1), pid) in named, "name the rank that was killed")
