@@ -99,10 +99,13 @@ class RingWriter {
     if (size > line_bytes) tainted_until_ = next + ring_.size();
     if (next < tainted_until_) [[unlikely]]
       scrub(next);
-    std::byte* const body = ring_.at(tail_) + word_bytes;
+    std::byte* const body = next_body();
     if (body == nullptr) __builtin_unreachable();  // spares the caller a second test
     return body;
   }
+
+  // Returns where the body of the next record lies, if that has been reserved.
+  [[nodiscard]] std::byte* next_body() const noexcept { return ring_.at(tail_) + word_bytes; }
 
   // Hands the reserved `body` to the reader. Nothing should come between writing the body's first
   // line and this call, or the polling reader has time to take the line away.
@@ -119,9 +122,7 @@ class RingWriter {
         .store(word, std::memory_order_release);
     tail_ = start + record_bytes(length);
   }
-  void publish(Kind kind, std::size_t length) noexcept {
-    publish(ring_.at(tail_) + word_bytes, kind, length);
-  }
+  void publish(Kind kind, std::size_t length) noexcept { publish(next_body(), kind, length); }
 
   // In a stream, takes lines from the reader's cache before they are needed: those of the record
   // after next, if it is as long as the last. Before `rep movsb`, that would halve the rate.

@@ -40,6 +40,7 @@ bool open_window(Channel& channel, Import& import, bool from_gpu) {
   if (!import.descriptor || !channel.rma.admitted) return false;
   if (!import.listed()) {
     import.window = path->open(*import.descriptor);
+    import.requested = {};
     channel.rma.windows.push(import);
   }
   return !import.window || import.window->current();
@@ -90,6 +91,7 @@ void close_window(Import& import) noexcept {
   leave<Owned>(import);
   import.window.reset();
   import.part = {};
+  import.requested = {};
 }
 
 void close_windows(Channel& channel) noexcept {

@@ -55,8 +55,15 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
   }
 }
 
-// Like start_transfer(), this gives ok if the op has started, busy if it has to wait, or its
-// failure.
+// Each of the next four gives ok if the op has started, busy if it has to wait, or its failure.
+Status start_request(Engine& engine, Channel& channel, Op& op) {
+  const RequestShape shape = shape_of_request(channel, *op.rma);
+  if (!may_request(channel, *op.rma, shape)) return Status::busy;
+  mark_started(channel, op, State::requested);
+  send_request(engine, channel, op, shape);
+  return Status::ok;
+}
+
 [[gnu::noinline]] Status start_from_gpu(Engine& engine, Channel& channel, Op& op) {
   const Status status = prepare_crossing(engine, channel, op);
   if (status != Status::ok) return status;
@@ -65,21 +72,15 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
     begin_crossing(engine, op);
     return Status::ok;
   }
-  if (!may_request(channel, *op.rma)) return Status::busy;
   op.rma->keep_pages();
-  mark_started(channel, op, State::requested);
-  send_request(engine, channel, op);
-  return Status::ok;
+  return start_request(engine, channel, op);
 }
 
-Status start_transfer(Engine& engine, Channel& channel, Op& op) {
+[[gnu::noinline]] Status start_by_route(Engine& engine, Channel& channel, Op& op) {
   RmaOp& rma = *op.rma;
-  if (const Status status = locate(engine, channel, rma.import, op.id(), op.gpu != nullptr);
-      status != Status::ok) {
-    return status;
-  }
-  if (op.gpu) return start_from_gpu(engine, channel, op);
   const Route route = route_for(channel, *rma.import, rma.verb, rma.there.bytes, rma.there.runs);
+  if (route.method == rail::Method::none && !route.fallback)
+    rma.import->requested.note(rma.verb, rma.there);
   const bool direct = route.method != rail::Method::none && may_go_direct(channel, rma.verb);
   if (!direct && !may_request(channel, rma)) return Status::busy;
   if (direct || route.fallback) {
@@ -105,6 +106,15 @@ Status start_transfer(Engine& engine, Channel& channel, Op& op) {
     send_request(engine, channel, op);
   }
   return Status::ok;
+}
+
+Status start_transfer(Engine& engine, Channel& channel, Op& op) {
+  const RmaOp& rma = *op.rma;
+  const Status status = locate(engine, channel, rma.import, op.id(), op.gpu != nullptr);
+  if (status != Status::ok) return status;
+  if (op.gpu) return start_from_gpu(engine, channel, op);
+  if (rma.import->requested.has(rma.verb, rma.there)) return start_request(engine, channel, op);
+  return start_by_route(engine, channel, op);
 }
 
 [[gnu::noinline, gnu::flatten]] bool start_first(Engine& engine, Channel& channel) {

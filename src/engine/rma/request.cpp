@@ -20,23 +20,6 @@ std::size_t reply_bytes(const RmaOp& rma, bool is_inline) noexcept {
   return is_inline && rma.verb != Verb::write ? rma.here.bytes : 0;
 }
 
-struct RequestShape {
-  bool is_inline = false;
-  std::size_t layout_bytes = 0;
-  std::size_t weight = 0;
-};
-
-RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept {
-  const std::size_t layout_bytes = rma.there.encoded_bytes();
-  // No pass may wait for a GPU's copy, and a bounce must be free to be taken back.
-  const bool is_inline = (!rma.op->gpu || rma.there.bytes == 0) && !rma.bounces &&
-                         travels_inline(channel, rma.verb, rma.there.bytes, layout_bytes);
-  // A target that has no lease holds the whole request, so what rides in that weighs too.
-  return {.is_inline = is_inline,
-          .layout_bytes = layout_bytes,
-          .weight = weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0))};
-}
-
 // Claims let a write be pushed through a ring, which helps only one that is alone. They cannot
 // guard GPU memory, where bytes land a while after their chunk.
 bool wants_claims(const Channel& channel, const Op& op) noexcept {
@@ -109,10 +92,20 @@ bool travels_inline(const Channel& channel, Verb verb, std::uint64_t bytes,
          others + bytes <= std::min(longest_body(channel), wire::max_inline_reply);
 }
 
+RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept {
+  const std::size_t layout_bytes = rma.there.encoded_bytes();
+  // No pass may wait for a GPU's copy, and a bounce must be free to be taken back.
+  const bool is_inline = (!rma.op->gpu || rma.there.bytes == 0) && !rma.bounces &&
+                         travels_inline(channel, rma.verb, rma.there.bytes, layout_bytes);
+  // A target that has no lease holds the whole request, so what rides in that weighs too.
+  return {.is_inline = is_inline,
+          .layout_bytes = layout_bytes,
+          .weight = weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0))};
+}
+
 // With one request at a time in the control queue, a link that is busy pushes back.
-bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
+bool may_request(const Channel& channel, const RmaOp& rma, const RequestShape& shape) noexcept {
   const RmaChannel& state = channel.rma;
-  const RequestShape shape = shape_of_request(channel, rma);
   // A reply that finds no room in its ring has to be copied aside.
   if (channel.stream.lossless && state.awaited_bytes >= most_awaited_bytes &&
       reply_bytes(rma, shape.is_inline) != 0)
@@ -121,10 +114,9 @@ bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
          state.open_weight + shape.weight <= wire::max_open_weight;
 }
 
-void send_request(Engine& engine, Channel& channel, Op& op) {
+void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& shape) {
   RmaChannel& state = channel.rma;
   RmaOp& rma = *op.rma;
-  const RequestShape shape = shape_of_request(channel, rma);
   rma.travels_inline = true;  // it has no transfer yet, should making one fail
   if (!shape.is_inline) {
     engine.ops.need_transfer(op).pulled = rma.verb == Verb::read;

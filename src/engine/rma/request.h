@@ -13,9 +13,25 @@ inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_by
 
 [[nodiscard]] bool travels_inline(const Channel& channel, wire::Verb verb, std::uint64_t bytes,
                                   std::size_t layout_bytes) noexcept;
-[[nodiscard]] bool may_request(const Channel& channel, const RmaOp& rma) noexcept;
+
+struct RequestShape {
+  bool is_inline = false;
+  std::size_t layout_bytes = 0;
+  std::size_t weight = 0;
+};
+
+RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept;
+
+[[nodiscard]] bool may_request(const Channel& channel, const RmaOp& rma,
+                               const RequestShape& shape) noexcept;
+[[nodiscard]] inline bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
+  return may_request(channel, rma, shape_of_request(channel, rma));
+}
 // The op is under way, in State::requested.
-void send_request(Engine& engine, Channel& channel, Op& op);
+void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& shape);
+inline void send_request(Engine& engine, Channel& channel, Op& op) {
+  send_request(engine, channel, op, shape_of_request(channel, *op.rma));
+}
 void on_answer(Engine& engine, Channel& channel, ConstBytes body);
 
 // Goes on with a read once all of its chunks have landed.

@@ -37,6 +37,26 @@ struct MappedPart {
   Channel* channel = nullptr;
 };
 
+// The length of the last copy, and of the last atomic, that select() has left to the target. It
+// would do so again until a window opens or closes, and asking it is a tenth of the cost of
+// posting.
+class RequestedLengths {
+ public:
+  [[nodiscard]] bool has(wire::Verb verb, const memory::Layout& layout) const noexcept {
+    return layout.runs == 1 && lengths_[index_of(verb)] == layout.bytes;
+  }
+  void note(wire::Verb verb, const memory::Layout& layout) noexcept {
+    if (layout.runs == 1) lengths_[index_of(verb)] = layout.bytes;
+  }
+
+ private:
+  static std::size_t index_of(wire::Verb verb) noexcept {
+    return verb == wire::Verb::atomic ? 1 : 0;
+  }
+
+  std::array<std::uint64_t, 2> lengths_{UINT64_MAX, UINT64_MAX};  // No layout is so long.
+};
+
 // A peer's region. Once its window has been asked for, it is in a list of its peer's channel.
 struct Import : Hook<Owned> {
   Peer peer;
@@ -45,6 +65,7 @@ struct Import : Hook<Owned> {
   std::shared_ptr<const memory::RegionDescriptor> descriptor;
   std::shared_ptr<const rail::Window> window;  // null if the link has none for the region
   MappedPart part;  // the one that was used last; empty unless there is a window
+  RequestedLengths requested;
 
   bool looking = false;
   std::uint64_t asker = 0;  // for whom the last lookup was made

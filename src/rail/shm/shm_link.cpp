@@ -97,10 +97,12 @@ void ShmLink::close() noexcept {
 }
 
 Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
-  std::byte* const room = reserve(frame.size());
-  if (room == nullptr) return Sent::busy;
-  if (room != frame.data()) [[unlikely]]
+  std::byte* room = writer.next_body();
+  if (room != frame.data()) [[unlikely]] {
+    room = reserve(frame.size(), 0);
+    if (room == nullptr) return Sent::busy;
     std::memcpy(room, frame.data(), frame.size());
+  }
   writer.publish(room, Kind::frame, frame.size());
   if (++frames_in_a_row_ > most_frames_between_chunks)
     RingWriter::prefetch_after_frame(room, frame.size());
