@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "os/system.h"
+#include "rail/shm/timed_choice.h"
 
 namespace polyrail::rail::shm {
 namespace {
@@ -114,11 +115,9 @@ Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
 // of a long run of pages. Where they share one, going through memory instead costs a quarter.
 void ShmLink::gather_pages(std::byte* to, std::span<const Bytes> parts, std::size_t length) {
   constexpr Way cold = Way::one;
-  if (!gathering_) gathering_ = std::make_unique<CopyChooser>(cold, cold);
-  const std::optional<Way> known = gathering_->pass(length);
-  const Way way = known ? *known : gathering_->begin(length, os::now());
-  gather_chunk(to, parts, way == cold ? CacheHint::cold : CacheHint::warm);
-  if (!known) gathering_->end(length, way, os::now());
+  if (!gathering_) gathering_ = std::make_shared<CopyChooser>(cold, cold);
+  const TimedChoice choice = choose_way(gathering_, length);
+  gather_chunk(to, parts, choice.way == cold ? CacheHint::cold : CacheHint::warm);
 }
 
 bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,

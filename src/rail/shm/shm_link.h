@@ -86,7 +86,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   bool probed_ = false;
   std::uint32_t frames_in_a_row_ = 0;  // since the last chunk
   Failure failure_;
-  std::unique_ptr<CopyChooser> gathering_;
+  std::shared_ptr<CopyChooser> gathering_;
 
   Commons& commons_;
   ShmGpuPath gpu_path_{commons_.services, path_};

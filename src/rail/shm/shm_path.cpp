@@ -6,6 +6,7 @@
 #include "os/system.h"
 #include "rail/shm/far_memory.h"
 #include "rail/shm/knem_key.h"
+#include "rail/shm/timed_choice.h"
 
 namespace polyrail::rail::shm {
 namespace {
@@ -13,28 +14,12 @@ namespace {
 constexpr Way by_attach = Way::one;
 constexpr Way by_ring = Way::other;
 
-// Asks the chooser which way to go, and tells it how long that took.
-class TimedChoice final : public Stopwatch {
- public:
-  TimedChoice(std::shared_ptr<CopyChooser> chooser, std::size_t size) noexcept
-      : chooser_(std::move(chooser)), size_(size), way_(chooser_->begin(size, os::now())) {}
-  ~TimedChoice() override { chooser_->end(size_, way_, os::now()); }
-
-  [[nodiscard]] Way way() const noexcept { return way_; }
-
- private:
-  std::shared_ptr<CopyChooser> chooser_;
-  std::size_t size_;
-  Way way_;
-};
-
 Choice choose_by(std::shared_ptr<CopyChooser>& chooser, Way guess, std::uint32_t trusted,
                  std::size_t size) {
   // For a short transfer, attach's system calls outweigh a copy.
   if (!chooser) chooser = std::make_shared<CopyChooser>(guess, by_ring, trusted);
-  if (const std::optional<Way> way = chooser->pass(size)) return {.takes_ring = way == by_ring};
-  auto timed = std::make_unique<TimedChoice>(chooser, size);
-  return {.takes_ring = timed->way() == by_ring, .stopwatch = std::move(timed)};
+  TimedChoice choice = choose_way(chooser, size);
+  return {.takes_ring = choice.way == by_ring, .stopwatch = std::move(choice.stopwatch)};
 }
 
 }  // namespace
