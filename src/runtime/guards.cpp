@@ -85,9 +85,7 @@ Appointment Worker::visit() noexcept {
   overdue_ = false;
   if (sleeper_) return {};
   // Arming tells the peers that the owner is away, also if they keep us from ever getting to sleep.
-  if (!parked) {
-    for (const auto& rail : rails_) rail->arm(now);
-  }
+  if (!parked) arm_each_rail(now);
   engine.unattended = true;
   const Appointment next = serve();
   engine.unattended = false;

@@ -71,10 +71,15 @@ void Worker::sleep(Time deadline) noexcept {
 }
 
 // Returns how long the caller may sleep on the poller, or nothing if work has turned up.
+Time Worker::arm_each_rail(Time now) noexcept {
+  Time until = never;
+  for (const auto& rail : rails_) until = std::min(until, rail->arm(now));
+  return until;
+}
+
 std::optional<Time> Worker::arm_rails() noexcept {
   engine.now = os::now();
-  Time until = never;
-  for (const auto& rail : rails_) until = std::min(until, rail->arm(engine.now));
+  const Time until = arm_each_rail(engine.now);
   if (engine::progress(engine, 1)) return std::nullopt;
   return std::min(until, engine::next_deadline(engine));
 }

@@ -148,6 +148,7 @@ class Worker final : Client {
   Status rest(Guard& guard, Patience& patience, bool worked) noexcept;
   void give_way(bool yielding) const noexcept;
   void sleep(Time deadline) noexcept;
+  Time arm_each_rail(Time now) noexcept;
   std::optional<Time> arm_rails() noexcept;
   void disarm_rails() noexcept;
   void ring_alarm() noexcept;

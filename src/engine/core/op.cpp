@@ -31,6 +31,14 @@ void Op::adopt(std::unique_ptr<std::byte[]> storage, std::size_t length) noexcep
   capacity = length;
 }
 
+void Op::hold_for(Channel& from, std::uint64_t send, std::unique_ptr<std::byte[]> storage,
+                  std::size_t length) noexcept {
+  channel = &from;
+  remote_id = send;
+  result.bytes = result.message_bytes = length;
+  adopt(std::move(storage), length);
+}
+
 void Op::set_parts(std::span<const Bytes> list) {
   has_extras = true;
   std::ranges::copy_if(list, std::back_inserter(parts), [](Bytes part) { return !part.empty(); });

@@ -196,6 +196,9 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   void keep_on_heap(ConstBytes payload);
   // Makes this storage the buffer.
   void adopt(std::unique_ptr<std::byte[]> storage, std::size_t length) noexcept;
+  // Has this storage take the whole payload of a peer's send, which no receive has matched.
+  void hold_for(Channel& from, std::uint64_t send, std::unique_ptr<std::byte[]> storage,
+                std::size_t length) noexcept;
   void set_parts(std::span<const Bytes> list);
   // Replaces `out` with the stretch of the buffer from `offset` on.
   void slice(std::size_t offset, std::size_t length, std::vector<Bytes>& out) const;

@@ -82,10 +82,7 @@ void keep_push(Engine& engine, Channel& channel) {
   Op& kept = engine.ops.acquire();
   kept.protocol = &kept_protocol;
   kept.state = State::keeping;
-  kept.channel = &channel;
-  kept.remote_id = push.send;
-  kept.result.bytes = kept.result.message_bytes = push.length;
-  kept.adopt(std::move(room), push.length);
+  kept.hold_for(channel, push.send, std::move(room), push.length);
   channel.tag.kept.push(kept);
   Transfer& transfer = engine.ops.need_transfer(kept);
   transfer.pulled = true;

@@ -51,10 +51,7 @@ void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
   Op& stash = *(slot = &engine.ops.acquire_spare());
   stash.protocol = &stash_protocol;
   stash.state = State::stashing;
-  stash.channel = &channel;
-  stash.remote_id = heading.send;
-  stash.result.bytes = stash.result.message_bytes = heading.length;
-  stash.adopt(std::move(room), heading.length);
+  stash.hold_for(channel, heading.send, std::move(room), heading.length);
   engine.tag.stashed_bytes += stash_cost(heading.length);
   engine.ops.need_transfer(stash);
   pull(engine, channel, stash);
