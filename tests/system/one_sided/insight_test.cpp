@@ -34,6 +34,8 @@ TEST_P(Insight, PathNamesTheRailAndTheMethodThatATransferThenTakes) {
       EXPECT_TRUE(route() != Route::mapped || path.reason.empty()) << path.reason;
       EXPECT_TRUE(route() != Route::bounce || !path.reason.empty());
 
+      // The way of a short transfer must not be taken for that of the next.
+      EXPECT_EQ(me.outcome(me.endpoint.write(local.first(8), target.remote, 0)), Status::ok);
       const std::uint64_t before = direct_bytes(me);
       EXPECT_EQ(
           me.outcome(operation == Operation::write ? me.endpoint.write(local, target.remote, 0)
