@@ -4,6 +4,13 @@
 #include <thread>
 #include <vector>
 
+// Both ends of a transfer live in one process here, and each maps their ring at an address of its
+// own. So the thread sanitizer cannot see what orders the target's service thread with the test.
+// NOLINTNEXTLINE(*-reserved-identifier,*-identifier-naming,cert-dcl*,misc-use-internal-linkage)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:polyrail::copy_bytes\nrace:polyrail::memory::apply_one\n";
+}
+
 namespace polyrail::test {
 namespace {
 
