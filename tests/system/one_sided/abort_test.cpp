@@ -209,11 +209,14 @@ TEST_P(ThroughTheRail, AWriteThatHasPartlyLeftIsUnfencedUntilTheTargetConfirms) 
     const Target target = owner.expose_and_use(huge);
     const Request request = write_to_a_target_that_stops(me, owner, me.buffer(huge), target.remote);
     EXPECT_EQ(me.endpoint.cancel(request), Status::ok);
-    EXPECT_EQ(me.outcome(request), Status::unfenced);
+    // From a ring, a write can be taken back if its target has stopped between two chunks.
+    const Status status = me.outcome(request);
+    const bool taken_back = route() == Route::bounce && status == Status::cancelled;
+    EXPECT_TRUE(taken_back || status == Status::unfenced) << to_string(status);
     EXPECT_TRUE(me.idle());
 
     owner.process->resume();
-    me.expect_quiet(&me);
+    if (!taken_back) me.expect_quiet(&me);
     owner([=](Party&) { reuse(target.bytes); });
     owner.expect_usable();
     EXPECT_TRUE(owner([=](Party&) { return as_reused(target.bytes); }));
