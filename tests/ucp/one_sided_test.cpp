@@ -208,7 +208,8 @@ TEST_P(UcpOneSided, AFenceKeepsASmallOperationBehindALargeOne) {
 
 // This is MPI_Get_accumulate with MPI_REPLACE, as Open MPI 4 posts it.
 TEST_P(UcpOneSided, TheOlderCallsKeepAGetAPutAndAnAtomicInOrder) {
-  Window window(bulk + 8);
+  constexpr std::size_t lock_at = (bulk + 7) / 8 * 8;
+  Window window(lock_at + 8);
   const auto accepts = [](ucs_status_t status) { ASSERT_FALSE(UCS_STATUS_IS_ERR(status)); };
   for (std::uint64_t round = 0; round < 4; ++round) {
     const Buffer before = copy_of(window.memory.data(), bulk);
@@ -218,7 +219,7 @@ TEST_P(UcpOneSided, TheOlderCallsKeepAGetAPutAndAnAtomicInOrder) {
     accepts(ucp_put_nbi(window.ep, after.data(), bulk, window.mapping.at(0), window.key.handle));
     std::uint64_t lock = 0;
     must(finish(ucp_atomic_fetch_nb(window.ep, UCP_ATOMIC_FETCH_OP_SWAP, round, &lock, sizeof lock,
-                                    window.mapping.at(bulk), window.key.handle, nullptr)));
+                                    window.mapping.at(lock_at), window.key.handle, nullptr)));
     EXPECT_TRUE(old == before);
     EXPECT_TRUE(copy_of(window.memory.data(), bulk) == after);
     must(flush(window.ep));
