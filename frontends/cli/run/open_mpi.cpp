@@ -42,6 +42,7 @@ fs::path program_named(const fs::path& word) {
 std::string answer_of(const std::string& program) {
   SecondProcess child{[&program](const Descriptor& socket) {
     const Descriptor nothing{open("/dev/null", O_RDWR | O_CLOEXEC)};
+    if (nothing.get() < 0) return -1;
     dup2(nothing.get(), STDIN_FILENO);
     dup2(socket.get(), STDOUT_FILENO);
     dup2(nothing.get(), STDERR_FILENO);
