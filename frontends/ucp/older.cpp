@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <thread>
 #include <utility>
 
 #include "ep.h"
@@ -12,6 +13,7 @@
 namespace {
 
 constexpr ucp_request_param_t no_param{};
+constexpr unsigned polls_per_yield = 256;
 
 template <typename Callback>
 ucp_request_param_t with_callback(Callback callback,
@@ -43,7 +45,11 @@ ucs_status_t let_go(ucs_status_ptr_t result) noexcept {
 ucs_status_t wait_for(ucs_status_ptr_t result) noexcept {
   if (!UCS_PTR_IS_PTR(result)) return UCS_PTR_STATUS(result);
   const auto& request = polyrail::ucp::Request::of(result);
-  while (request.outcome() == UCS_INPROGRESS) ucp_worker_progress(request.worker);
+  // The caller cannot yield in here, and the peer may be waiting for this core.
+  for (unsigned idle = 0; request.outcome() == UCS_INPROGRESS;) {
+    if (ucp_worker_progress(request.worker) == 0 && ++idle % polls_per_yield == 0)
+      std::this_thread::yield();
+  }
   const ucs_status_t status = request.outcome();
   ucp_request_free(result);
   return status;
