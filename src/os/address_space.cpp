@@ -134,6 +134,8 @@ bool can_read(std::uint64_t address) noexcept {
 bool is_readable(ConstBytes memory) noexcept { return on_each_page(memory, can_read); }
 
 bool is_writable(ConstBytes memory) noexcept {
+  // That call fails for more reasons than a store would.
+  if (memory.size() > page_bytes() && unshare_pages(Extent::of(memory))) return true;
   return on_each_page(memory, store_nothing) || errno != EFAULT;
 }
 

@@ -49,8 +49,8 @@ std::uint64_t page_bytes() noexcept;
 // Returns false only if the kernel says that a load from the address would fault. It costs a system
 // call.
 bool can_read(std::uint64_t address) noexcept;
-// These return whether the CPU could read, or write, all of the memory with no fault. Each page
-// costs a system call.
+// These return whether the CPU could read, or write, all of the memory with no fault. The first
+// costs a system call for each page.
 bool is_readable(ConstBytes memory) noexcept;
 bool is_writable(ConstBytes memory) noexcept;
 

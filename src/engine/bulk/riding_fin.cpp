@@ -9,7 +9,7 @@ void note_reply(const Engine& engine, Channel& channel) noexcept {
 }
 
 void await_reply(Engine& engine, Channel& channel) noexcept {
-  if (channel.stream.lossless || !engine.in_progress || engine.unattended) return;
+  if (channel.stream.lossless || engine.unattended) return;
   Reply& reply = channel.bulk.reply;
   reply.received_at = engine.options.precise_clock();
   // A FIN that has waited in vain may have kept its sender for a millisecond.
