@@ -30,12 +30,7 @@ class Backlog : public Hook<Blocked> {
   [[gnu::always_inline]] void follow(Task& task, Posting attempted, Post&& post) noexcept {
     if (attempted.status != Status::busy) [[likely]]
       return settle(task, attempted);
-    try {
-      entries_.push_back({&task, std::forward<Post>(post)});
-      blocked_.include(*this);
-    } catch (const std::bad_alloc&) {
-      dispatcher_.defer(task, Status::out_of_resources);
-    }
+    queue(task, std::forward<Post>(post));
   }
 
   template <typename Post>
@@ -74,6 +69,16 @@ class Backlog : public Hook<Blocked> {
     Task* task;
     std::function<Posting()> post;
   };
+
+  template <typename Post>
+  [[gnu::noinline, gnu::cold]] void queue(Task& task, Post post) noexcept {
+    try {
+      entries_.push_back({&task, std::move(post)});
+      blocked_.include(*this);
+    } catch (const std::bad_alloc&) {
+      dispatcher_.defer(task, Status::out_of_resources);
+    }
+  }
 
   void settle(Task& task, Posting posting) const noexcept {
     if (posting && posting.id != 0) [[likely]] {

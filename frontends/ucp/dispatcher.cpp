@@ -26,7 +26,7 @@ void Dispatcher::take(const Task& task) noexcept {
   if (completion.context != nullptr) dispatch(completion);
 }
 
-void Dispatcher::defer(Task& task, Status verdict) noexcept {
+[[gnu::noinline]] void Dispatcher::defer(Task& task, Status verdict) noexcept {
   task.verdict = verdict;
   deferred_.include(task);
 }

@@ -81,18 +81,32 @@ void on_request_end(Task& task, const Completion& completion) noexcept;
   return request;
 }
 
+inline Backlog& backlog_of(ucp_ep& ep, Kind kind) noexcept {
+  return kind == Kind::transfer ? ep.transfer_backlog : ep.message_backlog;
+}
+
+// Gives the request for an operation that has not ended within its call.
+template <typename Post>
+[[gnu::noinline]] ucs_status_ptr_t follow_one(ucp_ep& ep, Kind kind,
+                                              const ucp_request_param_t& param, Posting attempted,
+                                              Post post) {
+  Request& request = begin_request(ep, kind, param);
+  backlog_of(ep, kind).follow(request, attempted,
+                              [post, task = static_cast<Task*>(&request)] { return post(task); });
+  return hand_out(request, param);
+}
+
 // Serves a call with one operation. `post` takes the context, and calls the library.
 template <typename Post>
 [[gnu::always_inline]] inline ucs_status_ptr_t start_one(ucp_ep& ep, Kind kind,
                                                          const ucp_request_param_t& param,
                                                          Post post) {
-  Backlog& backlog = kind == Kind::transfer ? ep.transfer_backlog : ep.message_backlog;
-  auto bound = [post, context = ep.worker.requests.next(param)] { return post(context); };
-  const Posting attempted = backlog.attempt(bound);
-  if (is_done(attempted) && !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) return nullptr;
-  Request& request = begin_request(ep, kind, param);
-  backlog.follow(request, attempted, std::move(bound));
-  return hand_out(request, param);
+  void* const context = ep.worker.requests.next(param);
+  const auto bound = [&] { return post(context); };
+  const Posting attempted = backlog_of(ep, kind).attempt(bound);
+  if (is_done(attempted) && !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) [[likely]]
+    return nullptr;
+  return follow_one(ep, kind, param, attempted, post);
 }
 
 // Runs `make`, which gives the request its flow. If that throws, the request ends.

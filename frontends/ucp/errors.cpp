@@ -69,7 +69,8 @@ void silence_complaints(bool silent) noexcept {
   is_silent.store(silent, std::memory_order_relaxed);
 }
 
-ucs_status_t complain(ucs_status_t status, std::string_view call, std::string_view why) noexcept {
+[[gnu::noinline]] ucs_status_t complain(ucs_status_t status, std::string_view call,
+                                        std::string_view why) noexcept {
   if (is_silent.load(std::memory_order_relaxed)) return status;
   const std::int64_t count = complaints.fetch_add(1, std::memory_order_relaxed) + 1;
   if (count <= most_complaints) {
@@ -80,7 +81,8 @@ ucs_status_t complain(ucs_status_t status, std::string_view call, std::string_vi
   return status;
 }
 
-ucs_status_t complain(std::string_view call, const std::exception& error) noexcept {
+[[gnu::noinline]] ucs_status_t complain(std::string_view call,
+                                        const std::exception& error) noexcept {
   const auto* const ours = dynamic_cast<const Error*>(&error);
   return complain(ours != nullptr ? ucs_status_of(ours->status()) : UCS_ERR_NO_MEMORY, call,
                   error.what());

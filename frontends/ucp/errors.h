@@ -16,8 +16,9 @@ ucs_status_t ucs_status_of(Status status) noexcept;
 // Follows POLYRAIL_LOG, once a context has read that.
 void silence_complaints(bool silent) noexcept;
 // Logs why a call has failed, unless it has often done so before, and returns `status`.
-ucs_status_t complain(ucs_status_t status, std::string_view call, std::string_view why) noexcept;
-ucs_status_t complain(std::string_view call, const std::exception& error) noexcept;
+[[gnu::cold]] ucs_status_t complain(ucs_status_t status, std::string_view call,
+                                    std::string_view why) noexcept;
+[[gnu::cold]] ucs_status_t complain(std::string_view call, const std::exception& error) noexcept;
 
 inline ucs_status_ptr_t pointer_of(ucs_status_t status) noexcept {
   return reinterpret_cast<ucs_status_ptr_t>(static_cast<std::intptr_t>(status));

@@ -41,6 +41,7 @@ std::pair<Tag, SendOptions> Outflow::next_fragment(std::size_t bytes) noexcept {
   const std::size_t offset = std::exchange(sent_, sent_ + bytes);
   is_unposted_ = sent_ != buffer_.size();
   SendOptions options{.silent_at_once = true,
+                      .more = is_unposted_,
                       .memory = buffer_.is_direct() ? buffer_.memory() : MemoryKind::host};
   if (fragments_++ == 0) {
     options.level = level_;

@@ -12,19 +12,6 @@ namespace {
 
 constexpr std::size_t requests_in_slab = 128;
 
-// The older callbacks lack the last argument, and ignore it, as they do under UCX.
-void call_back(Kind kind, void (*callback)(), void* handle, ucs_status_t status,
-               const ucp_tag_recv_info_t& info, void* user_data) noexcept {
-  if (kind == Kind::receive) {
-    reinterpret_cast<ucp_tag_recv_nbx_callback_t>(callback)(handle, status, &info, user_data);
-  } else if (kind == Kind::payload) {
-    reinterpret_cast<ucp_am_recv_data_nbx_callback_t>(callback)(handle, status, info.length,
-                                                                user_data);
-  } else {
-    reinterpret_cast<ucp_send_nbx_callback_t>(callback)(handle, status, user_data);
-  }
-}
-
 [[gnu::noinline]] ucs_status_ptr_t hand_out_ended(Request& request,
                                                   const ucp_request_param_t& param) noexcept {
   const ucs_status_t status = request.outcome();
@@ -52,6 +39,21 @@ void cancel(Request& request) noexcept {
   }
 }
 
+[[gnu::always_inline]] inline bool try_to_free(ucp_worker* /*worker*/, Request* request) noexcept {
+  request->callback = nullptr;
+  if (request->wants_quiet && request->outcome() == UCS_INPROGRESS) return false;
+  release(*request);
+  return true;
+}
+
+// NIXL cancels a transfer, frees it at once, and then reuses its memory on both sides.
+[[gnu::noinline]] void free_once_quiet(Request& request) noexcept {
+  do {
+    ucp_worker_progress(request.worker);
+    std::this_thread::yield();
+  } while (!in_turn<try_to_free>(request.worker, &request));
+}
+
 }  // namespace
 
 RequestPool::~RequestPool() {
@@ -75,25 +77,18 @@ std::size_t RequestPool::stride() const noexcept {
   }
 }
 
-// Once the status is stored, another thread may reuse memory that the caller gave. A callback may
-// free the request, and get it again for something else. So everything is read before either.
 void complete(Request& request, ucs_status_t status) noexcept {
-  const ucp_tag_recv_info_t info{.sender_tag = request.info.sender_tag,
-                                 .length = request.info.length};
-  void (*const callback)() = request.callback;
-  void* const user_data = request.user_data;
-  const Kind kind = request.kind;
-  const bool is_orphan = request.holders == 0;
-  request.status.store(status, std::memory_order_release);
-  if (callback != nullptr) call_back(kind, callback, request.handle(), status, info, user_data);
-  if (is_orphan) request.worker->requests.recycle(request);
+  if (request.kind == Kind::receive) return complete_as<Kind::receive>(request, status);
+  if (request.kind == Kind::payload) return complete_as<Kind::payload>(request, status);
+  complete_as<Kind::send>(request, status);
+}
+
+[[gnu::noinline]] void recycle(Request& request) noexcept {
+  request.worker->requests.recycle(request);
 }
 
 ucs_status_ptr_t hand_out(Request& request, const ucp_request_param_t& param) noexcept {
-  if (has(param, UCP_OP_ATTR_FIELD_CALLBACK)) {
-    request.callback = reinterpret_cast<void (*)()>(param.cb.send);
-    if (has(param, UCP_OP_ATTR_FIELD_USER_DATA)) request.user_data = param.user_data;
-  }
+  attach_callback(request, param);
   if (request.outcome() != UCS_INPROGRESS) [[unlikely]]
     return hand_out_ended(request, param);
   return request.handle();
@@ -155,14 +150,8 @@ void ucp_request_release(void* request) {
   release(ours);
 }
 
-// NIXL cancels a transfer, frees it at once, and then reuses its memory on both sides.
 void ucp_request_free(void* request) {
   ucp::Request& ours = ucp::Request::of(request);
-  for (;; std::this_thread::yield()) {
-    const Turn turn(*ours.worker);
-    ours.callback = nullptr;
-    if (!ours.wants_quiet || ours.outcome() != UCS_INPROGRESS) [[likely]]
-      return release(ours);
-    ucp_worker_progress(ours.worker);
-  }
+  if (!in_turn<try_to_free>(ours.worker, &ours)) [[unlikely]]
+    free_once_quiet(ours);
 }

@@ -94,8 +94,45 @@ class RequestPool : Immovable {
   std::vector<std::vector<std::byte>> slabs_;
 };
 
+void recycle(Request& request) noexcept;
+
 // Ends a request that is in no list, and runs its callback.
 void complete(Request& request, ucs_status_t status) noexcept;
+
+// Does the same for a kind that is known. Once the status is stored, another thread may reuse
+// memory that the caller gave. A callback may free the request, and get it again for something
+// else. So everything is read before either.
+template <Kind kind>
+void complete_as(Request& request, ucs_status_t status) noexcept {
+  void (*const callback)() = request.callback;
+  const bool is_orphan = request.holders == 0;
+  if (callback == nullptr) {
+    request.status.store(status, std::memory_order_release);
+  } else {
+    [[maybe_unused]] const ucp_tag_recv_info_t info{.sender_tag = request.info.sender_tag,
+                                                    .length = request.info.length};
+    void* const user_data = request.user_data;
+    request.status.store(status, std::memory_order_release);
+    // The older callbacks lack the last argument, and ignore it, as they do under UCX.
+    if constexpr (kind == Kind::receive) {
+      reinterpret_cast<ucp_tag_recv_nbx_callback_t>(callback)(request.handle(), status, &info,
+                                                              user_data);
+    } else if constexpr (kind == Kind::payload) {
+      reinterpret_cast<ucp_am_recv_data_nbx_callback_t>(callback)(request.handle(), status,
+                                                                  info.length, user_data);
+    } else {
+      reinterpret_cast<ucp_send_nbx_callback_t>(callback)(request.handle(), status, user_data);
+    }
+  }
+  if (is_orphan) [[unlikely]]
+    recycle(request);
+}
+
+inline void attach_callback(Request& request, const ucp_request_param_t& param) noexcept {
+  if (!has(param, UCP_OP_ATTR_FIELD_CALLBACK)) return;
+  request.callback = reinterpret_cast<void (*)()>(param.cb.send);
+  if (has(param, UCP_OP_ATTR_FIELD_USER_DATA)) request.user_data = param.user_data;
+}
 
 // Gives what a call returns once it has started its request. Until then the request has no
 // callback, so that one which has ended within the call can be reported by the result alone.

@@ -32,6 +32,10 @@ void give_address(const ucp_worker& worker, ucp_address_t*& address, std::size_t
   length = envelope.size;
 }
 
+[[gnu::always_inline]] inline unsigned make_progress(ucp_worker* worker) noexcept {
+  return worker->progress();
+}
+
 }  // namespace
 
 ucp_worker::ucp_worker(ucp_context& parent, const ucp_worker_params_t& params)
@@ -70,7 +74,7 @@ void ucp_worker::leave() noexcept {
   lock_.unlock();
 }
 
-void ucp_worker::post_gathers() noexcept {
+[[gnu::noinline]] void ucp_worker::post_gathers() noexcept {
   while (Gather* const gather = gathers.first()) gather->post();
 }
 
@@ -111,10 +115,7 @@ void ucp_worker_destroy(ucp_worker_h worker) {
   if (report.unfenced == 0) delete worker;
 }
 
-unsigned ucp_worker_progress(ucp_worker_h worker) {
-  const Turn turn(*worker);
-  return worker->progress();
-}
+unsigned ucp_worker_progress(ucp_worker_h worker) { return in_turn<make_progress>(worker); }
 
 ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t* attr) {
   const Turn turn(*worker);

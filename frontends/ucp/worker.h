@@ -61,6 +61,7 @@ struct ucp_worker : polyrail::Immovable {
   polyrail::List<polyrail::ucp::Gather, polyrail::ucp::Unposted> gathers;
   polyrail::List<polyrail::ucp::Flow, polyrail::ucp::Flows> flows;
   polyrail::List<ucp_rkey, polyrail::ucp::Keys> keys;
+  bool has_probed = false;   // the next receive is likely to find its message
   std::uint64_t fences = 0;  // how many the caller has asked for
   std::uint64_t serial = 0;  // tells apart the internal tags of what we send
   const std::unique_ptr<polyrail::ucp::ActiveMessages> active_messages;
@@ -96,5 +97,22 @@ class Turn : Immovable {
  private:
   ucp_worker* entered_ = nullptr;
 };
+
+inline ucp_worker& worker_of(ucp_worker* worker) noexcept { return *worker; }
+ucp_worker& worker_of(auto* owned) noexcept { return owned->worker; }
+
+template <auto call, typename Handle, typename... Rest>
+[[gnu::noinline, gnu::flatten]] auto call_with_turn(Handle handle, Rest... rest) noexcept {
+  const Turn turn(worker_of(handle));
+  return call(handle, rest...);
+}
+
+// Makes a frequent call under a Turn. A worker that threads do not share pays with one test.
+template <auto call, typename Handle, typename... Rest>
+[[gnu::always_inline]] inline auto in_turn(Handle handle, Rest... rest) noexcept {
+  if (worker_of(handle).thread_mode == UCS_THREAD_MODE_MULTI) [[unlikely]]
+    return call_with_turn<call>(handle, rest...);
+  return call(handle, rest...);
+}
 
 }  // namespace polyrail::ucp
