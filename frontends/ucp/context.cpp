@@ -8,7 +8,6 @@
 #include "fields.h"
 #include "job.h"
 #include "newer.h"
-#include "open_mpi.h"
 #include "request.h"
 
 using namespace polyrail;
@@ -70,7 +69,6 @@ ucs_status_t ucp_init_version(unsigned /*api_major_version*/, unsigned /*api_min
                               ucp_context_h* context_p) {
   if (!has(*params, UCP_PARAM_FIELD_FEATURES))
     return complain(UCS_ERR_INVALID_PARAM, "ucp_init", "the parameters name no features");
-  choose_open_mpi_windows(__builtin_return_address(0));
   return guarded("ucp_init", [&] {
     *context_p = new ucp_context(*params);
     return UCS_OK;

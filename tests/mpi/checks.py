@@ -18,8 +18,6 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
     cases = []
     if setting.hides_hosts:
         cases += ["ranks_know_who_shares_their_host"]
-    if setting.door == "ucp" and setting.release == "ompi4" and setting.links:
-        cases += ["fetch_and_add_takes_doubles"]
     if setting.release == "mpich4":
         # It gives such a get a request that is complete already, on UCX too.
         cases += ["requests_complete_strided_puts_and_gets"]
@@ -33,19 +31,19 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
         cases += ["long_sends_end_before_their_receives"]
         # ob1 reads the whole message into the short buffer, as on its own shared memory.
         cases += ["a_long_message_is_truncated_and_the_next_is_whole"]
-    if setting.door != "ucp" and setting.release == "ompi4":
+    if setting.release == "ompi4":
         cases += ["threads_flush_a_window_at_once", "threads_end_while_others_flush"]
+        cases += ["a_dynamic_window_follows_what_is_attached"] if setting.links else []
+    if setting.door != "ucp" and setting.release == "ompi4":
         # It fails this on its own shared memory too.
         cases += ["persistent_sends_of_each_mode_restart_on_a_strided_type"]
-        cases += ["a_dynamic_window_follows_what_is_attached"] if setting.links else []
     return [f"^{case}" for case in cases]
 
 
 def keeps_windows(setting: Setting, groups: list[str]) -> bool:
     """Whether Open MPI moves the bytes of these groups' windows itself."""
-    if setting.door == "ucp" and setting.release == "ompi4" and not setting.links:
-        return groups in (["windows"], ["threads"])
-    return setting.door == "ucp" and setting.release == "ompi5" and groups == ["threads"]
+    is_on_ucp = setting.door == "ucp" and setting.release == "ompi5"
+    return is_on_ucp and groups in (["windows"], ["threads"])
 
 
 def expect_passed(job: Job, setting: Setting, carries_all: bool = True) -> list[Traffic]:

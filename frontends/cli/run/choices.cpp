@@ -3,10 +3,15 @@
 // parameter file, such as Debian's, which forbids both of Open MPI's ways to us.
 #include "choices.h"
 
-#include "open_mpi_windows.h"
-
 namespace polyrail::cli {
 namespace {
+
+void windows_on_libfabric(Environment& environment) {
+  environment.choose("OMPI_MCA_btl_ofi_mode", "2");
+  // The sm component stays, for shared windows, but at 100 it comes second.
+  environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
+  environment.choose("OMPI_MCA_osc_rdma_priority", "101");
+}
 
 void open_mpi_on_ucp(Environment& environment, bool has_ucx) {
   // With one way to go, a setting that polyrail refuses is an error. In doubt, ob1 is left for a
@@ -15,24 +20,13 @@ void open_mpi_on_ucp(Environment& environment, bool has_ucx) {
   // Otherwise it takes UCX only on the devices of one maker.
   environment.choose("OMPI_MCA_opal_common_ucx_tls", "any");
   environment.choose("OMPI_MCA_opal_common_ucx_devices", "any");
-  // These open devices for themselves, and ofi sleeps for a second when it is closed.
-  environment.suggest("OMPI_MCA_btl", "^ofi,openib,uct,usnic");
-
-  // Its UCX component must rank above Open MPI 4's pt2pt, which hangs on any UCX's messages.
-  environment.choose("OMPI_MCA_osc", "^portals4");
-  environment.suggest(frontends::window_priority, frontends::offered_priority);
 }
 
 void open_mpi_on_libfabric(Environment& environment) {
   // The other way, pml cm, loses data in MPI_Mrecv and crashes on persistent sends.
   environment.choose("OMPI_MCA_pml", "ob1");
   environment.choose("OMPI_MCA_btl", "self,ofi");
-  environment.choose("OMPI_MCA_btl_ofi_mode", "2");
-
-  // The sm component stays, for shared windows, but at 100 it comes second.
-  environment.choose("OMPI_MCA_osc", "^ucx");
-  environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
-  environment.choose("OMPI_MCA_osc_rdma_priority", "101");
+  windows_on_libfabric(environment);
 }
 
 }  // namespace
@@ -44,10 +38,21 @@ void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
     open_mpi_on_libfabric(environment);
   } else {
     open_mpi_on_ucp(environment, via || (likely && likely->is_named && likely->has_ucx));
+    // Open MPI 4 has no other way that is left for windows between hosts.
+    if (likely && likely->is_before_5 && likely->has_libfabric) {
+      environment.suggest("OMPI_MCA_btl", "^openib,uct,usnic");
+      windows_on_libfabric(environment);
+    } else {
+      // These open devices for themselves, and ofi sleeps for a second when it is closed.
+      environment.suggest("OMPI_MCA_btl", "^ofi,openib,uct,usnic");
+    }
   }
   // Otherwise its rdma component aborts on most short accumulates over libfabric, and under
   // Open MPI 4 fetches wrong values within a host. They hold the window's lock anyway.
   environment.choose("OMPI_MCA_osc_rdma_network_max_amo", "0");
+  // Its UCX component for windows accumulates some types wrongly, and reports no error. Open
+  // MPI 4's pt2pt hangs on any UCX's messages.
+  environment.choose("OMPI_MCA_osc", "^ucx,pt2pt");
   // These would take collectives out of the messages that we carry.
   environment.choose("OMPI_MCA_coll_hcoll_enable", "0");
   environment.choose("OMPI_MCA_coll_ucc_enable", "0");

@@ -68,6 +68,7 @@ std::optional<OpenMpi> find_open_mpi(const std::vector<std::string>& command) {
   const std::string answer = answer_of(launcher.parent_path() / "ompi_info");
   if (answer.find("ompi:version:") == std::string::npos) return std::nullopt;
   return OpenMpi{.is_named = !launcher.empty(),
+                 .is_before_5 = answer.find("ompi:version:full:4.") != std::string::npos,
                  .has_ucx = answer.find("\nmca:pml:ucx:") != std::string::npos,
                  .has_libfabric = answer.find("\nmca:btl:ofi:") != std::string::npos};
 }
