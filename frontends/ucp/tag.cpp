@@ -66,10 +66,12 @@ ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, 
 }
 
 // This spares the caller a call of progress, in which a FIN that waits for the reply would leave.
+// MPICH 5 hangs if the callback of a receive from any source runs within the call.
 [[gnu::noinline]] ucs_status_ptr_t end_at_once(ucp::Request& request,
                                                const ucp_request_param_t& param) noexcept {
   request.worker->has_probed = false;
-  if (request.id != 0) request.worker->dispatcher.take(request);
+  if (request.id != 0 && !has(param, UCP_OP_ATTR_FIELD_CALLBACK))
+    request.worker->dispatcher.take(request);
   if (has(param, UCP_OP_ATTR_FIELD_RECV_INFO))
     ucp_tag_recv_request_test(request.handle(), param.recv_info.tag_info);
   return hand_out(request, param);
@@ -154,11 +156,13 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void* buffer, std::siz
 }
 
 // The handle of a message is its claim. One that was not removed only has to be other than null.
+// As under UCX, a probe makes no progress. If it did, MPICH's would pass over a message in its own
+// shared memory, which its next receive from any source then takes in place of ours.
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
                                    int remove, ucp_tag_recv_info_t* info) {
   const Turn turn(*worker);
-  const Message message =
-      worker->endpoint.peek(any_peer, tag, {.ignore = ~tag_mask, .claim = remove != 0});
+  const Message message = worker->endpoint.peek(
+      any_peer, tag, {.ignore = ~tag_mask, .claim = remove != 0, .stored_only = true});
   if (!message) return nullptr;
   worker->has_probed = true;
   info->sender_tag = message.tag;

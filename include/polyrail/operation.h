@@ -122,6 +122,7 @@ struct ReceiveOptions {
 struct PeekOptions {
   std::uint64_t ignore = 0;  ///< Bits of the tag that need not match.
   bool claim = false;        ///< Set the message aside, for receive(Claim, ...) or discard().
+  bool stored_only = false;  ///< Make no progress: look only at what earlier calls have taken in.
   std::array<std::uint64_t, 2> reserved{};
 };
 

@@ -70,7 +70,7 @@ Request Endpoint::receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min
 [[gnu::flatten]] Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
   Message message;
   message.status = with_guard(*worker_, [&](Engine& engine) {
-    for (bool passed = false;; passed = true) {
+    for (bool passed = options.stored_only;; passed = true) {
       const Status status = engine::peek(engine, from, tag, options, message);
       if (status != Status::not_found || passed || !worker_->progress(engine::any_number))
         return status;

@@ -195,6 +195,22 @@ void a_cancel_that_races_its_message_loses_nothing(const World& world) {
   }
 }
 
+// MPICH keeps a rank's messages to itself apart from ours.
+void a_receive_from_any_source_ends_after_a_probe(const World& world) {
+  for (int round = 0; round < 50; ++round) {
+    const Burst own{world, world.rank, {8}};
+    const Burst other{world, world.next(), {8}};
+    int sources = 0;
+    for (Buffer in(8); sources != world.rank + world.previous() + 2;) {
+      MPI_Probe(MPI_ANY_SOURCE, 0, world.comm, MPI_STATUS_IGNORE);
+      const int source = receive(world, in, MPI_ANY_SOURCE, 0).MPI_SOURCE;
+      expect_arrived(in, seed_of(source, 0));
+      sources += source + 1;
+    }
+    MPI_Barrier(world.comm);
+  }
+}
+
 }  // namespace
 
 std::vector<Case> matching_cases() {
@@ -205,6 +221,7 @@ std::vector<Case> matching_cases() {
           CASE(a_directed_receive_passes_over_other_senders),
           CASE(communicators_and_the_largest_tag_stay_apart),
           CASE(a_probe_tells_the_size_and_leaves_the_message),
+          CASE(a_receive_from_any_source_ends_after_a_probe),
           CASE(a_matched_probe_takes_its_message_out_of_reach),
           CASE(a_cancelled_receive_takes_nothing),
           CASE(a_cancel_that_races_its_message_loses_nothing)};
