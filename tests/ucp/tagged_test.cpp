@@ -89,6 +89,23 @@ TEST_P(UcpTagged, SynchronousSendsEndOnlyOnceTheyAreReceived) {
   }
 }
 
+TEST_P(UcpTagged, AProbeMakesNoProgress) {
+  const Pair pair;
+  Buffer bytes(8);
+  void* const greeting = send(pair.ep, bytes, 1);
+  receive(pair.far, bytes, 1);
+  must(finish(greeting));
+  void* const sending = send(pair.ep, bytes, 2);
+  ucp_tag_recv_info_t info{};
+  for (int pass = 0; pass < 100; ++pass) {
+    ucp_worker_progress(pair.near.worker);
+    ASSERT_EQ(ucp_tag_probe_nb(pair.far.worker, 0, 0, 0, &info), nullptr);
+  }
+  pair.far.probe(2, false, info);
+  EXPECT_EQ(info.sender_tag, 2U);
+  must(finish(sending));
+}
+
 TEST_P(UcpTagged, ARemovingProbeKeepsItsMessageFromOtherReceives) {
   const Pair pair;
   for (const std::size_t size : sizes) {

@@ -233,6 +233,29 @@ TEST_P(UcpWaking, ASleepingThreadCompletesWhatAnotherPosts) {
   EXPECT_TRUE(target == source);
 }
 
+TEST_P(UcpWaking, ASleepingThreadSendsWhatAnotherGathersAndNeverFlushes) {
+  const Pair pair({.mode = UCS_THREAD_MODE_MULTI});
+  Buffer source = pattern(kib, 1);
+  Buffer target(kib);
+  const Mapping mapping(pair.far, source);
+  const Key key(pair.ep, mapping.key());
+  must(finish(ucp_get_nbx(pair.ep, target.data(), 1, mapping.at(), key.handle, With())));
+  std::atomic<bool> ended = false;
+  Calls calls{.then = [&] { ended = true; }};
+  {
+    const std::jthread initiator([&] { sleep_until(pair.near, [&] { return ended.load(); }); });
+    std::this_thread::sleep_for(a_while);
+    ucp_get_nbx(pair.ep, target.data(), kib, mapping.at(), key.handle,
+                With().on_sent(calls).attribute(UCP_OP_ATTR_FLAG_MULTI_SEND));
+    await("the get", [&] {
+      ucp_worker_progress(pair.far.worker);
+      return ended.load();
+    });
+  }
+  EXPECT_EQ(finish(calls.request), UCS_OK);
+  EXPECT_TRUE(target == source);
+}
+
 TEST_P(UcpWaking, ASignalEndsAWaitAndIsNotLost) {
   const Node node;
   progress_until("arming", [&] { return ucp_worker_arm(node.worker) == UCS_OK; });

@@ -55,6 +55,8 @@ void preload(Environment& environment, const fs::path& file) {
   environment.add_to_list("LD_PRELOAD", ':', (has_blank ? file.filename() : file).native());
   // A program with AddressSanitizer would refuse to start, lest we had replaced its malloc.
   environment.add_to_list("ASAN_OPTIONS", ':', "verify_asan_link_order=0");
+  // UCX's own libraries are still loaded, and take half a second to hook the memory calls.
+  environment.suggest("UCX_MEM_EVENTS", "no");
   // NIXL would bind its calls to its own copy of UCX.
   if (!environment["NIXL_UCX_DEEPBIND"].empty()) environment.choose("NIXL_UCX_DEEPBIND", "0");
 }
