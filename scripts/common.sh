@@ -8,7 +8,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.."
   build_packages=(g++ cmake ninja-build libfmt-dev libcli11-dev nlohmann-json3-dev libfabric-dev
     libibverbs-dev libsodium-dev libucx-dev)
   test_packages=(libgtest-dev libgmock-dev libbenchmark-dev pkgconf python3 iproute2 nftables
-    util-linux libfabric-bin libopenmpi-dev openmpi-bin hpcc lammps)
+    util-linux libfabric-bin libopenmpi-dev openmpi-bin hpcc lammps strace)
 }
 
 say() {

@@ -26,7 +26,7 @@ add_executable(polyrail_cli
   perf/bandwidth.cpp perf/latency.cpp perf/one_sided.cpp
   perf/options.cpp perf/perf.cpp perf/progress.cpp perf/report.cpp perf/run.cpp perf/side.cpp
   perf/trace.cpp
-  run/choices.cpp run/environment.cpp run/launch.cpp run/open_mpi.cpp)
+  run/choices.cpp run/environment.cpp run/launch.cpp run/open_mpi.cpp run/program.cpp)
 target_link_libraries(polyrail_cli PRIVATE
   polyrail_cli_linked_parts polyrail_embedded CLI11::CLI11 nlohmann_json::nlohmann_json)
 # Neither is ever hot, and optimising their templates would double the time to build the command.

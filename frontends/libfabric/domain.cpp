@@ -65,7 +65,7 @@ bool has_memory_mode(const fi_info& info, int mode) {
 // must reach the user all the same.
 Context make_context() {
   try {
-    return Context(os::launcher_rank() ? frontends::job_config() : Config{});
+    return Context(os::is_mpi_rank() ? frontends::job_config() : Config{});
   } catch (const Error& error) {
     std::fprintf(stderr, "polyrail: error: %s\n", error.what());
     throw;

@@ -78,8 +78,8 @@ void Endpoint::close() {
     return false;
   });
   // The library's endpoint closes now, while the operations' copies of their payloads exist.
-  polyrail::Endpoint closing(std::move(native));
-  closing.close(forever);
+  // Unlike close(), its destructor also waits for a stopped peer that may yet write to a buffer.
+  const polyrail::Endpoint closing(std::move(native));
   frontends::note_closed(closing);
 }
 

@@ -63,7 +63,7 @@ int error_number(Status status) noexcept {
 }
 
 int error_to_report(Status status) noexcept {
-  if (status == Status::peer_dead && os::launcher_rank()) frontends::let_launcher_see_death();
+  if (status == Status::peer_dead && os::is_mpi_rank()) frontends::let_launcher_see_death();
   return error_number(status);
 }
 

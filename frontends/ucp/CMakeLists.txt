@@ -16,6 +16,9 @@ target_link_libraries(polyrail_ucp PRIVATE polyrail_embedded)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(polyrail_ucp PRIVATE LINKER:--version-script=${exports} LINKER:-Bsymbolic)
+# Before 4.1.6, this function of Open MPI's can return early if threads post, since they count an
+# operation only afterwards. With a null in its place, the windows count their operations themselves.
+target_link_options(polyrail_ucp PRIVATE LINKER:--defsym=mca_btl_ofi_flush=0)
 if(NOT POLYRAIL_SANITIZE)
   # A preloaded library must not choose the C++ library for a program that brings a newer one.
   target_link_options(polyrail_ucp PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined)

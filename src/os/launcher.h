@@ -22,4 +22,10 @@ inline std::optional<std::uint32_t> launcher_rank() noexcept {
   return std::nullopt;
 }
 
+// Slurm gives a rank to any task, but these only to one that is started for an MPI.
+inline bool is_mpi_rank() noexcept {
+  return std::getenv("OMPI_COMM_WORLD_RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
+         std::getenv("PMI_RANK") != nullptr;
+}
+
 }  // namespace polyrail::os

@@ -164,6 +164,26 @@ TEST_F(CliRun, AScriptMayStartAnotherOpenMpiThanThatOnThePath) {
   EXPECT_EQ(environment({path})["OMPI_MCA_pml"], "ob1");
 }
 
+TEST_F(CliRun, LeavesAServerInPythonTheOtherProviders) {
+  install();
+  const fs::path python = write("bin/python3", "#!/bin/sh\necho \"$FI_PROVIDER\"\n");
+  const fs::path server = write("bin/vllm", "#!" + python.string() + "\n");
+  const fs::path other = write("bin/job", "#!/bin/sh\necho \"$FI_PROVIDER\"\n");
+  for (const fs::path& file : {python, server, other}) fs::permissions(file, fs::perms::owner_all);
+  EXPECT_EQ(launch(python).out, "\n");
+  EXPECT_EQ(launch(server).out, "\n");
+  EXPECT_EQ(launch(other).out, "polyrail\n");
+  EXPECT_EQ(launch(python, {"PMI_RANK=0"}).out, "polyrail\n");
+  EXPECT_EQ(launch("--via libfabric " + python.string()).out, "polyrail\n");
+}
+
+TEST_F(CliRun, GivesOpenMpisWindowsTheProviderUnlessToldToUseUcp) {
+  install();
+  EXPECT_EQ(environment()["OMPI_MCA_osc_rdma_btls"], "ofi");
+  EXPECT_THAT(environment()["OMPI_MCA_btl"], testing::Not(HasSubstr("ofi")));
+  EXPECT_THAT(environment({}, "", "--via ucp ")["OMPI_MCA_btl"], StartsWith("^ofi"));
+}
+
 TEST_F(CliRun, LeavesMpichItsHostsAndItsChoiceUnlessTold) {
   install();
   auto seen = environment();

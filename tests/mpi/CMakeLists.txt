@@ -20,7 +20,7 @@ target_compile_options(mpi_check PRIVATE ${test_optimisation})
 
 # Each is a door, a test of mpi_test.py, a route, and a number of ranks.
 set(on_ucp
-  exports.hosts.2 bad_setting.shm.2 unused.shm.2 killed_rank.shm.4 outage.hosts.2
+  exports.hosts.2 bad_setting.shm.2 unused.shm.2 finalize.shm.2 killed_rank.shm.4 outage.hosts.2
   check.shm.2 check.shm.4 check.tcp.2 check.hosts.4 check_with_cuts.hosts.2
   hpcc.shm.4 hpcc_with_cuts.hosts.2 lammps.shm.4)
 set(on_libfabric

@@ -52,6 +52,7 @@ std::vector<Case> window_cases();
 std::vector<Case> thread_cases();
 std::vector<Case> habit_cases();
 std::vector<Case> fatal_cases();
+std::vector<Case> idle_cases();
 
 // Ends the job unless it is true.
 void expect(bool truth, std::source_location where = std::source_location::current());

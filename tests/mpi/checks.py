@@ -31,37 +31,32 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
         cases += ["long_sends_end_before_their_receives"]
         # ob1 reads the whole message into the short buffer, as on its own shared memory.
         cases += ["a_long_message_is_truncated_and_the_next_is_whole"]
-    if setting.release == "ompi4":
-        cases += ["threads_flush_a_window_at_once", "threads_end_while_others_flush"]
-        cases += ["a_dynamic_window_follows_what_is_attached"] if setting.links else []
+    if setting.release == "ompi4" and setting.links:
+        # It waits for a lock that it holds itself.
+        cases += ["a_dynamic_window_follows_what_is_attached"]
     if setting.door != "ucp" and setting.release == "ompi4":
         # It fails this on its own shared memory too.
         cases += ["persistent_sends_of_each_mode_restart_on_a_strided_type"]
     return [f"^{case}" for case in cases]
 
 
-def keeps_windows(setting: Setting, groups: list[str]) -> bool:
-    """Whether Open MPI moves the bytes of these groups' windows itself."""
-    is_on_ucp = setting.door == "ucp" and setting.release == "ompi5"
-    return is_on_ucp and groups in (["windows"], ["threads"])
-
-
-def expect_passed(job: Job, setting: Setting, carries_all: bool = True) -> list[Traffic]:
+def expect_passed(job: Job, setting: Setting) -> list[Traffic]:
     job.finish()
     checked = re.findall(r"passed, with ([1-9]\d*) bytes", job.output)
     expect(job, checked, "pass")
-    return setting.expect_traffic(job, int(checked[0]) if carries_all else 1)
+    return setting.expect_traffic(job, int(checked[0]))
 
 
 def passes(program: Path, jobs: list[list[str]], setting: Setting) -> None:
     for groups in jobs:
         with setting.start(program, *groups, *beyond_the_mpi(setting)) as job:
-            expect_passed(job, setting, not keeps_windows(setting, groups))
+            expect_passed(job, setting)
             print(f"{', '.join(groups)}: {job.output.splitlines()[-1]}", flush=True)
 
 
 def passes_while_links_are_cut(program: Path, setting: Setting) -> None:
-    with setting.start(program, "--repeat", "messages", "matching", "collectives") as job:
+    groups = ["messages", "matching", "collectives", "windows"]
+    with setting.start(program, "--repeat", *groups, *beyond_the_mpi(setting)) as job:
         outlived = set(islice(cuts.each_link_in_turn(job, setting), 2))
         (job.folder / "stop").touch()
         cuts.expect_each_lost(job, setting, outlived, expect_passed(job, setting))

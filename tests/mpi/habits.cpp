@@ -157,6 +157,8 @@ void a_neighbours_window_needs_no_call_by_its_owner(const World& world) {
   MPI_Win_free(&window);
 }
 
+void a_program_sleeps_for_a_second(const World& /*world*/) { expect(sleep(1) == 0); }
+
 // This is how the kernel ends a rank that has run out of memory.
 void the_last_rank_is_killed_in_a_ring(const World& world) {
   Buffer buffer(64 * kib);
@@ -184,5 +186,7 @@ std::vector<Case> habit_cases() {
 }
 
 std::vector<Case> fatal_cases() { return {CASE(the_last_rank_is_killed_in_a_ring)}; }
+
+std::vector<Case> idle_cases() { return {CASE(a_program_sleeps_for_a_second)}; }
 
 }  // namespace polyrail::test

@@ -26,6 +26,7 @@ std::vector<Case> cases_named(const std::vector<std::string_view>& names) {
                                                              {"windows", window_cases()},
                                                              {"threads", thread_cases()},
                                                              {"habits", habit_cases()},
+                                                             {"idle", idle_cases()},
                                                              {"fatal", fatal_cases()}};
   std::vector<Case> chosen;
   for (const std::string_view name : names) {
@@ -114,7 +115,7 @@ int main(int argc, char** argv) {
   } else if (world.rank == 0) {
     std::fputs(
         "usage: mpirun -np EVEN mpi_check [--repeat] GROUP|CASE|^CASE...\n"
-        "groups: messages, matching, collectives, habits, windows, threads, fatal\n",
+        "groups: messages, matching, collectives, habits, windows, threads, idle, fatal\n",
         stderr);
   }
   MPI_Finalize();

@@ -45,12 +45,13 @@ def tells_of_no_traffic(program: Path, setting: Setting) -> None:
         expect(job, job.errors.count(UNUSED) == 1, "say once that polyrail was not used")
 
 
-def loads_no_sleeper(program: Path, setting: Setting) -> None:
-    """Open MPI's ofi component sleeps for a second in MPI_Finalize, even if it was not used."""
-    with setting.start("--mca", "btl_base_verbose", 10, program, "a_rank_sends_to_itself") as job:
+def finalizes_without_sleeping(program: Path, setting: Setting) -> None:
+    """Open MPI's ofi component would sleep for a second, even if it was not used."""
+    trace = ["strace", "--trace=clock_nanosleep"]
+    with setting.start(*trace, program, "a_program_sleeps_for_a_second") as job:
         job.finish()
-        loaded = re.findall(r"found loaded component (\w+)", job.output + job.errors)
-        expect(job, "self" in loaded and "ofi" not in loaded, "leave out the ofi component")
+        sleeps = job.errors.count("{tv_sec=1, tv_nsec=0}")
+        expect(job, sleeps == setting.ranks, "sleep just where the program does")
 
 
 def keeps_exports(setting: Setting) -> None:
@@ -99,7 +100,7 @@ def tests(program: Path, challenge: Path) -> dict[str, Callable[[Setting], None]
         "no_provider": partial(fails_without_provider, program),
         "bad_setting": partial(fails_on_a_bad_setting, program),
         "unused": partial(tells_of_no_traffic, program),
-        "finalize": partial(loads_no_sleeper, program),
+        "finalize": partial(finalizes_without_sleeping, program),
         "exports": keeps_exports,
         "fi_info": fi_info,
         "fi_pingpong": fi_pingpong,

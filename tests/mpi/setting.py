@@ -74,8 +74,8 @@ class Setting:
         options, variables = DOORS[self.door]
         if self.hides_hosts:
             launch = launch.under(MPIR_CVAR_NOLOCAL="1")
-        if self.door == "ucp" and self.release != "ompi4":
-            # The provider must not be what carries the bytes. Open MPI 4 needs it for windows.
+        if self.door == "ucp" and self.mpi.is_mpich:
+            # The provider must not be what carries the bytes. Open MPI needs it for windows.
             launch = launch.under("env", "FI_PROVIDER_PATH=.")
         return launch.under(**variables).on_polyrail(self.build, ROUTES[self.route][0], *options)
 

@@ -13,40 +13,35 @@ void windows_on_libfabric(Environment& environment) {
   environment.choose("OMPI_MCA_osc_rdma_priority", "101");
 }
 
-void open_mpi_on_ucp(Environment& environment, bool has_ucx) {
+void open_mpi_on_ucp(Environment& environment, bool has_ucx, bool has_provider) {
   // With one way to go, a setting that polyrail refuses is an error. In doubt, ob1 is left for a
   // build without UCX: it ranks below ucx.
   environment.choose("OMPI_MCA_pml", has_ucx ? "ucx" : "^cm", {"ucx", "^cm"});
   // Otherwise it takes UCX only on the devices of one maker.
   environment.choose("OMPI_MCA_opal_common_ucx_tls", "any");
   environment.choose("OMPI_MCA_opal_common_ucx_devices", "any");
+  // These would open devices for themselves.
+  environment.suggest("OMPI_MCA_btl", has_provider ? "^openib,uct,usnic" : "^ofi,openib,uct,usnic");
 }
 
 void open_mpi_on_libfabric(Environment& environment) {
   // The other way, pml cm, loses data in MPI_Mrecv and crashes on persistent sends.
   environment.choose("OMPI_MCA_pml", "ob1");
   environment.choose("OMPI_MCA_btl", "self,ofi");
-  windows_on_libfabric(environment);
 }
 
 }  // namespace
 
 void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
-                         const std::optional<OpenMpi>& likely) {
-  const bool needs_libfabric = likely && !likely->has_ucx && likely->has_libfabric;
+                         const std::optional<OpenMpi>& likely, bool has_provider) {
+  const bool needs_libfabric = has_provider && likely && !likely->has_ucx && likely->has_libfabric;
   if (via ? via == Interface::libfabric : needs_libfabric) {
     open_mpi_on_libfabric(environment);
   } else {
-    open_mpi_on_ucp(environment, via || (likely && likely->is_named && likely->has_ucx));
-    // Open MPI 4 has no other way that is left for windows between hosts.
-    if (likely && likely->is_before_5 && likely->has_libfabric) {
-      environment.suggest("OMPI_MCA_btl", "^openib,uct,usnic");
-      windows_on_libfabric(environment);
-    } else {
-      // These open devices for themselves, and ofi sleeps for a second when it is closed.
-      environment.suggest("OMPI_MCA_btl", "^ofi,openib,uct,usnic");
-    }
+    open_mpi_on_ucp(environment, via || (likely && likely->is_named && likely->has_ucx),
+                    has_provider);
   }
+  if (has_provider) windows_on_libfabric(environment);
   // Otherwise its rdma component aborts on most short accumulates over libfabric, and under
   // Open MPI 4 fetches wrong values within a host. They hold the window's lock anyway.
   environment.choose("OMPI_MCA_osc_rdma_network_max_amo", "0");
@@ -65,8 +60,8 @@ void choose_for_mpich(Environment& environment, std::optional<Interface> via) {
   if (via) environment.choose("MPIR_CVAR_CH4_NETMOD", via == Interface::ucp ? "ucx" : "ofi");
 }
 
-void choose_provider(Environment& environment) {
-  environment.choose("FI_PROVIDER", "polyrail");
+void choose_provider(Environment& environment, bool hides_others) {
+  if (hides_others) environment.choose("FI_PROVIDER", "polyrail");
   environment.choose("OMPI_MCA_opal_common_ofi_provider_include", "polyrail");
   environment.choose("I_MPI_FABRICS", "ofi");
 }

@@ -14,9 +14,9 @@ enum class Interface : std::uint8_t { ucp, libfabric };
 
 // Without `via`, each MPI takes the interface that it has.
 void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
-                         const std::optional<OpenMpi>& likely);
+                         const std::optional<OpenMpi>& likely, bool has_provider);
 void choose_for_mpich(Environment& environment, std::optional<Interface> via);
-// These serve every program that calls libfabric, Intel MPI among them.
-void choose_provider(Environment& environment);
+// With `hides_others`, every program that calls libfabric finds our provider alone.
+void choose_provider(Environment& environment, bool hides_others);
 
 }  // namespace polyrail::cli

@@ -10,6 +10,8 @@
 
 #include "base/printable.h"
 #include "fail.h"
+#include "os/launcher.h"
+#include "program.h"
 #include "text.h"
 
 namespace polyrail::cli {
@@ -111,15 +113,18 @@ Environment environment_for(const RunArguments& arguments) {
   Environment environment;
   // The UCP library is preloaded for libfabric too, since it tells when nothing was carried.
   if (ucp.exists() || via == Interface::ucp) preload(environment, ucp.file());
-  if (via ? via == Interface::libfabric : provider.exists()) {
+  const bool has_provider = via ? via == Interface::libfabric : provider.exists();
+  if (has_provider) {
     environment.add_to_list("FI_PROVIDER_PATH", ':', provider.file().parent_path().native());
-    choose_provider(environment);
+    // A server in Python may need another provider, such as EFA's for NCCL.
+    const bool is_server =
+        !arguments.command.empty() && is_python(arguments.command[0]) && !os::is_mpi_rank();
+    choose_provider(environment, via || !is_server);
   }
 
   std::optional<OpenMpi> likely;
   if (!via) likely = find_open_mpi(arguments.command);
-  if (likely && !provider.exists()) likely->has_libfabric = false;
-  choose_for_open_mpi(environment, via, likely);
+  choose_for_open_mpi(environment, via, likely, has_provider);
   choose_for_mpich(environment, via);
   // Ranks are siblings, which Yama keeps from copying directly unless they name their launcher.
   environment.suggest("POLYRAIL_SHM_PTRACER", "on");

@@ -7,12 +7,10 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
-#include <cstdlib>
 #include <filesystem>
-#include <string_view>
 
+#include "program.h"
 #include "second_process.h"
-#include "text.h"
 
 namespace polyrail::cli {
 namespace {
@@ -26,17 +24,6 @@ constexpr std::size_t longest_answer = 1 << 20;
 bool is_launcher(const fs::path& word) {
   const fs::path name = word.stem();
   return name == "mpirun" || name == "mpiexec" || name == "orterun";
-}
-
-// Gives the real file that a shell would run for this word, or an empty path.
-fs::path program_named(const fs::path& word) {
-  const char* const path = std::getenv("PATH");
-  const std::string_view folders = word.has_parent_path() || path == nullptr ? "." : path;
-  for (const fs::path folder : split(folders, ':')) {
-    std::error_code missing;
-    if (access((folder / word).c_str(), X_OK) == 0) return fs::canonical(folder / word, missing);
-  }
-  return {};
 }
 
 std::string answer_of(const std::string& program) {
@@ -68,7 +55,6 @@ std::optional<OpenMpi> find_open_mpi(const std::vector<std::string>& command) {
   const std::string answer = answer_of(launcher.parent_path() / "ompi_info");
   if (answer.find("ompi:version:") == std::string::npos) return std::nullopt;
   return OpenMpi{.is_named = !launcher.empty(),
-                 .is_before_5 = answer.find("ompi:version:full:4.") != std::string::npos,
                  .has_ucx = answer.find("\nmca:pml:ucx:") != std::string::npos,
                  .has_libfabric = answer.find("\nmca:btl:ofi:") != std::string::npos};
 }

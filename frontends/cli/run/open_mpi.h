@@ -9,7 +9,6 @@ namespace polyrail::cli {
 
 struct OpenMpi {
   bool is_named = false;  // The command has its launcher, so this is more than a guess.
-  bool is_before_5 = false;
   bool has_ucx = false;
   bool has_libfabric = false;
 };
