@@ -227,6 +227,30 @@ void accumulates_need_no_alignment(const World& world) {
   expect(window.number_at<long>(3) == world.size * (world.size + 1) / 2);
 }
 
+void accumulates_take_a_strided_type_of_padded_pairs(const World& world) {
+  struct Pair {
+    double value;
+    int place;
+  };
+  constexpr int count = 6;
+  const Window window{world, 2 * sizeof(Pair) * count};
+  MPI_Datatype strided{};
+  MPI_Type_vector(count, 1, 2, MPI_DOUBLE_INT, &strided);
+  MPI_Type_commit(&strided);
+  std::vector<Pair> mine;
+  for (int index = 0; index < count; ++index) mine.push_back({1.0 + index, 7 + index});
+  MPI_Win_fence(0, window.handle);
+  MPI_Accumulate(mine.data(), count, MPI_DOUBLE_INT, world.next(), 0, 1, strided, MPI_MAXLOC,
+                 window.handle);
+  MPI_Win_fence(MPI_MODE_NOSUCCEED, window.handle);
+  for (int index = 0; index < count; ++index) {
+    const std::size_t at = 2 * sizeof(Pair) * index;
+    expect(window.number_at<double>(at) == 1.0 + index);
+    expect(window.number_at<int>(at + sizeof(double)) == 7 + index);
+  }
+  MPI_Type_free(&strided);
+}
+
 void a_dynamic_window_follows_what_is_attached(const World& world) {
   MPI_Win window{};
   MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
@@ -279,6 +303,7 @@ std::vector<Case> window_cases() {
           CASE(compare_and_swap_has_one_winner),
           CASE(accumulates_from_all_ranks_add_up),
           CASE(accumulates_take_other_operations_than_sums),
+          CASE(accumulates_take_a_strided_type_of_padded_pairs),
           CASE(accumulates_need_no_alignment),
           CASE(a_dynamic_window_follows_what_is_attached),
           CASE(windows_that_mpi_allocates_work_too)};
