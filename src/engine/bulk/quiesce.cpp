@@ -24,7 +24,10 @@ void bequeath_unfenced(Engine& engine) noexcept {
   while (const Transfer* const transfer = engine.bulk.quiescing.pop()) {
     Op& op = *transfer->op;
     if (op.state != State::quiescing || !transfer->claims) continue;
-    if (op.rma) leave<Leasing>(*op.rma);
+    if (op.rma) {
+      leave<Leasing>(*op.rma);
+      op.rma->import = {};  // Another thread may destroy the op, and this count is not atomic.
+    }
     std::unique_ptr<OrphanedCopy> orphaned_copy(new (std::nothrow) OrphanedCopy);
     if (orphaned_copy) {
       orphaned_copy->rma = std::move(op.rma);
