@@ -225,8 +225,8 @@ class POLYRAIL_API Endpoint {
   /// Gives a descriptor for epoll, poll or select, which the endpoint owns. See arm().
   [[nodiscard]] int descriptor();
   /// Call after descriptor(), before each sleep on it. If it gives ok, the descriptor is readable
-  /// by the time the next completion is ready, and at times with none. If it gives busy, poll and
-  /// arm again.
+  /// by the time the next completion is ready or peek() can find a further message, and at times
+  /// with neither. If it gives busy, poll or peek, and arm again.
   [[nodiscard]] Status arm() noexcept;
 
   // Insight

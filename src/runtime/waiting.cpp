@@ -111,7 +111,9 @@ Status Worker::arm() noexcept {
   if (!alarm_) return Status::invalid_argument;
   if (std::exchange(alarm_->rung, false)) alarm_->bell.clear();
   progress_with_chores(1);
-  const bool may_sleep = engine.completions.empty() && arm_rails();
+  const bool may_sleep = !has_news() && arm_rails() && !has_news();
+  if (!may_sleep) ring_alarm();  // Another thread may be asleep on the descriptor.
+  engine.tag.newly_stored = false;
   if (!may_sleep) return Status::busy;
   if (is_over()) return Status::closed;
   alarm_->armed = true;
@@ -119,8 +121,13 @@ Status Worker::arm() noexcept {
   return Status::ok;
 }
 
+// An application that peeks has no completion to wait for, so a stored message is news too, once.
+bool Worker::has_news() const noexcept {
+  return !engine.completions.empty() || (engine.tag.newly_stored && !engine.tag.unexpected.empty());
+}
+
 void Worker::ring_alarm() noexcept {
-  if (!alarm_armed() || (engine.completions.empty() && !is_over())) return;
+  if (!alarm_armed() || (!has_news() && !is_over())) return;
   alarm_->armed = false;
   alarm_->rung = true;
   alarm_->bell.ring();

@@ -116,7 +116,7 @@ class Worker final : Client {
     bool yielding = false;
   };
 
-  // The application sleeps on an alarm, which joins the rails' sockets and a bell for completions.
+  // The application sleeps on an alarm, which joins the rails' sockets and a bell for news.
   struct Alarm {
     os::Poller poller;
     os::Bell bell;
@@ -151,6 +151,7 @@ class Worker final : Client {
   Time arm_each_rail(Time now) noexcept;
   std::optional<Time> arm_rails() noexcept;
   void disarm_rails() noexcept;
+  [[nodiscard]] bool has_news() const noexcept;
   void ring_alarm() noexcept;
   [[nodiscard]] bool alarm_armed() const noexcept { return alarm_ && alarm_->armed; }
 

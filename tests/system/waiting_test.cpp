@@ -177,6 +177,31 @@ TEST_P(Waiting, TheDescriptorTellsOfWhatTheServiceThreadCompleted) {
       });
 }
 
+TEST_P(Waiting, ArmingAndTheDescriptorTellOfAMessageThatWasStored) {
+  run(
+      [](Side& side) {
+        side.greet();
+        const int descriptor = side.endpoint.descriptor();
+        for (const bool armed : {false, true}) {
+          if (armed) await("arming", [&] { return side.endpoint.arm() == Status::ok; });
+          side.meet();
+          side.meet();
+          EXPECT_TRUE(armed ? readable(descriptor, patience) : side.endpoint.arm() == Status::busy);
+        }
+        for (int i = 0; i < 2; ++i) side.receive(1, 8);
+      },
+      [](Side& side) {
+        side.greet();
+        for (int i = 0; i < 2; ++i) {
+          side.meet();
+          const Buffer buffer = pattern(8, 1);
+          const SendOptions stored{.level = Level::delivered};
+          EXPECT_EQ(side.outcome(side.endpoint.send(side.peer, 1, buffer, stored)), Status::ok);
+          side.meet();
+        }
+      });
+}
+
 TEST_P(Waiting, TheDescriptorTellsOfADeath) {
   run(
       [](Side& side) {

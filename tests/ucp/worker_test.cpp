@@ -106,7 +106,7 @@ bool is_readable(const Node& node, std::chrono::milliseconds within) {
 // This is the loop that UCX's header gives: it makes progress only after an event.
 void sleep_until(const Node& node, const std::function<bool()>& condition) {
   for (const Deadline deadline("an event"); !condition(); deadline.check()) {
-    if (ucp_worker_progress(node.worker) != 0 || condition()) continue;
+    if (ucp_worker_progress(node.worker) != 0) continue;
     const ucs_status_t status = ucp_worker_arm(node.worker);
     if (status == UCS_ERR_BUSY) continue;
     must(status);

@@ -91,6 +91,7 @@ struct TagEngine {
   std::uint64_t stashed_bytes = 0;
   HeapWatch heap;
   Time trim_at = never;
+  bool newly_stored = false;  // an unexpected message has arrived; the runtime clears this
   bool hurries_gpu_sends = false;
   bool told_of_no_credit = false;
   bool told_of_no_room = false;

@@ -179,7 +179,7 @@ void keep_unexpected(Engine& engine, Channel& channel, const Unexpected& message
     let_match(engine, make_op(engine, record, message, [&](Op& op) { op.keep(message.payload); }));
   }
   if (!message.rts) return charge_for(engine, channel, message.payload.size());
-  engine.tag.heap.add_message(0);
+  note_arrival(engine, 0);
 }
 
 [[gnu::noinline]] Found find_packed(Engine& engine, const Key& key, std::uint64_t ignore,

@@ -50,11 +50,16 @@ inline constexpr std::size_t most_unpacked = 4096;
   engine.tag.unexpected.add(message);
 }
 
+[[gnu::always_inline]] inline void note_arrival(Engine& engine, std::size_t payload) noexcept {
+  engine.tag.heap.add_message(payload);
+  engine.tag.newly_stored = true;
+}
+
 // Books an eager payload that has been stored.
 [[gnu::always_inline]] inline void charge_for(Engine& engine, Channel& channel,
                                               std::size_t length) noexcept {
   channel.stream.receive_credit.hold(wire::credit_cost(length));
-  engine.tag.heap.add_message(length);
+  note_arrival(engine, length);
 }
 
 // Returns whether an eager message can be stored with no call: inside a spare op, unindexed.
