@@ -28,4 +28,17 @@ inline bool is_mpi_rank() noexcept {
          std::getenv("PMI_RANK") != nullptr;
 }
 
+// Returns how many ranks of the job run on this host, or 1 if no launcher has said. Slurm gives a
+// list for all hosts, such as "8(x3),7", of which the first number stands for all.
+inline std::uint32_t launcher_local_ranks() noexcept {
+  for (const char* const name : {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS", "PMI_LOCAL_SIZE",
+                                 "SLURM_STEP_TASKS_PER_NODE"}) {
+    const char* const value = std::getenv(name);
+    std::uint32_t ranks = 0;
+    if (value != nullptr) std::from_chars(value, value + std::strlen(value), ranks);
+    if (ranks != 0) return ranks;
+  }
+  return 1;
+}
+
 }  // namespace polyrail::os

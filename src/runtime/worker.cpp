@@ -34,7 +34,7 @@ Time coarse_now() noexcept {
 
 std::uint64_t stash_limit() {
   static const std::uint64_t memory = std::min(os::total_memory(), os::group_memory_limit());
-  return memory / 4;
+  return memory / 4 / os::launcher_local_ranks();
 }
 
 wire::HostId host_id() {

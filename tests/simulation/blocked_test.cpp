@@ -4,6 +4,7 @@
 
 #include "engine/closing.h"
 #include "engine/core/completions.h"
+#include "engine/tag/stash.h"
 #include "simulation/contents.h"
 #include "simulation/world.h"
 
@@ -16,6 +17,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 
+constexpr std::size_t mib = 1 << 20;
 constexpr std::size_t medium = 60'000;
 constexpr std::size_t longest = 64 << 10;
 constexpr std::size_t tiny = 8;
@@ -134,6 +136,45 @@ TEST_P(Blocked, AReceiverThatGoesOnReceivingStillPushesBack) {
     ASSERT_EQ(b->engine.tag.stashed_bytes, 0U);
     ASSERT_LE(at_receiver().stream.receive_credit.held(), b->engine.granted_credit());
   }
+}
+
+TEST_P(Blocked, AReceiverThatIsSlowerThanItsSenderStoresLittle) {
+  connect({.eager_credit = mib, .fetch_unmatched = longest});
+  for (const std::size_t size : {std::size_t{8000}, medium}) {
+    std::vector<std::byte> buffer(size);
+    for (std::size_t i = 0; i < 64 * mib / size; ++i) ASSERT_TRUE(a->send(to, 0, buffer));
+    for (std::size_t i = 0; i < 64 * mib / size; ++i) {
+      ASSERT_TRUE(b->receive(any_peer, 0, buffer));
+      world.run_for(i < 200 ? 3ms : 100us);
+      ASSERT_LE(engine::stored_bytes(b->engine), 20 * mib);
+    }
+  }
+}
+
+TEST_P(Blocked, TheStoreGrowsSlowlyWhileOtherMessagesAreReceivedAndFastOnceNoneAre) {
+  connect();
+  std::vector<std::byte> stuck(medium);
+  std::array<std::byte, tiny> beat{};
+  for (std::size_t i = 0; i < 64 * mib / medium; ++i) ASSERT_TRUE(a->send(to, 0, stuck));
+  for (int i = 0; i < 2000; ++i) {
+    ASSERT_TRUE(a->send(to, 1, beat, {.silent = true}));
+    world.run_for(700us);
+    ASSERT_TRUE(b->receive(any_peer, 1, beat));
+    world.run_for(300us);
+  }
+  EXPECT_GE(engine::stored_bytes(b->engine), 20 * mib);
+  EXPECT_LE(engine::stored_bytes(b->engine), 30 * mib);
+  world.run_for(500ms);
+  EXPECT_EQ(a->completions.size(), 64 * mib / medium);
+}
+
+TEST_P(Blocked, FetchesUnderWayCountTowardsTheMemoryLimit) {
+  connect({.fetch_unmatched = longest, .stash_limit = mib});
+  ASSERT_EQ(send_many(1000, 500), 500U);
+  std::vector<std::byte> buffer(medium);
+  for (int i = 0; i < 40; ++i) ASSERT_TRUE(a->send(to, 0, buffer));
+  world.run_for(500ms);
+  EXPECT_LE(b->engine.tag.heap.held(), mib);
 }
 
 TEST_P(Blocked, OtherTrafficDoesNotKeepASenderBlocked) {

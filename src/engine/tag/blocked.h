@@ -3,7 +3,10 @@
 // Two programs that both send before they receive would wait for ever. With
 // Options::fetch_unmatched, a receiver whose messages have stood still for a moment frees their
 // sender: it stashes the payloads that wait, and allows an overdraft for the small ones to come.
-// A receiver that goes on receiving does neither, and so still pushes back.
+//
+// A receiver that is merely slow looks the same for a while. So the more it stores of a peer, the
+// longer that peer's messages must have stood still before it stores more, and far longer if it is
+// busy. The store then grows with the root of the longest standstill, and not with the stream.
 #pragma once
 
 #include "engine/core/engine.h"
@@ -18,7 +21,7 @@ void watch_unmatched(Engine& engine, Channel& channel, const Heading& heading);
 void check_blocked_peer(Engine& engine, Channel& channel);
 // Notes that a receive has taken a message that was, or was being, stashed.
 inline void note_stash_taken(Channel& channel) noexcept {
-  channel.tag.blocked.at_once = false;
+  channel.tag.blocked.at_once = channel.tag.blocked.just_freed = false;
   channel.tag.blocked.oldest = 0;
 }
 

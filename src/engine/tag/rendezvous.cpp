@@ -81,6 +81,7 @@ constinit const Protocol receive_protocol{
 
 void begin_receive(Engine& engine, Channel& channel, Op& receive, std::uint8_t flags,
                    wire::Offer offer, wire::RailKey key) {
+  ++engine.tag.late_receipts;
   // If a stash had begun, its CTS has ended the sender's offer.
   if (cancel_stash(engine, channel, receive.remote_id)) {
     note_stash_taken(channel);

@@ -52,7 +52,10 @@ void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
   stash.protocol = &stash_protocol;
   stash.state = State::stashing;
   stash.hold_for(channel, heading.send, std::move(room), heading.length);
-  engine.tag.stashed_bytes += stash_cost(heading.length);
+  const std::uint64_t cost = stash_cost(heading.length);
+  engine.tag.stashed_bytes += cost;
+  engine.tag.fetching_bytes += cost;
+  channel.tag.stash.fetching_bytes += cost;
   engine.ops.need_transfer(stash);
   pull(engine, channel, stash);
 }
@@ -117,7 +120,10 @@ bool cancel_stash(Engine& engine, Channel& channel, std::uint64_t send) noexcept
   if (fetch.empty()) return false;
   Op& stash = *fetch.mapped();
   withdraw_from_links(channel, stash);
-  engine.tag.stashed_bytes -= stash_cost(stash.capacity);
+  const std::uint64_t cost = stash_cost(stash.capacity);
+  engine.tag.stashed_bytes -= cost;
+  engine.tag.fetching_bytes -= cost;
+  channel.tag.stash.fetching_bytes -= cost;
   engine.ops.release(stash);
   engine.schedule(channel);
   return true;

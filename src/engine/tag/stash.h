@@ -9,9 +9,14 @@ namespace polyrail::engine {
 // Returns what a stashed payload counts for against Options::stash_limit.
 constexpr std::uint64_t stash_cost(std::size_t length) noexcept { return length + 256; }
 
+// Returns what all unexpected messages take, with the room for payloads that are being fetched.
+inline std::uint64_t stored_bytes(const Engine& engine) noexcept {
+  return engine.tag.heap.held() + engine.tag.fetching_bytes;
+}
+
 // Returns whether a blocked sender may be freed at the cost of storing so many more bytes.
 inline bool may_store_more(const Engine& engine, std::uint64_t bytes) noexcept {
-  return engine.tag.heap.held() + bytes <= engine.options.stash_limit;
+  return stored_bytes(engine) + bytes <= engine.options.stash_limit;
 }
 
 void on_parting(Engine& engine, Channel& channel);

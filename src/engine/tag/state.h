@@ -24,6 +24,7 @@ struct Stash {
   std::vector<std::uint64_t> wanted;  // by the peer's id, in order, from `next` on
   std::size_t next = 0;
   std::unordered_map<std::uint64_t, Op*> fetches;
+  std::uint64_t fetching_bytes = 0;  // the stash_cost() of those
 };
 
 // Tracks whether the peer is blocked on sends that only a receive of ours would end.
@@ -32,10 +33,22 @@ struct BlockedPeer {
   std::size_t next = 0;
   std::size_t prune_at = 0;  // the size at which `waiting` is next cleared of those
   bool at_once = false;      // it was blocked, and we have taken nothing that was fetched since
+  bool just_freed = false;   // the same, and no look has found it blocked again
+  std::uint64_t first_when_freed = 0;  // the id of its earliest stored message then
+  // Until we store so many bytes of its beyond the credit, a short standstill frees it.
+  std::uint64_t allowance = 0;
 
-  // What the last look saw, and since when it has been so.
+  // What the looks have seen, and since when it has been so.
   std::uint64_t oldest = 0;
-  std::uint32_t held = 0;
+  std::uint32_t held = 0;  // the least
+  Time since{};
+  Time moved_at{};  // like `since`, but freeing the peer does not renew it
+};
+
+// Tracks since when the application has been making calls, and has received from nobody.
+struct IdleWatch {
+  std::uint32_t receipts = 0;  // a sum that changes with each message that is received
+  Time looked_at{};
   Time since{};
 };
 
@@ -47,10 +60,11 @@ struct CreditWatch {
 
 // A peer's unexpected messages outlive its channels.
 struct TagPeer {
-  List<Op, Owned> messages;    // unexpected or claimed, in order
-  std::uint32_t unpacked = 0;  // the length of `messages`
-  std::uint32_t dropped = 0;   // eager messages that were dropped, and are not logged yet
-  Stored stored;               // its `credit` counts only while there is no channel
+  List<Op, Owned> messages;         // unexpected or claimed, in order
+  std::uint32_t unpacked = 0;       // the length of `messages`
+  std::uint32_t dropped = 0;        // eager messages that were dropped, and are not logged yet
+  Stored stored;                    // its `credit` counts only while there is no channel
+  std::uint64_t stashed_bytes = 0;  // of the payloads that have landed
   std::unique_ptr<PackedMessages> packed;  // the later messages, if there are many
 };
 
@@ -89,12 +103,15 @@ struct TagEngine {
   List<Op, Owned> undirected;    // receives from any peer that are indexed
   OpenRts::node_type spare_rts;  // so that a lone large message allocates nothing
   std::uint64_t stashed_bytes = 0;
+  std::uint64_t fetching_bytes = 0;  // the part of that which has yet to land
   HeapWatch heap;
   Time trim_at = never;
   bool newly_stored = false;  // an unexpected message has arrived; the runtime clears this
   bool hurries_gpu_sends = false;
   bool told_of_no_credit = false;
   bool told_of_no_room = false;
+  std::uint32_t late_receipts = 0;  // counts the received messages that had no credit; it wraps
+  IdleWatch idle;
 };
 
 }  // namespace polyrail::engine

@@ -121,10 +121,13 @@ void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost
   record.untold->settled = false;
 }
 
-// Gives back the room of a stashed message. `channel` is the peer's present one, if any.
-[[gnu::noinline]] void release_stashed(Engine& engine, Channel* channel, std::size_t length,
+// Gives back the room of a stashed message.
+[[gnu::noinline]] void release_stashed(Engine& engine, PeerRecord& record, std::size_t length,
                                        bool dropped) noexcept {
   engine.tag.stashed_bytes -= stash_cost(length);
+  record.tag.stashed_bytes -= stash_cost(length);
+  ++engine.tag.late_receipts;
+  Channel* const channel = record.channel.get();
   if (channel == nullptr) return;
   note_stash_taken(*channel);
   if (dropped) channel->dropped = channel->tag.stash.dropped = true;
@@ -147,7 +150,7 @@ void note_drop(PeerRecord& record, const Unexpected& message, std::uint32_t cost
   const std::uint32_t cost = wire::credit_cost(heading.length);
   if (outcome == wire::Outcome::closing) note_drop(record, message, cost);
   if (message.stashed) {
-    release_stashed(engine, channel, heading.length, outcome == wire::Outcome::closing);
+    release_stashed(engine, record, heading.length, outcome == wire::Outcome::closing);
   } else if (channel == nullptr) {
     record.tag.stored.credit -= cost;
   } else {
@@ -244,6 +247,7 @@ void fill_rts(Engine& engine, Channel& channel, const Found& found, ConstBytes p
   engine.tag.heap.add(heading.length);
   if (stashed) {
     engine.tag.stashed_bytes += stash_cost(heading.length);
+    channel.record->tag.stashed_bytes += stash_cost(heading.length);
   } else {
     channel.stream.receive_credit.hold(wire::credit_cost(heading.length));
   }
