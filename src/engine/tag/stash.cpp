@@ -44,6 +44,27 @@ void await_room(Engine& engine, Channel& channel) {
                    PeerName{channel.record}, engine.options.stash_limit);
 }
 
+bool is_offered_from_gpu(const Found& found) noexcept {
+  if (found.op == nullptr)
+    return wire::rail_key::is_gpu(found.packed->read(found.index).offer_key.kind);
+  return found.op->transfer && wire::rail_key::is_gpu(found.op->transfer->offer_key.kind);
+}
+
+// Counts and logs the fall-back of fetching what a receive could have copied between GPUs, and
+// returns whether it is allowed. Strict mode leaves the message to its receive, since failing it
+// would punish a receive for being late. A peer that is parting may be unable to wait for that.
+bool fall_back_to_fetch(Engine& engine, Channel& channel) {
+  const bool allowed = !engine.options.strict || channel.tag.stash.parting;
+  const std::string_view what = allowed ? "are staged through host memory, to free their sender"
+                                        : "wait for their receives in strict mode";
+  channel.fallbacks += allowed ? 1 : 0;
+  if (std::ranges::count(engine.told_of, what) == 0) {
+    engine.told_of.push_back(what);
+    engine.log.write(LogLevel::warn, "cuda_ipc: unmatched messages from GPU memory {}", what);
+  }
+  return allowed;
+}
+
 void begin_fetch(Engine& engine, Channel& channel, const Heading& heading,
                  std::unique_ptr<std::byte[]> room) {
   engine.ops.reserve();
@@ -100,6 +121,7 @@ bool stash_some(Engine& engine, Channel& channel) {
       await_room(engine, channel);
       break;
     }
+    if (is_offered_from_gpu(found) && !fall_back_to_fetch(engine, channel)) continue;
     if (heading.length == 0) {
       fill_rts(engine, channel, found, {}, std::move(room));
     } else {

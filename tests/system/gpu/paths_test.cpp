@@ -119,6 +119,26 @@ TEST(GpuFallBack, IsAnErrorInStrictMode) {
   });
 }
 
+TEST(GpuFallBack, AFetchIsLoggedAndStrictModeLeavesTheMessageToItsReceive) {
+  for (const bool strict : {false, true}) {
+    Cast cast = cast_for(Via::ipc);
+    cast.config.strict = strict;
+    cast.config.fetch_unmatched = medium;
+    stage(cast, [=](Party& me, Other& other) {
+      const Bytes ours = gpu().buffer(Place::device, medium);
+      const Bytes theirs = patterned_at(other, Place::device, medium, 1);
+      const CapturedLog log;
+      const Request send = other([=](Party& it) { return it.endpoint.send(it.peer, 1, theirs); });
+      me.poll_until("the warning", [&] { return log.lines_with("unmatched") == 1; });
+      EXPECT_EQ(me.outcome(me.endpoint.receive(other.peer, 1, ours)), Status::ok);
+      EXPECT_EQ(other([=](Party& it) { return it.outcome(send); }), Status::ok);
+      EXPECT_TRUE(gpu().holds(ours, 1));
+      EXPECT_EQ(bytes_over_ipc(me), strict ? medium : 0);
+      EXPECT_EQ(me.peer_traffic().fallbacks, strict ? 0U : 1U);
+    });
+  }
+}
+
 Cast without_driver() {
   Cast cast = cast_for(Via::ipc);
   cast.before = [](std::size_t) {};
