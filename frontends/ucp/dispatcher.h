@@ -40,6 +40,7 @@ class Dispatcher {
 
   // Closes the endpoint. Whatever that cancels, or is posted later, ends with `cause`.
   void give_up(Status cause) noexcept;
+  [[nodiscard]] Status given_up() const noexcept { return given_up_; }
 
   Task nobody{[](Task&, const Completion&) noexcept {}};
 

@@ -19,9 +19,10 @@ Inflow::Inflow(Request& request, const Described& described)
   check(buffer_);
 }
 
+// MPICH 5 hangs if the callback of a receive from any source runs within the call.
 void Inflow::start(const Source& source) noexcept {
   attempt([&] { receive(source, 0, std::min(buffer_.size(), long_fragment)); });
-  end_if_idle();
+  if (pieces_.empty()) look_again();
 }
 
 void Inflow::resume(const Completion& first) noexcept {

@@ -24,9 +24,8 @@ class Inflow : public Flow {
  public:
   Inflow(Request& request, const Described& described);  // throws Error
 
-  // After either of these, the flow may be gone.
   void start(const Source& source) noexcept;
-  // Goes on from a first fragment that is in the buffer already.
+  // Goes on from a first fragment that is in the buffer already. The flow may be gone afterwards.
   void resume(const Completion& first) noexcept;
 
   [[nodiscard]] Task* matching_task() noexcept override;

@@ -61,7 +61,9 @@ ucp_ep& Peers::add(Peer peer) {
   // Asking counts as being told of a gap. That concerned older endpoints, and not this one.
   static_cast<void>(worker_.endpoint.peer_info(peer));
   if (peer.index >= by_index_.size()) by_index_.resize(peer.index + 1);
-  return by_index_[peer.index].emplace_back(worker_, peer);
+  ucp_ep& ep = by_index_[peer.index].emplace_back(worker_, peer);
+  ep.failure = ucs_status_of(worker_.dispatcher.given_up());
+  return ep;
 }
 
 void Peers::take_events() {
@@ -87,7 +89,16 @@ void Peers::fail(ucp_ep& ep, Status cause) noexcept {
     worker_.dispatcher.defer(ep, Status::ok);
   } else if (worker_.context.is_job && cause != Status::peer_closed) {
     // A receive names no source, so nothing else could end a wait for this peer.
-    worker_.dispatcher.give_up(cause);
+    give_up(cause);
+  }
+}
+
+// MPICH ignores how a send has ended, so later ones must be refused by their calls.
+void Peers::give_up(Status cause) noexcept {
+  if (worker_.dispatcher.given_up() != Status::ok) return;
+  worker_.dispatcher.give_up(cause);
+  for (std::list<ucp_ep>& eps : by_index_) {
+    for (ucp_ep& ep : eps) fail(ep, cause);
   }
 }
 

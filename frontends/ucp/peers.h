@@ -38,6 +38,7 @@ class Peers : public Task {
   ucp_ep& add(Peer peer);
   void take_events();
   void fail(ucp_ep& ep, Status cause) noexcept;
+  void give_up(Status cause) noexcept;
   // Gives the request of the close.
   Request& remove(ucp_ep& ep) noexcept;
 

@@ -24,6 +24,17 @@ constexpr std::size_t requests_in_slab = 128;
   return pointer_of(status);
 }
 
+// MPICH takes any other failure of a receive for a success. Nor can its call refuse one: MPICH 5
+// then follows a null pointer.
+ucs_status_t status_of_receive(Request& request, ucs_status_t status) noexcept {
+  if (!request.worker->context.is_job || status == UCS_OK || status == UCS_ERR_MESSAGE_TRUNCATED ||
+      status == UCS_ERR_NO_RESOURCE || (status == UCS_ERR_CANCELED && request.wants_quiet))
+    return status;
+  request.info.length = 0;
+  return complain(UCS_ERR_MESSAGE_TRUNCATED, "a receive has failed",
+                  "it is reported as truncated, since MPICH knows no other failure");
+}
+
 // A send cannot be taken back without failing the receive that may have matched it, so it goes on.
 void cancel(Request& request) noexcept {
   if (request.kind == Kind::transfer) {
@@ -78,7 +89,8 @@ std::size_t RequestPool::stride() const noexcept {
 }
 
 void complete(Request& request, ucs_status_t status) noexcept {
-  if (request.kind == Kind::receive) return complete_as<Kind::receive>(request, status);
+  if (request.kind == Kind::receive)
+    return complete_as<Kind::receive>(request, status_of_receive(request, status));
   if (request.kind == Kind::payload) return complete_as<Kind::payload>(request, status);
   complete_as<Kind::send>(request, status);
 }

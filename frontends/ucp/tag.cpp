@@ -100,8 +100,9 @@ template <typename Choice>
   if (has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
     complete(request, UCS_ERR_NO_RESOURCE);
   } else {
-    make_flow(request,
-              [&] { (new Inflow(request, {buffer, count, param}))->start(choice.source()); });
+    make_flow(request, [&] {
+      (new Inflow(request, {buffer, count, param}))->start(choice.source());
+    });
   }
   return hand_out(request, param);
 }
@@ -163,7 +164,13 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
   const Turn turn(*worker);
   const Message message = worker->endpoint.peek(
       any_peer, tag, {.ignore = ~tag_mask, .claim = remove != 0, .stored_only = true});
-  if (!message) return nullptr;
+  if (!message) {
+    if (worker->dispatcher.given_up() == Status::ok) return nullptr;
+    // A probe has no way to fail, so it finds an empty message, whose receive does.
+    info->sender_tag = tag & tag_mask;
+    info->length = 0;
+    return reinterpret_cast<ucp_tag_message_h>(UINTPTR_MAX);
+  }
   worker->has_probed = true;
   info->sender_tag = message.tag;
   info->length = message.has_data ? Series(message.data).bytes() : message.bytes;

@@ -257,5 +257,25 @@ TEST_P(UcpDeath, EndsAGracefulClose) {
   EXPECT_NE(finish(closing), UCS_INPROGRESS);
 }
 
+// MPICH sets no error handler, and sees only a truncated receive and a call that is refused.
+TEST_P(UcpDeath, InAJobFailsReceivesProbesAndSendsInWaysThatMpichSees) {
+  Victim victim({.is_job = true});
+  auto no_handler = with_mask<ucp_ep_params_t>(UCP_EP_PARAM_FIELD_ERR_HANDLER);
+  no_handler.err_handler = {};
+  must(finish(ucp_ep_modify_nb(victim.connection.ep, &no_handler)));
+  const Node other;
+  ucp_ep_h to_other = victim.node.connect(other.address()).ep;
+  Buffer in(8);
+  void* const receiving = victim.node.receive(in, 3);
+  victim.child.kill();
+  EXPECT_EQ(finish(receiving), UCS_ERR_MESSAGE_TRUNCATED);
+  EXPECT_EQ(finish(victim.node.receive(in, 3)), UCS_ERR_MESSAGE_TRUNCATED);
+  EXPECT_THAT(UCS_PTR_STATUS(send(to_other, in, 3)), means_a_lost_peer);
+  ucp_tag_recv_info_t info{};
+  ucp_tag_message_h message = victim.node.probe(3, true, info);
+  EXPECT_EQ(finish(ucp_tag_msg_recv_nbx(victim.node.worker, in.data(), in.size(), message, With())),
+            UCS_ERR_MESSAGE_TRUNCATED);
+}
+
 }  // namespace
 }  // namespace polyrail::test
