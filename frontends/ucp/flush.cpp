@@ -35,6 +35,7 @@ ucs_status_t take_earlier_failure(ucp_ep& ep) noexcept {
   return status;
 }
 
+// Every flush that waits for the transfer fails, and none that is called later.
 void report_failure(const Request& transfer, ucs_status_t status) noexcept {
   ucp_ep& ep = *transfer.ep;
   bool is_seen = transfer.holders != 0 || transfer.callback != nullptr;
@@ -43,7 +44,6 @@ void report_failure(const Request& transfer, ucs_status_t status) noexcept {
     if (later->kind != Kind::control) continue;
     is_seen = true;
     note(later->noted, status);
-    break;
   }
   if (!is_seen) note(ep.unreported, status);
 }
@@ -57,8 +57,6 @@ void note_end_of_transfer(Request& transfer, ucs_status_t status) noexcept {
   ep.transfers.remove(transfer);
   for (Request* flush = ep.transfers.first(); flush != nullptr && flush->kind == Kind::control;
        flush = ep.transfers.first()) {
-    // The next flush also waited for whatever has failed this one.
-    if (flush->noted != UCS_OK) report_failure(*flush, flush->noted);
     ep.transfers.remove(*flush);
     ep.worker.dispatcher.defer(*flush, Status::ok);
   }

@@ -391,5 +391,23 @@ TEST_P(UcpOneSided, TheOlderCallsThatBlockNeedNothingOfTheTarget) {
   EXPECT_TRUE(holds(in, 1));
 }
 
+TEST_P(UcpOneSided, AFailureDoesNotPassFromFlushToFlushWhileTheyOverlap) {
+  Window window(bulk);
+  const Buffer out = pattern(bulk, 1);
+  std::vector<void*> puts{window.put(out, 1, gathered)};
+  void* const first = ucp_ep_flush_nbx(window.ep, With());
+  std::vector<void*> flushes;
+  // The third flush is called after the failure, and if possible before the second has ended.
+  for (int round = 0; round < 2; ++round) {
+    puts.push_back(window.put(out, 0, gathered));
+    flushes.push_back(ucp_ep_flush_nbx(window.ep, With()));
+    progress_until("the first flush", [&] { return !is_pending(first); });
+  }
+  EXPECT_NE(finish(first), UCS_OK);
+  finish(flushes[0]);
+  EXPECT_EQ(finish(flushes[1]), UCS_OK);
+  for (void* const put : puts) finish(put);
+}
+
 }  // namespace
 }  // namespace polyrail::test
