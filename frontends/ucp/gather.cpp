@@ -7,10 +7,10 @@ namespace polyrail::ucp {
 
 std::pair<Gather*, ucs_status_t> Gather::begin(ucp_ep& ep, Gatherer* gatherer) {
   if (gatherer == nullptr) gatherer = &ep.gatherers.emplace_back(Gatherer{.thread = this_thread()});
-  if (Gather* const failed = std::exchange(gatherer->open, nullptr)) {
+  if (Gather* const failed = gatherer->open) {
+    if (!failed->request_.wants_quiet) return {nullptr, failed->failure_};
     failed->gatherer_ = nullptr;
-    // The caller still holds that request, and so can wait until its memory is quiet.
-    if (failed->failure_ != UCS_ERR_CANCELED) return {nullptr, failed->failure_};
+    gatherer->open = nullptr;
   }
   Request& request = begin_request(ep, Kind::transfer, {});
   make_flow(request, [&] {
@@ -29,6 +29,12 @@ ucs_status_t Gather::end_gathering(ucp_ep& ep) noexcept {
   const ucs_status_t failure = ours->failure;
   ep.gatherers.erase(ours);
   return failure;
+}
+
+void Gather::break_off(ucp_ep& ep) noexcept {
+  const auto ours = std::ranges::find(ep.gatherers, this_thread(), &Gatherer::thread);
+  if (ours != ep.gatherers.end() && ours->open != nullptr) ours->open->request_.wants_quiet = true;
+  end_gathering(ep);
 }
 
 void Gather::post() noexcept {
@@ -58,7 +64,7 @@ void Gather::post() noexcept {
 ucs_status_t Gather::conclude() noexcept {
   if (gatherer_ != nullptr) {
     gatherer_->open = nullptr;
-    if (gatherer_->failure == UCS_OK && failure_ != UCS_ERR_CANCELED) gatherer_->failure = failure_;
+    if (gatherer_->failure == UCS_OK && !request_.wants_quiet) gatherer_->failure = failure_;
   }
   return failure_;
 }

@@ -44,6 +44,9 @@ class Gather final : public Flow, public Hook<Unposted> {
   }
   // Lets nothing more join this thread's gather, and gives what its flush has to report.
   static ucs_status_t end_gathering(ucp_ep& ep) noexcept;
+  // Follows a refused put or get. NIXL then frees its request with no cancel and no flush, so that
+  // has to wait for quiet, and no failure may be left for the next transfer.
+  [[gnu::cold]] static void break_off(ucp_ep& ep) noexcept;
 
   template <typename Entry>
   [[gnu::always_inline]] void add(Entry entry, Remote remote, MemoryKind memory) noexcept {

@@ -43,7 +43,7 @@ struct alignas(16) Request : Task, Hook<UnderWay> {
   std::atomic<ucs_status_t> status{UCS_INPROGRESS};
   const Kind kind;
   const bool is_callers;        // the caller gave its memory, and never frees it
-  bool wants_quiet = false;     // the caller has cancelled it, so freeing it waits for its end
+  bool wants_quiet = false;     // the caller has given it up, so freeing it waits for its end
   ucs_status_t noted = UCS_OK;  // of a flush: the first failure among its transfers
   std::uint32_t holders = 1;    // how often it has been handed out, and not freed
   std::uint32_t awaited = 0;    // of a worker's flush: its endpoints that are not done

@@ -93,7 +93,7 @@ template <typename Entry>
                                                         const ucp_request_param_t& param) {
   constexpr bool is_put = std::is_same_v<Entry, WritePiece>;
   const Turn turn(ep.worker);
-  return guarded(is_put ? "ucp_put_nbx" : "ucp_get_nbx", [&]() -> ucs_status_ptr_t {
+  void* const result = guarded(is_put ? "ucp_put_nbx" : "ucp_get_nbx", [&]() -> ucs_status_ptr_t {
     if (const ucs_status_t refusal = refusal_of(ep, param); refusal != UCS_OK)
       return pointer_of(refusal);
     const ucp_datatype_t datatype = datatype_of(param);
@@ -116,6 +116,10 @@ template <typename Entry>
                         : endpoint.read(bytes, remote, at, options);
         }));
   });
+  if (UCS_PTR_IS_ERR(result) && UCS_PTR_STATUS(result) != UCS_ERR_NO_RESOURCE &&
+      may_share(ep, param)) [[unlikely]]
+    Gather::break_off(ep);
+  return result;
 }
 
 AtomicOp op_of(ucp_atomic_op_t opcode) {

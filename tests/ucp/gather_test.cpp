@@ -1,4 +1,5 @@
 // Gathered puts and gets share requests. A failure among them has to reach the thread that posted.
+#include <algorithm>
 #include <thread>
 #include <vector>
 
@@ -18,17 +19,17 @@ constexpr std::size_t no_page = SIZE_MAX;
 ucs_status_t move_pages(Window& window, bool is_put, Buffer& local, std::size_t start,
                         std::size_t stray) {
   Pages pages;
-  ucs_status_t failure = UCS_OK;
-  for (std::size_t index = 0; index < page_count && failure == UCS_OK; ++index) {
+  for (std::size_t index = 0; index < page_count; ++index) {
     const auto part = std::span(local).subspan(index * page, page);
     const std::size_t at = index == stray ? window.memory.size() : start + index * page;
     void* const request = is_put ? window.put(part, at, gathered) : window.get(part, at, gathered);
     if (UCS_PTR_IS_ERR(request)) {
-      failure = UCS_PTR_STATUS(request);
-    } else {
-      pages.add(request);
+      if (pages.last != nullptr) ucp_request_free(pages.last);
+      return UCS_PTR_STATUS(request);
     }
+    pages.add(request);
   }
+  ucs_status_t failure = UCS_OK;
   for (void* const request : {ucp_ep_flush_nbx(window.ep, With()), pages.last}) {
     await("the pages", [&] {
       ucp_worker_progress(window.near.worker);
@@ -74,6 +75,19 @@ TEST_P(UcpGather, NoThreadMissesItsOwnFailureOrSucceedsWithoutItsBytes) {
       });
     }
   }
+}
+
+TEST_P(UcpGather, ThatIsFreedAfterARefusedPageLeavesItsMemoryQuiet) {
+  Window window(bulk);
+  fill(window.memory, 1);
+  Buffer local(bulk);
+  void* const held = window.get(local, 0, gathered);
+  ASSERT_TRUE(UCS_PTR_IS_ERR(
+      ucp_get_nbx(window.ep, local.data(), page, window.mapping.at(), nullptr, gathered)));
+  ucp_request_free(held);
+  std::ranges::fill(local, std::byte{});
+  progress_for();
+  EXPECT_TRUE(blank(local));
 }
 
 }  // namespace
