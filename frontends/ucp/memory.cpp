@@ -9,6 +9,7 @@
 #include <system_error>
 #include <tuple>
 
+#include "base/hash.h"
 #include "envelope.h"
 #include "ep.h"
 #include "errors.h"
@@ -29,6 +30,48 @@ Access access_of(const ucp_mem_map_params_t& params) noexcept {
 }
 
 }  // namespace
+
+namespace polyrail::ucp {
+
+void Keys::add(ucp_rkey& key) noexcept {
+  const std::scoped_lock lock(mutex_);
+  live_.push(key);
+}
+
+void Keys::retire(ucp_rkey& key) noexcept {
+  const std::scoped_lock lock(mutex_);
+  live_.remove(key);
+  retired_.push(key);
+  has_retired_.store(true, std::memory_order_relaxed);
+}
+
+void Keys::release_retired(ucp_worker& worker) noexcept {
+  List<ucp_rkey, Keys> taken;
+  {
+    const std::scoped_lock lock(mutex_);
+    taken.take_all(retired_);
+    has_retired_.store(false, std::memory_order_relaxed);
+  }
+  worker.post_gathers();
+  while (const ucp_rkey* const key = taken.pop()) {
+    if (key->importer != nullptr) worker.endpoint.release(key->remote);
+    delete key;
+  }
+}
+
+void Keys::detach_all(ucp_worker& worker) noexcept {
+  release_retired(worker);
+  const std::scoped_lock lock(mutex_);
+  while (ucp_rkey* const key = live_.pop()) key->importer = key->worker = nullptr;
+}
+
+}  // namespace polyrail::ucp
+
+Remote ucp_rkey::imported() {
+  if (importer == nullptr && !bytes.empty()) remote = worker->endpoint.import(peer, bytes);
+  importer = worker;
+  return remote;
+}
 
 struct ucp_mem {
   struct Unmap {
@@ -126,15 +169,15 @@ ucs_status_t ucp_rkey_pack(ucp_context_h /*context*/, ucp_mem_h memh, void** rke
 void ucp_rkey_buffer_release(void* rkey_buffer) { free_envelope(rkey_buffer); }
 
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void* rkey_buffer, ucp_rkey_h* rkey_p) {
-  const Turn turn(ep->worker);
   return guarded(__func__, [&] {
     const ConstBytes bytes = unseal(Contents::key, rkey_buffer);
+    if (!bytes.empty() && checked_body(bytes).empty())
+      throw Error(Status::damaged_key, "the key is damaged: its checksum is wrong");
     auto key = std::make_unique<ucp_rkey>();
     key->worker = &ep->worker;
     key->peer = ep->peer;
     key->bytes.assign(bytes.begin(), bytes.end());
-    if (!bytes.empty()) key->remote = ep->worker.endpoint.import(ep->peer, bytes);
-    ep->worker.keys.push(*key);
+    ep->worker.keys.add(*key);
     *rkey_p = key.release();
     return UCS_OK;
   });
@@ -143,20 +186,22 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void* rkey_buffer, ucp_rkey_h
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, std::uint64_t raddr, void** addr_p) {
   if (rkey->worker == nullptr) return UCS_ERR_UNREACHABLE;
   const Turn turn(*rkey->worker);
-  void* const pointer = rkey->worker->endpoint.pointer(rkey->remote, raddr);
-  if (pointer == nullptr) return UCS_ERR_UNREACHABLE;
-  *addr_p = pointer;
-  return UCS_OK;
+  return guarded(__func__, [&] {
+    void* const pointer = rkey->worker->endpoint.pointer(rkey->imported(), raddr);
+    if (pointer == nullptr) return UCS_ERR_UNREACHABLE;
+    *addr_p = pointer;
+    return UCS_OK;
+  });
 }
 
 void ucp_rkey_destroy(ucp_rkey_h rkey) {
-  if (ucp_worker* const worker = rkey->worker) {
-    const Turn turn(*worker);
-    worker->post_gathers();
-    worker->endpoint.release(rkey->remote);
-    rkey->detach();
-  }
-  delete rkey;
+  ucp_worker* const worker = rkey->worker;
+  if (worker == nullptr) return delete rkey;
+  worker->keys.retire(*rkey);
+  // Only in this mode may another thread be in the worker with no lock of ours.
+  if (worker->thread_mode == UCS_THREAD_MODE_SERIALIZED) return;
+  const Turn turn(*worker);
+  worker->keys.release_retired(*worker);
 }
 
 namespace polyrail::ucp::newer {

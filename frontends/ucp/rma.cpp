@@ -18,9 +18,15 @@ using namespace polyrail::ucp;
 namespace {
 
 // The library's handle names the peer too, so another endpoint's key would reach the wrong one.
-[[gnu::always_inline]] inline Remote remote_of(const ucp_ep& ep, const ucp_rkey* key) {
-  if (key == nullptr || key->worker != &ep.worker || key->peer != ep.peer) [[unlikely]]
+[[gnu::noinline, gnu::cold]] Remote import_for(const ucp_ep& ep, ucp_rkey* key) {
+  if (key == nullptr || key->worker != &ep.worker || key->peer != ep.peer)
     throw Error(Status::invalid_argument, "the key was not unpacked for this endpoint's peer");
+  return key->imported();
+}
+
+[[gnu::always_inline]] inline Remote remote_of(const ucp_ep& ep, ucp_rkey* key) {
+  if (key == nullptr || key->importer != &ep.worker || key->peer != ep.peer) [[unlikely]]
+    return import_for(ep, key);
   return key->remote;
 }
 
@@ -56,7 +62,7 @@ Scattered<WritePiece> pieces_of_lists(const ucp_ep& ep, const newer::LocalList& 
 
 template <typename Entry>
 Scattered<Entry> pieces_of(const ucp_ep& ep, const Described& described, std::uint64_t at,
-                           const ucp_rkey* key, const ucp_request_param_t& param) {
+                           ucp_rkey* key, const ucp_request_param_t& param) {
   if constexpr (std::is_same_v<Entry, WritePiece>) {
     if (described.datatype == newer::list_datatype) {
       return pieces_of_lists(ep, *static_cast<const newer::LocalList*>(described.start),
@@ -75,7 +81,7 @@ Scattered<Entry> pieces_of(const ucp_ep& ep, const Described& described, std::ui
 
 template <typename Entry>
 [[gnu::noinline]] ucs_status_ptr_t transfer_scattered(ucp_ep& ep, const Described& described,
-                                                      std::uint64_t at, const ucp_rkey* key,
+                                                      std::uint64_t at, ucp_rkey* key,
                                                       const ucp_request_param_t& param) {
   const Scattered<Entry> pieces = pieces_of<Entry>(ep, described, at, key, param);
   return start_flow(ep, Kind::transfer, param, [&](ucp::Request& request) {
@@ -89,7 +95,7 @@ template <typename Entry>
 template <typename Entry>
 [[gnu::always_inline]] inline ucs_status_ptr_t transfer(ucp_ep& ep, const void* buffer,
                                                         std::size_t count, std::uint64_t at,
-                                                        const ucp_rkey* key,
+                                                        ucp_rkey* key,
                                                         const ucp_request_param_t& param) {
   constexpr bool is_put = std::is_same_v<Entry, WritePiece>;
   const Turn turn(ep.worker);

@@ -93,6 +93,7 @@ Status ucp_worker::withdraw(Task& task, const CancelOptions& options) noexcept {
     backlog.drain();
   });
   peers.finish_closing();
+  if (keys.has_retired()) keys.release_retired(*this);
   return count;
 }
 
@@ -107,7 +108,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t*
 // No callback runs from here on, since the caller may have freed what they use.
 void ucp_worker_destroy(ucp_worker_h worker) {
   worker->peers.abandon();
-  worker->keys.for_each([](ucp_rkey& key) { key.detach(); });
+  worker->keys.detach_all(*worker);
   const CloseReport report =
       worker->endpoint.close(worker->context.is_job ? forever : longest_close);
   frontends::note_closed(worker->endpoint);

@@ -13,6 +13,7 @@
 #include "context.h"
 #include "dispatcher.h"
 #include "lock.h"
+#include "memory.h"
 #include "peers.h"
 #include "request.h"
 
@@ -22,7 +23,6 @@ class ActiveMessages;
 class Gather;
 class Wakeup;
 struct Flows;
-struct Keys;
 struct Unposted;
 
 inline const void* this_thread() noexcept { return __builtin_thread_pointer(); }
@@ -60,7 +60,7 @@ struct ucp_worker : polyrail::Immovable {
   polyrail::ucp::Backlog receives;  // and whatever else belongs to no UCP endpoint
   polyrail::List<polyrail::ucp::Gather, polyrail::ucp::Unposted> gathers;
   polyrail::List<polyrail::ucp::Flow, polyrail::ucp::Flows> flows;
-  polyrail::List<ucp_rkey, polyrail::ucp::Keys> keys;
+  polyrail::ucp::Keys keys;
   bool has_probed = false;   // the next receive is likely to find its message
   std::uint64_t fences = 0;  // how many the caller has asked for
   std::uint64_t serial = 0;  // tells apart the internal tags of what we send
@@ -70,7 +70,8 @@ struct ucp_worker : polyrail::Immovable {
 
  private:
   [[nodiscard]] bool has_chores() const noexcept {
-    return dispatcher.has_deferred() || !blocked.empty() || peers.has_closing();
+    return dispatcher.has_deferred() || !blocked.empty() || peers.has_closing() ||
+           keys.has_retired();
   }
   unsigned do_chores() noexcept;
 

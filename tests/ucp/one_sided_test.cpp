@@ -3,6 +3,7 @@
 #include <atomic>
 #include <numeric>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "ucp/message.h"
@@ -407,6 +408,28 @@ TEST_P(UcpOneSided, AFailureDoesNotPassFromFlushToFlushWhileTheyOverlap) {
   finish(flushes[0]);
   EXPECT_EQ(finish(flushes[1]), UCS_OK);
   for (void* const put : puts) finish(put);
+}
+
+// MPICH does so when one thread makes or frees a window.
+TEST_P(UcpOneSided, KeysAreUnpackedAndDestroyedWhileAnotherThreadHasTheWorker) {
+  Window window(kib, 0, {.mode = UCS_THREAD_MODE_SERIALIZED});
+  const Buffer packed = window.mapping.key();
+  const Buffer out = pattern(kib, 1);
+  const std::jthread other([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) const Key key(window.ep, packed);
+  });
+  for (const auto end = Clock::now() + 4 * a_while; Clock::now() < end;) {
+    const Key key(window.ep, packed);
+    must(finish(ucp_put_nbx(window.ep, out.data(), kib, window.mapping.at(), key.handle, With())));
+  }
+}
+
+TEST_P(UcpOneSided, ADamagedKeyIsRefusedWhenItIsUnpacked) {
+  const Window window(kib);
+  Buffer packed = window.mapping.key();
+  packed.back() ^= std::byte{1};
+  ucp_rkey_h key = nullptr;
+  EXPECT_EQ(ucp_ep_rkey_unpack(window.ep, packed.data(), &key), UCS_ERR_INVALID_PARAM);
 }
 
 }  // namespace
