@@ -15,7 +15,7 @@ using namespace polyrail::ucp;
 namespace polyrail::ucp {
 
 void end_request(Request& request, ucs_status_t status) noexcept {
-  if (request.kind == Kind::transfer) note_end_of_transfer(request, status);
+  if (is_flushed(request.kind)) note_end_of_transfer(request, status);
   leave<UnderWay>(request);
   complete(request, status);
 }
@@ -83,8 +83,10 @@ ucs_status_ptr_t ucp_ep_close_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
   if (ep->closing != nullptr)
     return pointer_of(complain(UCS_ERR_NOT_CONNECTED, __func__, "the endpoint is closing already"));
   return guarded(__func__, [&] {
-    ucp::Request& request = worker.requests.make(*param, on_request_end, worker, Kind::control);
-    worker.peers.close(*ep, request, has_flag(*param, UCP_EP_CLOSE_FLAG_FORCE));
+    const bool by_force = has_flag(*param, UCP_EP_CLOSE_FLAG_FORCE);
+    ucp::Request& request =
+        worker.requests.make(*param, by_force ? on_request_end : on_flushed, worker, Kind::control);
+    worker.peers.close(*ep, request, by_force);
     return hand_out(request, *param);
   });
 }

@@ -42,7 +42,7 @@ struct ucp_ep : polyrail::ucp::Task,
   polyrail::ucp::Backlog head_backlog;  // of active messages
   bool is_head_under_way = false;
   Requests sends;
-  Requests transfers;        // and the flushes among them, in the order of their calls
+  Requests transfers;        // with eager sends and flushes, in the order of their calls
   std::uint64_t fences = 0;  // how many of the worker's the library has been told of
   enum class Way : std::uint8_t { put, get, atomic };
   Way last_way = Way::put;  // among the older calls that keep their order
@@ -72,13 +72,21 @@ void on_request_end(Task& task, const Completion& completion) noexcept;
                                                      const ucp_request_param_t& param) {
   Request& request = ep.worker.requests.make(param, on_request_end, ep.worker, kind);
   request.ep = &ep;
-  if (kind == Kind::transfer) {
+  if (is_flushed(kind)) {
     ep.transfers.push(request);
     ep.worker.peers.unflushed.include(ep);
   } else {
     ep.sends.push(request);
   }
   return request;
+}
+
+// A flow learns the length of its message only after its request has been made.
+inline void count_as_eager(Request& send) noexcept {
+  send.kind = Kind::eager_send;
+  leave<UnderWay>(send);
+  send.ep->transfers.push(send);
+  send.ep->worker.peers.unflushed.include(*send.ep);
 }
 
 inline Backlog& backlog_of(ucp_ep& ep, Kind kind) noexcept {

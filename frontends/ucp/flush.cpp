@@ -14,11 +14,6 @@ void note(ucs_status_t& first, ucs_status_t status) noexcept {
   if (first == UCS_OK) first = status;
 }
 
-void on_flushed(Task& task, const Completion& /*completion*/) noexcept {
-  auto& flush = static_cast<Request&>(task);
-  complete(flush, flush.noted);
-}
-
 // A worker's flush has one of its own on each endpoint, whose user data points to it.
 void on_part_flushed(Task& task, const Completion& /*completion*/) noexcept {
   auto& part = static_cast<Request&>(task);
@@ -50,6 +45,11 @@ void report_failure(const Request& transfer, ucs_status_t status) noexcept {
 
 }  // namespace
 
+void on_flushed(Task& task, const Completion& /*completion*/) noexcept {
+  auto& flush = static_cast<Request&>(task);
+  complete(flush, flush.noted);
+}
+
 void note_end_of_transfer(Request& transfer, ucs_status_t status) noexcept {
   ucp_ep& ep = *transfer.ep;
   if (status != UCS_OK && !transfer.wants_quiet) [[unlikely]]
@@ -75,6 +75,7 @@ ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t* param)
     flush.ep = ep;
     worker.post_gathers();
     flush.noted = take_earlier_failure(*ep);
+    note(flush.noted, ep->failure);
     if (ep->transfers.empty()) {
       complete(flush, flush.noted);
     } else {

@@ -7,7 +7,11 @@
 
 namespace polyrail::ucp {
 
-// Takes a transfer off its endpoint's list, and tells the flushes that wait for it.
+// Ends a flush or a graceful close with the failure that it has noted.
+void on_flushed(Task& task, const Completion& completion) noexcept;
+
+// Takes a transfer or an eager send off its endpoint's list, and tells the flushes that wait for
+// it.
 void note_end_of_transfer(Request& transfer, ucs_status_t status) noexcept;
 
 }  // namespace polyrail::ucp

@@ -12,8 +12,10 @@ namespace polyrail::ucp {
 
 // This bounds what a receiver stages, if it unpacks what its sender did not pack.
 inline constexpr std::size_t long_fragment = std::size_t{16} << 20U;
-// A packed fragment stays in the cache, and is within the library's eager limit on every link.
-inline constexpr std::size_t packed_fragment = std::size_t{16} << 10U;
+// This is within the library's eager limit on every link.
+inline constexpr std::size_t most_eager_bytes = std::size_t{16} << 10U;
+// A packed fragment stays in the cache.
+inline constexpr std::size_t packed_fragment = most_eager_bytes;
 // No offset is this large. It tells the receiver that the sender has given up.
 inline constexpr std::uint64_t no_more_fragments = UINT64_MAX;
 

@@ -25,6 +25,8 @@ void Outflow::start(Tag tag, Level level) noexcept {
   tag_ = tag;
   level_ = level;
   is_unposted_ = true;
+  if (tag.tagged() && level == Level::reusable && buffer_.size() <= most_eager_bytes)
+    count_as_eager(request_);
   attempt([this] { pump(); });
   end_if_idle();
 }

@@ -17,8 +17,8 @@ void abort_all(const List<Request, UnderWay>& requests) noexcept {
   });
 }
 
-// A send that the library has taken needs no endpoint. Waiting for it would hang a program that
-// closes with a message unreceived, which UCX allows.
+// A send that waits in the library for its match needs no endpoint. Waiting for it would hang a
+// program that closes with a message unreceived, which UCX allows.
 bool can_go(const ucp_ep& ep) noexcept {
   if (!ep.transfers.empty() || ep.message_backlog.listed() || ep.head_backlog.listed())
     return false;
@@ -111,8 +111,11 @@ void Peers::close(ucp_ep& ep, Request& request, bool by_force) noexcept {
     abort_all(ep.sends);
     abort_all(ep.transfers);
   }
-  if (can_go(ep)) return complete(remove(ep), UCS_OK);
-  closing_.push(ep);
+  if (!can_go(ep)) return closing_.push(ep);
+  remove(ep);
+  if (by_force || request.noted == UCS_OK) return complete(request, UCS_OK);
+  // A failure that the call itself gave would fail MPI_Finalize.
+  worker_.dispatcher.defer(request, Status::ok);
 }
 
 void Peers::finish_closing() noexcept {
@@ -123,6 +126,7 @@ void Peers::finish_closing() noexcept {
 
 Request& Peers::remove(ucp_ep& ep) noexcept {
   Request& request = *ep.closing;
+  request.noted = ep.failure != UCS_OK ? ep.failure : ep.unreported;
   ep.sends.for_each([](Request& send) { send.ep = nullptr; });
   orphans_.take_all(ep.sends);
   by_index_[ep.peer.index].remove_if([&ep](const ucp_ep& other) { return &other == &ep; });

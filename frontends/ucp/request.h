@@ -20,13 +20,18 @@ class Flow;
 struct UnderWay;
 
 enum class Kind : std::uint8_t {
-  send,       // a tagged or an active message
-  sync_send,  // it ends only once it has been matched
-  receive,    // a tagged message
-  payload,    // the data of an active message is being received
-  transfer,   // a put, a get or an atomic, which flushes wait for
-  control,    // a flush or a close
+  send,        // a tagged or an active message
+  eager_send,  // the same, if it ends with no receive by the peer's caller, so flushes wait for it
+  sync_send,   // it ends only once it has been matched
+  receive,     // a tagged message
+  payload,     // the data of an active message is being received
+  transfer,    // a put, a get or an atomic, which flushes wait for
+  control,     // a flush or a close
 };
+
+constexpr bool is_flushed(Kind kind) noexcept {
+  return kind == Kind::transfer || kind == Kind::eager_send;
+}
 
 // A request that needs only one operation of the library is its own task. Any other has a flow.
 struct alignas(16) Request : Task, Hook<UnderWay> {
@@ -41,10 +46,10 @@ struct alignas(16) Request : Task, Hook<UnderWay> {
   }
 
   std::atomic<ucs_status_t> status{UCS_INPROGRESS};
-  const Kind kind;
+  Kind kind;
   const bool is_callers;        // the caller gave its memory, and never frees it
   bool wants_quiet = false;     // the caller has given it up, so freeing it waits for its end
-  ucs_status_t noted = UCS_OK;  // of a flush: the first failure among its transfers
+  ucs_status_t noted = UCS_OK;  // of a flush or a close: the first failure that it has to report
   std::uint32_t holders = 1;    // how often it has been handed out, and not freed
   std::uint32_t awaited = 0;    // of a worker's flush: its endpoints that are not done
   ucp_worker* const worker;

@@ -36,8 +36,10 @@ ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, 
     if (!is_contiguous(datatype) || bytes.size() > long_fragment) [[unlikely]]
       return send_by_flow(*ep, buffer, count, tag, *param, level);
     return start_one(
-        *ep, kind_of(level), *param,
-        [ep, tag, bytes, memory = memory_kind_of(*param)](void* context) {
+        *ep,
+        level == Level::reusable && bytes.size() <= most_eager_bytes ? Kind::eager_send
+                                                                     : kind_of(level),
+        *param, [ep, tag, bytes, memory = memory_kind_of(*param)](void* context) {
           return ep->worker.endpoint.send(
               ep->peer, tag, bytes,
               {.context = context, .level = level, .silent_at_once = true, .memory = memory});

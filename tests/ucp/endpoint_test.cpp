@@ -5,6 +5,8 @@
 #include <vector>
 
 #include "support/process.h"
+#include "ucp/inbox.h"
+#include "ucp/message.h"
 #include "ucp/rig.h"
 
 namespace polyrail::test {
@@ -83,6 +85,27 @@ TEST_P(UcpEndpoint, DeliversEverythingBeforeAGracefulCloseEnds) {
     must(finish(far.receive(last, 1)));
     EXPECT_EQ(last, out);
   }
+}
+
+// The link is not up yet, so none of these messages leaves within its call.
+TEST_P(UcpEndpoint, HasSentItsShortMessagesOnceAFlushOrAGracefulCloseEnds) {
+  for (const bool flushes : {true, false}) {
+    for (const Shape shape : every_shape) {
+      const Pair pair;
+      Message out(shape, 10 * kib, 1);
+      void* const sending = out.send(pair.ep, 1);
+      must(flushes ? flush(pair.ep) : close(pair.ep, 0));
+      EXPECT_FALSE(is_pending(sending));
+      must(finish(sending));
+    }
+  }
+  const Pair pair;
+  Inbox inbox(pair.far, 1);
+  void* const sending = send_active(pair.ep, 1, {}, pattern(100, 1));
+  must(finish(ucp_worker_flush_nbx(pair.near.worker, With())));
+  must(close(pair.ep, UCP_EP_CLOSE_FLAG_FORCE));
+  must(finish(sending));
+  EXPECT_TRUE(holds(inbox.next().payload, 1));
 }
 
 // NIXL frees the request of a close at once.
@@ -204,6 +227,16 @@ TEST_P(UcpDeath, OfAnIdlePeerReachesEachOfItsHandlersOnce) {
   progress_for();
   EXPECT_EQ(victim.connection.failures, 1);
   EXPECT_EQ(close(victim.connection.ep, UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+}
+
+TEST_P(UcpDeath, FailsALaterFlushAndTheRequestOfAGracefulClose) {
+  Victim victim;
+  victim.child.kill();
+  victim.await_handler();
+  EXPECT_THAT(flush(victim.connection.ep), means_a_lost_peer);
+  void* const closing = ucp_disconnect_nb(victim.connection.ep);
+  EXPECT_TRUE(UCS_PTR_IS_PTR(closing));
+  EXPECT_THAT(finish(closing), means_a_lost_peer);
 }
 
 TEST_P(UcpDeath, FailsWhatIsUnderWayButNoReceive) {
