@@ -73,6 +73,7 @@ void on_request_end(Task& task, const Completion& completion) noexcept;
   Request& request = ep.worker.requests.make(param, on_request_end, ep.worker, kind);
   request.ep = &ep;
   if (is_flushed(kind)) {
+    request.fences = ep.worker.fences;
     ep.transfers.push(request);
     ep.worker.peers.unflushed.include(ep);
   } else {

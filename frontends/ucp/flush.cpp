@@ -43,7 +43,28 @@ void report_failure(const Request& transfer, ucs_status_t status) noexcept {
   if (!is_seen) note(ep.unreported, status);
 }
 
+bool has_transfer_before(const ucp_ep& ep, std::uint64_t fence) noexcept {
+  const Request* first = ep.transfers.first();
+  while (first != nullptr && first->kind != Kind::transfer) first = ep.transfers.next(*first);
+  return first != nullptr && first->fences < fence;
+}
+
+// Later messages wait in the backlogs, behind an entry that is busy until the transfers have ended.
+void hold_messages(ucp_ep& ep, std::uint64_t fence) noexcept {
+  const auto gate = [&ep, fence] {
+    return Posting{.status = has_transfer_before(ep, fence) ? Status::busy : Status::ok};
+  };
+  ep.message_backlog.forget(gate);
+  ep.head_backlog.forget(gate);
+}
+
 }  // namespace
+
+// The library hears of it with the next transfer on each endpoint.
+void fence_transfers(ucp_worker& worker) noexcept {
+  worker.post_gathers();
+  ++worker.fences;
+}
 
 void on_flushed(Task& task, const Completion& /*completion*/) noexcept {
   auto& flush = static_cast<Request&>(task);
@@ -107,10 +128,14 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
   });
 }
 
-// The library hears of it with the next transfer on each endpoint.
 ucs_status_t ucp_worker_fence(ucp_worker_h worker) {
   const Turn turn(*worker);
-  worker->post_gathers();
-  ++worker->fences;
+  fence_transfers(*worker);
+  worker->peers.unflushed.for_each([worker](ucp_ep& ep) {
+    if (has_transfer_before(ep, worker->fences)) return hold_messages(ep, worker->fences);
+    // This spares the next fence a look at an idle endpoint.
+    if (ep.transfers.empty() && ep.gatherers.empty() && ep.unreported == UCS_OK)
+      leave<Unflushed>(ep);
+  });
   return UCS_OK;
 }

@@ -7,6 +7,9 @@
 
 namespace polyrail::ucp {
 
+// Keeps later puts, gets and atomics behind those that have been called.
+void fence_transfers(ucp_worker& worker) noexcept;
+
 // Ends a flush or a graceful close with the failure that it has noted.
 void on_flushed(Task& task, const Completion& completion) noexcept;
 

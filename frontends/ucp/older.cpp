@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ep.h"
+#include "flush.h"
 
 namespace {
 
@@ -59,7 +60,8 @@ ucs_status_t wait_for(ucs_status_ptr_t result) noexcept {
 // that when they get the old bytes, put the new ones, and then free a lock with an atomic.
 void follow_other_ways(ucp_ep& ep, ucp_ep::Way way) noexcept {
   const polyrail::ucp::Turn turn(ep.worker);
-  if (std::exchange(ep.last_way, way) != way && !ep.transfers.empty()) ucp_worker_fence(&ep.worker);
+  if (std::exchange(ep.last_way, way) != way && !ep.transfers.empty())
+    polyrail::ucp::fence_transfers(ep.worker);
 }
 
 // A value of 4 bytes is the front of one of 8.

@@ -35,6 +35,7 @@ constexpr bool is_flushed(Kind kind) noexcept {
 
 // A request that needs only one operation of the library is its own task. Any other has a flow.
 struct alignas(16) Request : Task, Hook<UnderWay> {
+  // NOLINTNEXTLINE(*-member-init): only a transfer pays for `fences`
   Request(Handler handler, ucp_worker& owner, Kind what, bool callers) noexcept
       : Task(handler), kind(what), is_callers(callers), worker(&owner) {}
 
@@ -52,6 +53,7 @@ struct alignas(16) Request : Task, Hook<UnderWay> {
   ucs_status_t noted = UCS_OK;  // of a flush or a close: the first failure that it has to report
   std::uint32_t holders = 1;    // how often it has been handed out, and not freed
   std::uint32_t awaited = 0;    // of a worker's flush: its endpoints that are not done
+  std::uint64_t fences;         // of a transfer: how many the worker had when it began
   ucp_worker* const worker;
   ucp_ep* ep = nullptr;
   Flow* flow = nullptr;

@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "ucp/inbox.h"
 #include "ucp/message.h"
 #include "ucp/window.h"
 
@@ -204,6 +205,26 @@ TEST_P(UcpOneSided, AFenceKeepsASmallOperationBehindALargeOne) {
     EXPECT_EQ(copy_of(&seen[0], 8), copy_of(&large[bulk - 16], 8));
     EXPECT_EQ(copy_of(&seen[8], 8), small);
     EXPECT_EQ(copy_of(&window.memory[bulk - 8], 8), small);
+  }
+}
+
+TEST_P(UcpOneSided, AFenceKeepsMessagesBehindAPut) {
+  Window window(bulk);
+  Inbox inbox(window.far, 1);
+  for (std::uint64_t round = 0; round < 4; ++round) {
+    const Buffer out = pattern(bulk, round);
+    void* const putting = window.put(out, 0, round < 2 ? With() : gathered);
+    must(ucp_worker_fence(window.near.worker));
+    const bool is_active = round % 2 == 0;
+    void* const sending = is_active ? send_active(window.ep, 1, {}, {}) : send(window.ep, {}, 1);
+    if (is_active) {
+      inbox.next();
+    } else {
+      must(finish(window.far.receive({}, 1)));
+    }
+    EXPECT_FALSE(is_pending(putting));
+    EXPECT_TRUE(window.memory == out);
+    for (void* const request : {putting, sending}) must(finish(request));
   }
 }
 
