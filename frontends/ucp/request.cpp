@@ -12,6 +12,13 @@ namespace {
 
 constexpr std::size_t requests_in_slab = 128;
 
+constexpr std::size_t rounded(std::size_t size) noexcept {
+  return (size + alignof(std::max_align_t) - 1) & -alignof(std::max_align_t);
+}
+
+// In a pool, the caller's part is aligned for any type. Memory that the caller gives need not be.
+constexpr std::size_t callers_offset = rounded(sizeof(Request));
+
 [[gnu::noinline]] ucs_status_ptr_t hand_out_ended(Request& request,
                                                   const ucp_request_param_t& param) noexcept {
   const ucs_status_t status = request.outcome();
@@ -71,20 +78,20 @@ RequestPool::~RequestPool() {
   if (context_.request_cleanup == nullptr) return;
   for (std::vector<std::byte>& slab : slabs_) {
     for (std::size_t at = 0; at < slab.size(); at += stride())
-      context_.request_cleanup(slab.data() + at + sizeof(Request));
+      context_.request_cleanup(slab.data() + at + callers_offset);
   }
 }
 
 std::size_t RequestPool::stride() const noexcept {
-  return sizeof(Request) + ((context_.request_size + alignof(Request) - 1) & -alignof(Request));
+  return callers_offset + rounded(context_.request_size);
 }
 
 [[gnu::noinline]] void RequestPool::grow() {
   std::vector<std::byte>& slab = slabs_.emplace_back(requests_in_slab * stride());
   for (std::size_t left = slab.size(); left != 0; left -= stride()) {
-    std::byte* const place = slab.data() + left - stride();
-    if (context_.request_init != nullptr) context_.request_init(place + sizeof(Request));
-    spare_ = new (place) Spare{spare_};
+    std::byte* const handle = slab.data() + left - stride() + callers_offset;
+    if (context_.request_init != nullptr) context_.request_init(handle);
+    spare_ = new (handle - sizeof(Request)) Spare{spare_};
   }
 }
 

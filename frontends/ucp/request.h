@@ -34,7 +34,7 @@ constexpr bool is_flushed(Kind kind) noexcept {
 }
 
 // A request that needs only one operation of the library is its own task. Any other has a flow.
-struct alignas(16) Request : Task, Hook<UnderWay> {
+struct Request : Task, Hook<UnderWay> {
   // NOLINTNEXTLINE(*-member-init): only a transfer pays for `fences`
   Request(Handler handler, ucp_worker& owner, Kind what, bool callers) noexcept
       : Task(handler), kind(what), is_callers(callers), worker(&owner) {}

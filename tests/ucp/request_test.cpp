@@ -11,13 +11,13 @@ namespace {
 
 OVER_EACH_RAIL(UcpRequest);
 
-// Memory for a request, of exactly the size that the library asks for.
+// Memory for a request, of the size that the library asks for, and aligned only for a pointer.
 class OwnRequest {
  public:
   explicit OwnRequest(const Node& node) {
     auto attributes = with_mask<ucp_context_attr_t>(UCP_ATTR_FIELD_REQUEST_SIZE);
     must(ucp_context_query(node.context, &attributes));
-    memory_.resize(attributes.request_size, std::byte{0xa5});
+    memory_.resize(sizeof(void*) + attributes.request_size, std::byte{0xa5});
   }
 
   void* handle() { return memory_.data() + memory_.size(); }
@@ -49,7 +49,7 @@ TEST_P(UcpRequest, TheCallersPartIsInitialisedOnceAndLeftAlone) {
       for (void*& request : requests) request = node.receive({}, 1);
       for (void* const request : requests) {
         ASSERT_TRUE(initialised.contains(request));
-        EXPECT_EQ(reinterpret_cast<std::uintptr_t>(request) % alignof(void*), 0U);
+        EXPECT_EQ(reinterpret_cast<std::uintptr_t>(request) % alignof(std::max_align_t), 0U);
         ucp_request_cancel(node.worker, request);
         ASSERT_TRUE(holds({static_cast<std::byte*>(request), callers_size}, 1));
         ucp_request_free(request);
