@@ -144,9 +144,12 @@ void ActiveMessages::deliver(const Arrival& arrival, std::optional<Held> held) {
 
   const Bytes data(held->data.data(), held->payload ? held->payload->bytes : held->data.size());
   const auto flag = held->payload ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
+  const std::uint64_t serial = held->serial = ++worker_.serial;
   held_.emplace(data.data(), std::move(*held));
-  if (call(handler, arrival, data, flag) != UCS_INPROGRESS && held_.contains(data.data()))
-    drop(data.data());
+  if (call(handler, arrival, data, flag) == UCS_INPROGRESS) return;
+  // The handler may have taken its data and made progress, so another message may have the address.
+  const auto left = held_.find(data.data());
+  if (left != held_.end() && left->second.serial == serial) drop(data.data());
 }
 
 ucs_status_t ActiveMessages::call(const Handler& handler, const Arrival& arrival, Bytes data,

@@ -49,6 +49,7 @@ class ActiveMessages : Immovable {
     Bytes data;
     Peer sender{};
     std::optional<Payload> payload{};
+    std::uint64_t serial = 0;
   };
 
   struct Arrival {

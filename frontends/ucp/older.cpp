@@ -149,7 +149,8 @@ ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void* buffer, std::size_t 
 ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void* buffer, std::size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, ucp_tag_t tag_mask,
                               void* req) {
-  const ucp_request_param_t param = with_request(req, datatype);
+  ucp_request_param_t param = with_request(req, datatype);
+  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
   ucs_status_ptr_t result = ucp_tag_recv_nbx(worker, buffer, count, tag, tag_mask, &param);
   return UCS_PTR_IS_ERR(result) ? UCS_PTR_STATUS(result) : UCS_OK;
 }

@@ -1,7 +1,9 @@
 // The life of a request, and the calls that test, cancel and free one.
 #include "request.h"
 
+#include <chrono>
 #include <thread>
+#include <utility>
 
 #include "errors.h"
 #include "flow.h"
@@ -11,6 +13,9 @@ namespace polyrail::ucp {
 namespace {
 
 constexpr std::size_t requests_in_slab = 128;
+// These two are for a free that waits.
+constexpr std::chrono::milliseconds longest_spin{200};
+constexpr std::chrono::seconds longest_silence{5};
 
 constexpr std::size_t rounded(std::size_t size) noexcept {
   return (size + alignof(std::max_align_t) - 1) & -alignof(std::max_align_t);
@@ -57,18 +62,36 @@ void cancel(Request& request) noexcept {
   }
 }
 
+// MPI_Request_free must not block, and gives no buffer back.
+[[gnu::noinline]] bool must_wait(const Request& request) noexcept {
+  return request.outcome() == UCS_INPROGRESS &&
+         (request.kind != Kind::receive || !request.worker->context.is_job);
+}
+
 [[gnu::always_inline]] inline bool try_to_free(ucp_worker* /*worker*/, Request* request) noexcept {
   request->callback = nullptr;
-  if (request->wants_quiet && request->outcome() == UCS_INPROGRESS) return false;
+  if (request->wants_quiet && must_wait(*request)) return false;
   release(*request);
   return true;
 }
 
 // NIXL cancels a transfer, frees it at once, and then reuses its memory on both sides.
 [[gnu::noinline]] void free_once_quiet(Request& request) noexcept {
+  const auto start = std::chrono::steady_clock::now();
+  bool has_warned = false;
   do {
-    ucp_worker_progress(request.worker);
-    std::this_thread::yield();
+    const bool is_idle = ucp_worker_progress(request.worker) == 0;
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (is_idle && waited > longest_spin) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    } else {
+      std::this_thread::yield();
+    }
+    if (waited > longest_silence && !std::exchange(has_warned, true)) {
+      complain(UCS_OK, "ucp_request_free",
+               "it still waits for a cancelled request, whose peer may yet use the memory. That "
+               "peer may be stopped");
+    }
   } while (!in_turn<try_to_free>(request.worker, &request));
 }
 

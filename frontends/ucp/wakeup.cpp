@@ -63,7 +63,8 @@ ucs_status_t ucp_worker_arm(ucp_worker_h worker) {
   if (worker->wakeup == nullptr) return lacks_wakeup(__func__);
   const Turn turn(*worker);
   worker->post_gathers();
-  return worker->dispatcher.is_idle() ? worker->wakeup->arm() : UCS_ERR_BUSY;
+  return worker->dispatcher.is_idle() && !worker->has_own_work() ? worker->wakeup->arm()
+                                                                 : UCS_ERR_BUSY;
 }
 
 ucs_status_t ucp_worker_wait(ucp_worker_h worker) {

@@ -68,8 +68,7 @@ void ucp_worker::enter() noexcept {
 
 // The library wakes a sleeping thread for its own completions, but knows nothing of ours.
 void ucp_worker::leave() noexcept {
-  if (wakeup != nullptr && (dispatcher.has_deferred() || !gathers.empty()))
-    wakeup->signal_if_armed();
+  if (wakeup != nullptr && has_own_work()) wakeup->signal_if_armed();
   holder.store(nullptr, std::memory_order_relaxed);
   lock_.unlock();
 }

@@ -45,6 +45,11 @@ struct ucp_worker : polyrail::Immovable {
   polyrail::Status withdraw(polyrail::ucp::Task& task,
                             const polyrail::CancelOptions& options) noexcept;
 
+  // Returns whether progress has work for which the library would wake no sleeping thread.
+  [[nodiscard]] bool has_own_work() const noexcept {
+    return dispatcher.has_deferred() || !gathers.empty() || (must_sweep_ && !blocked.empty());
+  }
+
   // These are for Turn.
   void enter() noexcept;
   void leave() noexcept;
@@ -63,7 +68,7 @@ struct ucp_worker : polyrail::Immovable {
   polyrail::ucp::Keys keys;
   bool has_probed = false;   // the next receive is likely to find its message
   std::uint64_t fences = 0;  // how many the caller has asked for
-  std::uint64_t serial = 0;  // tells apart the internal tags of what we send
+  std::uint64_t serial = 0;  // tells apart internal tags, and the data that handlers keep
   const std::unique_ptr<polyrail::ucp::ActiveMessages> active_messages;
   const std::unique_ptr<polyrail::ucp::Wakeup> wakeup;  // null without UCP_FEATURE_WAKEUP
   const std::string name;

@@ -287,5 +287,25 @@ TEST_P(UcpActiveMessage, GoesByTheOlderCalls) {
   }
 }
 
+TEST_P(UcpActiveMessage, IsKeptThoughItArrivedInsideAHandlerThatHadReleasedItsOwnData) {
+  const Pair pair;
+  Inbox inbox(pair.far, 1, UCP_AM_FLAG_WHOLE_MSG | UCP_AM_FLAG_PERSISTENT_DATA);
+  const Buffer second = pattern(600, 2);
+  inbox.verdict = [&](const Arrival& arrival) {
+    if (inbox.arrivals.size() != 1) return UCS_INPROGRESS;
+    void* const sending = send_active(pair.ep, 1, {}, second);
+    ucp_am_data_release(pair.far.worker, arrival.data);
+    must(finish(sending));
+    progress_until("the second message", [&] { return inbox.arrivals.size() == 2; });
+    return UCS_OK;
+  };
+  must(finish(send_active(pair.ep, 1, {}, pattern(600, 1))));
+  progress_until("both messages", [&] { return inbox.arrivals.size() == 2; });
+  Buffer in(second.size());
+  must(finish(ucp_am_recv_data_nbx(pair.far.worker, inbox.arrivals.back().data, in.data(),
+                                   in.size(), With())));
+  EXPECT_EQ(in, second);
+}
+
 }  // namespace
 }  // namespace polyrail::test

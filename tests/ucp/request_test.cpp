@@ -201,5 +201,17 @@ TEST_P(UcpRequest, IsCancelledInsideTheCallbackOfAnother) {
   EXPECT_EQ(first.count + second.count, 2);
 }
 
+TEST_P(UcpRequest, OfAnOlderReceiveTellsOfATruncationThatItsCallDoesNot) {
+  const Pair pair;
+  OwnRequest receiving(pair.far);
+  must(finish(send(pair.ep, pattern(8, 1), 1)));
+  ucp_tag_recv_info_t info{};
+  pair.far.probe(1, false, info);
+  EXPECT_EQ(ucp_tag_recv_nbr(pair.far.worker, nullptr, 0, ucp_dt_make_contig(1), 1, whole_tag,
+                             receiving.handle()),
+            UCS_OK);
+  EXPECT_EQ(receiving.wait(), UCS_ERR_MESSAGE_TRUNCATED);
+}
+
 }  // namespace
 }  // namespace polyrail::test

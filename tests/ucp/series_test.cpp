@@ -140,5 +140,20 @@ TEST_P(UcpSeries, ACancelledAndFreedReceiveLeavesItsMemoryQuiet) {
   EXPECT_TRUE(blank(in));
 }
 
+// The sender packs only while it makes progress, which it cannot during the free.
+TEST_P(UcpSeries, ACancelledReceiveOfAJobIsFreedAtOnce) {
+  const Pair pair({.is_job = true});
+  Message out(Shape::generic, bulk, 1);
+  Buffer in(bulk);
+  void* const sending = out.send(pair.ep, 1);
+  ucp_tag_recv_info_t info{};
+  pair.far.probe(1, false, info);
+  void* const receiving = pair.far.receive(in, 1);
+  ucp_request_cancel(pair.far.worker, receiving);
+  ucp_request_free(receiving);
+  EXPECT_EQ(finish(sending), UCS_OK);
+  progress_until("the message", [&] { return holds(in, 1); });
+}
+
 }  // namespace
 }  // namespace polyrail::test
