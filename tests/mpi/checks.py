@@ -76,3 +76,11 @@ def names_a_killed_rank(program: Path, setting: Setting) -> None:
         (pid,) = re.findall(r"pid (\d+) is killed", job.output)
         named = re.findall(r"polyrail: .*rank (\d+)\b.*pid (\d+)", job.errors)
         expect(job, (str(setting.ranks - 1), pid) in named, "name the rank that was killed")
+
+
+def fails_receives_after_a_death(program: Path, setting: Setting) -> None:
+    """MPICH takes most failures of a receive for success. A shell outlives each rank, as above."""
+    script = '"$0" a_rank_that_only_receives_learns_of_a_death || sleep 4'
+    with setting.start("sh", "-c", script, program) as job:
+        job.process.wait()
+        expect(job, "every call has failed" in job.output, "fail each call of the survivor")

@@ -173,6 +173,25 @@ void the_last_rank_is_killed_in_a_ring(const World& world) {
   }
 }
 
+// Rank 0 has nothing to send when its peer dies, so only its receives can tell it.
+void a_rank_that_only_receives_learns_of_a_death(const World& world) {
+  MPI_Comm_set_errhandler(world.comm, MPI_ERRORS_RETURN);
+  MPI_Barrier(world.comm);
+  if (world.rank != 0) raise(SIGKILL);
+  int value = 0;
+  const auto receive = [&] {
+    return MPI_Recv(&value, 1, MPI_INT, 1, 0, world.comm, MPI_STATUS_IGNORE);
+  };
+  expect(receive() != MPI_SUCCESS);
+  expect(receive() != MPI_SUCCESS);
+  MPI_Probe(1, 0, world.comm, MPI_STATUS_IGNORE);
+  expect(receive() != MPI_SUCCESS);
+  expect(MPI_Send(&value, 1, MPI_INT, 1, 0, world.comm) != MPI_SUCCESS);
+  std::puts("every call has failed");
+  std::fflush(stdout);
+  _exit(0);
+}
+
 }  // namespace
 
 std::vector<Case> habit_cases() {
@@ -185,7 +204,10 @@ std::vector<Case> habit_cases() {
           CASE(a_neighbours_window_needs_no_call_by_its_owner)};
 }
 
-std::vector<Case> fatal_cases() { return {CASE(the_last_rank_is_killed_in_a_ring)}; }
+std::vector<Case> fatal_cases() {
+  return {CASE(the_last_rank_is_killed_in_a_ring),
+          CASE(a_rank_that_only_receives_learns_of_a_death)};
+}
 
 std::vector<Case> idle_cases() { return {CASE(a_program_sleeps_for_a_second)}; }
 

@@ -97,6 +97,7 @@ def tests(program: Path, challenge: Path) -> dict[str, Callable[[Setting], None]
         "check_with_cuts": partial(checks.passes_while_links_are_cut, program),
         "outage": partial(checks.outlasts_an_outage, program),
         "killed_rank": partial(checks.names_a_killed_rank, program),
+        "failed_receives": partial(checks.fails_receives_after_a_death, program),
         "no_provider": partial(fails_without_provider, program),
         "bad_setting": partial(fails_on_a_bad_setting, program),
         "unused": partial(tells_of_no_traffic, program),
