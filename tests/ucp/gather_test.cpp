@@ -90,5 +90,25 @@ TEST_P(UcpGather, ThatIsFreedAfterARefusedPageLeavesItsMemoryQuiet) {
   EXPECT_TRUE(blank(local));
 }
 
+// NIXL's progress thread may see the failure while the pages are still being named.
+TEST_P(UcpGather, ThatHasRefusedAPageLeavesNoFailureForTheNextTransfer) {
+  Window window(bulk);
+  Buffer local(bulk);
+  must(finish(window.get(local, 0)));
+  Pages pages;
+  void* request = nullptr;
+  for (int turn = 0; turn < 1000 && !UCS_PTR_IS_ERR(request); ++turn) {
+    pages.add(window.put(local, 1, gathered));
+    pages.add(window.get(local, 0, gathered));
+    progress();
+    request = window.get(local, 0, gathered);
+    if (!UCS_PTR_IS_ERR(request)) pages.add(request);
+  }
+  ASSERT_TRUE(UCS_PTR_IS_ERR(request));
+  ucp_request_free(pages.last);
+  progress_for();
+  EXPECT_EQ(move_pages(window, true, local, 0, no_page), UCS_OK);
+}
+
 }  // namespace
 }  // namespace polyrail::test
