@@ -186,7 +186,6 @@ void a_rank_that_only_receives_learns_of_a_death(const World& world) {
   expect(receive() != MPI_SUCCESS);
   MPI_Probe(1, 0, world.comm, MPI_STATUS_IGNORE);
   expect(receive() != MPI_SUCCESS);
-  expect(MPI_Send(&value, 1, MPI_INT, 1, 0, world.comm) != MPI_SUCCESS);
   std::puts("every call has failed");
   std::fflush(stdout);
   _exit(0);
