@@ -41,7 +41,8 @@ void Gather::post() noexcept {
   leave<Unposted>(*this);
   ucp_ep& ep = *request_.ep;
   Endpoint& endpoint = worker_.endpoint;
-  auto& [writes, reads] = batches_;
+  auto& writes = std::get<std::vector<WritePiece>>(batches_);
+  auto& reads = std::get<std::vector<ReadPiece>>(batches_);
   attempt([&] {
     if (!writes.empty()) {
       launch(ep.transfer_backlog, fenced(ep, memory_,

@@ -50,7 +50,7 @@ void Inflow::receive(const Source& source, std::size_t offset, std::size_t room)
                    : endpoint.receive_parts(source.peer, source.tag, parts, options);
       },
       std::move(staging));
-}
+}  // NOLINT(*.NewDeleteLeaks): the piece owns the staging
 
 // Receives may end in any order, but a datatype is unpacked from its start to its end.
 void Inflow::on_piece(Piece& /*piece*/) {

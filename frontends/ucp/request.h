@@ -109,7 +109,7 @@ void complete(Request& request, ucs_status_t status) noexcept;
 // Does the same for a kind that is known. Once the status is stored, another thread may reuse
 // memory that the caller gave. A callback may free the request, and get it again for something
 // else. So everything is read before either.
-template <Kind kind>
+template <Kind What>
 void complete_as(Request& request, ucs_status_t status) noexcept {
   void (*const callback)() = request.callback;
   const bool is_orphan = request.holders == 0;
@@ -121,10 +121,10 @@ void complete_as(Request& request, ucs_status_t status) noexcept {
     void* const user_data = request.user_data;
     request.status.store(status, std::memory_order_release);
     // The older callbacks lack the last argument, and ignore it, as they do under UCX.
-    if constexpr (kind == Kind::receive) {
+    if constexpr (What == Kind::receive) {
       reinterpret_cast<ucp_tag_recv_nbx_callback_t>(callback)(request.handle(), status, &info,
                                                               user_data);
-    } else if constexpr (kind == Kind::payload) {
+    } else if constexpr (What == Kind::payload) {
       reinterpret_cast<ucp_am_recv_data_nbx_callback_t>(callback)(request.handle(), status,
                                                                   info.length, user_data);
     } else {

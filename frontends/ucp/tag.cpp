@@ -25,7 +25,7 @@ constexpr Kind kind_of(Level level) noexcept {
   });
 }
 
-template <Level level>
+template <Level Wanted>
 ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, ucp_tag_t tag,
                              const ucp_request_param_t* param) noexcept {
   return guarded("ucp_tag_send_nbx", [&] {
@@ -34,15 +34,15 @@ ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, 
     const ucp_datatype_t datatype = datatype_of(*param);
     const ConstBytes bytes = contiguous_bytes(buffer, count, datatype);
     if (!is_contiguous(datatype) || bytes.size() > long_fragment) [[unlikely]]
-      return send_by_flow(*ep, buffer, count, tag, *param, level);
+      return send_by_flow(*ep, buffer, count, tag, *param, Wanted);
     return start_one(
         *ep,
-        level == Level::reusable && bytes.size() <= most_eager_bytes ? Kind::eager_send
-                                                                     : kind_of(level),
+        Wanted == Level::reusable && bytes.size() <= most_eager_bytes ? Kind::eager_send
+                                                                      : kind_of(Wanted),
         *param, [ep, tag, bytes, memory = memory_kind_of(*param)](void* context) {
           return ep->worker.endpoint.send(
               ep->peer, tag, bytes,
-              {.context = context, .level = level, .silent_at_once = true, .memory = memory});
+              {.context = context, .level = Wanted, .silent_at_once = true, .memory = memory});
         });
   });
 }
@@ -51,6 +51,7 @@ ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, 
   const Status status = completion.status;
   if (completion.has_data && (status == Status::ok || status == Status::truncated)) {
     return make_flow(request, [&] {
+      // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): make_flow() handles it
       (new Inflow(request, Described({completion.buffer, request.info.length})))
           ->resume(completion);
     });
@@ -102,9 +103,8 @@ template <typename Choice>
   if (has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
     complete(request, UCS_ERR_NO_RESOURCE);
   } else {
-    make_flow(request, [&] {
-      (new Inflow(request, {buffer, count, param}))->start(choice.source());
-    });
+    make_flow(request,
+              [&] { (new Inflow(request, {buffer, count, param}))->start(choice.source()); });
   }
   return hand_out(request, param);
 }

@@ -107,18 +107,18 @@ class Turn : Immovable {
 inline ucp_worker& worker_of(ucp_worker* worker) noexcept { return *worker; }
 ucp_worker& worker_of(auto* owned) noexcept { return owned->worker; }
 
-template <auto call, typename Handle, typename... Rest>
+template <auto Call, typename Handle, typename... Rest>
 [[gnu::noinline, gnu::flatten]] auto call_with_turn(Handle handle, Rest... rest) noexcept {
   const Turn turn(worker_of(handle));
-  return call(handle, rest...);
+  return Call(handle, rest...);
 }
 
 // Makes a frequent call under a Turn. A worker that threads do not share pays with one test.
-template <auto call, typename Handle, typename... Rest>
+template <auto Call, typename Handle, typename... Rest>
 [[gnu::always_inline]] inline auto in_turn(Handle handle, Rest... rest) noexcept {
   if (worker_of(handle).thread_mode == UCS_THREAD_MODE_MULTI) [[unlikely]]
-    return call_with_turn<call>(handle, rest...);
-  return call(handle, rest...);
+    return call_with_turn<Call>(handle, rest...);
+  return Call(handle, rest...);
 }
 
 }  // namespace polyrail::ucp
