@@ -174,7 +174,9 @@ TEST_P(Closing, OnBothSidesWithUnmatchedSendsDoesNotWaitOutTheTimeout) {
     const Deadline deadline("close");
     side.endpoint.close(patience);
     deadline.check();
-    EXPECT_EQ(side.outcome(request), Status::peer_closed);
+    // A peer that is still open when we close may store the payload.
+    const Status status = side.outcome(request);
+    EXPECT_TRUE(status == Status::peer_closed || status == Status::ok) << to_string(status);
   };
   run(play, play);
 }
