@@ -37,7 +37,7 @@ ShmLink::~ShmLink() {
 }
 
 void ShmLink::dial(const Whereabouts& peer) {
-  fail(connection().dial(peer, ring_bytes));
+  fail(connection().dial(peer, ring_size_.emplace().bytes()));
   dialled_ = true;
   if (failure_) return;
   watch(connection().socket());

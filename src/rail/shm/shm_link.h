@@ -5,16 +5,16 @@
 #include "rail/link_store.h"
 #include "rail/ring.h"
 #include "rail/services.h"
+#include "rail/shm/ring_size.h"
 #include "rail/shm/shm_gpu_path.h"
 #include "rail/shm/shm_path.h"
 
 namespace polyrail::rail::shm {
 
-inline constexpr std::size_t ring_bytes = std::size_t{256} << 10U;
 inline constexpr Traits link_traits{
     .max_frame = (std::size_t{16} << 10U) + wire::max_eager_overhead,
     .max_chunk = std::size_t{32} << 10U,
-    .max_push = ring_bytes / 2,
+    .max_push = min_ring_bytes / 2,
     .lossless = true,
     .copying = {.fixed = 150, .per_piece = 15, .per_byte = 0.2}};
 
@@ -89,6 +89,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   std::shared_ptr<CopyChooser> gathering_;
 
   Commons& commons_;
+  std::optional<RingSize> ring_size_;  // if we have dialled
   ShmGpuPath gpu_path_{commons_.services, path_};
 };
 
