@@ -251,6 +251,27 @@ void accumulates_take_a_strided_type_of_padded_pairs(const World& world) {
   MPI_Type_free(&strided);
 }
 
+void a_dynamic_window_takes_many_regions(const World& world) {
+  constexpr std::size_t apart = 8192;
+  Buffer memory(200 * apart);
+  MPI_Win window{};
+  MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
+  for (std::size_t at = 0; at < memory.size(); at += apart)
+    expect(MPI_Win_attach(window, &memory[at], 8) == MPI_SUCCESS);
+  MPI_Win_free(&window);
+}
+
+// The standard forbids this, but some of MPICH's own tests do it.
+void a_windows_memory_is_freed_before_the_window(const World& world) {
+  MPI_Win window{};
+  {
+    Buffer memory(40 << 20);  // so large that freeing it unmaps it
+    MPI_Win_create(memory.data(), count_of(memory), 1, MPI_INFO_NULL, world.comm, &window);
+    MPI_Win_fence(0, window);
+  }
+  expect(MPI_Win_free(&window) == MPI_SUCCESS);
+}
+
 void a_dynamic_window_follows_what_is_attached(const World& world) {
   MPI_Win window{};
   MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
@@ -305,6 +326,8 @@ std::vector<Case> window_cases() {
           CASE(accumulates_take_other_operations_than_sums),
           CASE(accumulates_take_a_strided_type_of_padded_pairs),
           CASE(accumulates_need_no_alignment),
+          CASE(a_windows_memory_is_freed_before_the_window),
+          CASE(a_dynamic_window_takes_many_regions),
           CASE(a_dynamic_window_follows_what_is_attached),
           CASE(windows_that_mpi_allocates_work_too)};
 }

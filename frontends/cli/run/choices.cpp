@@ -11,6 +11,10 @@ void windows_on_libfabric(Environment& environment) {
   // The sm component stays, for shared windows, but at 100 it comes second.
   environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
   environment.choose("OMPI_MCA_osc_rdma_priority", "101");
+  // Its cache of registrations aborts a program that frees a window's memory before the window.
+  environment.suggest("OMPI_MCA_mpi_leave_pinned", "0");
+  // The default of 64 regions is reached sooner than on its own transport.
+  environment.suggest("OMPI_MCA_osc_rdma_max_attach", "1024");
 }
 
 void open_mpi_on_ucp(Environment& environment, bool has_ucx, bool has_provider) {
