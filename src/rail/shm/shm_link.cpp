@@ -112,10 +112,14 @@ Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
 }
 
 // Between cores that share no cache, taking the ring's lines back from the reader halves the rate
-// of a long run of pages. Where they share one, going through memory instead costs a quarter.
-void ShmLink::gather_pages(std::byte* to, std::span<const Bytes> parts, std::size_t length) {
+// of a long run, or worse. Where they share one, going through memory instead costs a quarter.
+void ShmLink::gather_long_run(std::byte* to, std::span<const Bytes> parts, std::size_t length) {
   constexpr Way cold = Way::one;
-  if (!gathering_) gathering_ = std::make_shared<CopyChooser>(cold, cold);
+  // A way shows its speed only once it has written the whole ring.
+  if (!gathering_) {
+    gathering_ = std::make_shared<CopyChooser>(
+        cold, cold, 0, std::max(CopyChooser::usual_sample_bytes, 2 * outgoing.size()));
+  }
   const TimedChoice choice = choose_way(gathering_, length);
   gather_chunk(to, parts, choice.way == cold ? CacheHint::cold : CacheHint::warm);
 }
@@ -125,8 +129,8 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
   std::byte* const room = reserve(length, kept_for_frames);
   if (room == nullptr) return false;
-  if (parts.size() > 1 && chunk.offset >= long_run_bytes) {
-    gather_pages(room + chunk_head_bytes, parts, length - chunk_head_bytes);
+  if (chunk.offset >= long_run_bytes) {
+    gather_long_run(room + chunk_head_bytes, parts, length - chunk_head_bytes);
   } else {
     gather_chunk(room + chunk_head_bytes, parts, CacheHint::warm);
   }

@@ -66,7 +66,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   [[nodiscard]] Connection& connection() const noexcept { return path_.connection(); }
   void start();
   std::byte* reserve(std::size_t length, std::size_t spare);
-  void gather_pages(std::byte* to, std::span<const Bytes> parts, std::size_t length);
+  void gather_long_run(std::byte* to, std::span<const Bytes> parts, std::size_t length);
   void watch(int fd);
   void fail(Failure failure) noexcept;
   bool poll_events(Sink& sink);
