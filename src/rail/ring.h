@@ -42,6 +42,10 @@ constexpr std::size_t record_bytes(std::size_t length) {
 // them.
 inline constexpr std::size_t rep_movsb_bytes = 2048 + line_bytes;
 
+// A longer ring holds no more than this. Its writer would otherwise run out of credit before it ran
+// out of room, and send short messages by rendezvous.
+inline constexpr std::size_t most_unread_bytes = std::size_t{256} << 10U;
+
 class RingView {
  public:
   RingView() = default;
@@ -50,6 +54,9 @@ class RingView {
       : memory_(memory.data()), mask_(memory.size() - 1), head_(&head) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return mask_ + 1; }
+  [[nodiscard]] std::size_t capacity() const noexcept {
+    return std::min(size(), most_unread_bytes);
+  }
   [[nodiscard]] std::size_t offset(std::uint64_t position) const noexcept {
     return position & mask_;
   }
@@ -71,10 +78,10 @@ class RingWriter {
  public:
   RingWriter() = default;  // has no room
   explicit RingWriter(RingView ring) noexcept
-      : ring_(ring), limit_(ring.size() - line_bytes), free_until_(limit_) {}
+      : ring_(ring), limit_(ring.capacity() - line_bytes), free_until_(limit_) {}
 
   // Returns room for a record's body, or null if there is none yet, with `spare` more bytes. The
-  // two may fill at most a third of the ring.
+  // two may fill at most a third of the capacity.
   std::byte* reserve(std::size_t length, std::size_t spare = 0) noexcept {
     const std::size_t size = record_bytes(length);
     const bool fits = tail_ + size <= limit_ && tail_ + size + spare <= free_until_;
@@ -159,7 +166,7 @@ class RingWriter {
       const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
       corrupt_ |= tail_ - head > ring_.size();
       if (corrupt_) return false;
-      free_until_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
+      free_until_ = head + ring_.capacity() - line_bytes;  // one line stays free, for scrub()
       if (tail_ + padding + size + spare > free_until_) return false;
     }
     set_limit();
@@ -203,7 +210,7 @@ class RingReader {
 
   RingReader() = default;
   explicit RingReader(RingView ring, std::uint64_t position = 0) noexcept
-      : ring_(ring), head_(position), give_back_at_(position + (ring.size() / 8)) {
+      : ring_(ring), head_(position), give_back_at_(position + (ring.capacity() / 8)) {
     aim();
   }
 
@@ -267,12 +274,12 @@ class RingReader {
   }
 
   [[nodiscard]] bool is_due_to_give_back() const noexcept { return head_ >= give_back_at_; }
-  // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
+  // Frees what was passed, an eighth of the capacity at a time, so that a writer who waits for room
   // does not take the head's cache line away after every record. Returns whether it freed anything.
   bool give_back() noexcept {
     if (!is_due_to_give_back()) [[likely]]
       return false;
-    give_back_at_ = head_ + (ring_.size() / 8);
+    give_back_at_ = head_ + (ring_.capacity() / 8);
     // The release orders our reads of the bodies before the writer overwrites them.
     ring_.head().store(head_, std::memory_order_release);
     return true;
