@@ -6,6 +6,8 @@
 #include <random>
 #include <vector>
 
+#include "rail/shm/ring_size.h"
+
 namespace polyrail::rail {
 namespace {
 
@@ -96,6 +98,39 @@ TEST_F(Ring, AHeadBeyondTheTailIsCorruption) {
   while (write(body)) {
   }
   EXPECT_TRUE(writer.corrupt());
+}
+
+TEST(LongRing, HoldsNoMoreUnreadThanAShortOneAndUsesAllItsMemory) {
+  std::vector<std::uint64_t> memory(shm::long_ring_bytes / 8);
+  std::atomic<std::uint64_t> head{0};
+  const RingView view{std::as_writable_bytes(std::span(memory)), head};
+  RingWriter writer{view};
+  RingReader reader{view};
+  const std::byte* furthest = nullptr;
+  while (reader.position() < 3 * view.size()) {
+    std::size_t unread = 0;
+    for (; const std::byte* const room = writer.reserve(3000); unread += record_bytes(3000)) {
+      furthest = std::max(furthest, room);
+      writer.publish(Kind::frame, 3000);
+    }
+    ASSERT_LE(unread, most_unread_bytes);
+    ASSERT_GE(unread, most_unread_bytes * 3 / 4);
+    while (const std::uint64_t word = reader.look()) {
+      reader.take(word);
+      reader.give_back();
+    }
+  }
+  EXPECT_GT(furthest, view.at(view.size() - 8000));
+}
+
+TEST(LongRing, GoesToOnlyAFewLinksAtATime) {
+  std::deque<shm::RingSize> links;
+  for (int link = 0; link <= shm::most_long_rings; ++link) links.emplace_back(true);
+  EXPECT_EQ(links.front().bytes(), shm::long_ring_bytes);
+  EXPECT_EQ(links.back().bytes(), shm::min_ring_bytes);
+  links.pop_front();
+  EXPECT_EQ(shm::RingSize(false).bytes(), shm::min_ring_bytes);
+  EXPECT_EQ(shm::RingSize(true).bytes(), shm::long_ring_bytes);
 }
 
 }  // namespace
