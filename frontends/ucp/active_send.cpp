@@ -25,7 +25,7 @@ class ActiveSend final : public Outflow {
     attempt([&] {
       head.has_payload |=
           buffer_.size() > most_inline_bytes || buffer_.is_on_gpu(worker_.context.library);
-      if (!head.has_payload || head.is_eager) count_as_eager(request_);
+      if (!head.has_payload) count_as_eager(request_);
       const std::size_t front = head.has_payload ? sizeof payload : buffer_.size();
       Staging staging = make_staging(front + header.size());
       if (head.has_payload) std::memcpy(staging.get(), &payload, sizeof payload);

@@ -6,6 +6,7 @@
 
 #include "errors.h"
 #include "fields.h"
+#include "fragments.h"
 #include "job.h"
 #include "newer.h"
 #include "request.h"
@@ -16,9 +17,20 @@ using namespace polyrail::ucp;
 // UCX's settings name its own transports and protocols, so there is nothing to keep.
 struct ucp_config {};
 
+namespace {
+
+// Under UCX a short send never waits for its receive, and a flush or a close counts on that.
+Config server_config() {
+  Config config;
+  if (!frontends::is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = most_eager_bytes;
+  return config;
+}
+
+}  // namespace
+
 ucp_context::ucp_context(const ucp_params_t& params)
     : is_job(has(params, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS)),
-      library(is_job ? frontends::job_config() : Config{}),
+      library(is_job ? frontends::job_config() : server_config()),
       features(params.features),
       request_size(has(params, UCP_PARAM_FIELD_REQUEST_SIZE) ? params.request_size : 0),
       request_init(has(params, UCP_PARAM_FIELD_REQUEST_INIT) ? params.request_init : nullptr),

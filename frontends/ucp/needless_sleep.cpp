@@ -1,40 +1,51 @@
-// Open MPI's libfabric component, which carries its windows, sleeps for a second when it is closed,
-// for the sake of another provider's threads. That one call of sleep() returns at once here.
-#include <dlfcn.h>
+#include "needless_sleep.h"
+
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
-#include <cstring>
 #include <ctime>
+#include <exception>
 
-#include "os/launcher.h"
+#include "loaded.h"
 
+namespace polyrail::ucp {
 namespace {
 
-// The closing function has no name, but its address is among the component's first words.
-bool is_in_ofi_component(const void* code) noexcept {
-  constexpr std::uintptr_t longest_function = 64;
-  Dl_info caller{};
-  if (dladdr(code, &caller) == 0) return false;
-  void* const library = dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return false;
-  std::array<std::uintptr_t, 24> words{};
-  if (const void* const component = dlsym(library, "mca_btl_ofi_component"))
-    std::memcpy(words.data(), component, sizeof words);
-  dlclose(library);
-  return std::ranges::any_of(words, [code](std::uintptr_t function) {
-    return reinterpret_cast<std::uintptr_t>(code) - function < longest_function;
+constexpr std::uintptr_t longest_closing_function = 64;
+// The closing function has no name, but its address is among the component's first words. They
+// order nothing else, so all accesses are relaxed.
+std::array<std::atomic<std::uintptr_t>, 24> component_words{};
+
+// The component is unloaded next, and other code may take its place.
+bool is_needless(const void* caller) noexcept {
+  return std::ranges::any_of(component_words, [caller](std::atomic<std::uintptr_t>& word) {
+    const std::uintptr_t function = word.load(std::memory_order_relaxed);
+    if (reinterpret_cast<std::uintptr_t>(caller) - function >= longest_closing_function)
+      return false;
+    word.store(0, std::memory_order_relaxed);
+    return true;
   });
 }
 
 }  // namespace
 
+void find_needless_sleep() noexcept try {
+  for (const char* const file : {"/mca_btl_ofi.", "/libopen-pal."}) {
+    for (const void* const component : symbols_in(file, "mca_btl_ofi_component")) {
+      const auto* word = static_cast<const std::uintptr_t*>(component);
+      for (auto& ours : component_words) ours.store(*word++, std::memory_order_relaxed);
+    }
+  }
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it then sleeps as usual.
+}
+
+}  // namespace polyrail::ucp
+
 [[gnu::visibility("default")]] unsigned sleep(unsigned seconds) {
-  if (seconds == 1 && polyrail::os::is_mpi_rank() &&
-      is_in_ofi_component(__builtin_return_address(0)))
-    return 0;
+  if (seconds == 1 && polyrail::ucp::is_needless(__builtin_return_address(0))) return 0;
   timespec left{.tv_sec = seconds, .tv_nsec = 0};
   return nanosleep(&left, &left) == 0 ? 0 : static_cast<unsigned>(left.tv_sec);
 }

@@ -1,18 +1,15 @@
 // Warns of a program that ends without polyrail having carried a byte for it. `polyrail run` has
 // become the command by then, so the preloaded library tells in its place. That library is also in
 // every shell and launcher of the job, and these must stay silent.
-#include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <string>
-#include <string_view>
-#include <vector>
 
 #include "base/log.h"
 #include "base/settings.h"
+#include "loaded.h"
+#include "needless_sleep.h"
 #include "os/launcher.h"
 #include "usage.h"
 
@@ -25,27 +22,12 @@ std::atomic<bool> has_opened_one{false};
 // A child of fork() inherits the counts, but not the duty.
 const pid_t first_pid = getpid();
 
-bool has_finalized(const std::string& file) noexcept {
-  void* const library = dlopen(file.c_str(), RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return false;
-  int finalized = 0;
-  if (auto* const ask = reinterpret_cast<int (*)(int*)>(dlsym(library, "PMPI_Finalized")))
-    ask(&finalized);
-  dlclose(library);
-  return finalized != 0;
-}
-
-// An interpreter may have loaded the MPI outside the global scope, so each file is asked.
 bool has_run_mpi() {
-  std::vector<std::string> files;
-  dl_iterate_phdr(
-      [](dl_phdr_info* object, std::size_t, void* found) noexcept {
-        if (std::string_view{object->dlpi_name}.find("/libmpi") != std::string_view::npos)
-          static_cast<std::vector<std::string>*>(found)->emplace_back(object->dlpi_name);
-        return 0;
-      },
-      &files);
-  return std::ranges::any_of(files, has_finalized);
+  return std::ranges::any_of(symbols_in("/libmpi", "PMPI_Finalized"), [](void* ask) {
+    int finalized = 0;
+    reinterpret_cast<int (*)(int*)>(ask)(&finalized);
+    return finalized != 0;
+  });
 }
 
 // One rank speaks for a job.
@@ -69,6 +51,7 @@ bool has_run_mpi() {
 }  // namespace polyrail::ucp
 
 void polyrail_count_endpoints(int change) {
+  if (change > 0) polyrail::ucp::find_needless_sleep();
   polyrail::ucp::has_opened_one.store(true, std::memory_order_relaxed);
   polyrail::ucp::useful_endpoints.fetch_add(change, std::memory_order_relaxed);
 }

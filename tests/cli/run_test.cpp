@@ -180,6 +180,8 @@ TEST_F(CliRun, LeavesAServerInPythonTheOtherProviders) {
 TEST_F(CliRun, GivesOpenMpisWindowsTheProviderUnlessToldToUseUcp) {
   install();
   EXPECT_EQ(environment()["OMPI_MCA_osc_rdma_btls"], "ofi");
+  EXPECT_EQ(environment()["OMPI_MCA_mpi_leave_pinned"], "0");
+  EXPECT_FALSE(environment({"OMPI_MCA_btl_ofi_mode=2"}).contains("OMPI_MCA_mpi_leave_pinned"));
   EXPECT_THAT(environment()["OMPI_MCA_btl"], testing::Not(HasSubstr("ofi")));
   EXPECT_THAT(environment({}, "", "--via ucp ")["OMPI_MCA_btl"], StartsWith("^ofi"));
 }

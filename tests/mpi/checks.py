@@ -34,6 +34,8 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
     if setting.release == "ompi4" and setting.links:
         # It waits for a lock that it holds itself.
         cases += ["a_dynamic_window_follows_what_is_attached"]
+    if setting.door != "ucp" and not setting.mpi.is_mpich:
+        cases += ["a_windows_memory_is_freed_before_the_window"]
     if setting.door != "ucp" and setting.release == "ompi4":
         # It fails this on its own shared memory too.
         cases += ["persistent_sends_of_each_mode_restart_on_a_strided_type"]

@@ -108,6 +108,15 @@ TEST_P(UcpEndpoint, HasSentItsShortMessagesOnceAFlushOrAGracefulCloseEnds) {
   EXPECT_TRUE(holds(inbox.next().payload, 1));
 }
 
+TEST_P(UcpEndpoint, ClosesGracefullyWithMoreUnreceivedThanItsCredit) {
+  const Pair pair;
+  const Buffer out = pattern(10 * kib, 1);
+  std::vector<void*> sends(500);
+  for (void*& sending : sends) sending = send(pair.ep, out, 1);
+  must(close(pair.ep, 0));
+  for (void* const sending : sends) must(finish(sending));
+}
+
 // NIXL frees the request of a close at once.
 TEST_P(UcpEndpoint, CompletesItsPutsThoughNobodyWaitsForItsClose) {
   const Pair pair;

@@ -7,12 +7,9 @@ namespace polyrail::cli {
 namespace {
 
 void windows_on_libfabric(Environment& environment) {
-  environment.choose("OMPI_MCA_btl_ofi_mode", "2");
   // The sm component stays, for shared windows, but at 100 it comes second.
   environment.choose("OMPI_MCA_osc_rdma_btls", "ofi");
   environment.choose("OMPI_MCA_osc_rdma_priority", "101");
-  // Its cache of registrations aborts a program that frees a window's memory before the window.
-  environment.suggest("OMPI_MCA_mpi_leave_pinned", "0");
   // The default of 64 regions is reached sooner than on its own transport.
   environment.suggest("OMPI_MCA_osc_rdma_max_attach", "1024");
 }
@@ -26,12 +23,19 @@ void open_mpi_on_ucp(Environment& environment, bool has_ucx, bool has_provider) 
   environment.choose("OMPI_MCA_opal_common_ucx_devices", "any");
   // These would open devices for themselves.
   environment.suggest("OMPI_MCA_btl", has_provider ? "^openib,uct,usnic" : "^ofi,openib,uct,usnic");
+  if (!has_provider) return;
+  // Its cache of registrations aborts a program that frees a window's memory before the window.
+  // Without that cache, ob1 hangs on long messages by ofi, so ofi must serve windows alone.
+  environment.choose("OMPI_MCA_btl_ofi_mode", "0");
+  if (environment["OMPI_MCA_btl_ofi_mode"] == "0")
+    environment.suggest("OMPI_MCA_mpi_leave_pinned", "0");
 }
 
 void open_mpi_on_libfabric(Environment& environment) {
   // The other way, pml cm, loses data in MPI_Mrecv and crashes on persistent sends.
   environment.choose("OMPI_MCA_pml", "ob1");
   environment.choose("OMPI_MCA_btl", "self,ofi");
+  environment.choose("OMPI_MCA_btl_ofi_mode", "2");
 }
 
 }  // namespace
