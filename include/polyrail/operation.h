@@ -59,8 +59,8 @@ class Tag {
 inline constexpr Tag untagged{};
 
 /// The least that must have happened when a send completes. A large message, or one sent after the
-/// receiver's eager credit ran out, stays in its buffer until it is matched or fetched, whatever the
-/// level.
+/// receiver's eager credit ran out, stays in its buffer until it is matched or fetched, whatever
+/// the level.
 enum class Level : std::uint8_t {
   reusable,   ///< The buffer is free. The message will arrive if we live on or close().
   delivered,  ///< The peer's endpoint holds the message.

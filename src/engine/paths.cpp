@@ -43,6 +43,7 @@ Status reach_region(Engine& engine, const Counted<Import>& import, std::uint64_t
   Status status = find_link(engine, import->peer, channel);
   if (status != Status::ok) return status;
   status = Status::busy;
+  // NOLINTNEXTLINE(*.NonNullParamChecker): ok comes with a channel
   confined(engine, *channel, [&] { status = confirm_region(engine, *channel, import, asker); });
   return status;
 }

@@ -71,8 +71,8 @@ template <typename Result, std::uint8_t Flags, typename Caller>
 [[gnu::noinline]] Result send_obstructed(Caller caller, Channel& channel, std::uint64_t tag,
                                          const SendOptions& options, ConstBytes buffer) noexcept {
   return send_or_queue<Result>(caller, word_of(channel.peer),
-                               (Flags & wire::flag::tagged) != 0 ? Tag(tag) : Tag::internal(tag), buffer,
-                               options);
+                               (Flags & wire::flag::tagged) != 0 ? Tag(tag) : Tag::internal(tag),
+                               buffer, options);
 }
 
 template <typename Result, std::uint8_t Flags, Outlet Known, typename Caller>
@@ -118,7 +118,8 @@ template <typename Result, typename Caller>
     return choose_outlet<Result, flag::tagged_with_data>(caller, *channel, tag.value(), options,
                                                          buffer);
   }
-  if (!options.has_data) return choose_outlet<Result, 0>(caller, *channel, tag.value(), options, buffer);
+  if (!options.has_data)
+    return choose_outlet<Result, 0>(caller, *channel, tag.value(), options, buffer);
   return choose_outlet<Result, flag::has_data>(caller, *channel, tag.value(), options, buffer);
 }
 

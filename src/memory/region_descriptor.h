@@ -36,6 +36,7 @@ struct RegionDescriptor {
     // A value that straddles two buffers counts as misaligned too.
     std::uint64_t edges = 0;
     for_each_run(layout, parts, 0, layout.bytes, [&](Bytes run) {
+      // NOLINTNEXTLINE(*.DeadStores): the analyzer misses the capture
       edges |= (key.unaligned_atomics ? 0 : address_of(run.data())) | run.size();
     });
     return (edges & (value_bytes - 1)) == 0 ? Status::ok : Status::misaligned;

@@ -169,11 +169,13 @@ void for_each_run(const Layout& layout, Space space, std::uint64_t position, std
 }
 
 // These copy all of a layout out of our own memory, and into it.
+// NOLINTBEGIN(*.DeadStores): the analyzer misses the captures
 inline void gather_from(const Layout& layout, Space space, std::byte* to) noexcept {
   for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { to = gather(to, {&run, 1}); });
 }
 inline void scatter_to(const Layout& layout, Space space, const std::byte* from) noexcept {
   for_each_run(layout, space, 0, layout.bytes, [&](Bytes run) { from = scatter({&run, 1}, from); });
 }
+// NOLINTEND(*.DeadStores)
 
 }  // namespace polyrail::memory

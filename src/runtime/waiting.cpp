@@ -113,7 +113,7 @@ Status Worker::arm() noexcept {
   progress_with_chores(1);
   const bool may_sleep = !has_news() && arm_rails() && !has_news();
   if (!may_sleep) ring_alarm();  // Another thread may be asleep on the descriptor.
-  engine.tag.newly_stored = false;
+  engine.tag.forget_arrivals();
   if (!may_sleep) return Status::busy;
   if (is_over()) return Status::closed;
   alarm_->armed = true;

@@ -98,6 +98,8 @@ struct TagChannel {
 };
 
 struct TagEngine {
+  void forget_arrivals() noexcept { newly_stored = false; }
+
   PostedReceives posted;
   UnexpectedMessages unexpected;
   List<Op, Owned> undirected;    // receives from any peer that are indexed
@@ -106,7 +108,7 @@ struct TagEngine {
   std::uint64_t fetching_bytes = 0;  // the part of that which has yet to land
   HeapWatch heap;
   Time trim_at = never;
-  bool newly_stored = false;  // an unexpected message has arrived; the runtime clears this
+  bool newly_stored = false;  // an unexpected message has arrived since forget_arrivals()
   bool hurries_gpu_sends = false;
   bool told_of_no_credit = false;
   bool told_of_no_room = false;

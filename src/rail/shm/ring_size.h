@@ -19,11 +19,11 @@ inline constexpr int most_long_rings = 8;  // pairs of them, among the links tha
 class RingSize {
  public:
   explicit RingSize(bool wants_long = gains_by_long_rings()) noexcept
-      : is_long_(wants_long && taken_.fetch_add(1, std::memory_order_relaxed) < most_long_rings) {
-    if (wants_long && !is_long_) taken_.fetch_sub(1, std::memory_order_relaxed);
+      : is_long_(wants_long && taken.fetch_add(1, std::memory_order_relaxed) < most_long_rings) {
+    if (wants_long && !is_long_) taken.fetch_sub(1, std::memory_order_relaxed);
   }
   ~RingSize() {
-    if (is_long_) taken_.fetch_sub(1, std::memory_order_relaxed);
+    if (is_long_) taken.fetch_sub(1, std::memory_order_relaxed);
   }
   RingSize(const RingSize&) = delete;
   RingSize& operator=(const RingSize&) = delete;
@@ -41,7 +41,7 @@ class RingSize {
 #endif
   }
 
-  static inline std::atomic<int> taken_{0};  // It orders nothing else.
+  static inline std::atomic<int> taken{0};  // It orders nothing else.
   const bool is_long_;
 };
 
