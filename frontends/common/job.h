@@ -4,6 +4,7 @@
 #include <polyrail/config.h>
 
 #include <chrono>
+#include <cstddef>
 #include <cstdlib>
 #include <string_view>
 #include <thread>
@@ -18,12 +19,17 @@ inline bool is_set(const char* variable) noexcept {
 }
 
 // Code wins over the environment, so a field is left empty wherever the user has set its variable.
-inline Config job_config() {
+inline Config config_fetching(std::size_t unmatched_bytes) {
   Config config;
+  if (!is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = unmatched_bytes;
+  return config;
+}
+
+inline Config job_config() {
+  // Programs rely on sends ending unmatched up to the size at which they do over Open MPI's TCP.
+  Config config = config_fetching(64 << 10);
   // One failed peer ends the whole job, and the launcher sees to ranks that have died.
   if (!is_set("POLYRAIL_PEER_TIMEOUT")) config.peer_timeout = std::chrono::minutes(15);
-  // Programs rely on sends ending unmatched up to the size at which they do over Open MPI's TCP.
-  if (!is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = 64 << 10;
   return config;
 }
 

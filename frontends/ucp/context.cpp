@@ -20,11 +20,7 @@ struct ucp_config {};
 namespace {
 
 // Under UCX a short send never waits for its receive, and a flush or a close counts on that.
-Config server_config() {
-  Config config;
-  if (!frontends::is_set("POLYRAIL_FETCH_UNMATCHED")) config.fetch_unmatched = most_eager_bytes;
-  return config;
-}
+Config server_config() { return frontends::config_fetching(most_eager_bytes); }
 
 }  // namespace
 

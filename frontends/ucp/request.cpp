@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/bytes.h"
 #include "errors.h"
 #include "flow.h"
 #include "worker.h"
@@ -17,12 +18,8 @@ constexpr std::size_t requests_in_slab = 128;
 constexpr std::chrono::milliseconds longest_spin{200};
 constexpr std::chrono::seconds longest_silence{5};
 
-constexpr std::size_t rounded(std::size_t size) noexcept {
-  return (size + alignof(std::max_align_t) - 1) & -alignof(std::max_align_t);
-}
-
 // In a pool, the caller's part is aligned for any type. Memory that the caller gives need not be.
-constexpr std::size_t callers_offset = rounded(sizeof(Request));
+constexpr std::size_t callers_offset = round_up(sizeof(Request), alignof(std::max_align_t));
 
 [[gnu::noinline]] ucs_status_ptr_t hand_out_ended(Request& request,
                                                   const ucp_request_param_t& param) noexcept {
@@ -106,7 +103,7 @@ RequestPool::~RequestPool() {
 }
 
 std::size_t RequestPool::stride() const noexcept {
-  return callers_offset + rounded(context_.request_size);
+  return callers_offset + round_up(context_.request_size, alignof(std::max_align_t));
 }
 
 [[gnu::noinline]] void RequestPool::grow() {

@@ -1,6 +1,7 @@
-// Warns of a program that ends without polyrail having carried a byte for it. `polyrail run` has
-// become the command by then, so the preloaded library tells in its place. That library is also in
-// every shell and launcher of the job, and these must stay silent.
+// `polyrail run` has become the command by the time that it ends, so the preloaded library warns in
+// its place. That library is also in every shell and launcher of the job, which must stay silent.
+#include "unused.h"
+
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,10 +49,16 @@ bool has_run_mpi() {
 }
 
 }  // namespace
+
+void count_endpoints(int change) noexcept {
+  has_opened_one.store(true, std::memory_order_relaxed);
+  useful_endpoints.fetch_add(change, std::memory_order_relaxed);
+}
+
 }  // namespace polyrail::ucp
 
+// Only the provider opens endpoints through this call, and Open MPI's ofi component is then loaded.
 void polyrail_count_endpoints(int change) {
   if (change > 0) polyrail::ucp::find_needless_sleep();
-  polyrail::ucp::has_opened_one.store(true, std::memory_order_relaxed);
-  polyrail::ucp::useful_endpoints.fetch_add(change, std::memory_order_relaxed);
+  polyrail::ucp::count_endpoints(change);
 }

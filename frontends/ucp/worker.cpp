@@ -13,6 +13,7 @@
 #include "fields.h"
 #include "gather.h"
 #include "memory.h"
+#include "unused.h"
 #include "usage.h"
 #include "wakeup.h"
 
@@ -54,7 +55,7 @@ ucp_worker::ucp_worker(ucp_context& parent, const ucp_worker_params_t& params)
                  : nullptr),
       name(has(params, UCP_WORKER_PARAM_FIELD_NAME) && params.name != nullptr ? params.name
                                                                               : "polyrail") {
-  frontends::note_opened();
+  count_endpoints(1);
 }
 
 ucp_worker::~ucp_worker() {

@@ -1,6 +1,8 @@
 // What the launcher of a parallel job, such as mpirun or srun, has told this process.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdint>
 #include <cstdlib>
@@ -9,9 +11,13 @@
 
 namespace polyrail::os {
 
+// Slurm gives the last one to any task, but the others only to one that is started for an MPI.
+inline constexpr std::array rank_variables{"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
+                                           "SLURM_PROCID"};
+
 // Returns the process's rank in its job, or nothing if no launcher has given it one.
 inline std::optional<std::uint32_t> launcher_rank() noexcept {
-  for (const char* const name : {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
+  for (const char* const name : rank_variables) {
     const char* const value = std::getenv(name);
     if (value == nullptr) continue;
     const char* const last = value + std::strlen(value);
@@ -22,10 +28,9 @@ inline std::optional<std::uint32_t> launcher_rank() noexcept {
   return std::nullopt;
 }
 
-// Slurm gives a rank to any task, but these only to one that is started for an MPI.
 inline bool is_mpi_rank() noexcept {
-  return std::getenv("OMPI_COMM_WORLD_RANK") != nullptr || std::getenv("PMIX_RANK") != nullptr ||
-         std::getenv("PMI_RANK") != nullptr;
+  return std::any_of(rank_variables.begin(), rank_variables.end() - 1,
+                     [](const char* name) { return std::getenv(name) != nullptr; });
 }
 
 // Returns how many ranks of the job run on this host, or 1 if no launcher has said. Slurm gives a
