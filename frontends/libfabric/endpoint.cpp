@@ -79,8 +79,9 @@ void Endpoint::close() {
   });
   // The library's endpoint closes now, while the operations' copies of their payloads exist.
   // Unlike close(), its destructor also waits for a stopped peer that may yet write to a buffer.
-  const polyrail::Endpoint closing(std::move(native));
-  frontends::note_closed(closing);
+  polyrail::Endpoint closing(std::move(native));
+  // Bytes count only once they have left. An endpoint that takes longer than this counts as used.
+  if (closing.drain(std::chrono::milliseconds(100)) == Status::ok) frontends::note_closed(closing);
 }
 
 void Endpoint::count_remote_access() {

@@ -30,6 +30,15 @@ polyrail_add_test(libfabric_knem_tests WHOLE
   PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
 set_target_properties(libfabric_knem_tests PROPERTIES ENABLE_EXPORTS ON)
 add_dependencies(libfabric_knem_tests polyrail_fi)
+
+# Closing. The provider calls this program in place of the kernel's attach and the preloaded library.
+polyrail_add_test(libfabric_closing_tests WHOLE
+  SOURCES rig.cpp closing_test.cpp ../system/attach/kernel_model.cpp
+  LIBRARIES polyrail_test_support polyrail_libfabric ${CMAKE_DL_LIBS}
+  PROPERTIES ENVIRONMENT IPATH_NO_BACKTRACE=1)
+set_target_properties(libfabric_closing_tests PROPERTIES ENABLE_EXPORTS ON
+  CXX_VISIBILITY_PRESET default)
+add_dependencies(libfabric_closing_tests polyrail_fi)
 set_source_files_properties(rig.cpp PROPERTIES COMPILE_DEFINITIONS
   "PROVIDER_FOLDER=\"$<TARGET_FILE_DIR:polyrail_fi>\"")
 
