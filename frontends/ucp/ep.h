@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <list>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -17,10 +18,17 @@ namespace polyrail::ucp {
 
 // One thread's puts and gets on an endpoint share a request, until that thread flushes.
 struct Gatherer {
+  struct Release {
+    void operator()(Request* request) const noexcept { release(*request); }
+  };
+
   const void* thread;
   Gather* open = nullptr;
   // The thread frees such requests unread, so no other thread's flush may take this from it.
   ucs_status_t failure = UCS_OK;
+  // A hold of ours on its latest request, by which we can tell whether the thread has freed that.
+  std::unique_ptr<Request, Release> last{};
+  bool has_broken_off = false;  // a call was refused while the thread held `last`
 };
 
 }  // namespace polyrail::ucp
@@ -46,6 +54,7 @@ struct ucp_ep : polyrail::ucp::Task,
   std::uint64_t fences = 0;  // how many of the worker's the library has been told of
   enum class Way : std::uint8_t { put, get, atomic };
   Way last_way = Way::put;  // among the older calls that keep their order
+  bool has_broken_off = false;  // one of the gatherers may have
   std::list<polyrail::ucp::Gatherer> gatherers;
   polyrail::ucp::Request* closing = nullptr;
   ucp_err_handler_t handler{};

@@ -73,7 +73,7 @@ void on_flushed(Task& task, const Completion& /*completion*/) noexcept {
 
 void note_end_of_transfer(Request& transfer, ucs_status_t status) noexcept {
   ucp_ep& ep = *transfer.ep;
-  if (status != UCS_OK && !transfer.wants_quiet) [[unlikely]]
+  if (status != UCS_OK && !transfer.is_cancelled) [[unlikely]]
     report_failure(transfer, status);
   ep.transfers.remove(transfer);
   for (Request* flush = ep.transfers.first(); flush != nullptr && flush->kind == Kind::control;

@@ -4,13 +4,30 @@
 #include <memory>
 
 namespace polyrail::ucp {
+namespace {
+
+auto find_ours(ucp_ep& ep) noexcept {
+  return std::ranges::find(ep.gatherers, this_thread(), &Gatherer::thread);
+}
+
+// A request that nobody holds stays so, since any flush has to report its failure.
+void keep_as_last(Gatherer& gatherer, Request& request) noexcept {
+  const bool is_held = request.holders != 0;
+  if (is_held) ++request.holders;
+  gatherer.last.reset(is_held ? &request : nullptr);
+}
+
+bool holds_last(const Gatherer& gatherer) noexcept {
+  return gatherer.last != nullptr && gatherer.last->holders > 1;
+}
+
+}  // namespace
 
 std::pair<Gather*, ucs_status_t> Gather::begin(ucp_ep& ep, Gatherer* gatherer) {
   if (gatherer == nullptr) gatherer = &ep.gatherers.emplace_back(Gatherer{.thread = this_thread()});
   if (Gather* const failed = gatherer->open) {
-    if (!failed->request_.wants_quiet) return {nullptr, failed->failure_};
-    failed->gatherer_ = nullptr;
-    gatherer->open = nullptr;
+    failed->detach();
+    if (!failed->request_.is_cancelled) return {nullptr, failed->failure_};
   }
   Request& request = begin_request(ep, Kind::transfer, {});
   make_flow(request, [&] {
@@ -23,7 +40,7 @@ std::pair<Gather*, ucs_status_t> Gather::begin(ucp_ep& ep, Gatherer* gatherer) {
 }
 
 ucs_status_t Gather::end_gathering(ucp_ep& ep) noexcept {
-  const auto ours = std::ranges::find(ep.gatherers, this_thread(), &Gatherer::thread);
+  const auto ours = find_ours(ep);
   if (ours == ep.gatherers.end()) return UCS_OK;
   if (ours->open != nullptr) ours->open->gatherer_ = nullptr;
   const ucs_status_t failure = ours->failure;
@@ -32,9 +49,22 @@ ucs_status_t Gather::end_gathering(ucp_ep& ep) noexcept {
 }
 
 void Gather::break_off(ucp_ep& ep) noexcept {
-  const auto ours = std::ranges::find(ep.gatherers, this_thread(), &Gatherer::thread);
-  if (ours != ep.gatherers.end() && ours->open != nullptr) ours->open->request_.wants_quiet = true;
-  end_gathering(ep);
+  const auto ours = find_ours(ep);
+  if (ours == ep.gatherers.end()) return;
+  if (ours->open != nullptr) keep_as_last(*ours, ours->open->request_);
+  if (holds_last(*ours)) ep.has_broken_off = ours->has_broken_off = ours->last->wants_quiet = true;
+}
+
+void Gather::resume(ucp_ep& ep) noexcept {
+  const auto ours = find_ours(ep);
+  if (ours != ep.gatherers.end() && std::exchange(ours->has_broken_off, false)) {
+    if (holds_last(*ours)) {
+      ours->last->wants_quiet = ours->last->is_cancelled;
+    } else {
+      end_gathering(ep);
+    }
+  }
+  ep.has_broken_off = std::ranges::any_of(ep.gatherers, &Gatherer::has_broken_off);
 }
 
 void Gather::post() noexcept {
@@ -62,11 +92,15 @@ void Gather::post() noexcept {
   if (pieces_.empty()) look_again();
 }
 
+void Gather::detach() noexcept {
+  Gatherer& gatherer = *std::exchange(gatherer_, nullptr);
+  gatherer.open = nullptr;
+  if (gatherer.failure == UCS_OK && !request_.is_cancelled) gatherer.failure = failure_;
+  keep_as_last(gatherer, request_);
+}
+
 ucs_status_t Gather::conclude() noexcept {
-  if (gatherer_ != nullptr) {
-    gatherer_->open = nullptr;
-    if (gatherer_->failure == UCS_OK && !request_.wants_quiet) gatherer_->failure = failure_;
-  }
+  if (gatherer_ != nullptr) detach();
   return failure_;
 }
 

@@ -44,9 +44,12 @@ class Gather final : public Flow, public Hook<Unposted> {
   }
   // Lets nothing more join this thread's gather, and gives what its flush has to report.
   static ucs_status_t end_gathering(ucp_ep& ep) noexcept;
-  // Follows a refused put or get. NIXL then frees its request with no cancel and no flush, so that
-  // has to wait for quiet, and no failure may be left for the next transfer.
+  // Follows a refused put or get. NIXL then frees the request that it holds, with no cancel and no
+  // flush, so that has to wait for quiet.
   [[gnu::cold]] static void break_off(ucp_ep& ep) noexcept;
+  // Precedes the next put or get. A thread that has freed that request since, and has not flushed,
+  // has given its transfer up. Only then is the failure dropped, or it would fail the next one.
+  [[gnu::cold]] static void resume(ucp_ep& ep) noexcept;
 
   template <typename Entry>
   [[gnu::always_inline]] void add(Entry entry, Remote remote, MemoryKind memory) noexcept {
@@ -71,6 +74,8 @@ class Gather final : public Flow, public Hook<Unposted> {
   static constexpr std::size_t most_in_batch = 1024;
 
   static std::pair<Gather*, ucs_status_t> begin(ucp_ep& ep, Gatherer* gatherer);
+  // Lets nothing more join, and leaves the failure so far to the gatherer.
+  void detach() noexcept;
   ucs_status_t conclude() noexcept override;
 
   std::tuple<std::vector<WritePiece>, std::vector<ReadPiece>> batches_;

@@ -47,7 +47,7 @@ ucs_status_t status_of_receive(Request& request, ucs_status_t status) noexcept {
 // A send cannot be taken back without failing the receive that may have matched it, so it goes on.
 void cancel(Request& request) noexcept {
   if (request.kind == Kind::transfer) {
-    request.wants_quiet = true;
+    request.wants_quiet = request.is_cancelled = true;
     abort_request(request);
   } else if (request.kind == Kind::receive) {
     request.wants_quiet = true;

@@ -99,6 +99,8 @@ template <typename Entry>
                                                         const ucp_request_param_t& param) {
   constexpr bool is_put = std::is_same_v<Entry, WritePiece>;
   const Turn turn(ep.worker);
+  if (ep.has_broken_off) [[unlikely]]
+    Gather::resume(ep);
   void* const result = guarded(is_put ? "ucp_put_nbx" : "ucp_get_nbx", [&]() -> ucs_status_ptr_t {
     if (const ucs_status_t refusal = refusal_of(ep, param); refusal != UCS_OK)
       return pointer_of(refusal);

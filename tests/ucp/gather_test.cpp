@@ -110,5 +110,30 @@ TEST_P(UcpGather, ThatHasRefusedAPageLeavesNoFailureForTheNextTransfer) {
   EXPECT_EQ(move_pages(window, true, local, 0, no_page), UCS_OK);
 }
 
+// The earlier put has failed by the time of the refusal, or is still to leave.
+TEST_P(UcpGather, ThatIsFlushedAfterARefusedPageReportsTheEarlierFailure) {
+  enum class Freed : std::uint8_t { at_once, after_the_refusal, last };
+  Window window(page);
+  const Buffer local(page);
+  for (const bool has_ended : {false, true}) {
+    for (const Freed freed : {Freed::at_once, Freed::after_the_refusal, Freed::last}) {
+      for (const bool goes_on : {false, true}) {
+        void* const stray = window.put(local, 1, gathered);
+        if (has_ended) progress_until("the put", [&] { return !is_pending(stray); });
+        if (freed == Freed::at_once) ucp_request_free(stray);
+        ASSERT_TRUE(UCS_PTR_IS_ERR(
+            ucp_put_nbx(window.ep, local.data(), page, window.mapping.at(), nullptr, gathered)));
+        if (freed == Freed::after_the_refusal) ucp_request_free(stray);
+        if (goes_on) ucp_request_free(window.put(local, 0, gathered));
+        const bool is_next_transfer = goes_on && freed == Freed::after_the_refusal;
+        EXPECT_EQ(flush(window.ep), is_next_transfer ? UCS_OK : UCS_ERR_INVALID_ADDR)
+            << has_ended << static_cast<int>(freed) << goes_on;
+        if (freed == Freed::last) ucp_request_free(stray);
+        EXPECT_EQ(flush(window.ep), UCS_OK);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace polyrail::test
