@@ -8,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "support/process.h"
 #include "ucp/inbox.h"
 #include "ucp/message.h"
 
@@ -254,6 +255,36 @@ TEST_P(UcpWaking, ASleepingThreadSendsWhatAnotherGathersAndNeverFlushes) {
   }
   EXPECT_EQ(finish(calls.request), UCS_OK);
   EXPECT_TRUE(target == source);
+}
+
+// The library takes 65,536 of the gets. It never hears of the last one, nor of its cancelling.
+TEST_P(UcpWaking, ASleepingThreadEndsWhatAnotherCancelsInABacklog) {
+  Child target([](const Line& line) {
+    const Node node;
+    Buffer memory(8);
+    const Mapping mapping(node, memory);
+    line.put_bytes(node.address());
+    line.put_bytes(mapping.key());
+    line.put(mapping.at());
+    progress_for(patience);
+  });
+  Buffer in(8);
+  Node node({.mode = UCS_THREAD_MODE_MULTI});
+  ucp_ep_h ep = node.connect(target.line().get_bytes()).ep;
+  const Key key(ep, target.line().get_bytes());
+  const std::uint64_t at = target.line().get();
+  target.stop();
+  const auto get = [&] { return ucp_get_nbx(ep, in.data(), in.size(), at, key.handle, With()); };
+  for (int count = 0; count < 65'536; ++count) ucp_request_free(get());
+  void* const last = get();
+  progress_until("a quiet descriptor", [&] {
+    return ucp_worker_arm(node.worker) == UCS_OK && !is_readable(node, a_while);
+  });
+  ucp_request_cancel(node.worker, last);
+  EXPECT_TRUE(is_readable(node, 0ms));
+  EXPECT_EQ(ucp_worker_arm(node.worker), UCS_ERR_BUSY);
+  EXPECT_EQ(finish(last), UCS_ERR_CANCELED);
+  target.kill();
 }
 
 TEST_P(UcpWaking, ASignalEndsAWaitAndIsNotLost) {
