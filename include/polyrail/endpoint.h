@@ -89,6 +89,9 @@ class POLYRAIL_API Endpoint {
   /// Cancels the peer's operations, drops its unmatched messages, and disconnects once the sends
   /// that had completed have arrived. If any message is dropped, the peer is told.
   Status remove_peer(Peer peer) noexcept;
+  /// Removes the peer only where that can lose nothing. Gives too_late if it is connected or
+  /// connecting, and else busy while any of its messages has not been received.
+  Status forget_peer(Peer peer) noexcept;
   /// Throws Error for an unknown peer.
   [[nodiscard]] PeerInfo peer_info(Peer peer) const;
   /// Gives the status that peer_info() would, or unknown_peer. It never counts as being told of a

@@ -2,6 +2,7 @@
 #include <polyrail/endpoint.h>
 
 #include "engine/closing.h"
+#include "engine/core/upcalls.h"
 #include "engine/core/completions.h"
 #include "engine/core/naming.h"
 #include "engine/lifecycle.h"
@@ -47,6 +48,17 @@ Peer Endpoint::add_peer(const Address& address) {
 
 Status Endpoint::remove_peer(Peer peer) noexcept {
   return with_guard(*worker_, [&](Engine& engine) {
+    engine::finish_gpu_messages(engine);
+    return engine::remove_peer(engine, peer);
+  });
+}
+
+Status Endpoint::forget_peer(Peer peer) noexcept {
+  return with_guard(*worker_, [&](Engine& engine) {
+    const engine::PeerRecord* const record = engine.peers.find(peer);
+    if (record == nullptr) return Status::unknown_peer;
+    if (record->channel) return Status::too_late;
+    if (engine::has_unexpected(*record)) return Status::busy;
     engine::finish_gpu_messages(engine);
     return engine::remove_peer(engine, peer);
   });
