@@ -22,10 +22,17 @@ namespace {
 // Under UCX a short send never waits for its receive, and a flush or a close counts on that.
 Config server_config() { return frontends::config_fetching(most_eager_bytes); }
 
+// MPICH connects to all its ranks at the start. Open MPI, which unlike it gives a mask of senders,
+// connects at first use. It also closes its endpoints to the processes that it disconnects from.
+std::size_t first_ranks_of(const ucp_params_t& params) noexcept {
+  return has(params, UCP_PARAM_FIELD_TAG_SENDER_MASK) ? 0 : params.estimated_num_eps;
+}
+
 }  // namespace
 
 ucp_context::ucp_context(const ucp_params_t& params)
     : is_job(has(params, UCP_PARAM_FIELD_ESTIMATED_NUM_EPS)),
+      first_ranks(is_job ? first_ranks_of(params) : 0),
       library(is_job ? frontends::job_config() : server_config()),
       features(params.features),
       request_size(has(params, UCP_PARAM_FIELD_REQUEST_SIZE) ? params.request_size : 0),

@@ -1,6 +1,8 @@
 #include "peers.h"
 
 #include <algorithm>
+#include <exception>
+#include <utility>
 
 #include "ep.h"
 #include "errors.h"
@@ -10,6 +12,9 @@
 
 namespace polyrail::ucp {
 namespace {
+
+// Messages may lie unreceived for long, so few calls of progress pay for a look at their sender.
+constexpr unsigned turns_between_looks = 16;
 
 void abort_all(const List<Request, UnderWay>& requests) noexcept {
   requests.for_each([](Request& request) {
@@ -29,6 +34,14 @@ bool can_go(const ucp_ep& ep) noexcept {
   return true;
 }
 
+// Asking counts as being told of a gap, which concerns the older endpoints and no later one.
+void dismiss_gap(const Endpoint& endpoint, Peer peer) noexcept try {
+  const Status status = endpoint.peer_status(peer);
+  if (status != Status::ok && status != Status::unknown_peer)
+    static_cast<void>(endpoint.peer_info(peer));
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a send is then refused once.
+}
+
 }  // namespace
 
 Peers::Peers(ucp_worker& worker) noexcept
@@ -42,15 +55,36 @@ Peers::Peers(ucp_worker& worker) noexcept
 
 Peers::~Peers() = default;
 
+bool Peers::Slot::is_wanted() const noexcept {
+  return std::ranges::find(eps, peer, &ucp_ep::peer) != eps.end();
+}
+
+// An event or a message may name a peer that has been forgotten, and whose index another has now.
+Peers::Slot& Peers::slot_of(Peer peer) {
+  while (peer.index >= by_index_.size()) by_index_.emplace_back();
+  Slot& slot = by_index_[peer.index];
+  if (worker_.endpoint.peer_status(peer) != Status::unknown_peer) slot.peer = peer;
+  return slot;
+}
+
 // The older endpoints must have failed before the library lets their peer start afresh.
 ucp_ep& Peers::connect(const Address& address) {
   take_events();
-  return add(worker_.endpoint.add_peer(address));
+  ucp_ep& ep = add(worker_.endpoint.add_peer(address));
+  Slot& slot = by_index_[ep.peer.index];
+  if (slot.role == Role::undecided) {
+    // Every rank has as many workers as we have, and each of ours connects to them all.
+    const ucp_context& context = worker_.context;
+    const std::size_t most = context.first_ranks * context.workers.load(std::memory_order_relaxed);
+    slot.role = most == 0 || members_ < most ? Role::member : Role::outsider;
+    if (slot.role == Role::member) ++members_;
+  }
+  return ep;
 }
 
 ucp_ep& Peers::leading_to(Peer peer) {
   if (peer.index < by_index_.size()) {
-    for (ucp_ep& ep : by_index_[peer.index]) {
+    for (ucp_ep& ep : by_index_[peer.index].eps) {
       if (ep.peer == peer && ep.failure == UCS_OK && ep.closing == nullptr) return ep;
     }
   }
@@ -58,36 +92,54 @@ ucp_ep& Peers::leading_to(Peer peer) {
 }
 
 ucp_ep& Peers::add(Peer peer) {
-  // Asking counts as being told of a gap. That concerned older endpoints, and not this one.
-  static_cast<void>(worker_.endpoint.peer_info(peer));
-  if (peer.index >= by_index_.size()) by_index_.resize(peer.index + 1);
-  ucp_ep& ep = by_index_[peer.index].emplace_back(worker_, peer);
+  dismiss_gap(worker_.endpoint, peer);
+  ucp_ep& ep = slot_of(peer).eps.emplace_back(worker_, peer);
   ep.failure = ucs_status_of(worker_.dispatcher.given_up());
   return ep;
+}
+
+// Each peer that stays makes up for it with two looks at older ones, so that they cannot pile up.
+void Peers::let_go(Slot& slot) noexcept {
+  if (slot.is_wanted()) return;
+  if (std::exchange(slot.role, Role::undecided) == Role::member) --members_;
+  dismiss_gap(worker_.endpoint, slot.peer);
+  forget(slot);
+  for (int look = 0; look < 2 && slot.listed(); ++look) forget(*departed_.first());
+}
+
+// A peer that is still connected comes here again with its peer_down.
+void Peers::forget(Slot& slot) noexcept {
+  slot.unlink();
+  if (!slot.is_wanted() && worker_.endpoint.forget_peer(slot.peer) == Status::busy)
+    departed_.push(slot);
 }
 
 void Peers::take_events() {
   for (const Event& event : worker_.endpoint.events()) {
     if (event.missed != 0) {
-      for (std::list<ucp_ep>& eps : by_index_) {
-        for (ucp_ep& ep : eps) fail(ep, worker_.endpoint.peer_status(ep.peer));
+      for (Slot& slot : by_index_) {
+        for (ucp_ep& ep : slot.eps) fail(ep, worker_.endpoint.peer_status(ep.peer));
+        let_go(slot);
       }
     }
-    if (event.kind != EventKind::peer_down || event.peer.index >= by_index_.size()) continue;
-    for (ucp_ep& ep : by_index_[event.peer.index]) {
+    if (event.kind != EventKind::peer_down) continue;
+    Slot& slot = slot_of(event.peer);
+    for (ucp_ep& ep : slot.eps) {
       if (ep.peer == event.peer) fail(ep, event.status);
     }
+    let_go(slot);
   }
 }
 
 void Peers::fail(ucp_ep& ep, Status cause) noexcept {
   if (cause == Status::ok || ep.failure != UCS_OK) return;
-  if (worker_.context.is_job && cause == Status::peer_dead) frontends::let_launcher_see_death();
+  const bool is_vital = worker_.context.is_job && by_index_[ep.peer.index].role != Role::outsider;
+  if (is_vital && cause == Status::peer_dead) frontends::let_launcher_see_death();
   ep.failure = ucs_status_of(cause);
   if (ep.closing != nullptr) return;
   if (ep.handler.cb != nullptr) {
     worker_.dispatcher.defer(ep, Status::ok);
-  } else if (worker_.context.is_job && cause != Status::peer_closed) {
+  } else if (is_vital && cause != Status::peer_closed) {
     // A receive names no source, so nothing else could end a wait for this peer.
     give_up(cause);
   }
@@ -97,8 +149,8 @@ void Peers::fail(ucp_ep& ep, Status cause) noexcept {
 void Peers::give_up(Status cause) noexcept {
   if (worker_.dispatcher.given_up() != Status::ok) return;
   worker_.dispatcher.give_up(cause);
-  for (std::list<ucp_ep>& eps : by_index_) {
-    for (ucp_ep& ep : eps) fail(ep, cause);
+  for (Slot& slot : by_index_) {
+    for (ucp_ep& ep : slot.eps) fail(ep, cause);
   }
 }
 
@@ -118,10 +170,11 @@ void Peers::close(ucp_ep& ep, Request& request, bool by_force) noexcept {
   worker_.dispatcher.defer(request, Status::ok);
 }
 
-void Peers::finish_closing() noexcept {
+void Peers::do_chores() noexcept {
   closing_.for_each([this](ucp_ep& ep) {
     if (can_go(ep)) worker_.dispatcher.defer(remove(ep), Status::ok);
   });
+  if (!departed_.empty() && ++turns_ % turns_between_looks == 0) forget(*departed_.first());
 }
 
 Request& Peers::remove(ucp_ep& ep) noexcept {
@@ -129,14 +182,16 @@ Request& Peers::remove(ucp_ep& ep) noexcept {
   request.noted = ep.failure != UCS_OK ? ep.failure : ep.unreported;
   ep.sends.for_each([](Request& send) { send.ep = nullptr; });
   orphans_.take_all(ep.sends);
-  by_index_[ep.peer.index].remove_if([&ep](const ucp_ep& other) { return &other == &ep; });
+  Slot& slot = by_index_[ep.peer.index];
+  slot.eps.remove_if([&ep](const ucp_ep& other) { return &other == &ep; });
+  let_go(slot);
   return request;
 }
 
 // UCX drops what is under way on an endpoint that was left open, so its buffers may be gone.
 void Peers::abandon() noexcept {
-  for (std::list<ucp_ep>& eps : by_index_) {
-    for (ucp_ep& ep : eps) {
+  for (Slot& slot : by_index_) {
+    for (ucp_ep& ep : slot.eps) {
       if (ep.closing == nullptr) {
         abort_all(ep.sends);
         abort_all(ep.transfers);

@@ -56,6 +56,7 @@ ucp_worker::ucp_worker(ucp_context& parent, const ucp_worker_params_t& params)
       name(has(params, UCP_WORKER_PARAM_FIELD_NAME) && params.name != nullptr ? params.name
                                                                               : "polyrail") {
   count_endpoints(1);
+  parent.workers.fetch_add(1, std::memory_order_relaxed);
 }
 
 ucp_worker::~ucp_worker() {
@@ -92,7 +93,7 @@ Status ucp_worker::withdraw(Task& task, const CancelOptions& options) noexcept {
     if (sweeps) backlog.sweep();
     backlog.drain();
   });
-  peers.finish_closing();
+  peers.do_chores();
   if (keys.has_retired()) keys.release_retired(*this);
   return count;
 }

@@ -75,7 +75,7 @@ struct ucp_worker : polyrail::Immovable {
 
  private:
   [[nodiscard]] bool has_chores() const noexcept {
-    return dispatcher.has_deferred() || !blocked.empty() || peers.has_closing() ||
+    return dispatcher.has_deferred() || !blocked.empty() || peers.has_chores() ||
            keys.has_retired();
   }
   unsigned do_chores() noexcept;

@@ -9,9 +9,9 @@ target_precompile_headers(polyrail_test_ucp REUSE_FROM polyrail_test_headers)
 target_link_libraries(polyrail_test_ucp PUBLIC polyrail_test_support polyrail_ucp ${CMAKE_DL_LIBS})
 
 polyrail_add_test(ucp_tests BY_SUITE SIDE_BY_SIDE
-  SOURCES active_message_test.cpp context_test.cpp datatype_test.cpp endpoint_test.cpp
-          gather_test.cpp one_sided_test.cpp request_test.cpp series_test.cpp tagged_test.cpp
-          worker_test.cpp
+  SOURCES active_message_test.cpp churn_test.cpp context_test.cpp datatype_test.cpp
+          endpoint_test.cpp gather_test.cpp one_sided_test.cpp request_test.cpp series_test.cpp
+          tagged_test.cpp worker_test.cpp
   LIBRARIES polyrail_test_ucp)
 
 # CUDA memory, with the model of the driver where the loader finds it.

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <optional>
 #include <vector>
 
 #include "support/process.h"
@@ -299,12 +300,16 @@ TEST_P(UcpDeath, EndsAGracefulClose) {
   EXPECT_NE(finish(closing), UCS_INPROGRESS);
 }
 
+void remove_handler(ucp_ep_h ep) {
+  auto params = with_mask<ucp_ep_params_t>(UCP_EP_PARAM_FIELD_ERR_HANDLER);
+  params.err_handler = {};
+  must(finish(ucp_ep_modify_nb(ep, &params)));
+}
+
 // MPICH sets no error handler, and sees only a truncated receive and a call that is refused.
 TEST_P(UcpDeath, InAJobFailsReceivesProbesAndSendsInWaysThatMpichSees) {
   Victim victim({.is_job = true});
-  auto no_handler = with_mask<ucp_ep_params_t>(UCP_EP_PARAM_FIELD_ERR_HANDLER);
-  no_handler.err_handler = {};
-  must(finish(ucp_ep_modify_nb(victim.connection.ep, &no_handler)));
+  remove_handler(victim.connection.ep);
   const Node other;
   ucp_ep_h to_other = victim.node.connect(other.address()).ep;
   Buffer in(8);
@@ -317,6 +322,31 @@ TEST_P(UcpDeath, InAJobFailsReceivesProbesAndSendsInWaysThatMpichSees) {
   ucp_tag_message_h message = victim.node.probe(3, true, info);
   EXPECT_EQ(finish(ucp_tag_msg_recv_nbx(victim.node.worker, in.data(), in.size(), message, With())),
             UCS_ERR_MESSAGE_TRUNCATED);
+}
+
+// MPICH connects to its two ranks first, and closes no endpoint in MPI_Comm_disconnect. With a
+// second worker it has twice the peers, and Open MPI may connect to a rank at any time.
+TEST_P(UcpDeath, OfAProcessThatMpichConnectedToLaterSparesTheJob) {
+  enum class Mpi : std::uint8_t { mpich, mpich_with_two_workers, open_mpi };
+  for (const Mpi mpi : {Mpi::mpich, Mpi::mpich_with_two_workers, Mpi::open_mpi}) {
+    Child third(Victim::live);
+    Node node({.is_job = true, .masks_senders = mpi == Mpi::open_mpi});
+    std::optional<Node> second;
+    if (mpi == Mpi::mpich_with_two_workers) second.emplace(NodeOptions{.context = node.context});
+    const Node rank;
+    node.connect(node.address());
+    ucp_ep_h to_rank = node.connect(rank.address()).ep;
+    ucp_ep_h ep = node.connect(third.line().get_bytes()).ep;
+    remove_handler(ep);
+    must(finish(ucp_tag_send_sync_nbx(ep, nullptr, 0, 1, With())));
+    third.kill();
+    progress_until("the endpoint to fail", [&] { return flush(ep) != UCS_OK; });
+    if (mpi == Mpi::mpich) {
+      expect_to_carry(to_rank, rank);
+    } else {
+      EXPECT_EQ(finish(node.receive({}, 3)), UCS_ERR_MESSAGE_TRUNCATED);
+    }
+  }
 }
 
 }  // namespace

@@ -35,6 +35,10 @@ ucp_context_h make_context(const NodeOptions& options) {
     params.field_mask |= UCP_PARAM_FIELD_ESTIMATED_NUM_EPS;
     params.estimated_num_eps = 2;
   }
+  if (options.masks_senders) {
+    params.field_mask |= UCP_PARAM_FIELD_TAG_SENDER_MASK;
+    params.tag_sender_mask = 0;
+  }
   if (options.request_size != 0) {
     params.field_mask |= UCP_PARAM_FIELD_REQUEST_SIZE | UCP_PARAM_FIELD_REQUEST_INIT |
                          UCP_PARAM_FIELD_REQUEST_CLEANUP;
