@@ -53,7 +53,7 @@ struct ucp_ep : polyrail::ucp::Task,
   Requests transfers;        // with eager sends and flushes, in the order of their calls
   std::uint64_t fences = 0;  // how many of the worker's the library has been told of
   enum class Way : std::uint8_t { put, get, atomic };
-  Way last_way = Way::put;  // among the older calls that keep their order
+  Way last_way = Way::put;      // among the older calls that keep their order
   bool has_broken_off = false;  // one of the gatherers may have
   std::list<polyrail::ucp::Gatherer> gatherers;
   polyrail::ucp::Request* closing = nullptr;

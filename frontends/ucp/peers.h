@@ -1,5 +1,5 @@
 // A worker's UCP endpoints: which peer each leads to, which have failed, and which are closing.
-// The library forgets a peer once it has gone, no endpoint leads to it, and no message of it is left.
+// A peer is forgotten once it has gone, no endpoint leads to it, and none of its messages is left.
 #pragma once
 
 #include <polyrail/address.h>
@@ -15,6 +15,7 @@
 namespace polyrail::ucp {
 
 struct Closing;
+struct Departed;
 struct Unflushed;
 
 // As a task, it is told whenever the library has events.
@@ -43,7 +44,7 @@ class Peers : public Task {
   enum class Role : std::uint8_t { undecided, member, outsider };
 
   // Belongs to the peer that now has this index. Endpoints to its earlier holders stay in `eps`.
-  struct Slot : Hook<Slot> {
+  struct Slot : Hook<Departed> {
     [[nodiscard]] bool is_wanted() const noexcept;
 
     Peer peer;
@@ -64,7 +65,7 @@ class Peers : public Task {
   ucp_worker& worker_;
   List<ucp_ep, Closing> closing_;
   List<Request, UnderWay> orphans_;  // sends that outlast their endpoints
-  List<Slot, Slot> departed_;        // peers that are kept only for their messages
+  List<Slot, Departed> departed_;    // peers that are kept only for their messages
   std::deque<Slot> by_index_;
   std::size_t members_ = 0;
   unsigned turns_ = 0;  // of do_chores()

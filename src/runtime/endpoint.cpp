@@ -2,9 +2,9 @@
 #include <polyrail/endpoint.h>
 
 #include "engine/closing.h"
-#include "engine/core/upcalls.h"
 #include "engine/core/completions.h"
 #include "engine/core/naming.h"
+#include "engine/core/upcalls.h"
 #include "engine/lifecycle.h"
 #include "engine/stream/gaps.h"
 #include "runtime/calls.h"

@@ -86,7 +86,7 @@ struct Connection {
 
 struct NodeOptions {
   ucs_thread_mode_t mode = UCS_THREAD_MODE_SINGLE;
-  bool is_job = false;  // It says how many peers there will be, as an MPI does.
+  bool is_job = false;         // It says how many peers there will be, as an MPI does.
   bool masks_senders = false;  // as Open MPI does, and MPICH does not
   std::size_t request_size = 0;
   ucp_request_init_callback_t request_init = nullptr;
