@@ -31,9 +31,6 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
         cases += ["long_sends_end_before_their_receives"]
         # ob1 reads the whole message into the short buffer, as on its own shared memory.
         cases += ["a_long_message_is_truncated_and_the_next_is_whole"]
-    if setting.release == "ompi4" and setting.links:
-        # It waits for a lock that it holds itself.
-        cases += ["a_dynamic_window_follows_what_is_attached"]
     if setting.door != "ucp" and not setting.mpi.is_mpich:
         cases += ["a_windows_memory_is_freed_before_the_window"]
     if setting.door != "ucp" and setting.release == "ompi4":

@@ -1,5 +1,7 @@
 // One-sided communication: each kind of synchronisation and of window, and atomics.
 #include <algorithm>
+#include <array>
+#include <memory>
 #include <numeric>
 
 #include "window.h"
@@ -293,6 +295,48 @@ void a_dynamic_window_follows_what_is_attached(const World& world) {
   MPI_Win_free(&window);
 }
 
+// The neighbours lie lower, so they move the counter's entry in Open MPI's table. One of them shares
+// a page with it.
+void a_dynamic_window_is_accessed_while_its_owner_attaches(const World& world) {
+  constexpr MPI_Aint page = 4096;
+  constexpr long rounds = 300;
+  struct alignas(page) Memory {
+    std::array<std::array<char, page>, 8> neighbours;
+    std::array<long, 2 * page / sizeof(long)> numbers;
+  };
+  const auto memory = std::make_unique<Memory>();
+  long* const counter = &memory->numbers[1];
+  MPI_Win window{};
+  MPI_Win_create_dynamic(MPI_INFO_NULL, world.comm, &window);
+  MPI_Win_attach(window, memory->numbers.data(), sizeof(long));
+  MPI_Win_attach(window, counter, page);
+  MPI_Aint place = 0;
+  MPI_Get_address(counter, &place);
+  MPI_Sendrecv_replace(&place, 1, MPI_AINT, world.partner(), 0, world.partner(), 0, world.comm,
+                       MPI_STATUS_IGNORE);
+  if (world.leads()) {
+    MPI_Win_lock(MPI_LOCK_SHARED, world.partner(), 0, window);
+    for (long round = 0, one = 1, before = -1; round < rounds; ++round) {
+      MPI_Fetch_and_op(&one, &before, MPI_LONG, world.partner(), place, MPI_SUM, window);
+      MPI_Win_flush(world.partner(), window);
+      expect(before == round);
+    }
+    MPI_Win_unlock(world.partner(), window);
+  }
+  MPI_Request all_done{};
+  MPI_Ibarrier(world.comm, &all_done);
+  for (int is_done = 0; is_done == 0;) {
+    for (auto& one : memory->neighbours) MPI_Win_attach(window, one.data(), page);
+    MPI_Win_detach(window, memory->numbers.data());
+    MPI_Win_attach(window, memory->numbers.data(), sizeof(long));
+    for (auto& one : memory->neighbours) MPI_Win_detach(window, one.data());
+    MPI_Test(&all_done, &is_done, MPI_STATUS_IGNORE);
+  }
+  MPI_Win_detach(window, counter);
+  MPI_Win_detach(window, memory->numbers.data());
+  MPI_Win_free(&window);
+}
+
 // Within a host an MPI may map these itself, so their bytes are not counted.
 void windows_that_mpi_allocates_work_too(const World& world) {
   using Kind = std::pair<const World*, decltype(&MPI_Win_allocate)>;
@@ -329,6 +373,7 @@ std::vector<Case> window_cases() {
           CASE(a_windows_memory_is_freed_before_the_window),
           CASE(a_dynamic_window_takes_many_regions),
           CASE(a_dynamic_window_follows_what_is_attached),
+          CASE(a_dynamic_window_is_accessed_while_its_owner_attaches),
           CASE(windows_that_mpi_allocates_work_too)};
 }
 
