@@ -54,6 +54,16 @@ def finalizes_without_sleeping(program: Path, setting: Setting) -> None:
         expect(job, sleeps == setting.ranks, "sleep just where the program does")
 
 
+def takes_the_way_that_works(program: Path, setting: Setting) -> None:
+    """Open MPI 5 can do none of these on UCX. scripts/test-mpi builds the two programs."""
+    named, unnamed = (program.with_name(f"mpi_{name}-ompi5") for name in ("groups", "sessions"))
+    for words in ([named, "group"], [unnamed, "session"], ["--with-ft", "ulfm", unnamed, "revoke"]):
+        with setting.start(*words) as job:
+            job.finish(30)
+            expect(job, job.output.count("passed") == setting.ranks, "pass")
+            setting.expect_traffic(job, 1 << 20)
+
+
 def keeps_exports(setting: Setting) -> None:
     """Both ways to export a variable under Open MPI still work, and ours go along."""
     show = ["sh", "-c", 'echo "$MINE $FI_PROVIDER $POLYRAIL_REPORT ${LD_PRELOAD##*/}"']
@@ -102,6 +112,7 @@ def tests(program: Path, challenge: Path) -> dict[str, Callable[[Setting], None]
         "bad_setting": partial(fails_on_a_bad_setting, program),
         "unused": partial(tells_of_no_traffic, program),
         "finalize": partial(finalizes_without_sleeping, program),
+        "sessions": partial(takes_the_way_that_works, program),
         "exports": keeps_exports,
         "fi_info": fi_info,
         "fi_pingpong": fi_pingpong,
