@@ -8,6 +8,7 @@
 #include "base/bytes.h"
 #include "errors.h"
 #include "flow.h"
+#include "late_cancel.h"
 #include "worker.h"
 
 namespace polyrail::ucp {
@@ -179,6 +180,7 @@ ucs_status_t ucp_request_query(void* request, ucp_request_attr_t* attr) {
 void ucp_request_cancel(ucp_worker_h worker, void* request) {
   const Turn turn(*worker);
   ucp::Request& ours = ucp::Request::of(request);
+  const ucp::LateCancel late{ours};
   if (ours.outcome() == UCS_INPROGRESS) cancel(ours);
 }
 

@@ -119,6 +119,32 @@ void long_sends_end_before_their_receives(const World& world) {
   both_send_before_they_receive(world, 60'000, 200);
 }
 
+// The message arrives while its receiver is outside MPI.
+void a_late_cancel_loses_no_message(const World& world) {
+  for (const std::size_t size : typical_sizes) {
+    for (const int source : {MPI_ANY_SOURCE, world.partner()}) {
+      Buffer buffer = world.leads() ? pattern(size, 1) : Buffer(size);
+      MPI_Request request{};
+      MPI_Barrier(world.comm);
+      if (world.leads()) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(5));
+        MPI_Send(buffer.data(), count_of(buffer), MPI_BYTE, world.partner(), 0, world.comm);
+        continue;
+      }
+      MPI_Irecv(buffer.data(), count_of(buffer), MPI_BYTE, source, 0, world.comm, &request);
+      std::this_thread::sleep_for(std::chrono::milliseconds(40));
+      MPI_Cancel(&request);
+      MPI_Status status;
+      MPI_Wait(&request, &status);
+      int is_cancelled = 0;
+      MPI_Test_cancelled(&status, &is_cancelled);
+      if (is_cancelled != 0) status = receive(world, buffer, world.partner(), 0);
+      expect(status.MPI_SOURCE == world.partner() && bytes_in(status) == count_of(buffer));
+      expect_arrived(buffer, 1);
+    }
+  }
+}
+
 // Programs pick their GPU by their rank in this group.
 void ranks_know_who_shares_their_host(const World& world) {
   using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
@@ -199,6 +225,7 @@ std::vector<Case> habit_cases() {
           CASE(persistent_sends_of_each_mode_restart_on_a_strided_type),
           CASE(many_sends_end_before_their_receives),
           CASE(long_sends_end_before_their_receives),
+          CASE(a_late_cancel_loses_no_message),
           CASE(ranks_know_who_shares_their_host),
           CASE(a_neighbours_window_needs_no_call_by_its_owner)};
 }
