@@ -88,12 +88,6 @@ struct Class {  // opal_class_t
   std::size_t size;
 };
 
-struct Component {  // mca_base_component_t
-  std::array<int, 7> other;
-  int major;
-  int minor;
-};
-
 using Done = void(void*, void*, void*, void*, void* flag, void*, int);
 
 // Open MPI's libfabric component.
@@ -108,13 +102,11 @@ struct Ofi {
 
 // Gives the component's modules, or none if the layouts above may not hold.
 std::vector<Ofi> ofi_modules() {
-  const auto* const component = of_open_mpi<Component>("mca_btl_ofi_component");
+  if (!has_known_ofi()) return {};
+  const auto* const component = of_open_mpi<char>("mca_btl_ofi_component");
   const auto* const link = of_open_mpi<Class>("opal_list_item_t_class");
   const auto* const all = of_open_mpi<Transports>("mca_btl_base_modules_initialized");
-  if (component == nullptr || link == nullptr || all == nullptr) return {};
-  const std::pair release{component->major, component->minor};
-  if (release != std::pair{4, 1} && release != std::pair{5, 0}) return {};
-  if (link->size != sizeof(Link)) return {};
+  if (link == nullptr || link->size != sizeof(Link) || all == nullptr) return {};
 
   Ofi ofi;
   ofi.get = of_open_mpi("mca_btl_ofi_get", ofi.get);

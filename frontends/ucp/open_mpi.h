@@ -1,6 +1,11 @@
 // Finds Open MPI's own functions and variables, for the files that mend it.
 #pragma once
 
+#include <array>
+#include <cstdlib>
+#include <string_view>
+#include <utility>
+
 #include "loaded.h"
 
 namespace polyrail::ucp {
@@ -11,12 +16,35 @@ constexpr int out_of_resource = -2;  // OPAL_ERR_OUT_OF_RESOURCE
 template <typename Symbol>
 Symbol* of_open_mpi(const char* name, Symbol* ours = nullptr) {
   // A component is a file of its own or a part of a library, and a vendor may rename those.
-  for (const char* const part : {"/mca_osc_rdma.", "/mca_btl_ofi.", "/libmpi.", ".so"}) {
+  for (const char* const part : {"/mca_osc_rdma.", "/mca_btl_ofi.", "/libmpi.", "/libopen-pal.", ".so"}) {
     for (void* const address : symbols_in(part, name)) {
       if (reinterpret_cast<Symbol*>(address) != ours) return reinterpret_cast<Symbol*>(address);
     }
   }
   return nullptr;
+}
+
+inline std::string_view variable(const char* name) {
+  const char* const value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+// Returns whether `polyrail run` has pointed Open MPI's libfabric component at our provider.
+inline bool is_offered_polyrail() {
+  return variable("OMPI_MCA_opal_common_ofi_provider_include") == "polyrail";
+}
+
+// Returns whether that component is loaded, and of a release whose private structures we know.
+inline bool has_known_ofi() {
+  struct Component {  // mca_base_component_t
+    std::array<int, 7> other;
+    int major;
+    int minor;
+  };
+  const auto* const component = of_open_mpi<Component>("mca_btl_ofi_component");
+  if (component == nullptr) return false;
+  const std::pair release{component->major, component->minor};
+  return release == std::pair{4, 1} || release == std::pair{5, 0};
 }
 
 }  // namespace polyrail::ucp

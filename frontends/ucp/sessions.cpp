@@ -16,11 +16,6 @@
 namespace polyrail::ucp {
 namespace {
 
-std::string_view variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // The names of what a loaded file exports and imports.
 std::string_view names_in(const dl_phdr_info& file) {
   const std::span segments{file.dlpi_phdr, file.dlpi_phnum};
@@ -63,7 +58,7 @@ void choose_the_way() {
   const std::string_view layer = variable("OMPI_MCA_pml");
   const bool has_both_ways = (layer == "ucx" || layer == "^cm") &&
                              variable("OMPI_MCA_btl_ofi_mode") == "0" &&
-                             variable("OMPI_MCA_opal_common_ofi_provider_include") == "polyrail";
+                             is_offered_polyrail();
   if (!has_both_ways || !needs_libfabric()) return;
   if (of_open_mpi<char>("mca_btl_ofi_component") == nullptr) return;
   // These are what `--via libfabric` sets.

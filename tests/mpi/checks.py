@@ -21,6 +21,9 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
     if setting.release == "mpich4":
         # It gives such a get a request that is complete already, on UCX too.
         cases += ["requests_complete_strided_puts_and_gets"]
+    if setting.release == "mpich5" and setting.door == "libfabric":
+        # It loses a message that is under way at the cancel, on other providers too.
+        cases += ["a_late_cancel_loses_no_message"]
     if setting.door == "mtl":
         cases += [
             "a_matched_probe_fills_a_strided_type",
@@ -28,7 +31,6 @@ def beyond_the_mpi(setting: Setting) -> list[str]:
             "persistent_sends_of_each_mode_restart_on_a_strided_type",
         ]
     if setting.door == "libfabric" and not setting.mpi.is_mpich:
-        cases += ["long_sends_end_before_their_receives"]
         # ob1 reads the whole message into the short buffer, as on its own shared memory.
         cases += ["a_long_message_is_truncated_and_the_next_is_whole"]
     if setting.door != "ucp" and not setting.mpi.is_mpich:
