@@ -2,8 +2,9 @@
 //
 // Each rank has a sorted table of its attached regions, under a lock. Open MPI's own search gives
 // a pointer into that table, or into a copy that it reallocates, and reads the key later, when the
-// entries may have moved. Between hosts, 4.1.4 also takes the lock twice, and 5.0 counts the entries
-// before it has the lock. Ours copies the table under the lock, and moves no entry that is attached.
+// entries may have moved. Between hosts, 4.1.4 also takes the lock twice, and 5.0 counts the
+// entries before it has the lock. Ours copies the table under the lock, and moves no entry that is
+// attached.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -103,15 +104,15 @@ struct Ofi {
 // Gives the component's modules, or none if the layouts above may not hold.
 std::vector<Ofi> ofi_modules() {
   if (!has_known_ofi()) return {};
-  const auto* const component = of_open_mpi<char>("mca_btl_ofi_component");
-  const auto* const link = of_open_mpi<Class>("opal_list_item_t_class");
-  const auto* const all = of_open_mpi<Transports>("mca_btl_base_modules_initialized");
+  const auto* const component = mpi_symbol<char>("mca_btl_ofi_component");
+  const auto* const link = mpi_symbol<Class>("opal_list_item_t_class");
+  const auto* const all = mpi_symbol<Transports>("mca_btl_base_modules_initialized");
   if (link == nullptr || link->size != sizeof(Link) || all == nullptr) return {};
 
   Ofi ofi;
-  ofi.get = of_open_mpi("mca_btl_ofi_get", ofi.get);
-  ofi.update = of_open_mpi("mca_btl_ofi_aop", ofi.update);
-  ofi.progress = of_open_mpi("opal_progress", ofi.progress);
+  ofi.get = mpi_symbol("mca_btl_ofi_get", ofi.get);
+  ofi.update = mpi_symbol("mca_btl_ofi_aop", ofi.update);
+  ofi.progress = mpi_symbol("opal_progress", ofi.progress);
   if (ofi.get == nullptr || ofi.update == nullptr || ofi.progress == nullptr) return {};
   std::vector<Ofi> modules;
   for (const Link* item = all->end.next; item != &all->end; item = item->next) {
@@ -239,9 +240,8 @@ struct Window {
 // What we have found of Open MPI. It may be unloaded once it has no window.
 struct Theirs {
   decltype(&ompi_osc_rdma_find_dynamic_region) find =
-      of_open_mpi("ompi_osc_rdma_find_dynamic_region", ompi_osc_rdma_find_dynamic_region);
-  decltype(&ompi_osc_rdma_attach) attach =
-      of_open_mpi("ompi_osc_rdma_attach", ompi_osc_rdma_attach);
+      mpi_symbol("ompi_osc_rdma_find_dynamic_region", ompi_osc_rdma_find_dynamic_region);
+  decltype(&ompi_osc_rdma_attach) attach = mpi_symbol("ompi_osc_rdma_attach", ompi_osc_rdma_attach);
   std::vector<Ofi> modules = ofi_modules();
 };
 
@@ -322,7 +322,7 @@ int opal_getpagesize() noexcept {
 
 int ompi_osc_rdma_free(void* window) noexcept try {
   Windows::all().forget(window);
-  return of_open_mpi("ompi_osc_rdma_free", ompi_osc_rdma_free)(window);
+  return mpi_symbol("ompi_osc_rdma_free", ompi_osc_rdma_free)(window);
 } catch (const std::exception&) {
   return out_of_resource;
 }

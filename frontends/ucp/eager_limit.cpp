@@ -70,8 +70,8 @@ int opal_free_list_init(void* list, std::size_t size, std::size_t alignment, con
                         std::size_t payload, std::size_t payload_alignment, int first, int most,
                         int step, void* pool, int flags, void* cache, void* construct,
                         void* context) noexcept try {
-  if (size > their_limit && type == of_open_mpi<char>("mca_btl_ofi_base_frag_t_class")) {
-    their_post = of_open_mpi("mca_btl_ofi_post_recvs", mca_btl_ofi_post_recvs);
+  if (size > their_limit && type == mpi_symbol<char>("mca_btl_ofi_base_frag_t_class")) {
+    their_post = mpi_symbol("mca_btl_ofi_post_recvs", mca_btl_ofi_post_recvs);
     // Every rank of a job must come to the same answer.
     has_long_fragments = has_known_ofi() && is_offered_polyrail();
     if (has_long_fragments) {
@@ -80,7 +80,7 @@ int opal_free_list_init(void* list, std::size_t size, std::size_t alignment, con
       first = std::min(first, our_step);
     }
   }
-  return of_open_mpi("opal_free_list_init", opal_free_list_init)(
+  return mpi_symbol("opal_free_list_init", opal_free_list_init)(
       list, size, alignment, type, payload, payload_alignment, first, most, step, pool, flags,
       cache, construct, context);
 } catch (const std::exception&) {
@@ -90,7 +90,7 @@ int opal_free_list_init(void* list, std::size_t size, std::size_t alignment, con
 // The component calls this for each context as it starts, and then after each message.
 int mca_btl_ofi_post_recvs(void* module, void* context, int count) noexcept try {
   if (their_post == nullptr)
-    their_post = of_open_mpi("mca_btl_ofi_post_recvs", mca_btl_ofi_post_recvs);
+    their_post = mpi_symbol("mca_btl_ofi_post_recvs", mca_btl_ofi_post_recvs);
   if (!has_long_fragments) return their_post(module, context, count);
   FabricEndpoint& endpoint = *static_cast<FabricContext*>(context)->receiver;
   if (endpoint.messages != &our_calls) {

@@ -1,4 +1,5 @@
-// Finds Open MPI's own functions and variables, for the files that mend it.
+// Finds an MPI's own functions and variables, and says what the files that mend Open MPI may
+// assume.
 #pragma once
 
 #include <array>
@@ -14,9 +15,10 @@ constexpr int out_of_resource = -2;  // OPAL_ERR_OUT_OF_RESOURCE
 
 // Gives null if no loaded file defines the symbol. `ours` is the definition that replaces it.
 template <typename Symbol>
-Symbol* of_open_mpi(const char* name, Symbol* ours = nullptr) {
+Symbol* mpi_symbol(const char* name, Symbol* ours = nullptr) {
   // A component is a file of its own or a part of a library, and a vendor may rename those.
-  for (const char* const part : {"/mca_osc_rdma.", "/mca_btl_ofi.", "/libmpi.", "/libopen-pal.", ".so"}) {
+  for (const char* const part :
+       {"/mca_osc_rdma.", "/mca_btl_ofi.", "/libmpi.", "/libopen-pal.", ".so"}) {
     for (void* const address : symbols_in(part, name)) {
       if (reinterpret_cast<Symbol*>(address) != ours) return reinterpret_cast<Symbol*>(address);
     }
@@ -41,7 +43,7 @@ inline bool has_known_ofi() {
     int major;
     int minor;
   };
-  const auto* const component = of_open_mpi<Component>("mca_btl_ofi_component");
+  const auto* const component = mpi_symbol<Component>("mca_btl_ofi_component");
   if (component == nullptr) return false;
   const std::pair release{component->major, component->minor};
   return release == std::pair{4, 1} || release == std::pair{5, 0};

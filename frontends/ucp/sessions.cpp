@@ -50,24 +50,23 @@ bool needs_libfabric() {
   const std::string_view tolerant = variable("OMPI_MCA_mpi_ft_enable");
   if (!tolerant.empty() && tolerant != "0" && tolerant != "false") return true;
   // MPI_Init would have left the first state by now, so this is MPI_Session_init.
-  const int* const state = of_open_mpi<int>("ompi_mpi_state");
+  const int* const state = mpi_symbol<int>("ompi_mpi_state");
   return (state != nullptr && *state == 0) || makes_communicators_from_groups();
 }
 
 void choose_the_way() {
   const std::string_view layer = variable("OMPI_MCA_pml");
   const bool has_both_ways = (layer == "ucx" || layer == "^cm") &&
-                             variable("OMPI_MCA_btl_ofi_mode") == "0" &&
-                             is_offered_polyrail();
+                             variable("OMPI_MCA_btl_ofi_mode") == "0" && is_offered_polyrail();
   if (!has_both_ways || !needs_libfabric()) return;
-  if (of_open_mpi<char>("mca_btl_ofi_component") == nullptr) return;
+  if (mpi_symbol<char>("mca_btl_ofi_component") == nullptr) return;
   // These are what `--via libfabric` sets.
   setenv("OMPI_MCA_pml", "ob1", 1);
   setenv("OMPI_MCA_btl", "self,ofi", 1);
   setenv("OMPI_MCA_btl_ofi_mode", "2", 1);
   unsetenv("OMPI_MCA_mpi_leave_pinned");
   // An earlier call, such as MPI_Info_create, may have read that variable already.
-  if (int* const leave_pinned = of_open_mpi<int>("opal_leave_pinned")) *leave_pinned = -1;
+  if (int* const leave_pinned = mpi_symbol<int>("opal_leave_pinned")) *leave_pinned = -1;
 }
 
 }  // namespace
@@ -75,11 +74,11 @@ void choose_the_way() {
 // Both MPI_Init and MPI_Session_init call this, and the first call chooses the components.
 extern "C" [[gnu::visibility("default")]] int ompi_mpi_instance_init(int level, void* hints,
                                                                      void* handler, void* instance,
-                                                                     int argc,
-                                                                     char** argv) noexcept try {
+                                                                     int argc, char** argv) noexcept
+    try {
   static std::once_flag chosen;
   std::call_once(chosen, choose_the_way);
-  const auto theirs = of_open_mpi("ompi_mpi_instance_init", ompi_mpi_instance_init);
+  const auto theirs = mpi_symbol("ompi_mpi_instance_init", ompi_mpi_instance_init);
   return theirs(level, hints, handler, instance, argc, argv);
 } catch (const std::exception&) {
   return out_of_resource;

@@ -145,6 +145,36 @@ void a_late_cancel_loses_no_message(const World& world) {
   }
 }
 
+// Rank r names r edges from each rank to the one that is r further on, with the weight r.
+void a_graph_has_the_edges_that_any_rank_has_named(const World& world) {
+  std::vector<int> sources(world.size);
+  std::iota(sources.begin(), sources.end(), 0);
+  const std::vector<int> degrees(world.size, world.rank);
+  std::vector<int> destinations;
+  for (const int from : sources)
+    destinations.insert(destinations.end(), world.rank, (from + world.rank) % world.size);
+  const std::vector<int> weights(destinations.size() + 1, world.rank);
+  for (int round = 0; round < 30; ++round) {
+    const bool has_weights = round % 2 == 0;
+    MPI_Comm graph{};
+    MPI_Dist_graph_create(world.comm, world.size, sources.data(), degrees.data(),
+                          destinations.empty() ? sources.data() : destinations.data(),
+                          has_weights ? weights.data() : MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
+    const int edges = world.size * (world.size - 1) / 2;
+    std::array<int, 3> counts{};
+    MPI_Dist_graph_neighbors_count(graph, counts.data(), &counts[1], &counts[2]);
+    expect(counts == std::array{edges, edges, has_weights ? 1 : 0});
+    std::vector<int> lists(4UL * edges);
+    const auto list = [&](std::size_t index) { return &lists[index * edges]; };
+    MPI_Dist_graph_neighbors(graph, edges, list(0), list(1), edges, list(2), list(3));
+    for (int edge = 0; has_weights && edge < edges; ++edge) {
+      expect((list(0)[edge] + list(1)[edge]) % world.size == world.rank);
+      expect((world.rank + list(3)[edge]) % world.size == list(2)[edge]);
+    }
+    MPI_Comm_free(&graph);
+  }
+}
+
 // Programs pick their GPU by their rank in this group.
 void ranks_know_who_shares_their_host(const World& world) {
   using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
@@ -226,6 +256,7 @@ std::vector<Case> habit_cases() {
           CASE(many_sends_end_before_their_receives),
           CASE(long_sends_end_before_their_receives),
           CASE(a_late_cancel_loses_no_message),
+          CASE(a_graph_has_the_edges_that_any_rank_has_named),
           CASE(ranks_know_who_shares_their_host),
           CASE(a_neighbours_window_needs_no_call_by_its_owner)};
 }

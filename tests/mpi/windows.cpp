@@ -295,8 +295,8 @@ void a_dynamic_window_follows_what_is_attached(const World& world) {
   MPI_Win_free(&window);
 }
 
-// The neighbours lie lower, so they move the counter's entry in Open MPI's table. One of them shares
-// a page with it.
+// The neighbours lie lower, so they move the counter's entry in Open MPI's table. One of them
+// shares a page with it.
 void a_dynamic_window_is_accessed_while_its_owner_attaches(const World& world) {
   constexpr MPI_Aint page = 4096;
   constexpr long rounds = 300;
