@@ -18,6 +18,7 @@ using Create = int(Handle comm, int count, const int* sources, const int* degree
                    void* graph) noexcept;
 
 #pragma GCC visibility push(default)
+// NOLINTNEXTLINE(readability-identifier-naming): the names are MPI's
 extern "C" Create MPI_Dist_graph_create, PMPI_Dist_graph_create;
 #pragma GCC visibility pop
 

@@ -17,6 +17,8 @@ polyrail_add_mpi_program(mpi_check
   ../support/pattern.cpp)
 target_include_directories(mpi_check PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(mpi_check PRIVATE ${test_optimisation})
+# scripts/test-mpi builds this for Open MPI 5. The target gives the linter its options.
+polyrail_add_mpi_program(mpi_sessions EXCLUDE_FROM_ALL open_mpi_5/sessions.cpp)
 
 # Each is a door, a test of mpi_test.py, a route, and a number of ranks.
 set(on_ucp
