@@ -156,11 +156,8 @@ void a_graph_has_the_edges_that_any_rank_has_named(const World& world) {
   const std::vector<int> weights(destinations.size() + 1, world.rank);
   for (int round = 0; round < 30; ++round) {
     const bool has_weights = round % 2 == 0;
-    // Open MPI 4 can hang if many graphs are made of one communicator.
-    MPI_Comm fresh{};
-    MPI_Comm_dup(world.comm, &fresh);
     MPI_Comm graph{};
-    MPI_Dist_graph_create(fresh, world.size, sources.data(), degrees.data(),
+    MPI_Dist_graph_create(world.comm, world.size, sources.data(), degrees.data(),
                           destinations.empty() ? sources.data() : destinations.data(),
                           has_weights ? weights.data() : MPI_UNWEIGHTED, MPI_INFO_NULL, 0, &graph);
     const int edges = world.size * (world.size - 1) / 2;
@@ -175,7 +172,6 @@ void a_graph_has_the_edges_that_any_rank_has_named(const World& world) {
       expect((world.rank + list(3)[edge]) % world.size == list(2)[edge]);
     }
     MPI_Comm_free(&graph);
-    MPI_Comm_free(&fresh);
   }
 }
 

@@ -56,6 +56,9 @@ void choose_for_open_mpi(Environment& environment, std::optional<Interface> via,
   // Its UCX component for windows accumulates some types wrongly, and reports no error. Open
   // MPI 4's pt2pt hangs on any UCX's messages.
   environment.choose("OMPI_MCA_osc", "^ucx,pt2pt");
+  // Its treematch component sends a graph's edges on the parent communicator, with tags that the
+  // collectives there also come to use, and can then hang.
+  environment.suggest("OMPI_MCA_topo", "^treematch");
   // These would take collectives out of the messages that we carry.
   environment.choose("OMPI_MCA_coll_hcoll_enable", "0");
   environment.choose("OMPI_MCA_coll_ucc_enable", "0");
