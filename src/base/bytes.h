@@ -89,6 +89,18 @@ inline void prefetch_to_write(const std::byte* from, std::size_t ahead = 0) noex
 #endif
 }
 
+// Writes a byte back unchanged, which leaves its cache line modified in this core. The memory is
+// writable, and nobody else writes the byte meanwhile.
+[[gnu::always_inline]] inline void dirty_line(const std::byte* byte) noexcept {
+  std::byte* const place = const_cast<std::byte*>(byte);  // NOLINT(*-const-cast)
+#if defined(__x86_64__)
+  // One instruction asks for the line once. A load and a store would ask twice.
+  asm volatile("orb $0, %0" : "+m"(*place) : : "cc");
+#else
+  *static_cast<volatile std::byte*>(place) = *place;
+#endif
+}
+
 // Copies the parts end to end, and returns the first byte after them.
 inline std::byte* gather(std::byte* to, std::span<const Bytes> parts) noexcept {
   for (const Bytes part : parts) {

@@ -55,16 +55,20 @@ struct Baseline {
 constexpr std::size_t bytes_ahead = 4096;
 
 template <typename Vectors, CacheHint Kind>
-void copy_lines(const Move& move, const Move& later) noexcept {
+void copy_lines(const Move& move, const Move& later, Source source) noexcept {
   std::byte* const to = move.to;
   const std::byte* const from = move.from;
   const std::size_t length = move.length;
   const std::size_t ahead = std::min(length, bytes_ahead);
   std::size_t at = -reinterpret_cast<std::uintptr_t>(to) % line;
   if (at != 0) std::memcpy(to, from, Kind == CacheHint::cold ? at : line);
+  const auto copy_line = [&] {
+    Vectors::template copy_line<Kind>(to + at, from + at);
+    if (source == Source::dirtied) dirty_line(from + at);
+  };
   for (; at + ahead + line <= length; at += line) {
     __builtin_prefetch(from + at + ahead);
-    Vectors::template copy_line<Kind>(to + at, from + at);
+    copy_line();
   }
   // A prefetch needs no valid address.
   const auto next = reinterpret_cast<std::uintptr_t>(later.from);
@@ -72,7 +76,7 @@ void copy_lines(const Move& move, const Move& later) noexcept {
   std::size_t there = 0;
   for (; at + line <= length; at += line, there = std::min(there + line, last)) {
     __builtin_prefetch(reinterpret_cast<const void*>(next + there));
-    Vectors::template copy_line<Kind>(to + at, from + at);
+    copy_line();
   }
   __builtin_prefetch(reinterpret_cast<const void*>(next + there));
   if (at == length) return;
@@ -86,15 +90,15 @@ void copy_lines(const Move& move, const Move& later) noexcept {
 
 #if defined(__x86_64__)
 template <CacheHint Kind>
-[[gnu::target("avx512f"), gnu::flatten]] void copy_by_avx512(const Move& move,
-                                                             const Move& later) noexcept {
-  copy_lines<Avx512, Kind>(move, later);
+[[gnu::target("avx512f"), gnu::flatten]] void copy_by_avx512(const Move& move, const Move& later,
+                                                             Source source) noexcept {
+  copy_lines<Avx512, Kind>(move, later, source);
 }
 
 template <CacheHint Kind>
-[[gnu::target("avx2"), gnu::flatten]] void copy_by_avx2(const Move& move,
-                                                        const Move& later) noexcept {
-  copy_lines<Avx2, Kind>(move, later);
+[[gnu::target("avx2"), gnu::flatten]] void copy_by_avx2(const Move& move, const Move& later,
+                                                        Source source) noexcept {
+  copy_lines<Avx2, Kind>(move, later, source);
 }
 #endif
 

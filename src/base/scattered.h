@@ -22,6 +22,9 @@ constexpr CacheHint cache_hint_of(std::uint64_t transfer_bytes) noexcept {
   return transfer_bytes >= (std::uint64_t{8} << 20U) ? CacheHint::cold : CacheHint::warm;
 }
 
+// Says whether a copy leaves its source's lines as dirty_line() does, as far as that is cheap.
+enum class Source : bool { clean, dirtied };
+
 struct Move {
   std::byte* to = nullptr;
   const std::byte* from = nullptr;
@@ -35,7 +38,7 @@ inline constexpr std::size_t line = 64;
 inline constexpr std::size_t long_piece = std::size_t{32} << 10U;
 
 // Copies a piece of at least two lines, and asks for the start of a later one.
-using CopyLines = void (*)(const Move& move, const Move& later) noexcept;
+using CopyLines = void (*)(const Move& move, const Move& later, Source source) noexcept;
 struct Kernel {
   CopyLines warm;
   CopyLines cold;
@@ -46,20 +49,25 @@ std::span<const Kernel> kernels() noexcept;
 void end_streaming() noexcept;
 
 template <CacheHint Kind>
-[[gnu::always_inline]] inline void copy_piece(const Move& move, const Move& later) noexcept {
+[[gnu::always_inline]] inline void copy_piece(const Move& move, const Move& later,
+                                              Source source) noexcept {
   static const Kernel kernel = kernels().back();
-  if (move.length < 2 * line || (Kind == CacheHint::warm && move.length >= long_piece)) {
+  if (move.length < 2 * line ||
+      (Kind == CacheHint::warm && move.length >= long_piece && source == Source::clean)) {
     copy_bytes(move.to, move.from, move.length);
   } else {
-    (Kind == CacheHint::warm ? kernel.warm : kernel.cold)(move, later);
+    (Kind == CacheHint::warm ? kernel.warm : kernel.cold)(move, later, source);
   }
 }
 
 // `move_of` gives the Move for a piece's number. It is called several times for each piece, since
 // later pieces are prefetched.
 template <CacheHint Kind, typename MoveOf>
-void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
+void copy_pieces(std::size_t count, MoveOf move_of, Source source) noexcept {
   constexpr std::size_t pages_ahead = 8;  // for the sake of their translations
+  // A chunk mostly ends within a piece, and the next one goes on from there. In a ring, what
+  // follows may still be being written.
+  const std::size_t beyond = source == Source::clean ? long_piece : 0;
   const auto touch = [&](std::size_t number) {
     const Move move = move_of(number);
     __builtin_prefetch(move.from);
@@ -70,10 +78,10 @@ void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
     if (i + pages_ahead < count) touch(i + pages_ahead);
     const Move move = move_of(i);
     const std::size_t later = i + (move.length > 1024 ? 1 : 4);
-    // A chunk mostly ends within a piece, and the next one goes on from there.
-    copy_piece<Kind>(move, later < count
-                               ? move_of(later)
-                               : Move{.from = move.from + move.length, .length = long_piece});
+    copy_piece<Kind>(
+        move,
+        later < count ? move_of(later) : Move{.from = move.from + move.length, .length = beyond},
+        source);
   }
   if (Kind == CacheHint::cold) end_streaming();
 }
@@ -81,26 +89,29 @@ void copy_pieces(std::size_t count, MoveOf move_of) noexcept {
 }  // namespace scattered
 
 template <typename MoveOf>
-void copy_scattered(std::size_t count, CacheHint cache_hint, MoveOf move_of) noexcept {
-  if (count == 1 && cache_hint == CacheHint::warm) {
+void copy_scattered(std::size_t count, CacheHint cache_hint, MoveOf move_of,
+                    Source source = Source::clean) noexcept {
+  if (count == 1 && cache_hint == CacheHint::warm && source == Source::clean) {
     const Move move = move_of(0);
     copy_bytes(move.to, move.from, move.length);
   } else if (cache_hint == CacheHint::cold) {
-    scattered::copy_pieces<CacheHint::cold>(count, move_of);
+    scattered::copy_pieces<CacheHint::cold>(count, move_of, source);
   } else {
-    scattered::copy_pieces<CacheHint::warm>(count, move_of);
+    scattered::copy_pieces<CacheHint::warm>(count, move_of, source);
   }
 }
 
 // `move_of` gets a part and the number of bytes before it, and gives the part's Move.
 template <typename MoveOf>
-void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, MoveOf move_of) noexcept {
+void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, Source source,
+                MoveOf move_of) noexcept {
   std::array<std::size_t, 128> offsets;  // NOLINT(*-member-init): filled as far as it is used
   for (std::size_t offset = 0; !parts.empty();) {
     const std::size_t count = std::min(parts.size(), offsets.size());
     for (std::size_t i = 0; i < count; ++i)
       offsets[i] = std::exchange(offset, offset + parts[i].size());
-    copy_scattered(count, cache_hint, [&](std::size_t i) { return move_of(parts[i], offsets[i]); });
+    copy_scattered(
+        count, cache_hint, [&](std::size_t i) { return move_of(parts[i], offsets[i]); }, source);
     parts = parts.subspan(count);
   }
 }
@@ -108,14 +119,14 @@ void copy_parts(std::span<const Bytes> parts, CacheHint cache_hint, MoveOf move_
 // These two do what gather() and scatter() do, for parts that may be many and far apart.
 inline void gather_chunk(std::byte* to, std::span<const Bytes> parts,
                          CacheHint cache_hint) noexcept {
-  copy_parts(parts, cache_hint, [&](Bytes part, std::size_t offset) {
+  copy_parts(parts, cache_hint, Source::clean, [&](Bytes part, std::size_t offset) {
     return Move{to + offset, part.data(), part.size()};
   });
 }
 
-inline void scatter_chunk(std::span<const Bytes> parts, const std::byte* from,
-                          CacheHint cache_hint) noexcept {
-  copy_parts(parts, cache_hint, [&](Bytes part, std::size_t offset) {
+inline void scatter_chunk(std::span<const Bytes> parts, const std::byte* from, CacheHint cache_hint,
+                          Source source) noexcept {
+  copy_parts(parts, cache_hint, source, [&](Bytes part, std::size_t offset) {
     return Move{part.data(), from + offset, part.size()};
   });
 }

@@ -259,6 +259,7 @@ void read_ring(Engine& engine, rail::Rings& rings, std::uint64_t word) noexcept 
           __attribute__((always_inline)) { return take_message(engine, *rings.link, flags, body); },
       [&](const rail::RingReader::Record& record) {
         if (!rail::Rings::is_frame(record)) return take_record(engine, rings, record);
+        rings.reader.fetch_body(record);
         return take_any_frame(engine, *rings.link, {record.body, record.length});
       });
 }

@@ -49,7 +49,7 @@ template <typename OnMessage, typename OnOther>
       more = take(usual);
     } else if (const RingReader::Record record = reader.record(word);
                record.kind == Kind::message && record.body != nullptr) {
-      RingReader::prefetch_body(record);
+      reader.fetch_body(record);
       more = take(record);
     } else {
       tell_position();  // this record may end the link
@@ -74,6 +74,8 @@ template <typename Read>
       worked = true;
       if (set.rings.next(*rings) == nullptr) break;
       shared = true;
+    } else {
+      rings->reader.wait();
     }
   }
   if (shared) set.rings.rotate();

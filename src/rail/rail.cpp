@@ -5,10 +5,11 @@
 namespace polyrail::rail {
 
 void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBytes payload,
-                Landing& landing) {
+                Landing& landing, Source source) {
   landing.begin(chunk, payload.size());
   sink.on_chunk(link, landing);
-  if (!landing.is_dropped()) scatter_chunk(landing.parts, payload.data(), landing.cache_hint);
+  if (!landing.is_dropped())
+    scatter_chunk(landing.parts, payload.data(), landing.cache_hint, source);
   sink.on_landed(link, landing);
   landing.drop();
 }
@@ -19,8 +20,9 @@ bool Rings::take_record(Sink& sink, const RingReader::Record& record) {
     if (record.kind == Kind::padding) return true;
     if (is_frame(record)) return sink.on_frame(*link, body);
     if (record.kind == Kind::chunk && body.size() > chunk_head_bytes) {
+      const bool dirties = reader.dirties() && record.flags != bypassed_caches;
       land_whole(sink, *link, load<wire::Chunk>(body.data()), body.subspan(chunk_head_bytes),
-                 landing_);
+                 landing_, dirties ? Source::dirtied : Source::clean);
       return true;
     }
   }

@@ -301,7 +301,7 @@ class Sink {
 
 // Takes both steps of a chunk's arrival, for a rail that has all of its payload at hand.
 void land_whole(Sink& sink, Link& link, const wire::Chunk& chunk, ConstBytes payload,
-                Landing& landing);
+                Landing& landing, Source source = Source::clean);
 
 // All of one endpoint's rails of one kind, which share a listener.
 class Rail : public Pollable, Immovable {

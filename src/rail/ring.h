@@ -11,6 +11,7 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "base/bytes.h"
 
@@ -42,9 +43,20 @@ constexpr std::size_t record_bytes(std::size_t length) {
 // them.
 inline constexpr std::size_t rep_movsb_bytes = 2048 + line_bytes;
 
-// A longer ring holds no more than this. Its writer would otherwise run out of credit before it ran
-// out of room, and send short messages by rendezvous.
-inline constexpr std::size_t most_unread_bytes = std::size_t{256} << 10U;
+// This flag of a chunk says that it was written past the caches.
+inline constexpr std::uint8_t bypassed_caches = 1;
+
+// On AMD's Zen 4, writing to a line that the reader's core has only read is three times slower than
+// writing to one that it has modified. So the reader dirties the lines that it takes.
+inline bool gains_by_dirty_lines() noexcept {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amdfam19h");
+#else
+  return false;
+#endif
+}
+// A shorter record gains nothing by that.
+inline constexpr std::size_t least_dirtied_bytes = 256;
 
 class RingView {
  public:
@@ -54,9 +66,6 @@ class RingView {
       : memory_(memory.data()), mask_(memory.size() - 1), head_(&head) {}
 
   [[nodiscard]] std::size_t size() const noexcept { return mask_ + 1; }
-  [[nodiscard]] std::size_t capacity() const noexcept {
-    return std::min(size(), most_unread_bytes);
-  }
   [[nodiscard]] std::size_t offset(std::uint64_t position) const noexcept {
     return position & mask_;
   }
@@ -78,10 +87,10 @@ class RingWriter {
  public:
   RingWriter() = default;  // has no room
   explicit RingWriter(RingView ring) noexcept
-      : ring_(ring), limit_(ring.capacity() - line_bytes), free_until_(limit_) {}
+      : ring_(ring), limit_(ring.size() - line_bytes), free_until_(limit_) {}
 
   // Returns room for a record's body, or null if there is none yet, with `spare` more bytes. The
-  // two may fill at most a third of the capacity.
+  // two may fill at most a third of the ring.
   std::byte* reserve(std::size_t length, std::size_t spare = 0) noexcept {
     const std::size_t size = record_bytes(length);
     const bool fits = tail_ + size <= limit_ && tail_ + size + spare <= free_until_;
@@ -166,7 +175,7 @@ class RingWriter {
       const std::uint64_t head = ring_.head().load(std::memory_order_acquire);
       corrupt_ |= tail_ - head > ring_.size();
       if (corrupt_) return false;
-      free_until_ = head + ring_.capacity() - line_bytes;  // one line stays free, for scrub()
+      free_until_ = head + ring_.size() - line_bytes;  // one line stays free, for scrub()
       if (tail_ + padding + size + spare > free_until_) return false;
     }
     set_limit();
@@ -209,8 +218,12 @@ class RingReader {
   };
 
   RingReader() = default;
-  explicit RingReader(RingView ring, std::uint64_t position = 0) noexcept
-      : ring_(ring), head_(position), give_back_at_(position + (ring.capacity() / 8)) {
+  explicit RingReader(RingView ring, std::uint64_t position = 0,
+                      bool dirties = gains_by_dirty_lines()) noexcept
+      : dirties_(dirties),
+        ring_(ring),
+        head_(position),
+        give_back_at_(position + (ring.size() / 8)) {
     aim();
   }
 
@@ -246,6 +259,7 @@ class RingReader {
             .length = length,
             .body = inside ? body : nullptr};
   }
+  [[nodiscard]] bool dirties() const noexcept { return dirties_; }
   // Returns how far the reader has come, in bytes since the start.
   [[nodiscard]] std::uint64_t position() const noexcept { return head_; }
   [[gnu::always_inline]] void pass(const Record& record) noexcept {
@@ -266,20 +280,38 @@ class RingReader {
     __builtin_prefetch(reinterpret_cast<const std::byte*>(next_) + line_bytes);
   }
 
-  // Asks for the first lines of a long record all at once, which `rep movsb` does not do.
-  [[gnu::always_inline]] static void prefetch_body(const Record& record) noexcept {
+  // Brings a long record's lines to this core. It asks for the first ones all at once, which `rep
+  // movsb` does not do. Dirtying would delay a lone record of a few lines, so it is left for
+  // wait().
+  [[gnu::always_inline]] void fetch_body(const Record& record) noexcept {
+    if (record.length < least_dirtied_bytes) return;
+    if (dirties_) {
+      if (std::exchange(is_streaming_, true) || record.length > rep_movsb_bytes)
+        return dirty(record);
+      undirtied_ = record;
+      return;
+    }
     if (record.length <= rep_movsb_bytes) return;
     for (std::size_t at = 0; at < std::min<std::size_t>(record.length, 4096); at += line_bytes)
       __builtin_prefetch(record.body + at);
   }
 
+  // A reader that has found no record calls this.
+  [[gnu::always_inline]] void wait() noexcept {
+    if (!is_streaming_) [[likely]]
+      return;
+    is_streaming_ = false;
+    dirty(std::exchange(undirtied_, {}));
+  }
+
   [[nodiscard]] bool is_due_to_give_back() const noexcept { return head_ >= give_back_at_; }
-  // Frees what was passed, an eighth of the capacity at a time, so that a writer who waits for room
+  // Frees what was passed, an eighth of the ring at a time, so that a writer who waits for room
   // does not take the head's cache line away after every record. Returns whether it freed anything.
   bool give_back() noexcept {
     if (!is_due_to_give_back()) [[likely]]
       return false;
-    give_back_at_ = head_ + (ring_.capacity() / 8);
+    give_back_at_ = head_ + (ring_.size() / 8);
+    undirtied_ = {};
     // The release orders our reads of the bodies before the writer overwrites them.
     ring_.head().store(head_, std::memory_order_release);
     return true;
@@ -288,6 +320,11 @@ class RingReader {
  private:
   static inline std::uint64_t no_record = 0;  // it is never written
 
+  static void dirty(const Record& record) noexcept {
+    for (std::size_t at = short_frame_bytes; at < record.length; at += line_bytes)
+      dirty_line(record.body + at);
+  }
+
   void aim() noexcept {
     next_ = reinterpret_cast<std::uint64_t*>(ring_.at(head_));
     stamp_ = stamp_of(head_);
@@ -295,9 +332,12 @@ class RingReader {
 
   std::uint64_t* next_ = &no_record;  // the word that is polled
   std::uint32_t stamp_ = stamp_of(0);
+  bool dirties_ = false;
+  bool is_streaming_ = false;  // there has been no wait() since the last record worth dirtying
   RingView ring_;
   std::uint64_t head_ = 0;
   std::uint64_t give_back_at_ = UINT64_MAX;
+  Record undirtied_;  // The writer has not been given its room back.
 };
 
 namespace wake {

@@ -1,12 +1,11 @@
 #include "rail/ring.h"
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
 
 #include <deque>
 #include <random>
 #include <vector>
-
-#include "rail/shm/ring_size.h"
 
 namespace polyrail::rail {
 namespace {
@@ -100,37 +99,37 @@ TEST_F(Ring, AHeadBeyondTheTailIsCorruption) {
   EXPECT_TRUE(writer.corrupt());
 }
 
-TEST(LongRing, HoldsNoMoreUnreadThanAShortOneAndUsesAllItsMemory) {
-  std::vector<std::uint64_t> memory(shm::long_ring_bytes / 8);
-  std::atomic<std::uint64_t> head{0};
-  const RingView view{std::as_writable_bytes(std::span(memory)), head};
-  RingWriter writer{view};
-  RingReader reader{view};
-  const std::byte* furthest = nullptr;
-  while (reader.position() < 3 * view.size()) {
-    std::size_t unread = 0;
-    for (; const std::byte* const room = writer.reserve(3000); unread += record_bytes(3000)) {
-      furthest = std::max(furthest, room);
-      writer.publish(Kind::frame, 3000);
-    }
-    ASSERT_LE(unread, most_unread_bytes);
-    ASSERT_GE(unread, most_unread_bytes * 3 / 4);
-    while (const std::uint64_t word = reader.look()) {
-      reader.take(word);
-      reader.give_back();
-    }
+TEST_F(Ring, AReaderThatDirtiesItsLinesChangesNoByte) {
+  reader = RingReader(view, 0, true);
+  std::mt19937 random(1);
+  for (int round = 0; round < 200; ++round) {
+    std::vector<std::byte> body(random() % 1300);
+    std::ranges::generate(body, [&] { return static_cast<std::byte>(random()); });
+    ASSERT_TRUE(write(body));
+    const std::vector<std::uint64_t> before = memory;
+    while (const std::uint64_t word = reader.look()) reader.fetch_body(reader.take(word));
+    if (round % 3 == 0) reader.wait();
+    ASSERT_EQ(memory, before);
+    reader.give_back();
   }
-  EXPECT_GT(furthest, view.at(view.size() - 8000));
 }
 
-TEST(LongRing, GoesToOnlyAFewLinksAtATime) {
-  std::deque<shm::RingSize> links;
-  for (int link = 0; link <= shm::most_long_rings; ++link) links.emplace_back(true);
-  EXPECT_EQ(links.front().bytes(), shm::long_ring_bytes);
-  EXPECT_EQ(links.back().bytes(), shm::min_ring_bytes);
-  links.pop_front();
-  EXPECT_EQ(shm::RingSize(false).bytes(), shm::min_ring_bytes);
-  EXPECT_EQ(shm::RingSize(true).bytes(), shm::long_ring_bytes);
+// The writer may be filling that room again, and would lose a byte to a late store.
+TEST(DirtyingReader, WritesNothingToRoomThatItHasGivenBack) {
+  constexpr std::size_t size = 4096;
+  void* const page =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  std::atomic<std::uint64_t> head{0};
+  const RingView view{{static_cast<std::byte*>(page), size}, head};
+  RingWriter writer{view};
+  RingReader reader{view, 0, true};
+  ASSERT_NE(writer.reserve(1000), nullptr);
+  writer.publish(Kind::frame, 1000);
+  reader.fetch_body(reader.take(reader.look()));
+  ASSERT_TRUE(reader.give_back());
+  ASSERT_EQ(mprotect(page, size, PROT_READ), 0);
+  reader.wait();
+  munmap(page, size);
 }
 
 }  // namespace

@@ -87,12 +87,10 @@ Failure Connection::dial(const Whereabouts& peer, std::size_t ring_bytes) {
   if (!peer.name) return failure("cannot find its socket", peer.error);
   socket_ = peer.name->connect();
   if (!socket_) return failure("cannot connect");
-  os::Fd memory;
-  for (;; ring_bytes = min_ring_bytes) {  // Short rings are better than none.
-    const std::size_t bytes = segment_bytes(ring_bytes);
-    memory = os::make_shared_memory(bytes);
-    if (memory && os::commit_if_strict(memory, 0, bytes) && map(memory, ring_bytes, 0)) break;
-    if (ring_bytes == min_ring_bytes) return memory_failure("make", bytes);
+  const std::size_t bytes = segment_bytes(ring_bytes);
+  const os::Fd memory = os::make_shared_memory(bytes);
+  if (!memory || !os::commit_if_strict(memory, 0, bytes) || !map(memory, ring_bytes, 0)) {
+    return memory_failure("make", bytes);
   }
   Preface preface{.ring_bytes = ring_bytes};
   if (!Parcel(&preface, sizeof preface).send(socket_, memory.get())) {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t first_class_bytes = std::size_t{32} << 10U;
 constexpr std::uint64_t sample_transfers = 4;
+constexpr std::uint64_t sample_bytes = std::uint64_t{1} << 20U;
 constexpr std::uint64_t ample_bytes = std::uint64_t{16} << 20U;  // in however few transfers
 // The caches make no difference to a transfer of this size, so one by itself is trial enough.
 constexpr std::uint64_t huge_bytes = std::uint64_t{128} << 20U;
@@ -25,9 +26,7 @@ Way other(Way way) { return way == Way::one ? Way::other : Way::one; }
 
 }  // namespace
 
-CopyChooser::CopyChooser(Way guess, Way guess_if_short, std::uint32_t trusted,
-                         std::size_t sample_bytes)
-    : sample_bytes_(sample_bytes) {
+CopyChooser::CopyChooser(Way guess, Way guess_if_short, std::uint32_t trusted) {
   for (SizeClass& size_class : classes_) {
     size_class.way = guess;
     size_class.untimed = trusted;
@@ -67,7 +66,7 @@ void CopyChooser::end(std::size_t size, Way way, Time now) noexcept {
     return;
   }
   sample.bytes += size;
-  if ((++sample.transfers >= sample_transfers && sample.bytes >= sample_bytes_) ||
+  if ((++sample.transfers >= sample_transfers && sample.bytes >= sample_bytes) ||
       sample.bytes >= ample_bytes)
     size_class.judge();
 }

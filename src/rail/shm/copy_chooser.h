@@ -19,12 +19,9 @@ enum class Way : std::uint8_t { one, other };
 
 class CopyChooser {
  public:
-  static constexpr std::size_t usual_sample_bytes = std::size_t{1} << 20U;
-
   // The guesses stand until there are measurements, which begin after `trusted` transfers of a
   // size. The second guess is for up to 64 KiB.
-  CopyChooser(Way guess, Way guess_if_short, std::uint32_t trusted = 0,
-              std::size_t sample_bytes = usual_sample_bytes);
+  CopyChooser(Way guess, Way guess_if_short, std::uint32_t trusted = 0);
 
   // Gives the way for a transfer that need not be timed, which most need not. For any other,
   // begin() has to follow.
@@ -61,7 +58,6 @@ class CopyChooser {
 
   SizeClass& class_of(std::size_t size) noexcept;
 
-  std::size_t sample_bytes_;
   std::array<SizeClass, 14> classes_;  // up to 32 KiB, 64 KiB, ... 128 MiB, and beyond
 };
 

@@ -16,7 +16,8 @@ constexpr std::size_t long_run_bytes = std::size_t{1} << 20U;
 // A ping-pong of pushed messages has no more, and there a prefetch only delays the next chunk.
 constexpr std::uint32_t most_frames_between_chunks = 8;
 
-static_assert(record_bytes(link_traits.max_frame) <= min_ring_bytes / 3 &&
+// The frames that a network link has retained, of under 64 KiB, may be sent again on this one.
+static_assert(record_bytes(std::size_t{64} << 10U) <= min_ring_bytes / 3 &&
               record_bytes(Rings::chunk_head_bytes + link_traits.max_chunk) + kept_for_frames <=
                   min_ring_bytes / 3);
 
@@ -37,7 +38,7 @@ ShmLink::~ShmLink() {
 }
 
 void ShmLink::dial(const Whereabouts& peer) {
-  fail(connection().dial(peer, ring_size_.emplace().bytes()));
+  fail(connection().dial(peer, min_ring_bytes));
   dialled_ = true;
   if (failure_) return;
   watch(connection().socket());
@@ -113,15 +114,14 @@ Sent ShmLink::send(ConstBytes frame, bool /*more*/) {
 
 // Between cores that share no cache, taking the ring's lines back from the reader halves the rate
 // of a long run, or worse. Where they share one, going through memory instead costs a quarter.
-void ShmLink::gather_long_run(std::byte* to, std::span<const Bytes> parts, std::size_t length) {
+CacheHint ShmLink::gather_long_run(std::byte* to, std::span<const Bytes> parts,
+                                   std::size_t length) {
   constexpr Way cold = Way::one;
-  // A way shows its speed only once it has written the whole ring.
-  if (!gathering_) {
-    gathering_ = std::make_shared<CopyChooser>(
-        cold, cold, 0, std::max(CopyChooser::usual_sample_bytes, 2 * outgoing.size()));
-  }
+  if (!gathering_) gathering_ = std::make_shared<CopyChooser>(cold, cold);
   const TimedChoice choice = choose_way(gathering_, length);
-  gather_chunk(to, parts, choice.way == cold ? CacheHint::cold : CacheHint::warm);
+  const CacheHint hint = choice.way == cold ? CacheHint::cold : CacheHint::warm;
+  gather_chunk(to, parts, hint);
+  return hint;
 }
 
 bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
@@ -129,13 +129,14 @@ bool ShmLink::send_chunk(const wire::Chunk& chunk, std::span<const Bytes> parts,
   const std::size_t length = chunk_head_bytes + total_bytes(parts);
   std::byte* const room = reserve(length, kept_for_frames);
   if (room == nullptr) return false;
+  CacheHint hint = CacheHint::warm;
   if (chunk.offset >= long_run_bytes) {
-    gather_long_run(room + chunk_head_bytes, parts, length - chunk_head_bytes);
+    hint = gather_long_run(room + chunk_head_bytes, parts, length - chunk_head_bytes);
   } else {
-    gather_chunk(room + chunk_head_bytes, parts, CacheHint::warm);
+    gather_chunk(room + chunk_head_bytes, parts, hint);
   }
   store(room, chunk);  // last, as the reader is polling this line
-  writer.publish(Kind::chunk, length);
+  writer.publish(room, Kind::chunk, length, hint == CacheHint::cold ? bypassed_caches : 0);
   frames_in_a_row_ = 0;
   connection().wake_peer(wake::on_news);
   return true;

@@ -5,7 +5,6 @@
 #include "rail/link_store.h"
 #include "rail/ring.h"
 #include "rail/services.h"
-#include "rail/shm/ring_size.h"
 #include "rail/shm/shm_gpu_path.h"
 #include "rail/shm/shm_path.h"
 
@@ -66,7 +65,7 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   [[nodiscard]] Connection& connection() const noexcept { return path_.connection(); }
   void start();
   std::byte* reserve(std::size_t length, std::size_t spare);
-  void gather_long_run(std::byte* to, std::span<const Bytes> parts, std::size_t length);
+  CacheHint gather_long_run(std::byte* to, std::span<const Bytes> parts, std::size_t length);
   void watch(int fd);
   void fail(Failure failure) noexcept;
   bool poll_events(Sink& sink);
@@ -89,7 +88,6 @@ class ShmLink final : public Link, public Hook<Active>, public Hook<Retired>, Ri
   std::shared_ptr<CopyChooser> gathering_;
 
   Commons& commons_;
-  std::optional<RingSize> ring_size_;  // if we have dialled
   ShmGpuPath gpu_path_{commons_.services, path_};
 };
 
