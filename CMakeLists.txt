@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(polyrail VERSION 0.6.0 LANGUAGES CXX
+project(polyrail VERSION 0.7.0 LANGUAGES CXX
         DESCRIPTION "Moves bytes between processes over every link a machine has")
 
 option(POLYRAIL_BUILD_CLI "Build the polyrail command" ON)

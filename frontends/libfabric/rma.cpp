@@ -21,7 +21,8 @@ void require_room(std::span<const iovec> parts, std::size_t room) {
 }
 
 template <typename Piece>
-std::vector<Piece> pieces_of(std::span<const iovec> parts, const fi_rma_iov& there) {
+[[gnu::noinline]] std::vector<Piece> pieces_of(std::span<const iovec> parts,
+                                               const fi_rma_iov& there) {
   std::vector<Piece> pieces;
   pieces.reserve(parts.size());
   std::size_t done = 0;
@@ -98,8 +99,9 @@ ssize_t transfer_parts(fid_ep* handle, const iovec* list, void**, std::size_t co
 }
 
 template <std::uint64_t Direction, typename Pointer>
-ssize_t transfer_buffer(fid_ep* handle, Pointer buffer, std::size_t size, void*, fi_addr_t peer,
-                        std::uint64_t at, std::uint64_t key, void* context) noexcept {
+[[gnu::flatten]] ssize_t transfer_buffer(fid_ep* handle, Pointer buffer, std::size_t size, void*,
+                                         fi_addr_t peer, std::uint64_t at, std::uint64_t key,
+                                         void* context) noexcept {
   const iovec part = part_at(buffer, size);
   return transfer_list(handle, Direction, &part, 1, peer, at, key, context);
 }

@@ -6,11 +6,11 @@ if(NOT POLYRAIL_UCP_HEADERS)
   return()
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 # The library is linked in, so that this one file is all that a host needs.
 add_library(polyrail_ucp SHARED ${sources} ../common/lock.cpp)
 target_include_directories(polyrail_ucp SYSTEM PUBLIC ${POLYRAIL_UCP_HEADERS})
-target_include_directories(polyrail_ucp PRIVATE ../common ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(polyrail_ucp PRIVATE . ../common ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(polyrail_ucp PRIVATE $<TARGET_PROPERTY:polyrail_objects,COMPILE_OPTIONS>)
 target_link_libraries(polyrail_ucp PRIVATE polyrail_embedded)
 

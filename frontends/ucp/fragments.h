@@ -14,8 +14,15 @@ namespace polyrail::ucp {
 inline constexpr std::size_t long_fragment = std::size_t{16} << 20U;
 // This is within the library's eager limit on every link.
 inline constexpr std::size_t most_eager_bytes = std::size_t{16} << 10U;
-// A packed fragment stays in the cache.
-inline constexpr std::size_t packed_fragment = most_eager_bytes;
+// A packed fragment stays in the cache. Unpacking overlaps with packing only from the second on, so
+// a message of a few fragments has shorter ones.
+constexpr std::size_t packed_fragment(std::size_t message_bytes) noexcept {
+  const bool is_few = message_bytes > most_eager_bytes && message_bytes <= 8 * most_eager_bytes;
+  return is_few ? most_eager_bytes / 2 : most_eager_bytes;
+}
+constexpr bool is_eager(Level level, std::size_t bytes) noexcept {
+  return level == Level::reusable && bytes <= most_eager_bytes;
+}
 // No offset is this large. It tells the receiver that the sender has given up.
 inline constexpr std::uint64_t no_more_fragments = UINT64_MAX;
 
@@ -32,7 +39,7 @@ class Series {
   // Packed fragments may be shorter than fragment_bytes(). Of others, only the last may be.
   [[nodiscard]] bool is_packed() const noexcept { return (data_ & packed_bit) != 0; }
   [[nodiscard]] std::size_t fragment_bytes() const noexcept {
-    return is_packed() ? packed_fragment : long_fragment;
+    return is_packed() ? packed_fragment(bytes()) : long_fragment;
   }
   // The first tag is mixed in, since the serial number comes round after 8 million series.
   [[nodiscard]] Tag later_tag(std::uint64_t first_tag) const noexcept {

@@ -10,6 +10,8 @@ namespace polyrail::ucp {
 namespace {
 
 constexpr std::size_t packed_receives = 8;
+// A shorter fragment is quicker to copy than to offer.
+constexpr std::size_t least_unpacked_in_place = 2048;
 
 }  // namespace
 
@@ -36,21 +38,49 @@ Task* Inflow::matching_task() noexcept {
 }
 
 void Inflow::receive(const Source& source, std::size_t offset, std::size_t room) {
-  const bool is_direct = buffer_.is_direct();
-  Staging staging = is_direct ? nullptr : make_staging(room);
-  std::vector<Bytes> parts =
-      is_direct ? buffer_.slice<Bytes>(offset, room) : std::vector{Bytes(staging.get(), room)};
-  const MemoryKind memory = is_direct ? buffer_.memory() : MemoryKind::host;
+  if (!buffer_.is_direct()) return receive_packed(source, room);
+  launch(worker_.receives,
+         [&endpoint = worker_.endpoint, source, parts = buffer_.slice<Bytes>(offset, room),
+          memory = buffer_.memory()](Task* task) {
+           const ReceiveOptions options{.context = task, .ignore = source.ignore, .memory = memory};
+           return source.claim != Claim::none
+                      ? endpoint.receive_parts(source.claim, parts, options)
+                      : endpoint.receive_parts(source.peer, source.tag, parts, options);
+         });
+}
+
+void Inflow::receive_packed(const Source& source, std::size_t room) {
+  Staging staging = make_staging(room);
+  const Bytes buffer(staging.get(), room);
+  const Unpacker unpacker = room >= least_unpacked_in_place ? unpack_in_place : nullptr;
   launch(
       worker_.receives,
-      [&endpoint = worker_.endpoint, source, parts = std::move(parts), memory](Task* task) {
-        const ReceiveOptions options{.context = task, .ignore = source.ignore, .memory = memory};
+      [&endpoint = worker_.endpoint, source, buffer, unpacker](Task* task) {
+        const ReceiveOptions options{
+            .context = task, .ignore = source.ignore, .memory = MemoryKind::host};
         return source.claim != Claim::none
-                   ? endpoint.receive_parts(source.claim, parts, options)
-                   : endpoint.receive_parts(source.peer, source.tag, parts, options);
+                   ? endpoint.receive(source.claim, buffer, options)
+                   : endpoint.receive_packed(source.peer, source.tag, buffer, unpacker, options);
       },
       std::move(staging));
 }  // NOLINT(*.NewDeleteLeaks): the piece owns the staging
+
+// A fragment that comes before its turn has to be staged.
+bool Inflow::unpack_in_place(const Completion& fragment, ConstBytes payload) noexcept {
+  auto& flow =
+      static_cast<Inflow&>(static_cast<Piece*>(static_cast<Task*>(fragment.context))->flow);
+  if (flow.failure_ != UCS_OK || (flow.is_matched_ && fragment.data != flow.unpacked_bytes_))
+    return false;
+  flow.unpack(payload, fragment.message_bytes);
+  return true;
+}
+
+void Inflow::unpack(ConstBytes payload, std::size_t fragment_bytes) noexcept {
+  const std::size_t offset = std::exchange(unpacked_bytes_, unpacked_bytes_ + fragment_bytes);
+  if (unpacked_ != UCS_OK || offset >= buffer_.size()) return;
+  unpacked_ =
+      buffer_.unpack(offset, payload.first(std::min(payload.size(), buffer_.size() - offset)));
+}
 
 // Receives may end in any order, but a datatype is unpacked from its start to its end.
 void Inflow::on_piece(Piece& /*piece*/) {
@@ -72,10 +102,8 @@ void Inflow::take(const Completion& fragment, const std::byte* staged) noexcept 
     return fail(complain(UCS_ERR_CONNECTION_RESET, "a UCP request has failed",
                          "the sender gave up in the middle of the message"));
   }
-  if (staged != nullptr && unpacked_ == UCS_OK && arrived_ < buffer_.size()) {
-    unpacked_ =
-        buffer_.unpack(arrived_, {staged, std::min(fragment.bytes, buffer_.size() - arrived_)});
-  }
+  if (staged != nullptr && fragment.buffer != nullptr)
+    unpack({staged, fragment.bytes}, fragment.message_bytes);
   arrived_ += fragment.message_bytes;
 }
 

@@ -36,12 +36,17 @@ class Inflow : public Flow {
   void take(const Completion& fragment, const std::byte* staged) noexcept;
   void ask_for_more();
   void receive(const Source& source, std::size_t offset, std::size_t room);
+  void receive_packed(const Source& source, std::size_t room);
+  static bool unpack_in_place(const Completion& fragment, ConstBytes payload) noexcept;
+  void unpack(ConstBytes payload, std::size_t fragment_bytes) noexcept;
 
   Buffer buffer_;
   bool is_matched_ = false;
   std::optional<Series> series_;
   Peer sender_;
   std::size_t arrived_ = 0;
+  std::size_t unpacked_bytes_ =
+      0;  // It runs ahead of `arrived_` while completions are on their way.
   // A receive that cannot store its message still takes all of it, so that the send ends.
   ucs_status_t unpacked_ = UCS_OK;
 };

@@ -31,10 +31,15 @@ class Outflow : public Flow {
  private:
   void pump();
   void send_direct();
+  // Packs a fragment straight into the link's buffer. False if it has to be staged.
+  bool send_in_place() noexcept;
   void send_packed();
   // Fails the receive that waits, or will wait, under this tag.
   void give_up(Tag tag) noexcept;
-  // Gives the tag and the options of the next fragment, and counts it.
+  // Gives the tag and the options of the next fragment.
+  std::pair<Tag, SendOptions> describe_fragment(std::size_t bytes) noexcept;
+  void count_fragment(std::size_t bytes) noexcept;
+  // Does both.
   std::pair<Tag, SendOptions> next_fragment(std::size_t bytes) noexcept;
 
   const Peer peer_;

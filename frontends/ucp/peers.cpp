@@ -94,7 +94,9 @@ ucp_ep& Peers::leading_to(Peer peer) {
 ucp_ep& Peers::add(Peer peer) {
   dismiss_gap(worker_.endpoint, peer);
   ucp_ep& ep = slot_of(peer).eps.emplace_back(worker_, peer);
-  ep.failure = ucs_status_of(worker_.dispatcher.given_up());
+  // No event will come for a peer that has been forgotten.
+  const bool is_forgotten = worker_.endpoint.peer_status(peer) == Status::unknown_peer;
+  ep.failure = ucs_status_of(is_forgotten ? Status::peer_closed : worker_.dispatcher.given_up());
   return ep;
 }
 

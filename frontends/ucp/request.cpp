@@ -8,7 +8,7 @@
 #include "base/bytes.h"
 #include "errors.h"
 #include "flow.h"
-#include "late_cancel.h"
+#include "mending/late_cancel.h"
 #include "worker.h"
 
 namespace polyrail::ucp {

@@ -51,6 +51,7 @@ struct Request : Task, Hook<UnderWay> {
   const bool is_callers;        // the caller gave its memory, and never frees it
   bool wants_quiet = false;     // the caller has given it up, so freeing it waits for its end
   bool is_cancelled = false;    // of a transfer: the caller has asked for that, so no flush tells
+  bool is_any_source = false;   // of a receive: its mask is that of MPICH for MPI_ANY_SOURCE
   ucs_status_t noted = UCS_OK;  // of a flush or a close: the first failure that it has to report
   std::uint32_t holders = 1;    // how often it has been handed out, and not freed
   std::uint32_t awaited = 0;    // of a worker's flush: its endpoints that are not done

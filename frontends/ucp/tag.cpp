@@ -6,6 +6,7 @@
 #include "datatype.h"
 #include "ep.h"
 #include "inflow.h"
+#include "mending/late_cancel.h"
 #include "outflow.h"
 
 using namespace polyrail;
@@ -36,10 +37,8 @@ ucs_status_ptr_t send_tagged(ucp_ep* ep, const void* buffer, std::size_t count, 
     if (!is_contiguous(datatype) || bytes.size() > long_fragment) [[unlikely]]
       return send_by_flow(*ep, buffer, count, tag, *param, Wanted);
     return start_one(
-        *ep,
-        Wanted == Level::reusable && bytes.size() <= most_eager_bytes ? Kind::eager_send
-                                                                      : kind_of(Wanted),
-        *param, [ep, tag, bytes, memory = memory_kind_of(*param)](void* context) {
+        *ep, is_eager(Wanted, bytes.size()) ? Kind::eager_send : kind_of(Wanted), *param,
+        [ep, tag, bytes, memory = memory_kind_of(*param)](void* context) {
           return ep->worker.endpoint.send(
               ep->peer, tag, bytes,
               {.context = context, .level = Wanted, .silent_at_once = true, .memory = memory});
@@ -100,6 +99,7 @@ template <typename Choice>
                                                    std::size_t count, Choice choice,
                                                    const ucp_request_param_t& param) {
   ucp::Request& request = worker.requests.make(param, on_received, worker, Kind::receive);
+  request.is_any_source = ignores_source(choice.source().ignore);
   if (has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)) {
     complete(request, UCS_ERR_NO_RESOURCE);
   } else {
@@ -120,6 +120,7 @@ ucs_status_ptr_t receive_tagged(ucp_worker* worker, void* buffer, std::size_t co
     const MemoryKind memory = memory_kind_of(*param);
     ucp::Request& request = worker->requests.make(*param, on_received, *worker, Kind::receive);
     request.info.length = bytes.size();
+    request.is_any_source = ignores_source(choice.source().ignore);
     worker->receives.submit(request, [worker, task = static_cast<Task*>(&request), choice, bytes,
                                       memory] {
       if constexpr (std::is_same_v<Choice, ByClaim>) {

@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "loaded.h"
-#include "needless_sleep.h"
+#include "mending/needless_sleep.h"
 #include "os/launcher.h"
 #include "usage.h"
 

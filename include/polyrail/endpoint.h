@@ -109,12 +109,23 @@ class POLYRAIL_API Endpoint {
   [[nodiscard]] Status inject(Peer to, Tag tag, ConstBytes buffer,
                               const SendOptions& options = {}) noexcept;
 
+  /// Does what inject() does with up to `most_bytes` that `pack` writes straight into the link's
+  /// buffer. `pack` gets `options.context`. Gives busy, without calling it, unless a message of
+  /// that length can leave at once and whole; send() then has to take it.
+  [[nodiscard]] Status inject_packed(Peer to, Tag tag, std::size_t most_bytes, Packer pack,
+                                     const SendOptions& options = {}) noexcept;
+
   // Receiving. A message goes to the earliest posted receive that matches it.
 
   Request receive(Peer from, Tag tag, Bytes buffer, const ReceiveOptions& options = {}) noexcept;
   /// Scatters one message over the parts. The list itself is copied.
   Request receive_parts(Peer from, Tag tag, std::span<const Bytes> parts,
                         const ReceiveOptions& options = {}) noexcept;
+  /// Receives as receive() does, into host memory. A short message that arrives within poll(), or a
+  /// wait() for a batch, may first be offered to `unpack` where it lies. If that takes it, the
+  /// completion's `buffer` is null.
+  Request receive_packed(Peer from, Tag tag, Bytes buffer, Unpacker unpack,
+                         const ReceiveOptions& options = {}) noexcept;
   /// Receives one message after another into `buffer`, each with its own completion and at a
   /// further multiple of 8 bytes. Ends once fewer than `min_free` bytes are left, or the next
   /// message does not fit in what is left. The request's own completion, Operation::release, comes

@@ -4,6 +4,7 @@
 
 #include "engine/caller.h"
 #include "engine/rma/at_once.h"
+#include "engine/rma/short_request.h"
 
 namespace polyrail::engine {
 
@@ -28,11 +29,26 @@ template <typename Work>
 }
 
 template <typename Caller, typename Work>
+[[gnu::noinline, gnu::flatten]] Request request_or_queue(Caller caller, Work work, Remote remote,
+                                                         std::uint64_t at,
+                                                         const TransferOptions& options) noexcept {
+  Engine& engine = caller.engine();
+  const std::uint64_t id =
+      request_at_once(engine, *engine.rma.imports.find(remote), at, work, options);
+  if (id == 0) [[unlikely]]
+    return caller.finish(post_in_turn(engine, remote, at, work, options));
+  settle(engine);
+  return caller.finish(success<Request>(id));
+}
+
+template <typename Caller, typename Work>
 [[gnu::noinline]] Request run_or_queue(Caller caller, Work work, Remote remote, std::uint64_t at,
                                        const TransferOptions& options) noexcept {
   Engine& engine = caller.engine();
   Import* const import = engine.rma.imports.find(remote);
   const bool notifies = options.notify.has_value();
+  if (import != nullptr && !notifies && import->requested.has(Work::verb, work.bytes()))
+    return request_or_queue(caller, work, remote, at, options);
   if (import == nullptr || work.bytes() - 1 >= smallest_shared - 1 ||
       !turn_to_part(engine, *import, at) ||
       !run_at_once(engine, *import, at, work, options.fence, notifies)) {

@@ -81,12 +81,15 @@ struct Layout {
     if (!pages.empty()) {
       return sizeof(FormHead) + (5 * sizeof start) + sizeof counterpart + pages.list().size_bytes();
     }
-    return sizeof(FormHead) +
-           (extents.empty() ? 2 * sizeof start : std::span(extents).size_bytes());
+    return extents.empty() ? stretch_bytes : sizeof(FormHead) + std::span(extents).size_bytes();
   }
   // Returns the first byte after the encoded layout.
   std::byte* encode(std::byte* to) const noexcept {
-    return is_stretch() ? store(store(store(to, FormHead{}), start), piece_bytes) : encode_list(to);
+    return is_stretch() ? encode_stretch(to, start, piece_bytes) : encode_list(to);
+  }
+  static constexpr std::size_t stretch_bytes = 24;  // once encoded
+  static std::byte* encode_stretch(std::byte* to, std::uint64_t at, std::uint64_t length) noexcept {
+    return store(store(store(to, FormHead{}), at), length);
   }
   // Reads a layout and measures it. False if it is cut short, or measure() objects.
   [[nodiscard]] bool decode(wire::Reader& reader) {

@@ -10,13 +10,15 @@
 namespace polyrail::memory {
 namespace {
 
-void check_region(bool holds, const std::string& otherwise) {
-  if (!holds) throw Error(Status::invalid_argument, "cannot expose the memory: " + otherwise);
+template <typename... Values>
+void check_region(bool holds, fmt::format_string<Values...> otherwise, Values... values) {
+  if (holds) return;
+  throw Error(Status::invalid_argument,
+              "cannot expose the memory: " + fmt::format(otherwise, std::move(values)...));
 }
 
 std::vector<wire::Place> places_of(std::span<const Bytes> buffers, bool by_address) {
-  check_region(buffers.size() <= max_parts,
-               fmt::format("a region takes {} buffers at most", max_parts));
+  check_region(buffers.size() <= max_parts, "a region takes {} buffers at most", max_parts);
   std::vector<wire::Place> places;
   std::uint64_t total = 0;
   for (const Bytes& buffer : buffers) {
@@ -89,7 +91,7 @@ std::shared_ptr<LocalRegion> RegionTable::enrol(
                 fmt::format("a context takes {} regions; revoke some first", max_regions));
   }
   while (!options.id && (key.id == 0 || live_.contains(key.id))) key.id = os::random_number();
-  check_region(!live_.contains(key.id), fmt::format("a live region has the id {}", key.id));
+  check_region(!live_.contains(key.id), "a live region has the id {}", key.id);
   if (directory != nullptr && free_slots_.empty() && !store_.commit_entry(slots_made_))
     directory = nullptr;
   if (directory != nullptr && free_slots_.empty()) {

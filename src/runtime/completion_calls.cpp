@@ -54,9 +54,12 @@ struct RequestWait {
   engine::Op* op = nullptr;
 
   // A request that is complete costs no pass, so a loop of sends and waits can still be batched.
-  [[nodiscard]] bool begin() noexcept {
+  [[nodiscard]] bool take_if_ready() noexcept {
     op = engine::find_request(*engine, id);
-    if (op == nullptr || engine::has_completion(*op)) return take();
+    return (op == nullptr || engine::has_completion(*op)) && take();
+  }
+  [[nodiscard]] bool begin() noexcept {
+    if (take_if_ready()) return true;
     engine::await_into(*engine, *op, *out);
     return false;
   }
@@ -103,8 +106,11 @@ struct RequestWait {
                                            std::chrono::nanoseconds timeout) noexcept {
   Completion completion{.status = request.status};
   if (!request) return completion;
-  const Status status =
-      worker_->wait_for(RequestWait{&worker_->engine, request.id, &completion}, timeout);
+  RequestWait wait{&worker_->engine, request.id, &completion};
+  if (timeout <= std::chrono::nanoseconds::zero() && worker_->enter_gate() &&
+      worker_->leave_gate(wait.take_if_ready()))
+    return completion;
+  const Status status = worker_->wait_for(wait, timeout);
   if (status != Status::ok) completion.status = status;
   return completion;
 }

@@ -45,6 +45,19 @@ Request post_claimed(Worker& worker, Claim claim, engine::Target target,
   });
 }
 
+[[gnu::noinline, gnu::flatten]] Message search_stored(Worker& worker, Peer from, Tag tag,
+                                                      const PeekOptions& options) noexcept {
+  Message message;
+  message.status = with_guard(worker, [&](Engine& engine) {
+    for (bool passed = options.stored_only;; passed = true) {
+      const Status status = engine::peek(engine, from, tag, options, message);
+      if (status != Status::not_found || passed || !worker.progress(engine::any_number))
+        return status;
+    }
+  });
+  return message;
+}
+
 }  // namespace
 
 Request Endpoint::receive(Peer from, Tag tag, Bytes buffer,
@@ -61,22 +74,24 @@ Request Endpoint::receive_parts(Peer from, Tag tag, std::span<const Bytes> parts
   return post_matching(*worker_, from, tag, {.buffer = {}, .parts = parts}, options);
 }
 
+Request Endpoint::receive_packed(Peer from, Tag tag, Bytes buffer, Unpacker unpack,
+                                 const ReceiveOptions& options) noexcept {
+  return post_matching(*worker_, from, tag, {.buffer = buffer, .unpack = unpack}, options);
+}
+
 Request Endpoint::receive_many(Peer from, Tag tag, Bytes buffer, std::size_t min_free,
                                const ReceiveOptions& options) noexcept {
   return post_matching(*worker_, from, tag,
                        {.buffer = buffer, .min_free = std::max<std::size_t>(min_free, 1)}, options);
 }
 
-[[gnu::flatten]] Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
-  Message message;
-  message.status = with_guard(*worker_, [&](Engine& engine) {
-    for (bool passed = options.stored_only;; passed = true) {
-      const Status status = engine::peek(engine, from, tag, options, message);
-      if (status != Status::not_found || passed || !worker_->progress(engine::any_number))
-        return status;
-    }
-  });
-  return message;
+// A loop of probes mostly finds nothing stored.
+Message Endpoint::peek(Peer from, Tag tag, const PeekOptions& options) noexcept {
+  Worker& worker = *worker_;
+  if (options.stored_only && from == any_peer && worker.enter_gate() &&
+      worker.leave_gate(worker.engine.tag.unexpected.empty()))
+    return {};
+  return search_stored(worker, from, tag, options);
 }
 
 Request Endpoint::receive(Claim claim, Bytes buffer, const ReceiveOptions& options) noexcept {

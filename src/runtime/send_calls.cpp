@@ -85,6 +85,15 @@ Status Endpoint::inject(Peer to, Tag tag, ConstBytes buffer, const SendOptions& 
   return inject_examined(worker, peer, tag, buffer, options);
 }
 
+Status Endpoint::inject_packed(Peer to, Tag tag, std::size_t most_bytes, Packer pack,
+                               const SendOptions& options) noexcept {
+  if (pack == nullptr || options.level != Level::reusable || options.after)
+    return Status::invalid_argument;
+  return with_guard(*worker_, [&](Engine& engine) {
+    return engine::send_packed(engine, to, tag, most_bytes, pack, options);
+  });
+}
+
 Request Endpoint::send_parts(Peer to, Tag tag, std::span<const ConstBytes> parts,
                              const SendOptions& options) noexcept {
   if (!is_valid(parts) || !is_known(options)) return {.status = Status::invalid_argument};

@@ -13,7 +13,7 @@
 namespace polyrail::wire {
 
 inline constexpr std::uint32_t magic = 0x4c49'5250;  // "PRIL"
-inline constexpr std::uint16_t wire_version = 5;
+inline constexpr std::uint16_t wire_version = 6;
 
 using Nonce = std::array<std::byte, 16>;
 using NonceSeed = std::array<std::byte, 32>;

@@ -13,7 +13,7 @@ Duration pick_span(Network& network) {
 }
 
 Kind pick_kind(Network& network) {
-  return {.max_frame = network.one_of<std::size_t>({4352, 8192, 33'000}),
+  return {.max_frame = network.one_of<std::size_t>({4352, 8192, 33'000, 64'000}),
           .max_chunk = network.one_of<std::size_t>({2048, 7936, 7936, 65'536}),
           .max_push = network.one_of<std::size_t>({0, 8192, 1 << 20}),
           .ordered = network.one_in(2),

@@ -167,18 +167,21 @@ TEST_P(Closing, EndsThePeersUnmatchedSendsAndReceives) {
 }
 
 TEST_P(Closing, OnBothSidesWithUnmatchedSendsDoesNotWaitOutTheTimeout) {
-  const auto play = [](Side& side) {
+  // The later side may store the earlier one's payload, which would end a send at a lower level.
+  const auto play = [](Side& side, bool is_earlier) {
     const Buffer buffer(large);
-    const Request request = side.endpoint.send(side.peer, 1, buffer);
+    const Request request = side.endpoint.send(
+        side.peer, 1, buffer, {.level = is_earlier ? Level::matched : Level::reusable});
     side.greet();
+    side.meet();
+    if (is_earlier) side.endpoint.drain(std::chrono::seconds(0));
+    side.meet();
     const Deadline deadline("close");
     side.endpoint.close(patience);
     deadline.check();
-    // A peer that is still open when we close may store the payload.
-    const Status status = side.outcome(request);
-    EXPECT_TRUE(status == Status::peer_closed || status == Status::ok) << to_string(status);
+    EXPECT_EQ(side.outcome(request), Status::peer_closed);
   };
-  run(play, play);
+  run([&](Side& side) { play(side, true); }, [&](Side& side) { play(side, false); });
 }
 
 TEST_P(Closing, CancelsReceivesAndRefusesFurtherCalls) {

@@ -167,10 +167,10 @@ TEST_P(WireVersion1, IsRefusedInWordsThatItKnowsAndOurLogNamesBothVersions) {
     link.send_frame(hello);
     const FirstGreeting refusal = read_as_first_release(link.receive_frame(), first_refusal);
     EXPECT_EQ(refusal.reason, first_no_common_version);
-    EXPECT_EQ(refusal.oldest_version, 5);
-    EXPECT_EQ(refusal.newest_version, 5);
+    EXPECT_EQ(refusal.oldest_version, 6);
+    EXPECT_EQ(refusal.newest_version, 6);
     EXPECT_TRUE(link.dropped(patience));
-    EXPECT_EQ(log.lines_with("wire version 1; we speak version 5"), 1U);
+    EXPECT_EQ(log.lines_with("wire version 1; we speak version 6"), 1U);
   });
 }
 
@@ -189,7 +189,7 @@ TEST_P(WireVersion1, ThatRefusesOurHelloIsIncompatibleAndTheDetailNamesBothVersi
     const Completion completion = endpoint.wait(request, patience);
     EXPECT_EQ(completion.status, Status::incompatible);
     EXPECT_THAT(endpoint.peer_info(completion.peer).detail,
-                HasSubstr("wire version 1, and we speak version 5"));
+                HasSubstr("wire version 1, and we speak version 6"));
   });
 }
 

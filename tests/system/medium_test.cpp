@@ -52,6 +52,31 @@ TEST_P(Medium, ASendEndsAlthoughItsReceiverStopsReplyingAndMakesNoCall) {
       });
 }
 
+PATH_SUITE(LoneMedium, tcp_paths);
+
+TEST_P(LoneMedium, EndsAtOnceWhereSendsMayEndUnmatchedButAStreamWaits) {
+  config.fetch_unmatched = 64 * kib;
+  run(
+      [](Side& side) {
+        side.greet();
+        side.other->stop();
+        const Buffer buffer = pattern(medium, 1);
+        std::vector<Request> waiting;
+        for (int count = 0; count < 8; ++count) {
+          const Request send = side.endpoint.send(side.peer, 1, buffer, {.silent_at_once = true});
+          ASSERT_TRUE(send);
+          if (send.id != 0) waiting.push_back(send);
+        }
+        EXPECT_EQ(waiting.size(), 6U);
+        side.other->resume();
+        for (const Request send : waiting) EXPECT_EQ(side.outcome(send), Status::ok);
+      },
+      [](Side& side) {
+        side.greet();
+        for (int count = 0; count < 8; ++count) side.receive(1, medium);
+      });
+}
+
 // Over TCP, a peer that has been silent for a moment is pushed nothing.
 TEST_P(Medium, OneToAStoppedPeerIsCancelledAndNeverArrives) {
   const std::size_t size = GetParam() == Path::tcp4 ? medium : 20'001;

@@ -77,6 +77,23 @@ TEST_P(Waiting, AWaitThatTimedOutLeavesTheCompletionForTheNext) {
       });
 }
 
+TEST_P(Waiting, WithNoTimeForItGivesTheCompletionsThatAreReady) {
+  run(
+      [](Side& side) {
+        side.greet();
+        for (std::uint64_t tag = 0; tag < 20; ++tag) {
+          ASSERT_TRUE(side.endpoint.send(side.peer, tag, {}));
+          std::array<Completion, 4> room;
+          ASSERT_EQ(side.endpoint.wait(room, std::chrono::seconds(0)).size(), 1U);
+          EXPECT_EQ(room[0].tag, tag);
+        }
+      },
+      [](Side& side) {
+        side.greet();
+        for (std::uint64_t tag = 0; tag < 20; ++tag) side.receive(tag, 0);
+      });
+}
+
 TEST_P(Waiting, PollHandsOutEachCompletionOnceOldestFirst) {
   run(
       [](Side& side) {

@@ -83,7 +83,7 @@ Route select(const Channel& channel, const TransferShape& shape) {
 
 [[gnu::noinline]] bool fall_back(Engine& engine, Channel& channel, std::string_view what) {
   // Where strict mode would fail the operation, it matters each time whether the peer has gone.
-  const bool told = !engine.options.strict && std::ranges::count(engine.told_of, what) != 0;
+  const bool told = !engine.options.strict && engine.told_of.has(what);
   return fall_back_as(engine, channel, channel.stream.traffic->name, what,
                       told ? std::string() : channel.stream.primary->direct->why_refused());
 }
@@ -92,8 +92,7 @@ bool fall_back_as(Engine& engine, Channel& channel, std::string_view rail, std::
                   std::string_view why) {
   ++channel.fallbacks;
   if (why.empty()) return true;  // the peer has gone, and the operation is about to fail for that
-  if (std::ranges::count(engine.told_of, what) != 0) return !engine.options.strict;
-  engine.told_of.push_back(what);
+  if (!engine.told_of.is_new(what)) return !engine.options.strict;
   engine.log.write(LogLevel::warn, "{}: {} {}, as {}", rail, what,
                    engine.options.strict ? "fail in strict mode" : "fall back to a slower path",
                    why);

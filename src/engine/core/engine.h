@@ -17,6 +17,7 @@
 #include "engine/core/channel.h"
 #include "engine/core/op_pool.h"
 #include "engine/core/peers.h"
+#include "engine/core/told_once.h"
 #include "memory/region_table.h"
 
 namespace polyrail::engine {
@@ -136,8 +137,8 @@ struct Engine : Immovable {
   std::deque<Event> events;
   std::uint64_t events_missed = 0;
   bool events_announced = false;
-  std::vector<std::string_view> told_of;  // the kinds of fall-back that have been logged
-  bool has_lost_rank = false;             // a peer that was a rank of a job has died
+  ToldOnce told_of;            // the kinds of fall-back that have been logged
+  bool has_lost_rank = false;  // a peer that was a rank of a job has died
 
   bool closing = false;
   Time courteous_until = never;   // from then on, closing waits only for what has yet to arrive

@@ -166,6 +166,7 @@ struct alignas(64) Op : Hook<InOrder>, Hook<Owned> {
   std::size_t min_free = 0;      // not 0 in a receive_many()
   std::uint32_t children = 0;    // its unfinished parts
   std::uint32_t slot = 0;        // of an unexpected message, while those are indexed
+  Unpacker unpack = nullptr;
   Mark marked = Mark::none;
   std::array<std::byte, short_copy_bytes> short_payload{};  // instead of `stored`
 

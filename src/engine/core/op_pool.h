@@ -52,6 +52,13 @@ class OpPool {
   // An RmaOp is made before its op.
   std::unique_ptr<RmaOp> make_rma() { return rmas_.take(); }
 
+  // Gives an RmaOp as its last short request has left it, which is quicker than making a new one.
+  std::unique_ptr<RmaOp> reuse_rma() {
+    if (reusable_count_ == 0) [[unlikely]]
+      return make_rma();
+    return std::move(reusable_[--reusable_count_]);
+  }
+
   Transfer& need_transfer(Op& op) {
     if (!op.transfer) op.transfer = transfers_.take();
     op.transfer->op = &op;
@@ -61,16 +68,21 @@ class OpPool {
 
   // Leaves the op with no extras.
   [[gnu::noinline]] void strip(Op& op) noexcept {
+    op.has_extras = false;
+    if (op.rma && std::exchange(op.rma->is_reusable, false) && reusable_count_ < reusable_.size()) {
+      reusable_[reusable_count_++] = std::move(op.rma);  // which was its only extra
+      return;
+    }
     op.gpu.reset();
     op.parts = std::vector<Bytes>();
     op.stored.reset();
     transfers_.recycle(op.transfer);
     rmas_.recycle(op.rma);
     op.parent = nullptr;
+    op.unpack = nullptr;
     op.min_free = 0;
     op.children = 0;
     op.marked = Mark::none;
-    op.has_extras = false;
   }
 
   [[nodiscard]] Op* find(std::uint64_t id) const noexcept {
@@ -107,6 +119,8 @@ class OpPool {
   std::vector<std::unique_ptr<Block>> blocks_;
   Op* free_ = nullptr;
   Spares<RmaOp> rmas_;
+  std::array<std::unique_ptr<RmaOp>, 128> reusable_;
+  std::size_t reusable_count_ = 0;
   Spares<Transfer> transfers_;
 };
 

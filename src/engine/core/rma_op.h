@@ -79,6 +79,8 @@ struct RmaOp : Hook<Leasing> {
   // Its notification counts among the untaken ones, although the target does not have it.
   bool holds_notification = false;
   bool travels_inline = false;
+  bool is_short = false;       // short_request.h has made it, and has set only a few fields
+  bool is_reusable = false;    // it is short, and its answer has come with no other field changed
   bool bounces = false;        // it takes the ring, although it could be copied directly
   bool taking_back = false;    // its target has been told to land no more, and may not have stopped
   bool awaits_target = false;  // it might have bounced, had its target not been away

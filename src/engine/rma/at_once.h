@@ -2,8 +2,8 @@
 // posts it. An operation gets an RmaOp only if it has to wait, or fails here, which changes nothing
 // at the target.
 //
-// Each kind of work below is one stretch on either side. It can run through a window, or describe
-// itself in an RmaOp.
+// Each kind of work below is one stretch on either side. It can run through a window, fill a short
+// request, or describe itself in an RmaOp.
 #pragma once
 
 #include "engine/core/completions.h"
@@ -37,6 +37,10 @@ struct CopyWork {
     });
     return result == rail::CopyResult::done && window.count(verb) == rail::CopyResult::done;
   }
+
+  [[nodiscard]] static memory::Arithmetic arithmetic() noexcept { return {}; }
+  [[nodiscard]] Bytes reply() const noexcept { return writes ? Bytes() : local; }
+  void write_inputs(std::byte* to) const noexcept { copy_bytes(to, local.data(), effect().sent); }
 
   void describe(RmaOp& rma) const noexcept {
     rma.here.piece_bytes = bytes();
@@ -91,6 +95,14 @@ struct AtomicWork {
         memory::apply(arithmetic(), {far, bytes()}, operands);
       }
     });
+  }
+
+  [[nodiscard]] Bytes reply() const noexcept { return atomic->previous; }
+  void write_inputs(std::byte* to) const noexcept {
+    for (const ConstBytes input : {atomic->operands, atomic->expected}) {
+      copy_bytes(to, input.data(), input.size());
+      to += input.size();
+    }
   }
 
   void describe(RmaOp& rma) const {

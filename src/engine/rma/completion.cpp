@@ -36,7 +36,7 @@ void book_end(Engine& engine, Channel& channel, const Op& op, Status status) noe
   } else if (status != Status::ok) {
     ++state.tally.failed;
     keep_for_flush(state, rma, status);
-  } else if (rma.import) {
+  } else if (op.result.operation != Operation::notify) {
     ++state.tally.succeeded[static_cast<std::size_t>(rma.verb)];
   }
   if (has_rma_to_start(channel) || is_departing(channel)) engine.schedule(channel);

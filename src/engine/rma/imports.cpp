@@ -27,25 +27,6 @@ Remote add_import(Engine& engine, Peer owner, wire::RegionName name,
   return engine.rma.imports.add(std::move(import));
 }
 
-// Whether the import is as ready as the link lets it be, with no lookup.
-bool open_window(Channel& channel, Import& import, bool from_gpu) {
-  if (rail::GpuPath* const gpus = gpu_path_of(channel);
-      gpus != nullptr && (import.descriptor ? import.descriptor->on_gpu : from_gpu)) {
-    return import.descriptor && channel.rma.admitted &&
-           gpus->look(*import.descriptor) != rail::CopyResult::stale;
-  }
-  if (import.descriptor && import.descriptor->on_gpu) return true;
-  rail::DirectPath* const path = channel.stream.primary->direct;
-  if (path == nullptr || channel.stream.primary->neighbour->declines()) return true;
-  if (!import.descriptor || !channel.rma.admitted) return false;
-  if (!import.listed()) {
-    import.window = path->open(*import.descriptor);
-    import.requested = {};
-    channel.rma.windows.push(import);
-  }
-  return !import.window || import.window->current();
-}
-
 [[gnu::noinline]] Status look_up(Engine& engine, Channel& channel, const Counted<Import>& import,
                                  std::uint64_t asker) {
   if (import->looking) return Status::busy;
@@ -70,6 +51,24 @@ Remote import_key(Engine& engine, Peer owner, ConstBytes key) {
 
 Remote import_id(Engine& engine, Peer owner, std::uint64_t id) {
   return add_import(engine, owner, {.id = id}, nullptr);
+}
+
+bool open_window(Channel& channel, Import& import, bool from_gpu) {
+  if (rail::GpuPath* const gpus = gpu_path_of(channel);
+      gpus != nullptr && (import.descriptor ? import.descriptor->on_gpu : from_gpu)) {
+    return import.descriptor && channel.rma.admitted &&
+           gpus->look(*import.descriptor) != rail::CopyResult::stale;
+  }
+  if (import.descriptor && import.descriptor->on_gpu) return true;
+  rail::DirectPath* const path = channel.stream.primary->direct;
+  if (path == nullptr || channel.stream.primary->neighbour->declines()) return true;
+  if (!import.descriptor || !channel.rma.admitted) return false;
+  if (!import.listed()) {
+    import.window = path->open(*import.descriptor);
+    import.requested = {};
+    channel.rma.windows.push(import);
+  }
+  return !import.window || import.window->current();
 }
 
 // A refusal counts only for the one who asked: the id may name a region by the time of the next.

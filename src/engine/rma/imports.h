@@ -10,6 +10,8 @@ namespace polyrail::engine {
 Remote import_key(Engine& engine, Peer owner, ConstBytes key);
 Remote import_id(Engine& engine, Peer owner, std::uint64_t id);
 
+// Returns whether the import is as ready as the link lets it be, with no lookup.
+bool open_window(Channel& channel, Import& import, bool from_gpu);
 // Gives ok once the import's window, if it can have one, is current; or busy, and the same `asker`
 // has to call again; or the owner's refusal. The channel has a link. `from_gpu` says that our own
 // side is GPU memory.

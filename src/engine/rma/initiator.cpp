@@ -20,12 +20,6 @@ namespace {
 // This limit stops one channel from keeping a pass from the others, or from the application.
 constexpr int starts_per_turn = 256;
 
-constexpr Protocol initiator_protocol{.landed = end_read,
-                                      .copy_piece = advance_direct,
-                                      .crossed = end_direct,
-                                      .end_if_quiet = end_rma_if_quiet,
-                                      .fail = abort_rma};
-
 bool trails(Operation operation) {
   return operation == Operation::flush || operation == Operation::notify;
 }
@@ -58,7 +52,7 @@ void mark_started(Channel& channel, Op& op, State state) noexcept {
 // Each of the next four gives ok if the op has started, busy if it has to wait, or its failure.
 Status start_request(Engine& engine, Channel& channel, Op& op) {
   const RequestShape shape = shape_of_request(channel, *op.rma);
-  if (!may_request(channel, *op.rma, shape)) return Status::busy;
+  if (!may_request(channel, shape)) return Status::busy;
   mark_started(channel, op, State::requested);
   send_request(engine, channel, op, shape);
   return Status::ok;
@@ -178,31 +172,21 @@ Request enqueue_rma(Engine& engine, Peer peer, Operation operation, std::unique_
   if (rma->region && !take_lease(engine, *rma)) return {.status = Status::revoked};
   std::unique_ptr<GpuSide> gpu = side_for(use);
   RmaChannel& state = channel.rma;
-  rma->flushes = state.flushes;
   if (operation == Operation::flush) {
     state.failure_before.emplace(state.flushes, state.first_failure);
     state.first_failure = Status::ok;
-    ++state.flushes;
   }
-  state.ends_in_flush = operation == Operation::flush;
-  rma->serial = ++record->untold->rma_ops;
   rma->notification = options.notify;
-  rma->counter = options.counter;
   rma->fence = options.fence;
   if (notifies_of_all(operation, *rma)) {
     rma->untold = untold_failure(engine, *record);
     ++state.summary_notifications;
   }
-  Op& op = engine.ops.acquire_spare();
-  describe_rma(op, peer, operation, rma->there.bytes, options);
-  op.take_rma(std::move(rma));
+  const std::size_t bytes = rma->there.bytes;
+  Op& op = admit_rma(engine, channel, operation, std::move(rma), bytes, options);
   op.take_gpu(std::move(gpu));
-  op.protocol = &initiator_protocol;
-  op.priority = options.priority;
   op.state = State::pending;
-  op.channel = &channel;
   state.pending.push(op);
-  ++state.unfinished;
   const Request request{.id = op.id(), .status = Status::ok};
   start_or_schedule(engine, channel, op);
   return request;
@@ -250,6 +234,12 @@ bool any_backlog_is_full(const Engine& engine) {
 }
 
 }  // namespace
+
+constinit const Protocol initiator_protocol{.landed = end_read,
+                                            .copy_piece = advance_direct,
+                                            .crossed = end_direct,
+                                            .end_if_quiet = end_rma_if_quiet,
+                                            .fail = abort_rma};
 
 Request post_rma(Engine& engine, Remote remote, std::unique_ptr<RmaOp> rma,
                  const TransferOptions& options, const device::Use& use) {

@@ -4,6 +4,8 @@
 #include <memory>
 
 #include "engine/core/engine.h"
+#include "engine/core/protocol.h"
+#include "engine/rma/completion.h"
 #include "engine/rma/notifications.h"
 
 namespace polyrail::engine {
@@ -16,6 +18,28 @@ inline void use_buffer(RmaOp& rma, ConstBytes buffer, std::uint64_t start = 0) n
   rma.buffer = {
       .start = start, .length = buffer.size(), .address = memory::address_of(buffer.data())};
   rma.space = {&rma.buffer, buffer.empty() ? 0U : 1U};
+}
+
+extern const Protocol initiator_protocol;
+
+// Numbers an operation among those to its peer, and gives it a spare op, which is in no list yet.
+[[gnu::always_inline]] inline Op& admit_rma(Engine& engine, Channel& channel, Operation operation,
+                                            std::unique_ptr<RmaOp> rma, std::size_t bytes,
+                                            const TransferOptions& options) noexcept {
+  RmaChannel& state = channel.rma;
+  state.ends_in_flush = operation == Operation::flush;
+  rma->flushes = state.flushes;
+  state.flushes += operation == Operation::flush ? 1 : 0;
+  rma->serial = ++channel.record->untold->rma_ops;
+  rma->counter = options.counter;
+  ++state.unfinished;
+  Op& op = engine.ops.acquire_spare();
+  describe_rma(op, channel.peer, operation, bytes, options);
+  op.take_rma(std::move(rma));
+  op.protocol = &initiator_protocol;
+  op.priority = options.priority;
+  op.channel = &channel;
+  return op;
 }
 
 // Each of the three calls that post may leave work for settle(). A transfer may also start, and

@@ -16,10 +16,6 @@ using wire::Verb;
 
 constexpr std::size_t most_awaited_bytes = std::size_t{160} << 10U;
 
-std::size_t reply_bytes(const RmaOp& rma, bool is_inline) noexcept {
-  return is_inline && rma.verb != Verb::write ? rma.here.bytes : 0;
-}
-
 // Claims let a write be pushed through a ring, which helps only one that is alone. They cannot
 // guard GPU memory, where bytes land a while after their chunk.
 bool wants_claims(const Channel& channel, const Op& op) noexcept {
@@ -31,21 +27,17 @@ bool wants_claims(const Channel& channel, const Op& op) noexcept {
          link != nullptr && link->neighbour && link->neighbour->has_slots_to_spare();
 }
 
-wire::RmaHeader head_of(const Op& op) noexcept {
+wire::RmaHeader head_for(const Op& op) noexcept {
   const RmaOp& rma = *op.rma;
-  const wire::RegionName& name = rma.import->name;
-  const bool carries = rma.travels_inline && (rma.verb != Verb::atomic || rma.here.bytes != 0);
-  return {.request = op.id(),
-          .region = {.id = name.id,
-                     .generation = rma.generation != 0 ? rma.generation : name.generation},
-          .notification = rma.notification.value_or(0),
-          .verb = rma.verb,
-          .flags = static_cast<std::uint8_t>(
-              (rma.notification && rma.verb != Verb::read ? wire::request_flag::notify : 0) |
-              (is_under_claims(op) ? wire::request_flag::ticket : 0) |
-              (carries ? wire::request_flag::inline_payload : 0) | wire::flags_of(op.priority)),
-          .atomic_op = static_cast<std::uint8_t>(rma.arithmetic.op),
-          .atomic_type = static_cast<std::uint8_t>(rma.arithmetic.type)};
+  wire::RegionName name = rma.import->name;
+  if (rma.generation != 0) name.generation = rma.generation;
+  wire::RmaHeader head =
+      head_of(op.id(), name, rma.verb, rma.arithmetic, op.priority,
+              rma.travels_inline && (rma.verb != Verb::atomic || rma.here.bytes != 0));
+  head.notification = rma.notification.value_or(0);
+  if (rma.notification && rma.verb != Verb::read) head.flags |= wire::request_flag::notify;
+  if (is_under_claims(op)) head.flags |= wire::request_flag::ticket;
+  return head;
 }
 
 void close_request(Engine& engine, Channel& channel, std::size_t weight) noexcept {
@@ -74,7 +66,7 @@ void hand_over_notification(Engine& engine, Op& op) {
 // A target's word alone never completes a transfer whose chunks have not all moved.
 void take_success(Engine& engine, Channel& channel, Op& op, ConstBytes payload) {
   RmaOp& rma = *op.rma;
-  require(payload.size() == reply_bytes(rma, rma.travels_inline) &&
+  require(payload.size() == rma.awaited_bytes &&
               (rma.travels_inline || rma.landed || op.transfer->all_left),
           "its answer does not fit the request");
   if (!payload.empty()) memory::scatter_to(rma.here, rma.space, payload.data());
@@ -100,22 +92,41 @@ RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept
   // A target that has no lease holds the whole request, so what rides in that weighs too.
   return {.is_inline = is_inline,
           .layout_bytes = layout_bytes,
-          .weight = weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0))};
+          .weight = weight_of(rma.there, rma.operands.size() + (is_inline ? rma.here.bytes : 0)),
+          .sent_bytes =
+              rma.operands.size() + (is_inline && rma.verb == Verb::write ? rma.here.bytes : 0),
+          .reply_bytes = is_inline && rma.verb != Verb::write ? rma.here.bytes : 0};
 }
 
 // With one request at a time in the control queue, a link that is busy pushes back.
-bool may_request(const Channel& channel, const RmaOp& rma, const RequestShape& shape) noexcept {
+bool may_request(const Channel& channel, const RequestShape& shape) noexcept {
   const RmaChannel& state = channel.rma;
-  // A reply that finds no room in its ring has to be copied aside.
+  // A payload or a reply that finds no room in its ring has to be copied aside.
+  if (rail::Rings* const rings = channel.stream.rings;
+      rings != nullptr && shape.sent_bytes > max_atomic_bytes &&
+      rings->reserve(sizeof(wire::Header) + sizeof(wire::RmaHeader) + shape.layout_bytes +
+                     shape.sent_bytes) == nullptr)
+    return false;
   if (channel.stream.lossless && state.awaited_bytes >= most_awaited_bytes &&
-      reply_bytes(rma, shape.is_inline) != 0)
+      shape.reply_bytes != 0)
     return false;
   return channel.stream.control.empty() && state.open_requests < wire::max_open_requests &&
          state.open_weight + shape.weight <= wire::max_open_weight;
 }
 
-void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& shape) {
+void open_request(Engine& engine, Channel& channel, RmaOp& rma, const RequestShape& shape) {
   RmaChannel& state = channel.rma;
+  rma.weight = shape.weight;
+  rma.awaited_bytes = static_cast<std::uint32_t>(shape.reply_bytes);
+  state.awaited_bytes += rma.awaited_bytes;
+  ++state.open_requests;
+  state.open_weight += rma.weight;
+  if (rma.verb == Verb::atomic) ++state.open_atomics;
+  count_sent(channel, shape.sent_bytes);
+  renew_lease(engine, channel);
+}
+
+void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& shape) {
   RmaOp& rma = *op.rma;
   rma.travels_inline = true;  // it has no transfer yet, should making one fail
   if (!shape.is_inline) {
@@ -124,20 +135,13 @@ void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& 
     op.capacity = rma.there.bytes;
     rma.travels_inline = false;
   }
-  rma.weight = shape.weight;
-  rma.awaited_bytes = static_cast<std::uint32_t>(reply_bytes(rma, shape.is_inline));
-  state.awaited_bytes += rma.awaited_bytes;
-  ++state.open_requests;
-  state.open_weight += rma.weight;
-  if (rma.verb == Verb::atomic) ++state.open_atomics;
-  const std::size_t payload = shape.is_inline && rma.verb == Verb::write ? rma.here.bytes : 0;
-  count_sent(channel, rma.operands.size() + payload);
+  const std::size_t payload = shape.sent_bytes - rma.operands.size();
+  open_request(engine, channel, rma, shape);
   const std::size_t ticket = is_under_claims(op) ? sizeof(wire::Ticket) : 0;
-  renew_lease(engine, channel);
   const bool pushes = rma.verb == Verb::write && !shape.is_inline &&
                       sizeof(wire::RmaHeader) + shape.layout_bytes <= longest_body(channel) &&
                       begin_push(engine, channel, op);
-  post_frame(engine, channel, head_of(op),
+  post_frame(engine, channel, head_for(op),
              shape.layout_bytes + rma.operands.size() + payload + ticket, [&](std::byte* to) {
                to = rma.there.encode(to);
                if (!rma.operands.empty()) to = gather(to, {&rma.operands, 1});
@@ -152,7 +156,7 @@ void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& 
   Status status = wire::status_of(answer.verdict);
   Op* const op = find_transfer(engine, channel, answer.request, State::requested);
   if (op == nullptr) return answer_orphan(engine, channel, answer.request);
-  const RmaOp& rma = *op->rma;
+  RmaOp& rma = *op->rma;
   if (status == Status::ok) take_success(engine, channel, *op, body.subspan(sizeof answer));
   if (status == Status::cancelled && rma.aborted) status = op->transfer->outcome;
   if (!rma.travels_inline) withdraw_from_links(channel, *op);
@@ -161,6 +165,7 @@ void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& 
   // The regions of a target that is closing are still within reach.
   if (status == Status::peer_closed && rma.bounces && !rma.aborted)
     return copy_instead(engine, channel, *op);
+  rma.is_reusable = rma.is_short && !rma.aborted;
   end_rma(engine, *op, status);
 }
 

@@ -7,26 +7,43 @@
 namespace polyrail::engine {
 
 // Gives what an open request counts for, against wire::max_open_weight.
+constexpr std::size_t weight_of(std::size_t held_bytes) noexcept { return 256 + held_bytes; }
 inline std::size_t weight_of(const memory::Layout& layout, std::size_t inline_bytes) noexcept {
-  return 256 + layout.encoded_bytes() + layout.placing_bytes() + inline_bytes;
+  return weight_of(layout.encoded_bytes() + layout.placing_bytes() + inline_bytes);
 }
 
 [[nodiscard]] bool travels_inline(const Channel& channel, wire::Verb verb, std::uint64_t bytes,
                                   std::size_t layout_bytes) noexcept;
 
+// `carries` says that the payload rides in the request or the answer.
+inline wire::RmaHeader head_of(std::uint64_t request, wire::RegionName region, wire::Verb verb,
+                               memory::Arithmetic arithmetic, Priority priority,
+                               bool carries) noexcept {
+  return {.request = request,
+          .region = region,
+          .verb = verb,
+          .flags = static_cast<std::uint8_t>((carries ? wire::request_flag::inline_payload : 0) |
+                                             wire::flags_of(priority)),
+          .atomic_op = static_cast<std::uint8_t>(arithmetic.op),
+          .atomic_type = static_cast<std::uint8_t>(arithmetic.type)};
+}
+
 struct RequestShape {
   bool is_inline = false;
   std::size_t layout_bytes = 0;
   std::size_t weight = 0;
+  std::size_t sent_bytes = 0;  // of payload or operands, in the request
+  std::size_t reply_bytes = 0;
 };
 
 RequestShape shape_of_request(const Channel& channel, const RmaOp& rma) noexcept;
 
-[[nodiscard]] bool may_request(const Channel& channel, const RmaOp& rma,
-                               const RequestShape& shape) noexcept;
+[[nodiscard]] bool may_request(const Channel& channel, const RequestShape& shape) noexcept;
 [[nodiscard]] inline bool may_request(const Channel& channel, const RmaOp& rma) noexcept {
-  return may_request(channel, rma, shape_of_request(channel, rma));
+  return may_request(channel, shape_of_request(channel, rma));
 }
+// Counts a request that is about to be sent.
+void open_request(Engine& engine, Channel& channel, RmaOp& rma, const RequestShape& shape);
 // The op is under way, in State::requested.
 void send_request(Engine& engine, Channel& channel, Op& op, const RequestShape& shape);
 inline void send_request(Engine& engine, Channel& channel, Op& op) {

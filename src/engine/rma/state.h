@@ -43,7 +43,10 @@ struct MappedPart {
 class RequestedLengths {
  public:
   [[nodiscard]] bool has(wire::Verb verb, const memory::Layout& layout) const noexcept {
-    return layout.runs == 1 && lengths_[index_of(verb)] == layout.bytes;
+    return layout.runs == 1 && has(verb, layout.bytes);
+  }
+  [[nodiscard]] bool has(wire::Verb verb, std::uint64_t stretch) const noexcept {
+    return lengths_[index_of(verb)] == stretch;
   }
   void note(wire::Verb verb, const memory::Layout& layout) noexcept {
     if (layout.runs == 1) lengths_[index_of(verb)] = layout.bytes;

@@ -15,8 +15,11 @@ constexpr double gain_wanted = 0.75;
 constexpr double least_gain = 20e3;
 constexpr double harmless_queue = 200e3;
 
+// In a stream, copying a longer message costs more than its rendezvous.
+constexpr std::size_t most_eager_bytes = std::size_t{32} << 10U;
+
 // A retained frame must fit whichever link it is sent again on.
-std::size_t eager_limit_of(const Engine& engine, const rail::Link& link) {
+std::size_t longest_payload_of(const Engine& engine, const rail::Link& link) {
   std::size_t frame = link.traits.max_frame;
   for (const rail::Rail* const rail : engine.options.rails) {
     const rail::Traits& traits = rail->traits;
@@ -76,7 +79,10 @@ void choose_primary(const Engine& engine, Channel& channel) noexcept {
   channel.stream.traffic = best->link->traffic;
   channel.stream.lossless = best->link->traits.lossless;
   channel.stream.retains = !channel.stream.lossless;
-  channel.stream.eager_limit = eager_limit_of(engine, *best->link);
+  const std::size_t longest = longest_payload_of(engine, *best->link);
+  channel.stream.eager_limit = std::min(longest, most_eager_bytes);
+  // A program that lets sends end unmatched has given up cancelling them.
+  channel.stream.lone_limit = std::min<std::uint64_t>(longest, engine.options.fetch_unmatched);
   assert(channel.stream.eager_limit >= short_copy_bytes);
   resume_watch(channel);
 }

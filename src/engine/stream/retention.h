@@ -59,6 +59,7 @@ class Retention {
     return empty() || next == next_ || next == oldest();
   }
 
+  [[nodiscard]] std::size_t bytes() const noexcept { return records_.size(); }
   void resend_all() noexcept { resend(records_.size()); }
   void resend_last(std::size_t length) noexcept { resend(sizeof(Length) + length); }
   [[nodiscard]] bool resending() const noexcept { return unsent_ != 0; }

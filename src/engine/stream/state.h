@@ -69,6 +69,7 @@ struct StreamChannel {
   std::size_t early_bytes = 0;
   // These chunks go again, before any new ones.
   std::queue<InflightChunk, std::list<InflightChunk>> redo;
+  std::size_t lone_limit = 0;  // A message with little before it may be eager up to this length.
 };
 
 struct StreamEngine {

@@ -97,6 +97,16 @@ template <Outlet Known>
          (stream.retains && stream.retention.has_room(wire::max_eager_overhead + short_copy_bytes));
 }
 
+// Gives the place where send_message() will have the next message written, if that has at most this
+// length. Gives null if such a message would have to wait.
+inline std::byte* reserve_message(Channel& channel, std::size_t length) {
+  StreamChannel& stream = channel.stream;
+  if (stream.rings != nullptr && stream.retention.empty()) return stream.rings->reserve(length);
+  std::byte* const frame =
+      stream.primary != nullptr ? begin_frame(channel, sizeof(wire::Header) + length) : nullptr;
+  return frame != nullptr ? frame + sizeof(wire::Header) : nullptr;
+}
+
 // Sends an eager message, whose `length` bytes `fill` writes. False if it has to wait. is_open()
 // must hold for the outlet.
 //

@@ -156,7 +156,13 @@ void copy_into(const Op& receive, const std::byte* payload) noexcept {
                                       const std::byte* payload) noexcept {
   if (receive.has_extras && receive.gpu) [[unlikely]]
     return fill_gpu_receive(engine, receive, payload);
-  copy_into(receive, payload);
+  // Only the application's own passes have an output.
+  if (receive.unpack != nullptr && engine.output_room != 0 &&
+      receive.unpack(receive.result, {payload, receive.result.bytes})) {
+    receive.result.buffer = nullptr;
+  } else {
+    copy_into(receive, payload);
+  }
   complete(engine, receive, status_when_whole(receive));
 }
 

@@ -69,9 +69,11 @@ inline void spend_budget(Engine& engine) noexcept {
 }
 
 // An application that has completions to take is about to post again, so later messages are cheaper
-// left in the rails.
+// left in the rails. The first stored message may be what one that polls will peek for, and
+// looking for a second would cost it a cache miss.
 inline void note_no_receive(Engine& engine) noexcept {
-  if (engine.has_news()) engine.budget = 0;
+  if (engine.has_news() || (engine.tag.unexpected.empty() && engine.output_room != 0))
+    engine.budget = 0;
 }
 
 // The steps of deliver_eager() follow. Each ends by calling the next, with few enough values that

@@ -55,6 +55,10 @@ Op& new_receive(Engine& engine, Peer from, Tag tag, const Target& target,
     }
   }
   describe_nothing(receive);
+  if (target.unpack != nullptr) [[unlikely]] {
+    receive.unpack = target.unpack;
+    receive.has_extras = true;
+  }
   if (target.min_free != 0) [[unlikely]]
     make_many(receive, target.min_free);
   return receive;

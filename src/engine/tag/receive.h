@@ -11,6 +11,7 @@ struct Target {
   Bytes buffer;
   std::span<const Bytes> parts{};
   std::size_t min_free = 0;  // not 0 for receive_many()
+  Unpacker unpack = nullptr;
   device::Use use{};
 };
 

@@ -167,6 +167,26 @@ Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
   return enqueue(engine, to, tag, options, max_backlog_for_inject, prepare).status;
 }
 
+Status send_packed(Engine& engine, Peer to, Tag tag, std::size_t most_bytes, Packer pack,
+                   const SendOptions& options) {
+  Channel* const channel = engine.peers.find_channel(to);
+  const Label label = label_of(tag, options);
+  if (channel == nullptr || channel->tag.backlog_size != 0 ||
+      most_bytes > channel->stream.eager_limit ||
+      obstacle_to_eager(*channel, label, most_bytes) != Obstacle::none)
+    return Status::busy;
+  const std::size_t head = wire::eager_head_bytes(label.flags);
+  std::byte* const body = reserve_message(*channel, head + most_bytes);
+  if (body == nullptr) return Status::busy;
+  const std::size_t length = pack(options.context, {body + head, most_bytes});
+  if (length > most_bytes) return Status::invalid_argument;
+  // The payload is in its place already, and a shorter message meets no obstacle.
+  const auto fill = [&]([[maybe_unused]] const std::byte* at) { assert(at == body + head); };
+  return send_eager(engine, *channel, label, 0, length, options.more, fill) == Obstacle::none
+             ? Status::ok
+             : Status::out_of_resources;
+}
+
 bool send_from_backlog(Engine& engine, Channel& channel) {
   Op* const op = channel.tag.backlog.first();
   if (op == nullptr) return false;

@@ -33,20 +33,39 @@ enum class Obstacle : std::uint8_t {
   other,
 };
 
+// Returns whether a message above the eager limit goes whole all the same, which saves the packet
+// of its FIN. In an exchange, the last message is not acknowledged yet.
+inline bool may_go_alone(const Channel& channel, const Label& label, std::size_t size) noexcept {
+  const StreamChannel& stream = channel.stream;
+  return size <= stream.lone_limit && (label.flags & wire::flag::confirm) == 0 &&
+         stream.retention.bytes() < 2 * size && channel.tag.awaiting.empty() &&
+         stream.send_credit.covers(2 * wire::credit_cost(size));
+}
+
+template <Outlet Known = Outlet::any>
+[[gnu::always_inline]] inline Obstacle obstacle_to_eager(Channel& channel, const Label& label,
+                                                         std::size_t size) noexcept {
+  if (Known == Outlet::any && size > channel.stream.eager_limit) [[unlikely]]
+    return may_go_alone(channel, label, size) ? Obstacle::none : Obstacle::other;
+  const std::uint32_t cost = wire::credit_cost(size);
+  if (channel.stream.send_credit.covers(cost)) [[likely]]
+    return Obstacle::none;
+  // A short message that fails here comes again by way of Outlet::any.
+  return Known == Outlet::any && channel.stream.send_credit.overdraft_covers(cost)
+             ? Obstacle::none
+             : Obstacle::no_credit;
+}
+
 // Every eager message leaves through this function. `fill` copies the payload. `id` is sent only if
 // the label asks for confirmation.
 template <Outlet Known = Outlet::any, typename Fill>
 [[gnu::always_inline]] inline Obstacle send_eager(Engine& engine, Channel& channel,
                                                   const Label& label, std::uint64_t id,
                                                   std::size_t size, bool more, Fill fill) {
-  if (Known == Outlet::any && size > channel.stream.eager_limit) [[unlikely]]
-    return Obstacle::other;
+  if (const Obstacle obstacle = obstacle_to_eager<Known>(channel, label, size);
+      obstacle != Obstacle::none) [[unlikely]]
+    return obstacle;
   const std::uint32_t cost = wire::credit_cost(size);
-  if (!channel.stream.send_credit.covers(cost)) [[unlikely]] {
-    // A short message that fails here comes again by way of Outlet::any.
-    if (Known != Outlet::any || !channel.stream.send_credit.overdraft_covers(cost))
-      return Obstacle::no_credit;
-  }
   const std::size_t head = wire::eager_head_bytes(label.flags);
   // A reader may be polling the body's first line, so that is written last, and all at once.
   const auto write = [&](std::byte* body) __attribute__((always_inline)) {
@@ -109,6 +128,10 @@ Request queue_send(Engine& engine, Peer to, Tag tag, std::span<const Bytes> part
 // Does what queue_send() does, with a copy of the payload and no completion.
 Status queue_inject(Engine& engine, Peer to, Tag tag, ConstBytes payload,
                     const SendOptions& options);
+
+// Has `pack` write a payload where it leaves from, and sends it. Gives busy if it cannot leave now.
+Status send_packed(Engine& engine, Peer to, Tag tag, std::size_t most_bytes, Packer pack,
+                   const SendOptions& options);
 
 // Sends the first message of the backlog. Returns false if there is none, or if it has to wait.
 bool send_from_backlog(Engine& engine, Channel& channel);

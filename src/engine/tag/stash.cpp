@@ -58,10 +58,8 @@ bool fall_back_to_fetch(Engine& engine, Channel& channel) {
   const std::string_view what = allowed ? "are staged through host memory, to free their sender"
                                         : "wait for their receives in strict mode";
   channel.fallbacks += allowed ? 1 : 0;
-  if (std::ranges::count(engine.told_of, what) == 0) {
-    engine.told_of.push_back(what);
+  if (engine.told_of.is_new(what))
     engine.log.write(LogLevel::warn, "cuda_ipc: unmatched messages from GPU memory {}", what);
-  }
   return allowed;
 }
 

@@ -124,12 +124,10 @@ void report_loss(Engine& engine, LinkState& link_state, std::string_view why) {
 
 void note_detour(Engine& engine, Channel& channel, const LaneState& failed,
                  const rail::Link& link) {
-  constexpr std::string_view kind = "rails";
   if (!channel.wireup.detour.empty()) return;
   channel.wireup.detour = failed.fate;
   ++channel.fallbacks;
-  if (engine.options.strict || std::ranges::count(engine.told_of, kind) != 0) return;
-  engine.told_of.push_back(kind);
+  if (engine.options.strict || !engine.told_of.is_new("rails")) return;
   engine.log.write(LogLevel::warn, "{} is reached by {}, as a quicker way failed: {}",
                    PeerName{channel.record}, link.traffic->name, failed.fate);
 }

@@ -14,8 +14,9 @@
 
 namespace polyrail::rail::tcp {
 
+// The longest frame fits one of the kernel's segments of 64 KiB.
 inline constexpr Traits link_traits{
-    .max_frame = (std::size_t{32} << 10U) + wire::max_eager_overhead,
+    .max_frame = (std::size_t{63} << 10U) + wire::max_eager_overhead,
     .max_chunk = std::size_t{1} << 20U,
     .max_push = 1'000'000};  // A whole MiB measures slower pushed than pulled.
 

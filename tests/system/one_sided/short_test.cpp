@@ -48,6 +48,42 @@ TEST_P(Short, OperationsKeepWithinTheRegionAndItsAlignment) {
   });
 }
 
+// Requests of one length share their records in turn, also after one has failed or was cancelled.
+TEST_P(Short, OperationsInBurstsEachKeepTheirOwnBufferAndOutcome) {
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t burst = 200;
+    Endpoint& endpoint = me.endpoint;
+    const Target target = owner.expose_and_use(8 * (burst + 1));
+    const Bytes back = me.buffer(8 * burst);
+    std::vector<std::uint64_t> previous(burst);
+    const Bytes counts = std::as_writable_bytes(std::span(previous));
+    const TransferOptions silent{.silent = true};
+    for (std::uint64_t round = 0; round < 3; ++round) {
+      const Bytes source = me.buffer(8 * burst, round + 1);
+      for (std::size_t at = 0; at < source.size(); at += 8) {
+        ASSERT_TRUE(endpoint.write(source.subspan(at, 8), target.remote, at, silent));
+        ASSERT_TRUE(
+            endpoint.atomic(target.remote, 8 * burst, add_one(counts.subspan(at, 8)), silent));
+      }
+      EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::ok);
+      for (std::size_t at = 0; at < back.size(); at += 8)
+        ASSERT_TRUE(endpoint.read(back.subspan(at, 8), target.remote, at, silent));
+      EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::ok);
+      EXPECT_TRUE(holds(back, round + 1));
+      for (std::size_t index = 0; index < burst; ++index)
+        ASSERT_EQ(previous[index], (round * burst) + index);
+
+      EXPECT_EQ(me.outcome(endpoint.read(back.first(8), target.remote, mib)),
+                Status::out_of_bounds);
+      EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), Status::out_of_bounds);
+      const Request read = endpoint.read(back.first(8), target.remote, 0);
+      const Status wanted = endpoint.cancel(read) == Status::ok ? Status::cancelled : Status::ok;
+      EXPECT_EQ(me.outcome(read), wanted);
+      EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), wanted);
+    }
+  });
+}
+
 TEST_P(Short, WritesFindEachBufferOfARegionInTurn) {
   run([](Party& me, Other& owner) {
     const Target target = owner.import(owner([](Party& party) {

@@ -15,7 +15,7 @@ namespace polyrail::ucp::graphs {
 using Handle = std::intptr_t;
 using Create = int(Handle comm, int count, const int* sources, const int* degrees,
                    const int* destinations, const int* weights, Handle hints, int reorder,
-                   void* graph) noexcept;
+                   void* graph);
 
 #pragma GCC visibility push(default)
 // NOLINTNEXTLINE(readability-identifier-naming): the names are MPI's
@@ -25,10 +25,12 @@ extern "C" Create MPI_Dist_graph_create, PMPI_Dist_graph_create;
 namespace {
 
 constexpr int mpich_int = 0x4c000405;
+constexpr int mpich_bad_argument = 12;  // MPI_ERR_ARG
 
 // Its other library, libmpi_abi, has other handles.
 bool is_faulty(Create* function) {
-  return is_in_mpich_5_0(reinterpret_cast<void*>(function), "/libmpi.so");
+  const void* const address = reinterpret_cast<void*>(function);
+  return is_in_mpich_5_0(address, "/libmpi") && !is_in_mpich_5_0(address, "/libmpi_abi");
 }
 
 // The definition that the program would have taken without us.
@@ -77,14 +79,15 @@ int exchange(int comm, const std::vector<std::vector<int>>& lists, Edges& in, Ed
 
 int PMPI_Dist_graph_create(Handle comm, int count, const int* sources, const int* degrees,
                            const int* destinations, const int* weights, Handle hints, int reorder,
-                           void* graph) noexcept {
+                           void* graph) {
   Create* const original = theirs("PMPI_Dist_graph_create", PMPI_Dist_graph_create);
-  // MPICH's function also reports wrong arguments.
-  const auto leave_it = [&] {
+  if (!is_faulty(original))
     return original(comm, count, sources, degrees, destinations, weights, hints, reorder, graph);
+  const auto refuse = [comm] {
+    call("PMPI_Comm_call_errhandler", static_cast<int>(comm), mpich_bad_argument);
+    return mpich_bad_argument;
   };
-  if (!is_faulty(original)) return leave_it();
-  if (count < 0 || (count > 0 && (sources == nullptr || degrees == nullptr))) return leave_it();
+  if (count < 0 || (count > 0 && (sources == nullptr || degrees == nullptr))) return refuse();
   int size = 0;
   if (const int error = call("PMPI_Comm_size", static_cast<int>(comm), &size)) return error;
   const auto is_rank = [size](int rank) { return rank >= 0 && rank < size; };
@@ -93,12 +96,12 @@ int PMPI_Dist_graph_create(Handle comm, int count, const int* sources, const int
   std::vector<std::vector<int>> lists(size);
   for (int index = 0, edge = 0; index < count; ++index) {
     const int from = sources[index];
-    if (!is_rank(from) || degrees[index] < 0) return leave_it();
+    if (!is_rank(from) || degrees[index] < 0) return refuse();
     for (const int end = edge + degrees[index]; edge < end; ++edge) {
-      if (destinations == nullptr || weights == nullptr) return leave_it();
+      if (destinations == nullptr || weights == nullptr) return refuse();
       const int to = destinations[edge];
       const int weight = has_weights ? weights[edge] : 0;
-      if (!is_rank(to) || weight < 0) return leave_it();
+      if (!is_rank(to)) return refuse();
       lists[from].insert(lists[from].end(), {1, to, weight});
       lists[to].insert(lists[to].end(), {0, from, weight});
     }
@@ -119,7 +122,7 @@ int PMPI_Dist_graph_create(Handle comm, int count, const int* sources, const int
 // A profiler's definition comes first, and calls the function above itself.
 int MPI_Dist_graph_create(Handle comm, int count, const int* sources, const int* degrees,
                           const int* destinations, const int* weights, Handle hints, int reorder,
-                          void* graph) noexcept {
+                          void* graph) {
   Create* const original = theirs("MPI_Dist_graph_create", MPI_Dist_graph_create);
   return (is_faulty(original) ? PMPI_Dist_graph_create : original)(
       comm, count, sources, degrees, destinations, weights, hints, reorder, graph);

@@ -233,6 +233,7 @@ class Table {
 
 struct Window {
   std::optional<Ofi> ofi;  // Empty if the window is on another component.
+  decltype(&ompi_osc_rdma_find_dynamic_region) their_find = nullptr;
   std::mutex mutex;
   std::map<const void*, Table> by_target;
 };
@@ -263,6 +264,7 @@ class Windows {
     if (const auto known = by_module_.find(module); known != by_module_.end()) return known->second;
     const std::vector<Ofi>& candidates = look_up().modules;
     Window& window = by_module_[module];
+    window.their_find = look_up().find;
     for (const Ofi& ofi : candidates) {
       if (points_to(module, ofi.module)) window.ofi = ofi;
     }
@@ -274,7 +276,7 @@ class Windows {
     std::erase_if(by_module_, [window](const auto& one) {
       return points_to(window, one.first) && points_to(one.first, window);
     });
-    theirs_.reset();
+    if (by_module_.empty()) theirs_.reset();
   }
 
  private:
@@ -292,7 +294,7 @@ thread_local bool attaches_exactly = false;
 int ompi_osc_rdma_find_dynamic_region(void* module, const void* target, std::uint64_t base,
                                       std::size_t size, const void** found) noexcept try {
   Window& window = Windows::all().of(module);
-  if (!window.ofi) return Windows::all().theirs().find(module, target, base, size, found);
+  if (!window.ofi) return window.their_find(module, target, base, size, found);
   const std::scoped_lock guard(window.mutex);
   Table& table = window.by_target[target];
   table.refresh({*window.ofi, *static_cast<const Target*>(target)});

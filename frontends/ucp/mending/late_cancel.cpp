@@ -15,7 +15,7 @@ constexpr int references_of_a_pending_receive = 2;
 }  // namespace
 
 LateCancel::LateCancel(const Request& request) noexcept : worker_(request.worker) {
-  if (request.kind != Kind::receive || request.outcome() != UCS_INPROGRESS) return;
+  if (!request.is_any_source || request.outcome() != UCS_INPROGRESS) return;
   if (request.callback == nullptr || request.user_data == nullptr) return;
   thread_local void (*last_callback)() = nullptr;
   thread_local bool is_mpich = false;

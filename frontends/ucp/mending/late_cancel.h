@@ -8,6 +8,9 @@
 
 namespace polyrail::ucp {
 
+// MPICH keeps the source's rank just below the top 16 bits of a tag.
+constexpr bool ignores_source(std::uint64_t ignore) noexcept { return ((ignore >> 47U) & 1U) != 0; }
+
 // Lives for the length of a cancel. It does nothing for any other caller.
 class LateCancel {
  public:

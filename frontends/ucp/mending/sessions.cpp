@@ -2,6 +2,7 @@
 // revoke one. A rank that needs either takes libfabric, if `polyrail run` has offered both ways.
 // The rank decides, since the command may have been a script.
 #include <link.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -9,6 +10,7 @@
 #include <exception>
 #include <mutex>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "open_mpi.h"
@@ -54,12 +56,21 @@ bool needs_libfabric() {
   return (state != nullptr && *state == 0) || makes_communicators_from_groups();
 }
 
+// A component that is a file of its own has not been loaded yet.
+bool has_libfabric_component() {
+  if (mpi_symbol<char>("mca_btl_ofi_component") != nullptr) return true;
+  Dl_info library{};
+  if (dladdr(mpi_symbol<int>("ompi_mpi_state"), &library) == 0) return false;
+  const std::string_view path{library.dli_fname};
+  const std::string file = std::string(path.substr(0, path.rfind('/'))) + "/openmpi/mca_btl_ofi.so";
+  return access(file.c_str(), R_OK) == 0;
+}
+
 void choose_the_way() {
   const std::string_view layer = variable("OMPI_MCA_pml");
   const bool has_both_ways = (layer == "ucx" || layer == "^cm") &&
                              variable("OMPI_MCA_btl_ofi_mode") == "0" && is_offered_polyrail();
-  if (!has_both_ways || !needs_libfabric()) return;
-  if (mpi_symbol<char>("mca_btl_ofi_component") == nullptr) return;
+  if (!has_both_ways || !needs_libfabric() || !has_libfabric_component()) return;
   // These are what `--via libfabric` sets.
   setenv("OMPI_MCA_pml", "ob1", 1);
   setenv("OMPI_MCA_btl", "self,ofi", 1);
