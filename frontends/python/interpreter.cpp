@@ -20,6 +20,8 @@ void set_error(Status status, std::string_view detail) {
 }
 
 void translate(const std::exception_ptr& thrown, void* /*unused*/) {
+  // This is the unwinding of a daemon thread, in Python code that did not run under call().
+  if (!thrown) sleep_until_exit();
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
@@ -40,7 +42,8 @@ void translate(const std::exception_ptr& thrown, void* /*unused*/) {
 Modules modules;
 
 void meet_interpreter() {
-  modules = {.errors = nb::module_::import_("polyrail._errors").release(),
+  modules = {.importlib = nb::module_::import_("importlib").release(),
+             .errors = nb::module_::import_("polyrail._errors").release(),
              .process = nb::module_::import_("polyrail._process").release(),
              .records = nb::module_::import_("polyrail._records").release(),
              .statistics = nb::module_::import_("polyrail._statistics").release()};
@@ -56,6 +59,10 @@ nb::object call(nb::handle function, nb::handle arguments, nb::handle keywords) 
     sleep_until_exit();
   }
   return checked(result);
+}
+
+nb::object import_late(const char* name) {
+  return call_in(modules.importlib, "import_module", name);
 }
 
 void raise_later(nb::python_error& error) noexcept {

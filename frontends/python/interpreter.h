@@ -18,8 +18,9 @@ namespace nb = nanobind;
 using Clock = std::chrono::steady_clock;
 using Duration = std::chrono::nanoseconds;
 
-// The package's modules that are written in Python. They are never released.
+// The modules that the binding calls. They are never released.
 struct Modules {
+  nb::handle importlib;
   nb::handle errors;
   nb::handle process;
   nb::handle records;
@@ -48,6 +49,9 @@ nb::object call_in(nb::handle module, const char* name, Arguments&&... arguments
   const nb::object function = module.attr(name);
   return call(function, nb::make_tuple(std::forward<Arguments>(arguments)...));
 }
+
+// Imports a module by call(), for a thread that may be a daemon.
+nb::object import_late(const char* name);
 
 // Lets a destructor pass on what a signal's handler raised, as for Ctrl-C: it is raised again once
 // the main thread runs Python code. Any other error is only printed.

@@ -45,7 +45,7 @@ Torch& pytorch() {
   static auto* const found = new Torch();
   if (found->module) [[likely]]
     return *found;
-  nb::object module = nb::module_::import_("polyrail._torch");
+  nb::object module = import_late("polyrail._torch");
   if (const nb::object offsets = module.attr("OFFSETS"); !offsets.is_none()) {
     const auto of = [&](const char* field) { return natural(nb::getattr(offsets, field), field); };
     found->offsets = {of("data"),      of("context"), of("size"),

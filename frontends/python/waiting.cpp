@@ -24,7 +24,7 @@ Dispatcher::Subject subject_of(const TransferObject& transfer) {
 // Imported late, because asyncio is slow to import.
 nb::handle asyncio_part() {
   static nb::handle module;
-  if (!module) module = nb::module_::import_("polyrail._asyncio").release();
+  if (!module) module = import_late("polyrail._asyncio").release();
   return module;
 }
 

@@ -113,6 +113,38 @@ def test_the_interpreter_exits_with_transfers_and_threads_in_flight(rails):
     assert "Traceback" not in errors and "leaked" not in errors, errors
 
 
+@pytest.mark.parametrize(
+    "action", ["far.receive(None, bytearray(1), 2).__await__()", "near.send(peer, b'', Slow())"]
+)
+def test_the_interpreter_exits_while_a_daemon_runs_python_code_within_a_call(action):
+    run_after_setup(
+        f"""
+        import types
+
+        entered = threading.Event()
+
+        class Slow:
+            def __index__(self):
+                entered.set()
+                while True:
+                    time.sleep(0.001)
+
+            def find_spec(self, name, *_):
+                return self.__index__() if name == "polyrail._asyncio" else None
+
+        class Lingering:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+
+        sys.modules["lingering"] = types.ModuleType("lingering")
+        sys.modules["lingering"].object = Lingering()
+        sys.meta_path.insert(0, Slow())
+        threading.Thread(target=lambda: {action}, daemon=True).start()
+        assert entered.wait(10)
+        """
+    )
+
+
 def test_no_descriptor_takes_the_place_of_a_closed_standard_stream():
     output, _ = run_script("""
         import asyncio, os, polyrail
