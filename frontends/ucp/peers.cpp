@@ -8,6 +8,7 @@
 #include "errors.h"
 #include "flow.h"
 #include "job.h"
+#include "mending/disconnects.h"
 #include "worker.h"
 
 namespace polyrail::ucp {
@@ -77,6 +78,7 @@ ucp_ep& Peers::connect(const Address& address) {
     const ucp_context& context = worker_.context;
     const std::size_t most = context.first_ranks * context.workers.load(std::memory_order_relaxed);
     slot.role = most == 0 || members_ < most ? Role::member : Role::outsider;
+    slot.disconnects = disconnects();
     if (slot.role == Role::member) ++members_;
   }
   return ep;
@@ -135,7 +137,9 @@ void Peers::take_events() {
 
 void Peers::fail(ucp_ep& ep, Status cause) noexcept {
   if (cause == Status::ok || ep.failure != UCS_OK) return;
-  const bool is_vital = worker_.context.is_job && by_index_[ep.peer.index].role != Role::outsider;
+  const Slot& slot = by_index_[ep.peer.index];
+  const bool may_have_left = slot.role == Role::outsider && slot.disconnects != disconnects();
+  const bool is_vital = worker_.context.is_job && !may_have_left;
   if (is_vital && cause == Status::peer_dead) frontends::let_launcher_see_death();
   ep.failure = ucs_status_of(cause);
   if (ep.closing != nullptr) return;

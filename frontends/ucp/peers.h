@@ -40,7 +40,7 @@ class Peers : public Task {
   List<ucp_ep, Unflushed> unflushed;  // those that a flush of the worker has to look at
 
  private:
-  // An outsider is a process that a job has connected to later, and can do without.
+  // An outsider is a process that a job has connected to later, and may disconnect from.
   enum class Role : std::uint8_t { undecided, member, outsider };
 
   // Belongs to the peer that now has this index. Endpoints to its earlier holders stay in `eps`.
@@ -49,6 +49,7 @@ class Peers : public Task {
 
     Peer peer;
     Role role = Role::undecided;
+    std::uint64_t disconnects = 0;  // of the job, when the peer got its role
     std::list<ucp_ep> eps;
   };
 

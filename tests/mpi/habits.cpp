@@ -171,7 +171,9 @@ void a_graph_has_the_edges_that_any_rank_has_named(const World& world) {
       expect((list(0)[edge] + list(1)[edge]) % world.size == world.rank);
       expect((world.rank + list(3)[edge]) % world.size == list(2)[edge]);
     }
-    MPI_Comm_free(&graph);
+    // The preloaded library passes the first of these on.
+    (round == 0 ? MPI_Comm_disconnect : MPI_Comm_free)(&graph);
+    expect(graph == MPI_COMM_NULL);
   }
 }
 

@@ -10,6 +10,9 @@
 #include "ucp/message.h"
 #include "ucp/rig.h"
 
+// The library notes this call, and finds no MPI here to pass it on to.
+extern "C" int MPI_Comm_disconnect(void* comm);  // NOLINT(readability-identifier-naming)
+
 namespace polyrail::test {
 namespace {
 
@@ -326,9 +329,10 @@ TEST_P(UcpDeath, InAJobFailsReceivesProbesAndSendsInWaysThatMpichSees) {
 
 // MPICH connects to its two ranks first, and closes no endpoint in MPI_Comm_disconnect. With a
 // second worker it has twice the peers, and Open MPI may connect to a rank at any time.
-TEST_P(UcpDeath, OfAProcessThatMpichConnectedToLaterSparesTheJob) {
-  enum class Mpi : std::uint8_t { mpich, mpich_with_two_workers, open_mpi };
-  for (const Mpi mpi : {Mpi::mpich, Mpi::mpich_with_two_workers, Mpi::open_mpi}) {
+TEST_P(UcpDeath, OfAProcessThatMpichHasDisconnectedFromSparesTheJob) {
+  enum class Mpi : std::uint8_t { mpich, mpich_still_connected, mpich_with_two_workers, open_mpi };
+  for (const Mpi mpi :
+       {Mpi::mpich, Mpi::mpich_still_connected, Mpi::mpich_with_two_workers, Mpi::open_mpi}) {
     Child third(Victim::live);
     Node node({.is_job = true, .masks_senders = mpi == Mpi::open_mpi});
     std::optional<Node> second;
@@ -339,6 +343,7 @@ TEST_P(UcpDeath, OfAProcessThatMpichConnectedToLaterSparesTheJob) {
     ucp_ep_h ep = node.connect(third.line().get_bytes()).ep;
     remove_handler(ep);
     must(finish(ucp_tag_send_sync_nbx(ep, nullptr, 0, 1, With())));
+    if (mpi != Mpi::mpich_still_connected) MPI_Comm_disconnect(nullptr);
     third.kill();
     progress_until("the endpoint to fail", [&] { return flush(ep) != UCS_OK; });
     if (mpi == Mpi::mpich) {

@@ -33,13 +33,6 @@ bool is_faulty(Create* function) {
   return is_in_mpich_5_0(address, "/libmpi") && !is_in_mpich_5_0(address, "/libmpi_abi");
 }
 
-// The definition that the program would have taken without us.
-template <typename Symbol>
-Symbol* theirs(const char* name, Symbol* ours = nullptr) {
-  void* const next = dlsym(RTLD_NEXT, name);
-  return next != nullptr ? reinterpret_cast<Symbol*>(next) : mpi_symbol(name, ours);
-}
-
 template <typename... Arguments>
 int call(const char* name, Arguments... arguments) {
   return theirs<int(Arguments...)>(name)(arguments...);

@@ -26,6 +26,13 @@ Symbol* mpi_symbol(const char* name, Symbol* ours = nullptr) {
   return nullptr;
 }
 
+// Gives the definition that the program would have taken without us.
+template <typename Symbol>
+Symbol* theirs(const char* name, Symbol* ours = nullptr) {
+  void* const next = dlsym(RTLD_NEXT, name);
+  return next != nullptr ? reinterpret_cast<Symbol*>(next) : mpi_symbol(name, ours);
+}
+
 inline std::string_view variable(const char* name) {
   const char* const value = std::getenv(name);
   return value == nullptr ? "" : value;
