@@ -77,7 +77,9 @@ struct Config {
   /// An absolute path, or "none".
   std::optional<std::string> shm_directory{};
   /// POLYRAIL_FETCH_UNMATCHED: the largest unmatched message that is stored here, beyond the eager
-  /// limit and the credit, to free a sender that is blocked. With 0, such a sender waits.
+  /// limit and the credit, to free a sender that is blocked. With 0, such a sender waits. Our own
+  /// lone sends over TCP of up to that size, and 63 KiB, then leave at once and cannot be
+  /// cancelled.
   std::optional<std::uint64_t> fetch_unmatched{};
 };
 

@@ -111,7 +111,8 @@ class POLYRAIL_API Endpoint {
 
   /// Does what inject() does with up to `most_bytes` that `pack` writes straight into the link's
   /// buffer. `pack` gets `options.context`. Gives busy, without calling it, unless a message of
-  /// that length can leave at once and whole; send() then has to take it.
+  /// that length can leave at once and whole; send() then has to take it, which also connects.
+  /// Gives invalid_argument, and sends nothing, if `pack` gives more than `most_bytes`.
   [[nodiscard]] Status inject_packed(Peer to, Tag tag, std::size_t most_bytes, Packer pack,
                                      const SendOptions& options = {}) noexcept;
 

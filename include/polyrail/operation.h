@@ -60,7 +60,7 @@ inline constexpr Tag untagged{};
 
 /// The least that must have happened when a send completes. A large message, or one sent after the
 /// receiver's eager credit ran out, stays in its buffer until it is matched or fetched, whatever
-/// the level.
+/// the level. Config::fetch_unmatched may let a lone one over TCP leave at once.
 enum class Level : std::uint8_t {
   reusable,   ///< The buffer is free. The message will arrive if we live on or close().
   delivered,  ///< The peer's endpoint holds the message.

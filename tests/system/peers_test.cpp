@@ -23,6 +23,25 @@ TEST_P(Peers, AddingOneOpensNoLinkButADirectedReceiveDoes) {
       [](Side&) {});
 }
 
+TEST_P(Peers, OneIsForgottenOnlyOnceItHasGoneAndItsMessagesAreReceived) {
+  run(
+      [](Side& side) {
+        side.arrival(1);
+        EXPECT_EQ(side.endpoint.forget_peer(side.peer), Status::too_late);
+        side.meet();
+        EXPECT_EQ(side.failure(), Status::peer_closed);
+        EXPECT_EQ(side.endpoint.forget_peer(side.peer), Status::busy);
+        side.receive(1, small);
+        EXPECT_EQ(side.endpoint.forget_peer(side.peer), Status::ok);
+        EXPECT_EQ(side.endpoint.forget_peer(side.peer), Status::unknown_peer);
+      },
+      [](Side& side) {
+        side.send(1, small);
+        side.meet();
+        side.endpoint.close(patience);
+      });
+}
+
 TEST_P(Peers, OneThatWasNeverAddedCanBeHeardAndAnswered) {
   on_path([&] {
     Child child = spawn(config, [](Side& side) {

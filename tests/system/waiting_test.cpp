@@ -87,10 +87,13 @@ TEST_P(Waiting, WithNoTimeForItGivesTheCompletionsThatAreReady) {
           ASSERT_EQ(side.endpoint.wait(room, std::chrono::seconds(0)).size(), 1U);
           EXPECT_EQ(room[0].tag, tag);
         }
+        const Request send = side.endpoint.send(side.peer, 20, {});
+        EXPECT_EQ(side.endpoint.wait(send, std::chrono::seconds(0)).tag, 20U);
+        EXPECT_EQ(side.endpoint.wait(send, std::chrono::seconds(0)).status, Status::not_found);
       },
       [](Side& side) {
         side.greet();
-        for (std::uint64_t tag = 0; tag < 20; ++tag) side.receive(tag, 0);
+        for (std::uint64_t tag = 0; tag <= 20; ++tag) side.receive(tag, 0);
       });
 }
 

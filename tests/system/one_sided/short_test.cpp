@@ -1,5 +1,7 @@
 // Short operations on a region that has been used before. On mapped memory these run within their
 // call, by what the import remembers of the last one, and have to end as they do on any route.
+#include <thread>
+
 #include "system/one_sided/party.h"
 
 namespace polyrail::test {
@@ -81,6 +83,25 @@ TEST_P(Short, OperationsInBurstsEachKeepTheirOwnBufferAndOutcome) {
       EXPECT_EQ(me.outcome(read), wanted);
       EXPECT_EQ(me.outcome(endpoint.flush(me.peer)), wanted);
     }
+  });
+}
+
+TEST_P(Short, WritesThatFindNoRoomGoOnOnceTheirTargetDoes) {
+  run([](Party& me, Other& owner) {
+    constexpr std::size_t piece = 8 * kib;
+    const Target target = owner.expose_and_use(64 * piece);
+    const Bytes source = me.buffer(64 * piece, 1);
+    owner.process->stop();
+    for (std::size_t at = 0; at < source.size(); at += piece)
+      ASSERT_TRUE(
+          me.endpoint.write(source.subspan(at, piece), target.remote, at, {.silent = true}));
+    const Request flush = me.endpoint.flush(me.peer);
+    const std::jthread waker([&] {
+      std::this_thread::sleep_for(a_while);
+      owner.process->resume();
+    });
+    EXPECT_EQ(me.outcome(flush), Status::ok);
+    EXPECT_TRUE(owner.holds(target.bytes, 1));
   });
 }
 
