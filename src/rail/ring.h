@@ -32,6 +32,21 @@ constexpr std::uint32_t stamp_of(std::uint64_t position) {
   return static_cast<std::uint32_t>(position / line_bytes) | 0x8000'0000U;
 }
 
+// The thread sanitizer pairs a release with an acquire by their address, and the two ends of a ring
+// map it at different ones. So for that sanitizer, each also touches a word that its stamp picks.
+#if defined(__SANITIZE_THREAD__)
+inline std::atomic<std::uint32_t> stand_ins[1024];
+inline void show_release(std::uint32_t stamp) noexcept {
+  stand_ins[stamp % std::size(stand_ins)].fetch_add(1, std::memory_order_release);
+}
+inline void show_acquire(std::uint32_t stamp) noexcept {
+  stand_ins[stamp % std::size(stand_ins)].load(std::memory_order_acquire);
+}
+#else
+inline void show_release(std::uint32_t /*stamp*/) noexcept {}
+inline void show_acquire(std::uint32_t /*stamp*/) noexcept {}
+#endif
+
 inline constexpr std::size_t short_frame_bytes = line_bytes - word_bytes;
 
 // The first case spares the arithmetic where the compiler knows that the frame is short.
@@ -132,6 +147,7 @@ class RingWriter {
     const std::uint32_t top = flags | (static_cast<std::uint32_t>(kind) << 6U);
     const std::uint64_t word =
         stamp_of(start) + (std::uint64_t{static_cast<std::uint32_t>(length) + (top << 24U)} << 32U);
+    show_release(stamp_of(start));
     // The release pairs with the acquire in look(), so that a reader who sees the word sees the
     // body.
     std::atomic_ref(*reinterpret_cast<std::uint64_t*>(body - word_bytes))
@@ -232,6 +248,7 @@ class RingReader {
   [[gnu::always_inline]] [[nodiscard]] std::uint64_t look() const noexcept {
     const std::uint64_t word = std::atomic_ref(*next_).load(std::memory_order_acquire);
     if (static_cast<std::uint32_t>(word) != stamp_) return 0;
+    show_acquire(stamp_);
     if (word == 0) __builtin_unreachable();  // no stamp is 0; spares the caller a second test
     return word;
   }
