@@ -20,17 +20,13 @@ from setting import DOORS, ROUTES, UNUSED, Setting, expect, set_up
 
 def fails_without_provider(program: Path, setting: Setting) -> None:
     """libfabric is sent to a folder with no provider, as on a host that lacks the file."""
-    words = ["env", "FI_PROVIDER_PATH=.", program, "collectives"]
-    # Open MPI 4's launcher at times loses the last words of a rank, and logs that it has.
-    for tries_left in reversed(range(4)):
-        with setting.start(*words) as job:
-            status = job.process.wait()
-            expect(job, status != 0 and "broadcast" not in job.output, "fail in MPI_Init")
-            if tries_left and "show_help.c" in job.errors:
-                continue
-            said = job.output + job.errors
-            expect(job, re.search("pml|ofi|btl", said, re.IGNORECASE), "blame libfabric")
-            return
+    # Open MPI 4's launcher often loses the explanation that a rank hands it, so the rank logs one.
+    words = ["env", "FI_PROVIDER_PATH=.", "OMPI_MCA_btl_base_verbose=10", program, "collectives"]
+    blame = "ofi" if setting.mpi.is_mpich else "component ofi returned failure"
+    with setting.start(*words) as job:
+        status = job.process.wait()
+        expect(job, status != 0 and "broadcast" not in job.output, "fail in MPI_Init")
+        expect(job, re.search(blame, job.output + job.errors, re.IGNORECASE), "blame libfabric")
 
 
 def fails_on_a_bad_setting(program: Path, setting: Setting) -> None:
