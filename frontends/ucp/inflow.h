@@ -45,8 +45,8 @@ class Inflow : public Flow {
   std::optional<Series> series_;
   Peer sender_;
   std::size_t arrived_ = 0;
-  std::size_t unpacked_bytes_ =
-      0;  // It runs ahead of `arrived_` while completions are on their way.
+  // This runs ahead of `arrived_` while completions are on their way.
+  std::size_t unpacked_bytes_ = 0;
   // A receive that cannot store its message still takes all of it, so that the send ends.
   ucs_status_t unpacked_ = UCS_OK;
 };

@@ -83,6 +83,10 @@ void Outflow::send_direct() {
          });
 }
 
+std::size_t Outflow::packing_room() const noexcept {
+  return std::min(packed_fragment(buffer_.size()), buffer_.size() - sent_);
+}
+
 std::size_t Outflow::pack(std::size_t offset, Bytes into) noexcept {
   const std::size_t packed = buffer_.pack(offset, into);
   if (packed > into.size() || (packed == 0 && !into.empty())) {
@@ -95,7 +99,7 @@ std::size_t Outflow::pack(std::size_t offset, Bytes into) noexcept {
 // Whether a message of one fragment needs a second is known only once it has been packed.
 bool Outflow::send_in_place() noexcept {
   if (buffer_.size() <= most_eager_bytes || request_.ep->message_backlog.listed()) return false;
-  const std::size_t room = std::min(packed_fragment(buffer_.size()), buffer_.size() - sent_);
+  const std::size_t room = packing_room();
   auto [tag, options] = describe_fragment(room);
   if (options.level != Level::reusable) return false;
   options.context = this;
@@ -110,7 +114,7 @@ bool Outflow::send_in_place() noexcept {
 }
 
 void Outflow::send_packed() {
-  const std::size_t room = std::min(packed_fragment(buffer_.size()), buffer_.size() - sent_);
+  const std::size_t room = packing_room();
   Staging staging = make_staging(room);
   const ConstBytes packed(staging.get(), pack(sent_, {staging.get(), room}));
   if (failure_ != UCS_OK) return;

@@ -31,6 +31,8 @@ class Outflow : public Flow {
  private:
   void pump();
   void send_direct();
+  // Gives the most that the next packed fragment may hold.
+  [[nodiscard]] std::size_t packing_room() const noexcept;
   // Packs a fragment straight into the link's buffer. False if it has to be staged.
   bool send_in_place() noexcept;
   void send_packed();

@@ -198,7 +198,7 @@ struct Completion {
 /// Writes a message's payload to `into`, and gives its length. It must not call the endpoint.
 using Packer = std::size_t (*)(void* context, Bytes into) noexcept;
 /// Takes the payload of the message that `receive` describes, or gives false to have it copied to
-/// the receive's buffer. It must not call the endpoint, and the sender may still change the bytes.
+/// the receive's buffer. It must not call the endpoint. Only a faulty peer changes the payload.
 using Unpacker = bool (*)(const Completion& receive, ConstBytes payload) noexcept;
 
 /// The completions that poll() or wait() stored, as a range.
